@@ -1,0 +1,63 @@
+"""Ending a turn from a signal handler, whichever thread is doing the work.
+
+A signal only sets a flag, which long jobs poll, so that no exception lands in the middle of saving a
+file. The one exception is a wait that cannot poll, such as an HTTP read, marked by `interruptible`.
+"""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from bash_agent.errors import Interrupted
+
+POLL_SECONDS = 0.05
+
+
+class Cancel:
+    def __init__(self) -> None:
+        self.requested = False
+        self.exit_signal: int | None = None
+        """Set by SIGTERM or SIGHUP, which end the program as well as the turn."""
+        self._raise_at_once = False
+
+    def check(self) -> None:
+        if self.requested:
+            raise Interrupted
+
+    def reset(self) -> None:
+        self.requested = self.exit_signal is not None
+
+    def sleep(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            self.check()
+            time.sleep(min(left, POLL_SECONDS))
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Let a signal raise `Interrupted` inside this block, if it runs on the main thread."""
+        self.check()
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        before, self._raise_at_once = self._raise_at_once, True
+        try:
+            yield
+        finally:
+            self._raise_at_once = before
+
+    def listen_for_signals(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            # Under nohup the user has asked for hang-ups to be ignored.
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._on_signal)
+
+    def _on_signal(self, number: int, _frame: object) -> None:
+        self.requested = True
+        if number != signal.SIGINT:
+            self.exit_signal = number
+        if self._raise_at_once:
+            self._raise_at_once = False
+            raise Interrupted

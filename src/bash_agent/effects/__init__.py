@@ -1,0 +1,1 @@
+"""What a command will change, and taking it back."""

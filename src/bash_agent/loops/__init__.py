@@ -1,0 +1,1 @@
+"""Three ways to alternate model and tools."""

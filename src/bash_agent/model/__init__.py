@@ -1,0 +1,1 @@
+"""Endpoints, their replies and the context window."""

@@ -1,0 +1,1 @@
+"""Verdicts on commands, grants and secrets."""

@@ -1,0 +1,1 @@
+"""A stateful bash, here or on another machine."""

@@ -1,0 +1,54 @@
+"""What one command leaves for the next: folder, variables, functions, aliases and options."""
+
+import shlex
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Variable(NamedTuple):
+    value: str
+    """The first element, for an array."""
+    declaration: str
+    """As `declare -p` prints it."""
+
+    @classmethod
+    def exported(cls, name: str, value: str) -> "Variable":
+        return cls(value, f"declare -x {name}={shlex.quote(value)}\n")
+
+
+@dataclass(frozen=True)
+class ShellState:
+    cwd: str
+    variables: dict[str, Variable] = field(default_factory=dict)
+    functions: dict[str, str] = field(default_factory=dict)
+    """Name to definition, as `declare -f` prints it."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    """Name to replacement text."""
+    options: str = ""
+    """Commands that restore `shopt`, `pipefail` and the umask."""
+    folder_stack: tuple[str, ...] = ()
+    """What `pushd` has saved, newest first."""
+
+    def value(self, name: str) -> str:
+        return self.variables[name].value if name in self.variables else ""
+
+    def script(self) -> str:
+        """Bash source that recreates this state in an empty environment.
+
+        Its status is 0 unless the folder cannot be entered. Aliases come last and take effect only in
+        text parsed afterwards, so run the command by a separate `eval`.
+        """
+        quote = shlex.quote
+        return "".join(
+            [
+                f"cd -- {quote(self.cwd)} && {{\nunset OLDPWD\n",
+                *(f"pushd -n -- {quote(folder)} >/dev/null\n" for folder in reversed(self.folder_stack)),
+                *(variable.declaration for variable in self.variables.values()),
+                # A definition may use extglob patterns although the option has since been turned off.
+                "shopt -s extglob\n",
+                *(f"builtin eval {quote(source)}\n" for source in self.functions.values()),
+                self.options,
+                *(f"builtin alias -- {quote(f'{name}={text}')}\n" for name, text in self.aliases.items()),
+                "builtin true\n} 2>/dev/null\n",
+            ]
+        )

@@ -1,0 +1,23 @@
+"""What a confinement must offer for `Bash` to run a local command behind it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from subprocess import Popen
+
+
+class Wall:
+    """The base confines nothing."""
+
+    def prefix(self, cwd: str) -> Sequence[str]:
+        """A program and arguments that start the command's bash, such as `bwrap ... --`.
+
+        It must keep the process group, the controlling terminal and inherited descriptors.
+        """
+        return ()
+
+    def variables(self, cmd: str) -> Mapping[str, str]:
+        """Variables exported for this command only."""
+        return {}
+
+    def spawn(self, start: Callable[[], Popen[bytes]], tty: str | None) -> Popen[bytes]:
+        """Call `start`, under whatever limits a child inherits. `tty` names a terminal it opens."""
+        return start()

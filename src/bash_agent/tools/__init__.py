@@ -1,0 +1,1 @@
+"""What the model may call, and the approval every call passes."""
