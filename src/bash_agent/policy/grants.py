@@ -1,0 +1,123 @@
+"""What the user has allowed with the answer `a`, for this session or for good."""
+
+import fcntl
+import json
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from bash_agent.errors import AgentError, UsageError
+from bash_agent.paths import make_private_dir, write_private
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Grant:
+    sort: Literal["program", "kind"]
+    """A program joins the allowlist; a kind of command stops being asked about."""
+    subject: str
+    """A program's name or resolved path, or the name of the kind."""
+    folder: str = ""
+    """The tree in which a kind that writes is allowed. Empty for any other grant."""
+    label: str = field(default="", compare=False)
+
+    def covers(self, wanted: "Grant") -> bool:
+        if (self.sort, self.subject) != (wanted.sort, wanted.subject):
+            return False
+        return self.folder == wanted.folder or (
+            bool(self.folder) and wanted.folder.startswith(self.folder + "/")
+        )
+
+
+class Grants:
+    """Session grants in memory, and kept ones in the file at `path`, which other agents may share."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        self._session: Sequence[Grant] = ()
+        self._read()  # Report a damaged file at the start, not in the middle of a turn.
+
+    def add(self, grant: Grant) -> None:
+        with self._lock:
+            self._session = (*_without(self._session, grant), grant)
+
+    def keep(self, grant: Grant) -> None:
+        if self._path is None:
+            raise UsageError("Grants cannot be kept for good here: there is no grants file.")
+        with _locked(self._path):
+            _write(self._path, (*_without(self._read(), grant), grant))
+        self._forget(grant)
+
+    def revoke(self, grant: Grant) -> None:
+        self._forget(grant)
+        if self._path and grant in self._read():
+            with _locked(self._path):
+                _write(self._path, _without(self._read(), grant))
+
+    def covers(self, wanted: Grant) -> bool:
+        """Read the file afresh, so that a grant revoked by another agent stops at once."""
+        try:
+            kept = self._read()
+        except UsageError:
+            kept = ()
+        return any(grant.covers(wanted) for grant in (*self._session, *kept))
+
+    def list(self) -> list[tuple[Grant, bool]]:
+        """Each grant, and whether it is kept for good."""
+        kept = self._read()
+        return [(grant, True) for grant in kept] + [(g, False) for g in self._session if g not in kept]
+
+    def _forget(self, grant: Grant) -> None:
+        with self._lock:
+            self._session = _without(self._session, grant)
+
+    def _read(self) -> Sequence[Grant]:
+        if self._path is None:
+            return ()
+        try:
+            document = json.loads(self._path.read_bytes())
+            if document["version"] > FORMAT_VERSION:
+                raise UsageError(f"{self._path} is from a newer bash-agent. Upgrade, or delete the file.")
+            return [_decode(entry) for entry in document["grants"]]
+        except FileNotFoundError:
+            return ()
+        except OSError as error:
+            raise UsageError(f"Cannot read {self._path}: {error.strerror}.") from error
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise UsageError(f"{self._path} is damaged. Delete it to start with no kept grants.") from error
+
+
+def _without(grants: Sequence[Grant], unwanted: Grant) -> tuple[Grant, ...]:
+    return tuple(grant for grant in grants if grant != unwanted)
+
+
+def _decode(entry: dict[str, str]) -> Grant:
+    grant = Grant(**entry)  # type: ignore[arg-type]
+    if grant.sort not in ("program", "kind") or not all(isinstance(v, str) for v in entry.values()):
+        raise ValueError(entry)
+    return grant
+
+
+def _write(path: Path, grants: Sequence[Grant]) -> None:
+    document = {"version": FORMAT_VERSION, "grants": [asdict(grant) for grant in grants]}
+    write_private(path, json.dumps(document, indent=2).encode() + b"\n")
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    # The file itself is replaced on each write, so the lock is on its folder.
+    try:
+        descriptor = os.open(make_private_dir(path.parent), os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise AgentError(f"Cannot write {path}: {error.strerror}.") from error

@@ -1,0 +1,175 @@
+"""Where secrets are in a text: tokens by their shape, values by their name, and private keys.
+
+Every pattern starts with a literal, which `re` finds at memory speed, and every repeat is bounded.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+Span = tuple[int, int]
+
+MASK = "[masked-secret]"
+REACH = 16_384
+"""No secret, with the text that gives it away, is taken to be longer than this."""
+
+_TOKENS = (
+    ("sk-", r"(?=[\w-]{0,200}[\dA-Z])[\w-]{20,400}+"),  # OpenAI, Anthropic, OpenRouter
+    ("nvapi-", r"[\w-]{16,400}+"),
+    ("gh", r"[pousr]_[A-Za-z\d]{20,255}+"),
+    ("github_pat_", r"\w{20,255}+"),
+    ("glpat-", r"[\w-]{20,255}+"),
+    ("hf_", r"[A-Za-z\d]{30,255}+"),
+    ("gsk_", r"[A-Za-z\d]{30,255}+"),
+    ("npm_", r"[A-Za-z\d]{30,255}+"),
+    ("pypi-", r"AgE[\w-]{30,1000}+"),
+    ("xox", r"[abeprs]-[\w-]{10,255}+"),  # Slack
+    ("sk_", r"(?:live|test)_[A-Za-z\d]{16,255}+"),  # Stripe
+    ("rk_live_", r"[A-Za-z\d]{16,255}+"),
+    ("A", r"(?:[KS]IA[A-Z\d]{16}\b|Iza[\w-]{35}|GE-SECRET-KEY-1[A-Z\d]{58})"),  # AWS, Google, age
+    ("ya29.", r"[\w-]{20,2000}+"),
+    ("SG.", r"[\w-]{20,30}+\.[\w-]{40,50}+"),
+    ("eyJ", r"[\w-]{8,1000}+\.eyJ[\w-]{8,8000}+\.[\w-]{0,2000}+"),  # JSON web tokens
+)
+# These are matched against lowered text; group 1 is the secret.
+_IN_CONTEXT = (
+    rb"://[^\s:/@]{0,100}+:(?![$<{%*])([^\s/@]{1,200}+)@",
+    rb"authorization[\"']?: ?[\"']?(?:bearer|basic|token) ([\w.~+/=-]{8,4000}+)",
+    rb"bearer (?=[a-z._-]{0,100}+\d)([\w.~+/=-]{20,4000}+)",
+)
+_NAME_ENDINGS = (b"pass", b"pwd", b"secret", b"token", b"key", b"credential", b"auth")
+_AFTER_ENDING = rb"(?:word|wd|phrase|_base|s)?(?:_?\d{1,2})?(?=\\?[\"']?\]?[ \t]{0,40}+[:=])"
+
+_PASSWORD_WORDS = frozenset({"password", "passwd", "passphrase", "pgpassword", "secret", "sshpass"})
+_TOKEN_WORDS = frozenset({"token", "apikey", "authtoken", "credential", "credentials", "auth", "pass"})
+_KEY_KINDS = frozenset(
+    {"api", "secret", "access", "private", "auth", "encryption", "signing", "license", "master", "account"}
+)
+_HARMLESS_KEYS = frozenset({"public", "pub", "primary", "foreign", "sort", "cache", "partition", "gpg"})
+_CODE_WORDS = re.compile(
+    rb"(?i:none|null|nil|true|false|undefined|yes|no|on|off|str|string|bytes|int|bool|boolean|any|text|value"
+    rb"|required|optional|await|new|lambda|not|self|input|result|\*+|x+|\.+)"
+)
+_VALUE = re.compile(
+    rb"""\\?["']?\]?(?P<sign>[ \t]*+(?::=|=>|:[ ]?str[ ]?=|[:=])[ \t]{0,40}+)(?![=:])"""
+    rb"""(?:\\"(?P<escaped>[^"\\\n]{1,4000}+)\\"|"(?P<double>(?:[^"\\\n]|\\.){0,4000}+)"|"""
+    rb"""'(?P<single>[^'\n]{0,4000}+)'|(?P<bare>[^\s"'`]{1,4000}+))"""
+)
+_NAME_BACKWARDS = re.compile(rb"[\w-]*")
+_PLACEHOLDER = re.compile(rb"\$[{(A-Za-z_]\w*(?:[}: )]|$)|\{.*\}$|<.*>$|%[s(]|[/~.]{1,2}/|/[a-z]+/")
+_EXPRESSION = re.compile(rb"[!&*(\[{]*[A-Za-z_][\w.]*(?:[(\[<]|->|::)|[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+\W*$")
+
+KEY_HEADER = re.compile(rb"-----BEGIN [A-Z\d ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
+KEY_FOOTER = b"-----END "
+_KEY_LINE = re.compile(rb"(?<!\\)(?:[A-Za-z\d+/]{40,}+=*|[A-Za-z\d+/]++=*+(?=\r?$|\\[rn]|[\"']| -))", re.M)
+
+
+def is_secret_name(variable_name: str) -> bool:
+    """Whether a variable or setting of this name holds a secret itself, not a path to one or a count."""
+    return _name_strength(variable_name) > 0
+
+
+def _name_strength(name: str) -> int:
+    """2 if any value is a secret, 1 if only a random-looking one is, and 0 otherwise."""
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    if words[-2:] == ["key", "base"]:
+        words.pop()
+    if not words or name in ("PASS", "KEY"):
+        return 0
+    *before, last = words
+    if last in _PASSWORD_WORDS or (last in ("pass", "pwd") and before and name.isupper()):
+        return 0 if before[-1:] == ["old"] and last == "pwd" else 2
+    if last == "key" and before:
+        if before[-1] in _KEY_KINDS:
+            return 2
+        return int(name.isupper() and before[-1] not in _HARMLESS_KEYS)
+    return int(last in _TOKEN_WORDS)
+
+
+@cache
+def _patterns() -> tuple[list[re.Pattern[bytes]], ...]:
+    """Compiled on first use, to keep the import quick."""
+    tokens = [rf"{re.escape(start)}(?<![A-Za-z\d]{re.escape(start)}){rest}" for start, rest in _TOKENS]
+    return (
+        [re.compile(token.encode()) for token in tokens],
+        [re.compile(pattern) for pattern in _IN_CONTEXT],
+        [re.compile(ending + _AFTER_ENDING) for ending in _NAME_ENDINGS],
+    )
+
+
+def find_secrets(data: bytes) -> Iterator[Span]:
+    tokens, in_context, name_endings = _patterns()
+    lowered = data.lower()
+    for pattern in tokens:
+        yield from (match.span() for match in pattern.finditer(data))
+    for pattern in in_context:
+        yield from (match.span(1) for match in pattern.finditer(lowered))
+    for pattern in name_endings:
+        done = 0
+        for match in pattern.finditer(lowered):
+            if match.start() >= done and (span := _assigned_secret(data, match.end())):
+                done = span[1]
+                yield span
+    yield from _private_keys(data)
+
+
+def _assigned_secret(data: bytes, name_end: int) -> Span | None:
+    before = data[max(0, name_end - 100) : name_end].rpartition(b"\n")[2]
+    backwards = _NAME_BACKWARDS.match(before[::-1])
+    name = backwards[0][::-1].decode() if backwards else ""
+    strength = _name_strength(name)
+    match = _VALUE.match(data, name_end) if strength else None
+    if not match or not match.lastgroup:
+        return None
+    value, (start, end) = match[match.lastgroup], match.span(match.lastgroup)
+    if not value or _PLACEHOLDER.match(value) or value.startswith(MASK.encode()):
+        return None
+    as_environment = name.isupper() and match["sign"] == b"="
+    if match.lastgroup != "bare":
+        plausible = strength == 2 or _looks_random(value) or (as_environment and len(value) >= 8)
+        # `"Password: " + name + "!"` closes a string where a value would open one.
+        return (start, end) if plausible and not value.startswith((b" ", b")", b",")) else None
+
+    lead = before[: -len(name)]
+    if lead.endswith((b"?", b"&")):
+        value = value.partition(b"&")[0]
+    word = value.rstrip(b",;)}]:")
+    if not word or _CODE_WORDS.fullmatch(word) or word in (b"{", b"[", b"(", b"|", b">", b">-"):
+        return None
+    if as_environment:
+        plausible = (strength == 2 or len(word) >= 6) and not re.fullmatch(rb"[\w.]+[(\[].*[(\[)\]]?", value)
+        return (start, start + len(value)) if plausible else None
+    if _EXPRESSION.match(value) and not (_looks_random(word) and len(word) >= 32 and b"(" not in word):
+        return None
+    if strength == 1 or re.search(rb"(?i)pass|secret|key|pwd", word):
+        plausible = _looks_random(word)
+    elif re.fullmatch(rb"[A-Za-z_]+", word):
+        # A bare word is a variable in code, and a password only on a line of its own in a settings file.
+        alone = word == value and data[end : end + 1] in b"\r\n" and not lead.endswith(b".")
+        plausible = lead.endswith((b"?", b"&", b";")) or (alone and len(word) > 5 and b"_" not in word)
+    else:
+        plausible = len(word) >= 4
+    return (start, start + len(word)) if plausible else None
+
+
+def _looks_random(value: bytes) -> bool:
+    if len(value) < 8 or b" " in value or re.fullmatch(rb"[A-Za-z]+(?:_[a-z]+)+\d?|[\d.]+", value):
+        return False
+    mixed_case = len(value) >= 24 and not value.islower() and not value.isupper()
+    return mixed_case or bool(re.search(rb"\d", value))
+
+
+def _private_keys(data: bytes) -> Iterator[Span]:
+    """Go by runs of base64, since lines may carry numbers, diff signs or JSON escapes."""
+    headers = list(KEY_HEADER.finditer(data))
+    for index, header in enumerate(headers, 1):
+        limit = min(header.end() + REACH, headers[index].start() if index < len(headers) else len(data))
+        footer = data.find(KEY_FOOTER, header.end(), limit)
+        body = data[header.end() : limit if footer < 0 else footer + 1].replace(b"\\n", b"\n\n")
+        started = False
+        for match in _KEY_LINE.finditer(body):
+            # Code that only mentions the header has no long run after it.
+            is_long = match.end() - match.start() >= 40
+            if is_long or started:
+                yield header.end() + match.start(), header.end() + match.end()
+            started = is_long

@@ -1,0 +1,179 @@
+"""Turns a command into shfmt's syntax tree, and says where that tree cannot be trusted."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+from bash_agent.policy.parser_gaps import find_gap
+
+Node = dict[str, Any]
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 100
+_PARSE_SECONDS = 5
+
+RESERVED_WORDS = frozenset(
+    "! [[ ]] { } case coproc do done elif else esac fi for function if in select then time until while "  # noqa: SIM905
+    "declare export let local nameref readonly typeset".split()
+)
+_NESTING_NODES = frozenset(
+    "Subshell Block CmdSubst ProcSubst IfClause ForClause WhileClause CaseClause ArithmExp ParenArithm "  # noqa: SIM905
+    "ParenTest ParamExp".split()
+)
+_PLAIN_TEXT = re.compile(r"[A-Za-z0-9_./:,+=%* \n-]*")
+_NESTING_TOKEN = re.compile(
+    r"""\\.|<<<|<<-?[ \t]*['"\\]?(?P<delimiter>[A-Za-z_]\w*)['"]?|\$[({]|[(){}'"\n]|(?<!\S)\#"""
+    r"|(?<![^\s;(])(?:if|fi|do|done|case|esac)(?![^\s;)])",
+    re.S,
+)
+_CLOSERS = {"$(": ")", "(": ")", "${": "}", "{": "}", "if": "fi", "do": "done", "case": "esac", '"': '"'}
+
+
+class InvalidBashError(Exception):
+    """Bash itself rejects the text."""
+
+
+class TooLargeError(Exception):
+    """The text is over a limit on size or nesting."""
+
+
+class UnreadableError(Exception):
+    """The text may be valid bash, but there is no tree for it."""
+
+
+@dataclass(frozen=True)
+class Script:
+    statements: list[Node]
+    gap: str = ""
+    """A construct that bash may read differently from the tree, in plain words."""
+
+
+def parse(text: str) -> Script:
+    """The result may be shared between calls, so it must not be changed."""
+    if len(text) > MAX_BYTES or len(text.encode(errors="replace")) > MAX_BYTES:
+        raise TooLargeError("the command is over 1 MB")
+    if "\0" in text:
+        raise InvalidBashError("it holds a NUL character")
+    if re.search("[\ud800-\udfff]", text):
+        raise UnreadableError("it is not valid UTF-8")
+    return parse_plain(text) or (_parse_short(text) if len(text) < 2000 else parse_with_shfmt(text))
+
+
+def parse_plain(text: str) -> Script | None:
+    """Lines made only of plain words need no parser process."""
+    if not _PLAIN_TEXT.fullmatch(text):
+        return None
+    statements = []
+    for words in filter(None, map(str.split, text.split("\n"))):
+        if words[0] in RESERVED_WORDS or "=" in words[0]:
+            return None
+        arguments = [{"Parts": [{"Type": "Lit", "Value": word}]} for word in words]
+        statements.append({"Cmd": {"Type": "CallExpr", "Args": arguments}})
+    return Script(statements)
+
+
+def parse_with_shfmt(text: str) -> Script:
+    too_deep = TooLargeError(f"the command is nested more than {MAX_DEPTH} deep")
+    # shfmt's output grows with the square of the depth, so plain cases are stopped before it runs.
+    if _plainly_too_deep(text):
+        raise too_deep
+    source = text.encode()
+    result = _run([_find_shfmt(), "--language-dialect=bash", "--to-json"], source)
+    if result.returncode:
+        _check_with_bash(source)
+        raise UnreadableError("it uses syntax that the guard's parser does not know")
+    try:
+        tree = json.loads(result.stdout)
+    except RecursionError:
+        raise UnreadableError("it chains too many commands") from None
+    nodes = list(descend(tree))
+    if any(depth > MAX_DEPTH for _, depth in nodes):
+        raise too_deep
+    return Script(tree.get("Stmts", []), find_gap(source, [node for node, _ in nodes]))
+
+
+_parse_short = lru_cache(maxsize=64)(parse_with_shfmt)
+
+
+def descend(root: Node) -> Iterator[tuple[Node, int]]:
+    """Every node under `root` with its nesting depth, without recursion."""
+    stack = [(root, 0)]
+    while stack:
+        node, depth = stack.pop()
+        depth += node.get("Type") in _NESTING_NODES and not node.get("Short")
+        yield node, depth
+        for value in node.values():
+            if type(value) is list:
+                stack.extend((child, depth) for child in value)
+            elif type(value) is dict and "Col" not in value:
+                stack.append((value, depth))
+
+
+def _plainly_too_deep(text: str) -> bool:
+    closers: list[str] = []
+    heredocs: list[str] = []
+    position = quotes = 0
+    while match := _NESTING_TOKEN.search(text, position):
+        token, position = match[0], match.end()
+        if closers and token == closers[-1]:
+            quotes -= closers.pop() == '"'
+        elif closers[-1:] == ['"'] and token not in ("$(", "${"):
+            continue
+        elif token in _CLOSERS:
+            closers.append(_CLOSERS[token])
+            quotes += token == '"'
+            if len(closers) - quotes > MAX_DEPTH + 1:  # `$((` opens two brackets for one level.
+                return True
+        elif match["delimiter"]:
+            heredocs.append(match["delimiter"])
+        elif token in ("'", "#"):
+            end = text.find("'" if token == "'" else "\n", position)
+            position = len(text) if end < 0 else end + (token == "'")
+        elif token == "\n" and heredocs:
+            last_line = re.compile(rf"^\t*{heredocs[-1]}$", re.M).search(text, position)
+            position = last_line.end() if last_line else len(text)
+            heredocs.clear()
+    return False
+
+
+def _check_with_bash(source: bytes) -> None:
+    result = _run([shutil.which("bash") or "/bin/bash", "--norc", "-O", "extglob", "-n"], source)
+    complaints = [
+        line for line in result.stderr.decode(errors="replace").splitlines() if "warning" not in line
+    ]
+    # Bash reports a bad `[[ ]]` and yet exits with 0.
+    if result.returncode or complaints:
+        raise InvalidBashError(complaints[0].partition(": ")[2] if complaints else "syntax error")
+
+
+def _run(argv: list[str], source: bytes) -> subprocess.CompletedProcess[bytes]:
+    try:
+        return subprocess.run(
+            argv, input=source, capture_output=True, timeout=_PARSE_SECONDS, env={}, cwd="/"
+        )
+    except subprocess.TimeoutExpired:
+        raise UnreadableError("it takes too long to parse") from None
+    except OSError as error:
+        raise UnreadableError(f"{argv[0]} does not start ({error.strerror})") from error
+
+
+@cache
+def _find_shfmt() -> str:
+    """Prefer the pinned copy: the tree differs between releases, and the scripts may be off PATH."""
+    folders = [
+        sysconfig.get_path("scripts"),
+        os.path.dirname(sys.executable),
+        sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")),
+        *os.get_exec_path(),
+    ]
+    if found := shutil.which("shfmt", path=os.pathsep.join(filter(os.path.isabs, folders))):
+        return found
+    raise UnreadableError("shfmt is missing (pip install shfmt-py)")

@@ -1,0 +1,48 @@
+"""What the guard is told about the shell, and what it answers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from bash_agent.policy.grants import Grant
+
+
+class Verdict(StrEnum):
+    """From the mildest to the strictest."""
+
+    READ_ONLY = "read_only"
+    CONFIRM = "confirm"
+    UNLISTED = "unlisted"
+    DENIED = "denied"
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    reason: str
+    """One short line in plain words."""
+    programs: tuple[str, ...] = ()
+    unlisted: tuple[str, ...] = ()
+    """Programs off the allowlist, as written."""
+    grants: tuple[Grant, ...] = ()
+    """What the answer `a` would add. Empty when `a` must not be offered."""
+    granted: bool = False
+    """Kind grants cover every part of the command, so it runs unasked."""
+    beyond_files: tuple[str, ...] = ()
+    """Effects that undo cannot reach and a sandbox would break."""
+    sensitive: bool = False
+    """Reads a secret file, or changes what later commands mean."""
+    parses: bool = True
+    """False only for invalid bash."""
+
+
+@dataclass(frozen=True)
+class ShellFacts:
+    cwd: str
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Every carried variable. One that is missing counts as unset."""
+    functions: Mapping[str, str] = field(default_factory=dict)
+    """Name to definition, as `declare -f` prints it."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    remote: bool = False
+    """The paths are on another machine, so this disk says nothing about them."""
