@@ -1,0 +1,292 @@
+"""A bash whose state carries from one command to the next.
+
+Every command gets a fresh process, which is handed the last one's state. So `exit`, a crash or a
+time-out costs nothing, and a sandbox or another machine is only another way to start it.
+"""
+
+import dataclasses
+import itertools
+import os
+import shlex
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from bash_agent.cancel import POLL_SECONDS, Cancel
+from bash_agent.errors import AgentError
+from bash_agent.shell import scripts
+from bash_agent.shell.capture import Capture, Log, Masks
+from bash_agent.shell.jobs import Job
+from bash_agent.shell.process import Process, Pty, Sink, Stream
+from bash_agent.shell.state import ShellState, Variable
+from bash_agent.shell.targets import TargetError, parse_target, unreachable
+from bash_agent.shell.trailer import read_state
+from bash_agent.shell.wall import Wall
+from bash_agent.shell.watcher import Watcher
+
+Status = Literal["ran", "timeout", "interrupted", "unknown"]
+
+# "Command not found" with this name is the hint, on any target and however the editor is started.
+_NO_EDITOR = "no-editor-here--give-the-text-as-an-option-or-a-file"
+NO_PAGER_OR_EDITOR = {
+    **dict.fromkeys(["PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER"], "cat"),
+    **dict.fromkeys(["EDITOR", "VISUAL", "GIT_EDITOR"], _NO_EDITOR),
+}
+_DESCRIBE_SYSTEM = """
+(. /etc/os-release && echo "$PRETTY_NAME") 2>/dev/null || echo "$OSTYPE"; echo "${BASH_VERSION%%(*}"
+"""
+_SILENCE_SECONDS = 3
+_JOB_GRACE_SECONDS = 0.15
+_KEPT_OUTPUT_FILES = 10
+
+
+@dataclass(frozen=True)
+class Result:
+    stdout: str
+    stderr: str
+    exit_code: int | None
+    """124 after a time-out, 130 after an interrupt, None when the outcome is unknown."""
+    cwd: str
+    status: Status = "ran"
+    notes: tuple[str, ...] = ()
+    """What else the reader should know, such as a job left running."""
+
+
+class FolderGoneError(AgentError):
+    """The current folder cannot be entered. The command did not run, and the shell has moved up."""
+
+
+class _NoMasks:
+    def mask(self, text: str) -> str:
+        return text
+
+    feed = mask
+
+    def stream(self) -> "_NoMasks":
+        return self
+
+    def flush(self) -> str:
+        return ""
+
+
+class Bash:
+    """Runs whatever it is given, with no guard. Not for use from two threads at once."""
+
+    def __init__(
+        self,
+        *,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        target: str = "local",
+        masks: Masks | None = None,
+        attended: bool = False,
+    ) -> None:
+        self.target = parse_target(target)
+        self.jobs: list[Job] = []
+        self.system = self.version = ""
+        """The target's OS and bash version, known once `state` has been read."""
+        self._first_folder = os.fspath(cwd or "") if self.target.remote else os.path.abspath(cwd or ".")
+        self._env = dict(os.environ if env is None else env)
+        self._masks = masks or _NoMasks()
+        self._attended = attended
+        self._state: ShellState | None = None
+        self._file_numbers = itertools.count(1)
+
+    def __enter__(self) -> "Bash":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @cached_property
+    def scratch(self) -> Path:
+        """A private folder that `close` removes."""
+        return Path(tempfile.mkdtemp(prefix="bash-agent-"))
+
+    @property
+    def state(self) -> ShellState:
+        if self._state is None:
+            enter = f"cd -- {shlex.quote(self._first_folder)} && unset OLDPWD" if self._first_folder else ":"
+            result = self._run(_DESCRIBE_SYSTEM, enter, Wall(), 30, Watcher(), Cancel())
+            if self._state is None or result is None:
+                where = self._first_folder or "its first folder"
+                raise TargetError(f"bash on {self.target.name} could not start in {where}.")
+            self.system, self.version = result.stdout.splitlines()[-2:]
+        return self._state
+
+    @state.setter
+    def state(self, state: ShellState) -> None:
+        self._state = state
+
+    @property
+    def cwd(self) -> str:
+        return self.state.cwd
+
+    def run(
+        self,
+        cmd: str,
+        *,
+        timeout: float | None = None,
+        wall: Wall | None = None,
+        watcher: Watcher | None = None,
+        cancel: Cancel | None = None,
+    ) -> Result:
+        """Run `cmd`. Raises `FolderGoneError` or `TargetError` only if it did not start."""
+        if "\0" in cmd:
+            raise AgentError("A command cannot hold a NUL character.")
+        wall, watcher, before = wall or Wall(), watcher or Watcher(), self.state
+        passing = {**({} if watcher.full_screen else NO_PAGER_OR_EDITOR), **wall.variables(cmd)}
+        exports = {name: Variable.exported(name, value) for name, value in passing.items()}
+        setup = dataclasses.replace(before, variables=before.variables | exports).script()
+        result = self._run(cmd, setup, wall, timeout, watcher, cancel or Cancel())
+        if result is None:
+            raise self._leave_lost_folder()
+        for name, value in passing.items():
+            if self.state.value(name) == value:
+                del self.state.variables[name]
+                if name in before.variables:
+                    self.state.variables[name] = before.variables[name]
+        return result
+
+    def check_folder(self) -> None:
+        """Raise now the `FolderGoneError` that `run` would."""
+        if self._folder_is_gone():
+            raise self._leave_lost_folder()
+
+    def close(self) -> None:
+        """End background jobs and remove their logs."""
+        for wait in (False, True):
+            for job in self.jobs:
+                job.stop(wait=wait)
+        self.target.close()
+        if scratch := self.__dict__.pop("scratch", None):
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def _folder_is_gone(self) -> bool:
+        return not self.target.remote and not os.path.isdir(self.cwd)
+
+    def _leave_lost_folder(self) -> FolderGoneError:
+        lost = self.state
+        for parent in Path(lost.cwd).parents:
+            moved = dataclasses.replace(lost, cwd=str(parent))
+            if self._run(":", moved.script(), Wall(), 30, Watcher(), Cancel()):
+                break
+        return FolderGoneError(
+            f"The current folder {lost.cwd} is gone, so the command did not run. The shell is now in {self.cwd}."
+        )
+
+    def _start(self, cmd: str, setup: str, wall: Wall, watcher: Watcher, nonce: str) -> Process:
+        first, remote = self._state is None, self.target.remote
+        if remote:
+            self.target.connect(self.scratch, self._env, self._attended)
+        pty = Pty() if watcher.keyboard is not None and not remote else None
+        if pty:
+            streams = "<&7 >&7 2>&7 7>&-" if watcher.full_screen else "<&7 7>&-"
+        else:
+            streams = "</dev/null" if watcher.keyboard is None else ""
+        payload = scripts.payload(
+            nonce=nonce,
+            setup=os.fsencode(f"exec {streams}\n{setup}"),
+            cmd=cmd.encode(errors="surrogateescape"),
+            tty=pty.name if pty else "",
+            prefix=() if first else wall.prefix(self.cwd),
+            inherit=first,
+        )
+        env = self._env if first or remote else {"PATH": self._env.get("PATH", os.defpath)}
+        process = Process(self.target, env, wall, nonce, pty)
+        process.send(payload)
+        return process
+
+    def _run(
+        self, cmd: str, setup: str, wall: Wall, timeout: float | None, watcher: Watcher, cancel: Cancel
+    ) -> Result | None:
+        """None if `setup` could not enter the folder."""
+        cancel.check()
+        nonce = os.urandom(12).hex()
+        captures = {"stdout": Capture(self._masks), "stderr": Capture(self._masks)}
+        if watcher.full_screen:
+            captures["tty"] = captures["stdout"]
+
+        def sink(stream: Stream, data: bytes) -> None:
+            if stream in captures:
+                captures[stream].write(data)
+            watcher.output(stream, data)
+
+        process = self._start(cmd, setup, wall, watcher, nonce)
+        notes = []
+        try:
+            with watcher:
+                status = _follow(process, sink, watcher, timeout, cancel)
+                if status != "ran":
+                    process.stop(sink, interrupt=status == "interrupted")
+                lingers = status == "ran" and not process.pump_until(
+                    lambda: process.finished, _JOB_GRACE_SECONDS, sink
+                )
+                if not lingers:
+                    process.close(sink)
+        except BaseException:
+            process.stop(lambda *_: None)
+            process.close(lambda *_: None)
+            raise
+        records = dict(process.records)
+        if lingers:
+            notes.append(self._adopt(cmd, process))
+        if "G" in records:
+            return None
+        new_file = None if self.target.remote else self._new_output_file
+        stdout, stderr = captures["stdout"].text(new_file), captures["stderr"].text(new_file)
+        if "B" not in records and status == "ran":
+            self.target.close()
+            raise unreachable(self.target, stderr)
+        self._state = read_state(bytes(records.get("S", b"")), nonce) or self._state
+        if self._state is None:
+            return None
+        exit_code: int | None = int(records["X"]) if "X" in records else process.launcher_status()
+        if status == "timeout":
+            exit_code = 124
+            notes.append(f"Stopped at the time limit of {timeout:g} s.")
+        elif status == "interrupted":
+            exit_code = 130
+            notes.append("Interrupted by the user.")
+        elif "X" not in records and self.target.remote:
+            status, exit_code = "unknown", None
+            self.target.close()
+            notes.append(f"The connection to {self.target.name} dropped, so the outcome is unknown.")
+        if self._folder_is_gone():
+            notes.append(f"The current folder {self.cwd} is gone.")
+        return Result(stdout, stderr, exit_code, self.cwd, status, tuple(notes))
+
+    def _new_output_file(self) -> Path:
+        number = next(self._file_numbers)
+        (self.scratch / f"output-{number - _KEPT_OUTPUT_FILES}.txt").unlink(missing_ok=True)
+        return self.scratch / f"output-{number}.txt"
+
+    def _adopt(self, cmd: str, process: Process) -> str:
+        number = len(self.jobs) + 1
+        log = Log(self.scratch / f"job-{number}.log", self._masks)
+        self.jobs.append(Job(number, cmd, process, log))
+        where = " on the user's machine" if self.target.remote else ""
+        return f"Background job {number} is running; its output goes to {log.path}{where}."
+
+
+def _follow(process: Process, sink: Sink, watcher: Watcher, timeout: float | None, cancel: Cancel) -> Status:
+    started = active = time.monotonic()
+    hinted = False
+    while not process.exited:
+        if process.pty and watcher.keyboard is not None:
+            process.pty.fit(watcher.keyboard)
+        if cancel.requested:
+            return "interrupted"
+        if timeout is not None and time.monotonic() - started > timeout:
+            return "timeout"
+        if process.pump(POLL_SECONDS, sink, watcher.keyboard):
+            active = time.monotonic()
+        elif not hinted and time.monotonic() - active > _SILENCE_SECONDS:
+            hinted = True
+            watcher.silent()
+    return "ran"

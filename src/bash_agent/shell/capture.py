@@ -1,0 +1,93 @@
+"""Keeping a command's output within bounds, and its secrets off the disk."""
+
+import codecs
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+SHOWN_BYTES = 6000
+"""Of the head, and of the tail, of a long output."""
+FILE_BYTES = 4 * 2**20
+# A secret is recognised by its surroundings, so far more is masked than is shown.
+_CONTEXT_BYTES = 64 * 2**10
+
+
+class MaskStream(Protocol):
+    def feed(self, text: str) -> str: ...
+    def flush(self) -> str: ...
+
+
+class Masks(Protocol):
+    def mask(self, text: str) -> str: ...
+    def stream(self) -> MaskStream: ...
+
+
+class Log:
+    """A masked text file that starts afresh when it outgrows `limit`. A full disk only ends the logging."""
+
+    def __init__(self, path: Path, masks: Masks, limit: int = FILE_BYTES) -> None:
+        self.path = path
+        self.complete = True
+        self._limit = limit
+        self._size = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._stream = masks.stream()
+        self._store("")
+
+    def write(self, data: bytes) -> None:
+        self._store(self._stream.feed(self._decoder.decode(data)))
+
+    def close(self) -> None:
+        self._store(self._stream.feed(self._decoder.decode(b"", final=True)) + self._stream.flush())
+
+    def _store(self, text: str) -> None:
+        if restart := self._size > self._limit:
+            self._size, text = 0, "[earlier output dropped]\n" + text
+        try:
+            with self.path.open("wb" if restart else "ab") as file:
+                self._size += file.write(text.encode())
+        except OSError:
+            self.complete = False
+
+
+class Capture:
+    """One output stream, in constant memory."""
+
+    def __init__(self, masks: Masks) -> None:
+        self._masks = masks
+        self._start = bytearray()
+        self._end = b""
+        self._total = 0
+
+    def write(self, data: bytes) -> None:
+        self._total += len(data)
+        self._start += data[: FILE_BYTES - len(self._start)]
+        self._end = (self._end + data)[-_CONTEXT_BYTES:]
+
+    def text(self, new_file: Callable[[], Path] | None) -> str:
+        """All of a short output. Of a long one the head and tail, with more in a file from `new_file`."""
+        if self._total <= 2 * SHOWN_BYTES:
+            return self._masked(self._end)
+        head = self._masked(self._start[:_CONTEXT_BYTES]).encode()[:SHOWN_BYTES]
+        tail = self._masked(self._end).encode()[-SHOWN_BYTES:]
+        # End on whole lines, unless the lines are very long.
+        head = head[: head.rfind(b"\n", SHOWN_BYTES // 2) + 1] or head
+        tail = tail[tail.find(b"\n", 0, SHOWN_BYTES // 2) + 1 :]
+        notice = f"{max(self._total - len(head) - len(tail), 0)} of {self._total} bytes cut"
+        with contextlib.suppress(OSError):
+            if new_file and (log := self._spill(new_file())).complete:
+                part = "the whole output" if self._total <= FILE_BYTES else f"the first {FILE_BYTES} bytes"
+                notice += f"; search {part} in {log.path}"
+        return f"{head.decode(errors='ignore')}\n[... {notice} ...]\n{tail.decode(errors='ignore')}"
+
+    def _masked(self, data: bytes | bytearray) -> str:
+        return self._masks.mask(data.decode(errors="replace"))
+
+    def _spill(self, path: Path) -> Log:
+        # Replacement characters can triple the size.
+        log = Log(path, self._masks, limit=4 * FILE_BYTES)
+        for at in range(0, len(self._start), _CONTEXT_BYTES):
+            log.write(bytes(self._start[at : at + _CONTEXT_BYTES]))
+        log.close()
+        return log

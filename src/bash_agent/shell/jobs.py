@@ -1,0 +1,39 @@
+"""What a command leaves running in the background."""
+
+import threading
+
+from bash_agent.shell.capture import Log
+from bash_agent.shell.process import Process, Stream
+
+
+class Job:
+    """Drains the command's pipes into a log, so that later output reaches no other result."""
+
+    def __init__(self, number: int, cmd: str, process: Process, log: Log) -> None:
+        self.number, self.cmd, self.log_path = number, cmd, log.path
+        self.escaped = False
+        """True if a part detached itself (`setsid`, a daemon) and outlived `stop`."""
+        self._process, self._log = process, log
+        self._stopping = False
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._thread.start()
+
+    @property
+    def running(self) -> bool:
+        return self._thread.is_alive()
+
+    def stop(self, *, wait: bool = True) -> None:
+        self._stopping = True
+        if wait:
+            self._thread.join()
+
+    def _write(self, _stream: Stream, data: bytes) -> None:
+        self._log.write(data)
+
+    def _follow(self) -> None:
+        while not self._stopping and not self._process.finished:
+            self._process.pump(0.1, self._write)
+        if self._stopping:
+            self.escaped = not self._process.stop(self._write)
+        self._process.close(self._write)
+        self._log.close()

@@ -1,0 +1,203 @@
+"""One started command: its pipes, its terminal and its end."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import termios
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Literal
+
+from bash_agent.shell.targets import Target
+from bash_agent.shell.trailer import Splitter
+from bash_agent.shell.wall import Wall
+
+Stream = Literal["stdout", "stderr", "tty"]
+Sink = Callable[[Stream, bytes], None]
+_GRACE_SECONDS = 1.0
+
+
+class Pty:
+    """A terminal of the command's own, so that what it asks on /dev/tty stays out of its output."""
+
+    def __init__(self) -> None:
+        self.master, self._slave = os.openpty()
+        self.name = os.ttyname(self._slave)
+        os.set_blocking(self.master, False)
+
+    def fit(self, terminal: int) -> None:
+        with contextlib.suppress(termios.error):
+            termios.tcsetwinsize(self.master, termios.tcgetwinsize(terminal))
+
+    def close(self) -> None:
+        os.close(self.master)
+        os.close(self._slave)
+
+
+class Process:
+    def __init__(
+        self, target: Target, env: Mapping[str, str], wall: Wall, nonce: str, pty: Pty | None
+    ) -> None:
+        self.pty = pty
+        self._nonce = nonce
+        self._remote = target.remote
+        self._splitters: dict[Stream, Splitter] = {"stdout": Splitter(nonce), "stderr": Splitter(nonce)}
+        self.records = self._splitters["stdout"].records
+        pipe, argv = subprocess.PIPE, target.argv()
+        self._popen = wall.spawn(
+            lambda: subprocess.Popen(
+                argv,
+                bufsize=0,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                env=env,
+                cwd="/",
+                start_new_session=True,
+            ),
+            pty.name if pty else None,
+        )
+        assert self._popen.stdin and self._popen.stdout and self._popen.stderr
+        self._lifeline = self._popen.stdin
+        self._pipes = [self._popen.stdout, self._popen.stderr]
+        os.set_blocking(self._lifeline.fileno(), False)
+        self._unsent = b""
+        self._open: dict[int, Stream] = {self._pipes[0].fileno(): "stdout", self._pipes[1].fileno(): "stderr"}
+        if pty:
+            self._open[pty.master] = "tty"
+
+    def send(self, data: bytes) -> None:
+        self._unsent += data
+
+    def type(self, keys: bytes) -> None:
+        if self.pty:
+            with contextlib.suppress(OSError):
+                os.write(self.pty.master, keys)
+        elif keys:
+            self.send(keys if keys.endswith(b"\n") else keys + b"\n")
+        else:
+            self._order("eof")
+
+    def pump(self, seconds: float, sink: Sink, keyboard: int | None = None) -> bool:
+        """Move whatever data is ready within `seconds`. Returns whether there was any."""
+        poller = select.poll()
+        for descriptor in [*self._open, *([] if keyboard is None else [keyboard])]:
+            poller.register(descriptor, select.POLLIN)
+        if self._unsent and not self._lifeline.closed:
+            poller.register(self._lifeline, select.POLLOUT)
+        ready = poller.poll(seconds * 1000)
+        for descriptor, _ in ready:
+            if descriptor == keyboard:
+                self.type(_read(descriptor))
+            elif descriptor in self._open:
+                self._receive(descriptor, sink)
+            else:
+                self._flush()
+        return bool(ready)
+
+    def _receive(self, descriptor: int, sink: Sink) -> None:
+        stream, data = self._open[descriptor], _read(descriptor)
+        if not data:
+            del self._open[descriptor]
+        if output := data if stream == "tty" else self._splitters[stream].feed(data):
+            sink(stream, output)
+
+    def _flush(self) -> None:
+        try:
+            self._unsent = self._unsent[self._lifeline.write(self._unsent) or 0 :]
+        except (OSError, ValueError):
+            self._unsent = b""
+
+    def _order(self, word: str) -> None:
+        self.send(f"{self._nonce} {word}\n".encode())
+        self._flush()
+
+    def _reported(self, letter: str) -> bool:
+        streams = self._splitters.items()
+        return all(
+            letter in splitter.records or name not in self._open.values() for name, splitter in streams
+        )
+
+    @property
+    def exited(self) -> bool:
+        """The command itself has ended, and all it wrote has been read."""
+        return self._reported("X") or (not self._readable() and self._popen.poll() is not None)
+
+    def _readable(self) -> bool:
+        poller = select.poll()
+        for descriptor in self._open:
+            poller.register(descriptor, select.POLLIN)
+        return bool(poller.poll(0))
+
+    @property
+    def finished(self) -> bool:
+        """Its background jobs have ended too."""
+        return self._reported("D") and (self._remote or not _strays(self._popen.pid))
+
+    def launcher_status(self) -> int:
+        """For a command that took its supervisor down with it."""
+        status = self._popen.poll() or -signal.SIGKILL
+        return 128 - status if status < 0 else status
+
+    def pump_until(self, done: Callable[[], bool], seconds: float, sink: Sink) -> bool:
+        deadline = time.monotonic() + seconds
+        while not done():
+            if time.monotonic() > deadline:
+                return False
+            self.pump(0.01, sink)
+        return True
+
+    def stop(self, sink: Sink, *, interrupt: bool = False) -> bool:
+        """End the command and all it started: politely, then by force. False if something escaped."""
+        if interrupt:
+            self._order("interrupt")
+            self.pump_until(lambda: self.exited, _GRACE_SECONDS / 2, sink)
+        self._lifeline.close()
+        if self.pump_until(lambda: self._reported("D"), _GRACE_SECONDS * 1.3, sink):
+            return True
+        self._kill()
+        return self.pump_until(lambda: self._reported("D"), 0.3, sink)
+
+    def _kill(self) -> None:
+        for pid in [*([] if self._remote else _strays(self._popen.pid)), -self._popen.pid]:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+
+    def close(self, sink: Sink) -> None:
+        # What went to the terminal is not ordered with the records.
+        self.pump_until(lambda: not self._readable(), _GRACE_SECONDS / 5, sink)
+        if self._lifeline.closed:
+            self._kill()
+        else:
+            self._order("leave")
+        for pipe in [self._lifeline, *self._pipes]:
+            pipe.close()
+        try:
+            self._popen.wait(_GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._popen.kill()
+            self._popen.wait()
+        if self.pty:
+            self.pty.close()
+
+
+def _read(descriptor: int) -> bytes:
+    try:
+        return os.read(descriptor, 2**16)
+    except OSError:  # a terminal that has hung up
+        return b""
+
+
+def _strays(supervisor: int) -> list[int]:
+    """Live processes in the supervisor's session, other than its own stages. Empty without /proc."""
+    found = []
+    for entry in os.listdir("/proc") if os.path.isdir("/proc") else ():
+        with contextlib.suppress(OSError, ValueError):
+            if (pid := int(entry)) != supervisor and os.getsid(pid) == supervisor:
+                state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[:2]
+                if state != b"Z" and int(parent) != supervisor:
+                    found.append(pid)
+    return found

@@ -1,0 +1,1 @@
+"""Scripted endpoints and terminals for the tests."""

@@ -1,0 +1,15 @@
+import subprocess
+import time
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.05)
+    return value
+
+
+def running(command_line):
+    listing = subprocess.check_output(["ps", "-A", "-ww", "-o", "args="], text=True, errors="replace")
+    return command_line in (line.strip() for line in listing.splitlines())
