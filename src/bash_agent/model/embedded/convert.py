@@ -1,0 +1,86 @@
+"""Turn a SmolLM2 checkpoint (Llama layout, bf16 safetensors) into an 8-bit GGUF."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+_Q8 = gguf.GGMLQuantizationType.Q8_0
+
+
+def convert(checkpoint: Path, target: Path) -> None:
+    """`checkpoint` is a folder with config.json, tokenizer.json and model.safetensors."""
+    config = json.loads((checkpoint / "config.json").read_bytes())
+    writer = gguf.GGUFWriter(target, "llama")
+    _add_shape(writer, config)
+    _add_tokenizer(writer, json.loads((checkpoint / "tokenizer.json").read_bytes()), config)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for name, tensor in _read_tensors(checkpoint / "model.safetensors"):
+        if name.endswith("q_proj.weight"):
+            tensor = _pair_rotary_rows(tensor, config["num_attention_heads"])
+        elif name.endswith("k_proj.weight"):
+            tensor = _pair_rotary_rows(tensor, config["num_key_value_heads"])
+        gguf_name = names[name.removesuffix(".weight")] + ".weight"
+        if tensor.ndim == 1:
+            writer.add_tensor(gguf_name, tensor)
+        else:
+            writer.add_tensor(gguf_name, gguf.quantize(tensor, _Q8), raw_dtype=_Q8)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
+
+
+def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: dict[str, Any], config: dict[str, Any]) -> None:
+    ids: dict[str, int] = tokenizer["model"]["vocab"]
+    tokens = sorted(ids, key=ids.__getitem__)
+    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
+    )
+    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+
+
+def _read_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """Read by hand, a tensor at a time, because the safetensors package cannot give bf16 to numpy."""
+    with path.open("rb") as file:
+        header_size = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(header_size))
+        header.pop("__metadata__", None)
+        for name, entry in header.items():
+            if entry["dtype"] != "BF16":
+                raise ValueError(f"{name} is {entry['dtype']}, not BF16")
+            start, end = entry["data_offsets"]
+            file.seek(8 + header_size + start)
+            # bf16 is the upper half of a float32.
+            widened = np.frombuffer(file.read(end - start), "<u2").astype(np.uint32) << 16
+            yield name, widened.view(np.float32).reshape(entry["shape"])
+
+
+def _pair_rotary_rows(weight: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
+    """Transformers rotates row i of a head with row i + half; llama.cpp rotates neighbouring rows."""
+    return weight.reshape(heads, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
