@@ -45,6 +45,6 @@ MODELS = {
         # So small a model is at its best when greedy, and needs a cap because it can repeat itself for ever.
         sampling={"temperature": 0, "max_tokens": 256},
         template=Path(__file__).with_name("tiny.jinja"),
-        template_tokens=1200,
+        template_tokens=1024,
     ),
 }
