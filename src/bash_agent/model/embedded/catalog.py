@@ -17,6 +17,8 @@ class HubModel:
     files: tuple[str, ...]
     """One GGUF, or a checkpoint to convert."""
     sampling: Sampling
+    trained_context: int | None = None
+    """Memory for a longer context would be taken and never used."""
     template: Path | None = None
     """A chat template to use in place of the model's own."""
     template_tokens: int = 0
@@ -44,6 +46,7 @@ MODELS = {
         files=("config.json", "tokenizer.json", "model.safetensors"),
         # So small a model is at its best when greedy, and needs a cap because it can repeat itself for ever.
         sampling={"temperature": 0, "max_tokens": 256},
+        trained_context=8192,
         template=Path(__file__).with_name("tiny.jinja"),
         template_tokens=1024,
     ),

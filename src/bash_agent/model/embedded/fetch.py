@@ -52,10 +52,14 @@ def _install(parent: Parent, target: Path) -> None:
 
 
 def _download(parent: Parent, name: str) -> Path:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
     from tqdm import tqdm  # type: ignore[import-untyped]
 
-    repo = parent.order["repo"]
+    repo, revision = parent.order["repo"], parent.order["revision"]
+    if isinstance(cached := try_to_load_from_cache(repo, name, revision=revision), str):
+        return Path(cached)
+    # With no network this fails at once, where the download would retry in silence for 23 seconds.
+    get_hf_file_metadata(hf_hub_url(repo, name, revision=revision))
     label = f"Downloading {repo}"
 
     class Reporter(tqdm):  # type: ignore[misc]
@@ -68,7 +72,6 @@ def _download(parent: Parent, name: str) -> Path:
             if self._counts_the_file:
                 parent.tell(progress=[label, int(self.n), self.total])
 
-    revision = parent.order["revision"]
     return Path(hf_hub_download(repo, name, revision=revision, tqdm_class=Reporter))
 
 

@@ -51,6 +51,8 @@ def start(spec: str, *, context_window: int | None, progress: Progress, cancel: 
     gguf = known.gguf if known else _own_file(spec)
     hidden_tokens = known.template_tokens if known else 0
     wanted = context_window or _DEFAULT_CONTEXT
+    if known and known.trained_context:
+        wanted = min(wanted, known.trained_context - hidden_tokens)
     # llama.cpp speaks JSON, which cannot hold every file name.
     name = gguf.stem.encode(errors="replace").decode()
     api_key = secrets.token_urlsafe(32)
@@ -137,10 +139,10 @@ def _load_failure(gguf: Path, log: list[str], *, downloaded: bool) -> AgentError
     # llama.cpp's first error is the cause; those after it only pass it on.
     errors = [found[1] for line in log if (found := re.match(r"[\d.]+ E (?:\w+: )*(.+)", line))]
     cause = (errors[0] if errors else log[-1])[:200].rstrip(".")
-    if re.search("alloc|SIGKILL", cause):
+    if re.search("alloc|SIGKILL|OverflowError", cause):
         fix = "Free some memory, or lower --context-window."
     else:
         fix = (
             "Delete that file to fetch it anew." if downloaded else "Download it again, or try another GGUF."
         )
-    return AgentError(f"llama.cpp could not load {gguf}: {cause}.\n{fix}")
+    return AgentError(f"llama.cpp could not load {gguf.resolve()}: {cause}.\n{fix}")
