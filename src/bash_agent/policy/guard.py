@@ -1,12 +1,25 @@
 """Judges a command without running any part of it."""
 
+import os
 import re
 from collections.abc import Sequence
 
-from bash_agent.policy import syntax
+from bash_agent.errors import UsageError
+from bash_agent.policy import denylist, secret_files, syntax
 from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST
+from bash_agent.policy.arguments import shown
+from bash_agent.policy.findings import Concern, Findings, TooComplexError
 from bash_agent.policy.grants import Grant, Grants
+from bash_agent.policy.lookup import Lookup
+from bash_agent.policy.scope import Scope
+from bash_agent.policy.secret_shapes import MASK
 from bash_agent.policy.verdict import Judgement, ShellFacts, Verdict
+from bash_agent.policy.walker import Walker
+
+_MASK_REASON = (
+    f"{MASK} stands for a hidden value and must not be written to a file; "
+    "change only the other lines (with sed, say), or ask the user to put the value in"
+)
 
 
 class Guard:
@@ -20,32 +33,114 @@ class Guard:
         injection_regex: str = "[`$]",
         grants: Grants | None = None,
     ) -> None:
-        self._allowed = {*(DEFAULT_ALLOWLIST if allowlist is None else allowlist), *allow}
-        self._deny = deny
-        self._injection = re.compile(injection_regex) if strict else None
+        """`allowlist` replaces the default one; `allow` and `deny` add to the lists."""
+        self._allowed = frozenset({*(DEFAULT_ALLOWLIST if allowlist is None else allowlist), *allow})
+        self._deny = tuple(deny)
+        self._strict = strict
+        try:
+            self._injection = re.compile(injection_regex)
+        except re.error as error:
+            raise UsageError(f"injection_regex is not a valid regular expression: {error}.") from error
         self._grants = grants or Grants()
+        self._lookup = Lookup(os.environ)
 
     def judge(self, cmd: str, facts: ShellFacts) -> Judgement:
+        """Safe to call from any thread. Never raises."""
+        findings = Findings()
         try:
-            script = syntax.parse(cmd)
+            self._examine(cmd, facts, findings)
         except syntax.InvalidBashError as error:
-            return Judgement(Verdict.DENIED, f"not valid bash: {error}", parses=False)
-        except (syntax.TooLargeError, syntax.UnreadableError) as error:
+            return Judgement(Verdict.DENIED, f"is not valid bash: {_one_line(str(error))}", parses=False)
+        except syntax.TooLargeError as error:
             return Judgement(Verdict.DENIED, str(error))
-        calls = [
-            n["Args"]
-            for s in script.statements
-            for n, _ in syntax.descend(s)
-            if n.get("Type") == "CallExpr" and "Args" in n
-        ]
-        programs = tuple(dict.fromkeys("".join(p.get("Value", "$") for p in c[0]["Parts"]) for c in calls))
-        wanted = [Grant("program", p, label=f"allow {p}") for p in programs if p not in self._allowed]
-        missing = tuple(g for g in wanted if "*" not in self._allowed and not self._grants.covers(g))
-        if set(programs) & set(self._deny) or (self._injection and (missing or self._injection.search(cmd))):
-            return Judgement(Verdict.DENIED, "refused by your settings", programs)
-        if missing:
-            unlisted = tuple(grant.subject for grant in missing)
-            return Judgement(
-                Verdict.UNLISTED, f"{unlisted[0]} is not on the allowlist", programs, unlisted, missing
-            )
-        return Judgement(Verdict.CONFIRM, "may change files", programs)
+        except syntax.UnreadableError as error:
+            findings.opaque(f"cannot be checked, because {error}")
+        except (TooComplexError, RecursionError):
+            findings.opaque("is too complex for the guard to follow")
+        except Exception as error:  # A fault in a rule must end in a question, not in a crash or a pass.
+            findings.opaque(f"could not be checked ({type(error).__name__} in the guard)")
+        self._apply_settings(cmd, findings)
+        return self._conclude(findings)
+
+    def _examine(self, cmd: str, facts: ShellFacts, findings: Findings) -> None:
+        script, scope = syntax.parse(cmd), Scope.start(facts)
+        for word in syntax.RESERVED_WORDS.intersection([*facts.aliases, *facts.functions]):
+            if word in cmd:
+                findings.opaque(f"{word} has been redefined in this shell")
+        Walker(scope, findings, self._lookup).script(script)
+        secret_files.check_unknown_reads(scope, findings)
+
+    def _apply_settings(self, cmd: str, findings: Findings) -> None:
+        for name, args in findings.invocations if self._deny else ():
+            if entry := denylist.matching_entry(self._deny, name, args):
+                findings.deny(f"{entry} is on your denylist")
+        if self._strict and (match := self._injection.search(cmd)):
+            findings.deny(f"holds {shown(match[0])}, which strict mode refuses")
+        may_write = any(concern.may_write for concern in findings.concerns)
+        if may_write and any(MASK in text for text in (cmd, *findings.mentions)):
+            findings.deny(_MASK_REASON)
+
+    def _conclude(self, findings: Findings) -> Judgement:
+        unlisted = {key: written for written, key in findings.programs if not self._is_allowed(written, key)}
+        concerns = [*findings.concerns]
+        if unlisted:
+            concerns.append(Concern(Verdict.UNLISTED, _describe_unlisted(unlisted)))
+        verdict = max((c.verdict for c in concerns), key=list(Verdict).index, default=Verdict.READ_ONLY)
+        reason = _summarise([c for c in concerns if c.verdict == verdict]) or "only reads"
+        if verdict == Verdict.UNLISTED and "*" in self._allowed:
+            verdict = Verdict.CONFIRM
+        elif verdict == Verdict.UNLISTED and self._strict:
+            verdict, reason = Verdict.DENIED, f"{reason}; strict mode refuses that"
+        wanted = _wanted_grants(verdict, findings, unlisted)
+        missing = tuple(grant for grant in wanted if not self._grants.covers(grant))
+        return Judgement(
+            verdict,
+            reason,
+            programs=tuple(dict.fromkeys(written for written, _ in findings.programs)),
+            unlisted=tuple(dict.fromkeys(unlisted.values())),
+            grants=missing,
+            granted=verdict != Verdict.UNLISTED and bool(wanted) and not missing,
+            beyond_files=tuple(findings.beyond_files),
+            sensitive=any(concern.sensitive for concern in concerns),
+        )
+
+    def _is_allowed(self, written: str, key: str) -> bool:
+        if "*" in self._allowed or key in self._allowed or ("/" in written and written in self._allowed):
+            return True
+        return self._grants.covers(Grant("program", key))
+
+
+def _wanted_grants(verdict: Verdict, findings: Findings, unlisted: dict[str, str]) -> list[Grant]:
+    concerns = findings.concerns
+    if verdict == Verdict.DENIED or any(c.verdict == Verdict.UNLISTED or not c.may_write for c in concerns):
+        return []
+    if verdict == Verdict.UNLISTED:
+        return [Grant("program", key, label=f"allow {key}") for key in unlisted]
+    kinds = [concern.kind for concern in concerns if concern.kind]
+    if len(kinds) < len(concerns):
+        return []
+    reads = [Grant("kind", f"read {name}", label=f"read-only uses of {name}") for name in findings.readers]
+    return list(dict.fromkeys([*kinds, *reads]))
+
+
+def _describe_unlisted(unlisted: dict[str, str]) -> str:
+    # A familiar name that PATH leads elsewhere is shown by where it leads.
+    listed = [
+        shown(key if "/" in key and "/" not in written else written) for key, written in unlisted.items()
+    ]
+    more = f" and {len(listed) - 3} more" if len(listed) > 3 else ""
+    return f"{', '.join(listed[:3])}{more} {'is' if len(listed) == 1 else 'are'} not on the allowlist"
+
+
+def _summarise(concerns: list[Concern]) -> str:
+    """The gravest first: a line that names only a `mkdir` must not hide an `rm`."""
+    ordered = sorted(concerns, key=lambda c: (c.may_write, "delete" not in c.reason, c.kind is not None))
+    reasons = list(dict.fromkeys(concern.reason for concern in ordered))
+    if not reasons or concerns[0].verdict == Verdict.DENIED:
+        return "".join(reasons[:1])
+    kept = reasons[:2] if sum(map(len, reasons[:2])) <= 90 else reasons[:1]
+    return "; ".join(kept) + (f"; and {len(reasons) - len(kept)} more" if len(reasons) > len(kept) else "")
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text[:100])

@@ -1,0 +1,56 @@
+"""Judges every command of NL2Bash's `all.cm`, and reports verdicts and speed. Runs none of them.
+
+python benchmarks/guard_corpus.py path/to/all.cm [--sample 200]
+"""
+
+import argparse
+import os
+import random
+import statistics
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from bash_agent.policy.guard import Guard
+from bash_agent.policy.verdict import ShellFacts, Verdict
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("corpus", type=Path, help="one command a line")
+    parser.add_argument(
+        "--sample", type=int, default=0, metavar="N", help="print N commands, drawn at random"
+    )
+    parser.add_argument("--verdict", type=Verdict, default=Verdict.READ_ONLY, help="the verdict to draw from")
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+
+    guard, results, times = Guard(), [], []
+    with tempfile.TemporaryDirectory() as home:
+        folder = Path(home, "project")
+        folder.mkdir()
+        facts = ShellFacts(str(folder), {"HOME": home, "PATH": os.defpath, "USER": "user"})
+        for cmd in options.corpus.read_text(encoding="utf-8").splitlines():
+            start = time.perf_counter()
+            results.append((cmd, guard.judge(cmd, facts)))
+            times.append(1000 * (time.perf_counter() - start))
+
+    counts = Counter(judgement.verdict for _, judgement in results)
+    for verdict in Verdict:
+        print(f"{verdict:<10}{counts[verdict]:>7}{counts[verdict] / len(results):>8.1%}")
+    faults = [cmd for cmd, judgement in results if "in the guard)" in judgement.reason]
+    print(f"invalid bash: {sum(not judgement.parses for _, judgement in results)}; faults: {len(faults)}")
+    print(
+        f"ms a command: median {statistics.median(times):.1f}, p99 {statistics.quantiles(times, n=100)[98]:.1f}"
+    )
+    for cmd in faults:
+        print(f"fault: {cmd}")
+    pool = [(cmd, judgement) for cmd, judgement in results if judgement.verdict == options.verdict]
+    for cmd, judgement in random.Random(options.seed).sample(pool, min(options.sample, len(pool))):
+        print(cmd if judgement.verdict == Verdict.READ_ONLY else f"{cmd}    # {judgement.reason}")
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

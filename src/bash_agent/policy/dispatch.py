@@ -1,0 +1,73 @@
+"""Decides which program a call means, and applies that program's rule."""
+
+import os
+import re
+
+from bash_agent.policy import denylist
+from bash_agent.policy.allowlist import BEYOND_FILES, DEFAULT_ALLOWLIST, NETWORK, SHELL_BUILTINS
+from bash_agent.policy.arguments import UNKNOWN, Arg, shown
+from bash_agent.policy.call import NOTHING_KNOWN, Call, Stream
+from bash_agent.policy.rules import RULES
+
+# Homebrew's names for the GNU tools.
+_GNU_NAMES = re.compile(r"g(date|find|grep|readlink|sed|sort|stat|tar|timeout|xargs)")
+
+
+def dispatch(call: Call, program: Arg, *, builtins: bool) -> Stream:
+    findings = call.findings
+    findings.step()
+    if not program.known or (program.pattern and program.text != "["):
+        findings.opaque("runs a program whose name is not known until it runs")
+        call.scope.foreign = True
+        return NOTHING_KNOWN
+    name = os.path.basename(program.text)
+    call.name = gnu[1] if (gnu := _GNU_NAMES.fullmatch(name)) else name
+    findings.invocations.append((name, call.args))
+    concerns = len(findings.concerns)
+    if builtins and program.text in SHELL_BUILTINS:
+        if name not in (".", "source", "eval"):  # Their rules name what they run instead.
+            findings.programs[name, name] = None
+    else:
+        _identify(call, program.text)
+    denylist.check_program(call.name, call.args, call.scope, findings)
+    _note_reach(call)
+    if rule := RULES.get(call.name):
+        rule(call)
+    else:
+        call.ask(f"{shown(name)} may change files")
+        call.shows([arg for arg in call.args if arg.known])
+    call.inspects(call.args if call.name not in ("echo", "printf") else [])
+    if len(findings.concerns) > concerns:
+        return call.output if call.name == "find" else NOTHING_KNOWN
+    findings.readers[name] = None
+    return call.output
+
+
+def _identify(call: Call, written: str) -> None:
+    findings, lookup, name = call.findings, call.shell.lookup, os.path.basename(written)
+    # A name off the default allowlist has no rule to be mistaken for, and is allowed wherever PATH finds it.
+    stranger = lookup.stranger(written, call.scope) if "/" in written or name in DEFAULT_ALLOWLIST else None
+    if stranger == UNKNOWN:
+        findings.opaque(f"which program {shown(written)} means is not known until it runs")
+    elif stranger:
+        findings.programs[written, stranger] = None
+        call.ask(f"runs {shown(stranger)}, which may change files")
+    else:
+        findings.programs[written, name] = None
+    if variable := lookup.injected_code(call.scope):
+        call.ask(f"{variable} is set, and loads other code into {shown(name)}")
+    if "command_not_found_handle" in call.scope.facts.functions and not (
+        lookup.exists(written, call.scope) and not call.scope.facts.remote
+    ):
+        call.ask(f"{shown(name)} may be missing, and then command_not_found_handle runs")
+
+
+def _note_reach(call: Call) -> None:
+    name, words = call.name, [arg.text for arg in call.args]
+    if re.fullmatch(r"python[\d.]*", name) and words[:1] == ["-m"] and len(words) > 1:
+        name, words = words[1], words[2:]
+    for effect, programs, triggers in BEYOND_FILES:
+        if name in programs and (not triggers or triggers.intersection(words[:4])):
+            call.findings.beyond_files[effect] = None
+    if name == "rsync" and any(re.match(r"[^/-][^/]*:", word) for word in words):
+        call.findings.beyond_files[NETWORK] = None

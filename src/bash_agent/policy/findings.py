@@ -1,0 +1,75 @@
+"""Everything that reading one command has turned up."""
+
+from dataclasses import dataclass, field
+
+from bash_agent.policy.arguments import Arg
+from bash_agent.policy.grants import Grant
+from bash_agent.policy.verdict import Verdict
+
+_MAX_STEPS = 50_000
+
+
+class TooComplexError(Exception):
+    """Following the command any further would keep the user waiting."""
+
+
+@dataclass(frozen=True)
+class Concern:
+    verdict: Verdict
+    reason: str
+    kind: Grant | None = None
+    """The grant that would cover it, if it is narrow enough to have one."""
+    sensitive: bool = False
+    may_write: bool = True
+
+
+@dataclass
+class Findings:
+    concerns: list[Concern] = field(default_factory=list)
+    programs: dict[tuple[str, str], None] = field(default_factory=dict)
+    """Each program as written, with the name or resolved path by which it is allowed."""
+    readers: dict[str, None] = field(default_factory=dict)
+    """Programs with a use that only reads."""
+    invocations: list[tuple[str, list[Arg]]] = field(default_factory=list)
+    beyond_files: dict[str, None] = field(default_factory=dict)
+    mentions: set[str] = field(default_factory=set)
+    """Every word met, since one of them may come back as a file name that cannot be followed."""
+    listings: list["Listing"] = field(default_factory=list)
+    unknown_reads: set[str] = field(default_factory=set)
+    """Folders from which a file of unknown name is shown."""
+    steps: int = 0
+
+    def step(self, count: int = 1) -> None:
+        self.steps += count
+        if self.steps > _MAX_STEPS:
+            raise TooComplexError
+
+    def ask(self, reason: str, *, kind: Grant | None = None, beyond: str = "") -> None:
+        self.concerns.append(Concern(Verdict.CONFIRM, reason, kind))
+        if beyond:
+            self.beyond_files[beyond] = None
+
+    def changes_meaning(self, reason: str) -> None:
+        self.concerns.append(Concern(Verdict.CONFIRM, reason, sensitive=True))
+
+    def secret(self, reason: str) -> None:
+        self.concerns.append(Concern(Verdict.CONFIRM, reason, sensitive=True, may_write=False))
+
+    def opaque(self, reason: str) -> None:
+        """What runs is not known, so it might do anything."""
+        self.concerns.append(Concern(Verdict.UNLISTED, reason, sensitive=True))
+
+    def deny(self, reason: str) -> None:
+        self.concerns.append(Concern(Verdict.DENIED, reason))
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The files under a folder that a search goes through."""
+
+    folder: str
+    only: tuple[str, ...] = ()
+    """Name patterns, of which one must match. Empty for any name."""
+    skip: tuple[str, ...] = ()
+    hidden: bool = True
+    recursive: bool = True

@@ -1,0 +1,173 @@
+"""Reads arguments the way getopt does, against a list of the options known to be harmless."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from bash_agent.policy.arguments import NUMBER, Arg, is_known, shown
+from bash_agent.policy.call import Call
+
+Rule = Callable[[Call], None]
+
+
+@dataclass
+class Parsed:
+    options: list[tuple[str, Arg | None]] = field(default_factory=list)
+    operands: list[Arg] = field(default_factory=list)
+    late_options: int = 0
+    """Those after the first operand, which BSD programs take as operands."""
+    doubts: list[str] = field(default_factory=list)
+    """Unknown options. An empty string is a word that may turn out to be one."""
+
+    def has(self, names: str) -> bool:
+        return any(name in names.split() for name, _ in self.options)
+
+    def values(self, names: str) -> list[Arg]:
+        return [value for name, value in self.options if value and name in names.split()]
+
+
+@dataclass(frozen=True)
+class Options:
+    short: str = ""
+    """As for getopt: `k:` takes a value, and `i::` takes one only if it is attached."""
+    long: str = ""
+    """Names without dashes. `key=` takes the next word as its value; any may have one after `=`."""
+    refused: Mapping[str, str] = field(default_factory=dict)
+    """Options that do more than read, each group with its reason."""
+    in_order: bool = False
+    """The first operand ends the options."""
+
+    @cached_property
+    def _arity(self) -> dict[str, str]:
+        short = {f"-{letter}": colons for letter, colons in re.findall(r"([^:])(:*)", self.short)}
+        long = {f"--{name.rstrip('=')}": ":" if name.endswith("=") else "" for name in self.long.split()}
+        return {"--help": "", "--version": "", **short, **long}
+
+    def parse(self, args: list[Arg]) -> Parsed:
+        parsed = Parsed()
+        waiting = args[::-1]
+        while waiting:
+            arg = waiting.pop()
+            if arg.text == "--":
+                parsed.late_options += bool(parsed.operands)
+                break
+            if arg.text.startswith("-") and arg.text != "-":
+                parsed.late_options += bool(parsed.operands)
+                self._read_option(arg, waiting, parsed)
+                continue
+            if arg.may_be_option and arg.text != "-":
+                parsed.doubts.append("")
+            parsed.operands.append(arg)
+            if self.in_order:
+                break
+        parsed.operands += reversed(waiting)
+        return parsed
+
+    def check(self, call: Call, args: list[Arg] | None = None, *, name: str = "") -> Parsed:
+        """Parse, and ask about the first option that is not known to be harmless."""
+        parsed = self.parse(call.args if args is None else args)
+        if parsed.doubts:
+            reasons = [self._refusal(option, name or call.name) for option in parsed.doubts]
+            call.ask(next(filter(None, reasons), None) or doubt(name or call.name, parsed.doubts[0]))
+        return parsed
+
+    def _refusal(self, option: str, program: str) -> str:
+        for group, reason in self.refused.items():
+            for name in group.split():
+                if option == name or (len(option) > 3 and name.startswith(option)):
+                    return f"{program} {name} {reason}"
+        return ""
+
+    def _read_option(self, arg: Arg, waiting: list[Arg], parsed: Parsed) -> None:
+        if arg.text.startswith("--"):
+            name, equals, attached = arg.text.partition("=")
+            found = [(name, attached if equals else None)]
+        else:
+            found = []
+            for index, letter in enumerate(arg.text[1:].replace(NUMBER, "0"), 2):
+                takes_value = self._arity.get(f"-{letter}")
+                found.append((f"-{letter}", arg.text[index:] or None if takes_value else None))
+                if takes_value:
+                    # An unknown value may be empty, and then the next word is taken instead.
+                    if not re.sub("[\ud800-\ud802]", "", arg.text[index:]) and arg.text[index:]:
+                        parsed.doubts += [""] if any(later.may_be_option for later in waiting[-1:]) else []
+                    break
+        for name, text in found:
+            value = None if text is None else Arg(text, pattern=arg.pattern)
+            if name not in self._arity:
+                parsed.doubts.append(name if is_known(name) else "")
+            elif self._arity[name] == ":" and value is None and waiting:
+                value = waiting.pop()
+                if value.many and any(word.may_be_option for word in (value, *waiting[-1:])):
+                    parsed.doubts.append("")
+            parsed.options.append((name, value))
+
+
+def doubt(program: str, option: str) -> str:
+    if option:
+        return f"{program} {shown(option)} is not known to only read"
+    return f"an argument of {program} is not known until it runs, and could be an option that writes"
+
+
+@dataclass(frozen=True)
+class Reader:
+    """The rule for a program that only reads, as long as it is given these options."""
+
+    options: Options | None = None
+    """None if no option of any common version makes it write."""
+    shows: bool = False
+    """It gives away what the files named in its arguments hold."""
+    max_operands: int | None = None
+    operand: str = ""
+    """A pattern that every operand must match."""
+    otherwise: str = ""
+    """The reason when the operands break either limit."""
+    needs: str = ""
+    """Options of which one must be given, with `otherwise` as the reason."""
+    beyond: str = ""
+    """What it reaches other than files, when it does more than read."""
+    variables: str = ""
+    """Variables from which it takes further options."""
+
+    def __call__(self, call: Call) -> None:
+        call.steered_by(*self.variables.split())
+        if self.shows:
+            call.shows(possible_paths(call.args))
+        if self.options is None:
+            return
+        concerns = len(call.findings.concerns)
+        parsed = self.options.check(call)
+        if not parsed.doubts and not parsed.has("--help --version") and not self._accepts(parsed):
+            call.ask(f"{call.name} {self.otherwise}")
+        if self.beyond and len(call.findings.concerns) > concerns:
+            call.findings.beyond_files[self.beyond] = None
+
+    def _accepts(self, parsed: Parsed) -> bool:
+        operands = parsed.operands
+        if self.max_operands is not None and (
+            len(operands) + parsed.late_options > self.max_operands or any(arg.many for arg in operands)
+        ):
+            return False
+        if self.operand and not all(re.fullmatch(self.operand, arg.text, re.S) for arg in operands):
+            return False
+        return not self.needs or parsed.has(self.needs)
+
+
+def possible_paths(args: list[Arg]) -> list[Arg]:
+    """The arguments, with a value that is attached to an option taken by itself."""
+    paths = []
+    for arg in args:
+        if not arg.text.startswith("-"):
+            paths.append(arg)
+        elif "=" in arg.text:
+            paths.append(Arg(arg.text.partition("=")[2]))
+        elif len(arg.text) > 3 and arg.known:
+            paths.append(Arg(arg.text[2:]))
+    return paths
+
+
+def script_text(arg: Arg) -> str | None:
+    """A program given as an argument, if it is known in full apart from numbers."""
+    text = arg.text.replace(NUMBER, "1")
+    return text if is_known(text) and not arg.many and arg.pattern in ("", arg.text) else None

@@ -1,0 +1,110 @@
+"""The shell's state at one point of a command: folder, variables, functions and parameters."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from bash_agent.policy.arguments import ANY_WORDS, NUMBER, PLAIN, UNKNOWN, Arg, either, is_known
+from bash_agent.policy.syntax import Node
+from bash_agent.policy.verdict import ShellFacts
+
+_NUMBERS = re.compile(r"[?$#!]|RANDOM|SRANDOM|SECONDS|LINENO|E?UID|PPID|BASHPID|EPOCHSECONDS|SHLVL|OPTIND")
+_SET_BY_BASH = re.compile(
+    r"[-_0]|BASH\w*|REPLY|OPTARG|OPTERR|MAPFILE|FUNCNAME|PIPESTATUS|DIRSTACK|GROUPS|HOST(NAME|TYPE)|OSTYPE"
+    r"|MACHTYPE|SHELLOPTS|EPOCHREALTIME|HISTCMD|COMP_\w+|PS4"
+)
+_DEFAULTS = {"IFS": " \t\n", "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"}
+_MAX_FOLDERS = 6
+
+
+@dataclass
+class Scope:
+    facts: ShellFacts
+    folders: frozenset[str]
+    """Where the shell may be if every `cd` succeeds. `UNKNOWN` is anywhere."""
+    stranded: frozenset[str] = frozenset()
+    """Where it may be left by a `cd` that fails."""
+    assigned: dict[str, str] = field(default_factory=dict)
+    functions: dict[str, Node] = field(default_factory=dict)
+    """Those defined by this command."""
+    parameters: tuple[Arg, ...] = (ANY_WORDS,)
+    foreign: bool = False
+    """Code that cannot be seen has run, so any variable may be set."""
+    may_abort: bool = False
+    """An expansion may have failed, which makes bash skip the rest of that line."""
+    _history: list[tuple[str, str]] = field(default_factory=list)
+    _visited: list[str] = field(default_factory=list)
+
+    @classmethod
+    def start(cls, facts: ShellFacts) -> "Scope":
+        return cls(facts, frozenset({facts.cwd if os.path.isabs(facts.cwd) else UNKNOWN}))
+
+    def subshell(self) -> "Scope":
+        return replace(
+            self, assigned=dict(self.assigned), functions=dict(self.functions), _history=[], _visited=[]
+        )
+
+    def get(self, name: str) -> str | None:
+        """A variable's value, or None if it is unset."""
+        if _NUMBERS.fullmatch(name):
+            return NUMBER
+        if name.isdecimal() and name != "0":
+            leading = self.parameters[: int(name)]
+            if any(parameter.many for parameter in leading):
+                return UNKNOWN
+            return leading[-1].text if len(leading) == int(name) else None
+        if _SET_BY_BASH.fullmatch(name) or name in ("@", "*"):
+            return UNKNOWN
+        if name in self.assigned:
+            return self.assigned[name]
+        if name == "PWD":
+            return self.folder
+        value = self.facts.variables.get(name, _DEFAULTS.get(name))
+        return UNKNOWN if value is None and (self.foreign or self.facts.remote) else value
+
+    def set(self, name: str, value: str) -> None:
+        self._history += [(name, self.get(name) or ""), (name, value)]
+        self.assigned[name] = value
+
+    @property
+    def folder(self) -> str:
+        """The absolute path of the current folder, as text."""
+        only = next(iter(self.folders))
+        return only if len(self.folders) == 1 and only != UNKNOWN else "/" + PLAIN
+
+    def move(self, targets: frozenset[str], *, may_fail: bool) -> None:
+        self.set("OLDPWD", self.folder)
+        self._visited += self.folders
+        if may_fail or self.may_abort:
+            self.stranded = _bounded(self.stranded | self.folders)
+        self.folders = _bounded(targets)
+
+    def paths(self, text: str) -> list[str]:
+        """Every absolute path that `text` may mean. It starts with `UNKNOWN` where the folder is."""
+        if text.startswith("/"):
+            return [text]
+        return [os.path.join(folder, text) for folder in sorted(self.folders | self.stranded)]
+
+    def on_disk(self, path: str) -> bool:
+        """Whether this machine's disk can say anything about `path`."""
+        return not self.facts.remote and is_known(path)
+
+    def state(self) -> object:
+        return dict(self.assigned), self.folders, self.stranded, self.parameters, self.may_abort
+
+    @contextmanager
+    def uncertain(self) -> Iterator[None]:
+        """For code that may be skipped or left at any point: afterwards, any state it went through holds."""
+        history, visited = len(self._history), len(self._visited)
+        yield
+        merged: dict[str, str] = {}
+        for name, value in self._history[history:]:
+            merged[name] = either(merged.get(name, value), value)
+        self.assigned.update(merged)
+        self.folders = _bounded(self.folders | frozenset(self._visited[visited:]))
+
+
+def _bounded(folders: frozenset[str]) -> frozenset[str]:
+    return folders if len(folders) <= _MAX_FOLDERS else frozenset({UNKNOWN})
