@@ -107,6 +107,10 @@ def test_the_worked_examples_take_nothing_from_the_reported_context(server, http
     assert server.context_window == 2048 <= allocated - examples
 
 
+def test_the_server_says_that_the_template_takes_tools(http):
+    assert http.get("/props").json()["chat_template_caps"]["supports_tools"]
+
+
 def test_the_label_warns_that_it_is_a_demo(server):
     assert server.label == "SmolLM2-360M (a demo that is often wrong)"
 

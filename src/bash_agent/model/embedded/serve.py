@@ -36,7 +36,6 @@ def main() -> None:
         address=server.listening_address,
         # llama.cpp lowers the context to what the model was trained on.
         context_window=properties["default_generation_settings"]["n_ctx"],
-        calls_tools=properties["chat_template_caps"]["supports_tool_calls"],
     )
     while True:
         signal.pause()

@@ -72,15 +72,12 @@ def start(spec: str, *, context_window: int | None, progress: Progress, cancel: 
     except BaseException:
         child.close()
         raise
-    label = known.label if known else name
-    if not ready["calls_tools"]:
-        label += " (its chat template has no tool calls: use --tool-calls text)"
     return EmbeddedServer(
         base_url=f"{ready['address']}/v1",
         api_key=api_key,
         model=name,
         context_window=min(wanted, ready["context_window"] - hidden_tokens),
-        label=label,
+        label=known.label if known else name,
         sampling=dict(known.sampling) if known else {},
         _child=child,
     )
