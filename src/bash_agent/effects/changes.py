@@ -1,0 +1,36 @@
+"""One difference between a tree before a command and after it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["created", "modified", "deleted", "moved"]
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: Kind
+    path: str
+    """Absolute, with the symlinks in its folder resolved."""
+    source: str | None = None
+    """Where a moved file was."""
+    overwrites: bool = False
+    """A move that destroys a file."""
+    size: int = 0
+    """Of what is lost, if the change `is_loss`; otherwise the new size."""
+    is_folder: bool = False
+    detail: str = ""
+    """Such as "mode 644 -> 755" or "date only". Empty when only the content changes."""
+    replaced: bool = False
+    """A modified file of whose old content nothing much is left, as after `cp b a` or `> a`."""
+
+    @property
+    def is_loss(self) -> bool:
+        return self.kind == "deleted" or self.overwrites or self.replaced
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.{int(unit != 'B' and size < 9.95)}f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"

@@ -1,0 +1,96 @@
+"""A bounded unified diff of the text files in a preview."""
+
+import difflib
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from bash_agent.effects import places
+from bash_agent.effects.changes import Change
+from bash_agent.effects.layers import LayerReader
+from bash_agent.effects.versions import read_start
+
+_MAX_FILES = 100
+_MAX_FILE_BYTES = 1 << 20
+_MAX_TOTAL_BYTES = 8 << 20
+_MAX_COMPARED_LINES = 2000  # difflib takes quadratic time or worse
+_MAX_FILE_LINES = 200
+_MAX_LINES = 2000
+_MAX_LINE_LENGTH = 500
+_CONTEXT = 3
+
+
+class Edit(NamedTuple):
+    """The two sides of a change, read before the rehearsal is thrown away. None for what was not read."""
+
+    old_name: str
+    new_name: str
+    old: bytes | None
+    new: bytes | None
+
+
+def collect_edits(changes: Sequence[Change], layers: LayerReader, workspace: str) -> list[Edit]:
+    edits: list[Edit] = []
+    room = _MAX_TOTAL_BYTES
+    # Edits to what exists say most, so they get the room first.
+    for change in sorted(changes, key=lambda change: change.kind != "modified" and not change.overwrites):
+        if change.is_folder or (change.kind == "moved" and not change.overwrites):
+            continue
+        path, name = change.path, places.shown(change.path, workspace).lstrip("/")
+        old = None if change.kind == "created" else layers.before[path]
+        new = None if change.kind == "deleted" else layers.after[path]
+        if not all(version.is_file for version in (old, new) if version):
+            continue
+        sizes = [version.size for version in (old, new) if version]
+        names = f"a/{name}" if old else "/dev/null", f"b/{name}" if new else "/dev/null"
+        if len(edits) >= _MAX_FILES or max(sizes) > min(room, _MAX_FILE_BYTES):
+            edits.append(Edit(*names, None, None))
+            continue
+        old_text = read_start(path, _MAX_FILE_BYTES) if old else b""
+        new_text = read_start(layers.copies[path], _MAX_FILE_BYTES) if new else b""
+        if old_text != new_text:
+            room -= sum(sizes)
+            edits.append(Edit(*names, old_text, new_text))
+    return edits
+
+
+def unified_diff(edits: Sequence[Edit]) -> str:
+    lines: list[str] = []
+    for number, edit in enumerate(edits):
+        if len(lines) > _MAX_LINES or number >= _MAX_FILES:
+            lines.append(f"... and {len(edits) - number} more files")
+            break
+        body = list(_hunks(edit))
+        if len(body) > _MAX_FILE_LINES:
+            body[_MAX_FILE_LINES:] = [f"... {len(body) - _MAX_FILE_LINES} more lines"]
+        # A newline in a name must not pass for a line of the diff.
+        lines += [header.replace("\n", "\\n") for header in (f"--- {edit.old_name}", f"+++ {edit.new_name}")]
+        lines += [line if len(line) <= _MAX_LINE_LENGTH else line[:_MAX_LINE_LENGTH] + "..." for line in body]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _lines(content: bytes) -> list[str]:
+    return re.findall(r"[^\n]*\n|[^\n]+", content.decode(errors="replace"))
+
+
+def _hunks(edit: Edit) -> Iterator[str]:
+    if edit.old is None or edit.new is None:
+        yield "(too large to compare, or unreadable)"
+        return
+    if b"\0" in edit.old or b"\0" in edit.new:
+        yield "(binary content)"
+        return
+    old, new = _lines(edit.old), _lines(edit.new)
+    common = next(
+        (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new))
+    )
+    start = max(common - _CONTEXT, 0)
+    end = start + _MAX_COMPARED_LINES
+    for line in list(difflib.unified_diff(old[start:end], new[start:end], n=_CONTEXT))[2:]:
+        if line.startswith("@@"):
+            line = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
+        yield line.removesuffix("\n")
+        if not line.endswith("\n"):
+            yield "\\ No newline at end of file"
+    if old[end:] != new[end:]:
+        yield f"... not compared after line {end}"

@@ -1,0 +1,193 @@
+"""What can be saved before a command within the budgets, and what is out of reach."""
+
+import math
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from bash_agent.cancel import Cancel
+from bash_agent.effects import places
+from bash_agent.effects.changes import Change, format_size
+from bash_agent.effects.history.rights import Unlocker, can_read
+from bash_agent.effects.history.survey import Scope, Survey, TooLarge, take_survey
+from bash_agent.effects.versions import read_version
+
+if TYPE_CHECKING:
+    from bash_agent.effects.preview import Preview
+
+MAX_ENTRIES = 200_000
+MAX_HOME_ENTRIES = 20_000
+HOME_BYTES = 100_000_000
+MODEST_BYTES = 16_000_000
+"""The size of a snapshot that cannot come close to covering its tree."""
+_MAX_LEFT_OUT = 100
+_SURVEY_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Plan:
+    undoable: bool
+    """Every previewed change can be taken back. Without a complete preview: the whole workspace is covered."""
+    gaps: list[str]
+    """What is out of reach, in short phrases."""
+    cwd: str = field(default="", repr=False)
+    previewed: bool = field(default=False, repr=False)
+    """Whether the preview was complete."""
+    scope: Scope | None = field(default=None, repr=False)
+    """Without a complete preview, what the snapshot is promised to cover."""
+    named: dict[str, bool] = field(default_factory=dict, repr=False)
+    """The previewed paths, each with whether its content must be saved."""
+    removed_folders: list[str] = field(default_factory=list, repr=False)
+
+
+class Coverage:
+    def __init__(self, workspace: str, max_bytes: int) -> None:
+        self._workspace = workspace
+        self._max_bytes = max_bytes
+
+    def survey(self, cwd: str, cancel: Cancel, unlocker: Unlocker | None) -> Survey | None:
+        """Of the workspace or, if that is too large, of as much around `cwd` as is quick to scan."""
+        near = cwd if places.within(cwd, self._workspace) else self._workspace
+        scopes = dict.fromkeys([Scope(self._workspace, True), Scope(near, True), Scope(near, False)])
+        for number, scope in enumerate(scopes):
+            if places.within_any(scope.root, places.own_folders()):
+                continue
+            limit = MAX_HOME_ENTRIES if number or _holds_home(scope.root) else MAX_ENTRIES
+            try:
+                return take_survey(
+                    scope, cancel, unlocker, max_entries=limit, seconds=_SURVEY_SECONDS / 3**number
+                )
+            except TooLarge:
+                continue
+        return None
+
+    def oversize(self, survey: Survey) -> dict[str, int]:
+        """The files to leave out of a snapshot, largest first, with their sizes."""
+        budget = self._max_bytes // 2  # the other half is for what commands change
+        if not survey.scope.deep:
+            budget = min(budget, MODEST_BYTES)
+        elif _holds_home(survey.scope.root):
+            budget = min(budget, HOME_BYTES)
+        if survey.size <= budget:
+            return {}
+        files = sorted(survey.files(), reverse=True)
+        total = sum(size for size, _, _ in files)
+        left_out: dict[str, int] = {}
+        for size, _, path in files:
+            if total <= (budget if len(left_out) <= _MAX_LEFT_OUT else min(budget, MODEST_BYTES)):
+                break
+            left_out[path] = size
+            total -= size
+        return left_out
+
+    def plan(self, cwd: str, preview: "Preview | None", cancel: Cancel) -> Plan:
+        cwd = os.path.realpath(cwd)
+        named, gaps = self._name_paths(preview.changes if preview else [], cancel)
+        removed = preview.removed_folders if preview else []
+        if preview and preview.complete:
+            return Plan(not gaps, gaps, cwd, True, None, named, removed)
+        survey = self.survey(cwd, cancel, None)
+        gaps += [gap for gap in self._survey_gaps(survey, named) if gap not in gaps]
+        scope = survey.scope if survey else None
+        return Plan(not gaps, [*gaps, "changes outside the workspace"], cwd, False, scope, named, removed)
+
+    def _name_paths(self, changes: list[Change], cancel: Cancel) -> tuple[dict[str, bool], list[str]]:
+        own_folders = places.own_folders()
+        named: dict[str, bool] = {}
+        sizes: dict[str, int] = {}
+        beyond: dict[str, list[str]] = {}
+        for change in changes:
+            cancel.check()
+            for path, is_lost in _paths_of(change):
+                if places.within_any(path, own_folders):
+                    beyond.setdefault("bash-agent's own data", []).append(path)
+                    continue
+                named.setdefault(path, False)
+                try:
+                    version = read_version(path) if is_lost else None
+                except OSError:
+                    beyond.setdefault("unreadable", []).append(path)
+                    continue
+                if version is None or version.is_folder:
+                    continue
+                if version.type_name == "special file":
+                    beyond.setdefault("of a type that cannot be saved", []).append(path)
+                elif version.is_file and not can_read(path):
+                    beyond.setdefault("unreadable", []).append(path)
+                elif version.is_file:
+                    sizes[path] = version.size
+                    if change.kind == "deleted" and os.geteuid() not in (0, version.uid):
+                        beyond.setdefault("another user's, and would come back as yours", []).append(path)
+        room: float = self._max_bytes
+        oversize = {}
+        for path in sorted(sizes, key=sizes.__getitem__):
+            room -= sizes[path]
+            named[path] = room >= 0
+            if room < 0:
+                oversize[path] = sizes[path]
+        gaps = [f"{places.some(paths, self._workspace)} {what}" for what, paths in beyond.items()]
+        return named, [*self._over_budget(oversize), *gaps]
+
+    def _over_budget(self, sizes: dict[str, int]) -> Iterator[str]:
+        if sizes:
+            largest = places.shown(max(sizes, key=sizes.__getitem__), self._workspace)
+            size = format_size(math.fsum(sizes.values()))
+            subject = (
+                f"{largest} ({size}) is"
+                if len(sizes) == 1
+                else f"{largest} and {len(sizes) - 1} more ({size}) are"
+            )
+            yield f"{subject} over the size budget"
+
+    def _survey_gaps(self, survey: Survey | None, named: dict[str, bool]) -> Iterator[str]:
+        if survey is None:
+            yield "the workspace is too large to save"
+            return
+        if survey.scope != (self._workspace, True):
+            root = (
+                "this folder"
+                if survey.scope.root == self._workspace
+                else places.shown(survey.scope.root, self._workspace)
+            )
+            yield f"the workspace is too large to save, but for the files {'under' if survey.scope.deep else 'directly in'} {root}"
+        yield from self._over_budget(
+            {path: size for path, size in self.oversize(survey).items() if not named.get(path)}
+        )
+        if survey.mounts:
+            yield f"{places.some(survey.mounts, self._workspace)} on a remote or virtual file system"
+        unreadable = [folder for folder in survey.unreadable if not _is_locked_by_owner(folder)]
+        if os.geteuid() != 0:
+            unreadable += [
+                path for _, mode, path in survey.files() if not mode & stat.S_IROTH and not can_read(path)
+            ]
+        if unreadable:
+            yield f"{places.some(unreadable, self._workspace)} unreadable"
+
+
+def _holds_home(folder: str) -> bool:
+    return places.within(places.home(), folder)
+
+
+def _is_locked_by_owner(folder: str) -> bool:
+    """Then it can be opened when the time comes to save it."""
+    try:
+        return os.lstat(folder).st_uid == os.geteuid() and not os.access(folder, os.R_OK | os.X_OK)
+    except OSError:
+        return False
+
+
+def _paths_of(change: Change) -> Iterator[tuple[str, bool]]:
+    """Each with whether undo will need a copy of it. A rename is undone by renaming, whatever its size."""
+    yield change.path, change.kind in ("modified", "deleted") or change.overwrites
+    if change.source:
+        yield change.source, not _is_rename(change.source, change.path)
+
+
+def _is_rename(source: str, target: str) -> bool:
+    try:
+        folder = next(folder for folder in places.ancestors(target) if os.path.isdir(folder))
+        return os.stat(os.path.dirname(source)).st_dev == os.stat(folder).st_dev
+    except OSError:
+        return False

@@ -1,0 +1,188 @@
+"""A store's folder: its lock, its reserve of disk space, and the signs of life of running commands."""
+
+import contextlib
+import errno
+import fcntl
+import hashlib
+import os
+import shutil
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from bash_agent import paths
+from bash_agent.cancel import Cancel
+from bash_agent.effects.history.database import Database, UndoError
+
+BEAT_SECONDS = 0.1
+_RESERVE_BYTES = 256 << 10
+_LOCK_POLL_SECONDS = 0.01
+
+
+def is_disk_full(error: BaseException) -> bool:
+    if isinstance(error, sqlite3.Error):
+        return getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+class StoreFolder:
+    def __init__(self, workspace: str) -> None:
+        self.path = paths.data_dir() / "undo" / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
+        self._database: Database | None = None
+        self._opened: os.stat_result | None = None
+
+    def __del__(self) -> None:
+        self._close()
+
+    def _close(self) -> None:
+        if self._database:
+            self._database.connection.close()
+            self._database = None
+
+    def exists(self) -> bool:
+        return os.path.exists(self.path / "store.db")
+
+    @contextlib.contextmanager
+    def _locked(self, cancel: Cancel) -> Iterator[None]:
+        while True:
+            descriptor = os.open(paths.make_private_dir(self.path), os.O_DIRECTORY)
+            try:
+                while not _try_lock(descriptor):
+                    cancel.sleep(_LOCK_POLL_SECONDS)
+                # Whoever held the lock may have removed the folder.
+                if self.path.exists() and os.path.samestat(os.fstat(descriptor), self.path.stat()):
+                    yield
+                    return
+            finally:
+                os.close(descriptor)
+
+    @contextlib.contextmanager
+    def open(self, cancel: Cancel) -> Iterator[Database]:
+        """Exclusive use of the store. Commits at the end, and turns a failure into `UndoError`."""
+        try:
+            with self._locked(cancel):
+                database = self._connect()
+                with database.connection:
+                    yield database
+        except (OSError, sqlite3.Error) as error:
+            if is_disk_full(error):
+                message = f"The disk that holds the undo data ({self.path}) is full. Free some space."
+            elif isinstance(error, OSError):
+                message = (
+                    f"Undo could not use {error.filename or self.path}: {error.strerror}. Check its rights."
+                )
+            else:
+                message = f"The undo data cannot be used ({error}). Delete {self.path} to start afresh."
+            raise UndoError(message) from error
+
+    def _connect(self) -> Database:
+        # The connection is kept, because closing one costs a flush to disk.
+        file = self.path / "store.db"
+        if not (self._opened and file.exists() and os.path.samestat(self._opened, file.stat())):
+            self._close()
+        if self._database is None:
+            if self.exists():
+                self.free_reserve_if_needed()
+            self._database, self._opened = Database(self.path), file.stat()
+        return self._database
+
+    def _free_bytes(self) -> int:
+        volume = os.statvfs(self.path)
+        return (volume.f_bfree if os.geteuid() == 0 else volume.f_bavail) * volume.f_frsize
+
+    def keep_reserve(self) -> None:
+        """Set aside room to record and undo a command that fills the disk."""
+        reserve = self.path / "reserve"
+        with contextlib.suppress(OSError):
+            if not reserve.exists() and self._free_bytes() > 4 * _RESERVE_BYTES:
+                reserve.touch(mode=0o600)
+                reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # which no file system can compress
+
+    def free_reserve_if_needed(self) -> bool:
+        """Whether the disk is nearly full."""
+        with contextlib.suppress(OSError):
+            if self._free_bytes() < 2 * _RESERVE_BYTES:
+                (self.path / "reserve").unlink(missing_ok=True)
+                return True
+        return False
+
+    def size(self) -> int:
+        total = 0
+        for folder, _, names in os.walk(self.path):
+            for name in names:
+                with contextlib.suppress(FileNotFoundError):
+                    total += os.lstat(os.path.join(folder, name)).st_size
+        return total
+
+    def remove(self) -> int:
+        if not self.path.exists():
+            return 0
+        try:
+            with self._locked(Cancel()):
+                size = self.size()
+                self._close()
+                shutil.rmtree(self.path)
+                return size
+        except OSError as error:
+            raise UndoError(
+                f"{self.path} could not be removed: {error.strerror}. Check its rights."
+            ) from error
+
+    def remove_idle_neighbours(self, seconds: float) -> None:
+        """The age budget must also hold for workspaces that are never opened again."""
+        for other in self.path.parent.iterdir():
+            with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
+                # Each command makes and removes a file in the folder, which moves its date.
+                if other != self.path and other.stat().st_mtime < time.time() - seconds:
+                    cleanup.callback(os.close, descriptor := os.open(other, os.O_DIRECTORY))
+                    if _try_lock(descriptor):
+                        shutil.rmtree(other)
+
+    def last_beat(self, step: int) -> int | None:
+        """When the agent that ran `step` was last alive, in nanoseconds. None while it still is."""
+        try:
+            with open(self.path / f"running-{step}", "rb") as file:
+                return os.fstat(file.fileno()).st_mtime_ns if _try_lock(file.fileno()) else None
+        except FileNotFoundError:
+            return 0
+
+    def forget_beat(self, step: int) -> None:
+        (self.path / f"running-{step}").unlink(missing_ok=True)
+
+
+class Heartbeat:
+    """A locked file whose date keeps moving: others can tell that we are alive, or when we died."""
+
+    def __init__(self, folder: StoreFolder, step: int) -> None:
+        self._path = folder.path / f"running-{step}"
+        self._descriptor = os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600)
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        self._stopped = threading.Event()
+        threading.Thread(target=self._beat, name="undo heartbeat", daemon=True).start()
+
+    def _beat(self) -> None:
+        with contextlib.suppress(OSError):
+            while not self._stopped.wait(BEAT_SECONDS):
+                os.utime(self._descriptor)
+        self._stopped.wait()
+        os.close(self._descriptor)
+
+    def is_in_place(self) -> bool:
+        """False if the store was removed meanwhile."""
+        return os.fstat(self._descriptor).st_nlink > 0
+
+    def stop(self) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(self._descriptor)
+        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        self._stopped.set()

@@ -1,0 +1,154 @@
+"""Seccomp filters, written as lists of rules. A filter binds the calling thread and all it starts."""
+
+import ctypes
+import errno
+import os
+import struct
+
+from bash_agent.effects.jail import libc
+
+# Name: (x86-64, aarch64). None where an architecture has only the newer form of the call.
+_NUMBERS: dict[str, tuple[int | None, int | None]] = {
+    "read": (0, 63),
+    "open": (2, None),
+    "ioctl": (16, 29),
+    "socket": (41, 198),
+    "connect": (42, 203),
+    "socketpair": (53, 199),
+    "kill": (62, 129),
+    "truncate": (76, 45),
+    "rename": (82, None),
+    "mkdir": (83, None),
+    "rmdir": (84, None),
+    "creat": (85, None),
+    "link": (86, None),
+    "unlink": (87, None),
+    "symlink": (88, None),
+    "chmod": (90, None),
+    "fchmod": (91, 52),
+    "chown": (92, None),
+    "fchown": (93, 55),
+    "lchown": (94, None),
+    "utime": (132, None),
+    "mknod": (133, None),
+    "setpriority": (141, 140),
+    "sched_setparam": (142, 118),
+    "sched_setscheduler": (144, 119),
+    "setxattr": (188, 5),
+    "lsetxattr": (189, 6),
+    "fsetxattr": (190, 7),
+    "removexattr": (197, 14),
+    "lremovexattr": (198, 15),
+    "fremovexattr": (199, 16),
+    "sched_setaffinity": (203, 122),
+    "utimes": (235, None),
+    "add_key": (248, 217),
+    "request_key": (249, 218),
+    "keyctl": (250, 219),
+    "ioprio_set": (251, 30),
+    "openat": (257, 56),
+    "mkdirat": (258, 34),
+    "mknodat": (259, 33),
+    "fchownat": (260, 54),
+    "futimesat": (261, None),
+    "unlinkat": (263, 35),
+    "renameat": (264, 38),
+    "linkat": (265, 37),
+    "symlinkat": (266, 36),
+    "fchmodat": (268, 53),
+    "utimensat": (280, 88),
+    "prlimit64": (302, 261),
+    "sched_setattr": (314, 274),
+    "renameat2": (316, 276),
+    "seccomp": (317, 277),
+    "io_uring_setup": (425, 425),
+    "openat2": (437, 437),
+    "fchmodat2": (452, 452),
+    "setxattrat": (463, 463),
+    "removexattrat": (466, 466),
+    "file_setattr": (469, 469),
+}
+_ARCHITECTURES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
+SUPPORTED = os.uname().machine in _ARCHITECTURES
+_COLUMN, _AUDIT_ARCH = _ARCHITECTURES.get(os.uname().machine, (0, 0))
+NUMBERS = {name: number for name, row in _NUMBERS.items() if (number := row[_COLUMN]) is not None}
+
+ALLOW, NOTIFY = 0x7FFF0000, 0x7FC00000
+REFUSE, ABSENT = 0x50000 | errno.EPERM, 0x50000 | errno.ENOSYS
+_LOAD, _AND, _JUMP_EQUAL, _JUMP_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+_X32_CALLS = 0x40000000
+_NEW_LISTENER, _WAIT_KILLABLE = 1 << 3, 1 << 5
+ALL_BITS = 0xFFFFFFFF
+
+Test = tuple[int, int, int]
+"""An argument's index, a mask, and what the masked argument must equal."""
+Rule = tuple[str, int, list[Test]]
+"""A call, the action to take, and tests that must all pass. The first rule that fits decides."""
+
+
+def rules(action: int, calls: str, *tests: Test) -> list[Rule]:
+    return [(name, action, list(tests)) for name in calls.split()]
+
+
+def _refuse_ioctls(*requests: int) -> list[Rule]:
+    return [("ioctl", REFUSE, [(1, ALL_BITS, request)]) for request in requests]
+
+
+EVERY_WALL = [
+    *rules(ABSENT, "io_uring_setup"),  # its operations pass no filter
+    *_refuse_ioctls(0x5412, 0x541C),  # TIOCSTI and TIOCLINUX type into a terminal
+]
+NO_METADATA = [
+    *rules(REFUSE, "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat"),
+    *rules(REFUSE, "utime utimes futimesat utimensat file_setattr"),
+    *rules(REFUSE, "setxattr lsetxattr fsetxattr setxattrat"),
+    *rules(REFUSE, "removexattr lremovexattr fremovexattr removexattrat"),
+    *_refuse_ioctls(0x40086602, 0x401C5820, 0x40087602),  # chattr
+    # Landlock lets truncation through before Linux 6.2.
+    *rules(REFUSE, "truncate"),
+    *rules(REFUSE, "open", (1, os.O_ACCMODE | os.O_TRUNC, os.O_TRUNC)),
+    *rules(REFUSE, "openat", (2, os.O_ACCMODE | os.O_TRUNC, os.O_TRUNC)),
+]
+NO_SOCKETS_OR_KEYS = [
+    *rules(REFUSE, "socket add_key request_key keyctl"),
+    # A stream or packet pair stays a pair, but a datagram socket can be aimed at any address.
+    *rules(ALLOW, "socketpair", (1, 0b1011, 1)),
+    *rules(REFUSE, "socketpair"),
+]
+_SCHEDULING = "prlimit64 sched_setparam sched_setscheduler sched_setaffinity sched_setattr"
+OWN_LIMITS_ONLY = [
+    *rules(ALLOW, _SCHEDULING, (0, ALL_BITS, 0)),
+    *rules(ALLOW, "setpriority", (0, ALL_BITS, 0), (1, ALL_BITS, 0)),
+    *rules(ALLOW, "ioprio_set", (0, ALL_BITS, 1), (1, ALL_BITS, 0)),
+    *rules(REFUSE, f"{_SCHEDULING} setpriority ioprio_set"),
+]
+
+
+def _compile(table: list[Rule]) -> bytes:
+    # 32-bit calls have other numbers, so none of them is let through.
+    program = [(_LOAD, 0, 0, 4), (_JUMP_EQUAL, 1, 0, _AUDIT_ARCH), (_RETURN, 0, 0, ABSENT)]
+    program += [(_LOAD, 0, 0, 0), (_JUMP_AT_LEAST, 0, 1, _X32_CALLS), (_RETURN, 0, 0, ABSENT)]
+    for name, action, tests in table:
+        if name not in NUMBERS:
+            continue
+        body = [(_RETURN, 0, 0, action)]
+        for index, mask, value in tests:
+            body[:0] = [(_LOAD, 0, 0, 16 + 8 * index), (_AND, 0, 0, mask), (_JUMP_EQUAL, 0, len(body), value)]
+        if tests:
+            body.append((_LOAD, 0, 0, 0))
+        program += [(_JUMP_EQUAL, 0, len(body), NUMBERS[name]), *body]
+    program.append((_RETURN, 0, 0, ALLOW))
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in program)
+
+
+def install(table: list[Rule]) -> int:
+    """If a rule says `NOTIFY`, returns the descriptor on which those calls wait for an answer."""
+    if not SUPPORTED:
+        raise OSError(errno.ENOSYS, f"no seccomp filter is written for {os.uname().machine}")
+    code = _compile(table)
+    buffer = ctypes.create_string_buffer(code)
+    flags = _NEW_LISTENER | _WAIT_KILLABLE if any(action == NOTIFY for _, action, _ in table) else 0
+    libc.forbid_new_privileges()
+    return libc.syscall(
+        NUMBERS["seccomp"], 1, flags, struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
+    )

@@ -1,0 +1,129 @@
+"""Reading what a rehearsal changed from the upper layers of its overlays."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterable
+
+from bash_agent.cancel import Cancel
+from bash_agent.effects import places
+from bash_agent.effects.compare import SAMPLE_BYTES
+from bash_agent.effects.rehearsal import Layer, Rehearsal, top_mode
+from bash_agent.effects.versions import Version, list_quietly, open_quietly, read_start, read_version
+
+_CHUNK = 1 << 20
+
+
+def _is_whiteout(version: Version, path: str) -> bool:
+    return stat.S_ISCHR(version.mode) and os.lstat(path).st_rdev == 0
+
+
+def _is_opaque(folder: str) -> bool:
+    """A folder made anew, which hides the real one of the same name."""
+    for name in ("user.overlay.opaque", "trusted.overlay.opaque"):
+        with contextlib.suppress(OSError):
+            return os.getxattr(folder, name) == b"y"
+    return False
+
+
+class LayerReader:
+    """The versions of every path that the rehearsal touched, and the `Evidence` to compare them."""
+
+    def __init__(self, rehearsal: Rehearsal, cancel: Cancel) -> None:
+        self.before: dict[str, Version] = {}
+        self.after: dict[str, Version] = {}
+        self.copies: dict[str, str] = {}
+        """Where the new version of each path can be read."""
+        self._cancel = cancel
+        self._renames: dict[str, list[tuple[int, str]]] = {}
+        for order, (kind, source, target) in enumerate(rehearsal.report):
+            if kind == "rename":
+                self._renames.setdefault(target, []).append((order, source))
+        self._last = len(rehearsal.report)
+        for layer in rehearsal.layers:
+            self._read_layer(layer)
+        # Only now, since hard links share a mode.
+        for path, copy in self.copies.items():
+            if self.after[path].is_file and not self.after[path].mode & stat.S_IRUSR:
+                os.chmod(copy, 0o600)
+
+    def removed_folders(self) -> list[str]:
+        return [
+            path
+            for path, old in self.before.items()
+            if old.is_folder and not (path in self.after and self.after[path].is_folder)
+        ]
+
+    def _read_layer(self, layer: Layer) -> None:
+        top, mode = read_version(layer.folder), os.stat(layer.upper).st_mode
+        if top and stat.S_IMODE(mode) != top_mode(layer.folder):
+            self.before[layer.folder], self.after[layer.folder] = top, top._replace(mode=mode)
+        os.chmod(layer.upper, 0o700)
+        # Each with whether the real folder's entries show through.
+        pending = [(layer.folder, layer.upper, True)]
+        while pending:
+            folder, upper, merged = pending.pop()
+            for name in os.listdir(upper):
+                self._cancel.check()
+                path, copy = os.path.join(folder, name), os.path.join(upper, name)
+                new = read_version(copy)
+                if new is None or _is_whiteout(new, copy):
+                    if merged:
+                        self._remove(path)
+                    continue
+                if new.is_folder:
+                    os.chmod(copy, 0o700)  # the command may have made it unreadable
+                self.after[path], self.copies[path] = new, copy
+                old = read_version(path) if merged else None
+                shows_through = bool(old and old.is_folder and new.is_folder and not _is_opaque(copy))
+                if old and shows_through:
+                    self.before[path] = old
+                elif old:
+                    self._remove(path)
+                if new.is_folder:
+                    pending.append((path, copy, shows_through))
+
+    def _remove(self, top: str) -> None:
+        pending = [top]
+        while pending:
+            self._cancel.check()
+            if old := read_version(path := pending.pop()):
+                self.before[path] = old
+                if old.is_folder:
+                    pending += [os.path.join(path, name) for name in list_quietly(path)]
+
+    def same_content(self, old_path: str, new_path: str) -> bool:
+        old, new = self.before[old_path], self.after[new_path]
+        if not old.is_file:
+            return old.content == new.content
+        try:
+            with (
+                open(old_path, "rb", opener=open_quietly) as first,
+                open(self.copies[new_path], "rb") as second,
+            ):
+                while (chunk := first.read(_CHUNK)) == second.read(_CHUNK):
+                    self._cancel.check()
+                    if not chunk:
+                        return True
+        except PermissionError:
+            return old.mtime == new.mtime
+        return False
+
+    def samples(self, path: str) -> tuple[bytes | None, bytes | None]:
+        return read_start(path, SAMPLE_BYTES), read_start(self.copies[path], SAMPLE_BYTES)
+
+    def origins(self, new_path: str) -> Iterable[str]:
+        """Follow the renames of the path and of its folders back in time, earliest name first."""
+        names: list[str] = []
+        path, until = new_path, self._last
+        while self._renames and (
+            steps := [
+                (order, source + path[len(target) :])
+                for target in (path, *places.ancestors(path))
+                for order, source in self._renames.get(target, ())
+                if order < until
+            ]
+        ):
+            until, path = max(steps)
+            names.append(path)
+        return reversed(names)

@@ -1,0 +1,64 @@
+"""Questions about paths and mounts. Paths here are absolute, resolved strings."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from bash_agent import paths
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def within_any(path: str, folders: Iterable[str]) -> bool:
+    return any(within(path, folder) for folder in folders)
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """Nearest first."""
+    while (parent := os.path.dirname(path)) != path:
+        yield (path := parent)
+
+
+def has_real_folder(path: str) -> bool:
+    """Behind a symlink that has taken a folder's place, there is some other file."""
+    return os.path.realpath(folder := os.path.dirname(path)) == folder
+
+
+def shown(path: str, workspace: str) -> str:
+    """Relative inside the workspace, absolute outside."""
+    return (path[len(workspace) :].lstrip("/") or ".") if within(path, workspace) else path
+
+
+def some(paths: Sequence[str], workspace: str) -> str:
+    """The subject of a sentence about `paths`, with its verb: "a.txt and 2 more are"."""
+    first = shown(paths[0], workspace)
+    return f"{first} is" if len(paths) == 1 else f"{first} and {len(paths) - 1} more are"
+
+
+def home() -> str:
+    return os.path.realpath(os.path.expanduser("~"))
+
+
+def own_folders() -> list[str]:
+    """Where bash-agent keeps its data and caches."""
+    return [os.path.realpath(folder) for folder in (paths.data_dir(), paths.cache_dir())]
+
+
+def mounts() -> dict[str, str]:
+    """Each mount point and its file system type. Empty on a system without /proc."""
+    try:
+        with open("/proc/self/mountinfo", "rb") as file:
+            rows = [line.split(b" ") for line in file]
+    except OSError:
+        return {}
+    return {_unescape(row[4]): os.fsdecode(row[row.index(b"-", 6) + 1]) for row in rows}
+
+
+def mount_inside(folder: str, points: Iterable[str]) -> str | None:
+    return next((point for point in points if point != folder and within(point, folder)), None)
+
+
+def _unescape(field: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field))

@@ -1,0 +1,121 @@
+"""What is known about one path at one moment."""
+
+import contextlib
+import errno
+import os
+import stat
+import sys
+from typing import NamedTuple
+
+_NO_ATIME = getattr(os, "O_NOATIME", 0)
+_KEPT_ATTRIBUTES = ("user.", "system.posix_acl_")
+_TYPE_NAMES = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink", stat.S_IFIFO: "FIFO"}
+
+
+class Version(NamedTuple):
+    mode: int
+    size: int
+    mtime: int
+    ctime: int
+    inode: int
+    links: int
+    uid: int
+    gid: int
+    content: str | None
+    """A symlink's target, or a file's digest; otherwise empty. None for a file or folder that was not read."""
+    attributes: dict[str, str]
+    """Extended attributes and ACLs, with their values in hex."""
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def type_name(self) -> str:
+        return _TYPE_NAMES.get(stat.S_IFMT(self.mode), "special file")
+
+    @property
+    def identity(self) -> tuple[int, int, int, int]:
+        """Equal for the names of one unedited file. A freed inode number is reused, so it is not enough."""
+        return self.inode, stat.S_IFMT(self.mode), self.size, self.mtime
+
+    def same_content(self, other: "Version") -> bool:
+        if self.is_folder:
+            return other.is_folder
+        if self.content is None or other.content is None:
+            return self.identity == other.identity
+        return (stat.S_IFMT(self.mode), self.content) == (stat.S_IFMT(other.mode), other.content)
+
+    def same_rights(self, other: "Version") -> bool:
+        return (self.mode, self.uid, self.gid, self.attributes) == (
+            other.mode,
+            other.uid,
+            other.gid,
+            other.attributes,
+        )
+
+
+def read_version(path: str) -> Version | None:
+    """None if nothing is there. A file's content is not read."""
+    try:
+        status = os.lstat(path)
+        content = None if stat.S_ISREG(status.st_mode) else ""
+        if stat.S_ISLNK(status.st_mode):
+            content = os.readlink(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return Version(
+        status.st_mode,
+        status.st_size,
+        status.st_mtime_ns,
+        status.st_ctime_ns,
+        status.st_ino,
+        status.st_nlink,
+        status.st_uid,
+        status.st_gid,
+        content,
+        read_attributes(path),
+    )
+
+
+def read_attributes(path: str) -> dict[str, str]:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return {
+                name: os.getxattr(path, name, follow_symlinks=False).hex()
+                for name in os.listxattr(path, follow_symlinks=False)
+                if name.startswith(_KEPT_ATTRIBUTES) and not name.startswith("user.overlay.")
+            }
+    return {}
+
+
+def open_quietly(path: str, flags: int = 0) -> int:
+    """Open for reading without changing the access time, following a symlink or waiting on a FIFO."""
+    flags |= os.O_NOFOLLOW | os.O_NONBLOCK
+    try:
+        return os.open(path, flags | _NO_ATIME)
+    except PermissionError as error:
+        if error.errno != errno.EPERM:  # only a file's owner may keep the access time
+            raise
+        return os.open(path, flags)
+
+
+def list_quietly(folder: str) -> list[str]:
+    descriptor = open_quietly(folder, os.O_DIRECTORY)
+    try:
+        return os.listdir(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def read_start(path: str, size: int) -> bytes | None:
+    """None if the file cannot be read."""
+    try:
+        with open(path, "rb", opener=open_quietly) as file:
+            return file.read(size)
+    except OSError:
+        return None
