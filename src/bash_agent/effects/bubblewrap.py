@@ -42,7 +42,7 @@ def find() -> str:
         raise SandboxUnavailable(f"The sandbox needs an x86-64 or aarch64 machine, not {os.uname().machine}.")
     if landlock.abi() < landlock.MOVES_ABI:
         raise SandboxUnavailable(
-            "Landlock is missing, blocked or too old. Use Linux 5.19 or later, with `landlock` in its lsm= list."
+            "Landlock is missing, blocked or too old. Use Linux 5.19 or later, with Landlock turned on."
         )
     return os.path.abspath(bwrap)
 
@@ -59,8 +59,9 @@ def explain(stderr: bytes) -> str:
         )
     if any(sign in said for sign in _BLOCKED_SIGNS):
         return (
-            f"bubblewrap may not create user namespaces here ({said}). Allow them: on Ubuntu with an AppArmor "
-            "profile for bwrap, elsewhere with the sysctl user.max_user_namespaces or the container's options."
+            f"bubblewrap may not create user namespaces here ({said}). Allow them: on Ubuntu with an "
+            "AppArmor profile for bwrap, elsewhere with the sysctl user.max_user_namespaces or the "
+            "container's options."
         )
     return f"bubblewrap failed ({said}). Check that `bwrap --ro-bind / / true` works, or reinstall it."
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bash_agent import paths
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
@@ -76,13 +77,20 @@ class UndoStore:
     """The steps of one workspace, shared with every other agent there. Failures raise `UndoError`."""
 
     def __init__(
-        self, workspace: Path, *, max_bytes: int = DEFAULT_MAX_BYTES, max_days: int = DEFAULT_MAX_DAYS
+        self,
+        workspace: Path,
+        *,
+        max_bytes: int = DEFAULT_MAX_BYTES,
+        max_days: int = DEFAULT_MAX_DAYS,
+        folder: Path | None = None,
     ) -> None:
+        """`folder` holds the stores of all workspaces; it is in the data folder unless given."""
+        folder = folder or paths.data_dir() / "undo"
         self._workspace = os.path.realpath(workspace)
         self._max_bytes = max_bytes
         self._max_seconds = max_days * _DAY_SECONDS
-        self._coverage = Coverage(self._workspace, max_bytes)
-        self._folder = StoreFolder(self._workspace)
+        self._coverage = Coverage(self._workspace, max_bytes, os.path.realpath(folder))
+        self._folder = StoreFolder(folder, self._workspace)
         self._has_tidied = False
 
     def plan(self, cwd: str, preview: "Preview | None", cancel: Cancel) -> Plan:

@@ -22,7 +22,7 @@ class Version(NamedTuple):
     uid: int
     gid: int
     content: str | None
-    """A symlink's target, or a file's digest; otherwise empty. None for a file or folder that was not read."""
+    """A symlink's target, a file's digest, or empty. None for a file or folder that was not read."""
     attributes: dict[str, str]
     """Extended attributes and ACLs, with their values in hex."""
 

@@ -129,7 +129,7 @@ class _SandboxWall(Wall):
         needed = [self.workspace, cwd, places.home(), sys.base_prefix, bubblewrap.PACKAGE_PARENT]
         tops = {
             folder
-            for path in map(os.path.realpath, [*needed, *places.own_folders(), paths.config_dir()])
+            for path in map(os.path.realpath, [*needed, *places.own_folders(), str(paths.config_dir())])
             for folder in (path, *places.ancestors(path))
             if os.path.dirname(folder) in _PRIVATE_FOLDERS
         }

@@ -29,7 +29,7 @@ _SURVEY_SECONDS = 3
 @dataclass(frozen=True)
 class Plan:
     undoable: bool
-    """Every previewed change can be taken back. Without a complete preview: the whole workspace is covered."""
+    """Every previewed change can be taken back. Without a complete preview: the workspace is covered."""
     gaps: list[str]
     """What is out of reach, in short phrases."""
     cwd: str = field(default="", repr=False)
@@ -43,7 +43,9 @@ class Plan:
 
 
 class Coverage:
-    def __init__(self, workspace: str, max_bytes: int) -> None:
+    def __init__(self, workspace: str, max_bytes: int, store: str) -> None:
+        self.excluded = [*places.own_folders(), store]
+        """Never saved or rolled back, even inside the workspace."""
         self._workspace = workspace
         self._max_bytes = max_bytes
 
@@ -52,12 +54,17 @@ class Coverage:
         near = cwd if places.within(cwd, self._workspace) else self._workspace
         scopes = dict.fromkeys([Scope(self._workspace, True), Scope(near, True), Scope(near, False)])
         for number, scope in enumerate(scopes):
-            if places.within_any(scope.root, places.own_folders()):
+            if places.within_any(scope.root, self.excluded):
                 continue
             limit = MAX_HOME_ENTRIES if number or _holds_home(scope.root) else MAX_ENTRIES
             try:
                 return take_survey(
-                    scope, cancel, unlocker, max_entries=limit, seconds=_SURVEY_SECONDS / 3**number
+                    scope,
+                    self.excluded,
+                    cancel,
+                    unlocker,
+                    max_entries=limit,
+                    seconds=_SURVEY_SECONDS / 3**number,
                 )
             except TooLarge:
                 continue
@@ -94,14 +101,13 @@ class Coverage:
         return Plan(not gaps, [*gaps, "changes outside the workspace"], cwd, False, scope, named, removed)
 
     def _name_paths(self, changes: list[Change], cancel: Cancel) -> tuple[dict[str, bool], list[str]]:
-        own_folders = places.own_folders()
         named: dict[str, bool] = {}
         sizes: dict[str, int] = {}
         beyond: dict[str, list[str]] = {}
         for change in changes:
             cancel.check()
             for path, is_lost in _paths_of(change):
-                if places.within_any(path, own_folders):
+                if places.within_any(path, self.excluded):
                     beyond.setdefault("bash-agent's own data", []).append(path)
                     continue
                 named.setdefault(path, False)
@@ -151,7 +157,8 @@ class Coverage:
                 if survey.scope.root == self._workspace
                 else places.shown(survey.scope.root, self._workspace)
             )
-            yield f"the workspace is too large to save, but for the files {'under' if survey.scope.deep else 'directly in'} {root}"
+            where = "under" if survey.scope.deep else "directly in"
+            yield f"the workspace is too large to save, but for the files {where} {root}"
         yield from self._over_budget(
             {path: size for path, size in self.oversize(survey).items() if not named.get(path)}
         )

@@ -106,7 +106,7 @@ class Database:
             found = self._run("PRAGMA user_version").fetchone()[0]
             if found not in (0, FORMAT_VERSION):
                 raise UndoError(
-                    f"The undo data in {folder} has format {found}, and this bash-agent reads {FORMAT_VERSION}. "
+                    f"The undo data in {folder} has format {found}, not {FORMAT_VERSION}.  "
                     "Upgrade bash-agent, or delete that folder."
                 )
             self._run("PRAGMA synchronous = NORMAL")
@@ -171,7 +171,9 @@ class Database:
         """Oldest first."""
         marks = ", ".join("?" * len(states))
         query = f"SELECT id, state, time, cmd FROM steps WHERE state IN ({marks}) ORDER BY position, id"
-        return [StepRow(*row[:3], json.loads(row[3])) for row in self._run(query, states)]
+        return [
+            StepRow(step, state, time, json.loads(cmd)) for step, state, time, cmd in self._run(query, states)
+        ]
 
     def begin_step(self, cmd: str, time: float, watch: Watch) -> int:
         query = "INSERT INTO steps VALUES (NULL, 0, 'running', ?, ?, ?, '[]')"
@@ -216,8 +218,8 @@ class Database:
 
         columns = ["new", "new_digest", "doubt", *(() if keep_old else ("old", "old_digest"))]
         updates = ", ".join(f"{column} = excluded.{column}" for column in columns)
-        query = f"INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (step, path) DO UPDATE SET {updates}"
-        self.connection.executemany(query, rows())
+        insert = "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)"
+        self.connection.executemany(f"{insert} ON CONFLICT (step, path) DO UPDATE SET {updates}", rows())
 
     def drop_entries(self, step: int, paths: Iterable[str]) -> None:
         rows = ((step, os.fsencode(path)) for path in paths)

@@ -36,8 +36,8 @@ def _try_lock(descriptor: int) -> bool:
 
 
 class StoreFolder:
-    def __init__(self, workspace: str) -> None:
-        self.path = paths.data_dir() / "undo" / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
+    def __init__(self, parent: Path, workspace: str) -> None:
+        self.path = parent / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
         self._database: Database | None = None
         self._opened: os.stat_result | None = None
 

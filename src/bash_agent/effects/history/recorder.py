@@ -86,7 +86,7 @@ class Recorder:
         if snapshot and plan.previewed:
             survey = self._coverage.survey(plan.cwd, cancel, self._unlocker)
         elif snapshot and plan.scope:
-            survey = take_survey(plan.scope, cancel, self._unlocker)
+            survey = take_survey(plan.scope, self._coverage.excluded, cancel, self._unlocker)
         saver = Saver(self._database, self._unlocker, cancel)
         missed: list[str] = []
         if survey:
@@ -121,7 +121,7 @@ class Recorder:
             if not (survey and folder in survey.listings):
                 wanted[folder] = False
         # A folder that is about to go may have gained files while the question was waiting.
-        own_folders, emptied, room = places.own_folders(), set(), MODEST_BYTES
+        emptied, room = set(), MODEST_BYTES
         pending = [folder for folder in plan.removed_folders if folder in wanted and plan.previewed]
         while pending:
             folder = pending.pop()
@@ -129,7 +129,7 @@ class Recorder:
                 continue
             emptied.add(folder)
             for path in (os.path.join(folder, name) for name in list_quietly(folder)):
-                if path not in wanted and path not in own_folders:
+                if path not in wanted and path not in self._coverage.excluded:
                     wanted[path] = True
                     pending.append(path)
                     if (room := room - os.lstat(path).st_size) < 0:
@@ -162,7 +162,9 @@ class Recorder:
         if watch.scope:
             # Files that a mount hid or brought were not deleted or created.
             remounted = set(watch.mounts) ^ mounts_in(watch.scope.root).keys()
-            survey = take_survey(watch.scope, Cancel(), self._unlocker, avoid=remounted)
+            survey = take_survey(
+                watch.scope, self._coverage.excluded, Cancel(), self._unlocker, avoid=remounted
+            )
             saver.skip = self._coverage.oversize(survey)
             differences = update_snapshot(survey, saver)
             for owner, entries in self._by_owner(step, differences).items() if credit else ():

@@ -175,9 +175,8 @@ class Restoration:
     def _rename(self, source: str, target: str) -> None:
         self._unlocker.unlock(source, os.W_OK)  # moving a folder rewrites its ".."
         os.rename(source, target)
-        if goal := self._goals.get(source):
-            if not goal.wanted:
-                self.restored.add(source)
+        if source in self._goals and not self._goals[source].wanted:
+            self.restored.add(source)
 
     def _secure(self, path: str) -> None:
         """Make sure that the store has the file at `path`, for the way back. It may take the file away."""
@@ -225,9 +224,10 @@ class Restoration:
     def _place(self, path: str, wanted: Version) -> None:
         goal, folder = self._goals[path], os.path.dirname(path)
         if not (os.path.isdir(folder) and places.has_real_folder(path)):
-            if not (self._force and self._clear_way(folder)):
+            if not self._force:
                 self.conflicts[path] = "was in a folder that has gone since"
                 return
+            self._clear_way(folder)
         # If what was here could not be moved to its own place, it must not be overwritten.
         if path in self._sources.values() and os.path.lexists(path):
             raise OSError(errno.EBUSY, "the file now there could not be moved")
@@ -244,13 +244,12 @@ class Restoration:
                 self._links.setdefault(wanted.identity, path)
         self.restored.add(path)
 
-    def _clear_way(self, folder: str) -> bool:
+    def _clear_way(self, folder: str) -> None:
         for path in reversed([folder, *places.ancestors(folder)]):
             if not _is_folder(version := read_version(path)):
                 if version:
                     self._keep(path)
                 os.mkdir(path)
-        return True
 
     def _mend(self, path: str, goal: Goal, wanted: Version) -> bool:
         """Restore a file that the step changed in place by changing it in place, where that matters."""

@@ -122,6 +122,7 @@ def mounts_in(root: str) -> dict[str, str]:
 
 def take_survey(
     scope: Scope,
+    excluded: Collection[str],
     cancel: Cancel,
     unlocker: Unlocker | None,
     *,
@@ -134,7 +135,7 @@ def take_survey(
     local = _LOCAL_FILE_SYSTEMS.split()
     barred = {*avoid, *(point for point, kind in mounts_in(scope.root).items() if kind not in local)}
     hidden: dict[str, list[str]] = {}
-    for own in places.own_folders():
+    for own in excluded:
         hidden.setdefault(os.path.dirname(own), []).append(os.path.basename(own))
     survey = Survey(scope)
     pending = [scope.root]

@@ -91,7 +91,12 @@ def main(report: str, script: str, seconds: str, bash: str, workspace: str, *wri
     listeners: list[int] = []
     filtered = _thread.allocate_lock()
     filtered.acquire()
-    _thread.start_new_thread(lambda: filtered.acquire() and witness.serve(listeners[0]), ())
+
+    def watch() -> None:
+        filtered.acquire()
+        witness.serve(listeners[0])
+
+    _thread.start_new_thread(watch, ())
     landlock.restrict([*writable, *DEVICES])
     listeners.append(seccomp.install(seccomp.EVERY_WALL + WATCHED + seccomp.NO_SOCKETS_OR_KEYS))
     filtered.release()
