@@ -41,9 +41,8 @@ def main() -> int:
         print(f"{verdict:<10}{counts[verdict]:>7}{counts[verdict] / len(results):>8.1%}")
     faults = [cmd for cmd, judgement in results if "in the guard)" in judgement.reason]
     print(f"invalid bash: {sum(not judgement.parses for _, judgement in results)}; faults: {len(faults)}")
-    print(
-        f"ms a command: median {statistics.median(times):.1f}, p99 {statistics.quantiles(times, n=100)[98]:.1f}"
-    )
+    percentiles = statistics.quantiles(times, n=100)
+    print(f"ms a command: median {percentiles[49]:.1f}, 99th percentile {percentiles[98]:.1f}")
     for cmd in faults:
         print(f"fault: {cmd}")
     pool = [(cmd, judgement) for cmd, judgement in results if judgement.verdict == options.verdict]

@@ -14,11 +14,13 @@ PLAIN = "\ud801"
 NUMBER = "\ud802"
 """Digits, or nothing."""
 
+ORDINARY_FILE = f"./{PLAIN}{NUMBER}"
+"""One of many matches of a glob, none of which is a secret file or looks like an option."""
 PIPE = "/dev/fd/63"
 """What a process substitution expands to."""
 
 _MARKS = re.compile(f"[{UNKNOWN}{PLAIN}{NUMBER}]+")
-_NUMERIC = re.compile(rf"\s*[-+]?[0-9{NUMBER}]*\s*")
+_NUMERIC = re.compile(rf"\s*+[-+]?[0-9{NUMBER}]*\s*")
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,10 @@ class Call:
         for path in paths:
             secret_files.check_read(path, self.scope, self.findings)
 
+    def opens(self, paths: list[Arg]) -> None:
+        """It reads these files but prints little of them, so a name that is not known yet is let pass."""
+        self.shows([path for path in paths if path.known])
+
     def searches(
         self, roots: list[Arg], *, only: tuple[str, ...] = (), skip: tuple[str, ...] = (), hidden: bool = True
     ) -> None:

@@ -35,7 +35,7 @@ def dispatch(call: Call, program: Arg, *, builtins: bool) -> Stream:
         rule(call)
     else:
         call.ask(f"{shown(name)} may change files")
-        call.shows([arg for arg in call.args if arg.known])
+        call.opens(call.args)
     call.inspects(call.args if call.name not in ("echo", "printf") else [])
     if len(findings.concerns) > concerns:
         return call.output if call.name == "find" else NOTHING_KNOWN

@@ -193,7 +193,7 @@ class Expander:
         if operator[-1] not in "-=+?":
             return UNKNOWN
         # Quoting in the operand decides how it is split, and `text` has lost that.
-        if re.search(r"[\s*?\[\\'~]", operand) and not operand.startswith("/"):
+        if not _reads_the_same_in_quotes(word or {}, operand):
             operand = either(operand, "")
         present = bool(value) if operator[0] == ":" else value is not None
         if (value and not is_known(value)) or (value == "" and name in self._scope.assigned):
@@ -210,6 +210,12 @@ class Expander:
 def _literal(word: Node) -> str | None:
     parts = word.get("Parts", ())
     return parts[0]["Value"] if len(parts) == 1 and parts[0]["Type"] == "Lit" else None
+
+
+def _reads_the_same_in_quotes(word: Node, text: str) -> bool:
+    parts = word.get("Parts", ())
+    escaped = any(part["Type"] == "SglQuoted" or "\\" in part.get("Value", "") for part in parts)
+    return not escaped and not re.search(r"[\s*?\[]", text)
 
 
 def _is_list(part: Node) -> bool:

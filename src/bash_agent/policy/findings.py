@@ -6,8 +6,6 @@ from bash_agent.policy.arguments import Arg
 from bash_agent.policy.grants import Grant
 from bash_agent.policy.verdict import Verdict
 
-_MAX_STEPS = 50_000
-
 
 class TooComplexError(Exception):
     """Following the command any further would keep the user waiting."""
@@ -37,11 +35,11 @@ class Findings:
     listings: list["Listing"] = field(default_factory=list)
     unknown_reads: set[str] = field(default_factory=set)
     """Folders from which a file of unknown name is shown."""
-    steps: int = 0
+    steps_left: int = 30_000
 
     def step(self, count: int = 1) -> None:
-        self.steps += count
-        if self.steps > _MAX_STEPS:
+        self.steps_left -= count
+        if self.steps_left < 0:
             raise TooComplexError
 
     def ask(self, reason: str, *, kind: Grant | None = None, beyond: str = "") -> None:

@@ -117,7 +117,7 @@ def expand_glob(pattern: str, scope: Scope) -> list[Arg]:
     if matches is None:
         return [Arg(prefix + (PLAIN if prefix[:1] not in "-" else UNKNOWN), True, text, covers)]
     if not matches:
-        return [Arg(text, False, text, covers)]
+        return [Arg(text, "nullglob" in scope.facts.variables.get("BASHOPTS", ""), text, covers)]
     many = len(matches) > 1 or len(folders) > 1 or "[" in pattern
     # The order of matches depends on the locale, so one like an option may land anywhere.
     return [Arg(UNKNOWN if name.startswith("-") else name, many, text, covers) for name in matches]

@@ -47,6 +47,7 @@ class Guard:
     def judge(self, cmd: str, facts: ShellFacts) -> Judgement:
         """Safe to call from any thread. Never raises."""
         findings = Findings()
+        findings.steps_left += len(cmd)  # Length alone is no reason to give up.
         try:
             self._examine(cmd, facts, findings)
         except syntax.InvalidBashError as error:

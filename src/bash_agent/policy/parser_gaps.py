@@ -53,9 +53,9 @@ def _gap_in_node(source: bytes, node: Node) -> str:
         for part in parts:
             text = part.get("Value", "")
             # Inside double quotes, single quotes here may be ordinary characters.
-            if _SUBSTITUTION.search(text) or (part["Type"] == "SglQuoted" and re.search(r'["}$\\]', text)):
-                if part["Type"] != "SglQuoted" or not re.fullmatch(r"\\[nrt]", text):
-                    return "quoting inside ${...}"
+            is_unclear = part["Type"] == "SglQuoted" and re.search(r'["}$]|\\(?![nrt])', text)
+            if is_unclear or _SUBSTITUTION.search(text):
+                return "quoting inside ${...}"
     elif kind == "BinaryTest" and node["Op"] == "=~":
         if any(p["Type"] == "Lit" and _SUBSTITUTION.search(p["Value"]) for p in node["Y"].get("Parts", ())):
             return "a substitution inside a regular expression"

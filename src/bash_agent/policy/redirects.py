@@ -24,7 +24,7 @@ def judge_redirect(node: Node, expand: Expander, call: Call) -> Stream:
         return Stream(Arg(text))
     for target in expand.words([node["Word"]]):
         if operator in ("<&", ">&") and re.fullmatch(r"[0-9]+-?|-", target.text):
-            if not is_input and target.text not in ("1", "2", "-"):
+            if not is_input and target.text not in ("1", "2") and (descriptor, target.text) != ("2", "-"):
                 call.ask(f"writes to descriptor {target}, which may be a file")
         elif target.text.startswith(_SOCKETS):
             call.ask(f"opens a network connection, {target}", beyond=NETWORK)

@@ -7,26 +7,28 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from bash_agent.policy.allowlist import names
-from bash_agent.policy.arguments import Arg, is_known, shown, with_marks_as
+from bash_agent.policy.arguments import ORDINARY_FILE, Arg, is_known, shown, with_marks_as
 from bash_agent.policy.findings import Findings, Listing
 from bash_agent.policy.scope import Scope
 
 _SECRET_NAME = re.compile(
-    r"""(?ix) \.env([._-].*|rc)? | .+\.(env|pem|key|p12|pfx|jks|keystore|kdbx|ppk|tfvars|tfstate|keychain(-db)?)
+    r"""(?ix) \.env([._-].*|rc)?
+    | .+\.(env|pem|key|p12|pfx|jks|keystore|kdbx|ppk|tfvars|tfstate|keychain(-db)?)
     | id_(rsa|dsa|ecdsa|ed25519).* | ssh_host_\w+_key | [._]netrc | \.(pgpass|npmrc|pypirc|htpasswd|my\.cnf)
     | \.(git-credentials|vault-token|s3cfg|boto|dockercfg|secrets?|\w+_history) | kubeconfig
     | \.?(credentials|secrets?)\.(json|ya?ml|toml|ini|txt|csv|db) | credentials
     | (service[-_]?account|client_secret).*\.json | application_default_credentials\.json"""
 )
 _SECRET_PATH = re.compile(
-    r"""(?ix) (^|/) ( \.ssh/(?!(config|known_hosts.*|authorized_keys)$)[^/]+ | \.gnupg/.+ | \.password-store/.+
+    r"""(?ix) (^|/) ( \.ssh/(?!(config|known_hosts.*|authorized_keys)$)[^/]+
+    | \.gnupg/.+ | \.password-store/.+
     | \.aws/(sso|cli)/.+ | \.kube/config | \.docker/config\.json | \.config/gh/hosts\.yml | \.config/gcloud/.+
     | \.azure/.+ | rclone/rclone\.conf | huggingface/(stored_)?tokens? | bash-agent/(config\.toml|\w*key\w*)
     | etc/g?shadow-? | etc/master\.passwd | etc/ssl/private/.+ | run/secrets/.+ | proc/.+/environ )$"""
 )
 _PUBLIC = re.compile(
-    r"(?i)(\.(pub|example|sample|template|dist)|[/.](example|sample)\.env|/(ca|cacert|cert|chain|fullchain)\.pem"
-    r"|/ssl/certs/[^/]+)$"
+    r"(?i)(\.(pub|example|sample|template|dist)|[/.](example|sample)\.env"
+    r"|/(ca|cacert|cert|chain|fullchain)\.pem|/ssl/certs/[^/]+)$"
 )
 # What a pattern is tried against when the disk cannot be asked.
 _SAMPLES = names("""
@@ -68,9 +70,10 @@ def check_read(path: Arg, scope: Scope, findings: Findings) -> None:
             findings.secret(f"may read a secret file through {path}")
     elif is_secret_path(path.text, scope):
         findings.secret(f"reads the secret file {shown(path.text)}")
-    elif not path.known and is_known(name := os.path.basename(path.text)) and name:
-        return
-    elif not path.known:
+    elif path.text == path.pattern:  # Nothing matches yet, but the command itself may change that.
+        if os.path.basename(path.text)[:1] not in "*?[" and may_match_secret(path.text):
+            findings.secret(f"may read a secret file through {path}")
+    elif not is_known(os.path.basename(path.text)) and path.text != ORDINARY_FILE:
         findings.unknown_reads.update(scope.folders | scope.stranded)
 
 
@@ -101,7 +104,7 @@ def check_listings(listings: Iterable[Listing], scope: Scope, findings: Findings
             continue
         found, budget = _find_secret(listing, budget)
         if found:
-            findings.secret(f"may read the secret file {shown(os.path.relpath(found, scope.facts.cwd))}")
+            findings.secret(f"may read the secret file {shown(found.removeprefix(scope.facts.cwd + '/'))}")
             return
 
 

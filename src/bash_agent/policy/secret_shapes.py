@@ -53,8 +53,9 @@ _CODE_WORDS = re.compile(
 _VALUE = re.compile(
     rb"""\\?["']?\]?(?P<sign>[ \t]*+(?::=|=>|:[ ]?str[ ]?=|[:=])[ \t]{0,40}+)(?![=:])"""
     rb"""(?:\\"(?P<escaped>[^"\\\n]{1,4000}+)\\"|"(?P<double>(?:[^"\\\n]|\\.){0,4000}+)"|"""
-    rb"""'(?P<single>[^'\n]{0,4000}+)'|(?P<bare>[^\s"'`]{1,4000}+))"""
+    rb"""'(?P<single>[^'\n]{0,4000}+)'|(?P<bare>[^\s"'`]{1,200}+))"""
 )
+_REST_OF_VALUE = re.compile(rb"""[^\s"'`]{0,4000}+""")
 _NAME_BACKWARDS = re.compile(rb"[\w-]*")
 _PLACEHOLDER = re.compile(rb"\$[{(A-Za-z_]\w*(?:[}: )]|$)|\{.*\}$|<.*>$|%[s(]|[/~.]{1,2}/|/[a-z]+/")
 _EXPRESSION = re.compile(rb"[!&*(\[{]*[A-Za-z_][\w.]*(?:[(\[<]|->|::)|[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+\W*$")
@@ -138,18 +139,24 @@ def _assigned_secret(data: bytes, name_end: int) -> Span | None:
         return None
     if as_environment:
         plausible = (strength == 2 or len(word) >= 6) and not re.fullmatch(rb"[\w.]+[(\[].*[(\[)\]]?", value)
-        return (start, start + len(value)) if plausible else None
+        return _bare_span(data, start, value) if plausible else None
     if _EXPRESSION.match(value) and not (_looks_random(word) and len(word) >= 32 and b"(" not in word):
         return None
     if strength == 1 or re.search(rb"(?i)pass|secret|key|pwd", word):
         plausible = _looks_random(word)
     elif re.fullmatch(rb"[A-Za-z_]+", word):
         # A bare word is a variable in code, and a password only on a line of its own in a settings file.
-        alone = word == value and data[end : end + 1] in b"\r\n" and not lead.endswith(b".")
+        alone = word == value and data[end : end + 1] in b"\r\n" and not lead.endswith((b"self.", b"this."))
         plausible = lead.endswith((b"?", b"&", b";")) or (alone and len(word) > 5 and b"_" not in word)
     else:
         plausible = len(word) >= 4
-    return (start, start + len(word)) if plausible else None
+    return _bare_span(data, start, word) if plausible else None
+
+
+def _bare_span(data: bytes, start: int, value: bytes) -> Span:
+    """A long value is judged by its beginning, and then masked whole."""
+    rest = _REST_OF_VALUE.match(data, start) if len(value) >= 200 else None
+    return start, rest.end() if rest else start + len(value)
 
 
 def _looks_random(value: bytes) -> bool:

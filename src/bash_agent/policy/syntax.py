@@ -12,22 +12,24 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
+from bash_agent.policy.allowlist import names
 from bash_agent.policy.parser_gaps import find_gap
 
 Node = dict[str, Any]
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 100
-_PARSE_SECONDS = 5
+_PARSE_SECONDS = 15
 
-RESERVED_WORDS = frozenset(
-    "! [[ ]] { } case coproc do done elif else esac fi for function if in select then time until while "  # noqa: SIM905
-    "declare export let local nameref readonly typeset".split()
-)
-_NESTING_NODES = frozenset(
-    "Subshell Block CmdSubst ProcSubst IfClause ForClause WhileClause CaseClause ArithmExp ParenArithm "  # noqa: SIM905
-    "ParenTest ParamExp".split()
-)
+# With the builtins that shfmt parses as syntax.
+RESERVED_WORDS = names("""
+    ! [[ ]] { } case coproc do done elif else esac fi for function if in select then time until while
+    declare export let local nameref readonly typeset
+""")
+_NESTING_NODES = names("""
+    Subshell Block CmdSubst ProcSubst IfClause ForClause WhileClause CaseClause ArithmExp ParenArithm
+    ParenTest ParamExp
+""")
 _PLAIN_TEXT = re.compile(r"[A-Za-z0-9_./:,+=%* \n-]*")
 _NESTING_TOKEN = re.compile(
     r"""\\.|<<<|<<-?[ \t]*['"\\]?(?P<delimiter>[A-Za-z_]\w*)['"]?|\$[({]|[(){}'"\n]|(?<!\S)\#"""

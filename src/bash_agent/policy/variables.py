@@ -1,5 +1,6 @@
 """Which variables steer the shell or the programs that it starts."""
 
+import os
 import re
 
 from bash_agent.policy.arguments import UNKNOWN, either, shown
@@ -19,7 +20,8 @@ _STEERING = re.compile(
 # These end in _PATH too, but are what people call their own variables.
 _OWN_PATHS = re.compile(r"(FILE|DIR|LOG|SRC|SOURCE|DEST|TARGET|BASE|FULL|INPUT|OUTPUT|DATA|PROJECT)_PATH")
 _PRESENTATION = re.compile(
-    r"(LC_[A-Z]+|LANG|LANGUAGE|TERM)=[\w.@:-]*|(COLUMNS|LINES|NO_COLOR|CLICOLOR|MANWIDTH|GIT_OPTIONAL_LOCKS)=\d*"
+    r"(LC_[A-Z]+|LANG|LANGUAGE|TERM)=[\w.@:-]*"
+    r"|(COLUMNS|LINES|NO_COLOR|CLICOLOR|MANWIDTH|GIT_OPTIONAL_LOCKS)=\d*"
     r"|(TZ|TIME_STYLE|BLOCK_?SIZE|QUOTING_STYLE|GREP_COLORS?|LS_COLORS)=.*|(GIT_|MAN|SYSTEMD_)?PAGER=(cat)?"
 )
 
@@ -39,7 +41,8 @@ def assign(name: str, value: str, scope: Scope, findings: Findings) -> None:
         findings.changes_meaning(f"assigns to {shown(name)}, a name that bash may evaluate as code")
         scope.foreign = True
         return
-    if is_steering(name) and not is_presentation(name, value):
+    # A variable from the agent's own environment is exported, so programs will see the new value.
+    if (is_steering(name) or (name in os.environ and name != "_")) and not is_presentation(name, value):
         findings.changes_meaning(f"sets {name}, which changes what later commands do")
     findings.mentions.add(value)
     if scope.may_abort and (earlier := scope.get(name)):

@@ -40,7 +40,7 @@ class Judgement:
 class ShellFacts:
     cwd: str
     variables: Mapping[str, str] = field(default_factory=dict)
-    """Every carried variable. One that is missing counts as unset."""
+    """Every carried variable; one that is missing counts as unset. `BASHOPTS` lists the `shopt` options."""
     functions: Mapping[str, str] = field(default_factory=dict)
     """Name to definition, as `declare -f` prints it."""
     aliases: Mapping[str, str] = field(default_factory=dict)

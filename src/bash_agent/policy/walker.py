@@ -6,7 +6,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
 from bash_agent.policy import syntax
-from bash_agent.policy.arguments import ANY_WORDS, NUMBER, PLAIN, UNKNOWN, Arg, is_known, shown
+from bash_agent.policy.arguments import ANY_WORDS, NUMBER, ORDINARY_FILE, UNKNOWN, Arg, is_known, shown
 from bash_agent.policy.call import NOTHING_KNOWN, Call, Stream
 from bash_agent.policy.dispatch import dispatch
 from bash_agent.policy.expansion import Expander
@@ -203,7 +203,7 @@ class Walker:
             for item in items
             if not item.pattern or item.may_be_option or is_secret_path(item.text, self.scope)
         ]
-        return [*dict.fromkeys(notable), "./" + PLAIN]
+        return [*dict.fromkeys(notable), ORDINARY_FILE]
 
     def _test(self, node: Node) -> None:
         operator = node.get("Op")

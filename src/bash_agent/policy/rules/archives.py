@@ -62,11 +62,9 @@ def _compressor(call: Call) -> None:
     call.steered_by(*_COMPRESSOR_VARIABLES.split())
     parsed = _TO_STDOUT.check(call)
     call.shows(parsed.operands)
-    prints = parsed.has("-c -t --stdout --to-stdout --test") or (
-        parsed.has("-l --list")
-        and call.name not in ("bzip2", "bunzip2")
-        and not parsed.has("-d --decompress")
-    )
+    # For some of them the last mode given wins, so `-t -d` unpacks.
+    inspects = parsed.has("-t --test -l --list") and not parsed.has("-d --decompress")
+    prints = (inspects or parsed.has("-c --stdout --to-stdout")) and not parsed.late_options
     if any(arg.text != "-" for arg in parsed.operands) and not prints:
         call.ask(f"{call.name} replaces files with their packed or unpacked form")
 

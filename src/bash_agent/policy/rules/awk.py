@@ -75,8 +75,8 @@ def _objection(tokens: list[str], files: list[Arg]) -> str:
     printing_at: int | None = None
     depth = 0
     for index, token in enumerate(tokens):
-        if token in _REFUSED or "system" in token[:7] and token[0] != '"':
-            return _REFUSED.get(token, _UNCLEAR)
+        if token in _REFUSED:
+            return _REFUSED[token]
         depth += (token in ("(", "[")) - (token in (")", "]"))
         if token in ("print", "printf"):
             printing_at = depth

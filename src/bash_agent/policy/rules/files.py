@@ -20,9 +20,9 @@ _TREE = Options(
 
 
 def _listed(args: list[Arg]) -> str:
-    texts = list(dict.fromkeys(str(arg) if arg.known or arg.pattern else "files" for arg in args)) or [
-        "files"
-    ]
+    texts = list(dict.fromkeys(map(str, args)))
+    if not args or not all(arg.known or arg.pattern for arg in args):
+        return "files"
     return texts[0] + (f" and {len(texts) - 1} more" if len(texts) > 1 else "")
 
 
@@ -62,7 +62,7 @@ def _realpath(call: Call) -> None:
 def _remove(call: Call) -> None:
     parsed = _FLAGS_ONLY.parse(call.args)
     recursive = parsed.has("-r -R") or any("--recursive".startswith(name) for name, _ in parsed.options)
-    for target in parsed.operands:
+    for target in {arg.covers or arg.text: arg for arg in parsed.operands}.values():
         # What find passes on is every file in the tree, so no -r is needed to empty it.
         if recursive or (target.covers and not target.pattern):
             denylist.check_wipe(target, call.scope, call.findings, action="delete")
@@ -79,7 +79,7 @@ def _move(call: Call) -> None:
         denylist.check_wipe(
             source, call.scope, call.findings, action="move away", spare_home=not source.covers
         )
-    call.shows([source for source in sources if source.known])  # Under a new name it could be read unasked.
+    call.opens(sources)  # Under a new name it could be read unasked.
     call.ask(f"moves {_listed(sources)}, and may overwrite files")
 
 
@@ -119,7 +119,7 @@ class Creator:
         parsed = self.options.parse(call.args)
         narrow = not parsed.doubts and not parsed.late_options and all(map(call.own_path, parsed.operands))
         kind = call.kind(call.name, self.action) if narrow else None
-        call.ask(f"{self.reason} {_listed(parsed.operands)}", kind=kind)
+        call.ask(f"{call.name} {self.reason} {_listed(parsed.operands)}", kind=kind)
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Writer:
     reason: str
 
     def __call__(self, call: Call) -> None:
-        call.shows([arg for arg in _FLAGS_ONLY.parse(call.args).operands if arg.known])
+        call.opens(_FLAGS_ONLY.parse(call.args).operands)
         call.ask(f"{call.name} {self.reason}")
 
 
@@ -149,7 +149,7 @@ RULES: dict[str, Rule] = {
     "mv": _move,
     "cp": _copy,
     "chmod chown chgrp": _change_attributes,
-    "mkdir": Creator(Options("pv", "parents verbose"), "creates the folder", "create folders"),
+    "mkdir": Creator(Options("pv", "parents verbose"), "creates", "create folders"),
     "touch": Creator(Options("acm"), "creates or updates", "touch files"),
     "rmdir": Writer("deletes empty folders"),
     "ln link": Writer("creates links"),

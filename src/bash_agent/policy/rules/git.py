@@ -20,8 +20,8 @@ _GLOBAL = Options(
 )
 _HARMLESS_SETTING = re.compile(r"(?i)color\.\w+=\w+|core\.quotepath=\w+|core\.pager=(cat)?|log\.date=\w+")
 _HARMLESS_VARIABLE = re.compile(
-    r"GIT_(PAGER|(SEQUENCE_)?EDITOR|TERMINAL_PROMPT|OPTIONAL_LOCKS|ASKPASS|SSH\w*|SSL_\w+|(AUTHOR|COMMITTER)_\w+"
-    r"|CONFIG_NOSYSTEM|MERGE_AUTOEDIT|PS1_\w+|LFS_\w+)"
+    r"GIT_(PAGER|(SEQUENCE_)?EDITOR|TERMINAL_PROMPT|OPTIONAL_LOCKS|ASKPASS|SSH\w*|SSL_\w+"
+    r"|(AUTHOR|COMMITTER)_\w+|CONFIG_NOSYSTEM|MERGE_AUTOEDIT|PS1_\w+|LFS_\w+)"
 )
 _REFUSED = {
     "--output": "writes a file",
@@ -29,18 +29,19 @@ _REFUSED = {
 }
 _HISTORY = Options(
     "0123456789abcEfFgimpPqrRstuvwWzeB::C::M::U::l::n:S:G:L:",
-    """abbrev abbrev-commit after= all all-match ancestry-path author= author-date-order before= binary boundary
-    branches cached cc check cherry cherry-mark cherry-pick children color color-moved color-words committer=
-    compact-summary count date= date-order decorate diff-algorithm= diff-filter= dirstat dst-prefix= email exclude=
-    exit-code extended-regexp find-copies find-renames first-parent fixed-strings follow format full-diff
-    full-history full-index function-context graph grep= histogram ignore-all-space ignore-blank-lines
-    ignore-cr-at-eol ignore-space-at-eol ignore-space-change ignore-submodules invert-grep left-only left-right
-    max-count= max-parents merge-base merges min-parents minimal name-only name-status no-abbrev no-color
-    no-commit-id no-decorate no-ext-diff no-index no-merges no-notes no-patch no-prefix no-renames no-textconv
-    no-walk not numbered numstat objects oneline parents patch patch-with-stat patience perl-regexp pickaxe-all
-    pickaxe-regex pretty quiet raw regexp-ignore-case relative relative-date remotes reverse right-only root
-    shortstat simplify-by-decoration since= skip= source src-prefix= staged stat summary tags text topo-order
-    unified until= walk-reflogs word-diff word-diff-regex=""",
+    """abbrev abbrev-commit after= all all-match ancestry-path author= author-date-order before= binary
+    boundary branches cached cc check cherry cherry-mark cherry-pick children color color-moved color-words
+    committer= compact-summary count date= date-order decorate diff-algorithm= diff-filter= dirstat
+    dst-prefix= email exclude= exit-code extended-regexp find-copies find-renames first-parent fixed-strings
+    follow format full-diff full-history full-index function-context graph grep= histogram ignore-all-space
+    ignore-blank-lines ignore-cr-at-eol ignore-space-at-eol ignore-space-change ignore-submodules
+    invert-grep left-only left-right max-count= max-parents merge-base merges min-parents minimal name-only
+    name-status no-abbrev no-color no-commit-id no-decorate no-ext-diff no-index no-merges no-notes no-patch
+    no-prefix no-renames no-textconv no-walk not numbered numstat objects oneline parents patch
+    patch-with-stat patience perl-regexp pickaxe-all pickaxe-regex pretty quiet raw regexp-ignore-case
+    relative relative-date remotes reverse right-only root shortstat simplify-by-decoration since= skip=
+    source src-prefix= staged stat summary tags text topo-order unified until= walk-reflogs word-diff
+    word-diff-regex=""",
     _REFUSED,
 )
 _REF_FILTERS = (
@@ -115,7 +116,8 @@ _READERS = {
     "config": Subcommand(
         Options(
             "lz",
-            "get get-all get-regexp list global system local show-origin show-scope name-only null bool int type=",
+            "get get-all get-regexp list global system local show-origin show-scope name-only null bool int",
+            in_order=True,  # `git config a.b --get` stores the text "--get".
         ),
         1,
         "--get --get-all --get-regexp",
@@ -160,6 +162,8 @@ def _git(call: Call) -> None:
             call.findings.changes_meaning(f"git -c {setting} may start another program")
     if not parsed.operands:
         return
+    if parsed.has("--help"):
+        call.ask("git --help starts a viewer")
     folder = os.path.join(".", *(arg.text for arg in parsed.values("-C")))
     name, args = parsed.operands[0].text, parsed.operands[1:]
     if args and f"{name} {args[0].text}" in _READERS_BY_NAME:
@@ -198,8 +202,6 @@ def _check_reader(call: Call, name: str, args: list[Arg], folder: str) -> None:
         call.ask(f"git {name} {rule.otherwise}", beyond=NETWORK if contacts else "")
         if name == "config":
             call.findings.changes_meaning("git settings can change what later commands do")
-    if any(_hides_option(value) for _, value in parsed.options):
-        call.ask(f"git {name} may take one of these values for an option")
     if parsed.has("--help") or any(re.search(r"%G|%\(signature", arg.text) for arg in args):
         call.ask(f"git {name} starts another program for this")
     if rule.shows:
@@ -211,11 +213,6 @@ def _check_reader(call: Call, name: str, args: list[Arg], folder: str) -> None:
             else ()
         )
         call.findings.listings += [Listing(path, only) for path in call.scope.paths(folder)]
-
-
-def _hides_option(value: Arg | None) -> bool:
-    """Subcommands share one list of options here, and one of them may take no value after all."""
-    return value is not None and bool(re.match(r"--(ou|ext|te|show-s|op)|-O", value.text))
 
 
 def _check_shown(call: Call, name: str, parsed: Parsed, folder: str) -> None:

@@ -8,13 +8,15 @@ import os
 import re
 
 _HARMLESS_KEY = re.compile(
-    r"""(?x) core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks
-        |autocrlf|eol|safecrlf|quotepath|abbrev|sparsecheckout(cone)?|untrackedcache|longpaths|whitespace|editor
-        |excludesfile|hookspath|sshcommand|worktree|commentchar|compression|sharedrepository)
-    | (user|author|committer|branch|color|advice|pull|push|fetch|init|gc|gui|rerere|rebase|commit|tag|alias|url
-        |http|credential|maintenance|index|pack|receive|lfs|gitflow|github|merge|mergetool|difftool|feature)\..+
+    r"""(?x) core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode
+        |symlinks|autocrlf|eol|safecrlf|quotepath|abbrev|sparsecheckout(cone)?|untrackedcache|longpaths
+        |whitespace|editor|excludesfile|hookspath|sshcommand|worktree|commentchar|compression)
+    | (user|author|committer|branch|color|advice|pull|push|fetch|init|gc|gui|rerere|rebase|commit|tag
+        |alias|url|http|credential|maintenance|index|pack|receive|gitflow|github|mergetool|difftool)\..+
+    | merge\.(ff|conflictstyle|tool) | lfs\.(repositoryformatversion|.*\.access|.*\.locksverify)
     | remote\..*\.(url|pushurl|fetch|push|tagopt|prune|mirror|gh-resolved) | remote\.pushdefault
-    | submodule\.(.*\.)?(url|active|branch|ignore|recurse) | extensions\.(objectformat|worktreeconfig|refstorage)
+    | submodule\.(.*\.)?(url|active|branch|ignore|recurse)
+    | extensions\.(objectformat|worktreeconfig|refstorage)
     | diff\.(algorithm|renames|colormoved|mnemonicprefix|noprefix|context) | log\.(date|decorate|follow)
     | status\.(showuntrackedfiles|short|branch) | blame\.(ignorerevsfile|date) | safe\.directory"""
 )

@@ -101,6 +101,8 @@ class Options:
                 value = waiting.pop()
                 if value.many and any(word.may_be_option for word in (value, *waiting[-1:])):
                     parsed.doubts.append("")
+                elif self._refusal(option := value.text.partition("=")[0], ""):
+                    parsed.doubts.append(option)  # Another version may take no value here.
             parsed.options.append((name, value))
 
 

@@ -16,11 +16,12 @@ _FIND_FLAGS = names("""
     -ignore_readdir_race -help --help -version --version
 """)
 _FIND_WITH_VALUE = re.compile(
-    r"-(i?(name|path|wholename|regex|lname)|[acmB](time|min|newer)|newer([aBcm][aBcmt])?|x?type|size|perm|user"
-    r"|group|[ug]id|links|inum|samefile|used|fstype|(max|min)depth|regextype|printf|context|flags)"
+    r"-(i?(name|path|wholename|regex|lname)|[acmB](time|min|newer)|newer([aBcm][aBcmt])?|x?type|size|perm"
+    r"|user|group|[ug]id|links|inum|samefile|used|fstype|(max|min)depth|regextype|printf|context|flags)"
 )
 _FIND_RUNNERS = names("-exec -execdir -ok -okdir")
 _FIND_WRITERS = names("-fprint -fprint0 -fprintf -fls")
+_FIND_ACTIONS = _FIND_RUNNERS | _FIND_WRITERS | {"-delete"}
 # With nothing but these, find acts on the whole tree.
 _FIND_UNSELECTIVE = names("-depth -d -xdev -mount -mindepth -print -print0 -delete -exec -execdir -true")
 
@@ -30,13 +31,14 @@ _GREP = Options(
 )
 _RG = Options(
     "0.abcFHhIiLlNnoPpqSsUuVvwxA:B:C:d:E:e:f:g:j:M:m:r:T:t:",
-    "after-context= before-context= context= color= colors= column count count-matches files files-with-matches "
-    "files-without-match fixed-strings follow glob= iglob= heading no-heading hidden no-hidden ignore-case json "
-    "line-number no-line-number max-count= max-depth= max-filesize= max-columns= max-columns-preview multiline "
-    "multiline-dotall no-ignore no-ignore-vcs no-messages null only-matching pcre2 pretty quiet regexp= file= "
-    "replace= smart-case case-sensitive sort= sortr= stats text trim type= type-not= type-list type-add= vimgrep "
-    "with-filename no-filename word-regexp line-regexp invert-match unrestricted no-config passthru encoding= "
-    "byte-offset crlf threads= binary one-file-system context-separator= engine= ignore-file= include-zero",
+    """after-context= before-context= context= color= colors= column count count-matches files
+    files-with-matches files-without-match fixed-strings follow glob= iglob= heading no-heading hidden
+    no-hidden ignore-case json line-number no-line-number max-count= max-depth= max-filesize= max-columns=
+    max-columns-preview multiline multiline-dotall no-ignore no-ignore-vcs no-messages null only-matching
+    pcre2 pretty quiet regexp= file= replace= smart-case case-sensitive sort= sortr= stats text trim type=
+    type-not= type-list type-add= vimgrep with-filename no-filename word-regexp line-regexp invert-match
+    unrestricted no-config passthru encoding= byte-offset crlf threads= binary one-file-system
+    context-separator= engine= ignore-file= include-zero""",
     {"--pre --hostname-bin -z --search-zip": "runs another program"},
 )
 _FD = Options(
@@ -63,7 +65,9 @@ class _Expression:
 
     def names(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Patterns of which a name must match one, and patterns that it must not match."""
-        only, skip, alternatives_are_names = [], [], True
+        only: list[str] = []
+        skip: list[str] = []
+        alternatives_are_names = True
         before = ["", *(name for name, _ in self.primaries), ""]
         for index, (name, value) in enumerate(self.primaries):
             if name in ("-name", "-iname"):
@@ -112,14 +116,7 @@ def _read_expression(call: Call, args: list[Arg]) -> _Expression:
         if _FIND_WITH_VALUE.fullmatch(arg.text) and waiting:
             operand = waiting.pop()
             value = operand.text
-            if (
-                operand.many
-                and operand.may_be_option
-                and not re.fullmatch(f"-[0-9{NUMBER}]+[a-zA-Z]?", value)
-            ):
-                call.ask(doubt("find", ""))
-            # A number that expands to nothing makes the next word the value, and shifts all the rest.
-            elif operand.many and not value.strip(NUMBER) and any(map(_is_find_action, waiting)):
+            if _may_hide_action(operand, waiting):
                 call.ask(doubt("find", ""))
         elif arg.text in _FIND_RUNNERS:
             expression.commands.append((arg.text, _read_command(call, waiting)))
@@ -127,14 +124,20 @@ def _read_expression(call: Call, args: list[Arg]) -> _Expression:
             call.ask("find -delete deletes the files that it finds")
         elif arg.text in _FIND_WRITERS:
             call.ask(f"find {arg} writes a file")
+            del waiting[-2 if arg.text == "-fprintf" else -1 :]
         elif arg.text not in _FIND_FLAGS and (arg.may_be_option or not arg.pattern):
             call.ask(doubt("find", arg.text if arg.known else ""))
         expression.primaries.append((arg.text, value))
     return expression
 
 
-def _is_find_action(arg: Arg) -> bool:
-    return not arg.known or arg.text in (*_FIND_RUNNERS, *_FIND_WRITERS, "-delete")
+def _may_hide_action(value: Arg, later: list[Arg]) -> bool:
+    if value.text in _FIND_ACTIONS:
+        return True  # Most likely the real value is an empty variable.
+    if value.many and value.may_be_option:
+        return not re.fullmatch(f"-[0-9{NUMBER}]+[a-zA-Z]?", value.text)
+    # A value that expands to nothing makes the next word the value, and shifts all the rest.
+    return value.many and any(arg.text.startswith(UNKNOWN) for arg in later)
 
 
 def _read_command(call: Call, waiting: list[Arg]) -> list[Arg]:

@@ -53,7 +53,7 @@ class _Script:
             if character == "[" and is_regex:
                 self._at -= 1
                 bracket = self._take(_BRACKET)
-                # Some versions end the expression at a delimiter inside brackets, and then read on from there.
+                # Some versions end the expression at a delimiter inside brackets, and read on from there.
                 rest = self._text[self._at - len(bracket or "") :]
                 if bracket is None or (delimiter in bracket and re.search(r"[wWe]", rest)):
                     raise _NotReadOnlyError(_UNCLEAR)
@@ -98,7 +98,9 @@ def _sed(call: Call) -> None:
     scripts, files = parsed.values("-e --expression"), parsed.operands
     if not scripts:
         scripts, files = files[:1], files[1:]
-    elif files and call.args.index(files[0]) < len(call.args) - 1 and parsed.late_options:
+    elif files and call.args.index(files[0]) < next(
+        i for i, a in enumerate(call.args) if re.match(r"-\w*e|--e", a.text)
+    ):
         call.ask("sed may take its first file for the script")
     call.shows(files)
     if parsed.doubts:

@@ -1,9 +1,13 @@
 """Programs that report on the machine. Many of them change it when given one more word."""
 
+import os
+import pwd
 import re
+import shutil
+from contextlib import suppress
 
 from bash_agent.policy.allowlist import NETWORK, PROCESSES, SYSTEM
-from bash_agent.policy.arguments import NUMBER, PLAIN, UNKNOWN
+from bash_agent.policy.arguments import NUMBER, UNKNOWN, with_marks_as
 from bash_agent.policy.call import Call
 from bash_agent.policy.rules.options import Options, Reader, Rule
 
@@ -25,7 +29,7 @@ def _date(call: Call) -> None:
         if re.fullmatch(r"\+(%-?[sYmdHMSjuNyV])+", formats[0]):
             call.prints(NUMBER)
         elif re.fullmatch(r"\+%[YFmdH](%[YFmdHMS]|[-_:.T])*", formats[0]):
-            call.prints(PLAIN)
+            call.prints("0" + re.sub("%.", NUMBER, formats[0][1:]))  # One word, which starts with a digit.
 
 
 def _number(call: Call) -> None:
@@ -34,18 +38,15 @@ def _number(call: Call) -> None:
 
 
 def _own_name(call: Call) -> None:
-    if not call.args:
-        call.prints((call.name == "whoami" and _plain_user(call)) or PLAIN)
-
-
-def _plain_user(call: Call) -> str:
-    user = call.scope.facts.variables.get("USER", "")
-    return user if re.fullmatch(r"\w[\w.-]*", user) else ""
+    if not call.args and not call.scope.facts.remote:
+        with suppress(KeyError):
+            call.prints(pwd.getpwuid(os.geteuid()).pw_name)
 
 
 def _which(call: Call) -> None:
-    if len(call.args) == 1 and not call.args[0].may_be_option:
-        call.prints(PLAIN if "-" not in call.args[0].text else UNKNOWN)
+    if len(call.args) == 1 and call.args[0].known and not call.scope.facts.remote:
+        found = shutil.which(call.args[0].text, path=with_marks_as(call.scope.get("PATH") or "", "?"))
+        call.prints(found if found and os.path.isabs(found) else UNKNOWN)
 
 
 def _ps(call: Call) -> None:
@@ -88,7 +89,7 @@ def _setter(options: Options, operands: int | None, otherwise: str, operand: str
 
 
 RULES: dict[str, Rule] = {
-    "cal ncal clear free getconf groups iostat last locale lsb_release lsblk lscpu lsmem lsmod lsusb "
+    "cal ncal clear free getconf groups iostat last logname locale lsb_release lsblk lscpu lsmem lsmod lsusb "
     "mpstat pgrep printenv pstree sleep tty uname uptime users uuidgen vmstat w whereis who findmnt sw_vers "
     "vm_stat": Reader(),
     # On macOS, arch runs the program that it is given.
@@ -151,5 +152,5 @@ RULES: dict[str, Rule] = {
     "ps": _ps,
     "top": _top,
     "which": _which,
-    "whoami logname": _own_name,
+    "whoami": _own_name,
 }

@@ -9,7 +9,7 @@ from bash_agent.policy.rules.options import Options, Reader, Rule, possible_path
 
 _WRITES = "writes a file"
 _RUNS = "runs another program"
-_DIGITS = "0123456789"
+
 
 _JQ = Options(
     "acCehjMnrRsSVf:L:",
@@ -20,9 +20,10 @@ _JQ = Options(
 _SORT = Reader(
     Options(
         "bcCdfghiMmnRrsuVzk:t:S:",
-        "ignore-leading-blanks dictionary-order ignore-case general-numeric-sort human-numeric-sort month-sort "
-        "numeric-sort random-sort reverse version-sort sort= check key= merge stable field-separator= unique "
-        "zero-terminated buffer-size= parallel= ignore-nonprinting debug files0-from= random-source=",
+        "ignore-leading-blanks dictionary-order ignore-case general-numeric-sort human-numeric-sort "
+        "month-sort numeric-sort random-sort reverse version-sort sort= check key= merge stable "
+        "field-separator= unique zero-terminated buffer-size= parallel= ignore-nonprinting debug "
+        "files0-from= random-source=",
         {"-o --output": _WRITES, "--compress-program": _RUNS, "-T --temporary-directory": "writes files"},
     ),
     shows=True,
@@ -42,7 +43,12 @@ def _jq(call: Call) -> None:
     call.shows(paths)
 
 
+def _checksum(call: Call) -> None:
+    call.opens(call.args)
+
+
 def _wc(call: Call) -> None:
+    call.opens(call.args)
     if len(call.args) == 1 and call.args[0].text in ("-l", "-c", "-w", "-m", "-L"):
         call.prints(NUMBER)
     elif any(arg.text.startswith("--f") for arg in call.args):  # Its errors quote the list of files.
@@ -52,6 +58,7 @@ def _wc(call: Call) -> None:
 def _diff(call: Call) -> None:
     paths = possible_paths(call.args)
     if any(arg.text in ("-q", "-rq", "-qr", "--brief") for arg in call.args):
+        call.opens(paths)
         return
     call.searches([path for path in paths if path.known])
     call.shows(paths)
@@ -112,8 +119,8 @@ def _xxd(call: Call) -> None:
 
 
 def _pager(call: Call) -> None:
-    parsed = Options("FKNRSXEefimMnqrsdlpcu" + _DIGITS, refused={"-o -O --log-file": _WRITES}).check(call)
-    if any(arg.text.startswith("+") or not arg.text[:1].isascii() for arg in parsed.operands):
+    parsed = Options("FKNRSXEefimMnqrsdcu0123456789", refused={"-o -O --log-file": _WRITES}).check(call)
+    if any(re.match("[+\ud800-\ud802]", arg.text) for arg in parsed.operands):
         call.ask(f"{call.name} may take a command from its arguments")
     call.steered_by("LESSOPEN", "LESSCLOSE", "LESSKEY", "LESSKEYIN", "MORE")
     if re.search(r"[oO+k]", call.scope.facts.variables.get("LESS", "")):
@@ -123,9 +130,9 @@ def _pager(call: Call) -> None:
 
 RULES: dict[str, Rule] = {
     "cat tac nl head tail cut paste join comm rev fold fmt expand unexpand column colrm col pr od hexdump hd "
-    "strings cmp look tsort base32 basenc": Reader(shows=True),
-    "tr expr factor numfmt yes envsubst pathchk bc": Reader(),
-    "b2sum cksum md5 md5sum sha1sum sha224sum sha256sum sha384sum sha512sum shasum sum": Reader(),
+    "strings cmp look tsort base32 basenc bc": Reader(shows=True),
+    "tr expr factor numfmt yes envsubst pathchk": Reader(),
+    "b2sum cksum md5 md5sum sha1sum sha224sum sha256sum sha384sum sha512sum shasum sum": _checksum,
     "base64": Reader(Options("dDiw:b:", "decode ignore-garbage wrap=", {"-o --output": _WRITES}), shows=True),
     "sort": _SORT,
     "uniq": Reader(

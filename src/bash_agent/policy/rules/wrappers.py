@@ -13,8 +13,8 @@ from bash_agent.policy.variables import assign_for_program
 _ENV = Options("i0vu:C:", "ignore-environment null unset= chdir=", in_order=True)
 _XARGS = Options(
     "0oprtxa:d:E:I:J:L:n:P:s:i::l::e::",
-    "null arg-file= delimiter= replace max-lines max-args= max-procs= max-chars= no-run-if-empty verbose exit "
-    "interactive open-tty",
+    "null arg-file= delimiter= replace max-lines max-args= max-procs= max-chars= no-run-if-empty verbose "
+    "exit interactive open-tty",
     in_order=True,
 )
 _SUDO = Options(
