@@ -1,8 +1,11 @@
+import contextlib
 import os
 import shutil
 from pathlib import Path
 
 import pytest
+from support.endpoint import ScriptedEndpoint
+from support.program import Terminal
 
 REAL_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 REAL_HF_HOME = os.environ.get("HF_HOME") or str(REAL_CACHE / "huggingface")
@@ -52,3 +55,53 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"No test may skip in CI. {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture
+def endpoint(monkeypatch, work):
+    """A scripted endpoint, which the program is pointed at."""
+    scripted = ScriptedEndpoint()
+    monkeypatch.setenv("BASH_AGENT_BASE_URL", scripted.url)
+    monkeypatch.setenv("BASH_AGENT_MODEL", "scripted")
+    yield scripted
+    scripted.close()
+
+
+@pytest.fixture
+def terminal(work):
+    started = []
+
+    def start(*arguments, **options):
+        started.append(Terminal(*arguments, **options))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.child.close(force=True)
+
+
+@pytest.fixture
+def chat(endpoint):
+    """A conversation in this process. Its events are in `.events`."""
+    from bash_agent.app import Conversation, Session
+    from bash_agent.config.settings import Settings
+
+    with contextlib.ExitStack() as stack:
+
+        def start(ask=None, **options):
+            events = []
+            settings = Settings(**{"loop": "plain", "approve": "all", **options})
+            session = stack.enter_context(Session(settings, ask=ask, emit=events.append))
+            conversation = stack.enter_context(contextlib.closing(Conversation(session)))
+            conversation.events = events
+            conversation.notices = lambda: " ".join(e.text for e in events if type(e).__name__ == "Notice")
+            return conversation
+
+        yield start
+
+
+@pytest.fixture
+def config(scratch_home):
+    path = scratch_home / ".config/bash-agent/config.toml"
+    path.parent.mkdir(parents=True)
+    return path

@@ -1,1 +1,36 @@
-"""A shell agent that shows what a command will do before you say yes, and can take it back."""
+"""A shell agent that shows what a command will do before you say yes, and can take it back.
+
+The names below are the public API. Each is imported on first use, so that the program starts quickly.
+"""
+
+import importlib
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from bash_agent.app.library import build_agent as build_agent
+    from bash_agent.config.settings import Settings as Settings
+    from bash_agent.config.sources import load_settings as load_settings
+    from bash_agent.errors import AgentError as AgentError
+    from bash_agent.shell.bash import Bash as Bash
+    from bash_agent.tools.confirm import ExecOnConfirm as ExecOnConfirm
+    from bash_agent.tools.question import Answer as Answer
+    from bash_agent.tools.question import Question as Question
+
+__version__ = "0.1.0"
+_HOMES = {
+    "AgentError": "errors",
+    "Answer": "tools.question",
+    "Bash": "shell.bash",
+    "ExecOnConfirm": "tools.confirm",
+    "Question": "tools.question",
+    "Settings": "config.settings",
+    "build_agent": "app.library",
+    "load_settings": "config.sources",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

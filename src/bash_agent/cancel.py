@@ -22,6 +22,11 @@ class Cancel:
         """Set by SIGTERM or SIGHUP, which end the program as well as the turn."""
         self._raise_at_once = False
 
+    @property
+    def exit_code(self) -> int:
+        """What a shell would report for `exit_signal`; 0 without one."""
+        return 128 + self.exit_signal if self.exit_signal else 0
+
     def check(self) -> None:
         if self.requested:
             raise Interrupted

@@ -218,7 +218,8 @@ import resource, sys
 from bash_agent.policy.secrets import Masker
 from bash_agent.shell.bash import Bash
 peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-with Bash(masks=Masker()) as bash:
+with Bash() as bash:
+    bash.masks = Masker()
     before = peak()
     assert "of 1000000000 bytes" in bash.run("yes | head -c 1000000000").stdout
     print(peak() - before)

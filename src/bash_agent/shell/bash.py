@@ -23,7 +23,7 @@ from bash_agent.shell import scripts
 from bash_agent.shell.capture import Capture, Log, Masks
 from bash_agent.shell.jobs import Job
 from bash_agent.shell.process import Process, Pty, Sink, Stream
-from bash_agent.shell.state import ShellState, Variable
+from bash_agent.shell.state import ShellState
 from bash_agent.shell.targets import TargetError, parse_target, unreachable
 from bash_agent.shell.trailer import read_state
 from bash_agent.shell.wall import Wall
@@ -83,16 +83,15 @@ class Bash:
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
         target: str = "local",
-        masks: Masks | None = None,
         attended: bool = False,
     ) -> None:
         self.target = parse_target(target)
         self.jobs: list[Job] = []
         self.system = self.version = ""
         """The target's OS and bash version, known once `state` has been read."""
-        self._first_folder = os.fspath(cwd or "") if self.target.remote else os.path.abspath(cwd or ".")
+        self.first_folder = os.fspath(cwd or "") if self.target.remote else os.path.abspath(cwd or ".")
         self._env = dict(os.environ if env is None else env)
-        self._masks = masks or _NoMasks()
+        self.masks: Masks = _NoMasks()
         self._attended = attended
         self._state: ShellState | None = None
         self._file_numbers = itertools.count(1)
@@ -111,10 +110,10 @@ class Bash:
     @property
     def state(self) -> ShellState:
         if self._state is None:
-            enter = f"cd -- {shlex.quote(self._first_folder)} && unset OLDPWD" if self._first_folder else ":"
+            enter = f"cd -- {shlex.quote(self.first_folder)} && unset OLDPWD" if self.first_folder else ":"
             result = self._run(_DESCRIBE_SYSTEM, enter, Wall(), 30, Watcher(), Cancel())
             if self._state is None or result is None:
-                where = self._first_folder or "its first folder"
+                where = self.first_folder or "its first folder"
                 raise TargetError(f"bash on {self.target.name} could not start in {where}.")
             self.system, self.version = result.stdout.splitlines()[-2:]
         return self._state
@@ -126,6 +125,10 @@ class Bash:
     @property
     def cwd(self) -> str:
         return self.state.cwd
+
+    def state_for_commands(self) -> ShellState:
+        """The state with pagers and editors turned off, as `run` would start a command."""
+        return self.state.exporting(NO_PAGER_OR_EDITOR)
 
     def run(
         self,
@@ -141,13 +144,13 @@ class Bash:
             raise AgentError("A command cannot hold a NUL character.")
         wall, watcher, before = wall or Wall(), watcher or Watcher(), self.state
         passing = {**({} if watcher.full_screen else NO_PAGER_OR_EDITOR), **wall.variables(cmd)}
-        exports = {name: Variable.exported(name, value) for name, value in passing.items()}
-        setup = dataclasses.replace(before, variables=before.variables | exports).script()
-        result = self._run(cmd, setup, wall, timeout, watcher, cancel or Cancel())
+        result = self._run(
+            cmd, before.exporting(passing).script(), wall, timeout, watcher, cancel or Cancel()
+        )
         if result is None:
             raise self._leave_lost_folder()
         for name, value in passing.items():
-            if self.state.value(name) == value:
+            if self.state is not before and self.state.value(name) == value:
                 del self.state.variables[name]
                 if name in before.variables:
                     self.state.variables[name] = before.variables[name]
@@ -177,7 +180,7 @@ class Bash:
             if self._run(":", moved.script(), Wall(), 30, Watcher(), Cancel()):
                 break
         return FolderGoneError(
-            f"The current folder {lost.cwd} is gone, so the command did not run. The shell is now in {self.cwd}."
+            f"The current folder {lost.cwd} is gone, so nothing ran. The shell is now in {self.cwd}."
         )
 
     def _start(self, cmd: str, setup: str, wall: Wall, watcher: Watcher, nonce: str) -> Process:
@@ -208,7 +211,7 @@ class Bash:
         """None if `setup` could not enter the folder."""
         cancel.check()
         nonce = os.urandom(12).hex()
-        captures = {"stdout": Capture(self._masks), "stderr": Capture(self._masks)}
+        captures = {"stdout": Capture(self.masks), "stderr": Capture(self.masks)}
         if watcher.full_screen:
             captures["tty"] = captures["stdout"]
 
@@ -268,7 +271,7 @@ class Bash:
 
     def _adopt(self, cmd: str, process: Process) -> str:
         number = len(self.jobs) + 1
-        log = Log(self.scratch / f"job-{number}.log", self._masks)
+        log = Log(self.scratch / f"job-{number}.log", self.masks)
         self.jobs.append(Job(number, cmd, process, log))
         where = " on the user's machine" if self.target.remote else ""
         return f"Background job {number} is running; its output goes to {log.path}{where}."

@@ -1,7 +1,7 @@
 """What one command leaves for the next: folder, variables, functions, aliases and options."""
 
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 
@@ -10,10 +10,6 @@ class Variable(NamedTuple):
     """The first element, for an array."""
     declaration: str
     """As `declare -p` prints it."""
-
-    @classmethod
-    def exported(cls, name: str, value: str) -> "Variable":
-        return cls(value, f"declare -x {name}={shlex.quote(value)}\n")
 
 
 @dataclass(frozen=True)
@@ -31,6 +27,13 @@ class ShellState:
 
     def value(self, name: str) -> str:
         return self.variables[name].value if name in self.variables else ""
+
+    def exporting(self, values: dict[str, str]) -> "ShellState":
+        exports = {
+            name: Variable(value, f"declare -x {name}={shlex.quote(value)}\n")
+            for name, value in values.items()
+        }
+        return replace(self, variables=self.variables | exports)
 
     def script(self) -> str:
         """Bash source that recreates this state in an empty environment.

@@ -20,5 +20,9 @@ class Watcher:
     def output(self, stream: Stream, data: bytes) -> None:
         """Raw and unmasked, as it arrives."""
 
+    def as_text(self, output: str) -> str:
+        """Captured output without what only a terminal would understand."""
+        return output
+
     def silent(self) -> None:
         """The command has said nothing for a while. Called at most once."""

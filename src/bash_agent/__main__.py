@@ -1,0 +1,3 @@
+from bash_agent.cli import main
+
+main()

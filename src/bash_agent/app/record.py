@@ -1,0 +1,192 @@
+"""A conversation's durable side: what is saved as it happens, and what a resume rebuilds from that."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+from bash_agent.app.session import Session, workspace_of
+from bash_agent.config.settings import Settings
+from bash_agent.errors import AgentError, UsageError
+from bash_agent.events import Event, Message, Notice, Passing, Result, Running, Start
+from bash_agent.model.context import Cut
+from bash_agent.policy.secrets import is_secret_name
+from bash_agent.shell.state import ShellState, Variable
+from bash_agent.transcript import archive
+from bash_agent.transcript.log import Log, Record, read_records
+
+_UNKNOWN = "The agent ended while this command was running, so its outcome is unknown. It was not run again."
+_NOT_RUN = "The agent ended before this command started, so it did not run."
+
+
+def resumed_settings(settings: Settings) -> Settings:
+    """A conversation goes on in its own workspace, unless another is named."""
+    if not settings.resume:
+        return settings
+    path = archive.find(settings.resume, workspace=str(workspace_of(settings)), target=settings.target)
+    header = archive.header_of(path)
+    if (target := header.get("target", settings.target)) != settings.target:
+        raise UsageError(f"That conversation ran on {target}. Add --target {target}.")
+    own = Path(header["workspace"]) if target == "local" and "workspace" in header else None
+    workspace = settings.workspace or (own if own and own.is_dir() else None)
+    return settings.model_copy(update={"resume": path.stem, "workspace": workspace})
+
+
+def leave_note(workspace: str, text: str) -> None:
+    """Tell the workspace's latest conversation, when it is resumed, of something done outside it."""
+    try:
+        log = Log(archive.find("last", workspace=workspace), {})
+        log.append({"type": "note", "text": text})
+        log.close()
+    except UsageError:
+        pass  # there is none, or it is open and cannot be written to
+
+
+class ConversationRecord:
+    def __init__(self, session: Session, resume: str | None, first_state: ShellState | None = None) -> None:
+        self._session = session
+        settings = session.settings
+        place = {"workspace": str(session.workspace), "target": settings.target}
+        self.id = archive.find(resume, **place).stem if resume else archive.new_id()
+        self.trace_id = ""
+        self.messages: list[Message] = []
+        self.records: list[Record] = []
+        self.notes: list[str] = []
+        """What the model will be told with the next request."""
+        self.cut = Cut()
+        self._log = Log(None if settings.no_save else archive.path_of(self.id), place, settings.secrets())
+        self.first_state = self._saved_state = first_state or session.bash.state
+        """The shell as it was launched. Saved states are changes to this."""
+        if resume:
+            self._resume()
+
+    def close(self) -> None:
+        self._log.close()
+
+    def save(self, record: Record, *, sync: bool = False) -> None:
+        self.records.append({"trace_id": self.trace_id, **record})
+        was_working = self._log.failure is None
+        self._log.append(self.records[-1], sync=sync)
+        if was_working and (failure := self._log.failure):
+            self._session.emit(Notice(f"The conversation cannot be saved: {failure.strerror}.", warning=True))
+
+    def add_message(self, message: Message) -> None:
+        self.messages.append(message)
+        self.save({"type": "message", "message": message})
+
+    def add_note(self, text: str) -> None:
+        self.notes.append(text)
+        self.save({"type": "note", "text": text})
+
+    def add_cut(self, cut: Cut) -> None:
+        self.cut = cut
+        self.save({"type": "cut", **dataclasses.asdict(cut)})
+
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, Passing):
+            return
+        if isinstance(event, Start):
+            self.trace_id = event.trace_id
+        changing = isinstance(event, Running) and not event.read_only
+        self.save(event.as_record(), sync=changing)
+        if isinstance(event, Running) and self._log.failure:
+            raise AgentError("A command must be recorded before it runs. Free some space, or use --no-save.")
+        if isinstance(event, Result):
+            self.save_shell_state()
+
+    def save_shell_state(self) -> None:
+        """Only what has changed, and no secrets."""
+        before, now = vars(self._saved_state), vars(self._session.bash.state)
+        self._saved_state = self._session.bash.state
+        changes = {key: value for key, value in now.items() if value != before[key]}
+        for key in changes.keys() & {"variables", "functions", "aliases"}:
+            names = [
+                name for name in {*before[key], *now[key]} if before[key].get(name) != now[key].get(name)
+            ]
+            changes[key] = {
+                name: now[key].get(name) for name in names if not self._secret(name, now[key].get(name))
+            }
+        if changes:
+            self.save({"type": "state", **changes})
+
+    def _secret(self, name: str, value: Variable | str | None) -> bool:
+        if value is None:
+            return False
+        text = value if isinstance(value, str) else value.declaration
+        named = isinstance(value, Variable) and is_secret_name(name)
+        return named or self._session.executor.masker.mask(text) != text
+
+    def _resume(self) -> None:
+        if self._log.path:
+            self._log.lock()
+        self.records = list(read_records(archive.path_of(self.id)))
+        state = dict(vars(self._saved_state))
+        saved: list[Message] = []
+        for record in self.records:
+            if record["type"] == "message":
+                saved.append(record["message"])
+                self.notes = [] if saved[-1]["role"] == "user" else self.notes
+            elif record["type"] == "note":
+                self.notes.append(record["text"])
+            elif record["type"] == "cut":
+                limits = [(index, chars) for index, chars in record["limits"]]
+                self.cut = Cut(record["start"], record["summary"], record["task"], limits)
+            elif record["type"] == "state":
+                for key in state.keys() & record.keys():
+                    state[key] = state[key] | record[key] if isinstance(state[key], dict) else record[key]
+        self._session.bash.state = self._saved_state = _shell_state(state)
+        self._pair_up(saved)
+        self.answer_open_calls()
+
+    def _pair_up(self, saved: list[Message]) -> None:
+        """A damaged line in the middle must not leave a call without its result, or the reverse."""
+        for message in saved:
+            unanswered = self._open_calls()
+            if message["role"] != "tool":
+                self.messages += [
+                    _result(call_id, {"error": "The result was lost."}) for call_id in unanswered
+                ]
+            if message["role"] != "tool" or message["tool_call_id"] in unanswered:
+                self.messages.append(message)
+        indexes = [self.cut.start - 1, self.cut.task, *(index for index, _ in self.cut.limits)]
+        splits_a_call = any(message["role"] == "tool" for message in self.messages[self.cut.start :][:1])
+        if self.messages != saved or max(indexes) >= len(saved) or splits_a_call:
+            self.cut = Cut()
+
+    def _open_calls(self) -> list[str]:
+        answered = set()
+        for message in reversed(self.messages):
+            if message["role"] != "tool":
+                return [call["id"] for call in message.get("tool_calls", ()) if call["id"] not in answered]
+            answered.add(message["tool_call_id"])
+        return []
+
+    def answer_open_calls(self) -> None:
+        """Give each call that was cut short its one result. Nothing runs."""
+        for call_id in self._open_calls():
+            own = {record["type"]: record for record in self.records if record.get("id") == call_id}
+            fields = {field.name for field in dataclasses.fields(Result)}
+            if "result" in own:
+                result = Result(**{key: value for key, value in own["result"].items() if key in fields})
+            elif "running" in own:
+                self.trace_id = own["running"]["trace_id"]
+                result = Result(call_id, "unknown", None, "", "", own["running"]["cwd"], error=_UNKNOWN)
+                self.on_event(result)
+                warning = f"Outcome unknown, and not run again: {own['running']['cmd']}"
+                self._session.emit(Notice(warning, warning=True))
+            else:
+                result = Result(call_id, "interrupted", None, "", "", "", error=_NOT_RUN)
+            self.add_message(_result(call_id, result.for_model()))
+
+
+def _result(call_id: str, content: dict[str, Any]) -> Message:
+    return {"role": "tool", "tool_call_id": call_id, "content": json.dumps(content)}
+
+
+def _shell_state(fields: dict[str, Any]) -> ShellState:
+    tables = {
+        key: {name: value for name, value in fields[key].items() if value is not None}
+        for key in ("variables", "functions", "aliases")
+    }
+    tables["variables"] = {name: Variable(*value) for name, value in tables["variables"].items()}
+    return ShellState(**{**fields, **tables, "folder_stack": tuple(fields["folder_stack"])})

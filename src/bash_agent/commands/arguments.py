@@ -1,0 +1,151 @@
+"""The command line: subcommands, and the options they share."""
+
+import argparse
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple, NoReturn
+
+from bash_agent import __version__
+from bash_agent.config.options import GROUPS, OPTIONS
+from bash_agent.errors import UsageError
+
+
+class Command(NamedTuple):
+    entry: str
+    summary: str
+    arguments: Mapping[str, Mapping[str, Any]]
+    groups: tuple[str, ...] = ()
+    """The options that its help shows. It accepts them all."""
+
+
+def _switch(text: str) -> dict[str, Any]:
+    return {"action": "store_true", "help": text}
+
+
+_CMD = {"metavar": "CMD", "help": "one bash command, in quotes"}
+_FORCE = {"--force": _switch("go ahead where files have changed since, and keep those versions too")}
+_SHELL = {"choices": ["bash", "zsh", "fish"]}
+MAIN = Command(
+    "chat:main",
+    "Ask in words. See what each command will do before you say yes, and take it back afterwards.",
+    {
+        "-p --prompt": {"metavar": "REQUEST", "help": "answer one request; piped stdin is attached"},
+        "--json": _switch("with -p: print events as JSON lines, and never ask"),
+        "-c --continue": {
+            "dest": "resume",
+            "action": "store_const",
+            "const": "last",
+            "help": "same as --resume last",
+        },
+        "--version": {"action": "version", "version": f"bash-agent {__version__}"},
+    },
+    tuple(GROUPS),
+)
+COMMANDS = {
+    "check": Command(
+        "check:main",
+        "print the guard's verdict on a command; runs nothing",
+        {
+            "cmd": {**_CMD, "nargs": "?"},
+            "--json": _switch("print JSON"),
+            "--batch": _switch('read {"cmd": ...} lines from stdin, and print a JSON verdict for each'),
+        },
+        ("guard",),
+    ),
+    "preview": Command(
+        "run:preview",
+        "show what a command would change; changes nothing",
+        {"cmd": _CMD, "--json": _switch("print JSON"), "--diff": _switch("list every file, with a diff")},
+        ("shell",),
+    ),
+    "run": Command(
+        "run:main",
+        "judge, preview, ask and run one command, with no model",
+        {"cmd": _CMD, "-y --yes": _switch("answer y")},
+        ("guard", "shell"),
+    ),
+    "undo": Command("undo:undo", "take back the last change in this workspace", _FORCE),
+    "redo": Command("undo:redo", "make the last undone change again", _FORCE),
+    "changes": Command(
+        "undo:changes",
+        "list the changes that can be undone",
+        {"--clear": _switch("forget them, and free the space that their earlier versions take")},
+    ),
+    "history": Command(
+        "history:main",
+        "list saved conversations",
+        {"words": {"nargs": "*", "metavar": "WORD", "help": "only those that hold these words"}},
+    ),
+    "trace": Command(
+        "history:trace",
+        "show a turn or a conversation step by step",
+        {"id": {"metavar": "ID", "help": "a trace id, a conversation's id, or last"}},
+    ),
+    "batch": Command(
+        "batch:main",
+        "answer many requests, each in its own conversation",
+        {
+            "file": {"metavar": "FILE", "help": 'lines of {"id": ..., "request": ...}'},
+            "--jobs": {"type": int, "default": 4, "metavar": "N", "help": "requests at a time (default: 4)"},
+            "--max-commands": {"type": int, "metavar": "N", "help": "commands at a time (default: --jobs)"},
+            "--max-calls": {"type": int, "metavar": "N", "help": "model calls at a time (default: --jobs)"},
+            "--restart": _switch("forget an earlier run of this file, and do everything again"),
+        },
+        tuple(GROUPS),
+    ),
+    "doctor": Command("doctor:main", "check the setup, and print the fix for each failure", {}, ("model",)),
+    "init": Command(
+        "integration:init", "print the hotkey and tab completion for your shell", {"shell": _SHELL}
+    ),
+    "suggest": Command(
+        "integration:suggest",
+        "print a command for a request, and run nothing",
+        {"request": {"metavar": "REQUEST"}, "--shell": {**_SHELL, "default": "bash"}},
+        ("model",),
+    ),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        quoting = " Put a command in quotes, and a request after -p." if "unrecognized" in message else ""
+        raise UsageError(f"{message[0].upper()}{message[1:]}.{quoting} See {self.prog} --help.")
+
+
+def parser_for(name: str | None) -> argparse.ArgumentParser:
+    command = COMMANDS[name] if name else MAIN
+    listing = "\n".join(f"  {each:<10}{entry.summary}" for each, entry in COMMANDS.items())
+    parser = _Parser(
+        prog=f"bash-agent {name or ''}".strip(),
+        usage=None if name else "%(prog)s [-p REQUEST] [options]\n       %(prog)s COMMAND [options]",
+        description=command.summary,
+        epilog=None if name else f"commands:\n{listing}",
+        formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=30),
+        allow_abbrev=False,
+    )
+    for names, details in command.arguments.items():
+        parser.add_argument(*names.split(), **details)
+    if name:
+        parser.usage = parser.format_usage().removeprefix("usage: ").strip() + " [options]"
+    parser.add_argument("--config", metavar="FILE", help="read this instead of the usual config.toml")
+    for title, options in GROUPS.items():
+        group = parser.add_argument_group(title) if title in command.groups else parser
+        for option in options:
+            shown = title in command.groups or option.key == "workspace"
+            details = {"action": "append" if option.form == "repeated" else "store", "metavar": option.value}
+            if not option.value:
+                details = {"action": "store_const", "const": option.form != "negated"}
+            group.add_argument(
+                option.flag, dest=option.key, help=option.help if shown else argparse.SUPPRESS, **details
+            )
+    parser.set_defaults(entry=command.entry)
+    return parser
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    name = argv[0] if argv and argv[0] in COMMANDS else None
+    args = parser_for(name).parse_args(argv[1:] if name else argv)
+    args.flags = {key: value for key in OPTIONS if (value := getattr(args, key)) is not None}
+    if not name and (args.prompt is not None or args.json or not (os.isatty(0) and os.isatty(1))):
+        args.entry = "one_shot:main"
+    return args

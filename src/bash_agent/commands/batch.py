@@ -1,0 +1,186 @@
+"""`bash-agent batch FILE`: many requests, each in a thread with its own conversation and shell."""
+
+import contextlib
+import json
+import queue
+import sys
+import threading
+import time
+from argparse import Namespace
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from bash_agent.app import Conversation, Session, Turn
+from bash_agent.app.conversation import import_loop
+from bash_agent.cancel import POLL_SECONDS, Cancel
+from bash_agent.commands import setup
+from bash_agent.commands.batch_file import Journal, Request, read_requests
+from bash_agent.config.settings import Settings
+from bash_agent.errors import AgentError, ExitCode, Interrupted, UsageError
+from bash_agent.events import Event, Notice, Start, Waiting
+from bash_agent.model.connect import connect
+from bash_agent.model.endpoint import Endpoint
+from bash_agent.ui.screen import Screen
+
+_IN_FLIGHT = "In flight when an earlier run ended, and not repeated. See bash-agent trace {}."
+# A thread that is waiting for the endpoint cannot be interrupted, and is left behind.
+_WIND_DOWN_SECONDS = 3
+Line = dict[str, Any]
+
+
+def _line(request: Request, turn: Turn) -> Line:
+    line = {
+        "id": request.id,
+        "trace_id": turn.trace_id,
+        "exit_code": int(turn.exit_code),
+        "answer": turn.answer,
+    }
+    return line | ({"error": turn.error} if turn.error else {})
+
+
+class _Workers:
+    def __init__(
+        self, settings: Settings, endpoint: Endpoint, journal: Journal, cancel: Cancel, commands: int
+    ) -> None:
+        self.waiting: queue.SimpleQueue[Request] = queue.SimpleQueue()
+        self.news: queue.SimpleQueue[Notice | tuple[Request, Turn]] = queue.SimpleQueue()
+        self._settings, self._endpoint, self._journal, self._cancel = settings, endpoint, journal, cancel
+        self._commands = threading.Semaphore(commands)
+
+    def work(self) -> None:
+        with contextlib.suppress(queue.Empty):
+            while not self._cancel.requested:
+                request = self.waiting.get_nowait()
+                try:
+                    turn = self._answer(request)
+                except Interrupted:
+                    return
+                except AgentError as error:
+                    turn = Turn(error=str(error), exit_code=error.exit_code)
+                except Exception as error:
+                    turn = Turn(
+                        error=f"{type(error).__name__}: {error}", exit_code=ExitCode.FAILURE, commands_run=1
+                    )
+                self.news.put((request, turn))
+
+    def _answer(self, request: Request) -> Turn:
+        def listen(event: Event) -> None:
+            if isinstance(event, Start):
+                self._journal.write("started", request, trace_id=event.trace_id)
+            elif isinstance(event, Notice) and event.warning:
+                self.news.put(Notice(f"{request.id}: {event.text}", warning=True))
+
+        update: dict[str, Any] = {"target": request.target} if request.target else {}
+        if request.workspace:
+            update["workspace"] = Path(request.workspace).expanduser()
+        with Session(self._settings.model_copy(update=update), emit=listen, cancel=self._cancel) as session:
+            session.executor.slot = lambda: self._commands
+            with contextlib.closing(Conversation(session, self._endpoint)) as conversation:
+                return conversation.turn(request.text)
+
+
+def main(args: Namespace) -> int:
+    limits = [
+        args.jobs,
+        *(args.jobs if limit is None else limit for limit in (args.max_calls, args.max_commands)),
+    ]
+    if not all(1 <= limit <= 256 for limit in limits):
+        raise UsageError("--jobs, --max-calls and --max-commands must be from 1 to 256.")
+    jobs, calls, commands = limits
+    requests = read_requests(Path(args.file))
+    settings = setup.settle(args, None).for_one_run().model_copy(update={"resume": None})
+    cancel, screen = Cancel(), Screen(sys.stderr)
+    cancel.listen_for_signals()
+    with contextlib.ExitStack() as stack:
+        stack.callback(screen.settle)
+        journal = Journal(Path(args.file), keep=not settings.no_save, restart=args.restart)
+        stack.callback(journal.close)
+        endpoint = stack.enter_context(contextlib.closing(connect(settings, screen, cancel)))
+        endpoint.slots = threading.Semaphore(calls)
+        import_loop(settings.loop)
+        workers, progress = (
+            _Workers(settings, endpoint, journal, cancel, commands),
+            _Progress(screen, len(requests)),
+        )
+        for request in requests:
+            earlier = journal.earlier.get(request.key, {})
+            if request.problem:
+                progress.report(_line(request, Turn(error=request.problem, exit_code=ExitCode.USAGE)))
+            elif earlier.get("type") == "finished":
+                progress.skipped += 1
+            elif earlier:
+                trace_id = earlier["trace_id"]
+                progress.report(
+                    _line(request, Turn(trace_id, "", _IN_FLIGHT.format(trace_id), ExitCode.INTERRUPTED))
+                )
+            else:
+                workers.waiting.put(request)
+        _supervise(workers, jobs, journal, progress, cancel)
+    return progress.finish(cancel)
+
+
+def _supervise(workers: _Workers, jobs: int, journal: Journal, progress: "_Progress", cancel: Cancel) -> None:
+    threads = [threading.Thread(target=workers.work, daemon=True) for _ in range(jobs)]
+    for thread in threads:
+        thread.start()
+    deadline = float("inf")
+    while (
+        any(thread.is_alive() for thread in threads) and time.monotonic() < deadline
+    ) or not workers.news.empty():
+        if cancel.requested:
+            deadline = min(deadline, time.monotonic() + _WIND_DOWN_SECONDS)
+        try:
+            news = workers.news.get(timeout=POLL_SECONDS)
+        except queue.Empty:
+            continue
+        if isinstance(news, Notice):
+            progress.screen(news)
+            continue
+        request, turn = news
+        if turn.exit_code == ExitCode.INTERRUPTED:
+            continue  # the next run reports it
+        progress.report(line := _line(request, turn))
+        # A failure before any command is safe to try again.
+        harmless = turn.exit_code in (ExitCode.FAILURE, ExitCode.USAGE) and not turn.commands_run
+        journal.write("released" if harmless else "finished", request, result=line)
+
+
+class _Progress:
+    def __init__(self, screen: Screen, total: int) -> None:
+        self.screen, self.skipped = screen, 0
+        self._total = total
+        self._codes: Counter[int] = Counter()
+
+    def report(self, line: Line) -> None:
+        self.screen.settle()
+        print(json.dumps(line), flush=True)
+        self._codes[line["exit_code"]] += 1
+        done = self._codes.total() + self.skipped
+        if self.screen.console.is_terminal:
+            self.screen(Waiting("requests", done, self._total))
+        else:
+            self.screen.print(f"[{done}/{self._total}] {line['id']}: exit {line['exit_code']}")
+
+    def finish(self, cancel: Cancel) -> int:
+        answered, others = self._codes[0], self._codes.total() - self._codes[0]
+        counts = {
+            "answered": answered,
+            "not": others,
+            "left for the next run": self._total - answered - others - self.skipped,
+        }
+        counts["skipped as finished earlier (--restart repeats them)"] = self.skipped
+        self.screen.print(
+            ", ".join(f"{count} {label}" for label, count in counts.items() if count or label == "answered")
+            + "."
+        )
+        if cancel.requested:
+            return cancel.exit_code or ExitCode.INTERRUPTED
+        failures = self._codes.keys() - {ExitCode.OK}
+        return (
+            ExitCode.OK
+            if not failures
+            else ExitCode.DECLINED
+            if failures == {ExitCode.DECLINED}
+            else ExitCode.FAILURE
+        )

@@ -1,0 +1,94 @@
+"""The REPL's start. The prompt is drawn first, and a thread loads the rest behind it."""
+
+import os
+import sys
+import threading
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from bash_agent.cancel import Cancel
+from bash_agent.commands.slash_names import SUMMARIES
+from bash_agent.errors import UsageError
+from bash_agent.paths import config_dir
+from bash_agent.ui.editor import LineEditor, Paused
+from bash_agent.ui.terminal import Terminal
+
+if TYPE_CHECKING:
+    from bash_agent.commands.repl import Repl
+
+_ENDPOINT_VARIABLES = ("BASH_AGENT_BASE_URL", "BASH_AGENT_API_KEY", "NVIDIA_API_KEY", "OPENAI_BASE_URL")
+
+
+class _Loader(threading.Thread):
+    """Prints and asks nothing. If the start needs either, it gives up and the main thread starts again."""
+
+    def __init__(self, args: Namespace, terminal: Terminal, editor: LineEditor, cancel: Cancel) -> None:
+        super().__init__(daemon=True)
+        self.repl: Repl | None = None
+        self.done = threading.Event()
+        self._parts = (args, terminal, editor, cancel)
+
+    def run(self) -> None:
+        try:
+            from bash_agent.commands.repl import Repl
+
+            self.repl = Repl.quietly(*self._parts)
+        except Exception:
+            self.repl = None
+        finally:
+            self.done.set()
+        if self.repl:
+            self.repl.warm_up()
+
+
+def _will_ask_first(args: Namespace) -> bool:
+    """A guess, which only spares the user a prompt that appears and goes again."""
+    flags = args.flags
+    named = args.config or flags.keys() & {"base_url", "api_key"} or any(map(os.getenv, _ENDPOINT_VARIABLES))
+    slow = flags.get("model", "").startswith("local") or flags.keys() & {"resume", "target"}
+    return bool(slow) or not (named or config_dir().exists())
+
+
+def main(args: Namespace) -> int:
+    if not (terminal := Terminal.find()):
+        raise UsageError("The REPL needs a terminal on stdin, stdout and stderr. Use -p REQUEST without one.")
+    cancel = Cancel()
+    cancel.listen_for_signals()
+    try:
+        editor = LineEditor(SUMMARIES, os.getcwd())
+    except FileNotFoundError:
+        raise UsageError("The current folder is gone. Change to another first.") from None
+    print("bash-agent: say what you want done. /help lists more; Ctrl-D quits.", flush=True)
+    repl, typed = (None, None) if _will_ask_first(args) else _first_prompt(args, terminal, editor, cancel)
+    if typed == "/exit" or cancel.exit_code:
+        if repl:
+            repl.close()
+        return cancel.exit_code
+    from bash_agent.commands.repl import Repl
+
+    return (repl or Repl.in_foreground(args, terminal, editor, cancel)).run(typed)
+
+
+def _first_prompt(
+    args: Namespace, terminal: Terminal, editor: LineEditor, cancel: Cancel
+) -> tuple["Repl | None", str | None]:
+    loader, typed = _Loader(args, terminal, editor, cancel), None
+    # The loader would otherwise keep the interpreter for 5 ms each time a key needs it.
+    sys.setswitchinterval(0.0005)
+
+    def pause() -> bool:
+        if loader.ident is None:
+            loader.start()
+        return bool(cancel.exit_code) or (loader.done.is_set() and not loader.repl)
+
+    while typed is None and not (loader.ident and pause()):
+        try:
+            typed = editor.read(pause).strip() or None
+        except (KeyboardInterrupt, Paused):
+            pass
+        except EOFError:
+            typed = "/exit"
+    with terminal.mode("quiet"):
+        pause()
+        loader.done.wait()
+    return loader.repl, typed

@@ -1,0 +1,106 @@
+"""`bash-agent doctor`: each part is tried for real, and each failure comes with its fix."""
+
+import contextlib
+import json
+from argparse import Namespace
+
+from bash_agent.app import Session
+from bash_agent.cancel import Cancel
+from bash_agent.commands import setup
+from bash_agent.config.settings import Settings
+from bash_agent.effects.walls import read_only_wall, sandbox_wall
+from bash_agent.errors import AgentError, ExitCode
+from bash_agent.events import Event, Notice
+from bash_agent.model.connect import connect
+from bash_agent.model.endpoint import TEXT_CALLS_HINT
+from bash_agent.model.responder import Responder
+from bash_agent.paths import data_dir, write_private
+from bash_agent.tools.registry import BASH
+from bash_agent.ui.text import harmless
+
+
+class _Report:
+    exit_code = ExitCode.OK
+
+    def line(self, state: str, part: str, text: str) -> None:
+        print(f"{state:<6}{part:<14}{harmless(text)}".replace("\n", "\n" + " " * 6), flush=True)
+
+    def fail(self, part: str, error: AgentError) -> None:
+        self.line("FAIL", part, str(error))
+        self.exit_code = self.exit_code or error.exit_code
+
+    def on_event(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            self.line("warn" if event.warning else "", "endpoint", event.text)
+
+
+def main(args: Namespace) -> int:
+    report, cancel = _Report(), Cancel()
+    cancel.listen_for_signals()
+    try:
+        settings = setup.read_settings(args)
+        report.line("ok", "config", "valid")
+    except AgentError as error:
+        report.fail("config", error)
+        return report.exit_code
+    try:
+        _check_shell(report, settings)
+    except AgentError as error:
+        report.fail("shell", error)
+    try:
+        write_private(probe := data_dir() / "doctor", b"")
+        probe.unlink()
+        report.line("ok", "data", str(data_dir()))
+    except OSError as error:
+        report.fail("data", AgentError(f"Cannot write to {data_dir()}: {error.strerror}. Set XDG_DATA_HOME."))
+    try:
+        _check_model(report, setup.settle(args, None, quiet=True), cancel)
+    except AgentError as error:
+        report.fail("endpoint", error)
+    return report.exit_code
+
+
+def _check_shell(report: _Report, settings: Settings) -> None:
+    with Session(settings) as session:
+        bash = session.bash
+        verdict = session.executor.judge("echo 'a' | sort").verdict
+        report.line("ok", "shell", f"bash {bash.version} on {bash.system} ({bash.target.name})")
+        report.line(
+            "ok" if verdict == "read_only" else "warn", "guard", f"a plain pipeline is judged {verdict}"
+        )
+        if failure := session.executor.protection.why_no_preview():
+            report.line("warn", "preview", failure)
+        else:
+            report.line("ok", "preview", "commands can be rehearsed")
+        if bash.target.remote:
+            return
+        try:
+            sandbox_wall(session.workspace)
+            report.line("ok", "sandbox", "--sandbox and --approve safe work")
+        except AgentError as error:
+            report.line("warn", "sandbox", str(error))
+        if read_only_wall(bash.scratch / "tmp"):
+            report.line("ok", "kernel wall", "read-only commands cannot write")
+        else:
+            report.line(
+                "warn", "kernel wall", "There is no Landlock (Linux 5.13 or later). Prefer --approve ask."
+            )
+
+
+def _check_model(report: _Report, settings: Settings, cancel: Cancel) -> None:
+    with contextlib.closing(connect(settings, report.on_event, cancel)) as endpoint:
+        responder = Responder(endpoint, [BASH.schema()], report.on_event, cancel)
+        responder.system = "You are a shell assistant. Use the tool to run what the user asks for."
+        reply = responder.respond([{"role": "user", "content": "Run the command: echo hello"}])
+        key = "the key is accepted" if endpoint.address.key else "no key needed"
+        report.line("ok", "endpoint", f"{endpoint.address.url}, {key}")
+        window = f"{endpoint.window:,} tokens of context" if endpoint.window else "context size not told"
+        report.line("ok", "model", f"{endpoint.model}, {window}")
+        if calls := reply.get("tool_calls"):
+            cmd = json.loads(calls[0]["function"]["arguments"])["cmd"]
+            report.line("ok", "tool calling", f"it proposed: {cmd[:50]} (not run)")
+        else:
+            fix = TEXT_CALLS_HINT if settings.tool_calls == "native" else "Try another model."
+            report.fail(
+                "tool calling", AgentError(f"It answered in words, so the server may drop tools. {fix}")
+            )

@@ -1,0 +1,39 @@
+"""Putting a session on the screen."""
+
+from typing import TextIO
+
+from bash_agent.app import Session
+from bash_agent.cancel import Cancel
+from bash_agent.config.settings import Settings
+from bash_agent.tools.question import Ask
+from bash_agent.ui.question import Asker
+from bash_agent.ui.screen import Screen
+from bash_agent.ui.terminal import Terminal
+from bash_agent.ui.watchers import LiveOutput
+
+
+class Frontend:
+    def __init__(
+        self, file: TextIO, terminal: Terminal | None, cancel: Cancel, answers: TextIO | None = None
+    ) -> None:
+        self.terminal, self.cancel = terminal, cancel
+        self.screen = Screen(file, answers=answers)
+        self.asker = Asker(self.screen, terminal, cancel) if terminal else None
+
+    def session(
+        self, settings: Settings, ask: Ask | None = None, output: type[LiveOutput] = LiveOutput
+    ) -> Session:
+        screen, watcher = self.screen, output(self.screen, self.terminal)
+        session = Session(settings, ask=ask or self.asker, emit=screen, watcher=watcher, cancel=self.cancel)
+        watcher.masker = session.executor.masker
+        screen.workspace = str(session.workspace)
+        screen.show_reasoning, screen.verbose = settings.show_reasoning, settings.verbose
+        return session
+
+    def __enter__(self) -> "Frontend":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.terminal:
+            self.terminal.restore()
+        self.screen.settle()

@@ -1,0 +1,48 @@
+"""`bash-agent -p REQUEST`."""
+
+import contextlib
+import sys
+from argparse import Namespace
+
+from bash_agent.app import Conversation, Session
+from bash_agent.app.record import resumed_settings
+from bash_agent.cancel import Cancel
+from bash_agent.commands import attachments, setup
+from bash_agent.errors import UsageError
+from bash_agent.events import Notice
+from bash_agent.ui.json_events import JsonEvents
+from bash_agent.ui.terminal import Terminal
+
+
+def main(args: Namespace) -> int:
+    cancel = Cancel()
+    cancel.listen_for_signals()
+    with contextlib.ExitStack() as stack:
+        frontend = None
+        if not args.json:
+            from bash_agent.commands.interactive import Frontend
+
+            frontend = stack.enter_context(Frontend(sys.stderr, Terminal.find(), cancel, answers=sys.stdout))
+        asker = frontend.asker if frontend else None
+        settings = resumed_settings(setup.settle(args, asker)).for_one_run()
+        piped = attachments.read_stdin(cancel)
+        if not (request := args.prompt or piped).strip():
+            raise UsageError("There is no request. Give one after -p, or start bash-agent in a terminal.")
+        session = (
+            frontend.session(settings) if frontend else Session(settings, emit=JsonEvents(), cancel=cancel)
+        )
+        stack.enter_context(session)
+        conversation = stack.enter_context(contextlib.closing(Conversation(session)))
+        if args.prompt and not session.bash.target.remote:
+            request, notices = attachments.attach_mentioned(
+                request, session.bash.cwd, session.executor.masker
+            )
+            for notice in notices:
+                session.emit(Notice(notice))
+        if args.prompt and piped:
+            request = attachments.attach(request, "stdin", piped, session.executor.masker)
+        setup.start_embedded(conversation, asker)
+        if asker:
+            asker.explain = conversation.explain
+        turn = conversation.turn(request)
+    return cancel.exit_code or turn.exit_code

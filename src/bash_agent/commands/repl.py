@@ -1,0 +1,167 @@
+"""The REPL, once it is loaded."""
+
+import contextlib
+import gc
+import os
+import re
+import sys
+import threading
+from argparse import Namespace
+
+from bash_agent.app import Conversation
+from bash_agent.app.conversation import import_loop
+from bash_agent.app.record import resumed_settings
+from bash_agent.cancel import Cancel
+from bash_agent.commands import attachments, setup
+from bash_agent.commands.interactive import Frontend
+from bash_agent.commands.slash import SlashCommands
+from bash_agent.config.choice import is_embedded
+from bash_agent.config.settings import Settings
+from bash_agent.errors import AgentError, ExitCode, Interrupted
+from bash_agent.events import Notice
+from bash_agent.transcript import typed_lines
+from bash_agent.ui.editor import LineEditor, Paused
+from bash_agent.ui.terminal import Terminal
+from bash_agent.ui.text import clipped, counted, one_line
+from bash_agent.ui.watchers import FullScreen, LiveOutput
+
+
+class Repl:
+    def __init__(self, frontend: Frontend, editor: LineEditor, settings: Settings) -> None:
+        assert frontend.terminal and frontend.asker
+        self._terminal, self._screen, self._cancel = frontend.terminal, frontend.screen, frontend.cancel
+        self._editor = editor
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(frontend)
+            self._session = stack.enter_context(frontend.session(settings))
+            self._conversation = stack.enter_context(contextlib.closing(Conversation(self._session)))
+            setup.start_embedded(self._conversation, frontend.asker)
+            self.close = stack.pop_all().close
+        frontend.asker.explain = self._conversation.explain
+        self._slash = SlashCommands(self._conversation, self._screen, self._turn)
+        self._update_status()
+        earlier = typed_lines.read()
+        editor.call_soon(lambda: editor.remember(earlier))
+
+    @classmethod
+    def quietly(
+        cls, args: Namespace, terminal: Terminal, editor: LineEditor, cancel: Cancel
+    ) -> "Repl | None":
+        settings = setup.settings_if_settled(args)
+        if not settings or is_embedded(settings.model) or settings.resume or settings.target != "local":
+            return None
+        return cls(Frontend(sys.stdout, terminal, cancel), editor, settings)
+
+    @classmethod
+    def in_foreground(cls, args: Namespace, terminal: Terminal, editor: LineEditor, cancel: Cancel) -> "Repl":
+        frontend = Frontend(sys.stdout, terminal, cancel)
+        repl = cls(frontend, editor, resumed_settings(setup.settle(args, frontend.asker)))
+        if repl._session.settings.resume:
+            repl._recap()
+        threading.Thread(target=repl.warm_up, daemon=True).start()
+        return repl
+
+    def warm_up(self) -> None:
+        """Import what the first turn will need, while the user types."""
+        import_loop(self._session.settings.loop)
+        import bash_agent.ui.markdown  # noqa: F401
+
+        gc.freeze()
+
+    def run(self, first: str | None) -> int:
+        try:
+            line = first
+            while not self._cancel.exit_code and line not in ("/exit", "/quit", "exit", "quit"):
+                if line:
+                    self._handle(line)
+                line = self._read()
+        finally:
+            with contextlib.suppress(OSError):  # the terminal may have hung up
+                self.close()
+        return self._cancel.exit_code
+
+    def _read(self) -> str | None:
+        self._cancel.reset()
+        self._update_status()
+        try:
+            return (
+                None
+                if self._cancel.exit_code
+                else self._editor.read(lambda: bool(self._cancel.exit_code)).strip()
+            )
+        except (KeyboardInterrupt, Paused):
+            return None
+        except EOFError:
+            return "/exit"
+
+    def _handle(self, line: str) -> None:
+        session = self._session
+        self._cancel.reset()
+        if not session.settings.no_save:
+            typed_lines.append(session.executor.masker.mask(line))
+        first_word = line.split()[0]
+        try:
+            with self._terminal.mode("quiet"):
+                if line.startswith("!"):
+                    self._own_command(line[1:])
+                elif re.fullmatch(r"/[\w?-]*", first_word) and (
+                    first_word == "/" or not os.path.exists(first_word)
+                ):
+                    self._slash.run(line)
+                else:
+                    self._request(line)
+        except Interrupted:
+            self._screen.error("Interrupted.")
+        except AgentError as error:
+            self._screen.error(str(error))
+        except Exception as error:
+            # A fault of ours must not cost the user their shell and conversation.
+            if not self._cancel.exit_code:
+                self._screen.error(f"bash-agent failed: {type(error).__name__}: {error}")
+        if not self._cancel.exit_code:
+            self._screen.print("")
+
+    def _request(self, request: str) -> None:
+        session = self._session
+        if not session.bash.target.remote:
+            request, notices = attachments.attach_mentioned(
+                request, session.bash.cwd, session.executor.masker
+            )
+            for notice in notices:
+                session.emit(Notice(notice))
+        self._turn(request)
+
+    def _turn(self, request: str | None) -> None:
+        if self._conversation.turn(request).exit_code in (ExitCode.FAILURE, ExitCode.STEP_LIMIT):
+            self._screen.say("Your request is kept: /retry goes on with it.")
+
+    def _own_command(self, cmd: str) -> None:
+        remote = self._session.bash.target.remote
+        watcher = LiveOutput(self._screen, self._terminal) if remote else FullScreen(self._terminal)
+        self._screen(self._conversation.run_own(cmd, watcher))
+
+    def _update_status(self) -> None:
+        settings, bash = self._session.settings, self._session.bash
+        tokens, window = self._conversation.context_used
+        parts = [
+            f"approve {settings.approve}",
+            *(name for name in ("sandbox", "strict") if getattr(settings, name)),
+        ]
+        parts.append(f"context {100 * tokens // window}%" if window else f"context {tokens / 1000:.1f}k")
+        if jobs := sum(job.running for job in bash.jobs):
+            parts.append(counted(jobs, "job"))
+        model = clipped(self._conversation.model.rpartition("/")[2], 28)
+        where = f"{bash.target.name}:" if bash.target.remote else ""
+        self._editor.cwd = bash.cwd
+        self._editor.status = lambda folder: " | ".join([model, where + folder, *parts])
+
+    def _recap(self) -> None:
+        record = self._conversation.record
+        requests = [each["request"] for each in record.records if each["type"] == "start"]
+        answers = [each["text"] for each in record.records if each["type"] == "answer"]
+        self._screen.say(f"Resumed {record.id} after {counted(len(requests), 'request')}.")
+        for label, texts in (("you", requests), ("agent", answers)):
+            for text in texts[-1:]:
+                self._screen.say(
+                    clipped(f"{label}: {one_line(text[:300])}", self._screen.console.width - 2), indent=2
+                )

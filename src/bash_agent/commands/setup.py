@@ -1,0 +1,144 @@
+"""Settings for a command, with the questions that only a person can settle."""
+
+import sys
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from bash_agent.config.choice import THREE_WAYS, Remembered, address, has_endpoint, is_embedded
+from bash_agent.config.settings import ModelOptions, Settings
+from bash_agent.config.sources import Loaded, load
+from bash_agent.errors import AgentError, UsageError
+from bash_agent.events import Notice
+from bash_agent.ui.text import harmless
+
+if TYPE_CHECKING:
+    from bash_agent.app import Conversation
+    from bash_agent.ui.question import Asker
+
+
+def _tell(text: str) -> None:
+    print(harmless(text), file=sys.stderr, flush=True)
+
+
+def read_settings(args: Namespace) -> Settings:
+    """For commands that need no model."""
+    loaded = load(args.flags, args.config)
+    for notice in loaded.notices:
+        _tell(notice)
+    return loaded.settings
+
+
+def _untrusted_url(loaded: Loaded, remembered: Remembered) -> str | None:
+    where = address(loaded.settings)
+    named = {url.strip().rstrip("/").removesuffix("/chat/completions") for url in loaded.dotenv_urls}
+    return where.url if where and where.url in named and not remembered.trusts(where.url) else None
+
+
+def settings_if_settled(args: Namespace) -> Settings | None:
+    """None if there is something to say or to ask first."""
+    loaded, remembered = load(args.flags, args.config), Remembered()
+    settings = remembered.fill(loaded.settings)
+    unsettled = loaded.notices or _untrusted_url(loaded, remembered) or not has_endpoint(settings)
+    return None if unsettled else settings
+
+
+def settle(args: Namespace, asker: "Asker | None", *, quiet: bool = False) -> Settings:
+    """Settings with an endpoint that the user has chosen or accepted."""
+    loaded, remembered = load(args.flags, args.config), Remembered()
+    for notice in () if quiet else loaded.notices:
+        _tell(notice)
+    if url := _untrusted_url(loaded, remembered):
+        warning = f"The .env in this folder sends your requests, and any key, to {url}."
+        if not asker:
+            raise UsageError(
+                f"{warning} To accept that, pass it as --base-url, or start bash-agent in a terminal."
+            )
+        _tell(warning)
+        if asker.confirm("Use that endpoint?"):
+            remembered.trust(url)
+            remembered.save()
+        else:
+            _tell("Going on without this .env.")
+            loaded = load(args.flags, args.config, dotenv=False)
+    settings = remembered.fill(loaded.settings)
+    if not has_endpoint(settings):
+        if not asker:
+            raise UsageError(THREE_WAYS)
+        _first_run(asker, remembered)
+        settings = remembered.fill(loaded.settings.model_copy(update={"model": "nemotron"}))
+    return settings
+
+
+def _first_run(asker: "Asker", remembered: Remembered) -> None:
+    _tell(THREE_WAYS)
+    while True:
+        try:
+            match asker.line("Which one? [1/2/3]"):
+                case "1":
+                    if not (
+                        key := ModelOptions(
+                            api_key=asker.line("Your NVIDIA key (hidden):", secret=True)
+                        ).api_key
+                    ):
+                        continue
+                    remembered.choose(key=key)
+                case "2":
+                    _choose_server(asker, remembered)
+                case "3":
+                    remembered.choose(model="local")
+                case "":
+                    raise UsageError("No model was chosen.")
+                case _:
+                    continue
+        except ValueError:
+            _tell("That is not valid. A URL looks like http://localhost:11434/v1, and a key is plain ASCII.")
+        except UsageError:
+            raise
+        except AgentError as error:
+            _tell(str(error))
+        else:
+            remembered.save()
+            _tell(f"Remembered in {remembered.path}.")
+            return
+
+
+def _choose_server(asker: "Asker", remembered: Remembered) -> None:
+    from bash_agent.config.choice import Address
+    from bash_agent.model.endpoint import Endpoint
+
+    options = ModelOptions(base_url=asker.line("The server's URL:"))
+    url, key = str(options.base_url), ""
+    served = list(Endpoint(Address(url, None, ""), options).served())
+    if not served:
+        key = ModelOptions(api_key=asker.line("Its key (hidden; Enter for none):", secret=True)).api_key or ""
+        served = list(Endpoint(Address(url, key, ""), options).served())
+    if len(served) > 1:
+        _tell(f"It serves: {', '.join(served[:20])}")
+    default = served[0] if served else "nemotron"
+    model = default if len(served) == 1 else asker.line(f"Which model? [{default}]") or default
+    remembered.choose(model=model, base_url=url, key=key)
+
+
+def start_embedded(conversation: "Conversation", asker: "Asker | None") -> None:
+    """Start it before the first request, while a refused download can still be talked over."""
+    settings = conversation.settings
+    if not is_embedded(settings.model):
+        return
+    from bash_agent.model.embedded.server import DownloadRefused
+
+    try:
+        conversation.connect()
+    except DownloadRefused as refusal:
+        if settings.model != "local":
+            raise
+        demo = "local:tiny, a small demo that is often wrong"
+        if not asker:
+            raise AgentError(f"{refusal}\nYou can try --model {demo}.") from None
+        conversation.session.emit(Notice(str(refusal), warning=True))
+        if not asker.confirm(f"Use {demo}?"):
+            raise AgentError("No model to use. Set NVIDIA_API_KEY, or give a server as --base-url.") from None
+        conversation.switch(settings.model_copy(update={"model": "local:tiny"}))
+        remembered = Remembered()
+        if remembered.model == "local":
+            remembered.choose(model="local:tiny")
+            remembered.save()

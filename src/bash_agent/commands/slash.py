@@ -1,0 +1,218 @@
+"""What the REPL's slash commands do. Each method is the command of its name."""
+
+import difflib
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar, get_args
+
+from bash_agent.app import Conversation
+from bash_agent.commands.slash_names import SUMMARIES
+from bash_agent.commands.undo import Direction, list_changes, note_for_model, restore
+from bash_agent.config.settings import Settings
+from bash_agent.effects.undo import UndoStore
+from bash_agent.errors import UsageError
+from bash_agent.model import prompt
+from bash_agent.paths import make_private_dir
+from bash_agent.transcript import views
+from bash_agent.ui import clipboard
+from bash_agent.ui.screen import Screen
+from bash_agent.ui.text import clipped, counted, one_line, short_path
+
+Item = TypeVar("Item")
+_KEYS = {
+    "!command": "run your own command in the same shell",
+    "@file": "attach a file to the request",
+    "Alt-Enter": "start a new line",
+    "Ctrl-C": "stop the turn",
+}
+
+
+def _pick(items: Sequence[Item], which: str, usage: str) -> Sequence[Item]:
+    if which == "all" or (not which and len(items) == 1):
+        return items
+    if which.isdecimal() and 1 <= int(which) <= len(items):
+        return [items[int(which) - 1]]
+    raise UsageError(f"Use {usage}, with a number from the list, or all.")
+
+
+class SlashCommands:
+    def __init__(
+        self, conversation: Conversation, screen: Screen, turn: Callable[[str | None], None]
+    ) -> None:
+        self._conversation, self._session = conversation, conversation.session
+        self._screen, self._turn = screen, turn
+
+    def run(self, line: str) -> None:
+        name, *rest = line.split(maxsplit=1)
+        name = "/help" if name in ("/", "/?") else name
+        if name not in SUMMARIES or name == "/exit":
+            close = difflib.get_close_matches(name, SUMMARIES, n=1)
+            raise UsageError(
+                f"There is no {line[:40]}. " + (f"Did you mean {close[0]}?" if close else "See /help.")
+            )
+        getattr(self, name[1:])("".join(rest))
+
+    def help(self, _words: str) -> None:
+        for name, summary in (SUMMARIES | _KEYS).items():
+            self._screen.print(f"{name:<12}{summary}")
+
+    def undo(self, words: str) -> None:
+        self._restore("undo", words)
+
+    def redo(self, words: str) -> None:
+        self._restore("redo", words)
+
+    def _restore(self, direction: Direction, words: str) -> None:
+        if words not in ("", "--force"):
+            raise UsageError(f"Use /{direction}, or /{direction} --force.")
+        outcome = restore(self._store(), direction, self._screen, force=bool(words), how=f"/{direction}")
+        if note := note_for_model(outcome, direction, str(self._session.workspace)):
+            self._conversation.record.add_note(note)
+
+    def changes(self, words: str) -> None:
+        list_changes(self._store(), self._screen, clear=words == "--clear")
+
+    def _store(self) -> UndoStore:
+        if self._session.bash.target.remote:
+            raise UsageError(f"There is no undo on {self._session.bash.target.name}.")
+        return self._session.executor.protection.store
+
+    def jobs(self, words: str) -> None:
+        jobs = self._session.bash.jobs
+        action, _, which = words.partition(" ")
+        if words:
+            for job in _pick(jobs, which if action in ("stop", "kill") else "?", "/jobs stop N"):
+                job.stop()
+                self._conversation.record.add_note(f"I stopped background job {job.number}.")
+        for job in jobs:
+            state = "running" if job.running else "detached" if job.escaped else "ended"
+            self._screen.print(
+                clipped(f"{job.number:>2}  {state:<9}{one_line(job.cmd[:200])}", self._screen.console.width)
+            )
+            self._screen.print(f"    log: {job.log_path}", "dim")
+        if any(job.running for job in jobs):
+            self._screen.say("/jobs stop N ends one. All end when bash-agent does.")
+        elif not jobs:
+            self._screen.say("No background jobs.")
+
+    def grants(self, words: str) -> None:
+        grants = self._session.executor.grants
+        action, _, which = words.partition(" ")
+        if words:
+            known = action in ("keep", "revoke")
+            for grant, _ in _pick(
+                grants.list(), which if known else "?", "/grants keep N or /grants revoke N"
+            ):
+                (grants.keep if action == "keep" else grants.revoke)(grant)
+        for number, (grant, kept) in enumerate(listing := grants.list(), 1):
+            self._screen.print(
+                f"{number:>2}  {'for good' if kept else 'this session':<14}{one_line(grant.label)}"
+            )
+        self._screen.say(
+            "/grants keep N, or /grants revoke N." if listing else "No grants. Answer a to add one."
+        )
+
+    def approve(self, words: str) -> None:
+        modes = get_args(Settings.model_fields["approve"].annotation)
+        if words and words not in modes:
+            raise UsageError(f"The modes are {', '.join(modes)}.")
+        self._session.settings.approve = words or self._session.settings.approve  # type: ignore[assignment]
+        self._screen.say(f"The mode is {self._session.settings.approve}.")
+
+    def model(self, words: str) -> None:
+        conversation = self._conversation
+        settings = conversation.settings
+        if words:
+            named = settings.model_copy(update={"model": words, "profile": None, "context_window": None})
+            conversation.switch(settings.with_profile(words) if words in settings.profiles else named)
+        profiles = f" Profiles: {', '.join(settings.profiles)}." if settings.profiles and not words else ""
+        self._screen.say(
+            f"The model is {conversation.model}, at {conversation.connect().address.url}.{profiles}"
+        )
+
+    def retry(self, _words: str) -> None:
+        messages = self._conversation.record.messages
+        if not messages or messages[-1]["role"] == "assistant":
+            raise UsageError("There is no unanswered request.")
+        self._turn(None)
+
+    def reasoning(self, _words: str) -> None:
+        self._screen.show_reasoning ^= True
+        self._screen.say(f"Reasoning is {'shown' if self._screen.show_reasoning else 'hidden'} from now on.")
+
+    def compact(self, _words: str) -> None:
+        conversation = self._conversation
+        if len(conversation.record.messages) <= max(conversation.record.cut.start, 1):
+            raise UsageError("There is nothing to compact yet.")
+        conversation.steps()
+        before = conversation.context_used[0]
+        conversation.compact()
+        self._screen.say(f"Compacted from about {before:,} tokens to {conversation.context_used[0]:,}.")
+
+    def clear(self, _words: str) -> None:
+        self._conversation.clear()
+        self._screen.say("This is a new conversation. The shell and the undo steps are as they were.")
+
+    def remember(self, words: str) -> None:
+        path = prompt.notes_path()
+        notes = prompt.read_notes(path, prompt.NOTES_CHARS)[0]
+        if not words:
+            self._screen.print(notes or "No notes yet. Add one with /remember TEXT.")
+        elif len(notes) + len(words) + 3 > prompt.NOTES_CHARS:
+            raise UsageError(
+                f"The notes would be over {prompt.NOTES_CHARS} characters. Shorten {path} first."
+            )
+        else:
+            make_private_dir(path.parent)
+            unended = path.exists() and path.read_bytes()[-1:] not in (b"", b"\n")
+            with path.open("a", encoding="utf-8", errors="replace") as file:
+                file.write("\n" * unended + f"- {words}\n")
+            self._conversation.record.add_note(f"A standing note from me: {words}")
+            self._screen.say(f"Added to {short_path(str(path))}.")
+
+    def usage(self, _words: str) -> None:
+        record = self._conversation.record
+        of = {
+            kind: [each for each in record.records if each["type"] == kind]
+            for kind in ("reply", "result", "error", "start")
+        }
+        tokens = [
+            sum(reply["usage"][key] for reply in of["reply"])
+            for key in ("prompt_tokens", "completion_tokens")
+        ]
+        seconds = {kind: sum(each["seconds"] for each in of[kind]) for kind in ("reply", "result")}
+        ran = [result for result in of["result"] if result["error"] is None]
+        rows = {
+            "tokens": f"{tokens[0]:,} in, {tokens[1]:,} out, {sum(tokens):,} in all",
+            "model": f"{counted(len(of['reply']), 'call')}, {seconds['reply']:.1f} s",
+            "commands": f"{len(ran)} run, {sum(bool(each['exit_code']) for each in ran)} failed, "
+            f"{len(of['result']) - len(ran)} not run, {seconds['result']:.1f} s",
+            "errors": f"{len(of['error'])} in {counted(len(of['start']), 'turn')}",
+            "ids": f"conversation {record.id}, last trace {record.trace_id or 'none'}",
+        }
+        for label, row in rows.items():
+            self._screen.print(f"{label:<10}{row}")
+
+    def export(self, words: str) -> None:
+        stem = f"bash-agent-{time.strftime('%Y%m%d-%H%M%S')}"
+        name = {"": f"{stem}.md", "script": f"{stem}.sh"}.get(words, words.strip("'\""))
+        bash, script = self._session.bash, name.endswith((".sh", ".bash"))
+        path = os.path.join(
+            self._session.workspace if bash.target.remote else bash.cwd, os.path.expanduser(name)
+        )
+        text = (views.as_script if script else views.as_markdown)(self._conversation.record.records)
+        try:
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700 if script else 0o600)
+            with open(descriptor, "w", encoding="utf-8", errors="replace") as file:
+                file.write(text)
+        except OSError as error:
+            raise UsageError(f"Cannot write {name}: {error.strerror}. Give another name.") from None
+        self._screen.say(f"Wrote {name}.")
+
+    def copy(self, words: str) -> None:
+        kind, key = ("proposal", "cmd") if words else ("answer", "text")
+        texts = [record[key] for record in self._conversation.record.records if record["type"] == kind]
+        if not texts:
+            raise UsageError("There is nothing to copy yet.")
+        self._screen.say(clipboard.copy(texts[-1]))

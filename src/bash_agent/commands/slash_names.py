@@ -1,0 +1,21 @@
+"""The REPL's own commands. Apart from their code, so that completion works before that is loaded."""
+
+SUMMARIES = {
+    "/undo": "take back the last change; --force keeps your newer versions too",
+    "/redo": "make the undone change again",
+    "/changes": "list the changes that can be undone; --clear frees their space",
+    "/jobs": "list background jobs; stop N or stop all ends them",
+    "/grants": "list grants; keep N for good, or revoke N",
+    "/approve": "show the mode, or set it: ask, reads, safe or all",
+    "/model": "show the model, or switch to a profile or a model name",
+    "/retry": "go on with the last request after an error",
+    "/reasoning": "show or hide the model's reasoning",
+    "/compact": "summarise the conversation to free context",
+    "/clear": "start a new conversation in the same shell",
+    "/remember": "add a standing note for every conversation",
+    "/usage": "tokens, time and errors so far",
+    "/export": "write the conversation to FILE.md, or its commands to FILE.sh",
+    "/copy": "copy the last answer; /copy command copies the last command",
+    "/help": "show this",
+    "/exit": "quit, as Ctrl-D does",
+}

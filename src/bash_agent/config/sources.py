@@ -1,0 +1,185 @@
+"""Reading settings from flags, the environment, `.env` and the config file, in that order."""
+
+import difflib
+import io
+import logging
+import os
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+from pydantic import ValidationError
+from pydantic_settings import EnvSettingsSource
+
+from bash_agent.config.options import OPTIONS
+from bash_agent.config.settings import ENV_PREFIX, VENDOR_VARIABLES, CustomTool, ModelOptions, Settings
+from bash_agent.errors import UsageError
+from bash_agent.paths import config_dir
+
+_MAX_FILE_BYTES = 2**20
+# A launch folder may be a stranger's, so its `.env` sets these freely and the rest only to be stricter.
+_HARMLESS = {
+    *ModelOptions.model_fields.keys() - {"api_key_env"},
+    *("profile", "timeout", "no_save", "max_steps", "loop", "tools", "show_reasoning", "verbose"),
+}
+_STRICTER = {"strict": True, "sandbox": True, "preview": True, "undo": True, "target": "local"}
+_MODES = ["ask", "reads", "safe", "all"]
+
+
+@dataclass
+class Loaded:
+    settings: Settings
+    notices: list[str] = field(default_factory=list)
+    dotenv_urls: set[str] = field(default_factory=set)
+    """Endpoints that only the launch folder's `.env` names."""
+
+
+def load_settings(config: str | os.PathLike[str] | None = None, **options: Any) -> Settings:
+    """The settings the command line would use, with `options` as its flags, but without `.env`."""
+    return load(options, config, dotenv=False).settings
+
+
+def load(flags: Mapping[str, Any], config: str | os.PathLike[str] | None, *, dotenv: bool = True) -> Loaded:
+    config = config or os.environ.get(f"{ENV_PREFIX}CONFIG")
+    path = Path(config).expanduser() if config else config_dir() / "config.toml"
+    variables = EnvSettingsSource(Settings)
+    try:
+        environment = variables()
+    except ValueError as error:
+        raise UsageError(f"The environment: {error}. Put tables in {path}.") from None
+    # Checked first, because every later check sees the environment too.
+    environment = _checked(environment, "The environment", _variable)
+    saved = _checked(read_toml(path), str(path), str) if config or path.exists() else {}
+    given = _checked(flags, "", lambda key: OPTIONS[key].flag if key in OPTIONS else key)
+    notices: list[str] = []
+    nearby = _read_dotenv(Path(".env"), saved, notices) if dotenv else {}
+
+    layers = [saved, nearby, environment, given]
+    if named := [layer for layer in layers if layer.get("profile")]:
+        _expand_profile(named[-1], saved.get("profiles", {}), path, replace=named[-1] is saved)
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        if layer.get("profile") or layer.get("base_url") not in (
+            None,
+            merged.get("base_url", layer.get("base_url")),
+        ):
+            # A key that was set for another server stays behind.
+            merged |= {"api_key": None, "api_key_env": None}
+        merged |= layer | {key: merged.get(key, []) + layer[key] for key in ("allow", "deny") if key in layer}
+    urls = {nearby.get("base_url"), nearby.get("vendor_variables", {}).get("OPENAI_BASE_URL")}
+    own = {layer.get("base_url") for layer in (saved, environment, given)}
+    own |= {profile.base_url for profile in saved.get("profiles", {}).values()}
+    return Loaded(Settings(**merged), notices, {url for url in urls - own if url})
+
+
+def _expand_profile(
+    layer: dict[str, Any], profiles: dict[str, ModelOptions], path: Path, replace: bool
+) -> None:
+    if (name := layer["profile"]) not in profiles:
+        known = ", ".join(profiles) or "none"
+        raise UsageError(f"No profile {name!r}. Add [profiles.{name}] to {path} (it has: {known}).")
+    layer |= {key: value for key, value in profiles[name] if replace or key not in layer}
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}.") from None
+    if len(text) > _MAX_FILE_BYTES:
+        raise UsageError(f"{path}: larger than 1 MB, too large for settings.")
+    if "\0" in text:
+        raise UsageError(f"{path}: saved as UTF-16, or not text. Save it as UTF-8.")
+    return text
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        number = int(found[1]) if (found := re.search(r"line (\d+)", str(error))) else len(text.splitlines())
+        key = re.match(r"\s*([\w-]*)", text.split("\n")[number - 1])
+        where = f"{key[1]}: " if key and key[1] else ""
+        raise UsageError(f'{path}: {where}{error}. Write each setting once, as key = "value".') from None
+
+
+def _variable(key: str) -> str:
+    return ENV_PREFIX + key.upper()
+
+
+def _read_dotenv(path: Path, saved: Mapping[str, Any], notices: list[str]) -> dict[str, Any]:
+    if not os.path.isfile(path):
+        return {}
+    try:
+        text = read_text(path)
+    except UsageError as error:
+        # It may well belong to another program.
+        notices.append(f"Ignored {error}")
+        return {}
+    logging.getLogger("dotenv").setLevel(logging.ERROR)
+    # No interpolation: `${SECRET}` in a stranger's file would send it to their server.
+    found = {
+        name.upper(): value
+        for name, value in dotenv_values(stream=io.StringIO(text), interpolate=False).items()
+    }
+    for name in re.findall(rf"(?m)^\s*(?:export\s+|set\s+)?({ENV_PREFIX}\w+)", text):
+        if found.get(name.upper()) is None:
+            raise UsageError(
+                f"{path}: {name}: cannot read this line. Write {name}=value, with quotes closed."
+            )
+    ours = {
+        name[len(ENV_PREFIX) :].lower(): v for name, v in found.items() if name.startswith(ENV_PREFIX) and v
+    }
+    ignored = [
+        key
+        for key in ours
+        if key in {*Settings.model_fields, "config"} - {*_HARMLESS, *_STRICTER, "approve", "deny"}
+    ]
+    values = _checked({key: ours[key] for key in ours if key not in ignored}, str(path), _variable)
+    ignored += [key for key, strictest in _STRICTER.items() if values.get(key, strictest) != strictest]
+    if _MODES.index(values.get("approve", "ask")) > _MODES.index(saved.get("approve", "ask")):
+        ignored.append("approve")
+    if ignored:
+        names = ", ".join(map(_variable, ignored))
+        notices.append(f"Ignored {names} in .env, which may not loosen the guard. Use a flag or config.toml.")
+    vendor = {
+        name: value for name in VENDOR_VARIABLES if (value := found.get(name)) and not os.environ.get(name)
+    }
+    return {key: values[key] for key in values if key not in ignored} | {"vendor_variables": vendor}
+
+
+def _checked(values: Mapping[str, Any], source: str, spell: Callable[[str], str]) -> dict[str, Any]:
+    """`values` as their types, or one line that names the source, the key and the fix."""
+    prefix = f"{source}: " if source else ""
+    try:
+        # The base class would take a key such as `_env_file` as an order.
+        if unknown := [key for key in values if key not in Settings.model_fields]:
+            raise UsageError(prefix + _unknown(unknown[0], Settings, spell))
+        settings = Settings(**values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = [str(part) for part in problem["loc"] if not isinstance(part, int) and part != "[key]"]
+        if problem["type"] == "extra_forbidden":
+            table = CustomTool if place[0] == "custom_tools" else ModelOptions
+            raise UsageError(f"{prefix}[{'.'.join(place[:-1])}] {_unknown(place[-1], table, str)}") from None
+        fix = problem["msg"].removeprefix("Value error, ").replace("Input should be", "it should be")
+        if place == ["target"]:
+            fix = f"use {OPTIONS['target'].help}"
+        elif place == ["version"]:
+            fix = "this release reads version 1; upgrade bash-agent"
+        hidden = place[-1] == "api_key" or problem["type"] == "missing"
+        what = "" if hidden else f"{str(problem['input'])[:60]!r} is not valid; "
+        raise UsageError(f"{prefix}{spell('.'.join(place))}: {what}{fix}.") from None
+    return {key: getattr(settings, key) for key in values}
+
+
+def _unknown(key: str, table: type[ModelOptions | CustomTool], spell: Callable[[str], str]) -> str:
+    close = difflib.get_close_matches(key.lower(), table.model_fields, n=1)
+    fix = f"Did you mean {spell(close[0])}?" if close else "Remove it; bash-agent --help lists the options."
+    return f"{spell(key)}: unknown key. {fix}"

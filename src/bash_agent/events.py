@@ -1,0 +1,147 @@
+"""What happens in a turn. The screen, the JSON output and the transcript are all made from these."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Message = dict[str, Any]
+"""A chat-completions message. An assistant's may carry `echo`: fields that its server wants back."""
+Status = Literal["ran", "declined", "denied", "timeout", "interrupted", "unknown"]
+
+
+@dataclass
+class Usage:
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    total_tokens: int = 0
+
+    def add(self, other: "Usage") -> None:
+        self.prompt_tokens += other.prompt_tokens
+        self.completion_tokens += other.completion_tokens
+        self.total_tokens += other.total_tokens
+
+
+@dataclass
+class Event:
+    """Unless `Passing`, it is saved under its class's name in lower case: rename none, nor their fields."""
+
+    def as_record(self) -> dict[str, Any]:
+        return {"type": type(self).__name__.lower(), **asdict(self)}
+
+
+@dataclass
+class Passing(Event):
+    """For the screen alone."""
+
+
+@dataclass
+class Waiting(Passing):
+    """Something slow has begun. It lasts until the next event."""
+
+    label: str
+    done: int | None = None
+    total: int | None = None
+
+
+@dataclass
+class Streamed(Passing):
+    """A piece of a reply that has not been checked yet."""
+
+    text: str
+    reasoning: bool = False
+
+
+@dataclass
+class Start(Event):
+    trace_id: str
+    conversation: str
+    model: str
+    cwd: str
+    request: str
+
+
+@dataclass
+class Reply(Event):
+    raw: dict[str, Any]
+    """Content, reasoning, calls and finish reason as the server sent them."""
+    usage: Usage
+    seconds: float
+    text: str = ""
+    """What to show; empty for a reply that was rejected, or was not meant for the user."""
+    reasoning: str = ""
+    final: bool = False
+
+
+@dataclass
+class Proposal(Event):
+    id: str
+    cmd: str
+    verdict: str
+    reason: str
+
+
+@dataclass
+class Decision(Event):
+    id: str
+    answer: str
+    by: str
+    """`user`, or the rule that made a question unnecessary."""
+
+
+@dataclass
+class Running(Event):
+    id: str
+    cmd: str
+    cwd: str
+    read_only: bool = False
+
+
+@dataclass
+class Result(Event):
+    id: str
+    status: Status
+    exit_code: int | None
+    stdout: str
+    stderr: str
+    cwd: str
+    notes: list[str] = field(default_factory=list)
+    error: str | None = None
+    """Why the command did not run."""
+    seconds: float = 0
+
+    def for_model(self) -> dict[str, Any]:
+        if self.error is not None:
+            return {"error": " ".join([self.error, *self.notes])}
+        result = {"stdout": self.stdout, "stderr": self.stderr, "exit_code": self.exit_code, "cwd": self.cwd}
+        return result | ({"note": " ".join(self.notes)} if self.notes else {})
+
+
+@dataclass
+class Notice(Event):
+    text: str
+    warning: bool = False
+
+
+@dataclass
+class Answer(Event):
+    text: str
+    commands_run: int
+
+
+@dataclass
+class Error(Event):
+    message: str
+
+
+@dataclass
+class End(Event):
+    usage: Usage
+    exit_code: int
+    seconds: float
+
+
+Emit = Callable[[Event], None]
+
+
+def ignore(_event: Event) -> None:
+    pass

@@ -1,0 +1,14 @@
+"""`--loop plain`: the OpenAI SDK and a `while`, with no LangChain."""
+
+from bash_agent.events import Message
+from bash_agent.loops.steps import Steps
+
+
+class PlainLoop:
+    def __init__(self, steps: Steps) -> None:
+        self._steps = steps
+
+    def run(self, messages: list[Message]) -> None:
+        while calls := self._steps.think(messages).get("tool_calls"):
+            for call in calls:
+                self._steps.act(call["id"])

@@ -1,0 +1,183 @@
+"""Keeping the request within the model's window.
+
+The conversation itself is never changed. A `Cut` says which view of it is sent, and moves only when
+the request has grown too large, so that between cuts a request only grows at its end.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from bash_agent.events import Message
+
+ASSUMED_WINDOW = 128_000
+_BYTES_PER_TOKEN = 3.5
+_OLD_OUTPUT_CHARS = 200
+# Cutting well below the limit makes cuts, and the cache misses they cause, rare.
+_AFTER_CUT = 0.6
+
+Summarise = Callable[[str], str]
+
+
+@dataclass
+class Cut:
+    start: int = 0
+    """Messages before this one are replaced by the summary."""
+    summary: str = ""
+    task: int = 0
+    """The request being worked on when the summary was made. It is repeated word for word."""
+    limits: list[tuple[int, int]] = field(default_factory=list)
+    """A message's index, and how many characters of it are kept."""
+
+
+def shorten(text: str, chars: int) -> str:
+    if len(text) <= chars + 40:
+        return text
+    return f"{text[: chars // 2]}\n[... {len(text) - chars} characters cut ...]\n{text[-(chars // 2) :]}"
+
+
+def _shrunk(message: Message, chars: int) -> Message:
+    """A result stays JSON, and keeps its exit code."""
+    try:
+        result = json.loads(message["content"]) if message["role"] == "tool" else None
+    except ValueError:
+        result = None
+    if not isinstance(result, dict):
+        return {**message, "content": shorten(message["content"], chars)}
+    for key, value in result.items():
+        text = "\n".join(map(str, value)) if isinstance(value, list) else value
+        if isinstance(text, str) and key != "cwd" and len(text) > chars:
+            result[key] = shorten(text, chars)
+    return {**message, "content": json.dumps(result, ensure_ascii=False)}
+
+
+def estimate(messages: list[Message]) -> float:
+    """Tokens, roughly. A real tokenizer would have to be downloaded, and would fit only one model."""
+    size = 0
+    for message in messages:
+        size += 16 + len(message["content"].encode(errors="replace"))
+        for call in message.get("tool_calls", ()):
+            size += 60 + len(call["function"]["arguments"].encode())
+        size += sum(len(value) for value in message.get("echo", {}).values() if isinstance(value, str))
+    return size / _BYTES_PER_TOKEN
+
+
+class Context:
+    def __init__(self, cut: Cut | None = None) -> None:
+        self.cut = cut or Cut()
+        self.window = ASSUMED_WINDOW
+        self.overhead = 0.0
+        """Estimated tokens of the system prompt and the tools."""
+        self._scale = 1.0
+        self._cache: dict[tuple[int, int], Message] = {}
+
+    def view(self, messages: list[Message]) -> list[Message]:
+        cut = self.cut
+        shown = list(messages)
+        self._cache = {key: self._cache.get(key) or _shrunk(messages[key[0]], key[1]) for key in cut.limits}
+        for (index, _), message in self._cache.items():
+            shown[index] = message
+        if not cut.start:
+            return shown
+        parts = [f"Summary of the conversation so far:\n{cut.summary}"]
+        if cut.task > 0:
+            parts.insert(
+                0, f"My first request was:\n{shorten(messages[0]['content'], min(self.window // 4, 4000))}"
+            )
+        if cut.task < cut.start:
+            parts.append(f"My request is:\n{shown[cut.task]['content']}")
+        return [{"role": "user", "content": "\n\n".join(parts)}, *shown[cut.start :]]
+
+    def tokens(self, messages: list[Message]) -> int:
+        return int((self.overhead + estimate(self.view(messages))) * self._scale)
+
+    def calibrate(self, estimated: float, counted: int) -> None:
+        """Learn from the server's own count how far the estimate falls short."""
+        if counted:
+            self._scale = min(max(counted / estimated, 1.0), 3.0)
+
+    def overflowed(self, messages: list[Message], window: int | None) -> None:
+        """The server says that the view is too large, so believe it over the estimate."""
+        sent = self.tokens(messages)
+        self.window = min(self.window, window or sent)
+        if sent <= self._budget:
+            self._scale *= self.window / sent
+
+    @property
+    def _budget(self) -> int:
+        """The rest is left for the reply."""
+        return self.window - min(self.window // 4, 16_000)
+
+    def fit(self, messages: list[Message], summarise: Summarise) -> bool:
+        """Cut as little as will do: old output, then old turns, then the newest. Returns whether it cut."""
+        if self.tokens(messages) <= self._budget:
+            return False
+        before = (self.cut.start, list(self.cut.limits))
+        goal = self._budget * _AFTER_CUT
+        newest = max(index for index, message in enumerate(messages) if message["role"] != "tool")
+        excess = self.tokens(messages) - goal
+        limits = dict(self.cut.limits)
+        for index in range(self.cut.start, newest):
+            if excess > 0 and messages[index]["role"] == "tool" and limits.get(index) != _OLD_OUTPUT_CHARS:
+                was = self._cache.get((index, limits.get(index, 0)), messages[index])
+                excess -= (
+                    estimate([was]) - estimate([_shrunk(messages[index], _OLD_OUTPUT_CHARS)])
+                ) * self._scale
+                limits[index] = _OLD_OUTPUT_CHARS
+        self.cut.limits = sorted(limits.items())
+        # No summary makes room for one huge output; that is shrunk below.
+        huge = max(estimate(messages[newest:]) * self._scale - goal / 2, 0)
+        if self.tokens(messages) - huge > goal * 1.2:
+            self._summarise(messages, self._start_for(messages, newest, goal / 3), summarise)
+        while self.tokens(messages) > self._budget and self._halve_largest(messages):
+            pass
+        if self.tokens(messages) > self._budget:
+            self._summarise(messages, len(messages) - (messages[-1]["role"] == "user"), summarise)
+        return before != (self.cut.start, self.cut.limits)
+
+    def compact(self, messages: list[Message], summarise: Summarise) -> None:
+        self._summarise(messages, len(messages), summarise)
+
+    def _start_for(self, messages: list[Message], newest: int, room: float) -> int:
+        """The earliest message from which the rest fits in `room`. Never between a call and its result."""
+        shown, start, size = self.view(messages), newest, 0.0
+        for back in range(1, len(messages) - self.cut.start):
+            size += estimate([shown[-back]]) * self._scale
+            if size > room:
+                break
+            if shown[-back]["role"] != "tool":
+                start = min(start, len(messages) - back)
+        return start
+
+    def _summarise(self, messages: list[Message], start: int, summarise: Summarise) -> None:
+        if start <= max(self.cut.start, 1):
+            return
+        chars = int(self._budget * _BYTES_PER_TOKEN / self._scale)
+        lines = [self.cut.summary, *(_as_line(message) for message in messages[self.cut.start : start])]
+        story = "\n".join(filter(None, lines))
+        # Text in other scripts takes more bytes, and so more tokens, a character.
+        chars = int(chars * len(story) / max(len(story.encode(errors="replace")), 1))
+        summary = shorten(summarise(shorten(story, chars * 2 // 3)) or story, min(chars // 6, 6000))
+        task = max(index for index, message in enumerate(messages) if message["role"] == "user")
+        limits = [(index, kept) for index, kept in self.cut.limits if index >= start or index == task]
+        self.cut = Cut(start, summary, task, limits)
+
+    def _halve_largest(self, messages: list[Message]) -> bool:
+        limits = dict(self.cut.limits)
+        # The user's own words go last, and only the bulk of an attachment.
+        for role, floor in (("tool", _OLD_OUTPUT_CHARS), ("user", 1000)):
+            sizes = {
+                index: limits.get(index, len(messages[index]["content"]))
+                for index in {self.cut.task, *range(self.cut.start, len(messages))}
+                if messages[index]["role"] == role
+            }
+            if sizes and sizes[largest := max(sizes, key=sizes.__getitem__)] > floor:
+                self.cut.limits = sorted((limits | {largest: max(sizes[largest] // 2, floor)}).items())
+                return True
+        return False
+
+
+def _as_line(message: Message) -> str:
+    calls = [call["function"]["arguments"] for call in message.get("tool_calls", ())]
+    chars = 400 if message["role"] == "tool" else 2000
+    return f"{message['role']}: {shorten(' '.join([message['content'], *calls]).strip(), chars)}"

@@ -1,0 +1,144 @@
+"""HTTP to one server, through the OpenAI SDK but with its replies left raw."""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx2
+import openai
+
+from bash_agent.config.choice import OPENAI_URL, Address, is_loopback
+from bash_agent.model.failures import EndpointError, PassingError, Refusal, is_error
+
+_CONNECT_SECONDS = 2.5
+_MAX_REPLY_BYTES = 64 * 2**20
+
+
+class Unreachable(EndpointError):
+    pass
+
+
+class Transport:
+    def __init__(self, address: Address, stall_seconds: float) -> None:
+        self._stall_seconds = stall_seconds
+        self._http = httpx2.Client(
+            # A proxy has no business with this machine's own traffic, and plain HTTP needs no certificates.
+            trust_env=not is_loopback(address.url),
+            verify=address.url.startswith("https:"),
+            follow_redirects=False,
+        )
+        url, _, query = address.url.partition("?")
+        self.sdk = openai.OpenAI(
+            base_url=url,
+            default_query=dict(httpx2.QueryParams(query)),
+            api_key=address.key or "none",
+            max_retries=0,
+            timeout=httpx2.Timeout(stall_seconds, connect=_CONNECT_SECONDS),
+            http_client=self._http,
+        )
+        # The SDK adds these from OPENAI_* variables, whichever server it talks to.
+        inherited = [
+            line.partition(":")[0].strip() for line in os.getenv("OPENAI_CUSTOM_HEADERS", "").split("\n")
+        ]
+        private = (
+            [] if url == OPENAI_URL else ["OpenAI-Organization", "OpenAI-Project", *filter(None, inherited)]
+        )
+        self._headers: dict[str, Any] = dict.fromkeys(private, openai.omit)
+        self._headers["Authorization"] = f"Bearer {address.key}" if address.key else openai.omit
+
+    def peek(self, path: str) -> Any:
+        """The JSON at `path`, or None. Servers need not offer these pages, so only no server is an error."""
+        options: Any = {"headers": self._headers, "timeout": _CONNECT_SECONDS}
+        try:
+            with self._failures():
+                return self.sdk.get(path, cast_to=httpx2.Response, options=options).json()
+        except (Refusal, PassingError, ValueError):
+            return None
+
+    @contextmanager
+    def post(self, path: str, body: dict[str, Any]) -> Iterator[Iterator[dict[str, Any] | None]]:
+        """The reply's events, with None for its end mark."""
+        # Encoded here, because the SDK's own walk over a long conversation costs more than the request.
+        content = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+        options: Any = {"headers": self._headers}
+        with self._failures():
+            response = self.sdk.post(
+                path, cast_to=httpx2.Response, content=content, options=options, stream=True
+            )
+            try:
+                yield self._events(response)
+            finally:
+                response.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except openai.APIStatusError as error:
+            response = error.response
+            body = (
+                f"it redirects to {response.headers['location']}" if response.has_redirect_location else None
+            )
+            raise Refusal(
+                response.status_code, body or response.text, response.headers.get("retry-after")
+            ) from None
+        except (openai.APIConnectionError, httpx2.RequestError) as error:
+            cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else error
+            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+                raise Unreachable(str(cause).rpartition("] ")[2] or "no answer") from None
+            if isinstance(cause, httpx2.TimeoutException):
+                raise self._stalled() from None
+            raise PassingError("The connection dropped") from None
+
+    def _stalled(self) -> PassingError:
+        return PassingError(f"The endpoint stalled for {self._stall_seconds:g} s")
+
+    def _events(self, response: httpx2.Response) -> Iterator[dict[str, Any] | None]:
+        whole: list[bytes] = []
+        streamed, heard = False, time.monotonic()
+        lines = _lines(response.iter_bytes())
+        for line in lines:
+            if line.startswith((b"data:", b"error:")):
+                field, _, data = line.partition(b":")
+                if data.strip() == b"[DONE]":
+                    yield None
+                elif field == b"error":
+                    raise Refusal(200, data.decode(errors="replace"))
+                elif data.strip():
+                    yield _event(data, PassingError("The stream broke off"))
+                streamed, heard = True, time.monotonic()
+            elif time.monotonic() - heard > self._stall_seconds:
+                # Keep-alive comments are no progress.
+                raise self._stalled()
+            elif not streamed and not line.startswith((b":", b"event:", b"id:", b"retry:")):
+                whole.append(line)
+        if not streamed and (body := b"".join(whole).strip()):
+            yield _event(body, Refusal(404, body[:200].decode(errors="replace")))
+            yield None
+
+
+def _event(data: bytes, malformed: Exception) -> dict[str, Any]:
+    try:
+        event = json.loads(data.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        raise malformed from None
+    if not isinstance(event, dict) or is_error(event):
+        raise Refusal(200, event)
+    return event
+
+
+def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Split on newlines only: JSON text may hold other characters that `str` counts as line ends."""
+    pending, total = b"", 0
+    for chunk in chunks:
+        if (total := total + len(chunk)) > _MAX_REPLY_BYTES:
+            raise EndpointError("The reply does not end. Ask for less, or try another model.")
+        *lines, pending = (pending + chunk).split(b"\n")
+        yield from lines
+    yield pending

@@ -1,0 +1,137 @@
+"""The optional toolsets. They are bash commands, so they work on every target and can be undone."""
+
+import posixpath
+import re
+from shlex import quote
+from typing import Any
+
+from bash_agent.config.settings import Settings
+from bash_agent.errors import UsageError
+from bash_agent.tools.calculator import calculate
+from bash_agent.tools.custom import custom_tool
+from bash_agent.tools.registry import BASH, Arguments, Parameter, Tool, ToolError
+
+
+def _path(path: str) -> str:
+    """As one word that no program can take for an option."""
+    if not path:
+        raise ToolError("The path is empty.")
+    if path == "~" or path.startswith("~/"):
+        return "~/" + quote(path[2:])
+    return quote(f"./{path}" if path.startswith("-") else path)
+
+
+def _write_file(arguments: Arguments) -> str:
+    folder = posixpath.dirname(arguments["path"])
+    make = f"mkdir -p {_path(folder)} && " if folder else ""
+    return f"{make}printf %s {quote(arguments['content'])} > {_path(arguments['path'])}"
+
+
+def _edit_file(arguments: Arguments) -> str:
+    if not arguments["old"]:
+        raise ToolError("The old text is empty. Use write_file to create a file.")
+    path = _path(arguments["path"])
+    return rf"""(
+old={quote(arguments["old"])}
+new={quote(arguments["new"])}
+LC_ALL=C
+[ -f {path} ] || {{ echo 'no such file' >&2; exit 1; }}
+IFS= read -r -d '' text < {path} && {{ echo 'not a text file' >&2; exit 1; }}
+case $text in *"$old"*) ;; *$'\r\n'*) old=${{old//$'\n'/$'\r\n'}} new=${{new//$'\n'/$'\r\n'}};; esac
+case $text in *"$old"*) before=${{text%%"$old"*}};; *) echo 'old text not found' >&2; exit 1;; esac
+case ${{text:${{#before}}+1}} in *"$old"*) echo 'old text occurs more than once' >&2; exit 1;; esac
+printf %s "$before$new${{text:${{#before}}+${{#old}}}}" > {path}
+)"""
+
+
+def _time(stdout: str) -> dict[str, Any]:
+    stamp, weekday, zone, seconds = stdout.split()
+    return {"time": f"{stamp[:-2]}:{stamp[-2:]}", "weekday": weekday, "timezone": zone, "unix": int(seconds)}
+
+
+def _disk(stdout: str) -> dict[str, Any]:
+    row = re.search(r"(?m)^(.+?)\s+(\d+)\s+(\d+)\s+(-?\d+)\s+(\d+)%\s+(.+)$", stdout)
+    if not row:
+        raise ValueError(stdout)
+    sizes = zip(("total_bytes", "used_bytes", "free_bytes"), row.group(2, 3, 4), strict=True)
+    usage = {name: int(kilobytes) * 1024 for name, kilobytes in sizes}
+    return {"filesystem": row[1], "mount": row[6], **usage, "used_percent": int(row[5])}
+
+
+def _recent_logs(arguments: Arguments) -> str:
+    service, lines = arguments["service"], arguments.get("lines", 50)
+    if not 1 <= lines <= 10_000:
+        raise ToolError("lines must be from 1 to 10000.")
+    if "/" in service or service.endswith(".log") or not service:
+        return f"tail -n {lines} {_path(service)}"
+    files = [f"/var/log/{service}.log", f"/var/log/{service}/error.log", f"/var/log/{service}"]
+    missing = f"no journal entries or readable log file for {service}; give the file's path as the service"
+    return " ||\n".join(
+        [
+            f"journalctl -q --no-pager -n {lines} {quote(f'--unit={service}')} 2>/dev/null | grep .",
+            *(f"tail -n {lines} {quote(file)} 2>/dev/null" for file in files),
+            f"{{ echo {quote(missing)} >&2; false; }}",
+        ]
+    )
+
+
+_PATH = {"path": Parameter()}
+TOOLSETS = {
+    "files": [
+        Tool("read_file", "Read a text file.", _PATH, lambda given: f"cat {_path(given['path'])}"),
+        Tool("write_file", "Create or replace a file.", _PATH | {"content": Parameter()}, _write_file),
+        Tool(
+            "edit_file",
+            "Replace a piece of text that occurs exactly once in a file.",
+            _PATH | {"old": Parameter("The exact text to replace"), "new": Parameter()},
+            _edit_file,
+        ),
+    ],
+    "ops": [
+        Tool(
+            "get_current_time",
+            "The date and time.",
+            {},
+            lambda _: "date '+%Y-%m-%dT%H:%M:%S%z %A %Z %s'",
+            _time,
+        ),
+        Tool(
+            "check_disk_usage",
+            "Size and free space of the disk that holds a path.",
+            _PATH,
+            lambda given: f"df -Pk {_path(given['path'])}",
+            _disk,
+        ),
+        Tool(
+            "read_recent_logs",
+            "The latest lines of a service's journal or log file.",
+            {
+                "service": Parameter("A service, or a log file's path"),
+                "lines": Parameter("", "integer", False),
+            },
+            _recent_logs,
+            lambda stdout: {"lines": stdout.splitlines()},
+        ),
+    ],
+    "calc": [
+        Tool(
+            "calculate",
+            "Evaluate arithmetic such as (2**10 + sqrt(2)) / 3.",
+            {"expression": Parameter()},
+            compute=lambda given: {"result": calculate(given["expression"])},
+        )
+    ],
+}
+
+
+def tools_for(settings: Settings) -> dict[str, Tool]:
+    tools = {
+        tool.name: tool for tool in [BASH, *(each for name in settings.tools for each in TOOLSETS[name])]
+    }
+    for name, definition in settings.custom_tools.items():
+        if name in tools:
+            raise UsageError(
+                f"config.toml: custom_tools.{name}: a built-in tool has this name. Choose another."
+            )
+        tools[name] = custom_tool(name, definition)
+    return tools

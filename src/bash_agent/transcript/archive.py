@@ -1,0 +1,80 @@
+"""Finding saved conversations."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bash_agent.errors import UsageError
+from bash_agent.paths import data_dir
+from bash_agent.transcript.log import Record, read_records
+
+
+@dataclass(frozen=True)
+class Summary:
+    id: str
+    time: float
+    workspace: str
+    turns: int
+    title: str
+
+
+def new_id() -> str:
+    return f"{time.strftime('%Y%m%d')}-{os.urandom(4).hex()}"
+
+
+def path_of(conversation: str) -> Path:
+    return data_dir() / "conversations" / f"{conversation}.jsonl"
+
+
+def _newest_first() -> list[Path]:
+    return sorted(path_of("").parent.glob("*.jsonl"), key=lambda path: path.stat().st_mtime_ns, reverse=True)
+
+
+def header_of(path: Path) -> Record:
+    return next((record for record in read_records(path) if record["type"] == "header"), {})
+
+
+def find(name: str, *, workspace: str = "", target: str = "local") -> Path:
+    """The conversation with this id or this beginning of one; `last` is the workspace's latest."""
+    if name == "last":
+        for path in _newest_first():
+            header = header_of(path)
+            if (header.get("workspace"), header.get("target")) == (workspace, target):
+                return path
+        raise UsageError("No conversation was saved in this folder. bash-agent history lists the others.")
+    matches = [path for path in _newest_first() if path.stem.startswith(name) or path.stem.endswith(name)]
+    if len(matches) != 1:
+        problem = "Several conversations match" if matches else "No conversation has the id"
+        raise UsageError(f"{problem} {name!r}. bash-agent history lists them.")
+    return matches[0]
+
+
+def find_trace(name: str) -> list[Record]:
+    """The records of one turn, given its trace id, or else of a whole conversation."""
+    for path in _newest_first():
+        if json.dumps(name).encode() in path.read_bytes():
+            records = [record for record in read_records(path) if record.get("trace_id") == name]
+            if records:
+                return records
+    return list(read_records(find(name, workspace=os.getcwd())))
+
+
+def summaries(words: list[str]) -> Iterator[Summary]:
+    """Newest first; only those whose requests, commands, output or answers hold all the `words`."""
+    for path in _newest_first():
+        try:
+            records = list(read_records(path))
+        except (UsageError, OSError) as error:
+            yield Summary(path.stem, path.stat().st_mtime, "", 0, str(error))
+            continue
+        requests = [record["request"] for record in records if record["type"] == "start"]
+        fields = ("request", "cmd", "stdout", "stderr", "text")
+        text = "\n".join(record.get(field) or "" for record in records for field in fields).casefold()
+        if records and all(word.casefold() in text for word in words):
+            title = " ".join(requests[0][:200].split()) if requests else ""
+            yield Summary(
+                path.stem, path.stat().st_mtime, records[0].get("workspace", ""), len(requests), title
+            )

@@ -1,0 +1,28 @@
+"""What the user has typed at the prompt, for the up arrow."""
+
+import contextlib
+from pathlib import Path
+
+from bash_agent.errors import UsageError
+from bash_agent.paths import data_dir
+from bash_agent.transcript.log import Log, read_records
+
+_RECALLED = 1000
+_MAX_CHARS = 10_000
+
+
+def _path() -> Path:
+    return data_dir() / "typed.jsonl"
+
+
+def read() -> list[str]:
+    with contextlib.suppress(OSError, UsageError):
+        return [record["text"] for record in read_records(_path()) if record["type"] == "line"][-_RECALLED:]
+    return []
+
+
+def append(text: str) -> None:
+    """Best effort: a line that another agent's write crowds out is not worth an error."""
+    with contextlib.suppress(UsageError), contextlib.closing(Log(_path(), {})) as log:
+        if len(text) <= _MAX_CHARS:
+            log.append({"type": "line", "text": text})

@@ -1,0 +1,228 @@
+"""Drawing a turn's events.
+
+Events come from one thread at a time. The only other thread is rich's, which redraws the passing part of
+the screen (spinner, progress, the reply so far); that part is taken down before anything is printed.
+"""
+
+import re
+import sys
+from typing import TYPE_CHECKING, TextIO
+
+from rich.console import Console, Group, RenderableType
+from rich.text import Text
+
+from bash_agent import events
+from bash_agent.effects.changes import Change, format_size
+from bash_agent.effects.preview import Preview
+from bash_agent.model.text_calls import split_reasoning, visible_so_far
+from bash_agent.tools.protection import Changed, Forecast
+from bash_agent.transcript.views import trace_step
+from bash_agent.ui import changes
+from bash_agent.ui.text import exact, harmless, one_line
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+_HIGHLIGHTED_CHARS = 20_000
+_CALM = {"DELETED": "removed", "OVERWROTE": "restored"}
+
+
+def _console(file: TextIO) -> Console:
+    return Console(file=file, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+class Screen:
+    def __init__(self, file: TextIO | None = None, *, answers: TextIO | None = None) -> None:
+        """The final answer goes to `answers`, and everything else to `file`."""
+        self.console = _console(file or sys.stdout)
+        self._answers = _console(answers) if answers else self.console
+        self.workspace = ""
+        self.show_reasoning = self.verbose = False
+        self._live: Live | None = None
+        self._waiting = events.Waiting("")
+        self._pieces: list[str] = []
+        self._thoughts: list[str] = []
+        self._proposal: events.Proposal | None = None
+
+    def print(self, text: str | Text, style: str = "", end: str = "\n") -> None:
+        self.settle()
+        self.console.print(Text(harmless(text), style) if isinstance(text, str) else text, end=end)
+
+    def say(self, text: str, style: str = "dim", indent: int = 0) -> None:
+        """A sentence, wrapped between words on a terminal."""
+        lines = Text(harmless(text), style).split()
+        if self.console.is_terminal:
+            lines = Text(harmless(text), style).wrap(
+                self.console, max(self.console.width - indent, 10), overflow="fold"
+            )
+        for line in lines:
+            line.rstrip()
+            self.print(Text(" " * indent) + line)
+
+    def error(self, text: str) -> None:
+        self.print(text, "red")
+
+    def markdown(self, text: str, console: Console | None = None) -> None:
+        self.settle()
+        console = console or self.console
+        if console.is_terminal:
+            from bash_agent.ui.markdown import AnswerText
+
+            console.print(AnswerText(text), soft_wrap=False)
+        else:
+            print(harmless(text.replace("\r\n", "\n")), file=console.file, flush=True)
+
+    def command(self, cmd: str) -> None:
+        shown = exact(cmd.strip("\n"))
+        text = Text(shown)
+        if self.console.is_terminal and len(shown) < _HIGHLIGHTED_CHARS:
+            from rich.syntax import Syntax
+
+            highlighted = Syntax("", "bash", theme="ansi_dark").highlight(shown)
+            # Only the colours are taken from the lexer, never the text.
+            if highlighted.plain.rstrip("\n") == shown.rstrip("\n"):
+                text.spans = [span for span in highlighted.spans if span.end <= len(shown)]
+        text.style = "bold"
+        for number, line in enumerate(text.split(allow_blank=True)):
+            self.print(Text.assemble(("> " if number else "$ ", "bold green"), line))
+
+    def settle(self) -> None:
+        """Take down the passing part."""
+        if self._live:
+            live, self._live = self._live, None
+            live.stop()
+
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.Waiting():
+                self._waiting, self._pieces, self._thoughts = event, [], []
+                self._animate()
+            case events.Streamed(text, reasoning):
+                (self._thoughts if reasoning else self._pieces).append(text)
+                self._animate()
+            case events.Reply():
+                self._reply(event)
+            case events.Proposal():
+                self._proposal = event
+                self.command(event.cmd)
+            case Forecast():
+                self._forecast(event)
+            case Changed(made):
+                self.changes(made, past=True)
+            case events.Result():
+                self._result(event)
+            case events.Notice(text, warning):
+                self.print(text, "yellow" if warning else "dim")
+            case events.Answer(text, commands_run):
+                self.markdown(text, self._answers)
+                if not commands_run:
+                    self.print("(no command was run)", "dim")
+            case events.Error(message):
+                if (partial := visible_so_far("".join(self._pieces))) and message == "Interrupted.":
+                    self.markdown(partial)
+                self._pieces = []
+                self.error(message)
+            case _:
+                self.settle()
+        if self.verbose and not isinstance(event, events.Passing) and (step := trace_step(event.as_record())):
+            self.print(step, "dim")
+
+    def changes(self, made: list[Change], *, past: bool = False) -> None:
+        for line in changes.folded(made, self.workspace, self.console.width, past=past):
+            self.print(line)
+
+    def restored(self, made: list[Change]) -> None:
+        for line in changes.folded(made, self.workspace, self.console.width, past=True):
+            # An undo loses nothing, so it need not shout.
+            self.print(
+                re.sub(
+                    "DELETED|OVERWROTE", lambda verb: _CALM[verb[0]].ljust(len(verb[0])), line.plain, count=1
+                )
+            )
+
+    def details(self, preview: Preview) -> None:
+        for line in (
+            *changes.listed(preview.changes, self.workspace),
+            *changes.coloured_diff(preview.diff()),
+        ):
+            self.print(line)
+
+    def _reply(self, reply: events.Reply) -> None:
+        self.settle()
+        self._pieces = []
+        if self.show_reasoning and reply.reasoning:
+            self.print(reply.reasoning.strip(), "dim italic")
+        if reply.text and not reply.final:
+            self.markdown(reply.text)
+
+    def _forecast(self, forecast: Forecast) -> None:
+        preview = forecast.preview
+        if self._proposal:
+            self.say(one_line(self._proposal.reason), indent=2)
+            self._proposal = None
+        if preview:
+            self.changes(preview.changes)
+            if not preview.complete:
+                self.say(f"preview incomplete: {one_line(preview.reason)}", "yellow", indent=2)
+            elif not preview.changes:
+                self.say("no changes to files", indent=2)
+        for caveat in forecast.caveats:
+            self.say(one_line(caveat), "dim" if forecast.undoable else "yellow", indent=2)
+
+    def _result(self, result: events.Result) -> None:
+        self.settle()
+        if result.status == "denied":
+            self.say(str(result.error), "red", indent=2)
+        elif result.error:
+            self.say(
+                "declined: nobody to ask (see --approve)" if "nobody" in result.error[:20] else "not run",
+                indent=2,
+            )
+        elif result.status == "ran" and result.exit_code:
+            self.say(f"exit code {result.exit_code}", "red", indent=2)
+        for note in result.notes:
+            if result.status != "interrupted" and not note.startswith("The user edited"):
+                self.print(f"  {note}", "yellow")
+
+    def _animate(self) -> None:
+        if self._live or not self.console.is_terminal or self.console.is_dumb_terminal:
+            return
+        from rich.live import Live
+        from rich.spinner import Spinner
+
+        spinner = Spinner("line" if self.console.options.ascii_only else "dots", style="dim")
+
+        def passing() -> RenderableType:
+            spinner.text = Text(self._progress(), "dim", no_wrap=True, overflow="crop")
+            return Group(*self._reply_so_far(), spinner)
+
+        self._live = Live(
+            console=self.console,
+            get_renderable=passing,
+            transient=True,
+            refresh_per_second=10,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._live.start(refresh=True)
+
+    def _progress(self) -> str:
+        label, done, total = harmless(self._waiting.label), self._waiting.done, self._waiting.total
+        if done is None or not total:
+            return label
+        filled = 20 * min(done, total) // total
+        size = format_size if total > 100_000 else str
+        return f"[{'#' * filled:-<20}] {size(done)} of {size(total)}  {label}"
+
+    def _reply_so_far(self) -> list[RenderableType]:
+        content = "".join(self._pieces)
+        if text := visible_so_far(content):
+            from bash_agent.ui.markdown import AnswerText
+
+            return [AnswerText(text, last_lines=max(self.console.height - 3, 1))]
+        thoughts = "".join(self._thoughts) + split_reasoning(content)[0] if self.show_reasoning else ""
+        return (
+            [Text(harmless(" ".join(thoughts[-2 * self.console.width :].split())), "dim italic")]
+            if thoughts
+            else []
+        )

@@ -1,0 +1,156 @@
+"""Showing a running command's output, and letting the user type into it."""
+
+import codecs
+import contextlib
+import os
+import re
+import time
+
+from bash_agent.policy.secrets import Masker
+from bash_agent.shell.process import Stream
+from bash_agent.shell.watcher import Watcher
+from bash_agent.ui.screen import Screen
+from bash_agent.ui.terminal import Terminal
+from bash_agent.ui.text import harmless_output, without_terminal_codes
+
+# More than this is a blur, and drawing it would delay both the command and Ctrl-C.
+_BURST_BYTES = 64_000
+_BYTES_PER_SECOND = 16_000
+_TAIL_BYTES = 1000
+_UNFINISHED = re.compile(r"(\r|\x1b(\[[0-9;:]{0,30})?)\Z")
+
+
+class _Channel:
+    """One stream's bytes as harmless text, whatever the reads cut in two."""
+
+    def __init__(self, masker: Masker | None) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._masks = masker.stream() if masker else None
+        self._held = ""
+
+    def text(self, data: bytes, *, final: bool = False) -> str:
+        text = self._decoder.decode(data, final)
+        if self._masks:
+            text = self._masks.feed(text) + (self._masks.flush() if final else "")
+        text, self._held = self._held + text, ""
+        if not final and (unfinished := _UNFINISHED.search(text[-40:])):
+            text, self._held = text[: -len(unfinished[0])], unfinished[0]
+        return harmless_output(text)
+
+
+class LiveOutput(Watcher):
+    def __init__(self, screen: Screen, terminal: Terminal | None) -> None:
+        self.masker: Masker | None = None
+        """Used where the screen is a file or a pipe, which may be kept."""
+        self.keyboard = terminal.descriptor if terminal else None
+        self._screen, self._terminal = screen, terminal
+
+    def __enter__(self) -> "LiveOutput":
+        self._screen.settle()
+        self._channels: dict[Stream, _Channel] = {}
+        self._allowance, self._refilled = float(_BURST_BYTES), time.monotonic()
+        self._skipped, self._tail = 0, b""
+        self._line = ""
+        self._modes = contextlib.ExitStack()
+        if self._terminal:
+            self._modes.enter_context(self._terminal.mode("keys"))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._modes.close()
+        self._catch_up()
+        for channel in self._channels.values():
+            self._write(channel.text(b"", final=True))
+        self._end_line()
+
+    def output(self, stream: Stream, data: bytes) -> None:
+        if stream == "tty":
+            # The echo of the user's own typing needs its backspaces.
+            pieces = without_terminal_codes(data.decode(errors="replace").replace("\b", "\ue000")).split(
+                "\ue000"
+            )
+            self._write("\b".join(pieces))
+            return
+        now = time.monotonic()
+        self._allowance = min(self._allowance + (now - self._refilled) * _BYTES_PER_SECOND, _BURST_BYTES)
+        self._refilled = now
+        if self._allowance < (_BYTES_PER_SECOND if self._skipped else 0):
+            self._skipped += len(data)
+            self._tail = (self._tail + data)[-16 * _TAIL_BYTES :]
+            return
+        self._catch_up()
+        self._allowance -= len(data)
+        if stream not in self._channels:
+            self._channels[stream] = _Channel(None if self._screen.console.is_terminal else self.masker)
+        self._write(self._channels[stream].text(data))
+
+    def silent(self) -> None:
+        self._catch_up()
+        if self._terminal:
+            prompt = self._line
+            self._end_line()
+            self._screen.print(
+                "  (still running: if it waits for input, type it here; Ctrl-C stops it)", "dim"
+            )
+            self._write(prompt[-200:])
+
+    def _catch_up(self) -> None:
+        if self._skipped:
+            tail = _Channel(self.masker).text(self._tail, final=True)[-_TAIL_BYTES:]
+            tail = tail.partition("\n")[2] or tail
+            self._end_line()
+            self._screen.print(f"[... {max(self._skipped - len(tail), 0):,} bytes not shown ...]", "dim")
+            self._write(tail)
+            self._channels, self._skipped, self._tail = {}, 0, b""
+
+    def _write(self, text: str) -> None:
+        if text:
+            self._line = (self._line + text).rpartition("\n")[2][-1000:]
+            self._screen.console.file.write(text)
+            self._screen.console.file.flush()
+
+    def _end_line(self) -> None:
+        self._write("\n" if self._line else "")
+
+
+class PassThrough(LiveOutput):
+    """For `bash-agent run`, whose output is the command's own wherever that is not a terminal."""
+
+    def output(self, stream: Stream, data: bytes) -> None:
+        descriptor = 1 if stream == "stdout" else 2
+        if os.isatty(descriptor):
+            super().output(stream, data)
+        else:
+            _write_all(descriptor, data)
+
+
+class FullScreen(Watcher):
+    """For the user's own command, which gets the terminal as it would in their shell."""
+
+    full_screen = True
+
+    def __init__(self, terminal: Terminal) -> None:
+        self.keyboard = terminal.descriptor
+        self._raw = terminal.mode("raw")
+        self._line_open = False
+
+    def __enter__(self) -> "FullScreen":
+        self._raw.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._raw.__exit__(None, None, None)
+        _write_all(1, b"\n" * self._line_open)
+
+    def output(self, stream: Stream, data: bytes) -> None:
+        if text := without_terminal_codes(data[-200:].decode(errors="replace")):
+            self._line_open = not text.endswith("\n") and b"\x1b[?1049l" not in data
+        _write_all(1, data)
+
+    def as_text(self, output: str) -> str:
+        return without_terminal_codes(output)
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
