@@ -22,7 +22,8 @@ from bash_agent.effects.versions import Version, list_quietly
 _SAVING_SECONDS = 3
 _WORTH_A_NOTE_BYTES = 10_000_000
 _SECOND = 10**9
-_TAKES_FILES = re.compile(r"\bmv\b|\bmove\b|\brename\b|--remove-s")
+_MOVES = re.compile(r"\b(mv|move|rename)\b|--remove-source")
+_NAMES_OTHER_FOLDERS = re.compile(r"""(^|[\s=("'])(/(?!dev/)|~|\.\.|\$)|\w:""")
 
 
 class _StoredEvidence:
@@ -193,18 +194,22 @@ class Recorder:
         saver = self.collect(step, save=save)
         stored = database.entries(step)
         entries = dict(stored)
-        for path in database.watch(step).paths:
-            old, new = entries[path].old, self._look_again(path, entries[path].old, saver)
-            entries[path] = Entry(old, new)
+        watch = database.watch(step)
+        unread = {old.identity for old, _, _ in entries.values() if old and old.content is None}
+        for path in watch.paths:
+            old = entries[path].old
+            entries[path] = Entry(old, self._look_again(path, old, saver, unread))
         entries = {path: entry for path, entry in entries.items() if entry.old != entry.new}
         # Undo needs the folders too: it opens them up to work in them, and then resets their dates.
         for folder in {os.path.dirname(path) for path in entries} - entries.keys():
-            if version := self._look_again(folder, None, saver):
+            if version := self._look_again(folder, None, saver, unread):
                 entries[folder] = Entry(version, version)
         changes = changes_of(entries, database.contents)
         unsaved = _unsaved(entries)
         if changes:
-            doubts = dict(_doubts(row, entries, changes, unsaved, last_alive))
+            doubts = dict(
+                _doubts(row, entries, changes, unsaved, last_alive, self._may_take_files(row.cmd, watch))
+            )
             entries = {path: _settled(entry, doubts.get(path, "")) for path, entry in entries.items()}
             database.drop_entries(step, stored.keys() - entries.keys())
             database.put_entries(
@@ -219,11 +224,19 @@ class Recorder:
         self._folder.forget_beat(step)
         return changes, list(self._notes(changes, unsaved))
 
-    def _look_again(self, path: str, old: Version | None, saver: Saver) -> Version | None:
+    def _may_take_files(self, cmd: str, watch: Watch) -> bool:
+        """Whether the command may have moved files in from a place that was not watched."""
+        is_near = watch.scope == (self._workspace, True) and not _NAMES_OTHER_FOLDERS.search(cmd)
+        return watch.expected is None and not is_near and bool(_MOVES.search(cmd))
+
+    def _look_again(
+        self, path: str, old: Version | None, saver: Saver, unread: set[tuple[int, int, int, int]]
+    ) -> Version | None:
+        """A file that was only renamed is among the `unread`, and needs no copy now either."""
         try:
             self._unlocker.unlock(path, os.X_OK)
             new = saver.capture(path, content=False) if places.has_real_folder(path) else None
-            if new and new.is_file and new.size <= MODEST_BYTES:
+            if new and new.is_file and new.identity not in unread and new.size <= MODEST_BYTES:
                 new = saver.capture(path)
         except OSError:
             return old
@@ -259,6 +272,7 @@ def _doubts(
     changes: list[Change],
     unsaved: list[str],
     last_alive: int | None,
+    takes_files: bool,
 ) -> Iterator[tuple[str, str]]:
     """New versions that may be the user's work, or the only copy of something."""
     lost = [
@@ -266,7 +280,6 @@ def _doubts(
     ]
     smallest_lost = min((size for _, size in lost), default=0)
     lost_names = tuple(name for name, _ in lost)
-    takes_files = _TAKES_FILES.search(step.cmd)
     old_contents = {old.content for old, _, _ in entries.values() if old}
     for change in changes:
         new = entries[change.path].new

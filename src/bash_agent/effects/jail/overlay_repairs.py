@@ -17,6 +17,8 @@ def make_movable(folder: str) -> None:
     try:
         os.rename(folder, spare)
     except OSError as error:
+        if error.errno == errno.EACCES:  # the command's own rename is about to fail too, as it really would
+            return
         if error.errno != errno.EXDEV:
             raise
         status = os.lstat(folder)

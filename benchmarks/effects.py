@@ -1,0 +1,100 @@
+"""What a preview and undo's bookkeeping cost for a one-file change, against bare bwrap and find.
+
+Run `python -m benchmarks.effects [FILES ...]`. It exits 1 if a figure misses its target.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from unittest import mock
+
+from bash_agent.cancel import Cancel
+from bash_agent.effects.preview import Previewer
+from bash_agent.effects.undo import UndoStore
+from bash_agent.shell.state import ShellState
+
+SIZES = (1_000, 10_000, 100_000)
+FILES_PER_FOLDER = 100
+ROUNDS = 15
+PREVIEW_TARGET, UNDO_TARGET = 15, 4
+BARE_BWRAP = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-all", "true"]
+CMD = "echo more >> 0/0.txt"
+
+
+def grow(root: Path, files: int) -> None:
+    for number in range(files):
+        folder = root / str(number // FILES_PER_FOLDER)
+        if number % FILES_PER_FOLDER == 0:
+            folder.mkdir(parents=True)
+        (folder / f"{number}.txt").write_text(f"file {number}\n" * 20)
+
+
+def seconds(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def measure(root: Path) -> dict[str, float]:
+    """Medians of rounds that each run all four, so that a busy machine slows them alike."""
+    state = ShellState(str(root)).exporting({"PATH": os.environ["PATH"]})
+    previewer, store, cancel = Previewer(root), UndoStore(root), Cancel()
+    preview = previewer.rehearse(CMD, state, cancel)
+    if not preview.complete or len(preview.changes) != 1:
+        raise SystemExit(f"The preview is wrong: {preview}")
+
+    def record() -> None:
+        plan = store.plan(str(root), preview, cancel)
+        with store.record(CMD, plan, cancel) as recording, open(root / "0/0.txt", "a") as file:
+            file.write("more\n")
+        if len(recording.changes) != 1:
+            raise SystemExit(f"The recording is wrong: {recording}")
+
+    def run(*argv: str) -> None:
+        subprocess.run(argv, stdout=subprocess.DEVNULL, check=True)
+
+    def resting_size() -> int:
+        """Closing the store folds its journal into it."""
+        nonlocal store
+        store = UndoStore(root)
+        return store.size()
+
+    first = seconds(record)
+    record()  # files younger than a clock tick are read a second time
+    size = resting_size()
+    actions: dict[str, Callable[[], object]] = {
+        "bwrap": lambda: run(*BARE_BWRAP),
+        "preview": lambda: previewer.rehearse(CMD, state, cancel),
+        "find": lambda: run("find", str(root), "-printf", "%s %T@"),
+        "undo": record,
+    }
+    rounds = [{name: seconds(action) for name, action in actions.items()} for _ in range(ROUNDS)]
+    medians = {name: statistics.median(times[name] for times in rounds) for name in actions}
+    return medians | {"first": first, "growth": (resting_size() - size) / ROUNDS}
+
+
+def main(sizes: tuple[int, ...] = SIZES) -> int:
+    print("| Files | bwrap | Preview | Ratio | find | Undo | Ratio | First snapshot | Stored per step |")
+    print("|--:" * 9 + "|")
+    missed = False
+    for files in sizes:
+        with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, HOME=home, XDG_DATA_HOME=""):
+            grow(root := Path(home, "tree"), files)
+            figures = measure(root)
+        preview, undo = figures["preview"] / figures["bwrap"], figures["undo"] / figures["find"]
+        missed |= preview > PREVIEW_TARGET or undo > UNDO_TARGET
+        ms = {name: f"{value * 1000:.1f} ms" for name, value in figures.items()}
+        print(
+            f"| {files:,} | {ms['bwrap']} | {ms['preview']} | {preview:.1f} | {ms['find']} | {ms['undo']} "
+            f"| {undo:.1f} | {figures['first']:.2f} s | {figures['growth'] / 1000:.1f} kB |"
+        )
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(tuple(map(int, sys.argv[1:])) or SIZES))

@@ -1,0 +1,132 @@
+import contextlib
+import os
+import select
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from bash_agent.cancel import Cancel
+from bash_agent.effects.preview import Previewer
+from bash_agent.effects.undo import UndoStore
+from bash_agent.shell.state import ShellState
+
+
+def state_in(folder):
+    return ShellState(str(folder)).exporting({name: os.environ[name] for name in ("PATH", "HOME", "LC_ALL")})
+
+
+@pytest.fixture(autouse=True)
+def unlock_afterwards(tmp_path):
+    """pytest cannot clear away folders that a test has locked."""
+    yield
+    subprocess.run(["chmod", "-R", "u+rwX", tmp_path], check=False)
+
+
+@pytest.fixture
+def rehearse(work, need):
+    """A generous time cap, so that a busy machine does not make a preview incomplete."""
+    need("bwrap")
+
+    def rehearse(cmd, *, workspace=work, cwd=None, seconds=30):
+        return Previewer(workspace, seconds=seconds).rehearse(cmd, state_in(cwd or workspace), Cancel())
+
+    return rehearse
+
+
+@pytest.fixture
+def store(work):
+    return UndoStore(work)
+
+
+@pytest.fixture
+def run(work, store):
+    """Run a command for real, as a step."""
+
+    def run(cmd, preview=None, *, store=store, cwd=work):
+        with store.record(cmd, store.plan(str(cwd), preview, Cancel()), Cancel()) as recording:
+            subprocess.run(["bash", "-c", cmd], cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True)
+        return recording
+
+    return run
+
+
+@pytest.fixture
+def python(work):
+    """Run a script in a process of its own. `mounts` are bwrap options, for a small disk or a mount point."""
+    tests = os.path.dirname(os.path.dirname(__file__))
+    preamble = f"""
+        import os, sys, subprocess
+        from pathlib import Path
+        sys.path.insert(0, {tests!r})
+        from effects.trees import picture, sh
+        from bash_agent.cancel import Cancel
+        from bash_agent.effects.undo import UndoError, UndoStore
+        work = Path.cwd()
+        store = UndoStore(work)
+        def step(cmd, preview=None):
+            return store.record(cmd, store.plan(str(work), preview, Cancel()), Cancel())
+    """
+
+    def python(script, *, mounts=(), status=0):
+        wrapper = ["bwrap", "--dev-bind", "/", "/", *map(str, mounts), "--chdir", str(work)] if mounts else []
+        source = textwrap.dedent(preamble) + textwrap.dedent(script)
+        done = subprocess.run(
+            [*wrapper, sys.executable, "-c", source], cwd=work, capture_output=True, text=True
+        )
+        assert done.returncode == status, done.stderr
+        return done.stdout
+
+    return python
+
+
+@pytest.fixture
+def outside():
+    """A folder that is not the workspace, the home folder or /tmp."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def fake_bwrap(tmp_path, monkeypatch):
+    def install(script):
+        (folder := tmp_path / "bin").mkdir()
+        if script:
+            (folder / "bwrap").write_text(f"#!/bin/sh\n{script}\n")
+            (folder / "bwrap").chmod(0o755)
+        monkeypatch.setenv("PATH", str(folder))
+
+    return install
+
+
+@pytest.fixture
+def neighbours(outside):
+    """Servers, a FIFO and a process of the test's own, with a command that would reach each."""
+    with contextlib.ExitStack() as stack:
+        tcp = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        unix = stack.enter_context(socket.create_server(f"{outside}/stream", family=socket.AF_UNIX))
+        datagram = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+        datagram.bind(f"{outside}/datagram")
+        os.mkfifo(outside / "fifo")
+        fifo = stack.enter_context(open(outside / "fifo", "r+b", buffering=0))
+        sleeper = stack.enter_context(subprocess.Popen(["sleep", "100"]))
+        stack.callback(sleeper.kill)
+        python = f"{sys.executable} -ISc 'from socket import *;"
+
+        def reached():
+            ready = select.select([tcp, unix, datagram, fifo], [], [], 0)[0]
+            return ready + ([sleeper] if sleeper.poll() is not None else [])
+
+        commands = [
+            f"echo x > /dev/tcp/127.0.0.1/{tcp.getsockname()[1]}",
+            f'{python} socket(AF_UNIX).connect("{outside}/stream")\'',
+            f'{python} socket(AF_UNIX, SOCK_DGRAM).sendto(b"x", "{outside}/datagram")\'',
+            f"echo x > {outside}/fifo",
+            f"kill {sleeper.pid}",
+        ]
+        yield SimpleNamespace(commands=commands, reached=reached)

@@ -1,0 +1,219 @@
+import os
+import stat
+from pathlib import Path
+
+import pytest
+from effects.trees import picture, sh, summary
+
+from bash_agent import paths
+from bash_agent.cancel import Cancel
+from bash_agent.effects.history import survey
+from bash_agent.effects.history.rights import Unlocker
+from bash_agent.effects.undo import UndoStore
+
+
+@pytest.fixture(autouse=True)
+def tree(work):
+    sh("echo one > a; echo bee > b; mkdir -p d/empty; echo sea > d/c; ln -s d link; ln b d/twin", work)
+
+
+@pytest.mark.parametrize(
+    "cmd",
+    [
+        "rm -rf ./*",
+        'rm -rf "$PWD"',
+        'mv "$PWD" "$PWD.moved"; mkdir "$PWD"',
+        "echo $RANDOM > $RANDOM; rm $(ls a b | shuf -n1)",
+        "echo more >> b",
+        "sed -i s/bee/bea/ b",
+        "rm d/twin",
+        "mv a t; mv b a; mv t b",
+        "mv d t; mv a d; mv t a",
+        "mv d/c c; rm -r d; mv c d",
+        "mv d e; ln -s e d",
+        "rm d/c; touch d/new; chmod 000 d/new d",
+        "chmod 644 d .",
+        "mkdir -p n/m; touch n/m/f; chmod -R 555 n",
+        "git init -q; git add .; git -c user.name=n -c user.email=e commit -qm x; git rm -rq d",
+    ],
+)
+def test_undo_and_redo_are_exact_after_a_restart(cmd, work, run):
+    def look():
+        return picture(work) if work.exists() else None
+
+    before = look()
+    run(cmd)
+    after = look()
+    for _ in range(2):
+        outcome = UndoStore(work).undo()
+        assert (outcome.cmd, outcome.conflicts, outcome.problems) == (cmd, [], [])
+        assert look() == before
+        assert UndoStore(work).redo().complete
+        assert look() == after
+
+
+def test_steps_are_listed_and_a_new_one_ends_redo(work, run, store):
+    assert (store.undo().cmd, store.steps(), store.size()) == (None, [], 0)
+    for cmd in ("rm a", "ls; touch t; rm t", "mv b z"):
+        run(cmd)
+    assert summary(store.undo().changes, work) == ["moved z -> b"]
+    listed = [(step.cmd, summary(step.changes, work), step.undone) for step in store.steps()]
+    assert listed == [("rm a", ["deleted a"], False), ("mv b z", ["moved b -> z"], True)]
+    run("touch n")
+    assert store.redo().cmd is None
+    assert [step.cmd for step in store.steps()] == ["rm a", "touch n"]
+
+
+def test_what_the_user_does_between_commands_is_not_undone(work, run, store):
+    run("touch first")
+    sh("echo mine > a; echo mine > extra", work)
+    run("rm a")
+    assert store.undo().complete and store.undo().complete
+    assert [(work / name).read_text() for name in ("a", "extra")] == ["mine\n", "mine\n"]
+
+
+@pytest.mark.parametrize(
+    ("cmd", "since", "mine"),
+    [
+        ("echo new > a", "echo mine > a", "a"),
+        ("rm a", "echo mine > a", "a"),
+        ("echo new > n", "echo mine > n", "n"),
+        ("mv a z", "echo mine > a", "a"),
+        ("mv a z", "echo mine > z", "z"),
+        ("mkdir n", "echo mine > n/f", "n/f"),
+        ("rm a", "mkdir a; echo mine > a/f", "a/f"),
+        ("rm -r d", "echo mine > d", "d"),
+    ],
+)
+def test_the_users_later_work_is_a_conflict_and_force_keeps_it(cmd, since, mine, work, run, store):
+    (work / "other").write_text("other")
+    before = picture(work)
+    run(f"{cmd}; rm other")
+    sh(since, work)
+    outcome = store.undo()
+    assert not outcome.complete
+    assert outcome.conflicts[0].startswith(mine[0])
+    assert (work / mine).read_text() == "mine\n"
+    assert (work / "other").exists()
+    outcome = store.undo(force=True)
+    assert outcome.complete, outcome
+    assert picture(work) == before
+    assert b"mine\n" in [node.content for node in picture(outcome.kept[0]).values()]
+    assert store.undo().cmd is None
+
+
+def test_redo_does_not_overwrite_the_users_work_either(work, run, store):
+    run("echo new > a")
+    store.undo()
+    (work / "a").write_text("mine")
+    assert store.redo().conflicts == ["a has changed since"]
+    assert Path(store.redo(force=True).kept[0]).read_text() == "mine"
+    assert (work / "a").read_text() == "new\n"
+
+
+def test_undo_does_not_follow_a_symlink_that_replaced_a_folder(work, run, store, outside):
+    run("rm d/c")
+    sh(f"mv d e; ln -s {outside} d", work)
+    assert store.undo().conflicts
+    assert store.undo(force=True).complete
+    assert (work / "d/c").exists()
+    assert os.listdir(outside) == []
+
+
+def test_a_same_size_edit_that_keeps_the_date_is_seen(work, run, store):
+    run("touch -r a ../date; echo two > a; touch -r ../date a")
+    assert store.undo().complete
+    assert (work / "a").read_text() == "one\n"
+
+
+def test_edits_within_one_tick_of_a_coarse_clock_are_seen(work, run, store, monkeypatch):
+    true_version, now = Unlocker.version, int((work / "a").stat().st_ctime + 100) * 10**9
+
+    def frozen_version(self, path):
+        return (version := true_version(self, path)) and version._replace(mtime=now, ctime=now)
+
+    monkeypatch.setattr(
+        survey, "_FIELDS", lambda status: (status.st_mode, status.st_size, now, now, status.st_ino)
+    )
+    monkeypatch.setattr(Unlocker, "version", frozen_version)
+    assert summary(run("echo two > a").changes, work) == ["modified a"]
+    (work / "a").write_text("six\n")
+    assert store.undo().conflicts == ["a has changed since"]
+
+
+def test_extended_attributes_come_back(work, run, store):
+    os.setxattr(work / "a", "user.tag", b"\0red")
+    run("rm a")
+    store.undo()
+    assert os.getxattr(work / "a", "user.tag") == b"\0red"
+
+
+def test_a_hard_link_outside_the_workspace_is_restored_too(work, run, store):
+    os.link(work / "a", work.parent / "far")
+    run("echo new > a")
+    store.undo()
+    assert (work.parent / "far").read_text() == "one\n"
+
+
+def test_a_step_is_stored_when_the_block_raises(work, store):
+    with pytest.raises(KeyError), store.record("rm", store.plan(str(work), None, Cancel()), Cancel()):
+        (work / "a").unlink()
+        raise KeyError
+    assert summary(store.undo().changes, work) == ["created a"]
+
+
+def test_what_the_preview_names_in_the_home_folder_is_undone(work, rehearse, store, scratch_home):
+    sh("mkdir -p h/old/in; echo x > h/old/in/f; echo rc > h/rc; echo log > h/log", scratch_home)
+    cmd = "rm -r ~/h/old; echo more >> ~/h/rc; mkdir -p ~/h/new/er; mv a ~/h/new/er"
+    plan = store.plan(str(work), rehearse(cmd), Cancel())
+    assert (plan.undoable, plan.gaps) == (True, [])
+    sh("echo late > h/old/in/late; echo late >> h/rc", scratch_home)
+    before = picture(work), picture(scratch_home / "h")
+    with store.record(cmd, plan, Cancel()) as recording:
+        sh(cmd, work)
+    after = picture(work), picture(scratch_home / "h")
+    assert recording.notes == []
+    assert store.undo().complete
+    assert (picture(work), picture(scratch_home / "h")) == before
+    assert store.redo().complete
+    assert (picture(work), picture(scratch_home / "h")) == after
+
+
+def test_a_file_moved_in_from_out_of_reach_is_not_removed(work, run, store, outside):
+    sh("echo only > f; touch -d 2020-01-01 f", outside)
+    run(f"mv {outside}/f .")
+    assert store.undo().conflicts == ["f may have been moved in from elsewhere"]
+    assert (work / "f").exists()
+
+
+def test_the_store_is_private_and_never_saves_itself(scratch_home, run, rehearse):
+    store = UndoStore(scratch_home)
+    cmd = f"touch n {paths.data_dir()}/transcript"
+    assert summary(run(cmd, store=store, cwd=scratch_home).changes, scratch_home) == ["created n"]
+    assert store.undo().complete
+    assert (paths.data_dir() / "transcript").exists()
+    assert not any(stat.S_IMODE(node.mode) & 0o077 for node in picture(paths.data_dir() / "undo").values())
+    plan = store.plan(str(scratch_home), rehearse("rm -r .local", workspace=scratch_home), Cancel())
+    assert not plan.undoable
+    assert "own data" in plan.gaps[0]
+    assert "removed" in run("rm -r .local", store=store, cwd=scratch_home).notes[0]
+
+
+def test_a_store_may_live_in_another_folder_even_in_the_workspace(work, run):
+    store = UndoStore(work, folder=work / "scratch")
+    assert summary(run("rm a", store=store).changes, work) == ["deleted a"]
+    assert store.undo().complete
+    assert not paths.data_dir().exists()
+
+
+def test_overlapping_commands_of_two_agents_keep_their_own_changes(work, run, rehearse, store):
+    other = UndoStore(work)
+    with store.record("slow", store.plan(str(work), rehearse("rm a d/c"), Cancel()), Cancel()) as slow:
+        sh("rm a", work)
+        quick = run("rm d/c link", rehearse("rm link"), store=other)
+        run("touch n", store=other)
+        assert other.undo().cmd == "touch n"
+    assert summary(quick.changes, work) == ["deleted link"]
+    assert summary(slow.changes, work) == ["deleted a", "deleted d/c"]
+    assert [other.undo().cmd, store.undo().cmd, store.undo().cmd] == ["slow", "rm d/c link", None]
+    assert sorted(os.listdir(work)) == ["a", "b", "d", "link"]

@@ -1,0 +1,130 @@
+import os
+import time
+
+import pytest
+from effects.trees import picture, sh
+
+from bash_agent import paths
+from bash_agent.effects.jail import landlock
+from bash_agent.effects.walls import read_only_wall, sandbox_wall
+from bash_agent.shell.bash import Bash
+
+WRITES = [
+    "echo x >> f",
+    "echo x > new",
+    "rm f",
+    "mv f g",
+    "mkdir n",
+    "ln -s f l",
+    "truncate -s 0 f",
+    "chmod 600 f",
+    "touch -d 2001-01-01 f",
+    'chown "$(id -u)" f',
+]
+
+
+@pytest.fixture
+def bash(work):
+    with Bash(cwd=work) as bash:
+        yield bash
+
+
+@pytest.fixture
+def read_only(tmp_path):
+    return read_only_wall(tmp_path / "scratch") or pytest.skip("the kernel has no Landlock")
+
+
+@pytest.fixture
+def sandbox(work, need):
+    need("bwrap")
+    return sandbox_wall(work)
+
+
+def test_the_read_only_wall_refuses_every_write_and_binds_only_the_command(work, bash, read_only):
+    (work / "f").write_text("safe")
+    before = picture(work)
+    for cmd in WRITES:
+        assert bash.run(cmd, wall=read_only).exit_code != 0, cmd
+    assert picture(work) == before
+    (work / "f").chmod(0o600)
+    assert bash.run("rm f").exit_code == 0
+
+
+def test_the_read_only_wall_gives_the_same_answers(bash, read_only):
+    for cmd in (
+        "ls -ld /; id; df --output=source,size /; cat /proc/1/comm",
+        "seq 100000 | sort -S 100k | tail -1",
+        "wc -c <<< $(seq 100000); echo x > /dev/null; echo y > /dev/stdout",
+        'echo "[$TMPDIR]"',
+    ):
+        assert bash.run(cmd, wall=read_only) == bash.run(cmd)
+
+
+def test_the_sandbox_writes_in_the_workspace_only(work, bash, sandbox, outside, scratch_home):
+    for folder in (outside, scratch_home, work.parent):
+        (folder / "f").write_text("safe")
+        before = picture(folder)
+        result = bash.run("; ".join(f"(cd {folder} && {cmd}) && echo done" for cmd in WRITES), wall=sandbox)
+        assert result.stdout == ""
+        assert picture(folder) == before
+    assert bash.run("mkdir d; echo x > f; mv f d; chmod 600 d/f", wall=sandbox).exit_code == 0
+    assert (work / "d/f").read_text() == "x\n"
+
+
+def test_the_sandbox_has_a_private_tmp(bash, sandbox):
+    result = bash.run('t=$(mktemp); echo x > "$t" && echo "$t"', wall=sandbox)
+    assert result.stdout.startswith("/tmp/")
+    assert not os.path.exists(result.stdout.strip())
+
+
+@pytest.mark.parametrize("has_scopes", [True, False])
+def test_the_sandbox_reaches_no_server_fifo_or_process(has_scopes, bash, sandbox, neighbours, monkeypatch):
+    if not has_scopes:
+        monkeypatch.setattr(landlock, "SCOPES_ABI", 1000)
+    for cmd in neighbours.commands:
+        assert bash.run(cmd, wall=sandbox).exit_code != 0, cmd
+    assert neighbours.reached() == []
+
+
+def test_without_a_wall_the_same_commands_do_reach(bash, neighbours):
+    for cmd in neighbours.commands:
+        assert bash.run(cmd).exit_code == 0, cmd
+    assert len(neighbours.reached()) == len(neighbours.commands)
+
+
+def test_the_sandbox_guards_settings_and_data_inside_the_workspace(scratch_home, need):
+    need("bwrap")
+    sh("mkdir -p .config/bash-agent dotfiles; touch dotfiles/c", scratch_home)
+    (paths.config_dir() / "config.toml").symlink_to(scratch_home / "dotfiles/c")
+    wall = sandbox_wall(scratch_home)
+    with Bash(cwd=scratch_home) as bash:
+        for cmd in (
+            f"touch {paths.config_dir()}/x",
+            f"touch {paths.data_dir()}/x",
+            "mv .config c",
+            "> dotfiles/c",
+        ):
+            assert bash.run(cmd, wall=wall).exit_code != 0, cmd
+        assert bash.run("touch .config/other", wall=wall).exit_code == 0
+
+
+def test_the_sandbox_keeps_shell_state_and_signals_as_they_are(work, bash, sandbox):
+    cmd = "env | sort; yes | head -1; echo ${PIPESTATUS[0]}; umask; echo x > /dev/stderr"
+    assert bash.run(cmd, wall=sandbox) == bash.run(cmd)
+    bash.run("mkdir d; cd d; K=7", wall=sandbox)
+    assert bash.run("echo $K $PWD", wall=sandbox).stdout == f"7 {work}/d\n"
+
+
+@pytest.mark.parametrize("has_scopes", [True, False])
+def test_a_job_outlives_its_sandboxed_command(has_scopes, work, bash, sandbox, monkeypatch):
+    if not has_scopes:
+        monkeypatch.setattr(landlock, "SCOPES_ABI", 1000)
+    assert (
+        bash.run("(until [ -e go ]; do sleep 0.02; done; touch done) & echo up", wall=sandbox).stdout
+        == "up\n"
+    )
+    (work / "go").touch()
+    deadline = time.monotonic() + 30
+    while not (work / "done").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
