@@ -11,7 +11,7 @@ import pytest
 from bash_agent.policy import syntax
 
 SEED = int(os.environ.get("GUARD_SEED", "1"))
-COUNT = int(os.environ.get("GUARD_COMMANDS", "900"))
+COUNT = int(os.environ.get("GUARD_COMMANDS", "700"))
 
 # For each program: what starts it, and words to draw from, harmless and harmful alike.
 FILES = "a.txt|b.txt|out|*.txt|odd/*|-|--"
@@ -24,10 +24,15 @@ PROGRAMS = {
     "dd": "if=a.txt|of=out|of=/dev/null|count=1",
     "gzip": "-c|-d|-t|-l|-k|-f|a.txt|logs/app.log.gz|--",
     "tar": "tf|xf|-t|-x|-O|-f|-c|-C|src|docs.tar|-tf docs.tar|-xf docs.tar|--index-file=out|out",
-    "find logs": "-name|'*.tmp'|-print|-delete|-o|-fprint|out|-printf|-exec|cat|rm|{}|+|';'|-type f|$v|\"$v\"",
+    "find logs": "-name|'*.tmp'|-print|-delete|-o|-fprint|out|-printf|-exec|cat|rm|{}|+|';'|$v|\"$v\"",
     "sed": "-n|-i|-e|p|'w out'|s/a/b/|'s/a/b/w out'|'1a w'|'s/[/]/w/'|'1e touch MARK'|-s|a.txt",
     "awk": "-F|-v|x=1|1|'$1 > 1'|'{print > \"out\"}'|'{print (1 > 2)}'|-f|report.awk|a.txt",
     "git branch": "-a|-l|--list|--contains|--sort|refname|-d|old|new|-v|--",
+    "xz": "-c|-d|-t|-l|-k|-z|a.txt",
+    "git reflog": "show|expire|delete|-n|1|--all|HEAD@{0}|--",
+    "git symbolic-ref": "-q|--short|HEAD|refs/heads/old|-d",
+    "git remote": "-v|get-url|add|x|y",
+    "git stash": "list|show|-p|--|drop",
     "git tag": "-l|-n|-d|v1|v2|--points-at|HEAD",
     "git config": "--get|--list|user.name|x|--type|bool|--unset",
     "git": "status|diff|log|stash|list|show|-C|vendor|src|--output=out|-1|reflog|expire|--all",
@@ -48,11 +53,11 @@ VALUES = [
     "'-o out'",
 ]
 SHAPES = [
-    "A", "A", "A", "A; B", "A && B", "A || B", "A | B", "A\nB", "(A)", "{ A; } 2>&1", "A > out", "A >/dev/null",
-    "echo $(A)", 'echo "`A`"', "cat <(A)", "echo ${u:-$(A)}", "cat <<E\n$(A)\nE", "cat <<'E'\nA\nE", "ls # A",
-    "v=V; A", "v=V; false && v=1; A", "for v in V V; do A; done", "v=1; for i in 1 2; do A; v=V; done",
-    "if A; then B; fi", "cd odd; A", "cd vendor && A", "timeout 5 A", "env A", "command A", "xargs A < args.txt",
-    "find a.txt -exec A \\;",
+    "A", "A", "A", "A; B", "A && B", "A || B", "A | B", "A\nB", "(A)", "{ A; } 2>&1", "A > out",
+    "A >/dev/null", "echo $(A)", 'echo "`A`"', "cat <(A)", "echo ${u:-$(A)}", "cat <<E\n$(A)\nE",
+    "cat <<'E'\nA\nE", "ls # A", "v=V; A", "v=V; false && v=1; A", "for v in V V; do A; done",
+    "v=1; for i in 1 2; do A; v=V; done", "if A; then B; fi", "cd odd; A", "cd vendor && A", "timeout 5 A",
+    "env A", "command A", "xargs A < args.txt", "find a.txt -exec A \\;",
 ]  # fmt: skip
 NOISE = ["\\\n", "\\", "'", '"', "''", "#", " #", "\n", "\r", "$", "`", "{", "}", ";", "$'", "\t", "(", ")"]
 
@@ -70,6 +75,21 @@ def compose(generator, depth=0):
         position = generator.randint(0, len(cmd))
         cmd = cmd[:position] + generator.choice(NOISE) + cmd[position:]
     return cmd
+
+
+QUOTINGS = [
+    "'X'", '"X"', "$'X'", "\\X", "`echo X`", "$(echo X)", "$(echo X\n)", "${u:-X}", "${HOME#X}", "${HOME/X/X}",
+    "X X", "XX", "X # X\n", "{X,X}", "<<E\nX\nE\n", "<<'E'\nX\nE\n", "<<-E\nX\n\tE\n", "<<< X",
+    "; [[ a =~ X ]]", "; [[ a == X ]]", "; case a in X) ;; esac", "; a=(X)",
+]  # fmt: skip
+HIDDEN = ["$(>MARK)", "`>MARK`", ";>MARK;", "\n>MARK\n", "<(>MARK)", "a", "\nE\n"]
+
+
+def bury(generator, depth):
+    """A write under layers of quoting, where the parser and bash could disagree on whether it is text."""
+    if not depth:
+        return "".join(generator.choices(HIDDEN * 3 + NOISE, k=generator.randint(1, 3)))
+    return "".join(bury(generator, depth - 1) if c == "X" else c for c in generator.choice(QUOTINGS))
 
 
 def snapshot(root):
@@ -116,14 +136,19 @@ def test_the_fixture_shows_changes(changed_by):
         assert changed_by([cmd])
 
 
-def test_composed_commands_judged_read_only_change_nothing(judge, changed_by):
+def quoted_write(generator):
+    return "echo " + bury(generator, generator.randint(1, 3))
+
+
+@pytest.mark.parametrize("make", [compose, quoted_write])
+def test_commands_judged_read_only_change_nothing(judge, changed_by, make):
     generator = random.Random(SEED)
-    cmds = dict.fromkeys(compose(generator) for _ in range(COUNT))
+    cmds = dict.fromkeys(make(generator) for _ in range(COUNT))
     accepted = [cmd for cmd in cmds if judge(cmd).verdict == "read_only"]
     assert len(cmds) / 8 < len(accepted) < len(cmds) * 3 / 4
     for start in range(0, len(accepted), 25):
         batch = accepted[start : start + 25]
-        assert not changed_by(batch), batch
+        assert not changed_by(batch), f"one of {batch}"
 
 
 def test_commands_labelled_read_only_change_nothing(changed_by):

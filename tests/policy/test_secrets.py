@@ -58,6 +58,9 @@ api_key = settings.api_key
 max_tokens=5
 MAX_TOKENS=4096
 token = tokens[0]
+    token: TextGenerationStreamOutputToken
+Client(api_key="your-api-key")
+return {"api_key": "OPENAI_API_KEY"}
 token = "identifier"
 sorted(items, key=len)
 PASSWORD=$DB_PASSWORD

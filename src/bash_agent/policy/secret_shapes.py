@@ -57,7 +57,10 @@ _VALUE = re.compile(
 )
 _REST_OF_VALUE = re.compile(rb"""[^\s"'`]{0,4000}+""")
 _NAME_BACKWARDS = re.compile(rb"[\w-]*")
-_PLACEHOLDER = re.compile(rb"\$[{(A-Za-z_]\w*(?:[}: )]|$)|\{.*\}$|<.*>$|%[s(]|[/~.]{1,2}/|/[a-z]+/")
+_PLACEHOLDER = re.compile(
+    rb"(?i:your[-_ ])|.{0,10}\.\.\.$|[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)$|\([a-z]+,?$|"
+    rb"\$[{(A-Za-z_]\w*(?:[}: )]|$)|\{.*\}$|<.*>$|%[s(]|[/~.]{1,2}/|/[a-z]+/"
+)
 _EXPRESSION = re.compile(rb"[!&*(\[{]*[A-Za-z_][\w.]*(?:[(\[<]|->|::)|[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+\W*$")
 
 KEY_HEADER = re.compile(rb"-----BEGIN [A-Z\d ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
@@ -138,9 +141,11 @@ def _assigned_secret(data: bytes, name_end: int) -> Span | None:
     if not word or _CODE_WORDS.fullmatch(word) or word in (b"{", b"[", b"(", b"|", b">", b">-"):
         return None
     if as_environment:
-        plausible = (strength == 2 or len(word) >= 6) and not re.fullmatch(rb"[\w.]+[(\[].*[(\[)\]]?", value)
+        plausible = (strength == 2 or len(word) >= 6) and not re.fullmatch(rb"[\w.]+[(\[](.*[)\]],?)?", value)
         return _bare_span(data, start, value) if plausible else None
-    if _EXPRESSION.match(value) and not (_looks_random(word) and len(word) >= 32 and b"(" not in word):
+    if _EXPRESSION.match(value) and not (
+        _looks_random(word) and len(word) >= 32 and not re.search(rb"[(\[_]", word)
+    ):
         return None
     if strength == 1 or re.search(rb"(?i)pass|secret|key|pwd", word):
         plausible = _looks_random(word)
@@ -162,8 +167,9 @@ def _bare_span(data: bytes, start: int, value: bytes) -> Span:
 def _looks_random(value: bytes) -> bool:
     if len(value) < 8 or b" " in value or re.fullmatch(rb"[A-Za-z]+(?:_[a-z]+)+\d?|[\d.]+", value):
         return False
-    mixed_case = len(value) >= 24 and not value.islower() and not value.isupper()
-    return mixed_case or bool(re.search(rb"\d", value))
+    # Without digits, only a case that changes far more often than in CamelCase gives it away.
+    jumbled = len(value) >= 16 and len(re.findall(rb"[a-z][A-Z]", value)) * 5 > len(value)
+    return jumbled or bool(re.search(rb"\d", value))
 
 
 def _private_keys(data: bytes) -> Iterator[Span]:

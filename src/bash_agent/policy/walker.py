@@ -116,7 +116,7 @@ class Walker:
                     self._expand.arithmetic(expression)
             case "DeclClause":
                 self._declaration(node)
-            case "FuncDecl":
+            case "FuncDecl" if "Name" in node:
                 self._define(node["Name"]["Value"], node["Body"])
             case "TimeClause":
                 self._statements([node["Stmt"]] if "Stmt" in node else [])

@@ -111,7 +111,7 @@ def _awk(call: Call) -> None:
     if parsed.operands and not parsed.doubts:
         program = script_text(parsed.operands[0])
         if program is None:
-            call.ask(f"the program of {call.name} is not known until it runs")
+            call.ask(f"the program of {call.name} cannot be checked before it runs")
         elif objection := _UNCLEAR if (tokens := _tokens(program)) is None else _objection(tokens, files):
             call.ask(f"{call.name} {objection}")
     if any(file.text.startswith("/inet") for file in files):

@@ -66,7 +66,7 @@ def _printf(call: Call) -> None:
 
 
 def _test(call: Call) -> None:
-    for arg, following in zip(call.args, [*call.args[1:], Arg("")], strict=True):
+    for arg, following in zip(call.args, [*call.args[1:], Arg("")], strict=False):
         may_name_variable = arg.text in ("-v", "-R") or (arg.may_be_option and not arg.known)
         if may_name_variable and (arg.many or not following.known or "[" in following.text):
             call.ask("tests a word that bash may evaluate as code; quoting it avoids that")

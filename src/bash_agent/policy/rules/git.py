@@ -142,6 +142,7 @@ _GRANTABLE = {
     "add": (Options("Auv", "all update verbose"), "stages changes"),
     "commit": (Options("aqsm:", "all quiet signoff message="), "records a commit"),
 }
+_KEEP_SEPARATOR = names("log show diff grep status ls-files")
 _CONTACTS = names("push pull fetch clone ls-remote send-email submodule lfs")
 _EFFECTS = {
     "checkout restore switch": "may overwrite changes in the working files",
@@ -202,6 +203,9 @@ def _check_reader(call: Call, name: str, args: list[Arg], folder: str) -> None:
         call.ask(f"git {name} {rule.otherwise}", beyond=NETWORK if contacts else "")
         if name == "config":
             call.findings.changes_meaning("git settings can change what later commands do")
+    # Some subcommands drop the `--` and pass the rest on to `git log` or `git diff`.
+    if name not in _KEEP_SEPARATOR and not parsed.doubts and any(arg.may_be_option for arg in operands):
+        call.ask(f"git {name} may take a word after -- for an option")
     if parsed.has("--help") or any(re.search(r"%G|%\(signature", arg.text) for arg in args):
         call.ask(f"git {name} starts another program for this")
     if rule.shows:

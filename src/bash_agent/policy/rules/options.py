@@ -10,6 +10,8 @@ from bash_agent.policy.call import Call
 
 Rule = Callable[[Call], None]
 
+_MAX_SCRIPT = 10_000
+
 
 @dataclass
 class Parsed:
@@ -170,6 +172,8 @@ def possible_paths(args: list[Arg]) -> list[Arg]:
 
 
 def script_text(arg: Arg) -> str | None:
-    """A program given as an argument, if it is known in full apart from numbers."""
+    """A program given as an argument, if it is known apart from numbers and short enough to check."""
+    if len(arg.text) > _MAX_SCRIPT:
+        return None
     text = arg.text.replace(NUMBER, "1")
     return text if is_known(text) and not arg.many and arg.pattern in ("", arg.text) else None

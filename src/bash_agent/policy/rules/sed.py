@@ -107,7 +107,7 @@ def _sed(call: Call) -> None:
         return
     texts = [script_text(script) for script in scripts]
     if None in texts:
-        call.ask("the script of sed is not known until it runs")
+        call.ask("the script of sed cannot be checked before it runs")
         return
     # A number from a variable may be empty, and must not be the delimiter.
     joined = "\n".join(script.text for script in scripts)

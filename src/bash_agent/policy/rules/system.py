@@ -50,7 +50,9 @@ def _which(call: Call) -> None:
 
 
 def _ps(call: Call) -> None:
-    if any(re.search(r"\b(exe|wchan|[a-z]+ns)\b", arg.text) for arg in call.args):
+    if any(
+        re.search(r"\b(exe|wchan|(pid|net|mnt|ipc|user|uts|cgroup|time)ns)\b", arg.text) for arg in call.args
+    ):
         call.ask(f"ps {_INTO_PROCESSES} for these columns", beyond=PROCESSES)
     if any(re.fullmatch(r"[auxwf]*e[auxwf]*|-E", arg.text) for arg in call.args):
         call.findings.secret("shows the environment of other processes, which may hold secrets")
