@@ -22,7 +22,7 @@ SIZES = (1_000, 10_000, 100_000)
 FILES_PER_FOLDER = 100
 ROUNDS = 15
 PREVIEW_TARGET, UNDO_TARGET = 15, 4
-BARE_BWRAP = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-all", "true"]
+BARE_BWRAP = ["bwrap", "--ro-bind", "/", "/", "true"]
 CMD = "echo more >> 0/0.txt"
 
 

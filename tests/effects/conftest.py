@@ -25,7 +25,7 @@ def state_in(folder):
 def unlock_afterwards(tmp_path):
     """pytest cannot clear away folders that a test has locked."""
     yield
-    subprocess.run(["chmod", "-R", "u+rwX", tmp_path], check=False)
+    subprocess.run(["/bin/chmod", "-R", "u+rwX", tmp_path], check=False)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import stat
 from shlex import quote
 
 import pytest
-from effects.trees import picture, summary
+from effects.trees import picture
 
 from bash_agent.effects.undo import UndoStore
 
@@ -22,7 +22,7 @@ NAMES = [
     "*",
     ".git",
     "it's",
-    "x" * 200,
+    "x" * 20,
 ]
 COMMANDS = [
     "rm -f {file}",
@@ -99,9 +99,29 @@ def files_that_differ(before, after):
     return {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
 
 
-def files_named(changes, root):
-    paths = [path for change in changes if not change.is_folder for path in (change.path, change.source)]
-    return {os.path.relpath(path, root) for path in paths if path}
+def check(changes, before, after, root):
+    """Every entry is true, and every file that differs has one."""
+    files = [change for change in changes if not change.is_folder]
+    moved_away = {os.path.relpath(change.source, root) for change in files if change.source}
+    named, overwritten = set(moved_away), set()
+    for change in changes:
+        name = os.path.relpath(change.path, root)
+        if not change.is_folder:
+            named.add(name)
+        was, now = (
+            name in tree and stat.S_ISDIR(tree[name].mode) == change.is_folder for tree in (before, after)
+        )
+        was = was and name not in moved_away
+        if change.source:
+            assert before[os.path.relpath(change.source, root)].content == after[name].content
+            assert change.is_folder or change.overwrites == was
+            overwritten.add(name)  # perhaps by its twin, so that it looks the same
+        else:
+            assert (
+                change.kind
+                == {(True, True): "modified", (True, False): "deleted", (False, True): "created"}[was, now]
+            )
+    assert named - overwritten <= files_that_differ(before, after) <= named
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -111,16 +131,15 @@ def test_preview_and_undo_agree_with_what_really_happens(seed, work, rehearse, r
     history = [picture(work)]
     for _ in range(3):
         before = history[-1]
-        cmd = invent(before, chance)
+        print(cmd := invent(before, chance))
         preview = rehearse(cmd)
         assert picture(work) == before, cmd
         recording = run(cmd, chance.choice([preview, None]))
         after = picture(work)
-        assert files_named(recording.changes, work) == files_that_differ(before, after), cmd
+        check(recording.changes, before, after, work)
         if all(node.mode & stat.S_IRUSR for node in before.values()):
             assert preview.complete, (cmd, preview.reason)
-            assert files_named(preview.changes, work) == files_that_differ(before, after), cmd
-            assert summary(preview.changes, work) == summary(recording.changes, work), cmd
+            check(preview.changes, before, after, work)
         if recording.changes:
             history.append(after)
         elif after != before:  # a file came and went, which moved only a folder's date

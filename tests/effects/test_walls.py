@@ -71,6 +71,12 @@ def test_the_sandbox_writes_in_the_workspace_only(work, bash, sandbox, outside, 
     assert (work / "d/f").read_text() == "x\n"
 
 
+def test_even_root_cannot_alter_the_real_devices(bash, sandbox, rehearse):
+    cmd = "chmod --reference=/dev/full /dev/full"
+    assert bash.run(cmd, wall=sandbox).exit_code != 0
+    assert not rehearse(cmd).complete
+
+
 def test_the_sandbox_has_a_private_tmp(bash, sandbox):
     result = bash.run('t=$(mktemp); echo x > "$t" && echo "$t"', wall=sandbox)
     assert result.stdout.startswith("/tmp/")

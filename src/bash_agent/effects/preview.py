@@ -11,6 +11,7 @@ from bash_agent.effects.bubblewrap import SandboxUnavailable
 from bash_agent.effects.changes import Change
 from bash_agent.effects.compare import compare
 from bash_agent.effects.diffs import Edit, collect_edits, unified_diff
+from bash_agent.effects.jail.overlay_repairs import SPARE_PREFIX
 from bash_agent.effects.layers import LayerReader
 from bash_agent.effects.rehearsal import overlay_folders, rehearsal
 from bash_agent.shell.state import ShellState
@@ -134,7 +135,12 @@ class Previewer:
     ) -> Preview:
         with rehearsal(cmd, state, self._workspace, folders, self._seconds, cancel) as done:
             layers = LayerReader(done, cancel)
-            changes = compare(layers.before, layers.after, layers)
+            # A rehearsal that is cut short may leave a repair half done.
+            changes = [
+                change
+                for change in compare(layers.before, layers.after, layers)
+                if f"/{SPARE_PREFIX}" not in change.path
+            ]
             edits = collect_edits(changes, layers, self._workspace)
         facts = {kind: detail for kind, detail, _ in done.report}
         for change in changes:

@@ -66,8 +66,10 @@ def read_version(path: str) -> Version | None:
         content = None if stat.S_ISREG(status.st_mode) else ""
         if stat.S_ISLNK(status.st_mode):
             content = os.readlink(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+            return None
+        raise
     return Version(
         status.st_mode,
         status.st_size,

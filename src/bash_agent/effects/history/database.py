@@ -115,6 +115,8 @@ class Database:
                     f"PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; {_SCHEMA}"
                 )
             self._run("PRAGMA journal_size_limit = 0")
+            self._run("PRAGMA cache_size = -65536")
+            self._run("PRAGMA temp_store = MEMORY")
         except BaseException:
             self.connection.close()
             raise

@@ -149,7 +149,7 @@ class StoreFolder:
                         shutil.rmtree(other)
 
     def last_beat(self, step: int) -> int | None:
-        """When the agent that ran `step` was last alive, in nanoseconds. None while it still is."""
+        """When the agent that ran `step` was last alive. None while it still is, 0 if it never began."""
         try:
             with open(self.path / f"running-{step}", "rb") as file:
                 return os.fstat(file.fileno()).st_mtime_ns if _try_lock(file.fileno()) else None

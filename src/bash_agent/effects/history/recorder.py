@@ -23,7 +23,7 @@ _SAVING_SECONDS = 3
 _WORTH_A_NOTE_BYTES = 10_000_000
 _SECOND = 10**9
 _MOVES = re.compile(r"\b(mv|move|rename)\b|--remove-source")
-_NAMES_OTHER_FOLDERS = re.compile(r"""(^|[\s=("'])(/(?!dev/)|~|\.\.|\$)|\w:""")
+_FAR_PATH = re.compile(r"""(?:^|[\s=(])["']?((?:/(?!dev/)|~|\.\.|\$\{?[A-Z]|[\w@.]+:)[^\s"']*)""")
 
 
 class _StoredEvidence:
@@ -149,8 +149,10 @@ class Recorder:
             if (beat := self._folder.last_beat(step.id)) is None:
                 running.append(step)
                 self.collect(step.id)
-            else:
+            elif beat:
                 self.finish(step.id, last_alive=beat)
+            else:
+                self._database.drop_step(step.id)
         return running
 
     def collect(self, step: int, *, save: bool = True, credit: bool = True) -> Saver:
@@ -226,7 +228,12 @@ class Recorder:
 
     def _may_take_files(self, cmd: str, watch: Watch) -> bool:
         """Whether the command may have moved files in from a place that was not watched."""
-        is_near = watch.scope == (self._workspace, True) and not _NAMES_OTHER_FOLDERS.search(cmd)
+        far = [
+            word
+            for word in _FAR_PATH.findall(cmd)
+            if not places.within(os.path.expanduser(word), self._workspace)
+        ]
+        is_near = watch.scope == (self._workspace, True) and not far
         return watch.expected is None and not is_near and bool(_MOVES.search(cmd))
 
     def _look_again(
@@ -280,7 +287,10 @@ def _doubts(
     ]
     smallest_lost = min((size for _, size in lost), default=0)
     lost_names = tuple(name for name, _ in lost)
-    old_contents = {old.content for old, _, _ in entries.values() if old}
+    # A file that has the content or the date of an old one was made from it, as by gzip.
+    known = {
+        mark for old, _, _ in entries.values() if old and old.is_file for mark in (old.content, old.mtime)
+    } - {None}
     for change in changes:
         new = entries[change.path].new
         if new is None or new.is_folder:
@@ -292,7 +302,7 @@ def _doubts(
         elif (
             takes_files
             and new.mtime < (step.time - BEAT_SECONDS) * _SECOND
-            and new.content not in old_contents
+            and not known & {new.content, new.mtime}
         ):
             yield change.path, "may have been moved in from elsewhere"
         elif lost and (

@@ -53,6 +53,7 @@ class Restoration:
             paths.data_dir() / "kept" / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         )
         self._links: dict[tuple[int, ...], str] = {}
+        self._moving: set[str] = set()
         self.restored: set[str] = set()
         self.kept: list[str] = []
         self.not_owned: list[str] = []
@@ -70,13 +71,13 @@ class Restoration:
             if goal.found.same_content(goal.wanted) and goal.found.mtime == goal.wanted.mtime
         }
         order = sorted(self._todo)
-        moving = set(self._sources.values())
+        self._moving = set(self._sources.values())
         for target, source in self._sources.items():
             if source in self._todo and self._is_in_the_way(source):
                 with self._attempt(target):
                     self._sources[target] = self._park(source)
         # Folders go last if they can, since files are still to be moved out of them.
-        leaving = [path for path in reversed(order) if path not in moving and self._must_go(path)]
+        leaving = [path for path in reversed(order) if path not in self._moving and self._must_go(path)]
         late = {
             path for path in leaving if _is_folder(self._goals[path].found) and not self._is_in_the_way(path)
         }
@@ -145,8 +146,6 @@ class Restoration:
             self._todo.pop(path := held.pop(), None)
             if (source := self._sources.pop(path, None)) in self._todo:
                 held.append(str(source))
-                for target in [target for target, other in self._sources.items() if other == path]:
-                    held.append(target)
 
     def _keep(self, path: str) -> None:
         target = self._keep_folder / path.lstrip("/")
@@ -229,7 +228,7 @@ class Restoration:
                 return
             self._clear_way(folder)
         # If what was here could not be moved to its own place, it must not be overwritten.
-        if path in self._sources.values() and os.path.lexists(path):
+        if path in self._moving and os.path.lexists(path):
             raise OSError(errno.EBUSY, "the file now there could not be moved")
         if source := self._sources.get(path):
             self._secure(path)

@@ -92,9 +92,9 @@ def update_snapshot(survey: Survey, saver: Saver, *, drop_others: bool = False) 
                 new_folders.add(path)
         elif old and old.is_folder:
             differences.update((inner, Entry(version, None)) for inner, version in database.take_below(path))
+        unsettled = bool(new and (new.content is None or _may_change_unseen(new, read_at)))
         if old and new and new.is_file and new.content is None and old.identity == new.identity:
             new = new._replace(content=old.content)
-        unsettled = bool(new and (new.content is None or _may_change_unseen(new, read_at)))
         database.put_file(path, new, unsettled=unsettled)
         if is_news and old != new:
             differences[path] = Entry(old, new)

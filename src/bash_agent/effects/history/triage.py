@@ -51,10 +51,9 @@ def _is_reached(goal: Goal, version: Version | None) -> bool:
         return False
     if version is None or wanted is None or wanted.is_folder:
         return True
-    linked_by_step = (
-        goal.expected and version.inode == goal.expected.inode != wanted.inode and version.links > 1
-    )
-    return version.mtime == wanted.mtime and not (linked_by_step and wanted.links == 1)
+    # A twin may have taken the file's place, as after `ln -f`. That matters if either has other names.
+    is_twin = goal.expected is not None and version.inode == goal.expected.inode != wanted.inode
+    return version.mtime == wanted.mtime and not (is_twin and max(version.links, wanted.links) > 1)
 
 
 def _look(path: str, goal: Goal, unlocker: Unlocker) -> Version | None:

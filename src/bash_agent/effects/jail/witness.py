@@ -44,6 +44,7 @@ _MAKES = _table(
     ("linkat", (2, 3)),
     ("symlinkat", (1, 2)),
 )
+_LINKS = {"link": _PLAIN, "linkat": _AT}
 _REMOVES = _table(("unlink rmdir", _PLAIN), ("unlinkat", _AT))
 _RENAMES = {"rename": (_PLAIN, (None, 1)), "renameat": (_AT, (2, 3)), "renameat2": (_AT, (2, 3))}
 _FLAGS_ARGUMENT = {"utimensat": 3, "fchmodat2": 3, "fchownat": 4}
@@ -106,9 +107,8 @@ class _Call:
 class Witness:
     def __init__(self, report: int, workspace: str) -> None:
         self._report = report
-        self._workspace = workspace
+        self._links = overlay_repairs.HardLinks(workspace)
         self._noted: set[str] = set()
-        self._joined: set[tuple[int, int]] = set()
         with open("/proc/self/uid_map", "rb") as file:
             in_user_namespace = file.read().split()[2] != b"%d" % ALL_BITS
         self._stranger = 65534 if in_user_namespace and 65534 not in (os.getuid(), os.getgid()) else None
@@ -159,11 +159,15 @@ class Witness:
             follow = not (name.startswith("l") or flags & _AT_SYMLINK_NOFOLLOW)
             self._alter(call.path(_ALTERS[name]), follow=follow, creates=name == "creat")
         elif name in _MAKES:
-            if not _status(path := call.path(_MAKES[name]), follow=False):
-                self._enter(path)
+            if (
+                not _status(path := call.path(_MAKES[name]), follow=False)
+                and self._enter(path)
+                and name in _LINKS
+            ):
+                self._links.keep_together(source := call.path(_LINKS[name]), os.lstat(source))
         elif name in _REMOVES:
-            if _status(path := call.path(_REMOVES[name]), follow=False):
-                self._enter(path)
+            self._links.learn(path := call.path(_REMOVES[name]), os.lstat(path))
+            self._enter(path)
         elif name in _RENAMES:
             self._rename(*(_resolve_folder(call.path(place)) for place in _RENAMES[name]))
         elif name == "read":
@@ -213,8 +217,10 @@ class Witness:
             self._enter(path)
         elif stat.S_ISCHR(status.st_mode) and not os.statvfs(path).f_flag & os.ST_NODEV:
             return
-        elif self._check(path, path, status, status.st_size if copies else 0):
-            self._join_links(path, status, must=True)
+        elif self._check(
+            path, path, status, status.st_size if copies else 0
+        ) and not self._links.keep_together(path, status):
+            self._note("links", path)
 
     def _enter(self, path: str) -> bool:
         """Check a change to the folder that holds `path`."""
@@ -242,20 +248,11 @@ class Witness:
             return
         if stat.S_ISDIR(status.st_mode):
             try:
-                overlay_repairs.make_movable(source)
+                overlay_repairs.make_movable(source, self._links)
             except OSError as error:
                 self._note("disk" if error.errno == errno.ENOSPC else "unmovable", source)
         elif stat.S_ISREG(status.st_mode) and self._check(source, source, status, status.st_size):
-            self._join_links(source, status, must=False)
+            self._links.keep_together(source, status)
+        if replaced := _status(target, follow=False):
+            self._links.learn(target, replaced)
         self.report("rename", source, target)
-
-    def _join_links(self, path: str, status: os.stat_result, *, must: bool) -> None:
-        if status.st_nlink < 2 or not stat.S_ISREG(status.st_mode) or "links" in self._noted:
-            return
-        if (status.st_dev, status.st_ino) in self._joined:
-            return
-        if overlay_repairs.join_links(os.path.realpath(path), self._workspace):
-            joined = os.stat(path)
-            self._joined.add((joined.st_dev, joined.st_ino))
-        elif must:
-            self._note("links", path)
