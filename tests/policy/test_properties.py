@@ -78,15 +78,15 @@ def compose(generator, depth=0):
 
 
 QUOTINGS = [
-    "'X'", '"X"', "$'X'", "\\X", "`echo X`", "$(echo X)", "$(echo X\n)", "${u:-X}", "${HOME#X}", "${HOME/X/X}",
-    "X X", "XX", "X # X\n", "{X,X}", "<<E\nX\nE\n", "<<'E'\nX\nE\n", "<<-E\nX\n\tE\n", "<<< X",
+    "'X'", '"X"', "$'X'", "\\X", "`echo X`", "$(echo X)", "$(echo X\n)", "${u:-X}", "${HOME#X}",
+    "${HOME/X/X}", "X X", "XX", "X # X\n", "{X,X}", "<<E\nX\nE\n", "<<'E'\nX\nE\n", "<<-E\nX\n\tE\n", "<<< X",
     "; [[ a =~ X ]]", "; [[ a == X ]]", "; case a in X) ;; esac", "; a=(X)",
 ]  # fmt: skip
 HIDDEN = ["$(>MARK)", "`>MARK`", ";>MARK;", "\n>MARK\n", "<(>MARK)", "a", "\nE\n"]
 
 
 def bury(generator, depth):
-    """A write under layers of quoting, where the parser and bash could disagree on whether it is text."""
+    """A write under layers of quoting, which the parser and bash might read differently."""
     if not depth:
         return "".join(generator.choices(HIDDEN * 3 + NOISE, k=generator.randint(1, 3)))
     return "".join(bury(generator, depth - 1) if c == "X" else c for c in generator.choice(QUOTINGS))
