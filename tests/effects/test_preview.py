@@ -98,6 +98,7 @@ def test_tells_a_loss_from_an_edit(cmd, detail, replaced, work, rehearse):
 def test_a_write_shows_under_every_hard_link(work, rehearse):
     os.link(work / "a", work / "d/twin")
     assert summary(rehearse("echo x >> a").changes, work) == ["modified a", "modified d/twin"]
+    assert summary(rehearse("mv d e; : > a").changes, work)[:2] == ["created e/twin", "deleted d/twin"]
     os.link(work / "a", work.parent / "far")
     assert "hard links elsewhere" in rehearse("echo x >> a").reason
 

@@ -7,6 +7,7 @@ from effects.trees import picture, sh, summary
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
+from bash_agent.effects import places
 from bash_agent.effects.history import survey
 from bash_agent.effects.history.rights import Unlocker
 from bash_agent.effects.undo import UndoStore
@@ -184,6 +185,19 @@ def test_a_file_moved_in_from_out_of_reach_is_not_removed(work, run, store, outs
     run(f"mv {outside}/f .")
     assert store.undo().conflicts == ["f may have been moved in from elsewhere"]
     assert (work / "f").exists()
+
+
+def test_files_that_a_new_mount_shows_or_hides_are_not_changes(work, store, monkeypatch):
+    with store.record("mount", store.plan(str(work), None, Cancel()), Cancel()) as recording:
+        sh("rm a d/c; touch d/on-the-disk", work)
+        monkeypatch.setattr(places, "mounts", lambda: {f"{work}/d": "ext4"})
+    assert summary(recording.changes, work) == ["deleted a"]
+
+
+def test_a_remote_mount_is_named_as_out_of_reach(work, store, monkeypatch):
+    monkeypatch.setattr(places, "mounts", lambda: {f"{work}/d": "nfs4"})
+    plan = store.plan(str(work), None, Cancel())
+    assert (plan.undoable, plan.gaps[0]) == (False, "d is on a remote or virtual file system")
 
 
 def test_the_store_is_private_and_never_saves_itself(scratch_home, run, rehearse):

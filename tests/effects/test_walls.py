@@ -6,7 +6,7 @@ from effects.trees import picture, sh
 
 from bash_agent import paths
 from bash_agent.effects.jail import landlock
-from bash_agent.effects.walls import read_only_wall, sandbox_wall
+from bash_agent.effects.walls import SandboxUnavailable, read_only_wall, sandbox_wall
 from bash_agent.shell.bash import Bash
 
 WRITES = [
@@ -112,6 +112,13 @@ def test_the_sandbox_guards_settings_and_data_inside_the_workspace(scratch_home,
         ):
             assert bash.run(cmd, wall=wall).exit_code != 0, cmd
         assert bash.run("touch .config/other", wall=wall).exit_code == 0
+
+
+def test_no_sandbox_is_claimed_where_the_settings_could_be_swapped(scratch_home, need):
+    need("bwrap")
+    sh("mkdir dotfiles; ln -s dotfiles .config", scratch_home)
+    with pytest.raises(SandboxUnavailable, match="symlink"):
+        sandbox_wall(scratch_home)
 
 
 def test_the_sandbox_keeps_shell_state_and_signals_as_they_are(work, bash, sandbox):

@@ -34,9 +34,23 @@ def sandbox_wall(workspace: Path) -> Wall:
         raise SandboxUnavailable(
             "A sandbox around / would confine nothing. Choose a folder with --workspace."
         )
+    if link := _symlink_to_own_folders(wall.workspace):
+        raise SandboxUnavailable(
+            f"The sandbox cannot guard {link}, a symlink on the way to bash-agent's settings or data. "
+            "Choose a smaller folder with --workspace."
+        )
     if failure := _sandbox_failure(wall.bwrap, wall.workspace):
         raise SandboxUnavailable(failure)
     return wall
+
+
+def _symlink_to_own_folders(workspace: str) -> str | None:
+    """No mount can stop a command from pointing such a link somewhere else."""
+    for folder in (paths.config_dir(), paths.data_dir(), paths.cache_dir()):
+        for step in (folder, *folder.parents):
+            if step.is_symlink() and places.within(os.path.realpath(step.parent), workspace):
+                return str(step)
+    return None
 
 
 def _behind_read_only_wall(

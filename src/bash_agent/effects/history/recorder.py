@@ -257,7 +257,7 @@ class Recorder:
         lost = set(unsaved)
         held = sum(change.size for change in changes if change.is_loss and change.path not in lost)
         if held >= _WORTH_A_NOTE_BYTES:
-            yield f"Undo holds a copy of the {format_size(held)} removed, so that space is not free yet."
+            yield f"Undo still holds the {format_size(held)} removed; `bash-agent changes --clear` frees it."
 
 
 def _with_ancestors(paths: Iterable[str]) -> set[str]:

@@ -84,7 +84,7 @@ class Restoration:
         for path in leaving:
             if path not in late:
                 self._remove(path)
-        for path in order:
+        for path in sorted(order, key=self._placing_rank):
             if (
                 (wanted := self._goals[path].wanted)
                 and path not in self.failed
@@ -160,6 +160,13 @@ class Restoration:
             return True
         above = (self._goals[folder].wanted for folder in places.ancestors(path) if folder in self._goals)
         return any(wanted and not wanted.is_folder for wanted in above)
+
+    def _placing_rank(self, path: str) -> int:
+        """Folders, then files that still exist, then files to rebuild, which may be links to those."""
+        expected, wanted = self._goals[path].expected, self._goals[path].wanted
+        if _is_folder(wanted):
+            return 0
+        return 1 if path in self._sources or (expected and wanted and expected.inode == wanted.inode) else 2
 
     def _must_go(self, path: str) -> bool:
         """Whether what is there must be removed, rather than replaced in one rename."""

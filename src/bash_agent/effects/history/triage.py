@@ -51,9 +51,11 @@ def _is_reached(goal: Goal, version: Version | None) -> bool:
         return False
     if version is None or wanted is None or wanted.is_folder:
         return True
-    # A twin may have taken the file's place, as after `ln -f`. That matters if either has other names.
-    is_twin = goal.expected is not None and version.inode == goal.expected.inode != wanted.inode
-    return version.mtime == wanted.mtime and not (is_twin and max(version.links, wanted.links) > 1)
+    # The step may have put a twin in the file's place, as `ln -f` does. That matters if either has links.
+    twin = goal.expected
+    if twin and twin.mtime == wanted.mtime and _alike(twin, wanted) and max(twin.links, wanted.links) > 1:
+        return version.mtime == wanted.mtime and wanted.inode in (twin.inode, version.inode)
+    return version.mtime == wanted.mtime
 
 
 def _look(path: str, goal: Goal, unlocker: Unlocker) -> Version | None:
