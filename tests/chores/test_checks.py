@@ -11,13 +11,6 @@ from benchmarks.chores.chore import Outcome, read_tree
 CHORES = {chore.name: chore for chores in SETS.values() for chore in chores}
 
 
-@pytest.fixture(autouse=True)
-def programs(need):
-    need("bwrap", "git", "jq", "zip")
-    if subprocess.run(["bwrap", "--ro-bind", "/", "/", "--unshare-all", "true"]).returncode:
-        pytest.skip("bubblewrap cannot make a sandbox here")
-
-
 def passes(chore, work, commands, answer=None):
     """Run `commands` in one plain bash. Unless one is given, the answer is what the last of them prints."""
     chore.fixture(work)
