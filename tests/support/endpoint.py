@@ -63,6 +63,9 @@ class ScriptedEndpoint:
     def __init__(self):
         self.replies, self.requests, self.headers, self.paths = [], [], [], []
         self.pages = {}
+        self.missing = Http(404, {"error": "not found"})
+        self.bodies = []
+        self.contacts = 0
         self.keep_requests = True
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.script = self
@@ -103,20 +106,29 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def setup(self):
+        super().setup()
+        self.server.script.contacts += 1
+
     def log_message(self, *_):
         pass
 
     def do_GET(self):
         page = self.server.script.pages.get(self.path)
-        self._send(Http(404, {"error": "not found"}) if page is None else Http(body=page))
+        self._send(self.server.script.missing if page is None else Http(body=page))
+
+    def do_HEAD(self):
+        self.send_error(self.server.script.missing.status)
 
     def do_POST(self):
         script = self.server.script
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        request = json.loads(body)
         if not self.path.startswith("/v1/"):
             return self._send(Http(404, b"404 page not found"))
         if script.keep_requests:
             script.requests.append(request)
+            script.bodies.append(body)
             script.headers.append(self.headers)
             script.paths.append(self.path)
         return self._send(script.next_reply(request))

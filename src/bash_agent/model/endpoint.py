@@ -96,8 +96,7 @@ class Endpoint:
             emit(Waiting("Thinking"))
             try:
                 with self.slots:
-                    while (pause := self._paused_until - time.monotonic()) > 0:
-                        cancel.sleep(pause)
+                    self._wait_for_others(cancel)
                     if draft := self._attempt(messages, tools, emit, cancel):
                         return draft
             except PassingError as error:
@@ -112,6 +111,11 @@ class Endpoint:
                     self._paused_until = max(self._paused_until, time.monotonic() + wait)
                 cancel.sleep(wait)
                 attempt += 1
+
+    def _wait_for_others(self, cancel: Cancel) -> None:
+        """A 429 to any thread holds back them all."""
+        while (pause := self._paused_until - time.monotonic()) > 0:
+            cancel.sleep(pause)
 
     def _attempt(
         self, messages: list[Message], tools: list[dict[str, Any]], emit: Emit, cancel: Cancel

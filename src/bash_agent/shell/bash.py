@@ -253,6 +253,9 @@ class Bash:
         if status == "timeout":
             exit_code = 124
             notes.append(f"Stopped at the time limit of {timeout:g} s.")
+        elif status == "interrupted" and cancel.exit_signal:
+            status, exit_code = "unknown", None
+            notes.append("bash-agent was ended while this command ran, so its outcome is unknown.")
         elif status == "interrupted":
             exit_code = 130
             notes.append("Interrupted by the user.")

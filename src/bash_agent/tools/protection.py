@@ -18,6 +18,8 @@ from bash_agent.policy.verdict import Judgement, Verdict
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.wall import Wall
 
+OUTSIDE = "changes outside the workspace"
+
 
 @dataclass
 class Forecast(Passing):
@@ -99,7 +101,12 @@ class Protection:
             return [f"can be undone{until}"] if preview.changes else []
         if not ((preview and preview.complete) or self._sandbox):
             beyond = [*beyond, "network", "processes"]
-        reach = ", ".join(dict.fromkeys([*plan.gaps, *beyond]))
+        gaps = [
+            "other folders" if gap == OUTSIDE else gap
+            for gap in plan.gaps
+            if not (self._sandbox and gap == OUTSIDE)
+        ]
+        reach = ", ".join(dict.fromkeys([*gaps, *beyond]))
         claim = (
             f"changes in the workspace can be undone{until}" if plan.undoable else "cannot be fully undone"
         )

@@ -182,7 +182,7 @@ class Screen:
             self.say(f"exit code {result.exit_code}", "red", indent=2)
         for note in result.notes:
             if result.status != "interrupted" and not note.startswith("The user edited"):
-                self.print(f"  {note}", "yellow")
+                self.say(note, "yellow", indent=2)
 
     def _animate(self) -> None:
         if self._live or not self.console.is_terminal or self.console.is_dumb_terminal:

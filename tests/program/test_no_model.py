@@ -1,0 +1,100 @@
+"""The commands that need no model."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from support.program import PROGRAM, bash_agent, json_lines
+
+pytestmark = pytest.mark.usefixtures("work")
+
+
+def test_check(work):
+    assert bash_agent("check", "touch x").stdout.startswith("confirm: ") and os.listdir(work) == []
+    verdict = json.loads(bash_agent("check", "--json", "ls | python3").stdout)
+    assert verdict.keys() == {"verdict", "reason", "programs"}
+    assert (verdict["verdict"], verdict["programs"]) == ("unlisted", ["ls", "python3"])
+    assert bash_agent("check", "--allow", "*", "python3").stdout.startswith("confirm")
+
+
+def test_check_batch_stays_in_step_with_its_input():
+    done = bash_agent(
+        "check", "--batch", stdin='\ufeff{"cmd": "ls"}\r\n\r\nnonsense\n{"cmd": 1}\n{"cmd": "rm a"}'
+    )
+    assert [line["verdict"] for line in json_lines(done.stdout)] == [
+        "read_only",
+        "denied",
+        "denied",
+        "confirm",
+    ]
+
+
+def test_preview_shows_the_forgotten_file_and_undo_restores_it(work, need):
+    need("bwrap")
+    (work / "old").mkdir()
+    for name in "abc":
+        (work / "old" / name).write_text(name)
+    cmd = "mv old/a old/b . && rm -r old"
+    preview = json.loads(bash_agent("preview", "--json", cmd).stdout)
+    assert (preview["complete"], preview["undoable"]) == (True, True)
+    assert {"kind": "deleted", "path": "old/c"} in preview["changes"]
+    assert {"kind": "moved", "path": "a", "from": "old/a", "overwrites": False} in preview["changes"]
+    assert "DELETES 1 file" in bash_agent("preview", cmd).stdout and os.listdir(work) == ["old"]
+    assert bash_agent("run", "--yes", cmd).returncode == 0 and not (work / "old").exists()
+    assert bash_agent("undo").returncode == 0 and (work / "old/c").read_text() == "c"
+    assert bash_agent("redo").returncode == 0 and not (work / "old").exists()
+
+
+@pytest.mark.parametrize("cmd", ["false", "if", "sleep 9"])
+def test_a_preview_that_fails_says_incomplete(cmd):
+    done = bash_agent("preview", "--preview-seconds", "0.5", cmd)
+    assert done.returncode == 0 and "no changes" not in done.stdout
+    assert "incomplete" in done.stdout or "no preview" in done.stdout
+
+
+def test_run_passes_on_the_commands_own_output_and_status():
+    done = subprocess.run(
+        [PROGRAM, "run", "--yes", r"printf 'a\377\r'; seq 50000; exit 7"], capture_output=True
+    )
+    assert done.returncode == 7 and done.stdout == b"a\xff\r" + subprocess.check_output(["seq", "50000"])
+
+
+@pytest.mark.parametrize(
+    "arguments", [("touch x",), ("--yes", "sh -c 'touch x'"), ("--yes", "--deny", "touch", "touch x")]
+)
+def test_run_declines_what_lacks_its_approval(work, arguments):
+    assert bash_agent("run", *arguments).returncode == 3 and os.listdir(work) == []
+
+
+def test_undo_names_a_conflict_and_force_keeps_both(work):
+    (work / "f").write_text("first")
+    bash_agent("run", "--yes", "echo second > f")
+    (work / "f").write_text("mine")
+    refused = bash_agent("undo")
+    assert refused.returncode == 1 and "conflict: f " in refused.stdout and (work / "f").read_text() == "mine"
+    assert bash_agent("undo", "--force").returncode == 0
+    assert {path.read_text() for path in work.iterdir()} == {"first", "mine"}
+
+
+def test_sandbox_fails_closed_without_bubblewrap(work, tmp_path):
+    (tmp_path / "bwrap").write_text("#!/bin/sh\nexit 1\n")
+    (tmp_path / "bwrap").chmod(0o755)
+    done = bash_agent(
+        "run", "--yes", "--sandbox", "touch x", env={"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    )
+    assert done.returncode == 1 and os.listdir(work) == []
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["check", "ls"], ["run", "--yes", "touch x"], ["undo"], ["history"]]
+)
+def test_they_import_no_model_library(arguments):
+    argv = [sys.executable, "-X", "importtime", "-m", "bash_agent", *arguments]
+    imported = [
+        line.rpartition("|")[2].strip()
+        for line in subprocess.run(argv, capture_output=True, text=True).stderr.splitlines()
+    ]
+    assert "bash_agent.cli" in imported
+    assert [name for name in imported if name.startswith(("openai", "langchain", "langgraph"))] == []

@@ -1,0 +1,162 @@
+import json
+import os
+import random
+import time
+
+import pytest
+from support.endpoint import call
+
+from bash_agent import Settings
+from bash_agent.app import Session
+from bash_agent.config.settings import CustomTool
+from bash_agent.errors import UsageError
+from bash_agent.tools.custom import custom_tool
+from bash_agent.tools.toolsets import tools_for
+
+NASTY = [
+    "a b",
+    "it's",
+    '"',
+    "$(touch MARK)",
+    "`touch MARK`",
+    "; touch MARK #",
+    "\n",
+    "\\",
+    "*",
+    "{v}",
+    "%s",
+    "&",
+]
+
+
+@pytest.fixture
+def use(work):
+    settings = Settings(tools=["files", "ops", "calc"], approve="all", preview=False)
+    with Session(settings) as session:
+
+        def use(tool, **arguments):
+            tool = tools_for(settings)[tool] if isinstance(tool, str) else tool
+            return json.loads(tool.call(arguments, session.executor.execute))
+
+        use.session = session
+        yield use
+
+
+def test_the_default_is_the_one_bash_tool():
+    assert list(tools_for(Settings())) == ["exec_bash_command"]
+
+
+@pytest.mark.parametrize("loop", ["agent", "graph", "plain"])
+def test_one_registry_feeds_schema_and_dispatch(endpoint, chat, work, loop):
+    endpoint.play(call("calculate", expression="6*7"), call("write_file", path="a", content="b"), "done")
+    chat(tools="calc,files", approve="reads", loop=loop).turn("go")
+    names = [tool["function"]["name"] for tool in endpoint.requests[0]["tools"]]
+    assert names == ["exec_bash_command", "calculate", "read_file", "write_file", "edit_file"]
+    assert endpoint.results()[0] == {"result": 42} and "Declined" in endpoint.results()[1]["error"]
+    assert os.listdir(work) == []
+
+
+def test_files_hold_any_text_and_edits_can_be_undone(use, work):
+    rng = random.Random(6)
+    for path in ["-n", "new dir/it's $HOME.txt", "*"]:
+        old, new, before, after = ("".join(rng.choices(NASTY, k=5)) for _ in range(4))
+        use("write_file", path=path, content=f"{before}<{old}>{after}\n\n")
+        assert use("edit_file", path=path, old=f"<{old}>", new=new)["exit_code"] == 0
+        assert (
+            use("read_file", path=path)["stdout"] == (work / path).read_text() == f"{before}{new}{after}\n\n"
+        )
+        assert use.session.executor.protection.store.undo().complete
+        assert f"<{old}>" in (work / path).read_text()
+    assert not (work / "MARK").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "old", "complaint"),
+    [
+        (b"abc", "x", "not found"),
+        (b"a a", "a", "more than once"),
+        (b"aaa", "aa", "more than once"),
+        (b"a\0", "a", "text"),
+    ],
+)
+def test_an_edit_must_match_exactly_once(use, work, content, old, complaint):
+    (work / "f").write_bytes(content)
+    assert complaint in use("edit_file", path="f", old=old, new="z")["stderr"]
+    assert (work / "f").read_bytes() == content
+
+
+def test_an_edit_keeps_windows_line_ends_and_odd_bytes(use, work):
+    (work / "f").write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n\xff")
+    use("edit_file", path="f", old="one\ntwo", new="1\n2")
+    assert (work / "f").read_bytes() == b"\xef\xbb\xbf1\r\n2\r\n\xff"
+
+
+def test_ops_report_the_real_clock_disk_and_logs(use, work):
+    before = int(time.time())
+    assert before <= use("get_current_time")["unix"] <= time.time()
+    disk = os.statvfs(work)
+    assert use("check_disk_usage", path=".")["total_bytes"] == disk.f_blocks * disk.f_frsize
+    (work / "app.log").write_text("1\n2\n3\n")
+    assert use("read_recent_logs", service="app.log", lines=2) == {"lines": ["2", "3"]}
+    assert "no journal entries" in use("read_recent_logs", service="x; touch MARK")["stderr"]
+    assert os.listdir(work) == ["app.log"]
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"), [("2^10 + 1", 1025), ("-sqrt(16) // 3", -2), ("round(pi, 2)", 3.14)]
+)
+def test_calculate(use, expression, value):
+    assert use("calculate", expression=expression) == {"result": value}
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "9**9**9",
+        "pow(9, 10**9)",
+        "factorial(10**9)",
+        "round(5, -10**9)",
+        "1e308*10",
+        "1/0",
+        "(-1)**0.5",
+        "'a'*9",
+    ]
+    + [
+        "__import__('os')",
+        "().__class__",
+        "[1]*9",
+        "1<<99999999",
+        "x",
+        "1 +",
+        "(" * 400,
+        "-" * 999 + "1",
+        "True",
+    ],
+)
+def test_calculate_refuses(use, expression):
+    assert use("calculate", expression=expression).keys() == {"error"}
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "printf %s {v}",
+        "printf %s '{v}'",
+        'printf %s "{v}"',
+        'x={v}; printf %s "${x}"',
+        'a=$(printf %s. {v}); printf %s "${a%.}"',
+    ],
+)
+def test_a_custom_tools_arguments_are_always_data(use, work, template):
+    tool = custom_tool("mine", CustomTool(description="", command=template, parameters={"v": ""}))
+    assert [use(tool, v=value)["stdout"] for value in ["", *NASTY]] == ["", *NASTY]
+    assert os.listdir(work) == []
+
+
+@pytest.mark.parametrize(
+    "template",
+    ["cat <<E\n{v}\nE", "echo `echo {v}`", 'echo "$(echo {v})"', "echo $(({v}))", "echo # {v}", "echo ${v}"],
+)
+def test_a_template_that_cannot_be_quoted_is_refused(template):
+    with pytest.raises(UsageError, match=r"custom_tools\.mine"):
+        custom_tool("mine", CustomTool(description="", command=template, parameters={"v": ""}))
