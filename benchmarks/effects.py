@@ -3,6 +3,7 @@
 Run `python -m benchmarks.effects [FILES ...]`. It exits 1 if a figure misses its target.
 """
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -13,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
+import bash_agent
 from bash_agent.cancel import Cancel
 from bash_agent.effects.preview import Previewer
 from bash_agent.effects.undo import UndoStore
@@ -20,7 +22,7 @@ from bash_agent.shell.state import ShellState
 
 SIZES = (1_000, 10_000, 100_000)
 FILES_PER_FOLDER = 100
-ROUNDS = 15
+ROUNDS = 21
 PREVIEW_TARGET, UNDO_TARGET = 15, 4
 BARE_BWRAP = ["bwrap", "--ro-bind", "/", "/", "true"]
 CMD = "echo more >> 0/0.txt"
@@ -79,6 +81,8 @@ def measure(root: Path) -> dict[str, float]:
 
 
 def main(sizes: tuple[int, ...] = SIZES) -> int:
+    # As an installer does. Every rehearsal starts a Python, which would otherwise compile its modules anew.
+    compileall.compile_dir(bash_agent.__path__[0], quiet=2)
     print("| Files | bwrap | Preview | Ratio | find | Undo | Ratio | First snapshot | Stored per step |")
     print("|--:" * 9 + "|")
     missed = False

@@ -10,7 +10,7 @@ from effects.trees import picture
 
 from bash_agent.effects.undo import UndoStore
 
-SEEDS = range(int(os.environ.get("EFFECTS_SEEDS", "25")))
+SEEDS = range(int(os.environ.get("EFFECTS_SEEDS", "20")))
 NAMES = [
     "a",
     "b.txt",

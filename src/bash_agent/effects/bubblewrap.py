@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from bash_agent.effects.jail import landlock, seccomp
 from bash_agent.errors import AgentError
@@ -89,11 +90,13 @@ def isolation_options() -> list[str]:
     return [*options, "--ro-bind", "/", "/", "--dev", "/dev"]
 
 
-def jail_program(module: str) -> list[str]:
-    """The command that calls `main` of a module in `jail`, with the arguments that follow."""
+def jail_program(module: ModuleType) -> list[str]:
+    """The command that calls `main` of a module in `jail`, with the arguments that follow.
+
+    That the caller has imported the module also caches its bytecode, which cannot be done inside.
+    """
     source = (
-        "import sys; sys.path.append(sys.argv[1]); "
-        f"from bash_agent.effects.jail.{module} import main; main(*sys.argv[2:])"
+        f"import sys; sys.path.append(sys.argv[1]); from {module.__name__} import main; main(*sys.argv[2:])"
     )
     return [PYTHON, "-ISB", "-X", "utf8", "-c", source, PACKAGE_PARENT]
 

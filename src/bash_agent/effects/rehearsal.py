@@ -19,6 +19,7 @@ from dataclasses import dataclass
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.effects import bubblewrap, places
 from bash_agent.effects.bubblewrap import SandboxUnavailable
+from bash_agent.effects.jail import supervise
 from bash_agent.shell.state import ShellState
 
 DISK_BYTES = 1 << 30
@@ -64,7 +65,7 @@ def _command_line(bwrap: str, folders: Sequence[str], info: int) -> list[str]:
         upper, work = f"{_SCRATCH}/upper{number}", f"{_SCRATCH}/work{number}"
         outer += ["--dir", work, "--dir", upper, "--chmod", f"{top_mode(folder):04o}", upper]
         inner += ["--overlay-src", folder, "--overlay", upper, work, folder]
-    return [*outer, "--", *inner, "--chdir", "/", "--", *bubblewrap.jail_program("supervise")]
+    return [*outer, "--", *inner, "--chdir", "/", "--", *bubblewrap.jail_program(supervise)]
 
 
 def _script(cmd: str, state: ShellState) -> bytes:

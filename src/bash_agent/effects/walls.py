@@ -13,7 +13,7 @@ from subprocess import Popen
 from bash_agent import paths
 from bash_agent.effects import bubblewrap, places
 from bash_agent.effects.bubblewrap import SandboxUnavailable
-from bash_agent.effects.jail import landlock, seccomp
+from bash_agent.effects.jail import confine, landlock, seccomp
 from bash_agent.shell.wall import Wall
 
 __all__ = ["SandboxUnavailable", "read_only_wall", "sandbox_wall"]
@@ -131,7 +131,7 @@ class _SandboxWall(Wall):
             *("--bind", self.workspace, self.workspace),
             *self._own_folders(),
             *("--chdir", "/", "--"),
-            *bubblewrap.jail_program("confine"),
+            *bubblewrap.jail_program(confine),
             self.workspace,
         ]
 
