@@ -1,6 +1,10 @@
 import contextlib
+import ctypes.util
+import functools
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,6 +31,8 @@ def scratch_home(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def model_cache(scratch_home, monkeypatch):
     """Download and convert the embedded model once, not once a test."""
+    if sys.platform == "linux" and not ctypes.util.find_library("gomp"):
+        pytest.skip("not installed: libgomp1")
     monkeypatch.setenv("HF_HOME", REAL_HF_HOME)
     monkeypatch.setenv("XDG_CACHE_HOME", str(REAL_CACHE))
 
@@ -40,11 +46,20 @@ def work(tmp_path, monkeypatch):
     return folder
 
 
+@functools.cache
+def _no_sandbox():
+    overlay = ["--overlay-src", "/usr/bin", "--tmp-overlay", "/usr/bin"]
+    probe = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", *overlay, "true"]
+    return subprocess.run(probe, capture_output=True, text=True).stderr.strip()
+
+
 @pytest.fixture
 def need():
     def need(*programs):
         if missing := [program for program in programs if not shutil.which(program)]:
             pytest.skip(f"not installed: {', '.join(missing)}")
+        if "bwrap" in programs and (failure := _no_sandbox()):
+            pytest.skip(f"bubblewrap cannot make an overlay here: {failure}")
 
     return need
 

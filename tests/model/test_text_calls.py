@@ -117,8 +117,10 @@ def test_other_json_is_an_answer(content):
         '"ls"',
         '{"cmd": " "}',
         '{"cmd": "a", "cmd": "b"}',
-    ]
-    + ['{"cmd": "a\\u0000"}', '{"cmd": "\\ud800"}', '{"cmd": "a"}{"cmd": "b"}'],
+        '{"cmd": "a\\u0000"}',
+        '{"cmd": "\\ud800"}',
+        '{"cmd": "a"}{"cmd": "b"}',
+    ],
 )
 def test_invalid_arguments(arguments):
     draft = Draft(calls=[DraftCall("1", "exec_bash_command", arguments)], finish_reason="tool_calls")

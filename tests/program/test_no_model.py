@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support.program import PROGRAM, bash_agent, json_lines
@@ -74,8 +75,9 @@ def test_undo_names_a_conflict_and_force_keeps_both(work):
     (work / "f").write_text("mine")
     refused = bash_agent("undo")
     assert refused.returncode == 1 and "conflict: f " in refused.stdout and (work / "f").read_text() == "mine"
-    assert bash_agent("undo", "--force").returncode == 0
-    assert {path.read_text() for path in work.iterdir()} == {"first", "mine"}
+    forced = bash_agent("undo", "--force")
+    kept = Path(forced.stdout.partition("kept as ")[2].strip()).expanduser()
+    assert (forced.returncode, (work / "f").read_text(), kept.read_text()) == (0, "first", "mine")
 
 
 def test_sandbox_fails_closed_without_bubblewrap(work, tmp_path):

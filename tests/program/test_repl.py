@@ -172,7 +172,7 @@ def test_every_way_out_ends_jobs_and_restores_the_terminal(endpoint, terminal, m
 def test_control_characters_are_shown_harmlessly(endpoint, terminal, work):
     evil = "\x1b[2J\x1b]0;title\x07\u202e\x9b2J"
     endpoint.play(run(f"touch 'x\r{evil}'; ls; echo '[bold]b[/bold]'"), f"Answer {evil} &#x202e; <file>")
-    user = terminal().ask("go").answer("y").shows("Answer").prompt()
+    user = terminal().ask("go").answer("o").shows("Answer").prompt()
     assert r"touch 'x\r\x1b[2J\x1b]0;title\x07\u202e\x9b2J'" in user.text
     assert "\n[bold]b[/bold]\n" in user.text and "<file>" in user.text
     assert [code for code in ("\x1b[2J", "\x1b]0;", "\u202e", "\x9b") if code.encode() in user.raw] == []
@@ -230,8 +230,8 @@ def test_an_error_keeps_the_request_and_a_profile_takes_over(endpoint, terminal,
 def test_completion_attachments_and_history(endpoint, terminal, work):
     (work / "my notes.txt").write_bytes(b"\xef\xbb\xbfthe content\r\npassword=Zx81-kq77\r\n")
     endpoint.play(lambda _: "Read.")
-    user = terminal().prompt().send("/hel\t").until(lambda: "/help" in user.cursor_line).send("\r")
-    user.until(lambda: "/undo" in user.text or user.cursor_line.endswith("/help")).send("\r").shows("/undo")
+    user = terminal().prompt().send("/hel\t")
+    user.until(lambda: "/help" in user.cursor_line).send(" \r").shows("/undo")
     user.prompt().send("ask @bob about @my\t").shows("notes.txt").send(" \r").shows("Read.")
     assert "the content" in last_request(endpoint) and "Zx81" not in last_request(endpoint)
     assert user.ask("/udno").shows("Did you mean /undo?").quit() == 0

@@ -1,5 +1,8 @@
+import shutil
 import subprocess
 import time
+
+import pytest
 
 
 def eventually(condition, seconds=30):
@@ -11,5 +14,7 @@ def eventually(condition, seconds=30):
 
 
 def running(command_line):
+    if not shutil.which("ps"):
+        pytest.skip("not installed: ps")
     listing = subprocess.check_output(["ps", "-A", "-ww", "-o", "args="], text=True, errors="replace")
     return command_line in (line.strip() for line in listing.splitlines())

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sysconfig
 import time
@@ -10,6 +11,7 @@ import pexpect
 import pyte
 
 PROGRAM = os.path.join(sysconfig.get_path("scripts"), "bash-agent")
+_UNKNOWN_TO_PYTE = re.compile(rb"\x1b\[[?>][\d;]*m")
 
 
 def bash_agent(*arguments, stdin="", env=None, program=PROGRAM, timeout=120):
@@ -62,7 +64,7 @@ class Terminal:
         except pexpect.EOF:
             return False
         self.raw += data
-        self._stream.feed(data)
+        self._stream.feed(_UNKNOWN_TO_PYTE.sub(b"", data))
         return True
 
     def until(self, condition, seconds=60):

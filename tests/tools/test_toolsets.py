@@ -120,8 +120,6 @@ def test_calculate(use, expression, value):
         "1/0",
         "(-1)**0.5",
         "'a'*9",
-    ]
-    + [
         "__import__('os')",
         "().__class__",
         "[1]*9",

@@ -36,6 +36,7 @@ class Turn:
 
 
 def import_loop(name: str) -> None:
+    """Also waits for another thread that is importing it: the SDK trips over half-imported modules."""
     importlib.import_module(f"bash_agent.loops.{name}")
 
 
@@ -82,19 +83,24 @@ class Conversation:
 
     def connect(self) -> "Endpoint":
         """Sends nothing, but starts the embedded model."""
-        from bash_agent.model.connect import connect
-
-        self._endpoint = self._endpoint or connect(self.settings, self.session.emit, self.session.cancel)
+        self._endpoint = self._endpoint or self._connect(self.settings)
         return self._endpoint
 
+    def _connect(self, settings: Settings) -> "Endpoint":
+        import_loop(settings.loop)
+        from bash_agent.model.connect import connect
+
+        return connect(settings, self.session.emit, self.session.cancel)
+
     def steps(self) -> "Steps":
+        endpoint = self.connect()
         from bash_agent.loops.steps import Steps
         from bash_agent.model.responder import Responder
 
         if self._steps is None:
             session, record = self.session, self.record
             schemas = [tool.schema() for tool in self.tools.values()]
-            responder = Responder(self.connect(), schemas, session.emit, session.cancel, record.cut)
+            responder = Responder(endpoint, schemas, session.emit, session.cancel, record.cut)
             responder.on_cut = record.add_cut
             responder.system = self._system_prompt(responder.discover())
             record.save({"type": "system", "text": responder.system})
@@ -161,9 +167,7 @@ class Conversation:
 
     def switch(self, settings: Settings) -> None:
         """Go on with another model. If that cannot be started, nothing changes."""
-        from bash_agent.model.connect import connect
-
-        endpoint = connect(settings, self.session.emit, self.session.cancel)
+        endpoint = self._connect(settings)
         self._drop_endpoint()
         self.settings, self._endpoint, self._owns_endpoint = settings, endpoint, True
 

@@ -10,7 +10,9 @@ from bash_agent.cancel import Cancel
 from bash_agent.commands.slash_names import SUMMARIES
 from bash_agent.errors import UsageError
 from bash_agent.paths import config_dir
-from bash_agent.ui.editor import LineEditor, Paused
+from bash_agent.transcript import typed_lines
+from bash_agent.ui.editor import LineEditor
+from bash_agent.ui.prompt_line import Paused, PromptLine
 from bash_agent.ui.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ _ENDPOINT_VARIABLES = ("BASH_AGENT_BASE_URL", "BASH_AGENT_API_KEY", "NVIDIA_API_
 class _Loader(threading.Thread):
     """Prints and asks nothing. If the start needs either, it gives up and the main thread starts again."""
 
-    def __init__(self, args: Namespace, terminal: Terminal, editor: LineEditor, cancel: Cancel) -> None:
+    def __init__(self, args: Namespace, terminal: Terminal, editor: PromptLine, cancel: Cancel) -> None:
         super().__init__(daemon=True)
         self.repl: Repl | None = None
         self.done = threading.Event()
@@ -55,9 +57,14 @@ def main(args: Namespace) -> int:
     cancel = Cancel()
     cancel.listen_for_signals()
     try:
-        editor = LineEditor(SUMMARIES, os.getcwd())
+        cwd = os.getcwd()
     except FileNotFoundError:
         raise UsageError("The current folder is gone. Change to another first.") from None
+    editor = (
+        PromptLine(terminal, cancel, cwd)
+        if terminal.is_dumb
+        else LineEditor(terminal, cancel, cwd, SUMMARIES, typed_lines.read())
+    )
     print("bash-agent: say what you want done. /help lists more; Ctrl-D quits.", flush=True)
     repl, typed = (None, None) if _will_ask_first(args) else _first_prompt(args, terminal, editor, cancel)
     if typed == "/exit" or cancel.exit_code:
@@ -70,7 +77,7 @@ def main(args: Namespace) -> int:
 
 
 def _first_prompt(
-    args: Namespace, terminal: Terminal, editor: LineEditor, cancel: Cancel
+    args: Namespace, terminal: Terminal, editor: PromptLine, cancel: Cancel
 ) -> tuple["Repl | None", str | None]:
     loader, typed = _Loader(args, terminal, editor, cancel), None
     # The loader would otherwise keep the interpreter for 5 ms each time a key needs it.
@@ -91,4 +98,4 @@ def _first_prompt(
     with terminal.mode("quiet"):
         pause()
         loader.done.wait()
-    return loader.repl, typed
+    return loader.repl, None if cancel.requested else typed

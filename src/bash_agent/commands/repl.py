@@ -15,19 +15,27 @@ from bash_agent.cancel import Cancel
 from bash_agent.commands import attachments, setup
 from bash_agent.commands.interactive import Frontend
 from bash_agent.commands.slash import SlashCommands
+from bash_agent.commands.slash_names import SUMMARIES
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.settings import Settings
 from bash_agent.errors import AgentError, ExitCode, Interrupted
 from bash_agent.events import Notice
 from bash_agent.transcript import typed_lines
-from bash_agent.ui.editor import LineEditor, Paused
+from bash_agent.ui.prompt_line import Paused, PromptLine
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import clipped, counted, one_line
 from bash_agent.ui.watchers import FullScreen, LiveOutput
 
 
+def _is_slash_command(word: str) -> bool:
+    """A request may begin with a path, such as /etc."""
+    return (
+        word in SUMMARIES or word == "/" or bool(re.fullmatch(r"/[\w?-]+", word) and not os.path.exists(word))
+    )
+
+
 class Repl:
-    def __init__(self, frontend: Frontend, editor: LineEditor, settings: Settings) -> None:
+    def __init__(self, frontend: Frontend, editor: PromptLine, settings: Settings) -> None:
         assert frontend.terminal and frontend.asker
         self._terminal, self._screen, self._cancel = frontend.terminal, frontend.screen, frontend.cancel
         self._editor = editor
@@ -40,12 +48,10 @@ class Repl:
         frontend.asker.explain = self._conversation.explain
         self._slash = SlashCommands(self._conversation, self._screen, self._turn)
         self._update_status()
-        earlier = typed_lines.read()
-        editor.call_soon(lambda: editor.remember(earlier))
 
     @classmethod
     def quietly(
-        cls, args: Namespace, terminal: Terminal, editor: LineEditor, cancel: Cancel
+        cls, args: Namespace, terminal: Terminal, editor: PromptLine, cancel: Cancel
     ) -> "Repl | None":
         settings = setup.settings_if_settled(args)
         if not settings or is_embedded(settings.model) or settings.resume or settings.target != "local":
@@ -53,7 +59,7 @@ class Repl:
         return cls(Frontend(sys.stdout, terminal, cancel), editor, settings)
 
     @classmethod
-    def in_foreground(cls, args: Namespace, terminal: Terminal, editor: LineEditor, cancel: Cancel) -> "Repl":
+    def in_foreground(cls, args: Namespace, terminal: Terminal, editor: PromptLine, cancel: Cancel) -> "Repl":
         frontend = Frontend(sys.stdout, terminal, cancel)
         repl = cls(frontend, editor, resumed_settings(setup.settle(args, frontend.asker)))
         if repl._session.settings.resume:
@@ -82,13 +88,11 @@ class Repl:
 
     def _read(self) -> str | None:
         self._cancel.reset()
+        if self._cancel.exit_code:
+            return None
         self._update_status()
         try:
-            return (
-                None
-                if self._cancel.exit_code
-                else self._editor.read(lambda: bool(self._cancel.exit_code)).strip()
-            )
+            return self._editor.read(lambda: bool(self._cancel.exit_code)).strip()
         except (KeyboardInterrupt, Paused):
             return None
         except EOFError:
@@ -99,14 +103,11 @@ class Repl:
         self._cancel.reset()
         if not session.settings.no_save:
             typed_lines.append(session.executor.masker.mask(line))
-        first_word = line.split()[0]
         try:
             with self._terminal.mode("quiet"):
                 if line.startswith("!"):
                     self._own_command(line[1:])
-                elif re.fullmatch(r"/[\w?-]*", first_word) and (
-                    first_word == "/" or not os.path.exists(first_word)
-                ):
+                elif _is_slash_command(line.split()[0]):
                     self._slash.run(line)
                 else:
                     self._request(line)

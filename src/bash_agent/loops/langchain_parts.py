@@ -1,6 +1,7 @@
 """What the two LangGraph loops share: their state, their chat model and how a turn is run."""
 
 import json
+import os
 from typing import Annotated, Any, TypedDict
 
 import langsmith
@@ -100,6 +101,9 @@ class GraphLoop:
         self._graph, self._saver = graph, saver
         self._config: RunnableConfig = {**run_config(max_steps), "configurable": {"thread_id": "main"}}
         self._known = 0
+        # LangChain refuses to run at all while these older switches are on and tracing is off.
+        for name in ("LANGCHAIN_TRACING", "LANGCHAIN_HANDLER"):
+            os.environ.pop(name, None)
 
     def run(self, messages: list[Message]) -> None:
         new = [to_langchain(message) for message in messages[self._known :]]

@@ -94,23 +94,26 @@ class Endpoint:
         attempt = 1
         while True:
             emit(Waiting("Thinking"))
-            try:
-                with self.slots:
-                    self._wait_for_others(cancel)
+            with self.slots:
+                self._wait_for_others(cancel)
+                try:
                     if draft := self._attempt(messages, tools, emit, cancel):
                         return draft
-            except PassingError as error:
-                if attempt == _ATTEMPTS or (error.wait or 0) > _LONGEST_WAIT_SECONDS:
-                    later = f"in {error.wait:.0f} s" if error.wait else "later"
-                    raise EndpointError(f"{error}. Gave up; try again {later}.") from None
-                wait = error.wait or 0.5 * 2 ** (attempt - 1) * random.uniform(1, 1.2)
-                emit(
-                    Notice(f"{error}. Retrying in {wait:.1f} s ({attempt} of {_ATTEMPTS - 1}).", warning=True)
-                )
-                if error.rate_limit:
-                    self._paused_until = max(self._paused_until, time.monotonic() + wait)
-                cancel.sleep(wait)
-                attempt += 1
+                    continue
+                except PassingError as error:
+                    wait = self._back_off(error, attempt, emit)
+            cancel.sleep(wait)
+            attempt += 1
+
+    def _back_off(self, error: PassingError, attempt: int, emit: Emit) -> float:
+        if attempt == _ATTEMPTS or (error.wait or 0) > _LONGEST_WAIT_SECONDS:
+            later = f"in {error.wait:.0f} s" if error.wait else "later"
+            raise EndpointError(f"{error}. Gave up; try again {later}.")
+        wait: float = error.wait or 0.5 * 2 ** (attempt - 1) * random.uniform(1, 1.2)
+        if error.rate_limit:
+            self._paused_until = max(self._paused_until, time.monotonic() + wait)
+        emit(Notice(f"{error}. Retrying in {wait:.1f} s ({attempt} of {_ATTEMPTS - 1}).", warning=True))
+        return wait
 
     def _wait_for_others(self, cancel: Cancel) -> None:
         """A 429 to any thread holds back them all."""

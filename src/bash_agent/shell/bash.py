@@ -33,9 +33,11 @@ Status = Literal["ran", "timeout", "interrupted", "unknown"]
 
 # "Command not found" with this name is the hint, on any target and however the editor is started.
 _NO_EDITOR = "no-editor-here--give-the-text-as-an-option-or-a-file"
-NO_PAGER_OR_EDITOR = {
+_UNOBTRUSIVE = {
     **dict.fromkeys(["PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER"], "cat"),
     **dict.fromkeys(["EDITOR", "VISUAL", "GIT_EDITOR"], _NO_EDITOR),
+    # Or `git status` would rewrite the index.
+    "GIT_OPTIONAL_LOCKS": "0",
 }
 _DESCRIBE_SYSTEM = """
 (. /etc/os-release && echo "$PRETTY_NAME") 2>/dev/null || echo "$OSTYPE"; echo "${BASH_VERSION%%(*}"
@@ -128,7 +130,7 @@ class Bash:
 
     def state_for_commands(self) -> ShellState:
         """The state with pagers and editors turned off, as `run` would start a command."""
-        return self.state.exporting(NO_PAGER_OR_EDITOR)
+        return self.state.exporting(_UNOBTRUSIVE)
 
     def run(
         self,
@@ -143,7 +145,7 @@ class Bash:
         if "\0" in cmd:
             raise AgentError("A command cannot hold a NUL character.")
         wall, watcher, before = wall or Wall(), watcher or Watcher(), self.state
-        passing = {**({} if watcher.full_screen else NO_PAGER_OR_EDITOR), **wall.variables(cmd)}
+        passing = {**({} if watcher.full_screen else _UNOBTRUSIVE), **wall.variables(cmd)}
         result = self._run(
             cmd, before.exporting(passing).script(), wall, timeout, watcher, cancel or Cancel()
         )

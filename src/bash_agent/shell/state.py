@@ -28,6 +28,11 @@ class ShellState:
     def value(self, name: str) -> str:
         return self.variables[name].value if name in self.variables else ""
 
+    @property
+    def shell_options(self) -> str:
+        """The `shopt` options that are on, as bash's own BASHOPTS lists them."""
+        return ":".join(line.split()[-1] for line in self.options.splitlines() if " shopt -s " in line)
+
     def exporting(self, values: dict[str, str]) -> "ShellState":
         exports = {
             name: Variable(value, f"declare -x {name}={shlex.quote(value)}\n")

@@ -74,6 +74,7 @@ class ExecOnConfirm:
 
     def judge(self, cmd: str) -> Judgement:
         state, variables = self.bash.state, self.learn_secrets()
+        variables["BASHOPTS"] = state.shell_options
         return self.guard.judge(
             cmd, ShellFacts(state.cwd, variables, state.functions, state.aliases, self.bash.target.remote)
         )

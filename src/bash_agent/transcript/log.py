@@ -15,9 +15,11 @@ VERSION = 1
 Record = dict[str, Any]
 
 
-def read_records(path: Path) -> Iterator[Record]:
+def read_records(path: Path, last_bytes: int | None = None) -> Iterator[Record]:
     """Skips a line that a crash or a full disk has torn."""
     with path.open("rb") as file:
+        if last_bytes:
+            file.seek(max(file.seek(0, os.SEEK_END) - last_bytes, 0))
         for line in file:
             try:
                 record = json.loads(line)

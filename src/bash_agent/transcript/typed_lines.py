@@ -7,7 +7,7 @@ from bash_agent.errors import UsageError
 from bash_agent.paths import data_dir
 from bash_agent.transcript.log import Log, read_records
 
-_RECALLED = 1000
+_RECALLED_BYTES = 100_000
 _MAX_CHARS = 10_000
 
 
@@ -17,7 +17,11 @@ def _path() -> Path:
 
 def read() -> list[str]:
     with contextlib.suppress(OSError, UsageError):
-        return [record["text"] for record in read_records(_path()) if record["type"] == "line"][-_RECALLED:]
+        return [
+            record["text"]
+            for record in read_records(_path(), last_bytes=_RECALLED_BYTES)
+            if record["type"] == "line"
+        ]
     return []
 
 

@@ -18,13 +18,10 @@ from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
-from bash_agent.ui.text import clipped, one_line, short_path
+from bash_agent.ui.prompt_line import Paused, PromptLine
+from bash_agent.ui.terminal import Terminal
 
 _MAX_COMPLETIONS = 200
-
-
-class Paused(Exception):
-    """The editor has stepped aside. What was typed so far comes back with the next prompt."""
 
 
 class _Words(Completer):
@@ -120,17 +117,16 @@ def edit_command(cmd: str, cancel: Cancel) -> str | None:
         return ""
 
 
-class LineEditor:
-    def __init__(self, commands: Mapping[str, str], cwd: str) -> None:
+class LineEditor(PromptLine):
+    def __init__(
+        self, terminal: Terminal, cancel: Cancel, cwd: str, commands: Mapping[str, str], history: list[str]
+    ) -> None:
+        super().__init__(terminal, cancel, cwd)
         self.commands = commands
-        self.cwd = cwd
-        self.status: Callable[[str], str] = lambda folder: folder
-        """Puts the folder into the line above the prompt."""
-        self.history = InMemoryHistory()
         self._draft = ""
         self._session = _session(
-            message=self._prompt,
-            history=self.history,
+            message=self._message,
+            history=InMemoryHistory(history),
             completer=_Words(self),
             complete_while_typing=False,
             multiline=True,
@@ -139,37 +135,16 @@ class LineEditor:
             enable_suspend=True,
         )
 
-    def remember(self, earlier: list[str]) -> None:
-        """Put requests from earlier runs behind the up arrow."""
-        for line in earlier:
-            self.history.append_string(line)
-        buffer = self._session.default_buffer
-        buffer.reset(buffer.document)
-
-    def call_soon(self, action: Callable[[], None]) -> None:
-        """From any thread."""
-        if loop := self._session.app.loop:
-            loop.call_soon_threadsafe(action)
-        else:
-            action()
-
-    def _prompt(self) -> list[tuple[str, str]]:
-        width = self._session.output.get_size().columns
-        name = clipped(short_path(self.cwd).rpartition("/")[2] or "/", width // 3)
-        prompt = [("bold", f"{name}> ")]
-        if self._session.app.is_done:
-            return prompt
-        folder, room = short_path(self.cwd), max(width - 1 - len(self.status("")), 12)
-        status = one_line(self.status(folder if len(folder) <= room else "..." + folder[3 - room :]))
-        return [("fg:ansibrightblack", clipped(status, width - 1) + "\n"), *prompt]
+    def _message(self) -> list[tuple[str, str]]:
+        status = [] if self._session.app.is_done else [("fg:ansibrightblack", self._status_line() + "\n")]
+        return [*status, ("bold", self._prompt())]
 
     def read(self, pause_when: Callable[[], bool]) -> str:
-        """Raises `EOFError` on Ctrl-D, `KeyboardInterrupt` on Ctrl-C, and `Paused`."""
         draft, self._draft = self._draft, ""
         session = self._session
         try:
             return session.prompt(
-                default=draft, handle_sigint=False, pre_run=lambda: _watch(session, pause_when, self._prompt)
+                default=draft, handle_sigint=False, pre_run=lambda: _watch(session, pause_when, self._message)
             )
         except Paused:
             self._draft = session.default_buffer.text

@@ -109,6 +109,8 @@ class Asker:
         self._screen.command(cmd)
 
     def _edit(self, cmd: str) -> str:
+        if self._terminal.is_dumb:
+            return self.line("The command to run instead:")
         from bash_agent.ui.editor import edit_command
 
         with self._terminal.mode("line"):

@@ -33,6 +33,16 @@ class Terminal:
         except (OSError, termios.error):
             return None
 
+    @property
+    def is_dumb(self) -> bool:
+        return os.environ.get("TERM", "").lower() in ("dumb", "unknown")
+
+    @property
+    def width(self) -> int:
+        with contextlib.suppress(OSError):
+            return os.get_terminal_size(self.descriptor).columns or 80
+        return 80
+
     def restore(self) -> None:
         self._apply(self._normal)
 

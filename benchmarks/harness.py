@@ -1,0 +1,26 @@
+"""A scratch home and folder, and a scripted endpoint on loopback."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+
+from tests.support.endpoint import ScriptedEndpoint
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[tuple[ScriptedEndpoint, dict[str, str], str]]:
+    """The endpoint, an environment that points at it, and a folder to start in."""
+    with tempfile.TemporaryDirectory() as root, contextlib.closing(ScriptedEndpoint()) as endpoint:
+        home, work = f"{root}/home", f"{root}/work"
+        os.mkdir(home)
+        os.mkdir(work)
+        env = {"PATH": os.environ["PATH"], "HOME": home, "TERM": "xterm-256color", "LANG": "C.UTF-8"}
+        yield endpoint, env | {"BASH_AGENT_BASE_URL": endpoint.url, "BASH_AGENT_MODEL": "scripted"}, work
+
+
+def row(label: str, figure: str, ratio: float | None = None, aim: float | None = None) -> None:
+    verdict = "" if ratio is None else f"{ratio:6.2f}x"
+    if ratio is not None and aim is not None:
+        verdict += f"  (aim {aim:g}x: {'met' if ratio <= aim else 'MISSED'})"
+    print(f"{label:<52}{figure:>12}{verdict}", flush=True)
