@@ -28,7 +28,7 @@ def test_a_file_over_the_budget_is_named_before_and_after(work, big, run, store,
         store.plan(str(work), seen, Cancel()) for seen in (None, rehearse("rm big.iso"), rehearse("rm small"))
     ]
     assert [(plan.undoable, plan.gaps) for plan in plans] == [
-        (False, [gap, "changes outside the workspace"]),
+        (False, [gap, "other folders"]),
         (False, [gap]),
         (True, []),
     ]

@@ -125,7 +125,7 @@ def test_the_sandbox_confines_an_approved_command(need, work, scratch_home):
     user = User("yes")
     execute(user, "touch inside ~/outside", sandbox=True)
     assert os.listdir(work) == ["inside"] and not (scratch_home / "outside").exists()
-    assert "sandboxed" in user.told
+    assert "outside the workspace will be refused" in user.told
 
 
 def test_the_question_is_truthful_about_undo(need, work):

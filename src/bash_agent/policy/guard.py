@@ -139,7 +139,9 @@ def _summarise(concerns: list[Concern]) -> str:
     reasons = list(dict.fromkeys(concern.reason for concern in ordered))
     if not reasons or concerns[0].verdict == Verdict.DENIED:
         return "".join(reasons[:1])
-    kept = reasons[:2] if sum(map(len, reasons[:2])) <= 90 else reasons[:1]
+    # A loop repeats one reason with other file names.
+    other = [reason for reason in reasons if reason.split()[0] != reasons[0].split()[0]][:1]
+    kept = [reasons[0], *other] if len(reasons[0]) + len("".join(other)) <= 90 else reasons[:1]
     return "; ".join(kept) + (f"; and {len(reasons) - len(kept)} more" if len(reasons) > len(kept) else "")
 
 

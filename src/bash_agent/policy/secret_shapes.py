@@ -5,7 +5,7 @@ Every pattern starts with a literal, which `re` finds at memory speed, and every
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 
 Span = tuple[int, int]
 
@@ -73,6 +73,7 @@ def is_secret_name(variable_name: str) -> bool:
     return _name_strength(variable_name) > 0
 
 
+@lru_cache(maxsize=1024)
 def _name_strength(name: str) -> int:
     """2 if any value is a secret, 1 if only a random-looking one is, and 0 otherwise."""
     words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]

@@ -5,12 +5,18 @@ back in records (see `trailer`), which share stdout and stderr with the command 
 descriptor crosses ssh.
 """
 
-import shlex
+import os
+import re
 import string
 from collections.abc import Sequence
 
-BOOTSTRAP = 'LC_ALL=C IFS= read -r -d "" script; eval "$script"'
+# `read -N` is ten times as fast on a pipe, but bash 3.2 lacks it.
+_READ_BLOCK = (
+    'read __ba_n && { IFS= read -rN $__ba_n __ba_in 2>/dev/null || IFS= read -rd "" -n $__ba_n __ba_in; }'
+)
+BOOTSTRAP = _READ_BLOCK + ' && eval "$__ba_in"'
 """Short and plain, so that any login shell on the far side of ssh passes it on unchanged."""
+_NEEDS_ESCAPE = re.compile(rb"[^ -&(-\[\]-~]")
 
 _OWN_VARIABLES = (
     "BASH BASHOPTS BASHPID BASH_ALIASES BASH_ARG* BASH_CMDS BASH_COMMAND BASH_EXECUTION_STRING BASH_LINENO "
@@ -25,7 +31,6 @@ _ALL_VARIABLES = " ".join(f'"${{!{letter}@}}"' for letter in string.ascii_letter
 _RUNNER = " ".join(
     line.strip()
     for line in rf"""
-    IFS= read -r -d '' __ba_nonce; IFS= read -r -d '' __ba_setup; IFS= read -r -d '' __ba_cmd;
     __ba_describe() {{
         builtin printf '%s' "${{__ba_nonce}}cwd "; builtin pwd;
         for __ba_name in {_ALL_VARIABLES}; do
@@ -33,8 +38,8 @@ _RUNNER = " ".join(
             builtin printf '%s' "${{__ba_nonce}}value $__ba_name=${{!__ba_name}}${{__ba_nonce}}variable ";
             builtin declare -p "$__ba_name";
         done;
-        builtin declare -F | while IFS=' ' builtin read -r _ __ba_flags __ba_name; do
-            case $__ba_name in __ba_*) builtin continue;; esac;
+        builtin unset -f __ba_describe __ba_report; builtin compgen -A function >/dev/null;
+        (($? == 1)) || builtin declare -F | while IFS=' ' builtin read -r _ __ba_flags __ba_name; do
             builtin printf '%s' "${{__ba_nonce}}function $__ba_flags $__ba_name ";
             builtin declare -f -- "$__ba_name";
         done;
@@ -42,7 +47,7 @@ _RUNNER = " ".join(
             builtin printf '%s' "${{__ba_nonce}}pushed $__ba_name";
         done;
         builtin printf '%s' "${{__ba_nonce}}aliases "; builtin alias -p;
-        builtin printf '%s' "${{__ba_nonce}}options "; builtin shopt -p; builtin shopt -po pipefail;
+        builtin printf '%s' "${{__ba_nonce}}options "; builtin shopt -ps; builtin shopt -po pipefail;
         builtin umask -p; builtin printf '%s' "${{__ba_nonce}}end";
     }};
     __ba_report() {{
@@ -55,7 +60,7 @@ _RUNNER = " ".join(
         done >&97;
     }};
     eval "$__ba_setup" || {{ printf '\036__END__%sG\n' "$__ba_nonce" >&97; exit 1; }};
-    builtin unset __ba_setup; builtin shopt -s expand_aliases;
+    builtin unset __ba_setup __ba_in; builtin shopt -s expand_aliases;
     builtin trap '{{ __ba_report; }} 2>/dev/null' EXIT;
     builtin eval -- "$__ba_cmd"; {{ __ba_status=$?; __ba_report; }} 2>/dev/null; builtin exit "$__ba_status"
     """.splitlines()
@@ -65,7 +70,6 @@ _RUNNER = " ".join(
 # whatever reason, it ends everything. The second runs the command and reports its true status. The third
 # sees end of file once the last background job has let go of descriptor 96.
 _SUPERVISOR = r"""
-for field in setup cmd; do LC_ALL=C IFS= read -r -d '' $field || exit; done
 tell() { printf '\036__END__%s%s\n' "$nonce" "$1" >&8; printf '\036__END__%s%s\n' "$nonce" "$1" >&9; }
 signal_all() {
   for stat in /proc/[0-9]*/stat; do
@@ -82,7 +86,7 @@ tell B
 {
   trap '' INT TERM QUIT HUP PIPE
   exec 8>&- 9>&-
-  printf '%s\0' "$nonce" "$setup" "$cmd"
+  printf '%s\n%s' $__ba_n "$__ba_in"
   while IFS= read -r typed; do
     case $typed in
       "$nonce leave") exit;;
@@ -94,7 +98,7 @@ tell B
   signal_all TERM; kill -CONT 0; sleep 1; signal_all KILL
 } | {
   trap : INT TERM QUIT HUP
-  (exec $clean "${prefix[@]}" "$BASH" --norc -c "$runner" bash) 96>&1 97>&8 >&8 2>&9 8>&- 9>&-
+  (exec $clean "${prefix[@]}" "$BASH" --norc -c "$BASH_EXECUTION_STRING" bash) 96>&1 97>&8 >&8 2>&9 8>&- 9>&-
   tell X$?
 } | {
   trap '' INT TERM QUIT HUP
@@ -104,10 +108,17 @@ tell B
 """
 
 
+def _quoted(data: bytes) -> str:
+    """ASCII on one line, so that its length and meaning are the same in every locale."""
+    return "$'" + _NEEDS_ESCAPE.sub(lambda match: b"\\%03o" % match[0][0], data).decode() + "'"
+
+
 def payload(*, nonce: str, setup: bytes, cmd: bytes, tty: str, prefix: Sequence[str], inherit: bool) -> bytes:
-    """What `BOOTSTRAP` reads from its stdin. With `inherit`, the command gets the launcher's environment."""
-    settings = (
-        f"nonce={nonce} tty={shlex.quote(tty)} clean={'' if inherit else '-c'} "
-        f"prefix=({shlex.join(prefix)}) runner={shlex.quote(_RUNNER)}"
+    """What `BOOTSTRAP` reads from stdin. With `inherit`, the command gets the launcher's environment."""
+    words = " ".join(_quoted(os.fsencode(word)) for word in prefix)
+    supervisor = (
+        f"nonce={nonce} tty={_quoted(os.fsencode(tty))} clean={'' if inherit else '-c'} prefix=({words})\n"
+        f"{_READ_BLOCK} || exit{_SUPERVISOR}"
     )
-    return b"\0".join([(settings + _SUPERVISOR).encode(errors="surrogateescape"), setup, cmd, b""])
+    runner = f"__ba_nonce={nonce} __ba_setup={_quoted(setup)} __ba_cmd={_quoted(cmd)}; {_RUNNER}"
+    return "".join(f"{len(block)}\n{block}" for block in (supervisor, runner)).encode()

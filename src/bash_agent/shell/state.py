@@ -55,6 +55,7 @@ class ShellState:
                 # A definition may use extglob patterns although the option has since been turned off.
                 "shopt -s extglob\n",
                 *(f"builtin eval {quote(source)}\n" for source in self.functions.values()),
+                "builtin shopt -u extglob\n",
                 self.options,
                 *(f"builtin alias -- {quote(f'{name}={text}')}\n" for name, text in self.aliases.items()),
                 "builtin true\n} 2>/dev/null\n",

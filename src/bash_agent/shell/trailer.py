@@ -13,7 +13,7 @@ from bash_agent.shell.state import ShellState, Variable
 
 _ESCAPE = re.compile(rb"\\([0-7]{3}|.)", re.DOTALL)
 _ESCAPED = dict(zip(b"abEefnrtv", b"\a\b\x1b\x1b\f\n\r\t\v", strict=True))
-_CARRIED_OPTION = re.compile(r"shopt -s |shopt -u extglob|set -o |umask ")
+_CARRIED_OPTION = re.compile(r"shopt -s |set -o |umask ")
 
 
 class Splitter:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
+from bash_agent.effects import places
 from bash_agent.effects.changes import Change
+from bash_agent.effects.history.coverage import OUTSIDE
 from bash_agent.effects.preview import Preview, Previewer
 from bash_agent.effects.undo import Plan, UndoStore
 from bash_agent.effects.walls import SandboxUnavailable, read_only_wall, sandbox_wall
@@ -17,8 +19,6 @@ from bash_agent.events import Emit, Notice, Passing, Waiting
 from bash_agent.policy.verdict import Judgement, Verdict
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.wall import Wall
-
-OUTSIDE = "changes outside the workspace"
 
 
 @dataclass
@@ -90,7 +90,9 @@ class Protection:
             forecast.caveats += self._undo_caveats(forecast, plan, beyond)
         else:
             forecast.caveats.append("cannot be undone: undo is off")
-        if self._sandbox:
+        if self._sandbox and preview and self._leaves_workspace(preview):
+            forecast.caveats.append("sandboxed: the changes outside the workspace will be refused")
+        elif self._sandbox:
             forecast.caveats.append("sandboxed: writes only in the workspace, no network")
         return forecast
 
@@ -101,11 +103,7 @@ class Protection:
             return [f"can be undone{until}"] if preview.changes else []
         if not ((preview and preview.complete) or self._sandbox):
             beyond = [*beyond, "network", "processes"]
-        gaps = [
-            "other folders" if gap == OUTSIDE else gap
-            for gap in plan.gaps
-            if not (self._sandbox and gap == OUTSIDE)
-        ]
+        gaps = [gap for gap in plan.gaps if not (self._sandbox and gap == OUTSIDE)]
         reach = ", ".join(dict.fromkeys([*gaps, *beyond]))
         claim = (
             f"changes in the workspace can be undone{until}" if plan.undoable else "cannot be fully undone"
@@ -124,6 +122,10 @@ class Protection:
             return None
         return preview
 
+    def _leaves_workspace(self, preview: Preview) -> bool:
+        paths = (path for change in preview.changes for path in (change.path, change.source) if path)
+        return not all(places.within(path, str(self.workspace)) for path in paths)
+
     def _tell_once(self, text: str) -> None:
         if text not in self._told:
             self._told.add(text)
@@ -137,8 +139,7 @@ class Protection:
         """The wall behind which `--approve safe` may run the command unasked, if there is one."""
         if judgement.sensitive or judgement.beyond_files or not forecast.undoable or not forecast.preview:
             return None
-        paths = [path for change in forecast.preview.changes for path in (change.path, change.source) if path]
-        if not all(Path(path).is_relative_to(self.workspace) for path in paths):
+        if self._leaves_workspace(forecast.preview):
             return None
         try:
             return sandbox_wall(self.workspace)

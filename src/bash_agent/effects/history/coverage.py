@@ -22,6 +22,7 @@ MAX_HOME_ENTRIES = 20_000
 HOME_BYTES = 100_000_000
 MODEST_BYTES = 16_000_000
 """The size of a snapshot that cannot come close to covering its tree."""
+OUTSIDE = "other folders"
 _MAX_LEFT_OUT = 100
 _SURVEY_SECONDS = 3
 
@@ -98,7 +99,7 @@ class Coverage:
         survey = self.survey(cwd, cancel, None)
         gaps += [gap for gap in self._survey_gaps(survey, named) if gap not in gaps]
         scope = survey.scope if survey else None
-        return Plan(not gaps, [*gaps, "changes outside the workspace"], cwd, False, scope, named, removed)
+        return Plan(not gaps, [*gaps, OUTSIDE], cwd, False, scope, named, removed)
 
     def _name_paths(self, changes: list[Change], cancel: Cancel) -> tuple[dict[str, bool], list[str]]:
         named: dict[str, bool] = {}
