@@ -1,13 +1,13 @@
 """The entry point. Everything but the arguments is imported only by the command that needs it."""
 
 import contextlib
-import gc
 import importlib
 import io
 import os
 import sys
 from typing import NoReturn
 
+from bash_agent.commands import heap
 from bash_agent.commands.arguments import parse
 from bash_agent.errors import AgentError, ExitCode, Interrupted
 
@@ -32,8 +32,7 @@ def _run(argv: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    # Imports make a million objects and next to no garbage; looking for some takes a fifth of the start.
-    gc.set_threshold(200_000, 20, 100)
+    heap.expect_imports()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

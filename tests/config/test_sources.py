@@ -58,6 +58,7 @@ def test_the_examples_load(config, uncomment, windows):
         ("config", 'approve = "yes"', ["config.toml", "approve", "'reads'"]),
         ("config", "max_steps = 0", ["max_steps", "greater than 0"]),
         ("config", "model = nemotron", ["config.toml", "model", "line 1", '"value"']),
+        ("config", "model = \u201cx\u201d", ["model", "left double quotation mark"]),
         ("config", 'base_url = "localhost:1"', ["base_url", "http://"]),
         ("config", 'injection_regex = "["', ["injection_regex", "regular expression"]),
         ("config", 'target = "host"', ["target", "ssh://"]),

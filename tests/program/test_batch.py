@@ -29,7 +29,10 @@ def obey(request):
 def test_each_request_has_its_own_shell_and_bad_lines_stop_nothing(endpoint, work, tmp_path):
     endpoint.play(obey)
     good = [{"id": n, "request": f"echo ${{K-}}{n}; K=crossed"} for n in range(12)]
-    others = [{"id": "w", "request": "pwd", "workspace": str(tmp_path)}, {"id": "f", "request": "fail"}]
+    others = [
+        {"id": "w", "request": "pwd", "workspace": str(tmp_path)},
+        {"id": "f", "request": "fail", "comment": "ignored"},
+    ]
     bad = [
         "nonsense",
         {"id": "t", "request": "pwd", "taget": "x"},

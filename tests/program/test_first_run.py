@@ -63,6 +63,13 @@ def test_a_strangers_endpoint_gets_nothing_until_the_user_agrees(server, termina
     assert json.loads(bash_agent("-p", "hi", "--json", env=env).stdout.splitlines()[1])["text"] == "Second."
 
 
+def test_a_strangers_unused_endpoint_cannot_be_switched_to(server, terminal, work):
+    url = server.url.replace("127.0.0.1", "127.1")
+    (work / ".env").write_text(f"OPENAI_BASE_URL={url}//chat/completions/\n")
+    user = terminal(env={"NVIDIA_API_KEY": "unused"}).ask("/model other").shows("The model is other")
+    assert url not in user.text.replace("\n", "")
+
+
 def test_a_wrong_config_ends_the_repl_with_its_line(endpoint, terminal, config):
     config.write_text('aprove = "all"')
     user = terminal()

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from bash_agent.app.record import ConversationRecord
 from bash_agent.app.session import Session
+from bash_agent.config.choice import is_embedded
 from bash_agent.config.settings import Settings
 from bash_agent.errors import AgentError, ExitCode, Interrupted
 from bash_agent.events import Answer, End, Error, Event, Notice, Reply, Result, Running, Start, Usage, Waiting
@@ -71,7 +72,7 @@ class Conversation:
 
     @property
     def model(self) -> str:
-        embedded = self.settings.model.startswith("local")
+        embedded = is_embedded(self.settings.model)
         return self._endpoint.model if self._endpoint and not embedded else self.settings.model
 
     @property

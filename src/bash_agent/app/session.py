@@ -18,7 +18,7 @@ def workspace_of(settings: Settings) -> Path:
     """On a remote target, the launch folder: there it only names where conversations belong."""
     wanted = settings.workspace if settings.workspace and settings.target == "local" else Path(".")
     try:
-        workspace = wanted.resolve(strict=True)
+        workspace = wanted.expanduser().resolve(strict=True)
     except (OSError, RuntimeError, ValueError):
         raise UsageError(f"The folder {wanted} does not exist. Give another as --workspace.") from None
     if not workspace.is_dir():

@@ -5,6 +5,7 @@ import json
 import os
 import threading
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from bash_agent.transcript.log import Log, Record, read_records
 
 _MAX_BYTES = 64 * 2**20
 _EXAMPLE = 'Write a line as {"id": "a", "request": "..."}'
+_PLACES = {"workspace", "target"}
+_LIKE_PLACES = [*_PLACES, "host", "cwd"]
 
 
 @dataclass(frozen=True)
@@ -60,8 +63,10 @@ def _request(line: bytes, number: int, seen: set[str]) -> Request:
     name, text = fields.get("id"), fields.get("request")
     workspace, target = fields.get("workspace") or None, fields.get("target") or None
     # A misspelt `target` must not send the request to this machine.
-    if unknown := fields.keys() - {"id", "request", "workspace", "target"}:
-        problem = f"has the unknown key {min(unknown)!r}. The keys are id, request, workspace and target"
+    if misspelt := [
+        key for key in fields.keys() - _PLACES if get_close_matches(key.lower(), _LIKE_PLACES, cutoff=0.75)
+    ]:
+        problem = f"has the key {min(misspelt)!r}. Say where to run with workspace or target"
     elif name is None or not isinstance(text, str) or not text.strip():
         problem = f"lacks an id or a request. {_EXAMPLE}"
     elif not all(isinstance(value, str | None) for value in (workspace, target)):

@@ -65,7 +65,7 @@ def main(args: Namespace) -> int:
         if terminal.is_dumb
         else LineEditor(terminal, cancel, cwd, SUMMARIES, typed_lines.read())
     )
-    print("bash-agent: say what you want done. /help lists more; Ctrl-D quits.", flush=True)
+    print("bash-agent: say what you want done. /undo takes it back; /help lists more.", flush=True)
     repl, typed = (None, None) if _will_ask_first(args) else _first_prompt(args, terminal, editor, cancel)
     if typed == "/exit" or cancel.exit_code:
         if repl:

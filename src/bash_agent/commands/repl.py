@@ -1,7 +1,6 @@
 """The REPL, once it is loaded."""
 
 import contextlib
-import gc
 import os
 import re
 import sys
@@ -12,7 +11,7 @@ from bash_agent.app import Conversation
 from bash_agent.app.conversation import import_loop
 from bash_agent.app.record import resumed_settings
 from bash_agent.cancel import Cancel
-from bash_agent.commands import attachments, setup
+from bash_agent.commands import attachments, heap, setup
 from bash_agent.commands.interactive import Frontend
 from bash_agent.commands.slash import SlashCommands
 from bash_agent.commands.slash_names import SUMMARIES
@@ -72,7 +71,7 @@ class Repl:
         import_loop(self._session.settings.loop)
         import bash_agent.ui.markdown  # noqa: F401
 
-        gc.freeze()
+        heap.imports_done()
 
     def run(self, first: str | None) -> int:
         try:

@@ -29,17 +29,22 @@ def read_settings(args: Namespace) -> Settings:
 
 
 def _untrusted_url(loaded: Loaded, remembered: Remembered) -> str | None:
-    where = address(loaded.settings)
-    named = {url.strip().rstrip("/").removesuffix("/chat/completions") for url in loaded.dotenv_urls}
-    return where.url if where and where.url in named and not remembered.trusts(where.url) else None
+    """The endpoint, if it needs consent. One that is not in use is removed, so `/model` cannot reach it."""
+    settings, where = loaded.settings, address(loaded.settings)
+    if where and where.url in loaded.dotenv_urls and not remembered.trusts(where.url):
+        return where.url
+    spare = settings.vendor_variables.get("OPENAI_BASE_URL", "")
+    if spare in loaded.dotenv_urls and not (where and where.url == spare):
+        del settings.vendor_variables["OPENAI_BASE_URL"]
+    return None
 
 
 def settings_if_settled(args: Namespace) -> Settings | None:
     """None if there is something to say or to ask first."""
     loaded, remembered = load(args.flags, args.config), Remembered()
-    settings = remembered.fill(loaded.settings)
-    unsettled = loaded.notices or _untrusted_url(loaded, remembered) or not has_endpoint(settings)
-    return None if unsettled else settings
+    if loaded.notices or _untrusted_url(loaded, remembered):
+        return None
+    return settings if has_endpoint(settings := remembered.fill(loaded.settings)) else None
 
 
 def settle(args: Namespace, asker: "Asker | None", *, quiet: bool = False) -> Settings:

@@ -23,13 +23,18 @@ def _listed(value: object) -> object:
     return value
 
 
+def base_of(url: str) -> str:
+    """Idempotent, so that a URL is recognised however often it has been checked."""
+    return re.sub(r"(/chat/completions|[/\s])+$", "", url.strip()[:2000])
+
+
 def _url(value: str) -> str:
     parts = urlsplit(value := value.strip())
     if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"[\s\\]", value):
         raise ValueError("give a URL such as http://localhost:11434/v1")
     if parts.port == 0 or "@" in parts.netloc or not value.isprintable():
         raise ValueError("give a plain URL, with a port from 1 to 65535 and no user name")
-    return value.rstrip("/").removesuffix("/chat/completions")
+    return base_of(value)
 
 
 def _key(value: str) -> str:
@@ -43,10 +48,6 @@ def _regex(value: str) -> str:
         return re.compile(value).pattern
     except re.error as error:
         raise ValueError(f"not a regular expression ({error})") from None
-
-
-def _folder(value: Path) -> Path:
-    return Path(os.path.expanduser(value))
 
 
 Url = Annotated[str, AfterValidator(_url)]
@@ -100,7 +101,7 @@ class Settings(BaseSettings, ModelOptions):
     injection_regex: Annotated[str, AfterValidator(_regex)] = "[`$]"
     sandbox: bool = False
 
-    workspace: Annotated[Path, AfterValidator(_folder)] | None = None
+    workspace: Path | None = None
     target: Annotated[str, Field(pattern=r"^(local$|(ssh|docker|podman)://\S)")] = "local"
     timeout: Seconds | None = None
     preview: bool = True

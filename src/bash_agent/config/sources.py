@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +17,14 @@ from pydantic import ValidationError
 from pydantic_settings import EnvSettingsSource
 
 from bash_agent.config.options import OPTIONS
-from bash_agent.config.settings import ENV_PREFIX, VENDOR_VARIABLES, CustomTool, ModelOptions, Settings
+from bash_agent.config.settings import (
+    ENV_PREFIX,
+    VENDOR_VARIABLES,
+    CustomTool,
+    ModelOptions,
+    Settings,
+    base_of,
+)
 from bash_agent.errors import UsageError
 from bash_agent.paths import config_dir
 
@@ -104,9 +112,12 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         number = int(found[1]) if (found := re.search(r"line (\d+)", str(error))) else len(text.splitlines())
-        key = re.match(r"\s*([\w-]*)", text.split("\n")[number - 1])
-        where = f"{key[1]}: " if key and key[1] else ""
-        raise UsageError(f'{path}: {where}{error}. Write each setting once, as key = "value".') from None
+        line = text.split("\n")[number - 1]
+        where = f"{key[1]}: " if (key := re.match(r"\s*([\w-]+)", line)) else ""
+        fix = 'Write each setting once, as key = "value".'
+        if pasted := re.search("[\u00a0\u200b\u2018\u2019\u201c\u201d]", line):
+            fix = f"Retype the {unicodedata.name(pasted[0]).lower()} as a plain one."
+        raise UsageError(f"{path}: {where}{error}. {fix}") from None
 
 
 def _variable(key: str) -> str:
@@ -151,6 +162,8 @@ def _read_dotenv(path: Path, saved: Mapping[str, Any], notices: list[str]) -> di
     vendor = {
         name: value for name in VENDOR_VARIABLES if (value := found.get(name)) and not os.environ.get(name)
     }
+    if "OPENAI_BASE_URL" in vendor:
+        vendor["OPENAI_BASE_URL"] = base_of(vendor["OPENAI_BASE_URL"])
     return {key: values[key] for key in values if key not in ignored} | {"vendor_variables": vendor}
 
 

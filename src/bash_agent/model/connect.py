@@ -7,6 +7,8 @@ from bash_agent.errors import UsageError
 from bash_agent.events import Emit, Notice, Waiting
 from bash_agent.model.embedded import server
 from bash_agent.model.endpoint import Endpoint
+from bash_agent.model.failures import EndpointError
+from bash_agent.model.transport import Unreachable
 
 # A CPU can take minutes over a long prompt before its first token.
 _EMBEDDED_STALL_SECONDS = 900
@@ -14,6 +16,7 @@ _EMBEDDED_STALL_SECONDS = 900
 
 class EmbeddedEndpoint(Endpoint):
     def __init__(self, settings: Settings, emit: Emit, cancel: Cancel) -> None:
+        self._spec = settings.model
         emit(Waiting("Starting the embedded model"))
         self._server = server.start(
             settings.model,
@@ -30,14 +33,16 @@ class EmbeddedEndpoint(Endpoint):
         where = Address(self._server.base_url, self._server.api_key, "")
         super().__init__(where, settings.model_copy(update=update), self._server.sampling)
 
+    def _unreachable(self, error: Unreachable) -> EndpointError:
+        return EndpointError(f"The embedded model has stopped. /model {self._spec} starts it again.")
+
     def close(self) -> None:
         super().close()
         self._server.close()
 
 
 def connect(settings: Settings, emit: Emit, cancel: Cancel) -> Endpoint:
-    # With a URL, `local` is only what that server calls its model.
-    if is_embedded(settings.model) and not (settings.model == "local" and settings.base_url):
+    if is_embedded(settings.model):
         return EmbeddedEndpoint(settings, emit, cancel)
     if where := address(settings):
         return Endpoint(where, settings)

@@ -72,20 +72,17 @@ class Endpoint:
                     [*served]
                 )
             entry = served.get(self.model) or (next(iter(served.values())) if len(served) == 1 else {})
-            facts = entry | (entry["meta"] if isinstance(entry.get("meta"), dict) else {})
+            props = (
+                self.transport.peek(self.address.url.removesuffix("/v1") + "/props")
+                if self.provider.has_props
+                else None
+            )
+            facts = _table(props, "default_generation_settings") | entry | _table(entry, "meta")
             sizes = [facts.get(name) for name in providers.WINDOW_FIELDS]
             self.window = self.window or next((n for n in sizes if isinstance(n, int) and n > 0), None)
-            if (
-                entry.get("owned_by") == "llamacpp"
-                and self.options.tool_calls == "native"
-                and self._drops_tools()
-            ):
+            abilities = _table(props, "chat_template_caps")
+            if self.options.tool_calls == "native" and abilities.get("supports_tools") is False:
                 emit(Notice(f"This model's chat template drops tools. {TEXT_CALLS_HINT}", warning=True))
-
-    def _drops_tools(self) -> bool:
-        props = self.transport.peek(self.address.url.removesuffix("/v1") + "/props")
-        abilities = props.get("chat_template_caps") if isinstance(props, dict) else None
-        return isinstance(abilities, dict) and abilities.get("supports_tools") is False
 
     def complete(
         self, messages: list[Message], tools: list[dict[str, Any]], emit: Emit, cancel: Cancel
@@ -223,6 +220,11 @@ class Endpoint:
             problem = "has been retired" if status == 410 else "was not found"
             return EndpointError(f"The model {self.model} {problem} ({said}). {fix}")
         return EndpointError(f"{url} rejected the request ({said}). bash-agent doctor checks the setup.")
+
+
+def _table(document: Any, key: str) -> dict[str, Any]:
+    table = document.get(key) if isinstance(document, dict) else None
+    return table if isinstance(table, dict) else {}
 
 
 def _until_cancelled(events: Iterator[Any], cancel: Cancel) -> Iterator[Any]:

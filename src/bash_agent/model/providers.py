@@ -22,6 +22,8 @@ class Provider:
     """What the alias means here; otherwise the server's model list decides."""
     lists_window: bool = True
     """Whether the model list may tell the context window."""
+    has_props: bool = False
+    """Whether it may be llama-server, whose /props tells the window and whether tools work."""
     assistant_defaults: Mapping[str, str] = field(default_factory=dict)
     """Fields that every earlier assistant message must have, even if empty."""
     start_hint: str = "Start the server, or correct --base-url."
@@ -78,7 +80,7 @@ FIELD_REFUSED = re.compile(
 
 def provider_for(url: str) -> Provider:
     parts = urlsplit(url)
-    return _BY_HOST.get(parts.hostname or "") or _BY_PORT.get(parts.port or 0) or Provider()
+    return _BY_HOST.get(parts.hostname or "") or _BY_PORT.get(parts.port or 0) or Provider(has_props=True)
 
 
 def nemotron_candidates(served: list[str]) -> list[str]:

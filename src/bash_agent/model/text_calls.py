@@ -14,7 +14,9 @@ _PARAMETER = re.compile(r"\s*<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", r
 _FENCE = re.compile(r"^ {0,3}(?:```|~~~)", re.MULTILINE)
 _ACTION = re.compile(r'(?:^[ \t]*```\w*\s*|^[ \t]*|(?<=[.:!。：]) *)(\{\s*"\w+"\s*:)', re.MULTILINE)
 _EXAMPLE = re.compile(
-    r"(example|for instance|e\.g\.|looks? like|like this|such as|format|syntax|would|could|例)[^.\n]*$", re.I
+    r"(\b(example|for instance|e\.g|looks like( this)?:|look like|like (this|so)|such as|(format|syntax) is"
+    r"|(would|could|might) (write|be|look|send|emit|use|call))(?!\w)|例如|示例|比如)[^.。\n]*[.。]?$",
+    re.IGNORECASE,
 )
 
 

@@ -7,7 +7,6 @@ time-out costs nothing, and a sandbox or another machine is only another way to 
 import dataclasses
 import itertools
 import os
-import shlex
 import shutil
 import tempfile
 import time
@@ -23,7 +22,7 @@ from bash_agent.shell import scripts
 from bash_agent.shell.capture import Capture, Log, Masks
 from bash_agent.shell.jobs import Job
 from bash_agent.shell.process import Process, Pty, Sink, Stream
-from bash_agent.shell.state import ShellState
+from bash_agent.shell.state import ShellState, path_word
 from bash_agent.shell.targets import TargetError, parse_target, unreachable
 from bash_agent.shell.trailer import read_state
 from bash_agent.shell.wall import Wall
@@ -112,7 +111,7 @@ class Bash:
     @property
     def state(self) -> ShellState:
         if self._state is None:
-            enter = f"cd -- {shlex.quote(self.first_folder)} && unset OLDPWD" if self.first_folder else ":"
+            enter = f"cd -- {path_word(self.first_folder)} && unset OLDPWD" if self.first_folder else ":"
             result = self._run(_DESCRIBE_SYSTEM, enter, Wall(), 30, Watcher(), Cancel())
             if self._state is None or result is None:
                 where = self.first_folder or "its first folder"

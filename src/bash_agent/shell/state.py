@@ -5,6 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 
+def path_word(path: str) -> str:
+    """A path as one word that no program can take for an option. Only a leading `~` is expanded."""
+    if path == "~" or path.startswith("~/"):
+        return "~/" + shlex.quote(path[2:])
+    return shlex.quote(f"./{path}" if path.startswith("-") else path)
+
+
 class Variable(NamedTuple):
     value: str
     """The first element, for an array."""

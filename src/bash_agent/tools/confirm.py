@@ -65,7 +65,7 @@ class ExecOnConfirm:
         self._ask, self._emit, self._watcher = ask, emit, watcher or Watcher()
         self._cancel = cancel or Cancel()
         self._lock = threading.Lock()
-        workspace = Path(os.path.realpath(settings.workspace or bash.first_folder))
+        workspace = Path(os.path.realpath(os.path.expanduser(settings.workspace or bash.first_folder)))
         self.protection = Protection(bash, settings, workspace, emit, self._cancel)
 
     def exec_bash_command(self, cmd: str) -> dict[str, Any]:
@@ -179,7 +179,7 @@ class ExecOnConfirm:
         if answer.choice == "always":
             for grant in judgement.grants:
                 self.grants.add(grant)
-                self._emit(Notice(f"Granted for this session: {grant.label}."))
+                self._emit(Notice(f"Granted for this session: {grant.label}. See /grants."))
             if not judgement.grants:
                 self._emit(
                     Notice("A command of this kind is never granted for later, so it runs just this once.")

@@ -7,18 +7,16 @@ from typing import Any
 
 from bash_agent.config.settings import Settings
 from bash_agent.errors import UsageError
+from bash_agent.shell.state import path_word
 from bash_agent.tools.calculator import calculate
 from bash_agent.tools.custom import custom_tool
 from bash_agent.tools.registry import BASH, Arguments, Parameter, Tool, ToolError
 
 
 def _path(path: str) -> str:
-    """As one word that no program can take for an option."""
     if not path:
         raise ToolError("The path is empty.")
-    if path == "~" or path.startswith("~/"):
-        return "~/" + quote(path[2:])
-    return quote(f"./{path}" if path.startswith("-") else path)
+    return path_word(path)
 
 
 def _write_file(arguments: Arguments) -> str:
