@@ -7,7 +7,7 @@ import os
 import sys
 from typing import NoReturn
 
-from bash_agent.commands import heap
+from bash_agent.commands import fast_start
 from bash_agent.commands.arguments import parse
 from bash_agent.errors import AgentError, ExitCode, Interrupted
 
@@ -32,7 +32,7 @@ def _run(argv: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    heap.expect_imports()
+    fast_start.expect_imports()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -14,7 +14,7 @@ from typing import Any
 from bash_agent.app import Conversation, Session, Turn
 from bash_agent.app.conversation import import_loop
 from bash_agent.cancel import POLL_SECONDS, Cancel
-from bash_agent.commands import heap, setup
+from bash_agent.commands import fast_start, setup
 from bash_agent.commands.batch_file import Journal, Request, read_requests
 from bash_agent.config.settings import Settings
 from bash_agent.errors import AgentError, ExitCode, Interrupted, UsageError
@@ -99,7 +99,7 @@ def main(args: Namespace) -> int:
         endpoint = stack.enter_context(contextlib.closing(connect(settings, screen, cancel)))
         endpoint.slots = threading.Semaphore(calls)
         import_loop(settings.loop)
-        heap.imports_done()
+        fast_start.imports_done()
         workers, progress = (
             _Workers(settings, endpoint, journal, cancel, commands),
             _Progress(screen, len(requests)),

@@ -8,7 +8,7 @@ from bash_agent.app import Conversation, Session
 from bash_agent.app.conversation import import_loop
 from bash_agent.app.record import resumed_settings
 from bash_agent.cancel import Cancel
-from bash_agent.commands import attachments, heap, setup
+from bash_agent.commands import attachments, fast_start, setup
 from bash_agent.errors import UsageError
 from bash_agent.events import Notice
 from bash_agent.ui.json_events import JsonEvents
@@ -46,6 +46,6 @@ def main(args: Namespace) -> int:
         if asker:
             asker.explain = conversation.explain
         import_loop(settings.loop)
-        heap.imports_done()
+        fast_start.imports_done()
         turn = conversation.turn(request)
     return cancel.exit_code or turn.exit_code

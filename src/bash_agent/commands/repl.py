@@ -11,7 +11,7 @@ from bash_agent.app import Conversation
 from bash_agent.app.conversation import import_loop
 from bash_agent.app.record import resumed_settings
 from bash_agent.cancel import Cancel
-from bash_agent.commands import attachments, heap, setup
+from bash_agent.commands import attachments, fast_start, setup
 from bash_agent.commands.interactive import Frontend
 from bash_agent.commands.slash import SlashCommands
 from bash_agent.commands.slash_names import SUMMARIES
@@ -71,7 +71,7 @@ class Repl:
         import_loop(self._session.settings.loop)
         import bash_agent.ui.markdown  # noqa: F401
 
-        heap.imports_done()
+        fast_start.imports_done()
 
     def run(self, first: str | None) -> int:
         try:

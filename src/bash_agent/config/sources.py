@@ -169,6 +169,8 @@ def _read_dotenv(path: Path, saved: Mapping[str, Any], notices: list[str]) -> di
 
 def _checked(values: Mapping[str, Any], source: str, spell: Callable[[str], str]) -> dict[str, Any]:
     """`values` as their types, or one line that names the source, the key and the fix."""
+    if not values:
+        return {}
     prefix = f"{source}: " if source else ""
     try:
         # The base class would take a key such as `_env_file` as an order.

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from bash_agent.effects.changes import Change, format_size
-from bash_agent.ui.text import counted, exact, short_path
+from bash_agent.ui.text import counted, exact, one_line, short_path
 
 # Losses first, and in capitals, because colour is never the only sign.
 _VERBS = {
@@ -16,25 +16,26 @@ _VERBS = {
     "moves": ("moved", "cyan"),
     "creates": ("created", "green"),
 }
-_BY_KIND = {"deleted": "DELETES", "modified": "modifies", "moved": "moves", "created": "creates"}
+_BY_KIND = {"modified": "modifies", "moved": "moves", "created": "creates"}
 _LABEL_WIDTH = 20
+_Entries = list[tuple[Change, str]]
 
 
-def _grouped(changes: list[Change], base: str) -> dict[str, list[tuple[Change, str]]]:
-    groups: dict[str, list[tuple[Change, str]]] = {verb: [] for verb in _VERBS}
+def _name(change: Change, base: str, *, source: bool = True) -> str:
+    name = short_path(change.path, base) + "/" * change.is_folder
+    return f"{short_path(change.source, base)} -> {name}" if change.source and source else name
+
+
+def _grouped(changes: list[Change], base: str) -> dict[str, _Entries]:
+    groups: dict[str, _Entries] = {verb: [] for verb in _VERBS}
     for change in changes:
-        name = short_path(change.path, base) + "/" * change.is_folder
-        lost = name if change.is_folder else f"{name} ({format_size(change.size)})"
-        if change.overwrites or change.replaced:
-            groups["OVERWRITES"].append((change, lost))
-        if change.source:
-            groups["moves"].append((change, f"{short_path(change.source, base)} -> {name}"))
-        elif change.kind == "deleted":
-            groups["DELETES"].append((change, lost))
-        elif not change.replaced:
-            groups[_BY_KIND[change.kind]].append(
-                (change, f"{name} ({exact(change.detail)})" if change.detail else name)
-            )
+        if change.is_loss:
+            size = "" if change.is_folder else f" ({format_size(change.size)})"
+            verb = "DELETES" if change.kind == "deleted" else "OVERWRITES"
+            groups[verb].append((change, _name(change, base, source=False) + size))
+        if change.source or not change.is_loss:
+            detail = f" ({one_line(change.detail)})" if change.detail else ""
+            groups[_BY_KIND[change.kind]].append((change, _name(change, base) + detail))
     # What lies outside the workspace is the bigger surprise, so it must not be folded away.
     inside = base.rstrip("/") + "/"
     return {
@@ -44,30 +45,44 @@ def _grouped(changes: list[Change], base: str) -> dict[str, list[tuple[Change, s
     }
 
 
-def _label(verb: str, entries: list[tuple[Change, str]], past: bool) -> Text:
+def _label(verb: str, entries: _Entries, style: str) -> Text:
     folders = sum(change.is_folder for change, _ in entries)
     counts = [counted(n, noun) for n, noun in ((len(entries) - folders, "file"), (folders, "folder")) if n]
     if verb.isupper() and len(entries) > 1 and folders < len(entries):
         counts.append(format_size(sum(change.size for change, _ in entries)))
-    past_tense, style = _VERBS[verb]
-    return Text.assemble("  ", (f"{past_tense if past else verb} {', '.join(counts)}", style))
+    return Text.assemble("  ", (f"{verb} {', '.join(counts)}", style))
+
+
+def _line(verb: str, entries: _Entries, style: str, width: int) -> Text:
+    line = _label(verb, entries, style)
+    line.append(" " * max(_LABEL_WIDTH + 2 - len(line), 2) + entries[0][1])
+    for _, name in entries[1:]:
+        if line.cell_len + cell_len(name) + len(", , ...") > width:
+            return line.append(", ...")
+        line.append(f", {name}")
+    return line
 
 
 def folded(changes: list[Change], base: str, width: int, *, past: bool = False) -> Iterator[Text]:
     for verb, entries in _grouped(changes, base).items():
-        line = _label(verb, entries, past)
-        line.append(" " * max(_LABEL_WIDTH + 2 - len(line), 2) + entries[0][1])
-        for _, name in entries[1:]:
-            if line.cell_len + cell_len(name) + len(", , ...") > width:
-                line.append(", ...")
-                break
-            line.append(f", {name}")
-        yield line
+        past_tense, style = _VERBS[verb]
+        yield _line(past_tense if past else verb, entries, style, width)
+
+
+def restored(changes: list[Change], base: str, width: int) -> Iterator[Text]:
+    """An undo or a redo loses nothing, so it need not shout."""
+    for verb, kinds in {
+        "restored": ("created", "modified"),
+        "moved": ("moved",),
+        "removed": ("deleted",),
+    }.items():
+        if entries := [(change, _name(change, base)) for change in changes if change.kind in kinds]:
+            yield _line(verb, entries, "", width)
 
 
 def listed(changes: list[Change], base: str) -> Iterator[Text]:
     for verb, entries in _grouped(changes, base).items():
-        yield _label(verb, entries, past=False)
+        yield _label(verb, entries, _VERBS[verb][1])
         yield Text("\n".join(f"    {name}" for _, name in entries))
 
 

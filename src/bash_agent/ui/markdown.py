@@ -3,10 +3,13 @@
 import re
 
 from markdown_it import MarkdownIt
+from pygments.token import Token
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import CodeBlock, Markdown
 from rich.segment import Segment
-from rich.syntax import Syntax
+from rich.style import Style
+from rich.syntax import ANSISyntaxTheme, Syntax
+from rich.text import Text
 
 from bash_agent.ui.text import harmless
 
@@ -15,13 +18,25 @@ _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "ta
 _ASCII = str.maketrans("•▌─━│", "*|--|")
 _FENCE = re.compile(r"(?m)^ {0,3}(?:```|~~~).*$")
 _TAIL_CHARS = 3000
+# The terminal's own colours, and no red, which means a loss. Comments stay as readable as the rest.
+_COLOURS = {
+    Token.Keyword: "blue",
+    Token.Name.Builtin: "cyan",
+    Token.Name.Variable: "magenta",
+    Token.String: "green",
+}
+_THEME = ANSISyntaxTheme({token: Style(color=colour) for token, colour in _COLOURS.items()})
+
+
+def highlight(code: str, language: str) -> Text:
+    return Syntax("", language, theme=_THEME).highlight(code)
 
 
 class _Code(CodeBlock):
     """With no padding or background, so that it can be copied."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        code = Syntax("", self.lexer_name, theme="ansi_dark").highlight(str(self.text).rstrip())
+        code = highlight(str(self.text).rstrip(), self.lexer_name)
         code.rstrip()
         code.overflow, code.no_wrap, code.justify = "fold", False, "default"
         yield code

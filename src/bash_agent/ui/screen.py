@@ -4,7 +4,6 @@ Events come from one thread at a time. The only other thread is rich's, which re
 the screen (spinner, progress, the reply so far); that part is taken down before anything is printed.
 """
 
-import re
 import sys
 from typing import TYPE_CHECKING, TextIO
 
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from rich.live import Live
 
 _HIGHLIGHTED_CHARS = 20_000
-_CALM = {"DELETED": "removed", "OVERWROTE": "restored"}
 
 
 def _console(file: TextIO) -> Console:
@@ -76,9 +74,9 @@ class Screen:
         shown = exact(cmd.strip("\n"))
         text = Text(shown)
         if self.console.is_terminal and len(shown) < _HIGHLIGHTED_CHARS:
-            from rich.syntax import Syntax
+            from bash_agent.ui.markdown import highlight
 
-            highlighted = Syntax("", "bash", theme="ansi_dark").highlight(shown)
+            highlighted = highlight(shown, "bash")
             # Only the colours are taken from the lexer, never the text.
             if highlighted.plain.rstrip("\n") == shown.rstrip("\n"):
                 text.spans = [span for span in highlighted.spans if span.end <= len(shown)]
@@ -132,13 +130,8 @@ class Screen:
             self.print(line)
 
     def restored(self, made: list[Change]) -> None:
-        for line in changes.folded(made, self.workspace, self.console.width, past=True):
-            # An undo loses nothing, so it need not shout.
-            self.print(
-                re.sub(
-                    "DELETED|OVERWROTE", lambda verb: _CALM[verb[0]].ljust(len(verb[0])), line.plain, count=1
-                )
-            )
+        for line in changes.restored(made, self.workspace, self.console.width):
+            self.print(line)
 
     def details(self, preview: Preview) -> None:
         for line in (
