@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+INTERRUPTED = "Interrupted."
+
 
 class ExitCode(IntEnum):
     OK = 0

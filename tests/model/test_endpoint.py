@@ -102,6 +102,7 @@ def test_backoff_grows_follows_retry_after_and_ends(endpoint, chat, waits):
             ["bad key [key]"],
         ),
         (Http(200, {"error": {"code": 401, "message": "No auth"}}), ["--api-key"]),
+        (Http(200, {"error": "model not found"}), ["--model", "other"]),
         (Http(402, {"error": {"message": "pay"}}), ["credit"]),
         (Http(429, {"error": {"code": "insufficient_quota"}}), ["credit"]),
         (Http(429, {}, {"Retry-After": "3600"}), ["3600 s"]),

@@ -14,7 +14,7 @@ from bash_agent.app.record import ConversationRecord
 from bash_agent.app.session import Session
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.settings import Settings
-from bash_agent.errors import AgentError, ExitCode, Interrupted
+from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted
 from bash_agent.events import Answer, End, Error, Event, Notice, Reply, Result, Running, Start, Usage, Waiting
 from bash_agent.model import prompt
 from bash_agent.shell.watcher import Watcher
@@ -128,7 +128,7 @@ class Conversation:
             turn.answer = record.messages[-1]["content"]
             session.emit(Answer(turn.answer, turn.commands_run))
         except Interrupted:
-            turn.exit_code, turn.error = ExitCode.INTERRUPTED, "Interrupted."
+            turn.exit_code, turn.error = ExitCode.INTERRUPTED, INTERRUPTED
         except AgentError as error:
             turn.exit_code, turn.error = error.exit_code, str(error)
         finally:

@@ -10,6 +10,7 @@ from bash_agent.config.settings import Settings
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.events import Event, Message, Notice, Passing, Result, Running, Start
 from bash_agent.model.context import Cut
+from bash_agent.paths import data_dir
 from bash_agent.policy.secrets import is_secret_name
 from bash_agent.shell.state import ShellState, Variable
 from bash_agent.transcript import archive
@@ -90,7 +91,9 @@ class ConversationRecord:
         changing = isinstance(event, Running) and not event.read_only
         self.save(event.as_record(), sync=changing)
         if isinstance(event, Running) and self._log.failure:
-            raise AgentError("A command must be recorded before it runs. Free some space, or use --no-save.")
+            raise AgentError(
+                f"Not run, because it cannot be recorded in {data_dir()}. Mend that, or use --no-save."
+            )
         if isinstance(event, Result):
             self.save_shell_state()
 

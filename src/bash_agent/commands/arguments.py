@@ -27,7 +27,7 @@ _FORCE = {"--force": _switch("go ahead where files have changed since, and keep 
 _SHELL = {"choices": ["bash", "zsh", "fish"]}
 MAIN = Command(
     "chat:main",
-    "Ask in words. See what each command will do before you say yes, and take it back afterwards.",
+    "Ask in words, see what each command will do, and take it back afterwards.",
     {
         "-p --prompt": {"metavar": "REQUEST", "help": "answer one request; piped stdin is attached"},
         "--json": _switch("with -p: print events as JSON lines, and never ask"),
@@ -98,7 +98,7 @@ COMMANDS = {
         "integration:init", "print the hotkey and tab completion for your shell", {"shell": _SHELL}
     ),
     "suggest": Command(
-        "integration:suggest",
+        "suggest:main",
         "print a command for a request, and run nothing",
         {"request": {"metavar": "REQUEST"}, "--shell": {**_SHELL, "default": "bash"}},
         ("model",),
@@ -108,8 +108,7 @@ COMMANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        quoting = " Put a command in quotes, and a request after -p." if "unrecognized" in message else ""
-        raise UsageError(f"{message[0].upper()}{message[1:]}.{quoting} See {self.prog} --help.")
+        raise UsageError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
 
 
 def parser_for(name: str | None) -> argparse.ArgumentParser:
@@ -142,9 +141,30 @@ def parser_for(name: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def own_flags(command: Command) -> list[str]:
+    return [name for names in command.arguments for name in names.split() if name.startswith("--")]
+
+
+def _unknown_argument(word: str, command: Command) -> UsageError:
+    from difflib import get_close_matches
+
+    known = [*own_flags(command), "--config", *(option.flag for option in OPTIONS.values())]
+    if word in COMMANDS and command is MAIN:
+        fix = "Options follow the command."
+    elif close := get_close_matches(word, [*known, *(COMMANDS if command is MAIN else ())], n=1, cutoff=0.75):
+        fix = f"Did you mean {close[0]}?"
+    elif "cmd" in command.arguments:
+        fix = "Put the whole command in quotes."
+    else:
+        fix = "A request goes after -p, in quotes; see --help." if command is MAIN else "See --help."
+    return UsageError(f"Unknown argument {word}. {fix}")
+
+
 def parse(argv: list[str]) -> argparse.Namespace:
     name = argv[0] if argv and argv[0] in COMMANDS else None
-    args = parser_for(name).parse_args(argv[1:] if name else argv)
+    args, unknown = parser_for(name).parse_known_args(argv[1:] if name else argv)
+    if unknown:
+        raise _unknown_argument(unknown[0], COMMANDS[name] if name else MAIN)
     args.flags = {key: value for key in OPTIONS if (value := getattr(args, key)) is not None}
     if not name and (args.prompt is not None or args.json or not (os.isatty(0) and os.isatty(1))):
         args.entry = "one_shot:main"

@@ -17,7 +17,7 @@ from bash_agent.commands.slash import SlashCommands
 from bash_agent.commands.slash_names import SUMMARIES
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.settings import Settings
-from bash_agent.errors import AgentError, ExitCode, Interrupted
+from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted
 from bash_agent.events import Notice
 from bash_agent.transcript import typed_lines
 from bash_agent.ui.prompt_line import Paused, PromptLine
@@ -111,7 +111,7 @@ class Repl:
                 else:
                     self._request(line)
         except Interrupted:
-            self._screen.error("Interrupted.")
+            self._screen.error(INTERRUPTED)
         except AgentError as error:
             self._screen.error(str(error))
         except Exception as error:

@@ -5,7 +5,14 @@ import os
 from typing import Annotated, Any, TypedDict
 
 import langsmith
-from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    BaseMessage,
+    HumanMessage,
+    ToolMessage,
+    convert_to_openai_messages,
+)
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import RunnableConfig
 from langchain_openai import ChatOpenAI
@@ -59,7 +66,9 @@ def from_langchain(message: BaseMessage) -> Message:
     text = message.content if isinstance(message.content, str) else str(message.text)
     if message.type == "tool":
         return {"role": "tool", "tool_call_id": getattr(message, "tool_call_id", ""), "content": text}
-    return {"role": "assistant" if message.type == "ai" else "user", "content": text}
+    if message.type == "ai":
+        return {**convert_to_openai_messages(message), "content": text}
+    return {"role": "user", "content": text}
 
 
 class CheckedChat(ChatOpenAI):

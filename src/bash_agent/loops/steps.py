@@ -8,7 +8,7 @@ from bash_agent.cancel import Cancel
 from bash_agent.errors import AgentError, Interrupted, StepLimitError
 from bash_agent.events import Message, Result
 from bash_agent.model.responder import Responder
-from bash_agent.tools.confirm import ExecOnConfirm
+from bash_agent.tools.confirm import NOT_STARTED, ExecOnConfirm
 from bash_agent.tools.registry import Tool
 
 
@@ -68,9 +68,7 @@ class Steps:
                 content = json.dumps({"error": f"Not run, because {self._skip}."})
         except (Interrupted, AgentError) as failure:
             self._failure, self._skip = failure, "the turn was ended"
-            content = json.dumps(
-                {"error": str(failure) or "Interrupted by the user; the command did not run."}
-            )
+            content = json.dumps({"error": str(failure) or NOT_STARTED})
         message = {"role": "tool", "tool_call_id": call_id, "content": content}
         self._record(message)
         return message

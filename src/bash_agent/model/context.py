@@ -85,7 +85,7 @@ class Context:
                 0, f"My first request was:\n{shorten(messages[0]['content'], min(self.window // 4, 4000))}"
             )
         if cut.task < cut.start:
-            parts.append(f"My request is:\n{shown[cut.task]['content']}")
+            parts.append(f"My last request up to here was:\n{shown[cut.task]['content']}")
         return [{"role": "user", "content": "\n\n".join(parts)}, *shown[cut.start :]]
 
     def tokens(self, messages: list[Message]) -> int:

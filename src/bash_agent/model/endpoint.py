@@ -206,7 +206,7 @@ class Endpoint:
             problem = "The endpoint is rate limiting" if status == 429 else "The endpoint failed"
             return PassingError(f"{problem} ({said})", refusal.wait, rate_limit=status == 429)
         about_model = status == 410 or "model" in refusal.message.lower()
-        if status in (404, 405) and not url.endswith("/v1") and not (self._served or about_model):
+        if status in (404, 405) and not url.endswith("/v1") and not about_model:
             return EndpointError(f"Nothing answers at {url} ({said}). Try --base-url {url}/v1")
         if status in (404, 410) or (
             status == 400 and about_model and self.model not in (self._served or [self.model])

@@ -1,11 +1,21 @@
 """Turning whatever an endpoint says went wrong into a kind of failure."""
 
 import json
+import re
 import time
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 from bash_agent.errors import AgentError
+
+# For an error inside a 200 that gives no status of its own.
+_STATUS_BY_WORDS = {
+    429: "rate.limit",
+    401: "authentication|unauthorized|api.key",
+    402: "insufficient_quota",
+    404: "not.found|unexpected endpoint",
+    400: "invalid_",
+}
 
 
 class EndpointError(AgentError):
@@ -60,8 +70,7 @@ def _innermost(body: Any) -> Any:
 
 
 def _status_by_words(text: str) -> int:
-    statuses = {"rate_limit": 429, "authentication": 401, "invalid_": 400, "insufficient_quota": 402}
-    return next((status for word, status in statuses.items() if word in text), 500)
+    return next((status for status, words in _STATUS_BY_WORDS.items() if re.search(words, text, re.I)), 500)
 
 
 def _seconds(retry_after: str | None) -> float | None:

@@ -10,6 +10,7 @@ import os
 import shutil
 import tempfile
 import time
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -106,7 +107,9 @@ class Bash:
     @cached_property
     def scratch(self) -> Path:
         """A private folder that `close` removes."""
-        return Path(tempfile.mkdtemp(prefix="bash-agent-"))
+        folder = Path(tempfile.mkdtemp(prefix="bash-agent-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
 
     @property
     def state(self) -> ShellState:

@@ -79,6 +79,7 @@ signal_all() {
   kill -$1 0
 }
 exec 8>&1 9>&2 2>/dev/null
+unset TMOUT
 [ "$tty" ] && exec 7<>"$tty"
 trap : INT TERM QUIT HUP
 kill -0 -$$ || set -m

@@ -26,6 +26,9 @@ from bash_agent.tools.protection import Forecast, Protection
 from bash_agent.tools.question import Answer, Ask, Question
 
 UNATTENDED_TIMEOUT = 120
+NOBODY_TO_ASK = "Declined: nobody can be asked"
+EDITED = "The user edited the command to:"
+NOT_STARTED = "Interrupted by the user; the command did not run."
 
 
 class _NotRun(Exception):
@@ -92,12 +95,12 @@ class ExecOnConfirm:
             cwd = self.bash.cwd
             try:
                 while isinstance(outcome := self._attempt(cmd, call_id), str):
-                    cmd, notes = outcome, [f"The user edited the command to: {self.masker.mask(outcome)}"]
+                    cmd, notes = outcome, [f"{EDITED} {self.masker.mask(outcome)}"]
             except _NotRun as refusal:
                 outcome = Result(call_id, refusal.status, None, "", "", self.bash.cwd, error=refusal.why)
             except (Interrupted, AgentError) as error:
                 status: Status = "denied" if isinstance(error, AgentError) else "interrupted"
-                why = str(error) or "Interrupted by the user; the command did not run."
+                why = str(error) or NOT_STARTED
                 self._emit(Result(call_id, status, None, "", "", cwd, error=why))
                 raise
             outcome.notes += notes
@@ -151,9 +154,7 @@ class ExecOnConfirm:
         """Returns an approval or an edit, and raises for anything else."""
         if self._ask is None:
             self._emit(Decision(call_id, "no", "nobody to ask"))
-            raise _NotRun(
-                "declined", f"Declined: nobody can be asked, and it needs approval ({judgement.reason})."
-            )
+            raise _NotRun("declined", f"{NOBODY_TO_ASK}, and it needs approval ({judgement.reason}).")
         while True:
             unrehearsed = judgement.verdict is Verdict.UNLISTED and forecast.preview is None
             question = Question(

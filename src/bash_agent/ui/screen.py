@@ -13,7 +13,9 @@ from rich.text import Text
 from bash_agent import events
 from bash_agent.effects.changes import Change, format_size
 from bash_agent.effects.preview import Preview
+from bash_agent.errors import INTERRUPTED
 from bash_agent.model.text_calls import split_reasoning, visible_so_far
+from bash_agent.tools.confirm import EDITED, NOBODY_TO_ASK
 from bash_agent.tools.protection import Changed, Forecast
 from bash_agent.transcript.views import trace_step
 from bash_agent.ui import changes
@@ -41,6 +43,7 @@ class Screen:
         self._pieces: list[str] = []
         self._thoughts: list[str] = []
         self._proposal: events.Proposal | None = None
+        self._refusal: str | None = None
 
     def print(self, text: str | Text, style: str = "", end: str = "\n") -> None:
         self.settle()
@@ -93,6 +96,7 @@ class Screen:
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.Waiting():
+                self._refusal = None
                 self._waiting, self._pieces, self._thoughts = event, [], []
                 self._animate()
             case events.Streamed(text, reasoning):
@@ -116,10 +120,11 @@ class Screen:
                 if not commands_run:
                     self.print("(no command was run)", "dim")
             case events.Error(message):
-                if (partial := visible_so_far("".join(self._pieces))) and message == "Interrupted.":
+                if (partial := visible_so_far("".join(self._pieces))) and message == INTERRUPTED:
                     self.markdown(partial)
                 self._pieces = []
-                self.error(message)
+                if message != self._refusal:
+                    self.error(message)
             case _:
                 self.settle()
         if self.verbose and not isinstance(event, events.Passing) and (step := trace_step(event.as_record())):
@@ -164,17 +169,20 @@ class Screen:
 
     def _result(self, result: events.Result) -> None:
         self.settle()
+        self._refusal = result.error if result.status == "denied" else None
         if result.status == "denied":
             self.say(str(result.error), "red", indent=2)
         elif result.error:
             self.say(
-                "declined: nobody to ask (see --approve)" if "nobody" in result.error[:20] else "not run",
+                "declined: nobody to ask (see --approve)"
+                if result.error.startswith(NOBODY_TO_ASK)
+                else "not run",
                 indent=2,
             )
         elif result.status == "ran" and result.exit_code:
             self.say(f"exit code {result.exit_code}", "red", indent=2)
         for note in result.notes:
-            if result.status != "interrupted" and not note.startswith("The user edited"):
+            if result.status != "interrupted" and not note.startswith(EDITED):
                 self.say(note, "yellow", indent=2)
 
     def _animate(self) -> None:
