@@ -49,8 +49,9 @@ def long_turn(loop: str) -> None:
                 memory[step] = _resident_megabytes(agent.pid)
                 disk[step] = sum(path.stat().st_size for path in Path(env["HOME"]).rglob("*")) / 1e6
             replied = time.perf_counter()
-            return run(COMMAND) if step < STEPS else say("Done.")
+            return run(f"{COMMAND} # {step}") if step < STEPS else say("Done.")
 
+        # The comment keeps the guard from reusing its parse.
         endpoint.keep_requests = False
         endpoint.play(reply)
         # A window that never needs a cut is the worst case: every step sends the whole conversation.

@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 import termios
+import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -175,6 +176,10 @@ class Process:
             self._order("leave")
         for pipe in [self._lifeline, *self._pipes]:
             pipe.close()
+        # The result is complete, so nobody need wait for this; over ssh it takes a round trip.
+        threading.Thread(target=self._reap, daemon=True).start()
+
+    def _reap(self) -> None:
         try:
             self._popen.wait(_GRACE_SECONDS)
         except subprocess.TimeoutExpired:
