@@ -12,7 +12,7 @@ from benchmarks.harness import row, scratch
 from tests.support.endpoint import Http, run, say
 from tests.support.program import PROGRAM
 
-STEPS = 500
+STEPS, RUNS = 500, 5
 COMMAND = "cat lines.txt | head -c 2000"
 
 
@@ -34,7 +34,7 @@ def _bare_seconds(work: str) -> float:
     return statistics.median(times)
 
 
-def long_turn(loop: str) -> None:
+def long_turn(loop: str) -> dict[str, float]:
     with scratch() as (endpoint, env, work):
         Path(work, "lines.txt").write_text("".join(f"line {n} of some ordinary output\n" for n in range(99)))
         gaps: list[float] = []
@@ -62,11 +62,22 @@ def long_turn(loop: str) -> None:
         )
         assert agent.wait() == 0
         bare = _bare_seconds(work)
-    own = {step: statistics.median(gaps[step - 5 : step + 6]) - bare for step in (10, 200)}
-    row(f"{loop}: our own time at step 10 (aim 30 ms)", f"{own[10] * 1000:.1f} ms")
-    row(f"{loop}: at step 200", f"{own[200] * 1000:.1f} ms", own[200] / own[10], 3)
+    figures = {f"own {step}": statistics.median(gaps[step - 5 : step + 6]) - bare for step in (10, 200)}
     for name, sizes in (("memory", memory), ("disk", disk)):
-        growth = " / ".join(f"{size - sizes[1]:.1f}" for size in list(sizes.values())[1:])
+        figures |= {f"{name} {step}": size - sizes[1] for step, size in sizes.items()}
+    return figures
+
+
+def report(loop: str, runs: list[dict[str, float]]) -> None:
+    middle = {name: statistics.median(each[name] for each in runs) for name in runs[0]}
+    fastest, *_, slowest = sorted(each["own 10"] * 1000 for each in runs)
+    row(
+        f"{loop}: our own time at step 10 ({fastest:.0f} to {slowest:.0f}; aim 30)",
+        f"{middle['own 10'] * 1000:.1f} ms",
+    )
+    row(f"{loop}: at step 200", f"{middle['own 200'] * 1000:.1f} ms", middle["own 200"] / middle["own 10"], 3)
+    for name in ("memory", "disk"):
+        growth = " / ".join(f"{middle[f'{name} {step}']:.1f}" for step in (50, STEPS // 2, STEPS))
         row(f"{loop}: {name} growth at step 50 / {STEPS // 2} / {STEPS}", f"{growth} MB")
 
 
@@ -92,7 +103,7 @@ def streaming(kilobytes: int) -> float:
 
 def main() -> None:
     for loop in ("agent", "graph", "plain"):
-        long_turn(loop)
+        report(loop, [long_turn(loop) for _ in range(RUNS)])
     for kilobytes in (12, 25, 50, 100):
         seconds = streaming(kilobytes)
         row(

@@ -139,7 +139,7 @@ def test_the_question_names_the_target_and_what_is_absent(ssh, endpoint, termina
     user = terminal("--target", ssh.name, "--workspace", tmp_path).ask("go").question()
     assert ssh.name in user.cursor_line and "no kernel wall" in user.text
     user.answer("y").question().shows("no preview, and cannot be undone").answer("y")
-    user.shows("type it here").send("typed\r").shows("Over.")
+    user.shows("type it here").send("typ").shows("\ntyp").send("x\x7fed\r").shows("Over.")
     assert (tmp_path / "there").read_text() == "typed\n"
 
 

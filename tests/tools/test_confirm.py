@@ -166,7 +166,12 @@ def test_secrets_reach_neither_the_model_nor_the_disk(endpoint, chat, work, scra
     monkeypatch.setenv("OPENAI_API_KEY", secrets[1])
     (work / "app.env").write_text(f"DB_PASSWORD={secrets[2]}\ncommit={'a1b2' * 10}\n")
     (work / "t").write_text(secrets[3])
-    commands = ["cat app.env", "echo $OPENAI_API_KEY; env | rev", "export MY_TOKEN=$(cat t); echo $MY_TOKEN"]
+    commands = [
+        "cat app.env",
+        "echo $OPENAI_API_KEY; env | rev",
+        "export MY_TOKEN=$(cat t); echo $MY_TOKEN",
+        "touch $MY_TOKEN",
+    ]
     endpoint.play(run(*commands, "seq 4000; cat app.env; seq 4000"), "done")
     conversation = chat()
     conversation.turn("show")

@@ -23,7 +23,7 @@ class Frontend:
     def session(
         self, settings: Settings, ask: Ask | None = None, output: type[LiveOutput] = LiveOutput
     ) -> Session:
-        screen, watcher = self.screen, output(self.screen, self.terminal)
+        screen, watcher = self.screen, output(self.screen, self.terminal, remote=settings.target != "local")
         session = Session(settings, ask=ask or self.asker, emit=screen, watcher=watcher, cancel=self.cancel)
         watcher.masker = session.executor.masker
         screen.workspace = str(session.workspace)

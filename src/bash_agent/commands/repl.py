@@ -137,7 +137,9 @@ class Repl:
 
     def _own_command(self, cmd: str) -> None:
         remote = self._session.bash.target.remote
-        watcher = LiveOutput(self._screen, self._terminal) if remote else FullScreen(self._terminal)
+        watcher = (
+            LiveOutput(self._screen, self._terminal, remote=True) if remote else FullScreen(self._terminal)
+        )
         self._screen(self._conversation.run_own(cmd, watcher))
 
     def _update_status(self) -> None:

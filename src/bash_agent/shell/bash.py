@@ -254,22 +254,25 @@ class Bash:
         if self._state is None:
             return None
         exit_code: int | None = int(records["X"]) if "X" in records else process.launcher_status()
-        if status == "timeout":
-            exit_code = 124
-            notes.append(f"Stopped at the time limit of {timeout:g} s.")
-        elif status == "interrupted" and cancel.exit_signal:
-            status, exit_code = "unknown", None
-            notes.append("bash-agent was ended while this command ran, so its outcome is unknown.")
-        elif status == "interrupted":
-            exit_code = 130
-            notes.append("Interrupted by the user.")
-        elif "X" not in records and self.target.remote:
-            status, exit_code = "unknown", None
+        if status == "ran" and "X" not in records and self.target.remote:
             self.target.close()
-            notes.append(f"The connection to {self.target.name} dropped, so the outcome is unknown.")
+            status = "unknown"
+        if status != "ran":
+            exit_code, note = self._cut_short(status, timeout, cancel)
+            notes.append(note)
         if self._folder_is_gone():
             notes.append(f"The current folder {self.cwd} is gone.")
         return Result(stdout, stderr, exit_code, self.cwd, status, tuple(notes))
+
+    def _cut_short(self, status: Status, timeout: float | None, cancel: Cancel) -> tuple[int | None, str]:
+        if status == "timeout":
+            return 124, f"Stopped at the time limit of {timeout:g} s."
+        if status == "interrupted":
+            return 130, "Interrupted by the user."
+        cause = (
+            "bash-agent was ended" if cancel.exit_signal else f"The connection to {self.target.name} dropped"
+        )
+        return None, f"{cause} while this command ran, so its outcome is unknown."
 
     def _new_output_file(self) -> Path:
         number = next(self._file_numbers)
@@ -291,7 +294,7 @@ def _follow(process: Process, sink: Sink, watcher: Watcher, timeout: float | Non
         if process.pty and watcher.keyboard is not None:
             process.pty.fit(watcher.keyboard)
         if cancel.requested:
-            return "interrupted"
+            return "unknown" if cancel.exit_signal else "interrupted"
         if timeout is not None and time.monotonic() - started > timeout:
             return "timeout"
         if process.pump(POLL_SECONDS, sink, watcher.keyboard):

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -78,9 +79,10 @@ class ExecOnConfirm:
     def judge(self, cmd: str) -> Judgement:
         state, variables = self.bash.state, self.learn_secrets()
         variables["BASHOPTS"] = state.shell_options
-        return self.guard.judge(
-            cmd, ShellFacts(state.cwd, variables, state.functions, state.aliases, self.bash.target.remote)
-        )
+        facts = ShellFacts(state.cwd, variables, state.functions, state.aliases, self.bash.target.remote)
+        judgement = self.guard.judge(cmd, facts)
+        # A reason may quote what a variable holds.
+        return replace(judgement, reason=self.masker.mask(judgement.reason))
 
     def learn_secrets(self) -> dict[str, str]:
         """Mask the values of secret variables from now on. Returns all the variables."""
@@ -92,54 +94,54 @@ class ExecOnConfirm:
         """Every proposal gets exactly one result, also when this raises."""
         call_id, notes = call_id or os.urandom(4).hex(), []
         with self._lock, self.slot():
-            cwd = self.bash.cwd
+            self.learn_secrets()  # also starts the shell, before anything is proposed
             try:
                 while isinstance(outcome := self._attempt(cmd, call_id), str):
                     cmd, notes = outcome, [f"{EDITED} {self.masker.mask(outcome)}"]
             except _NotRun as refusal:
-                outcome = Result(call_id, refusal.status, None, "", "", self.bash.cwd, error=refusal.why)
+                outcome = self._not_run(call_id, refusal.status, refusal.why)
+            except FolderGoneError as error:
+                outcome = self._not_run(call_id, "denied", str(error))
+            except UndoError as error:
+                outcome = self._not_run(
+                    call_id, "denied", f"Not run, as it could not have been undone. {error}"
+                )
             except (Interrupted, AgentError) as error:
                 status: Status = "denied" if isinstance(error, AgentError) else "interrupted"
-                why = str(error) or NOT_STARTED
-                self._emit(Result(call_id, status, None, "", "", cwd, error=why))
+                self._emit(self._not_run(call_id, status, str(error) or NOT_STARTED))
                 raise
             outcome.notes += notes
             self._emit(outcome)
             return outcome
 
+    def _not_run(self, call_id: str, status: Status, why: str) -> Result:
+        return Result(call_id, status, None, "", "", self.bash.cwd, error=why)
+
     def _attempt(self, cmd: str, call_id: str) -> Result | str:
         """The result, or the command as the user edited it."""
-        judgement = self.judge(cmd)
+        judgement, protection = self.judge(cmd), self.protection
         self._emit(Proposal(call_id, cmd, judgement.verdict.value, judgement.reason))
-        try:
-            self.bash.check_folder()
-            if judgement.verdict is Verdict.DENIED:
-                raise _NotRun("denied", f"Denied: {judgement.reason}.")
-            rule = self._rule(judgement)
-            worth_rehearsing = bool(rule or self._ask or self.settings.approve == "safe")
-            rehearse = judgement.verdict is Verdict.CONFIRM and worth_rehearsing
-            forecast = (
-                self.protection.forecast(cmd, judgement, rehearse=rehearse)
-                if worth_rehearsing
-                else Forecast()
-            )
-            wall = self.protection.wall(judgement)
-            if (
-                not rule
-                and self.settings.approve == "safe"
-                and (safe := self.protection.safe_wall(judgement, forecast))
-            ):
-                rule, wall = "--approve safe", safe
-            self._emit(forecast)
-            if rule:
-                self._emit(Decision(call_id, "yes", rule))
-            else:
-                answer, forecast = self._question(cmd, call_id, judgement, forecast)
-                if answer.choice == "edit":
-                    return answer.text
-            return self._run(cmd, call_id, judgement, forecast, wall)
-        except FolderGoneError as error:
-            raise _NotRun("denied", str(error)) from None
+        self.bash.check_folder()
+        if judgement.verdict is Verdict.DENIED:
+            raise _NotRun("denied", f"Denied: {judgement.reason}.")
+        rule, wall, safe_mode = (
+            self._rule(judgement),
+            protection.wall(judgement),
+            self.settings.approve == "safe",
+        )
+        forecast = Forecast()
+        if rule or safe_mode or self._ask:  # otherwise it is declined whatever it would do
+            forecast = protection.forecast(cmd, judgement, rehearse=judgement.verdict is Verdict.CONFIRM)
+        if safe_mode and not rule and (sandbox := protection.safe_wall(judgement, forecast)):
+            rule, wall = "--approve safe", sandbox
+        self._emit(forecast)
+        if rule:
+            self._emit(Decision(call_id, "yes", rule))
+        else:
+            answer, forecast = self._question(cmd, call_id, judgement, forecast)
+            if answer.choice == "edit":
+                return answer.text
+        return self._run(cmd, call_id, judgement, forecast, wall)
 
     def _rule(self, judgement: Judgement) -> str | None:
         """What approves the command without a question, if anything does."""
@@ -191,20 +193,14 @@ class ExecOnConfirm:
         self, cmd: str, call_id: str, judgement: Judgement, forecast: Forecast, wall: Wall | None
     ) -> Result:
         timeout = self.settings.timeout or (UNATTENDED_TIMEOUT if self._watcher.keyboard is None else None)
-        try:
-            with self.protection.recording(self.masker.mask(cmd), forecast):
-                self._emit(Running(call_id, cmd, self.bash.cwd, judgement.verdict is Verdict.READ_ONLY))
-                started = time.monotonic()
-                ran = self.bash.run(
-                    cmd, timeout=timeout, wall=wall, watcher=self._watcher, cancel=self._cancel
-                )
-                # The command may have printed a secret that it only now put into a variable.
-                self.learn_secrets()
-                stdout, stderr = self.masker.mask(ran.stdout), self.masker.mask(ran.stderr)
-                seconds = time.monotonic() - started
-                result = Result(
-                    call_id, ran.status, ran.exit_code, stdout, stderr, ran.cwd, [*ran.notes], None, seconds
-                )
-        except UndoError as error:
-            raise _NotRun("denied", f"Not run, because it could not have been undone. {error}") from None
-        return result
+        with self.protection.recording(self.masker.mask(cmd), forecast):
+            self._emit(Running(call_id, cmd, self.bash.cwd, judgement.verdict is Verdict.READ_ONLY))
+            started = time.monotonic()
+            ran = self.bash.run(cmd, timeout=timeout, wall=wall, watcher=self._watcher, cancel=self._cancel)
+            seconds = time.monotonic() - started
+        # The command may have printed a secret that it only now put into a variable.
+        self.learn_secrets()
+        stdout, stderr = self.masker.mask(ran.stdout), self.masker.mask(ran.stderr)
+        return Result(
+            call_id, ran.status, ran.exit_code, stdout, stderr, ran.cwd, [*ran.notes], None, seconds
+        )

@@ -10,7 +10,7 @@ from bash_agent.policy.secrets import Masker
 from bash_agent.shell.process import Stream
 from bash_agent.shell.watcher import Watcher
 from bash_agent.ui.screen import Screen
-from bash_agent.ui.terminal import Terminal
+from bash_agent.ui.terminal import Mode, Terminal
 from bash_agent.ui.text import harmless_output, without_terminal_codes
 
 # More than this is a blur, and drawing it would delay both the command and Ctrl-C.
@@ -39,7 +39,9 @@ class _Channel:
 
 
 class LiveOutput(Watcher):
-    def __init__(self, screen: Screen, terminal: Terminal | None) -> None:
+    def __init__(self, screen: Screen, terminal: Terminal | None, *, remote: bool = False) -> None:
+        # A remote command has no terminal of its own to echo and edit what is typed.
+        self._mode: Mode = "line" if remote else "keys"
         self.masker: Masker | None = None
         """Used where the screen is a file or a pipe, which may be kept."""
         self.keyboard = terminal.descriptor if terminal else None
@@ -53,7 +55,7 @@ class LiveOutput(Watcher):
         self._line = ""
         self._modes = contextlib.ExitStack()
         if self._terminal:
-            self._modes.enter_context(self._terminal.mode("keys"))
+            self._modes.enter_context(self._terminal.mode(self._mode))
         return self
 
     def __exit__(self, *_: object) -> None:
