@@ -11,6 +11,8 @@ import pytest
 from support.endpoint import ScriptedEndpoint
 from support.program import Terminal
 
+from bash_agent.effects.jail import landlock
+
 REAL_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 REAL_HF_HOME = os.environ.get("HF_HOME") or str(REAL_CACHE / "huggingface")
 
@@ -48,6 +50,8 @@ def work(tmp_path, monkeypatch):
 
 @functools.cache
 def _no_sandbox():
+    if landlock.abi() < landlock.MOVES_ABI:
+        return "the kernel has no Landlock"
     overlay = ["--overlay-src", "/usr/bin", "--tmp-overlay", "/usr/bin"]
     probe = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", *overlay, "true"]
     return subprocess.run(probe, capture_output=True, text=True).stderr.strip()
@@ -59,7 +63,7 @@ def need():
         if missing := [program for program in programs if not shutil.which(program)]:
             pytest.skip(f"not installed: {', '.join(missing)}")
         if "bwrap" in programs and (failure := _no_sandbox()):
-            pytest.skip(f"bubblewrap cannot make an overlay here: {failure}")
+            pytest.skip(f"there is no sandbox here: {failure}")
 
     return need
 

@@ -38,7 +38,10 @@ def tree(work):
         "git init -q; git add .; git -c user.name=n -c user.email=e commit -qm x; git rm -rq d",
     ],
 )
-def test_undo_and_redo_are_exact_after_a_restart(cmd, work, run):
+def test_undo_and_redo_are_exact_after_a_restart(cmd, work, run, need):
+    if cmd.startswith("git"):
+        need("git")
+
     def look():
         return picture(work) if work.exists() else None
 

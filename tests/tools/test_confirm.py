@@ -84,7 +84,8 @@ def test_a_carried_function_changes_the_verdict():
     assert execute(user, "ls() { touch made; }", "ls", approve="reads")[1].status == "declined"
 
 
-def test_a_misjudged_command_meets_the_kernel_wall(work):
+def test_a_misjudged_command_meets_the_kernel_wall(work, need):
+    need("ps")
     with Session(Settings(approve="reads")) as session:
         executor = session.executor
         harmless = executor.judge("ls")
