@@ -189,8 +189,8 @@ def test_reasoning_stays_out_unless_asked_for_and_an_invented_result_is_marked(e
 
 
 def test_the_reply_streams(endpoint, terminal):
-    endpoint.play(stream(0.5, {"content": "First **part**"}, 60))
-    terminal().ask("go").shows("Thinking").shows("First part")
+    endpoint.play(stream(0.5, {"content": "First **part** " + "word " * 40 + "wrapped"}, 60))
+    terminal().ask("go").shows("Thinking").shows("First part").shows("wrapped")
 
 
 @pytest.mark.parametrize(

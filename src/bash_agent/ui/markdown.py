@@ -56,7 +56,9 @@ class AnswerText:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         markdown = _Markdown("", hyperlinks=False)
         markdown.parsed = _PARSER.parse(harmless(self._text.replace("\r\n", "\n")))
-        lines = console.render_lines(markdown, options.update(height=None), pad=False)
+        lines = console.render_lines(
+            markdown, options.update(height=None, no_wrap=False, overflow="fold"), pad=False
+        )
         for line in lines[-(self._last_lines or 0) :]:
             while line and not line[-1].text.strip(" "):
                 line.pop()

@@ -194,8 +194,9 @@ class Screen:
         spinner = Spinner("line" if self.console.options.ascii_only else "dots", style="dim")
 
         def passing() -> RenderableType:
-            spinner.text = Text(self._progress(), "dim", no_wrap=True, overflow="crop")
-            return Group(*self._reply_so_far(), spinner)
+            so_far = self._reply_so_far()
+            spinner.text = Text("" if so_far else self._progress(), "dim", no_wrap=True, overflow="crop")
+            return Group(*so_far, spinner)
 
         self._live = Live(
             console=self.console,
