@@ -2,13 +2,14 @@
 
 import contextlib
 import os
-import select
+import selectors
 import signal
 import subprocess
+import sys
 import termios
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +20,8 @@ from bash_agent.shell.wall import Wall
 Stream = Literal["stdout", "stderr", "tty"]
 Sink = Callable[[Stream, bytes], None]
 _GRACE_SECONDS = 1.0
+# A batch can have more descriptors than select takes, but poll does not work on macOS's terminals.
+_Selector = selectors.SelectSelector if sys.platform == "darwin" else selectors.PollSelector
 
 
 class Pty:
@@ -84,13 +87,9 @@ class Process:
 
     def pump(self, seconds: float, sink: Sink, keyboard: int | None = None) -> bool:
         """Move whatever data is ready within `seconds`. Returns whether there was any."""
-        poller = select.poll()
-        for descriptor in [*self._open, *([] if keyboard is None else [keyboard])]:
-            poller.register(descriptor, select.POLLIN)
-        if self._unsent and not self._lifeline.closed:
-            poller.register(self._lifeline, select.POLLOUT)
-        ready = poller.poll(seconds * 1000)
-        for descriptor, _ in ready:
+        sending = self._lifeline.fileno() if self._unsent and not self._lifeline.closed else None
+        ready = _ready([*self._open, *([] if keyboard is None else [keyboard])], sending, seconds)
+        for descriptor in ready:
             if descriptor == keyboard:
                 self.type(_read(descriptor))
             elif descriptor in self._open:
@@ -128,10 +127,7 @@ class Process:
         return self._reported("X") or (not self._readable() and self._popen.poll() is not None)
 
     def _readable(self) -> bool:
-        poller = select.poll()
-        for descriptor in self._open:
-            poller.register(descriptor, select.POLLIN)
-        return bool(poller.poll(0))
+        return bool(_ready(self._open, None, 0))
 
     @property
     def finished(self) -> bool:
@@ -187,6 +183,15 @@ class Process:
             self._popen.wait()
         if self.pty:
             self.pty.close()
+
+
+def _ready(readers: Iterable[int], writer: int | None, seconds: float) -> list[int]:
+    with _Selector() as selector:
+        for descriptor in readers:
+            selector.register(descriptor, selectors.EVENT_READ)
+        if writer is not None:
+            selector.register(writer, selectors.EVENT_WRITE)
+        return [key.fd for key, _ in selector.select(seconds)]
 
 
 def _read(descriptor: int) -> bytes:
