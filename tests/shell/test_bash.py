@@ -84,6 +84,7 @@ def test_a_killed_shell_costs_nothing(bash, cmd, code):
         ("unset HOME", "echo ${HOME-unset}", "unset\n"),
         ("a=(x 'y z')", 'echo "${a[1]}"', "y z\n"),
         ("alias ll='echo \"it'\\''s=\"'", "ll", "it's=\n"),
+        ("declare -A m", "m[a]=1 m[b]=2; echo ${m[a]}", "1\n"),
         ("umask 027", "umask", "0027\n"),
         ("cd /usr; cd /", "cd -", "/usr\n"),
         ("cd /usr; pushd /etc; pushd /", "popd; popd", "/etc /usr\n/usr\n"),

@@ -84,6 +84,18 @@ def test_a_carried_function_changes_the_verdict():
     assert execute(user, "ls() { touch made; }", "ls", approve="reads")[1].status == "declined"
 
 
+@pytest.mark.parametrize("declaration", ["declare -i n=0", "declare -n n=PATH"])
+def test_a_carried_attribute_changes_the_verdict(declaration):
+    assert execute(User("yes", "no"), declaration, "n=$(cat f)", approve="reads")[1].status == "declined"
+
+
+@pytest.mark.parametrize(
+    "path", ["~/.config/bash-agent/remembered.toml", "~/.local/share/bash-agent/undo/a/store.db"]
+)
+def test_the_agents_own_secret_files_are_not_read_unasked(path):
+    assert execute(None, f"cat {path}", approve="reads").status == "declined"
+
+
 def test_a_misjudged_command_meets_the_kernel_wall(work, need):
     need("ps")
     with Session(Settings(approve="reads")) as session:

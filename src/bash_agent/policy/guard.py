@@ -68,6 +68,8 @@ class Guard:
         for word in syntax.RESERVED_WORDS.intersection([*facts.aliases, *facts.functions]):
             if word in cmd:
                 findings.opaque(f"{word} has been redefined in this shell")
+        for name in facts.active_variables.intersection(re.findall(r"\w+", cmd)):
+            findings.changes_meaning(f"{name} was declared so that bash may run its value as code")
         Walker(scope, findings, self._lookup).script(script)
         secret_files.check_unknown_reads(scope, findings)
 

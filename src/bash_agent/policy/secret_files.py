@@ -23,7 +23,8 @@ _SECRET_PATH = re.compile(
     r"""(?ix) (^|/) ( \.ssh/(?!(config|known_hosts.*|authorized_keys)$)[^/]+
     | \.gnupg/.+ | \.password-store/.+
     | \.aws/(sso|cli)/.+ | \.kube/config | \.docker/config\.json | \.config/gh/hosts\.yml | \.config/gcloud/.+
-    | \.azure/.+ | rclone/rclone\.conf | huggingface/(stored_)?tokens? | bash-agent/(config\.toml|\w*key\w*)
+    | \.azure/.+ | rclone/rclone\.conf | huggingface/(stored_)?tokens?
+    | bash-agent/((config|remembered)\.toml|undo/.+)
     | etc/g?shadow-? | etc/master\.passwd | etc/ssl/private/.+ | run/secrets/.+ | proc/.+/environ )$"""
 )
 _PUBLIC = re.compile(

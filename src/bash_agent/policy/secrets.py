@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from bash_agent.policy.allowlist import names
 from bash_agent.policy.secret_shapes import (
     KEY_FOOTER,
     KEY_HEADER,
@@ -16,7 +17,8 @@ __all__ = ["MASK", "MaskedStream", "Masker", "is_secret_name"]
 
 # Masking every occurrence of a shorter value would shred ordinary text.
 _SHORTEST_KNOWN = 6
-_NOT_SECRETS = frozenset({"unused", "disabled", "enabled", "default", "required", "password", "secret"})
+# Ordinary words, and the placeholder keys that local servers suggest.
+_NOT_SECRETS = names("unused disabled enabled default required password secret ollama lm-studio not-needed")
 _MASK_BYTES = MASK.encode()
 
 

@@ -46,3 +46,5 @@ class ShellFacts:
     aliases: Mapping[str, str] = field(default_factory=dict)
     remote: bool = False
     """The paths are on another machine, so this disk says nothing about them."""
+    active_variables: frozenset[str] = frozenset()
+    """Declared with `-i` or `-n`, so that assigning to one evaluates text or sets another."""

@@ -38,6 +38,7 @@ _RUNNER = " ".join(
             builtin printf '%s' "${{__ba_nonce}}value $__ba_name=${{!__ba_name}}${{__ba_nonce}}variable ";
             builtin declare -p "$__ba_name";
         done;
+        builtin printf '%s' "${{__ba_nonce}}tables "; builtin declare -Ap;
         builtin unset -f __ba_describe __ba_report; builtin compgen -A function >/dev/null;
         (($? == 1)) || builtin declare -F | while IFS=' ' builtin read -r _ __ba_flags __ba_name; do
             builtin printf '%s' "${{__ba_nonce}}function $__ba_flags $__ba_name ";

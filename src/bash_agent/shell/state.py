@@ -1,5 +1,6 @@
 """What one command leaves for the next: folder, variables, functions, aliases and options."""
 
+import re
 import shlex
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -39,6 +40,13 @@ class ShellState:
     def shell_options(self) -> str:
         """The `shopt` options that are on, as bash's own BASHOPTS lists them."""
         return ":".join(line.split()[-1] for line in self.options.splitlines() if " shopt -s " in line)
+
+    @property
+    def active_variables(self) -> frozenset[str]:
+        """Integers and references."""
+        return frozenset(
+            n for n, each in self.variables.items() if re.match(r"declare -\w*[in]", each.declaration)
+        )
 
     def exporting(self, values: dict[str, str]) -> "ShellState":
         exports = {

@@ -59,6 +59,9 @@ def read_state(quoted: bytes, nonce: str) -> ShellState | None:
             name, _, value = text.partition("=")
         elif kind == "variable":
             variables[name] = Variable(value, text)
+        elif kind == "tables":  # one that is declared but still empty is in no list of variables
+            for empty in re.finditer(r"(?m)^declare -A (\w+)\n", text):
+                variables.setdefault(empty[1], Variable("", empty[0]))
         elif kind == "function":
             flags, name, source = text.split(" ", 2)
             functions[name] = source

@@ -79,7 +79,10 @@ class ExecOnConfirm:
     def judge(self, cmd: str) -> Judgement:
         state, variables = self.bash.state, self.learn_secrets()
         variables["BASHOPTS"] = state.shell_options
-        facts = ShellFacts(state.cwd, variables, state.functions, state.aliases, self.bash.target.remote)
+        remote = self.bash.target.remote
+        facts = ShellFacts(
+            state.cwd, variables, state.functions, state.aliases, remote, state.active_variables
+        )
         judgement = self.guard.judge(cmd, facts)
         # A reason may quote what a variable holds.
         return replace(judgement, reason=self.masker.mask(judgement.reason))
