@@ -6,8 +6,10 @@ import select
 import sys
 import time
 
+from bash_agent.app import Session
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.errors import UsageError
+from bash_agent.events import Notice
 from bash_agent.policy.secrets import Masker
 
 MAX_BYTES = 2**20
@@ -53,8 +55,11 @@ def attach(request: str, name: str, text: str, masker: Masker) -> str:
     return f"{request}\n\n<attached from={name!r}>\n{masker.mask(text).rstrip()}\n</attached>"
 
 
-def attach_mentioned(request: str, cwd: str, masker: Masker) -> tuple[str, list[str]]:
-    """The request with its files, and what to tell the user. A word such as @alice stays a word."""
+def attach_mentioned(request: str, session: Session) -> str:
+    """The request with its files. A word such as @alice stays a word."""
+    if session.bash.target.remote:
+        return request
+    cwd, masker = session.bash.cwd, session.executor.masker
     notices, full = [], request
     for name in dict.fromkeys(
         match[1] or match[2] or match[3].replace("\\ ", " ") for match in _MENTION.finditer(request)
@@ -74,4 +79,7 @@ def attach_mentioned(request: str, cwd: str, masker: Masker) -> tuple[str, list[
             notices.append(f"Attached {name}.")
         elif re.search(r"[./]\w", name):
             notices.append(f"There is no file {name} to attach.")
-    return full, notices
+    # Only now, since a later file may yet stop the whole request.
+    for notice in notices:
+        session.emit(Notice(notice))
+    return full

@@ -10,7 +10,6 @@ from bash_agent.app.record import resumed_settings
 from bash_agent.cancel import Cancel
 from bash_agent.commands import attachments, fast_start, setup
 from bash_agent.errors import UsageError
-from bash_agent.events import Notice
 from bash_agent.ui.json_events import JsonEvents
 from bash_agent.ui.terminal import Terminal
 
@@ -34,12 +33,8 @@ def main(args: Namespace) -> int:
         )
         stack.enter_context(session)
         conversation = stack.enter_context(contextlib.closing(Conversation(session)))
-        if args.prompt and not session.bash.target.remote:
-            request, notices = attachments.attach_mentioned(
-                request, session.bash.cwd, session.executor.masker
-            )
-            for notice in notices:
-                session.emit(Notice(notice))
+        if args.prompt:
+            request = attachments.attach_mentioned(request, session)
         if args.prompt and piped:
             request = attachments.attach(request, "stdin", piped, session.executor.masker)
         setup.start_embedded(conversation, asker)

@@ -18,7 +18,6 @@ from bash_agent.commands.slash_names import SUMMARIES
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.settings import Settings
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted
-from bash_agent.events import Notice
 from bash_agent.transcript import typed_lines
 from bash_agent.ui.prompt_line import Paused, PromptLine
 from bash_agent.ui.terminal import Terminal
@@ -109,7 +108,7 @@ class Repl:
                 elif _is_slash_command(line.split()[0]):
                     self._slash.run(line)
                 else:
-                    self._request(line)
+                    self._turn(attachments.attach_mentioned(line, session))
         except Interrupted:
             self._screen.error(INTERRUPTED)
         except AgentError as error:
@@ -120,16 +119,6 @@ class Repl:
                 self._screen.error(f"bash-agent failed: {type(error).__name__}: {error}")
         if not self._cancel.exit_code:
             self._screen.print("")
-
-    def _request(self, request: str) -> None:
-        session = self._session
-        if not session.bash.target.remote:
-            request, notices = attachments.attach_mentioned(
-                request, session.bash.cwd, session.executor.masker
-            )
-            for notice in notices:
-                session.emit(Notice(notice))
-        self._turn(request)
 
     def _turn(self, request: str | None) -> None:
         if self._conversation.turn(request).exit_code in (ExitCode.FAILURE, ExitCode.STEP_LIMIT):

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from bash_agent.config.choice import THREE_WAYS, Remembered, address, has_endpoint, is_embedded
+from bash_agent.config.choice import THREE_WAYS, Address, Remembered, address, has_endpoint, is_embedded
 from bash_agent.config.settings import ModelOptions, Settings
 from bash_agent.config.sources import Loaded, load
 from bash_agent.errors import AgentError, UsageError
@@ -74,17 +74,17 @@ def settle(args: Namespace, asker: "Asker | None", *, quiet: bool = False) -> Se
     return settings
 
 
+def _ask_key(asker: "Asker", prompt: str) -> str:
+    return ModelOptions(api_key=asker.line(prompt, secret=True)).api_key or ""
+
+
 def _first_run(asker: "Asker", remembered: Remembered) -> None:
     _tell(THREE_WAYS)
     while True:
         try:
             match asker.line("Which one? [1/2/3]"):
                 case "1":
-                    if not (
-                        key := ModelOptions(
-                            api_key=asker.line("Your NVIDIA key (hidden):", secret=True)
-                        ).api_key
-                    ):
+                    if not (key := _ask_key(asker, "Your NVIDIA key (hidden):")):
                         continue
                     remembered.choose(key=key)
                 case "2":
@@ -108,14 +108,13 @@ def _first_run(asker: "Asker", remembered: Remembered) -> None:
 
 
 def _choose_server(asker: "Asker", remembered: Remembered) -> None:
-    from bash_agent.config.choice import Address
     from bash_agent.model.endpoint import Endpoint
 
     options = ModelOptions(base_url=asker.line("The server's URL:"))
     url, key = str(options.base_url), ""
     served = list(Endpoint(Address(url, None, ""), options).served())
     if not served:
-        key = ModelOptions(api_key=asker.line("Its key (hidden; Enter for none):", secret=True)).api_key or ""
+        key = _ask_key(asker, "Its key (hidden; Enter for none):")
         served = list(Endpoint(Address(url, key, ""), options).served())
     if len(served) > 1:
         _tell(f"It serves: {', '.join(served[:20])}")

@@ -110,12 +110,12 @@ class Context:
 
     def fit(self, messages: list[Message], summarise: Summarise) -> bool:
         """Cut as little as will do: old output, then old turns, then the newest. Returns whether it cut."""
-        if self.tokens(messages) <= self._budget:
+        if (tokens := self.tokens(messages)) <= self._budget:
             return False
         before = (self.cut.start, list(self.cut.limits))
         goal = self._budget * _AFTER_CUT
         newest = max(index for index, message in enumerate(messages) if message["role"] != "tool")
-        excess = self.tokens(messages) - goal
+        excess = tokens - goal
         limits = dict(self.cut.limits)
         for index in range(self.cut.start, newest):
             if excess > 0 and messages[index]["role"] == "tool" and limits.get(index) != _OLD_OUTPUT_CHARS:

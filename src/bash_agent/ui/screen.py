@@ -51,11 +51,10 @@ class Screen:
 
     def say(self, text: str, style: str = "dim", indent: int = 0) -> None:
         """A sentence, wrapped between words on a terminal."""
-        lines = Text(harmless(text), style).split()
-        if self.console.is_terminal:
-            lines = Text(harmless(text), style).wrap(
-                self.console, max(self.console.width - indent, 10), overflow="fold"
-            )
+        whole, width = Text(harmless(text), style), max(self.console.width - indent, 10)
+        lines = (
+            whole.wrap(self.console, width, overflow="fold") if self.console.is_terminal else whole.split()
+        )
         for line in lines:
             line.rstrip()
             self.print(Text(" " * indent) + line)
