@@ -70,6 +70,15 @@ def test_a_strangers_unused_endpoint_cannot_be_switched_to(server, terminal, wor
     assert url not in user.text.replace("\n", "")
 
 
+def test_accepting_one_endpoint_does_not_accept_a_second(server, terminal, work, config):
+    url = server.url.replace("127.0.0.1", "127.1")
+    config.write_text('[profiles.plain]\nmodel = "other"')
+    (work / ".env").write_text(f"BASH_AGENT_BASE_URL={url}\nOPENAI_BASE_URL={url}/second\n")
+    user = terminal(env={"NVIDIA_API_KEY": "unused"}).answer("y")
+    user.ask("/model plain").shows("The model is other").prompt()
+    assert "/second" not in user.text.replace("\n", "")
+
+
 def test_a_wrong_config_ends_the_repl_with_its_line(endpoint, terminal, config):
     config.write_text('aprove = "all"')
     user = terminal()

@@ -31,11 +31,11 @@ def read_settings(args: Namespace) -> Settings:
 def _untrusted_url(loaded: Loaded, remembered: Remembered) -> str | None:
     """The endpoint, if it needs consent. One that is not in use is removed, so `/model` cannot reach it."""
     settings, where = loaded.settings, address(loaded.settings)
-    if where and where.url in loaded.dotenv_urls and not remembered.trusts(where.url):
-        return where.url
     spare = settings.vendor_variables.get("OPENAI_BASE_URL", "")
     if spare in loaded.dotenv_urls and not (where and where.url == spare):
         del settings.vendor_variables["OPENAI_BASE_URL"]
+    if where and where.url in loaded.dotenv_urls and not remembered.trusts(where.url):
+        return where.url
     return None
 
 
