@@ -110,6 +110,8 @@ class Parent:
     @staticmethod
     def _end_with_agent() -> None:
         os.read(0, 1)
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-        time.sleep(_CLEAN_UP_SECONDS)
+        # Again and again: one that lands just before a blocking read does not wake it.
+        for _ in range(round(_CLEAN_UP_SECONDS / POLL_SECONDS)):
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+            time.sleep(POLL_SECONDS)
         os._exit(1)

@@ -15,9 +15,14 @@ from bash_agent import paths
 from bash_agent.model.embedded.child import Parent
 
 
+def _leave(*_: object) -> None:
+    """By an exception, so that partial files are removed. A second signal must not cut that short."""
+    if not isinstance(sys.exception(), SystemExit):
+        sys.exit(1)
+
+
 def main() -> None:
-    # Leave by an exception, so that partial files are removed.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    signal.signal(signal.SIGTERM, _leave)
     parent = Parent()
     try:
         _install(parent, Path(parent.order["gguf"]))
