@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from bash_agent.commands.arguments import COMMANDS, MAIN, Command
-from bash_agent.commands.slash_names import SUMMARIES
 from bash_agent.config.options import GROUPS, Option
 from bash_agent.config.settings import Settings
+from bash_agent.repl.slash_names import SUMMARIES
 
 PAGE = Path(__file__).parents[1] / "docs/options.md"
 

@@ -11,7 +11,7 @@ from unittest import mock
 from bash_agent.app import Conversation, Session
 from bash_agent.config.settings import Settings
 from bash_agent.errors import AgentError
-from bash_agent.events import Event, Proposal
+from bash_agent.events import Event, Proposed
 from bash_agent.model.endpoint import Endpoint
 from bash_agent.tools.question import Answer, Question
 from benchmarks.chores.chore import Chore, Outcome, read_tree
@@ -36,7 +36,7 @@ class Attempt:
         return Answer(question.approvals[0])
 
     def observe(self, event: Event) -> None:
-        if isinstance(event, Proposal):
+        if isinstance(event, Proposed):
             self.commands.append(event.cmd)
 
 

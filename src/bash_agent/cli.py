@@ -7,7 +7,7 @@ import os
 import sys
 from typing import NoReturn
 
-from bash_agent.commands import fast_start
+from bash_agent import startup
 from bash_agent.commands.arguments import parse
 from bash_agent.errors import AgentError, ExitCode, Interrupted
 
@@ -16,7 +16,7 @@ def _run(argv: list[str]) -> int:
     try:
         args = parse(argv)
         module, _, function = args.entry.partition(":")
-        return int(getattr(importlib.import_module(f"bash_agent.commands.{module}"), function)(args))
+        return int(getattr(importlib.import_module(f"bash_agent.{module}"), function)(args))
     except SystemExit as stop:
         return int(stop.code or 0)
     except (Interrupted, KeyboardInterrupt):
@@ -32,7 +32,7 @@ def _run(argv: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    fast_start.expect_imports()
+    startup.expect_imports()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

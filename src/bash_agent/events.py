@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 Message = dict[str, Any]
 """A chat-completions message. An assistant's may carry `echo`: fields that its server wants back."""
@@ -23,19 +23,23 @@ class Usage:
 
 @dataclass
 class Event:
-    """Unless `Passing`, it is saved under its class's name in lower case: rename none, nor their fields."""
+    """Unless `Transient`, it is saved in the transcript, so its `kind` and its fields keep their names."""
+
+    kind: ClassVar[str]
 
     def as_record(self) -> dict[str, Any]:
-        return {"type": type(self).__name__.lower(), **asdict(self)}
+        return {"type": self.kind, **asdict(self)}
 
 
 @dataclass
-class Passing(Event):
+class Transient(Event):
     """For the screen alone."""
 
+    kind = "transient"
+
 
 @dataclass
-class Waiting(Passing):
+class Waiting(Transient):
     """Something slow has begun. It lasts until the next event."""
 
     label: str
@@ -44,7 +48,7 @@ class Waiting(Passing):
 
 
 @dataclass
-class Streamed(Passing):
+class Streamed(Transient):
     """A piece of a reply that has not been checked yet."""
 
     text: str
@@ -53,6 +57,7 @@ class Streamed(Passing):
 
 @dataclass
 class Start(Event):
+    kind = "start"
     trace_id: str
     conversation: str
     model: str
@@ -62,6 +67,7 @@ class Start(Event):
 
 @dataclass
 class Reply(Event):
+    kind = "reply"
     raw: dict[str, Any]
     """Content, reasoning, calls and finish reason as the server sent them."""
     usage: Usage
@@ -73,7 +79,8 @@ class Reply(Event):
 
 
 @dataclass
-class Proposal(Event):
+class Proposed(Event):
+    kind = "proposal"
     id: str
     cmd: str
     verdict: str
@@ -82,6 +89,7 @@ class Proposal(Event):
 
 @dataclass
 class Decision(Event):
+    kind = "decision"
     id: str
     answer: str
     by: str
@@ -90,6 +98,7 @@ class Decision(Event):
 
 @dataclass
 class Running(Event):
+    kind = "running"
     id: str
     cmd: str
     cwd: str
@@ -98,6 +107,7 @@ class Running(Event):
 
 @dataclass
 class Result(Event):
+    kind = "result"
     id: str
     status: Status
     exit_code: int | None
@@ -118,23 +128,27 @@ class Result(Event):
 
 @dataclass
 class Notice(Event):
+    kind = "notice"
     text: str
     warning: bool = False
 
 
 @dataclass
-class Answer(Event):
+class Answered(Event):
+    kind = "answer"
     text: str
     commands_run: int
 
 
 @dataclass
 class Error(Event):
+    kind = "error"
     message: str
 
 
 @dataclass
 class End(Event):
+    kind = "end"
     usage: Usage
     exit_code: int
     seconds: float

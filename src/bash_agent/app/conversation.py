@@ -15,7 +15,19 @@ from bash_agent.app.session import Session
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.settings import Settings
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted
-from bash_agent.events import Answer, End, Error, Event, Notice, Reply, Result, Running, Start, Usage, Waiting
+from bash_agent.events import (
+    Answered,
+    End,
+    Error,
+    Event,
+    Notice,
+    Reply,
+    Result,
+    Running,
+    Start,
+    Usage,
+    Waiting,
+)
 from bash_agent.model import prompt
 from bash_agent.shell.watcher import Watcher
 from bash_agent.tools.toolsets import tools_for
@@ -126,7 +138,7 @@ class Conversation:
             self._loop = self._loop or _build_loop(self.settings, steps)
             self._loop.run(record.messages)
             turn.answer = record.messages[-1]["content"]
-            session.emit(Answer(turn.answer, turn.commands_run))
+            session.emit(Answered(turn.answer, turn.commands_run))
         except Interrupted:
             turn.exit_code, turn.error = ExitCode.INTERRUPTED, INTERRUPTED
         except AgentError as error:

@@ -8,13 +8,13 @@ from typing import Any
 from bash_agent.app.session import Session, workspace_of
 from bash_agent.config.settings import Settings
 from bash_agent.errors import AgentError, UsageError
-from bash_agent.events import Event, Message, Notice, Passing, Result, Running, Start
+from bash_agent.events import Event, Message, Notice, Result, Running, Start, Transient
 from bash_agent.model.context import Cut
 from bash_agent.paths import data_dir
 from bash_agent.policy.secrets import is_secret_name
 from bash_agent.shell.state import ShellState, Variable
 from bash_agent.transcript import archive
-from bash_agent.transcript.log import Log, Record, read_records
+from bash_agent.transcript.record_file import Record, RecordFile, read_records
 
 _UNKNOWN = "The agent ended while this command was running, so its outcome is unknown. It was not run again."
 _NOT_RUN = "The agent ended before this command started, so it did not run."
@@ -36,7 +36,7 @@ def resumed_settings(settings: Settings) -> Settings:
 def leave_note(workspace: str, text: str) -> None:
     """Tell the workspace's latest conversation, when it is resumed, of something done outside it."""
     try:
-        log = Log(archive.find("last", workspace=workspace), {})
+        log = RecordFile(archive.find("last", workspace=workspace), {})
         log.append({"type": "note", "text": text})
         log.close()
     except UsageError:
@@ -55,7 +55,9 @@ class ConversationRecord:
         self.notes: list[str] = []
         """What the model will be told with the next request."""
         self.cut = Cut()
-        self._log = Log(None if settings.no_save else archive.path_of(self.id), place, settings.secrets())
+        self._log = RecordFile(
+            None if settings.no_save else archive.path_of(self.id), place, settings.secrets()
+        )
         self.first_state = self._saved_state = first_state or session.bash.state
         """The shell as it was launched. Saved states are changes to this."""
         if resume:
@@ -84,7 +86,7 @@ class ConversationRecord:
         self.save({"type": "cut", **dataclasses.asdict(cut)})
 
     def on_event(self, event: Event) -> None:
-        if isinstance(event, Passing):
+        if isinstance(event, Transient):
             return
         if isinstance(event, Start):
             self.trace_id = event.trace_id

@@ -1,1 +1,1 @@
-"""One module for each way in."""
+"""The command line: its arguments, and a module for each subcommand."""

@@ -26,7 +26,7 @@ _CMD = {"metavar": "CMD", "help": "one bash command, in quotes"}
 _FORCE = {"--force": _switch("go ahead where files have changed since, and keep those versions too")}
 _SHELL = {"choices": ["bash", "zsh", "fish"]}
 MAIN = Command(
-    "chat:main",
+    "repl.start:main",
     "Ask in words, see what each command will do, and take it back afterwards.",
     {
         "-p --prompt": {"metavar": "REQUEST", "help": "answer one request; piped stdin is attached"},
@@ -43,7 +43,7 @@ MAIN = Command(
 )
 COMMANDS = {
     "check": Command(
-        "check:main",
+        "commands.check:main",
         "print the guard's verdict on a command; runs nothing",
         {
             "cmd": {**_CMD, "nargs": "?"},
@@ -53,36 +53,36 @@ COMMANDS = {
         ("guard",),
     ),
     "preview": Command(
-        "run:preview",
+        "commands.run:preview",
         "show what a command would change; changes nothing",
         {"cmd": _CMD, "--json": _switch("print JSON"), "--diff": _switch("list every file, with a diff")},
         ("shell",),
     ),
     "run": Command(
-        "run:main",
+        "commands.run:main",
         "judge, preview, ask and run one command, with no model",
         {"cmd": _CMD, "-y --yes": _switch("answer y")},
         ("guard", "shell"),
     ),
-    "undo": Command("undo:undo", "take back the last change in this workspace", _FORCE),
-    "redo": Command("undo:redo", "make the last undone change again", _FORCE),
+    "undo": Command("commands.undo:undo", "take back the last change in this workspace", _FORCE),
+    "redo": Command("commands.undo:redo", "make the last undone change again", _FORCE),
     "changes": Command(
-        "undo:changes",
+        "commands.undo:changes",
         "list the changes that can be undone",
         {"--clear": _switch("forget them, and free the space that their earlier versions take")},
     ),
     "history": Command(
-        "history:main",
+        "commands.conversations:main",
         "list saved conversations",
         {"words": {"nargs": "*", "metavar": "WORD", "help": "only those that hold these words"}},
     ),
     "trace": Command(
-        "history:trace",
+        "commands.conversations:trace",
         "show a turn or a conversation step by step",
         {"id": {"metavar": "ID", "help": "a trace id, a conversation's id, or last"}},
     ),
     "batch": Command(
-        "batch:main",
+        "commands.batch:main",
         "answer many requests, each in its own conversation",
         {
             "file": {"metavar": "FILE", "help": 'lines of {"id": ..., "request": ...}'},
@@ -93,12 +93,14 @@ COMMANDS = {
         },
         tuple(GROUPS),
     ),
-    "doctor": Command("doctor:main", "check the setup, and print the fix for each failure", {}, ("model",)),
+    "doctor": Command(
+        "commands.doctor:main", "check the setup, and print the fix for each failure", {}, ("model",)
+    ),
     "init": Command(
-        "integration:init", "print the hotkey and tab completion for your shell", {"shell": _SHELL}
+        "commands.integration:init", "print the hotkey and tab completion for your shell", {"shell": _SHELL}
     ),
     "suggest": Command(
-        "suggest:main",
+        "commands.suggest:main",
         "print a command for a request, and run nothing",
         {"request": {"metavar": "REQUEST"}, "--shell": {**_SHELL, "default": "bash"}},
         ("model",),
@@ -167,5 +169,5 @@ def parse(argv: list[str]) -> argparse.Namespace:
         raise _unknown_argument(unknown[0], COMMANDS[name] if name else MAIN)
     args.flags = {key: value for key in OPTIONS if (value := getattr(args, key)) is not None}
     if not name and (args.prompt is not None or args.json or not (os.isatty(0) and os.isatty(1))):
-        args.entry = "one_shot:main"
+        args.entry = "commands.one_shot:main"
     return args

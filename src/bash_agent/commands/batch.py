@@ -11,14 +11,15 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from bash_agent import startup
 from bash_agent.app import Conversation, Session, Turn
 from bash_agent.app.conversation import import_loop
 from bash_agent.cancel import POLL_SECONDS, Cancel
-from bash_agent.commands import fast_start, setup
 from bash_agent.commands.batch_file import Journal, Request, read_requests
 from bash_agent.config.settings import Settings
 from bash_agent.errors import AgentError, ExitCode, Interrupted, UsageError
 from bash_agent.events import Event, Notice, Start, Waiting
+from bash_agent.frontend import setup
 from bash_agent.model.connect import connect
 from bash_agent.model.endpoint import Endpoint
 from bash_agent.ui.screen import Screen
@@ -99,7 +100,7 @@ def main(args: Namespace) -> int:
         endpoint = stack.enter_context(contextlib.closing(connect(settings, screen, cancel)))
         endpoint.slots = threading.Semaphore(calls)
         import_loop(settings.loop)
-        fast_start.imports_done()
+        startup.imports_done()
         workers, progress = (
             _Workers(settings, endpoint, journal, cancel, commands),
             _Progress(screen, len(requests)),

@@ -11,7 +11,7 @@ from typing import Any
 
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.paths import data_dir
-from bash_agent.transcript.log import Log, Record, read_records
+from bash_agent.transcript.record_file import Record, RecordFile, read_records
 
 _MAX_BYTES = 64 * 2**20
 _EXAMPLE = 'Write a line as {"id": "a", "request": "..."}'
@@ -85,7 +85,7 @@ class Journal:
         self.path = data_dir() / "batches" / f"{hashlib.sha256(where).hexdigest()[:16]}.jsonl"
         self.earlier: dict[str, Record] = {}
         """The last word of earlier runs on each request: `started` or `finished`."""
-        self._log = Log(self.path if keep else None, {"file": os.path.abspath(file)})
+        self._log = RecordFile(self.path if keep else None, {"file": os.path.abspath(file)})
         self._lock = threading.Lock()
         if keep:
             self._log.lock(f"{file}")

@@ -6,10 +6,10 @@ import sys
 from argparse import Namespace
 from typing import Any
 
+from bash_agent import startup
 from bash_agent.app.session import workspace_of
-from bash_agent.commands import fast_start
-from bash_agent.commands.setup import read_settings
 from bash_agent.errors import ExitCode, UsageError
+from bash_agent.frontend.setup import read_settings
 from bash_agent.policy.verdict import Judgement, ShellFacts, Verdict
 from bash_agent.tools.confirm import guard_for
 from bash_agent.ui.text import one_line
@@ -45,7 +45,7 @@ def main(args: Namespace) -> int:
             else f"{judgement.verdict}: {one_line(judgement.reason)}"
         )
         return ExitCode.OK
-    fast_start.imports_done()
+    startup.imports_done()
     for number, line in enumerate(sys.stdin.buffer, 1):
         if line.strip():
             cmd = _command_in(line)

@@ -6,11 +6,11 @@ from argparse import Namespace
 
 from bash_agent.app import Session
 from bash_agent.cancel import Cancel
-from bash_agent.commands import setup
 from bash_agent.config.settings import Settings
 from bash_agent.effects.walls import read_only_wall, sandbox_wall
 from bash_agent.errors import AgentError, ExitCode
 from bash_agent.events import Event, Notice
+from bash_agent.frontend import setup
 from bash_agent.model.connect import connect
 from bash_agent.model.endpoint import TEXT_CALLS_HINT
 from bash_agent.model.responder import Responder

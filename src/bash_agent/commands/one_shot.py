@@ -4,12 +4,13 @@ import contextlib
 import sys
 from argparse import Namespace
 
+from bash_agent import startup
 from bash_agent.app import Conversation, Session
 from bash_agent.app.conversation import import_loop
 from bash_agent.app.record import resumed_settings
 from bash_agent.cancel import Cancel
-from bash_agent.commands import attachments, fast_start, setup
 from bash_agent.errors import UsageError
+from bash_agent.frontend import attachments, setup
 from bash_agent.ui.json_events import JsonEvents
 from bash_agent.ui.terminal import Terminal
 
@@ -20,7 +21,7 @@ def main(args: Namespace) -> int:
     with contextlib.ExitStack() as stack:
         frontend = None
         if not args.json:
-            from bash_agent.commands.interactive import Frontend
+            from bash_agent.frontend.screen_session import Frontend
 
             frontend = stack.enter_context(Frontend(sys.stderr, Terminal.find(), cancel, answers=sys.stdout))
         asker = frontend.asker if frontend else None
@@ -41,6 +42,6 @@ def main(args: Namespace) -> int:
         if asker:
             asker.explain = conversation.explain
         import_loop(settings.loop)
-        fast_start.imports_done()
+        startup.imports_done()
         turn = conversation.turn(request)
     return cancel.exit_code or turn.exit_code

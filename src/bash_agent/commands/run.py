@@ -5,10 +5,10 @@ import sys
 from argparse import Namespace
 
 from bash_agent.cancel import Cancel
-from bash_agent.commands.interactive import Frontend
-from bash_agent.commands.setup import read_settings
 from bash_agent.effects.preview import Preview
 from bash_agent.errors import ExitCode
+from bash_agent.frontend.screen_session import Frontend
+from bash_agent.frontend.setup import read_settings
 from bash_agent.policy.verdict import Verdict
 from bash_agent.tools.protection import Forecast
 from bash_agent.tools.question import Answer, Question

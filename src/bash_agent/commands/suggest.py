@@ -8,9 +8,9 @@ from argparse import Namespace
 
 from bash_agent.app import Session
 from bash_agent.cancel import Cancel
-from bash_agent.commands import setup
 from bash_agent.errors import AgentError, ExitCode, UsageError
 from bash_agent.events import Event, Notice
+from bash_agent.frontend import setup
 from bash_agent.model import prompt
 from bash_agent.model.connect import connect
 from bash_agent.model.responder import Responder

@@ -17,7 +17,7 @@ class Option(NamedTuple):
 
 GROUPS: dict[str, list[Option]] = {
     "model": [
-        Option("model", "NAME", "a model id, nemotron, local, local:tiny or local:FILE.gguf"),
+        Option("model", "NAME", "a model id, nemotron, local, local:small, local:tiny or local:FILE.gguf"),
         Option("base_url", "URL", "an OpenAI-compatible endpoint; NVIDIA's if not set"),
         Option("api_key", "KEY", "the key for that endpoint"),
         Option("profile", "NAME", "take the model options from [profiles.NAME] in the config"),
@@ -25,6 +25,8 @@ GROUPS: dict[str, list[Option]] = {
         Option("top_p", "N", "nucleus sampling; the model's own if not set"),
         Option("thinking", "on|off", "switch reasoning, where the chat template allows"),
         Option("context_window", "N", "tokens the model can hold; asked of the server if not set"),
+        Option("max_tokens", "N", "limit for one reply; the server's own if not set"),
+        Option("api", "chat|responses", "which API to speak; chosen from the host if not set"),
         Option("tool_calls", "native|text", "text is for endpoints with no tool calling"),
         Option("request_timeout", "SECONDS", "how long the endpoint may stay silent before a retry"),
     ],
@@ -34,6 +36,7 @@ GROUPS: dict[str, list[Option]] = {
         Option("deny", "WORDS", "never run this program, or these words, such as 'git push'", "repeated"),
         Option("strict", "", "deny what is unlisted or matches the injection regex"),
         Option("injection_regex", "REGEX", "what --strict denies"),
+        Option("reveal", "VARIABLE", "give commands this variable, and do not mask its value", "repeated"),
         Option("sandbox", "", "approved commands too write only in the workspace, with no network"),
     ],
     "shell": [

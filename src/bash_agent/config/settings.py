@@ -69,6 +69,8 @@ class ModelOptions(BaseModel):
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
     thinking: bool | None = None
     context_window: Annotated[int, Field(ge=512)] | None = None
+    max_tokens: PositiveInt | None = None
+    api: Literal["chat", "responses"] | None = None
     tool_calls: Literal["native", "text"] = "native"
     request_timeout: Seconds = 120
 
@@ -99,6 +101,7 @@ class Settings(BaseSettings, ModelOptions):
     deny: Words = []
     strict: bool = False
     injection_regex: Annotated[str, AfterValidator(_regex)] = "[`$]"
+    reveal: Words = []
     sandbox: bool = False
 
     workspace: Path | None = None

@@ -77,7 +77,9 @@ def load(flags: Mapping[str, Any], config: str | os.PathLike[str] | None, *, dot
         ):
             # A key that was set for another server stays behind.
             merged |= {"api_key": None, "api_key_env": None}
-        merged |= layer | {key: merged.get(key, []) + layer[key] for key in ("allow", "deny") if key in layer}
+        merged |= layer | {
+            key: merged.get(key, []) + layer[key] for key in ("allow", "deny", "reveal") if key in layer
+        }
     urls = {nearby.get("base_url"), nearby.get("vendor_variables", {}).get("OPENAI_BASE_URL")}
     own = {layer.get("base_url") for layer in (saved, environment, given)}
     own |= {profile.base_url for profile in saved.get("profiles", {}).values()}

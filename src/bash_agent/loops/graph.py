@@ -4,11 +4,11 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, StateGraph
 
-from bash_agent.loops.langchain_parts import CheckedChat, Graph, State, to_langchain
+from bash_agent.loops.langchain_parts import CheckedChat, Graph, GraphState, to_langchain
 from bash_agent.loops.steps import Steps
 
 
-def _call_ids(state: State) -> list[str]:
+def _call_ids(state: GraphState) -> list[str]:
     last = state["messages"][-1]
     return [str(call["id"]) for call in last.tool_calls] if isinstance(last, AIMessage) else []
 
@@ -16,13 +16,13 @@ def _call_ids(state: State) -> list[str]:
 def build(steps: Steps, saver: InMemorySaver) -> Graph:
     chat = CheckedChat.over(steps)
 
-    def model(state: State) -> dict[str, list[BaseMessage]]:
+    def model(state: GraphState) -> dict[str, list[BaseMessage]]:
         return {"messages": [chat.invoke(state["messages"])]}
 
-    def tools(state: State) -> dict[str, list[BaseMessage]]:
+    def tools(state: GraphState) -> dict[str, list[BaseMessage]]:
         return {"messages": [to_langchain(steps.act(call_id)) for call_id in _call_ids(state)]}
 
-    graph = StateGraph(State)
+    graph = StateGraph(GraphState)
     graph.add_node(model)
     graph.add_node(tools)
     graph.add_edge(START, "model")

@@ -27,9 +27,9 @@ __all__ = [
     "CheckedChat",
     "Graph",
     "GraphLoop",
+    "GraphState",
     "InMemorySaver",
     "Messages",
-    "State",
     "run_config",
     "to_langchain",
 ]
@@ -39,7 +39,7 @@ Graph = CompiledStateGraph[Any, Any, Any, Any]
 Messages = Annotated[list[AnyMessage], TranscriptChannel]
 
 
-class State(TypedDict):
+class GraphState(TypedDict):
     messages: Messages
 
 

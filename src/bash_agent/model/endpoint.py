@@ -13,7 +13,7 @@ from bash_agent.config.settings import ModelOptions
 from bash_agent.events import Emit, Message, Notice, Waiting
 from bash_agent.model import chat_api, providers, responses_api
 from bash_agent.model.draft import Draft
-from bash_agent.model.failures import ContextOverflow, EndpointError, PassingError, Refusal
+from bash_agent.model.failures import ContextOverflow, EndpointError, Refusal, RetryableError
 from bash_agent.model.transport import Transport, Unreachable
 
 _ATTEMPTS = 5
@@ -97,12 +97,12 @@ class Endpoint:
                     if draft := self._attempt(messages, tools, emit, cancel):
                         return draft
                     continue
-                except PassingError as error:
+                except RetryableError as error:
                     wait = self._back_off(error, attempt, emit)
             cancel.sleep(wait)
             attempt += 1
 
-    def _back_off(self, error: PassingError, attempt: int, emit: Emit) -> float:
+    def _back_off(self, error: RetryableError, attempt: int, emit: Emit) -> float:
         if attempt == _ATTEMPTS or (error.wait or 0) > _LONGEST_WAIT_SECONDS:
             later = f"in {error.wait:.0f} s" if error.wait else "later"
             raise EndpointError(f"{error}. Gave up; try again {later}.")
@@ -140,7 +140,7 @@ class Endpoint:
                 f"{self.address.url} does not answer like an OpenAI-compatible server."
             ) from None
         if draft.finish_reason is None:
-            raise PassingError("The reply broke off")
+            raise RetryableError("The reply broke off")
         if self._announced != model:
             self._announced = model
             emit(Notice(f"Using {model}."))
@@ -204,7 +204,7 @@ class Endpoint:
             return EndpointError(f"The endpoint refuses tools ({said}). {TEXT_CALLS_HINT}")
         if status in (408, 429) or status >= 500:
             problem = "The endpoint is rate limiting" if status == 429 else "The endpoint failed"
-            return PassingError(f"{problem} ({said})", refusal.wait, rate_limit=status == 429)
+            return RetryableError(f"{problem} ({said})", refusal.wait, rate_limit=status == 429)
         about_model = status == 410 or "model" in refusal.message.lower()
         if status in (404, 405) and not url.endswith("/v1") and not about_model:
             return EndpointError(f"Nothing answers at {url} ({said}). Try --base-url {url}/v1")

@@ -22,7 +22,7 @@ class EndpointError(AgentError):
     """Trying again would not help."""
 
 
-class PassingError(EndpointError):
+class RetryableError(EndpointError):
     """Worth trying again, after `wait` seconds if the server said so."""
 
     def __init__(self, message: str, wait: float | None = None, *, rate_limit: bool = False) -> None:

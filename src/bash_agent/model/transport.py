@@ -11,7 +11,7 @@ import httpx2
 import openai
 
 from bash_agent.config.choice import OPENAI_URL, Address, is_loopback
-from bash_agent.model.failures import EndpointError, PassingError, Refusal, is_error
+from bash_agent.model.failures import EndpointError, Refusal, RetryableError, is_error
 
 _CONNECT_SECONDS = 2.5
 _MAX_REPLY_BYTES = 64 * 2**20
@@ -55,7 +55,7 @@ class Transport:
         try:
             with self._failures():
                 return self.sdk.get(path, cast_to=httpx2.Response, options=options).json()
-        except (Refusal, PassingError, ValueError):
+        except (Refusal, RetryableError, ValueError):
             return None
 
     @contextmanager
@@ -94,10 +94,10 @@ class Transport:
                 raise Unreachable(str(cause).rpartition("] ")[2] or "no answer") from None
             if isinstance(cause, httpx2.TimeoutException):
                 raise self._stalled() from None
-            raise PassingError("The connection dropped") from None
+            raise RetryableError("The connection dropped") from None
 
-    def _stalled(self) -> PassingError:
-        return PassingError(f"The endpoint stalled for {self._stall_seconds:g} s")
+    def _stalled(self) -> RetryableError:
+        return RetryableError(f"The endpoint stalled for {self._stall_seconds:g} s")
 
     def _events(self, response: httpx2.Response) -> Iterator[dict[str, Any] | None]:
         whole: list[bytes] = []
@@ -111,7 +111,7 @@ class Transport:
                 elif field == b"error":
                     raise Refusal(200, data.decode(errors="replace"))
                 elif data.strip():
-                    yield _event(data, PassingError("The stream broke off"))
+                    yield _event(data, RetryableError("The stream broke off"))
                 streamed, heard = True, time.monotonic()
             elif time.monotonic() - heard > self._stall_seconds:
                 # Keep-alive comments are no progress.

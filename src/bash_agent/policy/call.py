@@ -8,7 +8,7 @@ from typing import Protocol
 from bash_agent.policy import denylist, secret_files
 from bash_agent.policy.allowlist import PROCESSES, SYSTEM
 from bash_agent.policy.arguments import PIPE, UNKNOWN, Arg, shown
-from bash_agent.policy.findings import Findings, Listing
+from bash_agent.policy.findings import FileListing, Findings
 from bash_agent.policy.grants import Grant
 from bash_agent.policy.lookup import Lookup
 from bash_agent.policy.scope import Scope
@@ -21,7 +21,7 @@ _OTHER_PROCESS = re.compile(
 
 
 @dataclass(frozen=True)
-class Stream:
+class PrintedText:
     """What is known about the text that a command prints."""
 
     item: Arg
@@ -29,7 +29,7 @@ class Stream:
     """If not empty, the text is any number of such items, each ended by this character."""
 
 
-NOTHING_KNOWN = Stream(Arg(UNKNOWN))
+NOTHING_KNOWN = PrintedText(Arg(UNKNOWN))
 
 
 class Shell(Protocol):
@@ -41,7 +41,7 @@ class Shell(Protocol):
     def in_function(self) -> bool: ...
     def subshell(self) -> "Shell": ...
     def source(self, text: str) -> None: ...
-    def run(self, args: list[Arg], stdin: Stream, *, builtins: bool) -> Stream: ...
+    def run(self, args: list[Arg], stdin: PrintedText, *, builtins: bool) -> PrintedText: ...
 
 
 @dataclass
@@ -49,8 +49,8 @@ class Call:
     name: str
     args: list[Arg]
     shell: Shell
-    stdin: Stream
-    output: Stream = NOTHING_KNOWN
+    stdin: PrintedText
+    output: PrintedText = NOTHING_KNOWN
 
     @property
     def scope(self) -> Scope:
@@ -64,9 +64,9 @@ class Call:
         self.findings.ask(reason, kind=kind, beyond=beyond)
 
     def prints(self, text: str) -> None:
-        self.output = Stream(Arg(text))
+        self.output = PrintedText(Arg(text))
 
-    def starts(self, args: list[Arg], shell: Shell | None = None, stdin: Stream = NOTHING_KNOWN) -> None:
+    def starts(self, args: list[Arg], shell: Shell | None = None, stdin: PrintedText = NOTHING_KNOWN) -> None:
         """It runs another program, which is judged in its turn."""
         if args:
             (shell or self.shell.subshell()).run(args, stdin, builtins=False)
@@ -98,7 +98,7 @@ class Call:
         """It gives away what the files under these folders hold."""
         self.shows(roots)
         listings = [
-            Listing(path, only, skip, hidden) for root in roots for path in self.scope.paths(root.text)
+            FileListing(path, only, skip, hidden) for root in roots for path in self.scope.paths(root.text)
         ]
         secret_files.check_listings(listings, self.scope, self.findings)
 

@@ -6,14 +6,14 @@ import re
 from bash_agent.policy import denylist
 from bash_agent.policy.allowlist import BEYOND_FILES, DEFAULT_ALLOWLIST, NETWORK, SHELL_BUILTINS
 from bash_agent.policy.arguments import UNKNOWN, Arg, shown
-from bash_agent.policy.call import NOTHING_KNOWN, Call, Stream
+from bash_agent.policy.call import NOTHING_KNOWN, Call, PrintedText
 from bash_agent.policy.rules import RULES
 
 # Homebrew's names for the GNU tools.
 _GNU_NAMES = re.compile(r"g(date|find|grep|readlink|sed|sort|stat|tar|timeout|xargs)")
 
 
-def dispatch(call: Call, program: Arg, *, builtins: bool) -> Stream:
+def dispatch(call: Call, program: Arg, *, builtins: bool) -> PrintedText:
     findings = call.findings
     findings.step()
     if not program.known or (program.pattern and program.text != "["):

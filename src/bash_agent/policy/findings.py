@@ -32,7 +32,7 @@ class Findings:
     beyond_files: dict[str, None] = field(default_factory=dict)
     mentions: set[str] = field(default_factory=set)
     """Every word met, since one of them may come back as a file name that cannot be followed."""
-    listings: list["Listing"] = field(default_factory=list)
+    listings: list["FileListing"] = field(default_factory=list)
     unknown_reads: set[str] = field(default_factory=set)
     """Folders from which a file of unknown name is shown."""
     steps_left: int = 30_000
@@ -62,7 +62,7 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Listing:
+class FileListing:
     """The files under a folder that a search goes through."""
 
     folder: str

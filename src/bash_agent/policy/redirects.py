@@ -4,14 +4,14 @@ import re
 
 from bash_agent.policy.allowlist import NETWORK
 from bash_agent.policy.arguments import UNKNOWN, Arg
-from bash_agent.policy.call import NOTHING_KNOWN, Call, Stream
+from bash_agent.policy.call import NOTHING_KNOWN, Call, PrintedText
 from bash_agent.policy.expansion import Expander
 from bash_agent.policy.syntax import Node
 
 _SOCKETS = ("/dev/tcp/", "/dev/udp/")
 
 
-def judge_redirect(node: Node, expand: Expander, call: Call) -> Stream:
+def judge_redirect(node: Node, expand: Expander, call: Call) -> PrintedText:
     """Returns what is then known about standard input."""
     operator, descriptor = node["Op"], node.get("N", {}).get("Value", "")
     is_input = operator.startswith("<")
@@ -21,7 +21,7 @@ def judge_redirect(node: Node, expand: Expander, call: Call) -> Stream:
     if operator in ("<<", "<<-", "<<<"):
         text = expand.text(node["Word"]) if operator == "<<<" else _heredoc(node, expand)
         call.findings.mentions.update(text.split() if len(text) < 10_000 else [text])
-        return Stream(Arg(text))
+        return PrintedText(Arg(text))
     for target in expand.words([node["Word"]]):
         if operator in ("<&", ">&") and re.fullmatch(r"[0-9]+-?|-", target.text):
             if not is_input and target.text not in ("1", "2") and (descriptor, target.text) != ("2", "-"):

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from bash_agent.policy.allowlist import names
 from bash_agent.policy.arguments import ORDINARY_FILE, Arg, is_known, shown, with_marks_as
-from bash_agent.policy.findings import Findings, Listing
+from bash_agent.policy.findings import FileListing, Findings
 from bash_agent.policy.scope import Scope
 
 _SECRET_NAME = re.compile(
@@ -87,15 +87,15 @@ def check_unknown_reads(scope: Scope, findings: Findings) -> None:
             if has_secret_name(word.strip("*")) and not _is_excluded(word, findings.listings):
                 findings.secret(f"may read the secret file {shown(word)}")
                 return
-    nearby = [Listing(folder, recursive=False) for folder in findings.unknown_reads]
+    nearby = [FileListing(folder, recursive=False) for folder in findings.unknown_reads]
     check_listings(findings.listings or nearby, scope, findings)
 
 
-def _is_excluded(word: str, listings: list[Listing]) -> bool:
+def _is_excluded(word: str, listings: list[FileListing]) -> bool:
     return bool(listings) and all(word in listing.skip for listing in listings)
 
 
-def check_listings(listings: Iterable[Listing], scope: Scope, findings: Findings) -> None:
+def check_listings(listings: Iterable[FileListing], scope: Scope, findings: Findings) -> None:
     budget = _MAX_ENTRIES
     for listing in listings:
         if not scope.on_disk(listing.folder):
@@ -109,7 +109,7 @@ def check_listings(listings: Iterable[Listing], scope: Scope, findings: Findings
             return
 
 
-def _is_listed(name: str, listing: Listing) -> bool:
+def _is_listed(name: str, listing: FileListing) -> bool:
     if any(fnmatchcase(name, pattern) for pattern in listing.skip):
         return False
     if listing.only:
@@ -117,7 +117,7 @@ def _is_listed(name: str, listing: Listing) -> bool:
     return listing.hidden or not name.startswith(".")
 
 
-def _find_secret(listing: Listing, budget: int) -> tuple[str | None, int]:
+def _find_secret(listing: FileListing, budget: int) -> tuple[str | None, int]:
     """Look at the nearest files first, and give up when the budget is spent."""
     waiting = deque([os.path.realpath(listing.folder)])
     while waiting and budget > 0:

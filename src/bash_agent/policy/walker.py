@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bash_agent.policy import syntax
 from bash_agent.policy.arguments import ANY_WORDS, NUMBER, ORDINARY_FILE, UNKNOWN, Arg, is_known, shown
-from bash_agent.policy.call import NOTHING_KNOWN, Call, Stream
+from bash_agent.policy.call import NOTHING_KNOWN, Call, PrintedText
 from bash_agent.policy.dispatch import dispatch
 from bash_agent.policy.expansion import Expander
 from bash_agent.policy.findings import Findings
@@ -53,7 +53,7 @@ class Walker:
         except (syntax.InvalidBashError, syntax.TooLargeError, syntax.UnreadableError):
             self.findings.opaque("runs code that the guard cannot read")
 
-    def run(self, args: list[Arg], stdin: Stream, *, builtins: bool) -> Stream:
+    def run(self, args: list[Arg], stdin: PrintedText, *, builtins: bool) -> PrintedText:
         return dispatch(Call(args[0].text, args[1:], self, stdin), args[0], builtins=builtins)
 
     def _statements(self, statements: list[Node]) -> None:
@@ -65,7 +65,7 @@ class Walker:
         outputs = [inner._statement(statement) for statement in statements]
         return outputs[0].item.text if len(outputs) == 1 and not outputs[0].separator else UNKNOWN
 
-    def _statement(self, node: Node, stdin: Stream = NOTHING_KNOWN) -> Stream:
+    def _statement(self, node: Node, stdin: PrintedText = NOTHING_KNOWN) -> PrintedText:
         self.findings.step()
         if node.get("Background"):
             self.findings.ask("starts a background job")
@@ -85,7 +85,7 @@ class Walker:
         kept = all(r["Op"] in ("<", "<<<") or (r["Op"] == ">" and not _may_fail(r)) for r in redirects)
         return output if kept and "Cmd" in node else NOTHING_KNOWN
 
-    def _compound(self, node: Node) -> Stream:
+    def _compound(self, node: Node) -> PrintedText:
         match node["Type"]:
             case "BinaryCmd" if node["Op"] in ("|", "|&"):
                 return self._pipeline(node)
@@ -127,7 +127,7 @@ class Walker:
                 self.findings.opaque(f"uses syntax that the guard does not know ({other})")
         return NOTHING_KNOWN
 
-    def _pipeline(self, node: Node) -> Stream:
+    def _pipeline(self, node: Node) -> PrintedText:
         stream = NOTHING_KNOWN
         *earlier, (last_operator, last) = _chain(node, ("|", "|&"))
         for operator, stage in earlier:
@@ -239,7 +239,7 @@ class Walker:
                 args.append(Arg(item["Name"]["Value"] + ("" if item.get("Naked") else f"={value}")))
         self._call(args, NOTHING_KNOWN, unquoted=True)
 
-    def _simple(self, node: Node, args: list[Arg], stdin: Stream) -> Stream:
+    def _simple(self, node: Node, args: list[Arg], stdin: PrintedText) -> PrintedText:
         saved = {}
         for item in node.get("Assigns", []):
             name, value = item["Name"]["Value"], self._assigned_value(item)
@@ -259,7 +259,7 @@ class Walker:
             self.scope.set(name, value if self.scope.get(name) == before[name] != UNKNOWN else UNKNOWN)
         return output
 
-    def _call(self, args: list[Arg], stdin: Stream, *, unquoted: bool) -> Stream:
+    def _call(self, args: list[Arg], stdin: PrintedText, *, unquoted: bool) -> PrintedText:
         """Try an alias, a function and then a builtin or program, in bash's order."""
         name, facts = args[0].text, self.scope.facts
         if unquoted and name in facts.aliases and f"alias {name}" not in self._active:

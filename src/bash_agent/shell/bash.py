@@ -20,7 +20,7 @@ from typing import Literal
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.errors import AgentError
 from bash_agent.shell import scripts
-from bash_agent.shell.capture import Capture, Log, Masks
+from bash_agent.shell.capture import Capture, Masks, OutputFile
 from bash_agent.shell.jobs import Job
 from bash_agent.shell.process import Process, Pty, Sink, Stream
 from bash_agent.shell.state import ShellState, path_word
@@ -29,7 +29,7 @@ from bash_agent.shell.trailer import read_state
 from bash_agent.shell.wall import Wall
 from bash_agent.shell.watcher import Watcher
 
-Status = Literal["ran", "timeout", "interrupted", "unknown"]
+Ending = Literal["ran", "timeout", "interrupted", "unknown"]
 
 # "Command not found" with this name is the hint, on any target and however the editor is started.
 _NO_EDITOR = "no-editor-here--give-the-text-as-an-option-or-a-file"
@@ -48,13 +48,13 @@ _KEPT_OUTPUT_FILES = 10
 
 
 @dataclass(frozen=True)
-class Result:
+class Completed:
     stdout: str
     stderr: str
     exit_code: int | None
     """124 after a time-out, 130 after an interrupt, None when the outcome is unknown."""
     cwd: str
-    status: Status = "ran"
+    status: Ending = "ran"
     notes: tuple[str, ...] = ()
     """What else the reader should know, such as a job left running."""
 
@@ -142,7 +142,7 @@ class Bash:
         wall: Wall | None = None,
         watcher: Watcher | None = None,
         cancel: Cancel | None = None,
-    ) -> Result:
+    ) -> Completed:
         """Run `cmd`. Raises `FolderGoneError` or `TargetError` only if it did not start."""
         if "\0" in cmd:
             raise AgentError("A command cannot hold a NUL character.")
@@ -211,7 +211,7 @@ class Bash:
 
     def _run(
         self, cmd: str, setup: str, wall: Wall, timeout: float | None, watcher: Watcher, cancel: Cancel
-    ) -> Result | None:
+    ) -> Completed | None:
         """None if `setup` could not enter the folder."""
         cancel.check()
         nonce = os.urandom(12).hex()
@@ -262,9 +262,9 @@ class Bash:
             notes.append(note)
         if self._folder_is_gone():
             notes.append(f"The current folder {self.cwd} is gone.")
-        return Result(stdout, stderr, exit_code, self.cwd, status, tuple(notes))
+        return Completed(stdout, stderr, exit_code, self.cwd, status, tuple(notes))
 
-    def _cut_short(self, status: Status, timeout: float | None, cancel: Cancel) -> tuple[int | None, str]:
+    def _cut_short(self, status: Ending, timeout: float | None, cancel: Cancel) -> tuple[int | None, str]:
         if status == "timeout":
             return 124, f"Stopped at the time limit of {timeout:g} s."
         if status == "interrupted":
@@ -281,13 +281,13 @@ class Bash:
 
     def _adopt(self, cmd: str, process: Process) -> str:
         number = len(self.jobs) + 1
-        log = Log(self.scratch / f"job-{number}.log", self.masks)
+        log = OutputFile(self.scratch / f"job-{number}.log", self.masks)
         self.jobs.append(Job(number, cmd, process, log))
         where = " on the user's machine" if self.target.remote else ""
         return f"Background job {number} is running; its output goes to {log.path}{where}."
 
 
-def _follow(process: Process, sink: Sink, watcher: Watcher, timeout: float | None, cancel: Cancel) -> Status:
+def _follow(process: Process, sink: Sink, watcher: Watcher, timeout: float | None, cancel: Cancel) -> Ending:
     started = active = time.monotonic()
     hinted = False
     while not process.exited:

@@ -23,7 +23,7 @@ class Masks(Protocol):
     def stream(self) -> MaskStream: ...
 
 
-class Log:
+class OutputFile:
     """A masked text file that starts afresh when it outgrows `limit`. A full disk only ends the logging."""
 
     def __init__(self, path: Path, masks: Masks, limit: int = FILE_BYTES) -> None:
@@ -84,9 +84,9 @@ class Capture:
     def _masked(self, data: bytes | bytearray) -> str:
         return self._masks.mask(data.decode(errors="replace"))
 
-    def _spill(self, path: Path) -> Log:
+    def _spill(self, path: Path) -> OutputFile:
         # Replacement characters can triple the size.
-        log = Log(path, self._masks, limit=4 * FILE_BYTES)
+        log = OutputFile(path, self._masks, limit=4 * FILE_BYTES)
         for at in range(0, len(self._start), _CONTEXT_BYTES):
             log.write(bytes(self._start[at : at + _CONTEXT_BYTES]))
         log.close()

@@ -2,14 +2,14 @@
 
 import threading
 
-from bash_agent.shell.capture import Log
+from bash_agent.shell.capture import OutputFile
 from bash_agent.shell.process import Process, Stream
 
 
 class Job:
     """Drains the command's pipes into a log, so that later output reaches no other result."""
 
-    def __init__(self, number: int, cmd: str, process: Process, log: Log) -> None:
+    def __init__(self, number: int, cmd: str, process: Process, log: OutputFile) -> None:
         self.number, self.cmd, self.log_path = number, cmd, log.path
         self.escaped = False
         """True if a part detached itself (`setsid`, a daemon) and outlived `stop`."""

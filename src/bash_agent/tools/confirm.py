@@ -14,7 +14,7 @@ from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
 from bash_agent.effects.undo import UndoError
 from bash_agent.errors import AgentError, Interrupted
-from bash_agent.events import Decision, Emit, Notice, Proposal, Result, Running, Status
+from bash_agent.events import Decision, Emit, Notice, Proposed, Result, Running, Status
 from bash_agent.paths import config_dir
 from bash_agent.policy.grants import Grants
 from bash_agent.policy.guard import Guard
@@ -123,7 +123,7 @@ class ExecOnConfirm:
     def _attempt(self, cmd: str, call_id: str) -> Result | str:
         """The result, or the command as the user edited it."""
         judgement, protection = self.judge(cmd), self.protection
-        self._emit(Proposal(call_id, cmd, judgement.verdict.value, judgement.reason))
+        self._emit(Proposed(call_id, cmd, judgement.verdict.value, judgement.reason))
         self.bash.check_folder()
         if judgement.verdict is Verdict.DENIED:
             raise _NotRun("denied", f"Denied: {judgement.reason}.")

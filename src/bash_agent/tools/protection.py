@@ -15,14 +15,14 @@ from bash_agent.effects.preview import Preview, Previewer
 from bash_agent.effects.undo import Plan, UndoStore
 from bash_agent.effects.walls import SandboxUnavailable, read_only_wall, sandbox_wall
 from bash_agent.errors import UsageError
-from bash_agent.events import Emit, Notice, Passing, Waiting
+from bash_agent.events import Emit, Notice, Transient, Waiting
 from bash_agent.policy.verdict import Judgement, Verdict
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.wall import Wall
 
 
 @dataclass
-class Forecast(Passing):
+class Forecast(Transient):
     preview: Preview | None = None
     plan: Plan | None = None
     undoable: bool = False
@@ -32,7 +32,7 @@ class Forecast(Passing):
 
 
 @dataclass
-class Changed(Passing):
+class Changed(Transient):
     """What a command really did, where no preview had said exactly that."""
 
     changes: list[Change]

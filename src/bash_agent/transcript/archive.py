@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bash_agent.errors import UsageError
 from bash_agent.paths import data_dir
-from bash_agent.transcript.log import Record, read_records
+from bash_agent.transcript.record_file import Record, read_records
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bash_agent.errors import UsageError
 from bash_agent.paths import data_dir
-from bash_agent.transcript.log import Log, read_records
+from bash_agent.transcript.record_file import RecordFile, read_records
 
 _RECALLED_BYTES = 100_000
 _MAX_CHARS = 10_000
@@ -27,6 +27,6 @@ def read() -> list[str]:
 
 def append(text: str) -> None:
     """Best effort: a line that another agent's write crowds out is not worth an error."""
-    with contextlib.suppress(UsageError), contextlib.closing(Log(_path(), {})) as log:
+    with contextlib.suppress(UsageError), contextlib.closing(RecordFile(_path(), {})) as log:
         if len(text) <= _MAX_CHARS:
             log.append({"type": "line", "text": text})

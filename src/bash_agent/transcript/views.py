@@ -6,7 +6,7 @@ import shlex
 import textwrap
 from collections.abc import Iterable
 
-from bash_agent.transcript.log import Record
+from bash_agent.transcript.record_file import Record
 
 
 def _block(label: str, text: str) -> str:

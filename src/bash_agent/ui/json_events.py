@@ -21,7 +21,7 @@ class JsonEvents:
         self._trace_id = ""
 
     def __call__(self, event: Event) -> None:
-        kind = type(event).__name__.lower()
+        kind = event.kind
         if isinstance(event, Start):
             self._trace_id = event.trace_id
         if isinstance(event, Notice):

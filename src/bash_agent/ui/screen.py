@@ -42,7 +42,7 @@ class Screen:
         self._waiting = events.Waiting("")
         self._pieces: list[str] = []
         self._thoughts: list[str] = []
-        self._proposal: events.Proposal | None = None
+        self._proposal: events.Proposed | None = None
         self._refusal: str | None = None
 
     def print(self, text: str | Text, style: str = "", end: str = "\n") -> None:
@@ -103,7 +103,7 @@ class Screen:
                 self._animate()
             case events.Reply():
                 self._reply(event)
-            case events.Proposal():
+            case events.Proposed():
                 self._proposal = event
                 self.command(event.cmd)
             case Forecast():
@@ -114,7 +114,7 @@ class Screen:
                 self._result(event)
             case events.Notice(text, warning):
                 self.print(text, "yellow" if warning else "dim")
-            case events.Answer(text, commands_run):
+            case events.Answered(text, commands_run):
                 self.markdown(text, self._answers)
                 if not commands_run:
                     self.print("(no command was run)", "dim")
@@ -126,7 +126,11 @@ class Screen:
                     self.error(message)
             case _:
                 self.settle()
-        if self.verbose and not isinstance(event, events.Passing) and (step := trace_step(event.as_record())):
+        if (
+            self.verbose
+            and not isinstance(event, events.Transient)
+            and (step := trace_step(event.as_record()))
+        ):
             self.print(step, "dim")
 
     def changes(self, made: list[Change], *, past: bool = False) -> None:

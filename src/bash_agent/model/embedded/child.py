@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
 
-Message = dict[str, Any]
+Packet = dict[str, Any]
 
 _CLEAN_UP_SECONDS = 2
 
@@ -27,7 +27,7 @@ _CLEAN_UP_SECONDS = 2
 class Child:
     """Runs `module` of this package, and hands it `order`, which thus stays off the command line."""
 
-    def __init__(self, module: str, order: Message, environment: dict[str, str]) -> None:
+    def __init__(self, module: str, order: Packet, environment: dict[str, str]) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.{module}"],
             stdin=subprocess.PIPE,
@@ -51,7 +51,7 @@ class Child:
             self._lifeline.write(json.dumps(order).encode() + b"\n")
             self._lifeline.flush()
 
-    def messages(self, cancel: Cancel) -> Iterator[Message]:
+    def messages(self, cancel: Cancel) -> Iterator[Packet]:
         """What the child reports, until it exits."""
         while True:
             cancel.check()
@@ -98,7 +98,7 @@ class Parent:
     """The child's end. SIGTERM reaches the main thread as soon as the agent is gone."""
 
     def __init__(self) -> None:
-        self.order: Message = json.loads(sys.stdin.buffer.readline())
+        self.order: Packet = json.loads(sys.stdin.buffer.readline())
         # Whatever a library prints goes to the log, and so cannot garble the messages.
         self._pipe = os.dup(1)
         os.dup2(2, 1)

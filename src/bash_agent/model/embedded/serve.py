@@ -6,7 +6,7 @@ import signal
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
-from bash_agent.model.embedded.child import Message, Parent
+from bash_agent.model.embedded.child import Packet, Parent
 
 _ERRORS_ONLY = 1
 
@@ -41,10 +41,10 @@ def main() -> None:
         signal.pause()
 
 
-def _properties(address: str, api_key: str) -> Message:
+def _properties(address: str, api_key: str) -> Packet:
     connection = HTTPConnection(urlsplit(address).netloc, timeout=30)
     connection.request("GET", "/props", headers={"Authorization": f"Bearer {api_key}"})
-    properties: Message = json.load(connection.getresponse())
+    properties: Packet = json.load(connection.getresponse())
     connection.close()
     return properties
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from bash_agent.policy.allowlist import NETWORK, names
 from bash_agent.policy.arguments import Arg, shown
 from bash_agent.policy.call import Call
-from bash_agent.policy.findings import Listing
+from bash_agent.policy.findings import FileListing
 from bash_agent.policy.rules import git_repository
 from bash_agent.policy.rules.options import Options, Parsed, Rule
 from bash_agent.policy.secret_files import has_secret_name, may_match_secret
@@ -216,7 +216,7 @@ def _check_reader(call: Call, name: str, args: list[Arg], folder: str) -> None:
             if all("*" in a.text for a in operands)
             else ()
         )
-        call.findings.listings += [Listing(path, only) for path in call.scope.paths(folder)]
+        call.findings.listings += [FileListing(path, only) for path in call.scope.paths(folder)]
 
 
 def _check_shown(call: Call, name: str, parsed: Parsed, folder: str) -> None:

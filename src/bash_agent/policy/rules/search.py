@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from bash_agent.policy import denylist
 from bash_agent.policy.allowlist import names
 from bash_agent.policy.arguments import ANY_WORDS, NUMBER, PLAIN, UNKNOWN, Arg
-from bash_agent.policy.call import Call, Stream
-from bash_agent.policy.findings import Listing
+from bash_agent.policy.call import Call, PrintedText
+from bash_agent.policy.findings import FileListing
 from bash_agent.policy.rules.options import Options, Parsed, Rule, doubt
 
 _FIND_FLAGS = names("""
@@ -93,7 +93,7 @@ def _find(call: Call) -> None:
     only, skip = expression.names()
     found = []
     for root in roots:
-        call.findings.listings += [Listing(path, only, skip) for path in call.scope.paths(root.text)]
+        call.findings.listings += [FileListing(path, only, skip) for path in call.scope.paths(root.text)]
         covers = (root.covers or root.text) if expression.takes_everything else ""
         found.append(Arg((root.text[:1] if root.known else "") + PLAIN, covers=covers))
         if expression.has("-delete") and covers:
@@ -105,7 +105,7 @@ def _find(call: Call) -> None:
         "-printf", "-ls", "-help", "--help", "--version", "-version"
     ):
         separator = "\0" if expression.has("-print0") and not expression.has("-print") else "\n"
-        call.output = Stream(Arg(PLAIN, covers=found[0].covers), separator)
+        call.output = PrintedText(Arg(PLAIN, covers=found[0].covers), separator)
 
 
 def _read_expression(call: Call, args: list[Arg]) -> _Expression:
@@ -180,7 +180,9 @@ def _fd(call: Call) -> None:
     only = tuple(f"*.{extension.text}" for extension in parsed.values("-e --extension"))
     for root in parsed.operands[1:] or [Arg(".")]:
         hidden = parsed.has("-H -u --hidden --unrestricted")
-        call.findings.listings += [Listing(path, only, (), hidden) for path in call.scope.paths(root.text)]
+        call.findings.listings += [
+            FileListing(path, only, (), hidden) for path in call.scope.paths(root.text)
+        ]
     if runners:
         command = call.args[runners[0] + 1 :]
         if any(arg.text == ";" or not arg.known for arg in command):
@@ -206,7 +208,7 @@ def _grep(call: Call) -> None:
         call.shows(files)
         only = tuple(arg.text for arg in parsed.values("--include"))
         call.findings.listings += [
-            Listing(p, only) for f in files or [Arg(".")] for p in call.scope.paths(f.text)
+            FileListing(p, only) for f in files or [Arg(".")] for p in call.scope.paths(f.text)
         ]
     else:
         only, skip = (
@@ -231,7 +233,7 @@ def _rg(call: Call) -> None:
     roots = (parsed.operands if parsed.has("--files") else _searched_files(call, parsed)) or [Arg(".")]
     if parsed.has("--files -l -c -q --files-with-matches --files-without-match --count --quiet --type-list"):
         paths = [path for root in roots for path in call.scope.paths(root.text)]
-        call.findings.listings += [Listing(path, tuple(only), skip, hidden) for path in paths]
+        call.findings.listings += [FileListing(path, tuple(only), skip, hidden) for path in paths]
         call.shows([] if parsed.has("--files") else roots)
     else:
         call.searches(roots, only=tuple(only), skip=skip, hidden=hidden)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar, get_args
 
 from bash_agent.app import Conversation
-from bash_agent.commands.slash_names import SUMMARIES
-from bash_agent.commands.undo import Direction, list_changes, note_for_model, restore
 from bash_agent.config.settings import Settings
 from bash_agent.effects.undo import UndoStore
 from bash_agent.errors import UsageError
+from bash_agent.frontend.undo_report import Direction, list_changes, note_for_model, restore
 from bash_agent.model import prompt
 from bash_agent.paths import make_private_dir
+from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.transcript import views
 from bash_agent.ui import clipboard
 from bash_agent.ui.screen import Screen

@@ -7,16 +7,16 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from bash_agent.cancel import Cancel
-from bash_agent.commands.slash_names import SUMMARIES
 from bash_agent.errors import UsageError
 from bash_agent.paths import config_dir
+from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.transcript import typed_lines
 from bash_agent.ui.editor import LineEditor
 from bash_agent.ui.prompt_line import Paused, PromptLine
 from bash_agent.ui.terminal import Terminal
 
 if TYPE_CHECKING:
-    from bash_agent.commands.repl import Repl
+    from bash_agent.repl.loop import Repl
 
 _ENDPOINT_VARIABLES = ("BASH_AGENT_BASE_URL", "BASH_AGENT_API_KEY", "NVIDIA_API_KEY", "OPENAI_BASE_URL")
 
@@ -32,7 +32,7 @@ class _Loader(threading.Thread):
 
     def run(self) -> None:
         try:
-            from bash_agent.commands.repl import Repl
+            from bash_agent.repl.loop import Repl
 
             self.repl = Repl.quietly(*self._parts)
         except Exception:
@@ -71,7 +71,7 @@ def main(args: Namespace) -> int:
         if repl:
             repl.close()
         return cancel.exit_code
-    from bash_agent.commands.repl import Repl
+    from bash_agent.repl.loop import Repl
 
     return (repl or Repl.in_foreground(args, terminal, editor, cancel)).run(typed)
 

@@ -32,7 +32,7 @@ def read_records(path: Path, last_bytes: int | None = None) -> Iterator[Record]:
             yield record
 
 
-class Log:
+class RecordFile:
     """A new file appears with its first record. With no `path`, nothing is kept."""
 
     def __init__(self, path: Path | None, header: Record, secrets: Iterable[str] = ()) -> None:

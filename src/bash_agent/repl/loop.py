@@ -7,17 +7,18 @@ import sys
 import threading
 from argparse import Namespace
 
+from bash_agent import startup
 from bash_agent.app import Conversation
 from bash_agent.app.conversation import import_loop
 from bash_agent.app.record import resumed_settings
 from bash_agent.cancel import Cancel
-from bash_agent.commands import attachments, fast_start, setup
-from bash_agent.commands.interactive import Frontend
-from bash_agent.commands.slash import SlashCommands
-from bash_agent.commands.slash_names import SUMMARIES
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.settings import Settings
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted
+from bash_agent.frontend import attachments, setup
+from bash_agent.frontend.screen_session import Frontend
+from bash_agent.repl.slash import SlashCommands
+from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.transcript import typed_lines
 from bash_agent.ui.prompt_line import Paused, PromptLine
 from bash_agent.ui.terminal import Terminal
@@ -70,7 +71,7 @@ class Repl:
         import_loop(self._session.settings.loop)
         import bash_agent.ui.markdown  # noqa: F401
 
-        fast_start.imports_done()
+        startup.imports_done()
 
     def run(self, first: str | None) -> int:
         try:

@@ -1,0 +1,1 @@
+"""The interactive prompt: its start, its loop and its slash commands."""
