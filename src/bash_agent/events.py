@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Literal
 
 Message = dict[str, Any]
-"""A chat-completions message. An assistant's may carry `echo`: fields that its server wants back."""
+"""A chat-completions message. An assistant's may carry `echo`: fields that its server wants back.
+A user's may carry `images`, as data URLs; `content` is always text."""
 Status = Literal["ran", "declined", "denied", "timeout", "interrupted", "unknown"]
 
 
@@ -53,6 +54,13 @@ class Streamed(Transient):
 
     text: str
     reasoning: bool = False
+
+
+@dataclass
+class Drafting(Transient):
+    """The model is writing a call, of which so many characters have arrived."""
+
+    characters: int
 
 
 @dataclass

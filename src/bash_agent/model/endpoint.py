@@ -85,8 +85,9 @@ class Endpoint:
                 emit(Notice(f"This model's chat template drops tools. {TEXT_CALLS_HINT}", warning=True))
 
     def complete(
-        self, messages: list[Message], tools: list[dict[str, Any]], emit: Emit, cancel: Cancel
+        self, messages: list[Message], tools: list[dict[str, Any]], emit: Emit, cancel: Cancel, **fields: Any
     ) -> Draft:
+        """`fields` are added to this one request."""
         self.discover(emit, cancel)
         attempt = 1
         while True:
@@ -94,7 +95,7 @@ class Endpoint:
             with self.slots:
                 self._wait_for_others(cancel)
                 try:
-                    if draft := self._attempt(messages, tools, emit, cancel):
+                    if draft := self._attempt(messages, tools, emit, cancel, fields):
                         return draft
                     continue
                 except RetryableError as error:
@@ -118,13 +119,18 @@ class Endpoint:
             cancel.sleep(pause)
 
     def _attempt(
-        self, messages: list[Message], tools: list[dict[str, Any]], emit: Emit, cancel: Cancel
+        self,
+        messages: list[Message],
+        tools: list[dict[str, Any]],
+        emit: Emit,
+        cancel: Cancel,
+        fields: Mapping[str, Any],
     ) -> Draft | None:
         """None if the request has been adjusted, and should be sent again at once."""
         api = responses_api if self.provider.api == "responses" else chat_api
         model, origin = self.model, self.origin
         body = api.request([self._outgoing(message, origin) for message in messages], tools)
-        body = {"model": model, "stream": True, **self._sampling(), **body}
+        body = {"model": model, "stream": True, **self._sampling(), **fields, **body}
         refused = set(self._refused_fields)
         try:
             with cancel.interruptible(), self.transport.post(api.PATH, _without(body, refused)) as events:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from rich.live import Live
 
 _HIGHLIGHTED_CHARS = 20_000
+_LONG_CALL_CHARS = 300
 
 
 def _console(file: TextIO) -> Console:
@@ -40,6 +41,7 @@ class Screen:
         self.show_reasoning = self.verbose = False
         self._live: Live | None = None
         self._waiting = events.Waiting("")
+        self._drafting = False
         self._pieces: list[str] = []
         self._thoughts: list[str] = []
         self._proposal: events.Proposed | None = None
@@ -95,11 +97,16 @@ class Screen:
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.Waiting():
-                self._refusal = None
+                self._refusal, self._drafting = None, False
                 self._waiting, self._pieces, self._thoughts = event, [], []
                 self._animate()
             case events.Streamed(text, reasoning):
                 (self._thoughts if reasoning else self._pieces).append(text)
+                self._animate()
+            case events.Drafting(characters):
+                size = f" ({characters:,} characters)" if characters > _LONG_CALL_CHARS else ""
+                self._drafting = True
+                self._waiting = events.Waiting(f"Writing a command{size}")
                 self._animate()
             case events.Reply():
                 self._reply(event)
@@ -198,7 +205,8 @@ class Screen:
 
         def passing() -> RenderableType:
             so_far = self._reply_so_far()
-            spinner.text = Text("" if so_far else self._progress(), "dim", no_wrap=True, overflow="crop")
+            label = "" if so_far and not self._drafting else self._progress()
+            spinner.text = Text(label, "dim", no_wrap=True, overflow="crop")
             return Group(*so_far, spinner)
 
         self._live = Live(
