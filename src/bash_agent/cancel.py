@@ -27,6 +27,10 @@ class Cancel:
         """What a shell would report for `exit_signal`; 0 without one."""
         return 128 + self.exit_signal if self.exit_signal else 0
 
+    def request(self) -> None:
+        """End the turn. Any thread may call this."""
+        self.requested = True
+
     def check(self) -> None:
         if self.requested:
             raise Interrupted

@@ -97,8 +97,8 @@ def main(args: Namespace) -> int:
         stack.callback(screen.settle)
         journal = Journal(Path(args.file), keep=not settings.no_save, restart=args.restart)
         stack.callback(journal.close)
-        endpoint = stack.enter_context(contextlib.closing(connect(settings, screen, cancel)))
-        endpoint.slots = threading.Semaphore(calls)
+        endpoint = connect(settings, screen, cancel, slots=threading.Semaphore(calls))
+        stack.callback(endpoint.close)
         import_loop(settings.loop)
         startup.imports_done()
         workers, progress = (

@@ -1,5 +1,7 @@
 """From settings to an endpoint, starting the embedded model where they ask for it."""
 
+from threading import Semaphore
+
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import THREE_WAYS, Address, address, is_embedded
 from bash_agent.config.settings import Settings
@@ -15,7 +17,7 @@ _EMBEDDED_STALL_SECONDS = 900
 
 
 class EmbeddedEndpoint(Endpoint):
-    def __init__(self, settings: Settings, emit: Emit, cancel: Cancel) -> None:
+    def __init__(self, settings: Settings, emit: Emit, cancel: Cancel, slots: Semaphore | None) -> None:
         self._spec = settings.model
         emit(Waiting("Starting the embedded model"))
         self._server = server.start(
@@ -31,7 +33,7 @@ class EmbeddedEndpoint(Endpoint):
             "request_timeout": max(settings.request_timeout, _EMBEDDED_STALL_SECONDS),
         }
         where = Address(self._server.base_url, self._server.api_key, "")
-        super().__init__(where, settings.model_copy(update=update), self._server.sampling)
+        super().__init__(where, settings.model_copy(update=update), self._server.sampling, slots=slots)
 
     def _unreachable(self, error: Unreachable) -> EndpointError:
         return EndpointError(f"The embedded model has stopped. /model {self._spec} starts it again.")
@@ -41,9 +43,9 @@ class EmbeddedEndpoint(Endpoint):
         self._server.close()
 
 
-def connect(settings: Settings, emit: Emit, cancel: Cancel) -> Endpoint:
+def connect(settings: Settings, emit: Emit, cancel: Cancel, *, slots: Semaphore | None = None) -> Endpoint:
     if is_embedded(settings.model):
-        return EmbeddedEndpoint(settings, emit, cancel)
+        return EmbeddedEndpoint(settings, emit, cancel, slots)
     if where := address(settings):
-        return Endpoint(where, settings)
+        return Endpoint(where, settings, slots=slots)
     raise UsageError(THREE_WAYS)

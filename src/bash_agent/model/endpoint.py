@@ -4,7 +4,7 @@ import random
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 from bash_agent.cancel import Cancel
@@ -25,15 +25,20 @@ class Endpoint:
     """Safe to share between threads, which then also share the pause after a 429."""
 
     def __init__(
-        self, address: Address, options: ModelOptions, defaults: Mapping[str, Any] | None = None
+        self,
+        address: Address,
+        options: ModelOptions,
+        defaults: Mapping[str, Any] | None = None,
+        *,
+        slots: threading.Semaphore | None = None,
     ) -> None:
+        """One of `slots` is held during each call, which is how a batch limits calls made at once."""
         self.address, self.options = address, options
         self.model = options.model
         self.window = options.context_window
         self.provider = providers.provider_for(address.url)
         self.transport = Transport(address, options.request_timeout)
-        self.slots: AbstractContextManager[object] = nullcontext()
-        """Held during a call; a batch limits how many are made at once."""
+        self._slots = slots or nullcontext()
         self._defaults = defaults or {}
         self._fallbacks: list[str] = []
         self._served: dict[str, dict[str, Any]] | None = None
@@ -92,7 +97,7 @@ class Endpoint:
         attempt = 1
         while True:
             emit(Waiting("Thinking"))
-            with self.slots:
+            with self._slots:
                 self._wait_for_others(cancel)
                 try:
                     if draft := self._attempt(messages, tools, emit, cancel, fields):
