@@ -220,9 +220,8 @@ from bash_agent.policy.secrets import Masker
 from bash_agent.shell.bash import Bash
 peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 with Bash() as bash:
-    bash.masks = Masker()
     before = peak()
-    assert "of 1000000000 bytes" in bash.run("yes | head -c 1000000000").stdout
+    assert "of 1000000000 bytes" in bash.run("yes | head -c 1000000000", masks=Masker()).stdout
     print(peak() - before)
 """
     assert int(subprocess.check_output([sys.executable, "-c", script])) < 50e6

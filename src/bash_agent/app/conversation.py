@@ -157,7 +157,7 @@ class Conversation:
         self.session.executor.learn_secrets()
         call_id = os.urandom(4).hex()
         self.record.save(Running(call_id, masker.mask(cmd), bash.cwd).as_record())
-        ran = bash.run(cmd, watcher=watcher, cancel=self.session.cancel)
+        ran = bash.run(cmd, watcher=watcher, cancel=self.session.cancel, masks=masker)
         self.session.executor.learn_secrets()
         output = masker.mask(watcher.as_text(ran.stdout + ran.stderr))
         result = Result(call_id, ran.status, ran.exit_code, output, "", ran.cwd, [*ran.notes])

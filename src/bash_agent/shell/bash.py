@@ -76,6 +76,9 @@ class _NoMasks:
         return ""
 
 
+_NO_MASKS = _NoMasks()
+
+
 class Bash:
     """Runs whatever it is given, with no guard. Not for use from two threads at once."""
 
@@ -93,7 +96,6 @@ class Bash:
         """The target's OS and bash version, known once `state` has been read."""
         self.first_folder = os.fspath(cwd or "") if self.target.remote else os.path.abspath(cwd or ".")
         self._env = dict(os.environ if env is None else env)
-        self.masks: Masks = _NoMasks()
         self._attended = attended
         self._state: ShellState | None = None
         self._file_numbers = itertools.count(1)
@@ -142,14 +144,18 @@ class Bash:
         wall: Wall | None = None,
         watcher: Watcher | None = None,
         cancel: Cancel | None = None,
+        masks: Masks = _NO_MASKS,
     ) -> Completed:
-        """Run `cmd`. Raises `FolderGoneError` or `TargetError` only if it did not start."""
+        """Run `cmd`. Raises `FolderGoneError` or `TargetError` only if it did not start.
+
+        `masks` hides secrets in the result, and in the files that hold long or background output.
+        """
         if "\0" in cmd:
             raise AgentError("A command cannot hold a NUL character.")
         wall, watcher, before = wall or Wall(), watcher or Watcher(), self.state
         passing = {**({} if watcher.full_screen else _UNOBTRUSIVE), **wall.variables(cmd)}
         result = self._run(
-            cmd, before.exporting(passing).script(), wall, timeout, watcher, cancel or Cancel()
+            cmd, before.exporting(passing).script(), wall, timeout, watcher, cancel or Cancel(), masks
         )
         if result is None:
             raise self._leave_lost_folder()
@@ -210,12 +216,19 @@ class Bash:
         return process
 
     def _run(
-        self, cmd: str, setup: str, wall: Wall, timeout: float | None, watcher: Watcher, cancel: Cancel
+        self,
+        cmd: str,
+        setup: str,
+        wall: Wall,
+        timeout: float | None,
+        watcher: Watcher,
+        cancel: Cancel,
+        masks: Masks = _NO_MASKS,
     ) -> Completed | None:
         """None if `setup` could not enter the folder."""
         cancel.check()
         nonce = os.urandom(12).hex()
-        captures = {"stdout": Capture(self.masks), "stderr": Capture(self.masks)}
+        captures = {"stdout": Capture(masks), "stderr": Capture(masks)}
         if watcher.full_screen:
             captures["tty"] = captures["stdout"]
 
@@ -242,7 +255,7 @@ class Bash:
             raise
         records = dict(process.records)
         if lingers:
-            notes.append(self._adopt(cmd, process))
+            notes.append(self._adopt(cmd, process, masks))
         if "G" in records:
             return None
         new_file = None if self.target.remote else self._new_output_file
@@ -279,9 +292,9 @@ class Bash:
         (self.scratch / f"output-{number - _KEPT_OUTPUT_FILES}.txt").unlink(missing_ok=True)
         return self.scratch / f"output-{number}.txt"
 
-    def _adopt(self, cmd: str, process: Process) -> str:
+    def _adopt(self, cmd: str, process: Process, masks: Masks) -> str:
         number = len(self.jobs) + 1
-        log = OutputFile(self.scratch / f"job-{number}.log", self.masks)
+        log = OutputFile(self.scratch / f"job-{number}.log", masks)
         self.jobs.append(Job(number, cmd, process, log))
         where = " on the user's machine" if self.target.remote else ""
         return f"Background job {number} is running; its output goes to {log.path}{where}."

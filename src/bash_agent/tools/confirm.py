@@ -63,7 +63,6 @@ class ExecOnConfirm:
         self.settings = settings = settings or Settings()
         self.guard, self.grants = guard_for(settings)
         self.masker = Masker(settings.secrets())
-        bash.masks = self.masker
         self.slot: Callable[[], AbstractContextManager[Any]] = nullcontext
         """Held while a command is handled; a batch limits how many are at once."""
         self._ask, self._emit, self._watcher = ask, emit, watcher or Watcher()
@@ -199,7 +198,9 @@ class ExecOnConfirm:
         with self.protection.recording(self.masker.mask(cmd), forecast):
             self._emit(Running(call_id, cmd, self.bash.cwd, judgement.verdict is Verdict.READ_ONLY))
             started = time.monotonic()
-            ran = self.bash.run(cmd, timeout=timeout, wall=wall, watcher=self._watcher, cancel=self._cancel)
+            ran = self.bash.run(
+                cmd, timeout=timeout, wall=wall, watcher=self._watcher, cancel=self._cancel, masks=self.masker
+            )
             seconds = time.monotonic() - started
         # The command may have printed a secret that it only now put into a variable.
         self.learn_secrets()
