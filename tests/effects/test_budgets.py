@@ -6,8 +6,7 @@ from effects.trees import picture, sh, summary
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
-from bash_agent.effects.history import coverage
-from bash_agent.effects.undo import UndoError, UndoStore
+from bash_agent.effects.undo import UndoError, UndoStore, coverage
 from bash_agent.errors import Interrupted
 
 

@@ -8,9 +8,8 @@ from effects.trees import picture, sh, summary
 from bash_agent import paths
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
-from bash_agent.effects.history import survey
-from bash_agent.effects.history.rights import Unlocker
-from bash_agent.effects.undo import UndoStore
+from bash_agent.effects.undo import UndoStore, survey
+from bash_agent.effects.undo.rights import Unlocker
 
 
 @pytest.fixture(autouse=True)

@@ -10,9 +10,8 @@ from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
-from bash_agent.effects.history.coverage import OUTSIDE
 from bash_agent.effects.preview import Preview, Previewer
-from bash_agent.effects.undo import Plan, UndoStore
+from bash_agent.effects.undo import OUTSIDE, Plan, UndoStore
 from bash_agent.effects.walls import SandboxUnavailable, read_only_wall, sandbox_wall
 from bash_agent.errors import UsageError
 from bash_agent.events import Emit, Notice, Transient, Waiting

@@ -82,15 +82,15 @@ ALL_BITS = 0xFFFFFFFF
 
 Test = tuple[int, int, int]
 """An argument's index, a mask, and what the masked argument must equal."""
-Rule = tuple[str, int, list[Test]]
+SyscallRule = tuple[str, int, list[Test]]
 """A call, the action to take, and tests that must all pass. The first rule that fits decides."""
 
 
-def rules(action: int, calls: str, *tests: Test) -> list[Rule]:
+def rules(action: int, calls: str, *tests: Test) -> list[SyscallRule]:
     return [(name, action, list(tests)) for name in calls.split()]
 
 
-def _refuse_ioctls(*requests: int) -> list[Rule]:
+def _refuse_ioctls(*requests: int) -> list[SyscallRule]:
     return [("ioctl", REFUSE, [(1, ALL_BITS, request)]) for request in requests]
 
 
@@ -124,7 +124,7 @@ OWN_LIMITS_ONLY = [
 ]
 
 
-def _compile(table: list[Rule]) -> bytes:
+def _compile(table: list[SyscallRule]) -> bytes:
     # 32-bit calls have other numbers, so none of them is let through.
     program = [(_LOAD, 0, 0, 4), (_JUMP_EQUAL, 1, 0, _AUDIT_ARCH), (_RETURN, 0, 0, ABSENT)]
     program += [(_LOAD, 0, 0, 0), (_JUMP_AT_LEAST, 0, 1, _X32_CALLS), (_RETURN, 0, 0, ABSENT)]
@@ -141,7 +141,7 @@ def _compile(table: list[Rule]) -> bytes:
     return b"".join(struct.pack("HBBI", *instruction) for instruction in program)
 
 
-def install(table: list[Rule]) -> int:
+def install(table: list[SyscallRule]) -> int:
     """If a rule says `NOTIFY`, returns the descriptor on which those calls wait for an answer."""
     if not SUPPORTED:
         raise OSError(errno.ENOSYS, f"no seccomp filter is written for {os.uname().machine}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from bash_agent.cancel import Cancel
-from bash_agent.effects.history.rights import open_as_owner
+from bash_agent.effects.undo.rights import open_as_owner
 
 _INLINE_BYTES = 64 << 10
 _CHUNK = 1 << 20

@@ -1,4 +1,4 @@
-"""Taking back what a command did to files, with or without a sandbox."""
+"""The undo store of one workspace: recording steps, and taking them back."""
 
 import contextlib
 import os
@@ -10,33 +10,21 @@ from typing import TYPE_CHECKING
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
+from bash_agent.config.settings import Settings
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
-from bash_agent.effects.history.coverage import Coverage, Plan
-from bash_agent.effects.history.database import Database, Entry, StepRow, UndoError
-from bash_agent.effects.history.folder import Heartbeat, StoreFolder, is_disk_full
-from bash_agent.effects.history.recorder import Recorder, changes_of
-from bash_agent.effects.history.restore import Restoration
-from bash_agent.effects.history.rights import Unlocker
-from bash_agent.effects.history.triage import Goal
+from bash_agent.effects.undo.coverage import Coverage, Plan
+from bash_agent.effects.undo.database import Database, Entry, StepRow, UndoError
+from bash_agent.effects.undo.folder import Heartbeat, StoreFolder, is_disk_full
+from bash_agent.effects.undo.recorder import Recorder, changes_of
+from bash_agent.effects.undo.restore import Restoration
+from bash_agent.effects.undo.rights import Unlocker
+from bash_agent.effects.undo.triage import Goal
 from bash_agent.effects.versions import Version
 
 if TYPE_CHECKING:
     from bash_agent.effects.preview import Preview
 
-__all__ = [
-    "DEFAULT_MAX_BYTES",
-    "DEFAULT_MAX_DAYS",
-    "Outcome",
-    "Plan",
-    "Recording",
-    "Step",
-    "UndoError",
-    "UndoStore",
-]
-
-DEFAULT_MAX_BYTES = 1_000_000_000
-DEFAULT_MAX_DAYS = 14
 _DAY_SECONDS = 86_400
 
 
@@ -80,8 +68,8 @@ class UndoStore:
         self,
         workspace: Path,
         *,
-        max_bytes: int = DEFAULT_MAX_BYTES,
-        max_days: int = DEFAULT_MAX_DAYS,
+        max_bytes: int = Settings.model_fields["undo_megabytes"].default * 10**6,
+        max_days: int = Settings.model_fields["undo_days"].default,
         folder: Path | None = None,
     ) -> None:
         """`folder` holds the stores of all workspaces; it is in the data folder unless given."""

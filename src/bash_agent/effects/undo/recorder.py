@@ -10,13 +10,13 @@ from bash_agent.cancel import Cancel
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change, format_size
 from bash_agent.effects.compare import SAMPLE_BYTES, compare
-from bash_agent.effects.history.contents import Contents
-from bash_agent.effects.history.coverage import MODEST_BYTES, Coverage, Plan
-from bash_agent.effects.history.database import Database, Entry, StepRow, UndoError, Watch
-from bash_agent.effects.history.folder import BEAT_SECONDS, StoreFolder
-from bash_agent.effects.history.rights import Unlocker
-from bash_agent.effects.history.snapshot import Saver, update_snapshot
-from bash_agent.effects.history.survey import Survey, mounts_in, take_survey
+from bash_agent.effects.undo.contents import Contents
+from bash_agent.effects.undo.coverage import MODEST_BYTES, Coverage, Plan
+from bash_agent.effects.undo.database import Database, Entry, StepRow, UndoError, Watch
+from bash_agent.effects.undo.folder import BEAT_SECONDS, StoreFolder
+from bash_agent.effects.undo.rights import Unlocker
+from bash_agent.effects.undo.snapshot import Saver, update_snapshot
+from bash_agent.effects.undo.survey import Survey, mounts_in, take_survey
 from bash_agent.effects.versions import Version, list_quietly
 
 _SAVING_SECONDS = 3

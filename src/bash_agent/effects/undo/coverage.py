@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change, format_size
-from bash_agent.effects.history.rights import Unlocker, can_read
-from bash_agent.effects.history.survey import Scope, Survey, TooLarge, take_survey
+from bash_agent.effects.undo.rights import Unlocker, can_read
+from bash_agent.effects.undo.survey import ScanArea, Survey, TooLarge, take_survey
 from bash_agent.effects.versions import read_version
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Plan:
     cwd: str = field(default="", repr=False)
     previewed: bool = field(default=False, repr=False)
     """Whether the preview was complete."""
-    scope: Scope | None = field(default=None, repr=False)
+    scope: ScanArea | None = field(default=None, repr=False)
     """Without a complete preview, what the snapshot is promised to cover."""
     named: dict[str, bool] = field(default_factory=dict, repr=False)
     """The previewed paths, each with whether its content must be saved."""
@@ -53,7 +53,7 @@ class Coverage:
     def survey(self, cwd: str, cancel: Cancel, unlocker: Unlocker | None) -> Survey | None:
         """Of the workspace or, if that is too large, of as much around `cwd` as is quick to scan."""
         near = cwd if places.within(cwd, self._workspace) else self._workspace
-        scopes = dict.fromkeys([Scope(self._workspace, True), Scope(near, True), Scope(near, False)])
+        scopes = dict.fromkeys([ScanArea(self._workspace, True), ScanArea(near, True), ScanArea(near, False)])
         for number, scope in enumerate(scopes):
             if places.within_any(scope.root, self.excluded):
                 continue

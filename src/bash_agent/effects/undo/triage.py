@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from bash_agent.effects import places
-from bash_agent.effects.history.contents import Contents, digest_of
-from bash_agent.effects.history.rights import Unlocker
+from bash_agent.effects.undo.contents import Contents, digest_of
+from bash_agent.effects.undo.rights import Unlocker
 from bash_agent.effects.versions import Version
 
 CHANGED_SINCE = "has changed since"

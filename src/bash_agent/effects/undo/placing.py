@@ -6,8 +6,8 @@ import os
 import stat
 import sys
 
-from bash_agent.effects.history.contents import Contents
-from bash_agent.effects.history.rights import open_as_owner
+from bash_agent.effects.undo.contents import Contents
+from bash_agent.effects.undo.rights import open_as_owner
 from bash_agent.effects.versions import Version, read_attributes
 
 

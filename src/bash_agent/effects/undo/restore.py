@@ -16,11 +16,11 @@ from pathlib import Path
 from bash_agent import paths
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
-from bash_agent.effects.history import placing
-from bash_agent.effects.history.contents import Contents, digest_of
-from bash_agent.effects.history.folder import is_disk_full
-from bash_agent.effects.history.rights import Unlocker
-from bash_agent.effects.history.triage import CHANGED_SINCE, Goal, triage
+from bash_agent.effects.undo import placing
+from bash_agent.effects.undo.contents import Contents, digest_of
+from bash_agent.effects.undo.folder import is_disk_full
+from bash_agent.effects.undo.rights import Unlocker
+from bash_agent.effects.undo.triage import CHANGED_SINCE, Goal, triage
 from bash_agent.effects.versions import Version, read_version
 
 _MOVE_INTO_STORE_BYTES = 64 << 20

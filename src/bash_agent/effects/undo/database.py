@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from bash_agent.effects.changes import Change
-from bash_agent.effects.history.contents import Contents
-from bash_agent.effects.history.survey import Listing, Scope
+from bash_agent.effects.undo.contents import Contents
+from bash_agent.effects.undo.survey import FolderStamps, ScanArea
 from bash_agent.effects.versions import Version
 from bash_agent.errors import AgentError
 
@@ -45,7 +45,7 @@ PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 
-State = Literal["running", "done", "partial", "undone"]
+StepState = Literal["running", "done", "partial", "undone"]
 
 
 class UndoError(AgentError):
@@ -65,7 +65,7 @@ class Entry(NamedTuple):
 class Watch:
     """Where the changes of a running command are looked for."""
 
-    scope: Scope | None
+    scope: ScanArea | None
     mounts: list[str]
     """Those in the scope when the command began."""
     paths: list[str]
@@ -76,7 +76,7 @@ class Watch:
 
 class StepRow(NamedTuple):
     id: int
-    state: State
+    state: StepState
     time: float
     cmd: str
 
@@ -128,14 +128,14 @@ class Database:
 
     # The snapshot: the tree as it was last seen.
 
-    def listings(self) -> dict[str, Listing]:
+    def listings(self) -> dict[str, FolderStamps]:
         rows = self._run("SELECT folder, names, stamps FROM listings")
-        return {os.fsdecode(folder): Listing(names, stamps) for folder, names, stamps in rows}
+        return {os.fsdecode(folder): FolderStamps(names, stamps) for folder, names, stamps in rows}
 
-    def put_listing(self, folder: str, listing: Listing) -> None:
+    def put_listing(self, folder: str, listing: FolderStamps) -> None:
         self._run("REPLACE INTO listings VALUES (?, ?, ?)", (os.fsencode(folder), *listing))
 
-    def drop_listing(self, folder: str, listing: Listing) -> None:
+    def drop_listing(self, folder: str, listing: FolderStamps) -> None:
         paths = [(os.fsencode(os.path.join(folder, name)),) for name in listing.name_list()]
         self.connection.executemany("DELETE FROM files WHERE path = ?", paths)
         self._run("DELETE FROM listings WHERE folder = ?", (os.fsencode(folder),))
@@ -169,7 +169,7 @@ class Database:
 
     # The steps.
 
-    def steps(self, *states: State) -> list[StepRow]:
+    def steps(self, *states: StepState) -> list[StepRow]:
         """Oldest first."""
         marks = ", ".join("?" * len(states))
         query = f"SELECT id, state, time, cmd FROM steps WHERE state IN ({marks}) ORDER BY position, id"
@@ -185,7 +185,7 @@ class Database:
 
     def watch(self, step: int) -> Watch:
         fields = json.loads(self._run("SELECT watch FROM steps WHERE id = ?", (step,)).fetchone()[0])
-        return Watch(**fields | {"scope": fields["scope"] and Scope(*fields["scope"])})
+        return Watch(**fields | {"scope": fields["scope"] and ScanArea(*fields["scope"])})
 
     def finish_step(self, step: int, changes: list[Change]) -> None:
         names = [field.name for field in dataclasses.fields(Change)]
@@ -199,7 +199,7 @@ class Database:
         (text,) = self._run("SELECT changes FROM steps WHERE id = ?", (step,)).fetchone()
         return [Change(*fields) for fields in json.loads(text)]
 
-    def set_state(self, step: int, state: State) -> None:
+    def set_state(self, step: int, state: StepState) -> None:
         self._run("UPDATE steps SET state = ? WHERE id = ?", (state, step))
         self.connection.commit()
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
-from bash_agent.effects.history.database import Database, UndoError
+from bash_agent.effects.undo.database import Database, UndoError
 
 BEAT_SECONDS = 0.1
 _RESERVE_BYTES = 256 << 10

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
-from bash_agent.effects.history.rights import Unlocker
+from bash_agent.effects.undo.rights import Unlocker
 from bash_agent.effects.versions import open_quietly
 
 _STAMP = struct.Struct("=qqqqQ")
@@ -25,13 +25,13 @@ _BATCH = 500  # more live stat results than this would set off the garbage colle
 _LOCAL_FILE_SYSTEMS = "ext2 ext3 ext4 xfs btrfs zfs f2fs bcachefs tmpfs overlay vfat exfat ntfs3"
 
 
-class Scope(NamedTuple):
+class ScanArea(NamedTuple):
     root: str
     deep: bool
     """False for the root's own entries alone."""
 
 
-class Listing(NamedTuple):
+class FolderStamps(NamedTuple):
     """One folder's entries, packed so that an unchanged folder costs one comparison."""
 
     names: bytes
@@ -49,8 +49,8 @@ class Listing(NamedTuple):
 
 @dataclass
 class Survey:
-    scope: Scope
-    listings: dict[str, Listing] = field(default_factory=dict)
+    scope: ScanArea
+    listings: dict[str, FolderStamps] = field(default_factory=dict)
     """A folder comes before those inside it."""
     unreadable: list[str] = field(default_factory=list)
     mounts: list[str] = field(default_factory=list)
@@ -121,7 +121,7 @@ def mounts_in(root: str) -> dict[str, str]:
 
 
 def take_survey(
-    scope: Scope,
+    scope: ScanArea,
     excluded: Collection[str],
     cancel: Cancel,
     unlocker: Unlocker | None,
@@ -158,7 +158,7 @@ def take_survey(
         except OSError:
             survey.unreadable.append(folder)
             continue
-        listing = survey.listings[folder] = Listing(os.fsencode("/".join(names)), stamps)
+        listing = survey.listings[folder] = FolderStamps(os.fsencode("/".join(names)), stamps)
         survey.size += sum(listing.column(1))
         max_entries -= len(names)
         if scope.deep:

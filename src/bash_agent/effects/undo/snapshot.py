@@ -9,10 +9,10 @@ from itertools import compress
 from operator import ne
 
 from bash_agent.cancel import Cancel
-from bash_agent.effects.history.database import Database, Entry
-from bash_agent.effects.history.folder import is_disk_full
-from bash_agent.effects.history.rights import Unlocker
-from bash_agent.effects.history.survey import Listing, Survey
+from bash_agent.effects.undo.database import Database, Entry
+from bash_agent.effects.undo.folder import is_disk_full
+from bash_agent.effects.undo.rights import Unlocker
+from bash_agent.effects.undo.survey import FolderStamps, Survey
 from bash_agent.effects.versions import Version
 
 _TICK = 20_000_000
@@ -59,7 +59,7 @@ def _may_change_unseen(version: Version, read_at: int) -> bool:
     return version.ctime > read_at - tick
 
 
-def _differing_names(old: Listing | None, new: Listing) -> Collection[str]:
+def _differing_names(old: FolderStamps | None, new: FolderStamps) -> Collection[str]:
     if old is None:
         return new.name_list()
     if old.names == new.names:

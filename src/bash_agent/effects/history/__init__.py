@@ -1,1 +1,0 @@
-"""The parts of undo: the store of earlier versions, and the work of filling it and restoring from it."""
