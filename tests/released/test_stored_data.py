@@ -102,13 +102,7 @@ def test_a_config_file(released, endpoint, config, work, monkeypatch):
         statuses = [event["status"] for event in json_lines(done.stdout) if event["type"] == "result"]
         request, key = endpoint.requests[-1], endpoint.headers[-1]["Authorization"]
         tools = sorted(tool["function"]["name"] for tool in request["tools"])
-        return (
-            statuses,
-            tools,
-            request["model"],
-            request["temperature"],
-            endpoint.headers[-1]["Authorization"],
-        )
+        return statuses, tools, request["model"], request["temperature"], key
 
     then = behaviour(program=released)
     assert then[0] == ["ran", "denied"] and "count_matches" in then[1]
