@@ -1,7 +1,7 @@
-"""Ending a turn from a signal handler, whichever thread is doing the work.
+"""Ending a turn from a signal handler or any thread, whichever thread is doing the work.
 
-A signal only sets a flag, which long jobs poll, so that no exception lands in the middle of saving a
-file. The one exception is a wait that cannot poll, such as an HTTP read, marked by `interruptible`.
+A request only sets a flag, which every long job and wait polls, so that no exception lands in the middle
+of saving a file.
 """
 
 import signal
@@ -20,7 +20,6 @@ class Cancel:
         self.requested = False
         self.exit_signal: int | None = None
         """Set by SIGTERM or SIGHUP, which end the program as well as the turn."""
-        self._raise_at_once = False
 
     @property
     def exit_code(self) -> int:
@@ -45,17 +44,15 @@ class Cancel:
             time.sleep(min(left, POLL_SECONDS))
 
     @contextmanager
-    def interruptible(self) -> Iterator[None]:
-        """Let a signal raise `Interrupted` inside this block, if it runs on the main thread."""
+    def holding(self, lock: "threading.Lock | threading.Semaphore") -> Iterator[None]:
+        """Like `with lock`, but the wait for it can be cancelled."""
         self.check()
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        before, self._raise_at_once = self._raise_at_once, True
+        while not lock.acquire(timeout=POLL_SECONDS):
+            self.check()
         try:
             yield
         finally:
-            self._raise_at_once = before
+            lock.release()
 
     def listen_for_signals(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
@@ -67,6 +64,3 @@ class Cancel:
         self.requested = True
         if number != signal.SIGINT:
             self.exit_signal = number
-        if self._raise_at_once:
-            self._raise_at_once = False
-            raise Interrupted

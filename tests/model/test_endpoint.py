@@ -6,19 +6,12 @@ from pathlib import Path
 import pytest
 from support.endpoint import Http, call_delta, event, run, say, stream
 
-from bash_agent.cancel import Cancel
 from bash_agent.model import providers
 
 STREAMS = Path(__file__).parent / "streams"
 
 
-@pytest.fixture(autouse=True)
-def waits(monkeypatch):
-    """The pauses between attempts, noted and not taken."""
-    noted = []
-    monkeypatch.setattr(Cancel, "sleep", lambda _self, seconds: noted.append(seconds))
-    monkeypatch.setattr("bash_agent.model.endpoint.Endpoint._wait_for_others", lambda *_: None)
-    return noted
+pytestmark = pytest.mark.usefixtures("waits")
 
 
 def recorded(name, status=200):

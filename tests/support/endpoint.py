@@ -43,6 +43,21 @@ def say(text, piece=7, **options):
     return stream(*({"content": text[at : at + piece]} for at in range(0, len(text), piece)), **options)
 
 
+def response(*output, kind="completed", before=()):
+    """A stream of the Responses API: the events in `before`, then the whole response."""
+    return Http(
+        pieces=[*map(event, before), event({"type": f"response.{kind}", "response": {"output": output}})]
+    )
+
+
+def output_text(text, **extra):
+    return {"type": "message", "content": [{"type": "output_text", "text": text}], **extra}
+
+
+def refuse(message, status=400, **extra):
+    return Http(status, {"error": {"message": message, **extra}})
+
+
 def call_delta(name, arguments, index=0, **extra):
     function = {"name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)}
     return {"tool_calls": [{"index": index, "id": f"call_{next(_ids)}", "function": function, **extra}]}
@@ -76,6 +91,11 @@ class ScriptedEndpoint:
     def play(self, *replies):
         self.replies = list(replies)
         return self
+
+    def secure(self, context):
+        """Speak TLS from now on."""
+        self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
+        self.root, self.url = (each.replace("http:", "https:") for each in (self.root, self.url))
 
     def close(self):
         self._server.shutdown()

@@ -5,7 +5,6 @@ import json
 import queue
 import sys
 import threading
-import time
 from argparse import Namespace
 from collections import Counter
 from pathlib import Path
@@ -25,8 +24,6 @@ from bash_agent.model.endpoint import Endpoint
 from bash_agent.ui.screen import Screen
 
 _IN_FLIGHT = "In flight when an earlier run ended, and not repeated. See bash-agent trace {}."
-# A thread that is waiting for the endpoint cannot be interrupted, and is left behind.
-_WIND_DOWN_SECONDS = 3
 Line = dict[str, Any]
 
 
@@ -118,20 +115,15 @@ def main(args: Namespace) -> int:
                 )
             else:
                 workers.waiting.put(request)
-        _supervise(workers, jobs, journal, progress, cancel)
+        _supervise(workers, jobs, journal, progress)
     return progress.finish(cancel)
 
 
-def _supervise(workers: _Workers, jobs: int, journal: Journal, progress: "_Progress", cancel: Cancel) -> None:
+def _supervise(workers: _Workers, jobs: int, journal: Journal, progress: "_Progress") -> None:
     threads = [threading.Thread(target=workers.work, daemon=True) for _ in range(jobs)]
     for thread in threads:
         thread.start()
-    deadline = float("inf")
-    while (
-        any(thread.is_alive() for thread in threads) and time.monotonic() < deadline
-    ) or not workers.news.empty():
-        if cancel.requested:
-            deadline = min(deadline, time.monotonic() + _WIND_DOWN_SECONDS)
+    while any(thread.is_alive() for thread in threads) or not workers.news.empty():
         try:
             news = workers.news.get(timeout=POLL_SECONDS)
         except queue.Empty:

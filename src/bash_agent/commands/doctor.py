@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from bash_agent.app import Session
 from bash_agent.cancel import Cancel
+from bash_agent.config.choice import is_embedded
 from bash_agent.config.settings import Settings
 from bash_agent.effects.walls import read_only_wall, sandbox_wall
 from bash_agent.errors import AgentError, ExitCode
@@ -17,6 +18,8 @@ from bash_agent.model.responder import Responder
 from bash_agent.paths import data_dir, write_private
 from bash_agent.tools.registry import BASH
 from bash_agent.ui.text import harmless
+
+_SMALL_WINDOW = 16_000
 
 
 class _Report:
@@ -96,6 +99,14 @@ def _check_model(report: _Report, settings: Settings, cancel: Cancel) -> None:
         report.line("ok", "endpoint", f"{endpoint.address.url}, {key}")
         window = f"{endpoint.window:,} tokens of context" if endpoint.window else "context size not told"
         report.line("ok", "model", f"{endpoint.model}, {window}")
+        if endpoint.window and endpoint.window < _SMALL_WINDOW and not is_embedded(settings.model):
+            given = endpoint.window == settings.context_window
+            fix = (
+                "Raise --context-window, if the server holds more."
+                if given
+                else endpoint.provider.window_hint
+            )
+            report.line("warn", "context", f"{endpoint.window:,} tokens fill up in a few commands. {fix}")
         if calls := reply.get("tool_calls"):
             cmd = json.loads(calls[0]["function"]["arguments"])["cmd"]
             report.line("ok", "tool calling", f"it proposed: {cmd[:50]} (not run)")

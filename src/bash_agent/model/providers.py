@@ -1,8 +1,7 @@
-"""How endpoints differ, as data."""
+"""How endpoints differ, as data: what is known from a URL, and how each words its refusals."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -22,10 +21,11 @@ class Provider:
     """What the alias means here; otherwise the server's model list decides."""
     lists_window: bool = True
     """Whether the model list may tell the context window."""
-    has_props: bool = False
-    """Whether it may be llama-server, whose /props tells the window and whether tools work."""
-    assistant_defaults: Mapping[str, str] = field(default_factory=dict)
-    """Fields that every earlier assistant message must have, even if empty."""
+    self_hosted: bool = False
+    """Whether it may be llama-server or Ollama, which tell their windows at /props and /api/ps."""
+    thinking_by_effort: bool = False
+    rewrites: frozenset[str] = frozenset()
+    """Like `api`, these start the `Dialect` off, and so spare a refusal."""
     start_hint: str = "Start the server, or correct --base-url."
     window_hint: str = "Raise the server's context size, or give it as --context-window."
 
@@ -35,16 +35,19 @@ _BY_HOST = {
     "integrate.api.nvidia.com": Provider(nemotron_ids=NEMOTRON_IDS, lists_window=False, start_hint=_ONLINE),
     # Its recent models refuse tools together with reasoning on chat completions.
     "api.openai.com": Provider(api="responses", lists_window=False, start_hint=_ONLINE),
-    "api.deepseek.com": Provider(assistant_defaults={"reasoning_content": ""}, start_hint=_ONLINE),
+    "api.deepseek.com": Provider(rewrites=frozenset({"always reasoning"}), start_hint=_ONLINE),
     "openrouter.ai": Provider(start_hint=_ONLINE),
-    "generativelanguage.googleapis.com": Provider(start_hint=_ONLINE),
+    "generativelanguage.googleapis.com": Provider(thinking_by_effort=True, start_hint=_ONLINE),
 }
+OLLAMA = Provider(
+    self_hosted=True,
+    thinking_by_effort=True,
+    start_hint="Start Ollama (ollama serve), or correct --base-url.",
+    window_hint="Restart Ollama with OLLAMA_CONTEXT_LENGTH=32768, or more.",
+)
 _BY_PORT = {
-    11434: Provider(
-        start_hint="Start Ollama (ollama serve), or correct --base-url.",
-        window_hint="Restart Ollama with OLLAMA_CONTEXT_LENGTH=32768, or give its size as --context-window.",
-    ),
-    1234: Provider(start_hint="Start LM Studio's server, or correct --base-url."),
+    11434: OLLAMA,
+    1234: Provider(self_hosted=True, start_hint="Start LM Studio's server, or correct --base-url."),
 }
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -59,28 +62,42 @@ OVERFLOW = re.compile(
             r"greater than the context length",  # LM Studio
             r"exceeds the maximum number of tokens allowed",  # Gemini
             r"longer than the context length|no user query found in messages",  # Ollama
+            r"longer than the model.s context length|exceeds the maximum allowed (input )?length",  # SGLang
+            r"reduce the length of the messages",  # Groq
             r"prompt is too long",
         ]
     ),
     re.IGNORECASE,
 )
-WINDOW_IN_OVERFLOW = re.compile(r'(?:maximum context length is |n_ctx"?: ?|number of tokens allowed \()(\d+)')
+WINDOW_IN_OVERFLOW = re.compile(
+    r"(?:maximum context length (?:is|of) |n_ctx\W{1,5}|(?:tokens allowed|context length|allowed length) \()"
+    r"([1-9]\d{2,8})\b"
+)
+DEGRADED = re.compile(r"DEGRADED function", re.IGNORECASE)  # NVIDIA
+BAD_CALL = re.compile(r"tool_use_failed|output_parse_failed")  # Groq
+USE_RESPONSES = re.compile(
+    r"\b(use|only|try|via)\b.{0,40}(/responses\b|\bresponses (api|endpoint))", re.IGNORECASE
+)
 TOOLS_REFUSED = re.compile(
     r"enable-auto-tool-choice|--jinja"
     r"|(not support|unsupported|unknown|unrecognized|no endpoints).{0,60}\btool"
     r"|\b(tools?|tool_choice|function.calling)\b.{0,60}(not supported|unsupported|not allowed|not permitted)",
     re.IGNORECASE,
 )
-OPTIONAL_FIELDS = ("stream_options", "chat_template_kwargs", "temperature", "top_p", *REASONING_FIELDS)
-"""Left out from then on if the server's error names one and matches `FIELD_REFUSED`."""
 FIELD_REFUSED = re.compile(
-    r"unsupported|not support|unknown|unrecognized|not permitted|not allowed", re.IGNORECASE
+    r"unsupported|not support|unknown|unrecognized|not permitted|not allowed|extra_forbidden|\binstead\b",
+    re.IGNORECASE,
 )
+"""An optional field is left out from then on if an error names it and matches this."""
+EFFORT_REFUSED = re.compile(r"thinking|reasoning", re.IGNORECASE)
+"""Servers translate `reasoning_effort`, and refuse it in their own terms."""
 
 
 def provider_for(url: str) -> Provider:
     parts = urlsplit(url)
-    return _BY_HOST.get(parts.hostname or "") or _BY_PORT.get(parts.port or 0) or Provider(has_props=True)
+    # OpenAI's regions, such as eu.api.openai.com, are subdomains.
+    host = re.sub(r".*\.(?=api\.openai\.com$)", "", parts.hostname or "")
+    return _BY_HOST.get(host) or _BY_PORT.get(parts.port or 0) or Provider(self_hosted=True)
 
 
 def nemotron_candidates(served: list[str]) -> list[str]:

@@ -7,30 +7,28 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import httpcore2
 import httpx2
 import openai
 
-from bash_agent.config.choice import OPENAI_URL, Address, is_loopback
-from bash_agent.model.failures import EndpointError, Refusal, RetryableError, is_error
+from bash_agent.cancel import Cancel
+from bash_agent.config.choice import OPENAI_URL, Address
+from bash_agent.model.failures import EndlessReply, Refusal, RetryableError, is_error
+from bash_agent.model.failures import Unreachable as Unreachable
+from bash_agent.model.route import Route
+from bash_agent.model.sockets import cancelled_by
 
 _CONNECT_SECONDS = 2.5
-_MAX_REPLY_BYTES = 64 * 2**20
-
-
-class Unreachable(EndpointError):
-    pass
+_BROKEN = (httpcore2.NetworkError, httpcore2.ProtocolError, httpx2.RequestError, openai.APIConnectionError)
 
 
 class Transport:
     def __init__(self, address: Address, stall_seconds: float) -> None:
         self._stall_seconds = stall_seconds
-        self._http = httpx2.Client(
-            # A proxy has no business with this machine's own traffic, and plain HTTP needs no certificates.
-            trust_env=not is_loopback(address.url),
-            verify=address.url.startswith("https:"),
-            follow_redirects=False,
-        )
+        self._http = httpx2.Client(transport=Route(address.url), trust_env=False, follow_redirects=False)
         url, _, query = address.url.partition("?")
+        self.root = url.rstrip("/").removesuffix("/v1")
+        """Where a server keeps the pages that are not OpenAI's."""
         self.sdk = openai.OpenAI(
             base_url=url,
             default_query=dict(httpx2.QueryParams(query)),
@@ -49,27 +47,29 @@ class Transport:
         self._headers: dict[str, Any] = dict.fromkeys(private, openai.omit)
         self._headers["Authorization"] = f"Bearer {address.key}" if address.key else openai.omit
 
-    def peek(self, path: str) -> Any:
+    def peek(self, path: str, cancel: Cancel) -> Any:
         """The JSON at `path`, or None. Servers need not offer these pages, so only no server is an error."""
         options: Any = {"headers": self._headers, "timeout": _CONNECT_SECONDS}
         try:
-            with self._failures():
+            with cancelled_by(cancel), self._failures():
                 return self.sdk.get(path, cast_to=httpx2.Response, options=options).json()
-        except (Refusal, RetryableError, ValueError):
+        except (Refusal, RetryableError, EndlessReply, ValueError, RecursionError):
             return None
 
     @contextmanager
-    def post(self, path: str, body: dict[str, Any]) -> Iterator[Iterator[dict[str, Any] | None]]:
+    def post(
+        self, path: str, body: dict[str, Any], cancel: Cancel
+    ) -> Iterator[Iterator[dict[str, Any] | None]]:
         """The reply's events, with None for its end mark."""
         # Encoded here, because the SDK's own walk over a long conversation costs more than the request.
         content = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
         options: Any = {"headers": self._headers}
-        with self._failures():
+        with cancelled_by(cancel), self._failures():
             response = self.sdk.post(
                 path, cast_to=httpx2.Response, content=content, options=options, stream=True
             )
             try:
-                yield self._events(response)
+                yield self._events(response, cancel)
             finally:
                 response.close()
 
@@ -88,22 +88,19 @@ class Transport:
             raise Refusal(
                 response.status_code, body or response.text, response.headers.get("retry-after")
             ) from None
-        except (openai.APIConnectionError, httpx2.RequestError) as error:
-            cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else error
-            if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-                raise Unreachable(str(cause).rpartition("] ")[2] or "no answer") from None
-            if isinstance(cause, httpx2.TimeoutException):
-                raise self._stalled() from None
+        except httpcore2.TimeoutException:
+            raise self._stalled() from None
+        except _BROKEN:
             raise RetryableError("The connection dropped") from None
 
     def _stalled(self) -> RetryableError:
         return RetryableError(f"The endpoint stalled for {self._stall_seconds:g} s")
 
-    def _events(self, response: httpx2.Response) -> Iterator[dict[str, Any] | None]:
+    def _events(self, response: httpx2.Response, cancel: Cancel) -> Iterator[dict[str, Any] | None]:
         whole: list[bytes] = []
         streamed, heard = False, time.monotonic()
-        lines = _lines(response.iter_bytes())
-        for line in lines:
+        for line in _lines(response.iter_bytes()):
+            cancel.check()
             if line.startswith((b"data:", b"error:")):
                 field, _, data = line.partition(b":")
                 if data.strip() == b"[DONE]":
@@ -135,10 +132,11 @@ def _event(data: bytes, malformed: Exception) -> dict[str, Any]:
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Split on newlines only: JSON text may hold other characters that `str` counts as line ends."""
-    pending, total = b"", 0
+    pending: list[bytes] = []
     for chunk in chunks:
-        if (total := total + len(chunk)) > _MAX_REPLY_BYTES:
-            raise EndpointError("The reply does not end. Ask for less, or try another model.")
-        *lines, pending = (pending + chunk).split(b"\n")
-        yield from lines
-    yield pending
+        *lines, rest = chunk.split(b"\n")
+        if lines:
+            lines[0], pending = b"".join([*pending, lines[0]]), []
+            yield from lines
+        pending.append(rest)
+    yield b"".join(pending)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar, get_args
 
 from bash_agent.app import Conversation
+from bash_agent.config.choice import is_embedded
 from bash_agent.config.settings import Settings
 from bash_agent.effects.undo import UndoStore
 from bash_agent.errors import UsageError
@@ -20,6 +21,7 @@ from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, counted, one_line, short_path
 
 Item = TypeVar("Item")
+_LISTED_MODELS = 40
 _KEYS = {
     "!command": "run your own command in the same shell",
     "@file": "attach a file to the request",
@@ -127,9 +129,21 @@ class SlashCommands:
             named = settings.model_copy(update={"model": words, "profile": None, "context_window": None})
             conversation.switch(settings.with_profile(words) if words in settings.profiles else named)
         profiles = f" Profiles: {', '.join(settings.profiles)}." if settings.profiles and not words else ""
-        self._screen.say(
-            f"The model is {conversation.model}, at {conversation.connect().address.url}.{profiles}"
-        )
+        # Connecting would start an embedded model, and perhaps download it.
+        if not words and is_embedded(settings.model):
+            self._screen.say(f"The model is {conversation.model}, on this machine.{profiles}")
+            offered = ["local", "local:small", "local:tiny"]
+        else:
+            endpoint = conversation.connect()
+            self._screen.say(f"The model is {conversation.model}, at {endpoint.address.url}.{profiles}")
+            if words:
+                return
+            offered = sorted(endpoint.served(self._session.cancel))
+        for name in offered[:_LISTED_MODELS]:
+            mark = "*" if name in (conversation.model, f"{conversation.model}:latest") else " "
+            self._screen.print(clipped(f"{mark} {one_line(name[:200])}", self._screen.console.width))
+        more = f"And {len(offered) - _LISTED_MODELS:,} more. " if len(offered) > _LISTED_MODELS else ""
+        self._screen.say(f"{more}/model NAME switches." if offered else "The server lists no models.")
 
     def retry(self, _words: str) -> None:
         messages = self._conversation.record.messages

@@ -1,0 +1,196 @@
+"""How a request must be put for one server to take it, learnt from what that server refuses."""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from bash_agent.events import Message
+from bash_agent.model import chat_api, providers, responses_api
+from bash_agent.model.failures import Refusal
+
+APIS = {"chat": chat_api, "responses": responses_api}
+_NO_IMAGES = "[An image was attached here, and left out because the server refuses it.]"
+
+
+def _short_ids(messages: list[Message]) -> Iterator[Message]:
+    def short(call_id: str) -> str:
+        if re.fullmatch("[A-Za-z0-9]{9}", call_id):
+            return call_id
+        return hashlib.sha256(call_id.encode(errors="replace")).hexdigest()[:9]
+
+    for message in messages:
+        if message["role"] == "tool":
+            yield message | {"tool_call_id": short(message["tool_call_id"])}
+        elif calls := message.get("tool_calls"):
+            yield message | {"tool_calls": [call | {"id": short(call["id"])} for call in calls]}
+        else:
+            yield message
+
+
+def _one_system_message(messages: list[Message]) -> Iterator[Message]:
+    for index, message in enumerate(messages):
+        yield message | {"role": "user"} if index and message["role"] == "system" else message
+
+
+def _answer_after_results(messages: list[Message]) -> Iterator[Message]:
+    previous = ""
+    for message in messages:
+        if previous == "tool" and message["role"] == "user":
+            yield {"role": "assistant", "content": "I stopped here."}
+        yield message
+        previous = message["role"]
+
+
+def _calls_without_text(messages: list[Message]) -> Iterator[Message]:
+    return (message | {"content": ""} if message.get("tool_calls") else message for message in messages)
+
+
+def _always_reasoning(messages: list[Message]) -> Iterator[Message]:
+    return ({"reasoning_content": ""} | each if each["role"] == "assistant" else each for each in messages)
+
+
+def _without_images(messages: list[Message]) -> Iterator[Message]:
+    for message in messages:
+        if message.get("images"):
+            yield without(message, {"images"}) | {"content": f"{message['content']}\n{_NO_IMAGES}".lstrip()}
+        else:
+            yield message
+
+
+class _Rewrite(NamedTuple):
+    refusal: str
+    """What a server that needs it says, as a regular expression."""
+    apply: Callable[[list[Message]], Iterator[Message]]
+
+
+# In the order in which they are applied. The conversation itself is never changed.
+_REWRITES = {
+    "one system message": _Rewrite(
+        r"unexpected role .?system|last role .{0,80} got \S*system|system message must be at the beginning",
+        _one_system_message,
+    ),
+    "answer after results": _Rewrite(
+        r"unexpected role .?user.? after role .?tool|roles must alternate", _answer_after_results
+    ),
+    "short ids": _Rewrite(r"tool.call.ids? .{0,200}length (of )?9", _short_ids),
+    "calls without text": _Rewrite(r"either content or tool_calls, but not both", _calls_without_text),
+    "always reasoning": _Rewrite(
+        r"reasoning_content.{0,60}(must be passed back|is missing)|missing .?reasoning_content",
+        _always_reasoning,
+    ),
+    "no images": _Rewrite(
+        r"image|vision\b|multi.?modal|content.{0,40}must be a string|expected (a )?str|valid string"
+        r"|concatenate str|unmarshal array",
+        _without_images,
+    ),
+}
+
+
+class Request(NamedTuple):
+    model: str
+    messages: list[Message]
+    tools: list[dict[str, Any]]
+    fields: Mapping[str, Any]
+    """Sampling and limits, by their chat-completions names."""
+    thinking: bool | None
+
+
+class Lesson(NamedTuple):
+    dialect: "Dialect"
+    warning: str = ""
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """Each lesson only adds to it, so a request is sent again a bounded number of times."""
+
+    api: str
+    api_is_fixed: bool
+    thinking_by_effort: bool
+    """Whether reasoning is switched by `reasoning_effort`, and not through the chat template."""
+    rewrites: frozenset[str] = frozenset()
+    refused_fields: frozenset[str] = frozenset()
+    limit_field: str = "max_tokens"
+
+    def body(self, request: Request) -> dict[str, Any]:
+        messages = self._rewritten(request.messages)
+        if refused := self.refused_fields.intersection(providers.REASONING_FIELDS):
+            messages = [without(message, refused) for message in messages]
+        body = APIS[self.api].request(messages, request.tools, self._fields(request))
+        return without({"model": request.model, "stream": True, **body}, self.refused_fields)
+
+    def _rewritten(self, messages: list[Message]) -> list[Message]:
+        for name, rewrite in _REWRITES.items():
+            if name in self.rewrites:
+                messages = list(rewrite.apply(messages))
+        return messages
+
+    def _fields(self, request: Request) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        if request.thinking is not None and (self.thinking_by_effort or self.api == "responses"):
+            fields["reasoning_effort"] = "medium" if request.thinking else "none"
+        elif request.thinking is not None:
+            fields["chat_template_kwargs"] = {"enable_thinking": request.thinking}
+        fields |= request.fields
+        if "max_tokens" in fields and self.api == "chat":
+            fields[self.limit_field] = fields.pop("max_tokens")
+        return without(fields, self.refused_fields)
+
+    def learn(self, refusal: Refusal, request: Request, chosen: set[str]) -> Lesson | None:
+        """None if no other form would help. The loss of a field in `chosen`, the user's, is warned of."""
+        # A name such as llama-vision or qwen-thinking is no complaint about images or thinking.
+        text = re.sub(rf"(?<![\w-]){re.escape(request.model)}(?![\w-])", "", refusal.text)
+        if refusal.status not in (400, 404, 413, 415, 422, 500, 501) or providers.BAD_CALL.search(text):
+            return None
+        if self.api == "chat" and providers.USE_RESPONSES.search(text):
+            return None if self.api_is_fixed else Lesson(replace(self, api="responses"))
+        if providers.OVERFLOW.search(text):
+            return None
+        lesson = self._about_fields(text, request, chosen) if refusal.status in (400, 422) else None
+        return lesson or self._about_messages(text, refusal, request)
+
+    def _about_messages(self, text: str, refusal: Refusal, request: Request) -> Lesson | None:
+        sent = self._rewritten(request.messages)
+        for name, rewrite in _REWRITES.items():
+            images = name == "no images"
+            asked = re.search(rewrite.refusal, text, re.I) or (images and refusal.status == 413)
+            if asked and name not in self.rewrites and list(rewrite.apply(sent)) != sent:
+                warning = f"The endpoint refuses images ({refusal}), so they are left out." if images else ""
+                return Lesson(replace(self, rewrites=self.rewrites | {name}), warning)
+        return None
+
+    def _about_fields(self, text: str, request: Request, chosen: set[str]) -> Lesson | None:
+        fields, refuses = self._fields(request), providers.FIELD_REFUSED.search(text)
+        if refuses and "max_tokens" in fields and self.api == "chat" and "max_completion_tokens" in text:
+            return Lesson(replace(self, limit_field="max_completion_tokens"))
+        optional = [*fields, "stream_options" if self.api == "chat" else "include"]
+        optional += [name for name in providers.REASONING_FIELDS if any(name in m for m in request.messages)]
+        sent_as = responses_api.FIELD_NAMES if self.api == "responses" else {}
+        named = [
+            (mention.start(), name)
+            for name in set(optional) - self.refused_fields
+            if (mention := re.search(rf"\b{re.escape(sent_as.get(name, name))}\b", text))
+        ]
+        if refuses and named:
+            # In "temperature is not supported with reasoning", the first is the one at fault.
+            return self._leaving_out(min(named)[1], request, chosen)
+        if "reasoning_effort" in fields and providers.EFFORT_REFUSED.search(text):
+            return self._leaving_out("reasoning_effort", request, chosen)
+        return None
+
+    def _leaving_out(self, name: str, request: Request, chosen: set[str]) -> Lesson:
+        dialect = replace(self, refused_fields=self.refused_fields | {name})
+        if name == "chat_template_kwargs":
+            return Lesson(replace(dialect, thinking_by_effort=True))
+        if name == "reasoning_effort" and request.thinking is not None:
+            return Lesson(
+                dialect, "The endpoint cannot switch this model's reasoning, so --thinking does nothing."
+            )
+        mine = ("max_tokens" if name == self.limit_field else name) in chosen
+        return Lesson(dialect, f"The endpoint refuses {name}, so it is left out." if mine else "")
+
+
+def without(fields: dict[str, Any], names: set[str] | frozenset[str]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in names}
