@@ -163,10 +163,25 @@ def test_flags_and_profiles_carry_the_api_and_the_limit(endpoint, config):
     ]
 
 
-def test_a_field_of_one_request_is_left_out_if_refused(endpoint, client):
-    endpoint.play(refuse("Unknown field: grammar"), "ok")
-    assert client().ask(grammar="root ::= x").content == "ok"
-    assert ["grammar" in request for request in endpoint.requests] == [True, False]
+@pytest.mark.parametrize(
+    ("name", "refusal"),
+    [
+        ("grammar", refuse("Unknown field: grammar")),
+        ("tool_choice", refuse("Invalid tool_choice type: 'object'.")),
+        ("tool_choice", refuse("No endpoints found that support the provided 'tool_choice' value.", 404)),
+        ("seed", refuse("Unsupported parameter: seed")),
+    ],
+)
+def test_a_field_of_one_request_is_left_out_if_refused(endpoint, client, name, refusal):
+    endpoint.play(refusal, "ok")
+    assert client().ask(tools=[TOOL], **{name: "value"}).content == "ok"
+    assert [name in request for request in endpoint.requests] == [True, False]
+
+
+def test_a_forced_call_is_put_in_the_terms_of_responses(endpoint, client):
+    endpoint.play(response())
+    client(api="responses").ask(tools=[TOOL], tool_choice={"type": "function", "function": {"name": "look"}})
+    assert endpoint.requests[0]["tool_choice"] == {"type": "function", "name": "look"}
 
 
 def test_a_server_that_asks_for_responses_gets_them_unless_the_user_chose(endpoint, client):

@@ -1,14 +1,19 @@
 """An Ollama on a port that does not give it away, and what a server's model list is used for."""
 
+import io
 import json
+from types import SimpleNamespace
 
 import pytest
 from support.endpoint import event, refuse, run, say
 from support.program import bash_agent
 
 from bash_agent.cancel import Cancel
+from bash_agent.config.settings import Settings
 from bash_agent.events import ignore
 from bash_agent.model.failures import ContextOverflow
+from bash_agent.repl.slash import SlashCommands
+from bash_agent.ui.screen import Screen
 
 LONG = "word " * 4700
 
@@ -114,3 +119,10 @@ def test_model_lists_what_the_server_offers(endpoint, terminal):
     assert {"* scripted", "  a\\x1b]0;title\\x07\\nb"} <= set(screen.lines)
     assert b"\x1b]0;title" not in screen.raw and screen.text.count("bbb...") == 1
     assert not endpoint.requests
+
+
+def test_model_lists_the_embedded_models_without_starting_one():
+    shown = io.StringIO()
+    conversation = SimpleNamespace(settings=Settings(model="local:tiny"), model="local:tiny", session=None)
+    SlashCommands(conversation, Screen(shown), print).model("")
+    assert "  local\n  local:small\n* local:tiny\n" in shown.getvalue()

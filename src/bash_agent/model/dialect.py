@@ -148,6 +148,9 @@ class Dialect:
             return None if self.api_is_fixed else Lesson(replace(self, api="responses"))
         if providers.OVERFLOW.search(text):
             return None
+        for name in providers.STEERING_FIELDS:
+            if name in self._fields(request) and name in text:
+                return self._leaving_out(name, request, chosen)
         lesson = self._about_fields(text, request, chosen) if refusal.status in (400, 422) else None
         return lesson or self._about_messages(text, refusal, request)
 

@@ -89,6 +89,8 @@ FIELD_REFUSED = re.compile(
     re.IGNORECASE,
 )
 """An optional field is left out from then on if an error names it and matches this."""
+STEERING_FIELDS = ("grammar", "tool_choice")
+"""A request can always do without these, so any error that names one is enough to leave it out."""
 EFFORT_REFUSED = re.compile(r"thinking|reasoning", re.IGNORECASE)
 """Servers translate `reasoning_effort`, and refuse it in their own terms."""
 

@@ -15,6 +15,8 @@ FIELD_NAMES = {"max_tokens": "max_output_tokens", "reasoning_effort": "reasoning
 def request(messages: list[Message], tools: list[dict[str, Any]], fields: dict[str, Any]) -> dict[str, Any]:
     if "reasoning_effort" in fields:
         fields = fields | {"reasoning_effort": {"effort": fields["reasoning_effort"]}}
+    if isinstance(choice := fields.get("tool_choice"), dict) and "function" in choice:
+        fields = fields | {"tool_choice": {"type": "function", **choice["function"]}}
     return {
         **{FIELD_NAMES.get(name, name): value for name, value in fields.items()},
         "input": [item for message in messages for item in _items(message)],

@@ -137,9 +137,14 @@ class _Plain(_Stream):
             raise
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        with _failing_as(httpcore2.ReadTimeout, httpcore2.ReadError):
+        # Spelt out, because this runs for every token of a reply.
+        try:
             self._wait_for(select.POLLIN, timeout)
             return self._socket.recv(max_bytes)
+        except TimeoutError as error:
+            raise httpcore2.ReadTimeout(error) from None
+        except OSError as error:
+            raise httpcore2.ReadError(error) from None
 
     def write(self, buffer: bytes, timeout: float | None = None) -> None:
         unsent = memoryview(buffer)
