@@ -91,6 +91,34 @@ def test_an_edit_keeps_windows_line_ends_and_odd_bytes(use, work):
     assert (work / "f").read_bytes() == b"\xef\xbb\xbf1\r\n2\r\n\xff"
 
 
+@pytest.mark.parametrize(
+    ("content", "old", "new", "expected"),
+    [
+        (b"a\r\nb\r\n", "a", "1\n2", b"1\r\n2\r\nb\r\n"),
+        (b"a\r\nb", "b", "1\n2", b"a\r\n1\r\n2"),
+        (b"a\r\nb\r\n", "\nb", "\n1\n2", b"a\r\n1\r\n2\r\n"),
+        (b"a\r\nb\r\n", "a\r\nb", "1\r\n2\n3", b"1\r\n2\r\n3\r\n"),
+        (b"a\r\nb\r\n", "a\n", "", b"b\r\n"),
+        (b"a\r\nb\nc\r\n", "b", "1\n2", b"a\r\n1\n2\nc\r\n"),
+        (b"a\nb\n", "a", "1\n2", b"1\n2\nb\n"),
+        ("中文\nport=1\n表示\n".encode("gbk"), "port=1", "port=2", "中文\nport=2\n表示\n".encode("gbk")),
+        (b"caf\xe9\r\nx\xe9\x01\x7f\r\n", "x", "y\nz", b"caf\xe9\r\ny\r\nz\xe9\x01\x7f\r\n"),
+    ],
+)
+def test_new_lines_end_as_their_neighbours_and_other_bytes_stay(use, work, content, old, new, expected):
+    (work / "f").write_bytes(content)
+    assert use("edit_file", path="f", old=old, new=new)["exit_code"] == 0
+    assert (work / "f").read_bytes() == expected
+
+
+def test_replacing_a_file_keeps_its_line_ends(use, work):
+    (work / "dos").write_bytes(b"old\r\n")
+    (work / "unix").write_bytes(b"old\n")
+    said = [use("write_file", path=name, content="a\nb\n")["stdout"] for name in ("dos", "unix")]
+    assert ["CRLF" in each for each in said] == [True, False]
+    assert [(work / name).read_bytes() for name in ("dos", "unix")] == [b"a\r\nb\r\n", b"a\nb\n"]
+
+
 def test_ops_report_the_real_clock_disk_and_logs(use, work):
     before = int(time.time())
     assert before <= use("get_current_time")["unix"] <= time.time()

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
 
+from bash_agent.policy.not_secrets import is_field_name, is_label, is_placeholder
+
 Span = tuple[int, int]
 
 MASK = "[masked-secret]"
@@ -73,10 +75,14 @@ def is_secret_name(variable_name: str) -> bool:
     return _name_strength(variable_name) > 0
 
 
+def _words_of(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
 @lru_cache(maxsize=1024)
 def _name_strength(name: str) -> int:
     """2 if any value is a secret, 1 if only a random-looking one is, and 0 otherwise."""
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    words = _words_of(name)
     if words[-2:] == ["key", "base"]:
         words.pop()
     if not words or name in ("PASS", "KEY"):
@@ -103,6 +109,13 @@ def _patterns() -> tuple[list[re.Pattern[bytes]], ...]:
 
 
 def find_secrets(data: bytes) -> Iterator[Span]:
+    for start, end in _candidates(data):
+        if not is_placeholder(data[start:end].decode(errors="replace")):
+            yield start, end
+    yield from _private_keys(data)
+
+
+def _candidates(data: bytes) -> Iterator[Span]:
     tokens, in_context, name_endings = _patterns()
     lowered = data.lower()
     for pattern in tokens:
@@ -115,7 +128,6 @@ def find_secrets(data: bytes) -> Iterator[Span]:
             if match.start() >= done and (span := _assigned_secret(data, match.end())):
                 done = span[1]
                 yield span
-    yield from _private_keys(data)
 
 
 def _assigned_secret(data: bytes, name_end: int) -> Span | None:
@@ -130,6 +142,11 @@ def _assigned_secret(data: bytes, name_end: int) -> Span | None:
     if not value or _PLACEHOLDER.match(value) or value.startswith(MASK.encode()):
         return None
     as_environment = name.isupper() and match["sign"] == b"="
+    # Without quotes, a label runs to the end of its line.
+    phrase = data[start : start + 200].partition(b"\n")[0] if match.lastgroup == "bare" else value
+    text = _unescaped(phrase).strip()
+    if is_field_name(text) if as_environment else is_label(_words_of(name), text):
+        return None
     if match.lastgroup != "bare":
         plausible = strength == 2 or _looks_random(value) or (as_environment and len(value) >= 8)
         # `"Password: " + name + "!"` closes a string where a value would open one.
@@ -157,6 +174,11 @@ def _assigned_secret(data: bytes, name_end: int) -> Span | None:
     else:
         plausible = len(word) >= 4
     return _bare_span(data, start, word) if plausible else None
+
+
+def _unescaped(text: bytes) -> str:
+    """JSON and Java's properties files may spell a letter by its number."""
+    return re.sub(r"\\u([\da-fA-F]{4})", lambda code: chr(int(code[1], 16)), text.decode(errors="replace"))
 
 
 def _bare_span(data: bytes, start: int, value: bytes) -> Span:

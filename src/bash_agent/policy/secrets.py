@@ -1,8 +1,11 @@
-"""Masks secrets in output before it reaches the model or the disk. Best effort."""
+"""Masks secrets in text before it reaches the model or the disk. Best effort."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from bash_agent.policy.allowlist import names
+from bash_agent.policy.not_secrets import is_placeholder
 from bash_agent.policy.secret_shapes import (
     KEY_FOOTER,
     KEY_HEADER,
@@ -13,13 +16,41 @@ from bash_agent.policy.secret_shapes import (
     is_secret_name,
 )
 
-__all__ = ["MASK", "MaskedStream", "Masker", "is_secret_name"]
+__all__ = ["MASK", "MaskedStream", "Masker", "NotingMasker", "is_secret_name"]
 
 # Masking every occurrence of a shorter value would shred ordinary text.
 _SHORTEST_KNOWN = 6
-# Ordinary words, and the placeholder keys that local servers suggest.
-_NOT_SECRETS = names("unused disabled enabled default required password secret ollama lm-studio not-needed")
+# What tutorials use as a password, and local servers suggest as a key.
+_WELL_KNOWN = names("""
+    postgres postgresql mariadb mongodb rabbitmq elastic grafana keycloak wordpress minioadmin docker ubuntu
+    vagrant example testing development production staging localhost administrator database
+    ollama lm-studio not-needed sk-no-key-required
+""")
+_PUBLIC_VARIABLE = re.compile(r"(?:.*_|PG)?(?:USER|USERNAME|LOGNAME|DB|DATABASE|HOST|HOSTNAME)")
+_PATH = re.compile(r"(?:~|\.\.?|/[a-z]+|/Users)/")
+# Words and then a number, as in `sunshine`, `my-app`, `Summer2024` or `123456`.
+_WORD_LIKE = re.compile(r"(?:[A-Z]?[^\W\dA-Z]++[-. ]?|[A-Z]++(?![a-z])[-. ]?){0,3}\d*")
+_LONGEST_WORD = 15
+_JOINED_BEFORE = re.compile(rb"(?:[\w/]|\w[.-])\Z")
+_JOINED_AFTER = re.compile(rb"[\w/]|[.-]\w")
+# These end in a letter but begin no word: mysql's -p, an escaped line end, and a colour code.
+_NO_WORD_BEFORE = re.compile(rb"(?:\s-[A-Za-z]|\\[nrt]|\x1b\[[\d;]*[mK])\Z")
 _MASK_BYTES = MASK.encode()
+_OWN_KEY, _BY_SHAPE = "the agent's own key", "text that looks like a secret"
+_MOST_NAMED = 5
+
+
+class _Known(NamedTuple):
+    source: str
+    """The variable that held the value, or `_OWN_KEY`."""
+    word_like: bool
+    """Such a value turns up by chance inside other words and paths, so it is masked only on its own."""
+
+
+class _Found(NamedTuple):
+    start: int
+    end: int
+    source: str
 
 
 def _encode(text: str) -> bytes:
@@ -30,64 +61,150 @@ def _decode(data: bytes) -> str:
     return data.decode("utf-8", "surrogatepass")
 
 
+def _lines(value: str) -> list[str]:
+    """A value is looked for line by line, because a stream is masked that way."""
+    return [line.strip() for line in value.splitlines() if line.strip()]
+
+
+def _occurrences(value: bytes, data: bytes) -> Iterator[Span]:
+    start = data.find(value)
+    while start >= 0:
+        yield start, start + len(value)
+        start = data.find(value, start + len(value))
+
+
+def _stands_alone(data: bytes, start: int, end: int) -> bool:
+    before = data[max(0, start - 16) : start]
+    joined = _JOINED_BEFORE.search(before) and not _NO_WORD_BEFORE.search(before)
+    return not (joined or _JOINED_AFTER.match(data, end))
+
+
 class Masker:
-    def __init__(self, known: Iterable[str] = ()) -> None:
-        """`known` are exact values to mask whatever their shape."""
-        self._known: frozenset[bytes] = frozenset()
-        self._remember(known)
+    """What it has learned is replaced, never changed, because background jobs mask on other threads."""
+
+    def __init__(self, known: Iterable[str] = (), reveal: Iterable[str] = ()) -> None:
+        """`known` are the agent's keys. The values of the variables named in `reveal` are never masked."""
+        self._reveal = frozenset(reveal)
+        self._revealed: frozenset[bytes] = frozenset()
+        self._known: dict[bytes, _Known] = {}
+        for value in known:
+            self._remember(_OWN_KEY, value, public=set())
 
     def learn(self, variables: Mapping[str, str]) -> None:
         """Also mask the values of those variables whose names say that they are secret."""
-        self._remember(
-            value
-            for name, value in variables.items()
-            if is_secret_name(name) and not (value.startswith(("/", "~/")) and "CREDENTIALS" in name)
-        )
+        for name in self._reveal & variables.keys():
+            # Copying another variable's secret into a revealed one does not reveal it.
+            self._revealed |= {
+                line
+                for line in map(_encode, _lines(variables[name]))
+                if line not in self._known or self._known[line].source == _OWN_KEY
+            }
+        public = {value.lower() for name, value in variables.items() if _PUBLIC_VARIABLE.fullmatch(name)}
+        for name, value in variables.items():
+            if is_secret_name(name) and not _PATH.match(value):
+                self._remember(name, value, public | set(name.lower().split("_")))
 
     def mask(self, text: str) -> str:
-        data = _encode(text)
-        return _decode(_replace(data, self._spans(data), 0, len(data)))
+        return _mask(text, self._find)
 
     def stream(self) -> "MaskedStream":
-        return MaskedStream(self)
+        return MaskedStream(self._find)
 
-    def _remember(self, values: Iterable[str]) -> None:
-        # Line by line, because a stream is masked that way.
-        lines = {line.strip() for value in values for line in value.splitlines()}
-        self._known |= {
-            _encode(line)
-            for line in lines
-            if len(line) >= _SHORTEST_KNOWN
-            and line.lower() not in _NOT_SECRETS
-            and line not in MASK
-            and not line.startswith("-----")
-        }
+    def noting(self) -> "NotingMasker":
+        """For one command's output or one request."""
+        return NotingMasker(self._find)
 
-    def _find_known(self, data: bytes) -> Iterator[Span]:
-        for value in self._known:
-            start = data.find(value)
-            while start >= 0:
-                yield start, start + len(value)
-                start = data.find(value, start + len(value))
+    def _remember(self, source: str, value: str, public: set[str]) -> None:
+        """`public` are words that are in plain sight anyway, such as the user's name."""
+        for line in _lines(value):
+            word_like = len(line) <= _LONGEST_WORD and bool(_WORD_LIKE.fullmatch(line))
+            harmless = (
+                len(line) < _SHORTEST_KNOWN
+                or line.lower() in _WELL_KNOWN
+                or (word_like and line.lower() in public)
+                or is_placeholder(line)
+                or line in MASK
+                or line.startswith("-----")
+            )
+            if not harmless and _encode(line) not in self._known:
+                self._known = self._known | {_encode(line): _Known(source, word_like)}
 
-    def _spans(self, data: bytes) -> list[Span]:
-        merged: list[Span] = []
-        for start, end in sorted([*self._find_known(data), *find_secrets(data)]):
-            if merged and start <= merged[-1][1]:
-                merged[-1] = merged[-1][0], max(end, merged[-1][1])
-            else:
-                merged.append((start, end))
+    def _find(self, data: bytes) -> list[_Found]:
+        """In order, and not overlapping."""
+        found = [_Found(start, end, _BY_SHAPE) for start, end in find_secrets(data)]
+        for value, known in self._known.items():
+            found += [
+                _Found(start, end, known.source)
+                for start, end in _occurrences(value, data)
+                if not known.word_like or _stands_alone(data, start, end)
+            ]
+        merged: list[_Found] = []
+        for each in sorted(found):
+            if self._is_revealed(data, each):
+                continue
+            if merged and each.start <= merged[-1].end:
+                last = merged.pop()
+                source = each.source if last.source == _BY_SHAPE else last.source
+                each = _Found(last.start, max(last.end, each.end), source)
+            merged.append(each)
         return merged
+
+    def _is_revealed(self, data: bytes, found: _Found) -> bool:
+        """Whether it lies within a revealed value, as a password does within a URL."""
+        return any(
+            data.find(value, max(0, found.end - len(value)), found.start + len(value)) >= 0
+            for value in self._revealed
+        )
+
+
+_Finder = Callable[[bytes], list[_Found]]
+
+
+def _mask(text: str, find: _Finder) -> str:
+    data = _encode(text)
+    return _decode(_replace(data, find(data), 0, len(data)))
+
+
+class NotingMasker:
+    """Masks as its `Masker` does, with all that one learns later, and can then say what it has masked."""
+
+    def __init__(self, find: _Finder) -> None:
+        self._find = find
+        self._sources: frozenset[str] = frozenset()
+
+    def mask(self, text: str) -> str:
+        return _mask(text, self._find_and_note)
+
+    def stream(self) -> "MaskedStream":
+        return MaskedStream(self._find_and_note)
+
+    def note(self) -> str | None:
+        """One sentence for the model and the user, or None if nothing was masked."""
+        if not (sources := self._sources):
+            return None
+        variables = sorted(sources - {_OWN_KEY, _BY_SHAPE})
+        named = ", ".join(variables[:_MOST_NAMED]) + (" and others" if variables[_MOST_NAMED:] else "")
+        what = [*([f"the value of {named}"] if named else []), *sorted(sources & {_OWN_KEY, _BY_SHAPE})]
+        how = f"--reveal {variables[0]}" if variables else "--reveal and a variable that holds it"
+        return (
+            f"{MASK} hides {' and '.join(what)}: the real file or variable is intact, so never write "
+            f"the mask back; the user can allow a value by starting with {how}."
+        )
+
+    def _find_and_note(self, data: bytes) -> list[_Found]:
+        found = self._find(data)
+        self._sources |= {each.source for each in found}
+        return found
 
 
 class MaskedStream:
     """Masks text that arrives in arbitrary chunks. An unfinished line is held back, up to a bound."""
 
-    def __init__(self, masker: Masker) -> None:
-        self._masker = masker
+    def __init__(self, find: _Finder) -> None:
+        self._find = find
         self._pending = bytearray()
         self._context = b""
-        """Text already given out that can still reveal a secret in what follows."""
+        """Text already given out that can still mark what follows as a secret, such as a key's header."""
 
     def feed(self, text: str) -> str:
         chunk = _encode(text)
@@ -114,13 +231,13 @@ class MaskedStream:
         tail = data[max(0, end - REACH) : end]
         in_key = any(KEY_FOOTER not in tail[header.end() :] for header in KEY_HEADER.finditer(tail))
         self._context = tail if in_key else tail.rpartition(b"\n")[2]
-        return _decode(_replace(data, self._masker._spans(data), start, end))
+        return _decode(_replace(data, self._find(data), start, end))
 
 
-def _replace(data: bytes, spans: list[Span], start: int, end: int) -> bytes:
+def _replace(data: bytes, spans: list[_Found], start: int, end: int) -> bytes:
     """`data[start:end]` with each span masked. One that began earlier has had its mask already."""
     pieces, position = [], start
-    for span_start, span_end in spans:
+    for span_start, span_end, _ in spans:
         if span_end <= start or span_start >= end:
             continue
         if span_start >= start:

@@ -42,6 +42,10 @@ _UNOBTRUSIVE = {
 _DESCRIBE_SYSTEM = """
 (. /etc/os-release && echo "$PRETTY_NAME") 2>/dev/null || echo "$OSTYPE"; echo "${BASH_VERSION%%(*}"
 """
+_NOT_UTF8 = (
+    "The output is not UTF-8: U+FFFD stands for the bytes that could not be read. Do not write that text "
+    "back; if you know the encoding, read it through iconv."
+)
 _SILENCE_SECONDS = 3
 _JOB_GRACE_SECONDS = 0.15
 _KEPT_OUTPUT_FILES = 10
@@ -273,6 +277,8 @@ class Bash:
         if status != "ran":
             exit_code, note = self._cut_short(status, timeout, cancel)
             notes.append(note)
+        if not all(capture.is_utf8 for capture in captures.values()):
+            notes.append(_NOT_UTF8)
         if self._folder_is_gone():
             notes.append(f"The current folder {self.cwd} is gone.")
         return Completed(stdout, stderr, exit_code, self.cwd, status, tuple(notes))

@@ -11,6 +11,7 @@ SHOWN_BYTES = 6000
 FILE_BYTES = 4 * 2**20
 # A secret is recognised by its surroundings, so far more is masked than is shown.
 _CONTEXT_BYTES = 64 * 2**10
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
 class MaskStream(Protocol):
@@ -80,6 +81,19 @@ class Capture:
                 part = "the whole output" if self._total <= FILE_BYTES else f"the first {FILE_BYTES} bytes"
                 notice += f"; search {part} in {log.path}"
         return f"{head.decode(errors='ignore')}\n[... {notice} ...]\n{tail.decode(errors='ignore')}"
+
+    @property
+    def is_utf8(self) -> bool:
+        """Of the parts that are kept. A character that was cut in two at an end does not count."""
+        cut = self._total > len(self._start)
+        try:
+            text, used = codecs.utf_8_decode(self._start, "strict", False)
+            if cut:
+                codecs.utf_8_decode(self._end.lstrip(_CONTINUATION_BYTES), "strict", False)
+        except UnicodeDecodeError:
+            return False
+        # One odd byte after plain ASCII is no sign that the rest of a character was to follow.
+        return cut or len(self._start) - used != 1 or not text.isascii()
 
     def _masked(self, data: bytes | bytearray) -> str:
         return self._masks.mask(data.decode(errors="replace"))

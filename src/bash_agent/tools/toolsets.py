@@ -19,26 +19,48 @@ def _path(path: str) -> str:
     return path_word(path)
 
 
+def _text(text: str) -> str:
+    """A CR is spelled out, since the guard distrusts a command that holds a raw one."""
+    return quote(text).replace("\r", r"'$'\r''")
+
+
 def _write_file(arguments: Arguments) -> str:
+    """Models write LF, so a file that had CRLF gets it again, unless the content has a CR of its own."""
+    path, content = _path(arguments["path"]), arguments["content"]
     folder = posixpath.dirname(arguments["path"])
     make = f"mkdir -p {_path(folder)} && " if folder else ""
-    return f"{make}printf %s {quote(arguments['content'])} > {_path(arguments['path'])}"
+    if "\n" not in content or "\r" in content:
+        return f"{make}printf %s {_text(content)} > {path}"
+    return rf"""{make}(
+text={_text(content)}
+LC_ALL=C
+[ -f {path} ] && read -r -n 9999 line < {path} && [[ $line == *$'\r' ]] &&
+  text=${{text//$'\n'/$'\r\n'}} && echo 'keeping the CRLF line ends'
+printf %s "$text" > {path}
+)"""
 
 
 def _edit_file(arguments: Arguments) -> str:
+    """Works on bytes, so the rest of the file stays as it is in any encoding.
+
+    The new text gets CRLF if the line that it starts in has it; a last line with no end follows the others.
+    """
     if not arguments["old"]:
         raise ToolError("The old text is empty. Use write_file to create a file.")
     path = _path(arguments["path"])
     return rf"""(
-old={quote(arguments["old"])}
-new={quote(arguments["new"])}
-LC_ALL=C
+old={_text(arguments["old"])}
+new={_text(arguments["new"])}
+LC_ALL=C lf=$'\n' crlf=$'\r\n'
 [ -f {path} ] || {{ echo 'no such file' >&2; exit 1; }}
 IFS= read -r -d '' text < {path} && {{ echo 'not a text file' >&2; exit 1; }}
-case $text in *"$old"*) ;; *$'\r\n'*) old=${{old//$'\n'/$'\r\n'}} new=${{new//$'\n'/$'\r\n'}};; esac
+case $text in *"${{old//$lf/$crlf}}"*) old=${{old//$lf/$crlf}};; esac
 case $text in *"$old"*) before=${{text%%"$old"*}};; *) echo 'old text not found' >&2; exit 1;; esac
-case ${{text:${{#before}}+1}} in *"$old"*) echo 'old text occurs more than once' >&2; exit 1;; esac
-printf %s "$before$new${{text:${{#before}}+${{#old}}}}" > {path}
+rest=${{text:${{#before}}}}
+case ${{rest:1}} in *"$old"*) echo 'old text occurs more than once' >&2; exit 1;; esac
+case $rest in *$lf*) line=${{rest%%$lf*}}$lf;; *) line=$before;; esac
+case $line in *$crlf*) new=${{new//$crlf/$lf}}; new=${{new//$lf/$crlf}};; esac
+printf %s "$before$new${{rest:${{#old}}}}" > {path}
 )"""
 
 
