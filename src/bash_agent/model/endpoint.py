@@ -41,7 +41,8 @@ class Endpoint:
         self.window = options.context_window
         self.provider = providers.provider_for(address.url)
         self.transport = Transport(address, options.request_timeout)
-        self._slots, self._defaults = slots, defaults or {}
+        self.defaults = dict(defaults or {})
+        self._slots = slots
         self._dialect = Dialect(
             api=options.api or self.provider.api,
             api_is_fixed=options.api is not None,
@@ -137,7 +138,7 @@ class Endpoint:
     def _request(
         self, messages: list[Message], tools: list[dict[str, Any]], extra: dict[str, Any]
     ) -> Request:
-        model, origin, fields = self.model, self.origin, dict(self._defaults)
+        model, origin, fields = self.model, self.origin, dict(self.defaults)
         for word, preferred in providers.SAMPLING_BY_MODEL.items():
             fields |= preferred if word in model.lower() else {}
         outgoing = [_outgoing(message, origin) for message in messages]
