@@ -35,13 +35,13 @@ def main(args: Namespace) -> int:
         stack.enter_context(session)
         conversation = stack.enter_context(contextlib.closing(Conversation(session)))
         if args.prompt:
-            request = attachments.attach_mentioned(request, session)
+            request = attachments.attach_mentioned(request, session).text
         if args.prompt and piped:
-            request = attachments.attach(request, "stdin", piped, session.executor.masker)
+            request = attachments.attach(request, "stdin", piped)
         setup.start_embedded(conversation, asker)
         if asker:
             asker.explain = conversation.explain
         import_loop(settings.loop)
         startup.imports_done()
-        turn = conversation.turn(request)
+        turn = conversation.turn(session.executor.masker.mask(request))
     return cancel.exit_code or turn.exit_code

@@ -1,32 +1,54 @@
-"""Text that goes along with a request: piped stdin, and files named as @path."""
+"""What goes along with a request: piped stdin, and the files, folders and pictures named as @path."""
 
+import base64
+import itertools
 import os
 import re
 import select
 import sys
 import time
+from collections import deque
+from typing import NamedTuple
 
 from bash_agent.app import Session
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.errors import UsageError
 from bash_agent.events import Notice
-from bash_agent.policy.secrets import Masker
+from bash_agent.frontend.mentions import find_mentions
 
 MAX_BYTES = 2**20
+MAX_IMAGE_BYTES = 5 * 2**20
+MAX_LISTED = 200
 _SAY_AFTER_SECONDS = 2
 # Once a program has written something it is worth more patience than a pipe that may just be inherited.
 _GIVE_UP_SECONDS = {False: 5, True: 20}
-_MENTION = re.compile(r"""(?<!\S)@(?:"([^"\n]+)"|'([^'\n]+)'|((?:\\ |\S)+))""")
+_IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".gif", ".webp")
+# Endpoints check the type against the content, and a picture is often saved under the wrong ending.
+_IMAGE_TYPE = re.compile(rb"(?s)(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)")
+_NOT_ENTERED = (".git", "node_modules", ".venv", "venv", "__pycache__")
 
 
-def _as_text(data: bytes, name: str) -> str:
+class Attached(NamedTuple):
+    text: str
+    """The request, followed by what is attached. Not masked."""
+    images: tuple[str, ...] = ()
+    """Data URLs."""
+
+
+def _as_text(data: bytes, name: str) -> tuple[str, str | None]:
+    """Also returns a warning if the text is damaged, which then ends with one for the model."""
     if len(data) > MAX_BYTES:
         raise UsageError(
             f"{name} is over 1 MB, so nothing was sent. Name a file in the request to have it searched."
         )
     if b"\0" in data:
         raise UsageError(f"{name} is binary or UTF-16, so nothing was sent. Give it as UTF-8 text.")
-    return data.decode("utf-8-sig", errors="replace")
+    try:
+        return data.decode("utf-8-sig"), None
+    except UnicodeDecodeError:
+        warning = f"{name} is not UTF-8: U+FFFD stands for the bytes that could not be read."
+        text = data.decode("utf-8-sig", errors="replace").rstrip()
+        return f"{text}\n[{warning} Do not write this text back.]", warning
 
 
 def read_stdin(cancel: Cancel) -> str:
@@ -48,38 +70,77 @@ def read_stdin(cancel: Cancel) -> str:
                 file=sys.stderr,
                 flush=True,
             )
-    return _as_text(data, "The piped input")
+    text, warning = _as_text(data, "The piped input")
+    if warning:
+        print(warning, file=sys.stderr)
+    return text
 
 
-def attach(request: str, name: str, text: str, masker: Masker) -> str:
-    return f"{request}\n\n<attached from={name!r}>\n{masker.mask(text).rstrip()}\n</attached>"
+def attach(request: str, name: str, text: str) -> str:
+    return f"{request}\n\n<attached from={name!r}>\n{text.rstrip()}\n</attached>"
 
 
-def attach_mentioned(request: str, session: Session) -> str:
-    """The request with its files. A word such as @alice stays a word."""
+def attach_mentioned(request: str, session: Session) -> Attached:
+    """Raises `UsageError` if something that is named exists and cannot be attached."""
     if session.bash.target.remote:
-        return request
-    cwd, masker = session.bash.cwd, session.executor.masker
-    notices, full = [], request
-    for name in dict.fromkeys(
-        match[1] or match[2] or match[3].replace("\\ ", " ") for match in _MENTION.finditer(request)
-    ):
-        candidates = {
-            each: os.path.join(cwd, os.path.expanduser(each)) for each in (name, name.rstrip(".,;:?!)，。？"))
-        }
-        name, path = next(
-            ((each, path) for each, path in candidates.items() if os.path.isfile(path)), (name, "")
-        )
-        if path:
-            try:
-                with open(path, "rb") as file:
-                    full = attach(full, name, _as_text(file.read(MAX_BYTES + 1), name), masker)
-            except OSError as error:
-                raise UsageError(f"Cannot attach {name}: {error.strerror}. Nothing was sent.") from None
-            notices.append(f"Attached {name}.")
-        elif re.search(r"[./]\w", name):
-            notices.append(f"There is no file {name} to attach.")
+        return Attached(request)
+    full, images, notices = request, [], []
+    for name, path in find_mentions(request, session.bash.cwd):
+        if path is None:
+            notices.append(Notice(f"There is no file {name} to attach."))
+            continue
+        warning = None
+        try:
+            if os.path.isdir(path):
+                text = _listing(path)
+            elif path.lower().endswith(_IMAGE_ENDINGS):
+                images.append(_data_url(_read(path, MAX_IMAGE_BYTES), name))
+                text = f"Image {len(images)} of this message."
+            else:
+                text, warning = _as_text(_read(path, MAX_BYTES), name)
+        except OSError as error:
+            raise UsageError(f"Cannot attach {name}: {error.strerror}. Nothing was sent.") from None
+        full = attach(full, name, text)
+        notices += [Notice(f"Attached {name}."), *([Notice(warning, warning=True)] if warning else [])]
     # Only now, since a later file may yet stop the whole request.
     for notice in notices:
-        session.emit(Notice(notice))
-    return full
+        session.emit(notice)
+    return Attached(full, tuple(images))
+
+
+def _read(path: str, limit: int) -> bytes:
+    """One byte more than `limit` shows that the file is too large."""
+    with open(path, "rb") as file:
+        return file.read(limit + 1)
+
+
+def _data_url(data: bytes, name: str) -> str:
+    if len(data) > MAX_IMAGE_BYTES:
+        raise UsageError(f"{name} is over 5 MB, so nothing was sent. Attach a smaller picture.")
+    if not (kind := _IMAGE_TYPE.match(data)):
+        raise UsageError(f"{name} is not a PNG, JPEG, GIF or WebP picture, so nothing was sent.")
+    return f"data:image/{kind.lastgroup};base64,{base64.b64encode(data).decode()}"
+
+
+def _listing(top: str) -> str:
+    """Level by level, so that a long listing loses its deepest entries. Links are not followed."""
+    found: list[str] = []
+    waiting = deque([""])
+    while waiting and len(found) <= MAX_LISTED:
+        folder = waiting.popleft()
+        try:
+            with os.scandir(os.path.join(top, folder)) as scan:
+                entries = list(itertools.islice(scan, 50 * MAX_LISTED))
+        except OSError:
+            if not folder:
+                raise
+            continue
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            is_folder = entry.is_dir(follow_symlinks=False)
+            found.append(folder + entry.name + "/" * is_folder)
+            if is_folder and entry.name not in _NOT_ENTERED:
+                waiting.append(found[-1])
+    lines = [name if name.isprintable() else repr(name) for name in sorted(found[:MAX_LISTED])]
+    if found[MAX_LISTED:]:
+        lines.append(f"[Only these {MAX_LISTED} entries are listed; the folder holds more.]")
+    return "\n".join(lines) or "[The folder is empty.]"

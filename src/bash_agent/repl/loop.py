@@ -109,7 +109,8 @@ class Repl:
                 elif _is_slash_command(line.split()[0]):
                     self._slash.run(line)
                 else:
-                    self._turn(attachments.attach_mentioned(line, session))
+                    attached = attachments.attach_mentioned(line, session)
+                    self._turn(session.executor.masker.mask(attached.text))
         except Interrupted:
             self._screen.error(INTERRUPTED)
         except AgentError as error:
