@@ -12,7 +12,7 @@ from support.processes import eventually, running
 from bash_agent.cancel import Cancel
 from bash_agent.shell.bash import Bash, FolderGoneError
 from bash_agent.shell.capture import FILE_BYTES
-from bash_agent.shell.trailer import Splitter
+from bash_agent.shell.reports import Report, Splitter
 
 
 @pytest.fixture
@@ -227,16 +227,18 @@ with Bash() as bash:
     assert int(subprocess.check_output([sys.executable, "-c", script])) < 50e6
 
 
-def test_records_are_found_however_the_stream_is_cut():
+def test_reports_are_found_however_the_stream_is_cut():
     rng = random.Random(2)
     pieces = [b"text", b"\n", b"\x1e", b"\x1e__END__", b"\x1e__END__non", b"__END__nonce", None]
     for _ in range(500):
         chosen = [rng.choice(pieces) for _ in range(8)]
-        stream = b"".join(b"\x1e__END__nonceSab\n" if piece is None else piece + b"." for piece in chosen)
+        stream = b"".join(
+            b"\x1e__END__noncestate ab\n" if piece is None else piece + b"." for piece in chosen
+        )
         splitter, output, at = Splitter("nonce"), b"", 0
         while at < len(stream):
             step = rng.randint(1, 20)
             output += splitter.feed(stream[at : at + step])
             at += step
         assert output + splitter.feed(b"") == b"".join(piece + b"." for piece in chosen if piece)
-        assert splitter.records.get("S", b"") == b"ab" * chosen.count(None)
+        assert splitter.reports.get(Report.STATE, b"") == b"ab" * chosen.count(None)

@@ -47,7 +47,7 @@ SYSTEM = "system settings"
 _FETCHES = "install i ci add update upgrade download publish sync get fetch pull push search create lock"
 
 BEYOND_FILES: tuple[tuple[str, frozenset[str], frozenset[str]], ...] = (
-    # The effect, the programs, and the words that bring it about (none: any use does).
+    # Each row: an effect, its programs, and the arguments that cause it (if none, every use does).
     (NETWORK, names("curl wget ssh scp sftp ftp nc ncat netcat socat telnet ping ping6 dig host"), names("")),
     (NETWORK, names("nslookup whois traceroute mtr nmap http gh glab aws gcloud az kubectl helm"), names("")),
     (

@@ -1,7 +1,7 @@
 """Words after expansion, as far as they can be known without running anything.
 
-A stretch of text that is not known is one of three marks. They are lone surrogates, which no command
-can hold and no file name decodes to.
+One of three marker characters stands for a part that is not known: `a$x` may become `a` + `UNKNOWN`.
+They are lone surrogates, which no command can hold and no file name decodes to.
 """
 
 import re
@@ -65,7 +65,7 @@ def with_marks_as(text: str, replacement: str) -> str:
 
 
 def either(first: str, second: str) -> str:
-    """The narrowest text that stands for both."""
+    """The most specific text, with markers, that covers both values."""
     if first == second:
         return first
     if is_numeric(first) and is_numeric(second):
@@ -74,6 +74,6 @@ def either(first: str, second: str) -> str:
 
 
 def shown(text: str) -> str:
-    """Short and printable, for a reason."""
+    """`text` made short and printable, to be quoted in a verdict's reason."""
     text = "".join(c if c.isprintable() else "?" for c in with_marks_as(text[-200:], "..."))
     return text if len(text) <= 50 else "..." + text[-47:]

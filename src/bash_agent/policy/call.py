@@ -14,7 +14,7 @@ from bash_agent.policy.lookup import Lookup
 from bash_agent.policy.scope import Scope
 
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2", PIPE)
-# Landlock hides these parts of other processes, so the answer would change behind it.
+# Read-only commands run under Landlock, which hides these files, so reading them needs approval instead.
 _OTHER_PROCESS = re.compile(
     r"/+proc/+(?!self/|thread-self/)[^/]+/+(fd|fdinfo|cwd|exe|root|s?maps|mem|io|ns)\b"
 )
@@ -67,12 +67,12 @@ class Call:
         self.output = PrintedText(Arg(text))
 
     def starts(self, args: list[Arg], shell: Shell | None = None, stdin: PrintedText = NOTHING_KNOWN) -> None:
-        """It runs another program, which is judged in its turn."""
+        """Report that the program runs another, and judge that one too."""
         if args:
             (shell or self.shell.subshell()).run(args, stdin, builtins=False)
 
     def steered_by(self, *variables: str) -> None:
-        """It takes options or helper programs from these variables."""
+        """Report that the program takes options or helper programs from these variables."""
         for name in variables:
             if self.scope.assigned.get(name, self.scope.facts.variables.get(name)):
                 self.ask(f"{name} is set, and can make {self.name} write files or run programs")
@@ -83,19 +83,19 @@ class Call:
                 self.ask("looks into another process", beyond=PROCESSES)
 
     def shows(self, paths: list[Arg]) -> None:
-        """It gives away what these files hold."""
+        """Report that the program prints the content of these files."""
         self.inspects(paths)
         for path in paths:
             secret_files.check_read(path, self.scope, self.findings)
 
     def opens(self, paths: list[Arg]) -> None:
-        """It reads these files but prints little of them, so a name that is not known yet is let pass."""
+        """Like `shows` for a program that prints little of a file, so only known names are checked."""
         self.shows([path for path in paths if path.known])
 
     def searches(
         self, roots: list[Arg], *, only: tuple[str, ...] = (), skip: tuple[str, ...] = (), hidden: bool = True
     ) -> None:
-        """It gives away what the files under these folders hold."""
+        """Report that the program prints the content of files under these folders."""
         self.shows(roots)
         listings = [
             FileListing(path, only, skip, hidden) for root in roots for path in self.scope.paths(root.text)

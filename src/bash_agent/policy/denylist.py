@@ -52,7 +52,7 @@ def check_overwrite(target: Arg, scope: Scope, findings: Findings) -> None:
 def check_wipe(
     target: Arg, scope: Scope, findings: Findings, *, action: str, spare_home: bool = True
 ) -> None:
-    """`action` reaches everything in `target`."""
+    """Deny `action`, which affects all of `target`, if that is the system or the home folder."""
     text = target.covers + "/" if target.covers else target.text
     if not text or not is_known(text):
         return
@@ -82,7 +82,7 @@ def matching_entry(entries: Sequence[str], name: str, args: list[Arg]) -> str | 
 
 
 def _leads_with(words: list[str], wanted: list[str]) -> bool:
-    """Options may stand anywhere, and the word after one may be its value."""
+    """Whether the operands start with `wanted`. Options are skipped, each with or without a value."""
     operands = [word for word in wanted if not word.startswith("-")]
     after_option = False
     for word in words:

@@ -18,14 +18,14 @@ def dispatch(call: Call, program: Arg, *, builtins: bool) -> PrintedText:
     findings.step()
     if not program.known or (program.pattern and program.text != "["):
         findings.opaque("runs a program whose name is not known until it runs")
-        call.scope.foreign = True
+        call.scope.ran_unseen_code = True
         return NOTHING_KNOWN
     name = os.path.basename(program.text)
     call.name = gnu[1] if (gnu := _GNU_NAMES.fullmatch(name)) else name
     findings.invocations.append((name, call.args))
     concerns = len(findings.concerns)
     if builtins and program.text in SHELL_BUILTINS:
-        if name not in (".", "source", "eval"):  # Their rules name what they run instead.
+        if name not in (".", "source", "eval"):  # For these, the code they run is what must be allowed.
             findings.programs[name, name] = None
     else:
         _identify(call, program.text)
@@ -45,13 +45,15 @@ def dispatch(call: Call, program: Arg, *, builtins: bool) -> PrintedText:
 
 def _identify(call: Call, written: str) -> None:
     findings, lookup, name = call.findings, call.shell.lookup, os.path.basename(written)
-    # A name off the default allowlist has no rule to be mistaken for, and is allowed wherever PATH finds it.
-    stranger = lookup.stranger(written, call.scope) if "/" in written or name in DEFAULT_ALLOWLIST else None
-    if stranger == UNKNOWN:
+    # Only a name on the default allowlist could be faked to pass as read-only, so no other is looked up.
+    untrusted = (
+        lookup.untrusted_path(written, call.scope) if "/" in written or name in DEFAULT_ALLOWLIST else None
+    )
+    if untrusted == UNKNOWN:
         findings.opaque(f"which program {shown(written)} means is not known until it runs")
-    elif stranger:
-        findings.programs[written, stranger] = None
-        call.ask(f"runs {shown(stranger)}, which may change files")
+    elif untrusted:
+        findings.programs[written, untrusted] = None
+        call.ask(f"runs {shown(untrusted)}, which may change files")
     else:
         findings.programs[written, name] = None
     if variable := lookup.injected_code(call.scope):

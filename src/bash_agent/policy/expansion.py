@@ -1,4 +1,4 @@
-"""Expands words as bash would, leaving marks for what only running the command could tell."""
+"""Expands words as bash would, leaving markers for what only running the command could tell."""
 
 import os
 import re
@@ -20,12 +20,12 @@ from bash_agent.policy.arguments import (
 )
 from bash_agent.policy.findings import Findings
 from bash_agent.policy.scope import Scope
-from bash_agent.policy.syntax import Node
+from bash_agent.policy.tree import Node
 from bash_agent.policy.variables import NAME, assign
 
-# Marks that live only while a word is being expanded.
+# Markers that are used only while a word is being expanded.
 _SPLIT = "\ud810"
-_QUOTED = "\ud811"  # Keeps an empty word alive.
+_QUOTED = "\ud811"  # Marks `""`, which stays a word although it is empty.
 _MANY = "\ud812"
 
 _SIMPLE_WORD = re.compile(r"[^\\*?\[{~]*")
@@ -192,7 +192,7 @@ class Expander:
             return _trim(value or "", operator, _literal(word or {}))
         if operator[-1] not in "-=+?":
             return UNKNOWN
-        # Quoting in the operand decides how it is split, and `text` has lost that.
+        # How the operand is split depends on its quotes, which its expanded text no longer shows.
         if not _reads_the_same_in_quotes(word or {}, operand):
             operand = either(operand, "")
         present = bool(value) if operator[0] == ":" else value is not None

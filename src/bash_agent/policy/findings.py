@@ -27,14 +27,14 @@ class Findings:
     programs: dict[tuple[str, str], None] = field(default_factory=dict)
     """Each program as written, with the name or resolved path by which it is allowed."""
     readers: dict[str, None] = field(default_factory=dict)
-    """Programs with a use that only reads."""
+    """Programs that this command uses only to read."""
     invocations: list[tuple[str, list[Arg]]] = field(default_factory=list)
     beyond_files: dict[str, None] = field(default_factory=dict)
     mentions: set[str] = field(default_factory=set)
-    """Every word met, since one of them may come back as a file name that cannot be followed."""
+    """Every word in the command. When a file's name cannot be worked out, it may be any of these."""
     listings: list["FileListing"] = field(default_factory=list)
     unknown_reads: set[str] = field(default_factory=set)
-    """Folders from which a file of unknown name is shown."""
+    """Folders in which the command prints a file whose name cannot be worked out."""
     steps_left: int = 30_000
 
     def step(self, count: int = 1) -> None:

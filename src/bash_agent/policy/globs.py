@@ -102,7 +102,7 @@ def matcher(pattern: str) -> re.Pattern[str]:
 
 
 def expand_glob(pattern: str, scope: Scope) -> list[Arg]:
-    """Match on the disk: a command that only reads will find the same names there."""
+    """Match against the disk now. If the command only reads, it will find the same names."""
     text = unquote(pattern)
     if not has_wildcard(pattern):
         return [Arg(text)]

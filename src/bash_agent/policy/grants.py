@@ -19,11 +19,11 @@ FORMAT_VERSION = 1
 @dataclass(frozen=True)
 class Grant:
     sort: Literal["program", "kind"]
-    """A program joins the allowlist; a kind of command stops being asked about."""
+    """`program` adds a program to the allowlist. `kind` lets a use, such as "create files", run unasked."""
     subject: str
     """A program's name or resolved path, or the name of the kind."""
     folder: str = ""
-    """The tree in which a kind that writes is allowed. Empty for any other grant."""
+    """For a grant that allows writing, the folder in and below which it holds. Otherwise empty."""
     label: str = field(default="", compare=False)
 
     def covers(self, wanted: "Grant") -> bool:

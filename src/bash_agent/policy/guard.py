@@ -127,7 +127,7 @@ def _wanted_grants(verdict: Verdict, findings: Findings, unlisted: dict[str, str
 
 
 def _describe_unlisted(unlisted: dict[str, str]) -> str:
-    # A familiar name that PATH leads elsewhere is shown by where it leads.
+    # If PATH makes a name such as `ls` mean an untrusted file, show that file's path.
     listed = [
         shown(key if "/" in key and "/" not in written else written) for key, written in unlisted.items()
     ]
@@ -141,7 +141,7 @@ def _summarise(concerns: list[Concern]) -> str:
     reasons = list(dict.fromkeys(concern.reason for concern in ordered))
     if not reasons or concerns[0].verdict == Verdict.DENIED:
         return "".join(reasons[:1])
-    # A loop repeats one reason with other file names.
+    # Take a second reason only if it has another verb, since a loop repeats one with other file names.
     other = [reason for reason in reasons if reason.split()[0] != reasons[0].split()[0]][:1]
     kept = [reasons[0], *other] if len(reasons[0]) + len("".join(other)) <= 90 else reasons[:1]
     return "; ".join(kept) + (f"; and {len(reasons) - len(kept)} more" if len(reasons) > len(kept) else "")

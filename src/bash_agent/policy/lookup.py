@@ -29,8 +29,8 @@ class Lookup:
         }
         self._own_loader = {name: environment.get(name, "") for name in _LOADER_VARIABLES}
 
-    def stranger(self, name: str, scope: Scope) -> str | None:
-        """The path that `name` leads to, if that may not be the usual program of that name."""
+    def untrusted_path(self, name: str, scope: Scope) -> str | None:
+        """The file that `name` would run, if it lies outside the trusted folders. Otherwise None."""
         if "/" in name:
             paths = scope.paths(name)
             if all(self._is_trusted(os.path.dirname(path), scope) for path in paths) and name[0] == "/":
@@ -50,13 +50,13 @@ class Lookup:
         return None
 
     def exists(self, name: str, scope: Scope) -> bool:
-        """True also where the disk cannot tell."""
+        """Whether PATH has the program. Also True if that cannot be checked, as on a remote target."""
         entries = (scope.get("PATH") or "").split(":")
         paths = [path for entry in entries for path in scope.paths(os.path.join(entry, name))]
         return any(not scope.on_disk(path) or _is_program(path) for path in paths)
 
     def injected_code(self, scope: Scope) -> str | None:
-        """A carried variable that loads code into every program."""
+        """The name of a variable such as LD_PRELOAD, if an earlier command has set it."""
         variables = scope.facts.variables
         return next((n for n, own in self._own_loader.items() if variables.get(n, "") not in ("", own)), None)
 

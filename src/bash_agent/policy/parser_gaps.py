@@ -1,9 +1,8 @@
 """Places where shfmt and bash are known, or likely, to read the same text differently."""
 
 import re
-from typing import Any
 
-Node = dict[str, Any]
+from bash_agent.policy.tree import Node
 
 _CONTROL_CHARACTER = re.compile(rb"[\x01-\x08\x0b-\x1a\x1c-\x1f\x7f]")
 _SPLIT_TOKEN = re.compile(rb"[^ \t]\\\n(?![ \t])|\\\\\n")
@@ -13,7 +12,7 @@ _DELIMITER = re.compile(rb"""\\?([\w.-]+)|'([\w .-]+)'|"([\w .-]+)\"""")
 
 
 def find_gap(source: bytes, nodes: list[Node]) -> str:
-    """Plain words for the first such place, or nothing."""
+    """A description of the first such place, or "" if there is none."""
     if _CONTROL_CHARACTER.search(source):
         return "a control character, such as a carriage return"
     code = bytearray(source)

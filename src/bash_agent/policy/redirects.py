@@ -6,7 +6,7 @@ from bash_agent.policy.allowlist import NETWORK
 from bash_agent.policy.arguments import UNKNOWN, Arg
 from bash_agent.policy.call import NOTHING_KNOWN, Call, PrintedText
 from bash_agent.policy.expansion import Expander
-from bash_agent.policy.syntax import Node
+from bash_agent.policy.tree import Node
 
 _SOCKETS = ("/dev/tcp/", "/dev/udp/")
 

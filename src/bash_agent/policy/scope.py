@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from bash_agent.policy.arguments import ANY_WORDS, NUMBER, PLAIN, UNKNOWN, Arg, either, is_known
-from bash_agent.policy.syntax import Node
+from bash_agent.policy.tree import Node
 from bash_agent.policy.verdict import ShellFacts
 
 _NUMBERS = re.compile(r"[?$#!]|RANDOM|SRANDOM|SECONDS|LINENO|E?UID|PPID|BASHPID|EPOCHSECONDS|SHLVL|OPTIND")
@@ -24,13 +24,13 @@ class Scope:
     facts: ShellFacts
     folders: frozenset[str]
     """Where the shell may be if every `cd` succeeds. `UNKNOWN` is anywhere."""
-    stranded: frozenset[str] = frozenset()
-    """Where it may be left by a `cd` that fails."""
+    fallback_folders: frozenset[str] = frozenset()
+    """Where it may be instead, if a `cd` fails or goes through a link."""
     assigned: dict[str, str] = field(default_factory=dict)
     functions: dict[str, Node] = field(default_factory=dict)
     """Those defined by this command."""
     parameters: tuple[Arg, ...] = (ANY_WORDS,)
-    foreign: bool = False
+    ran_unseen_code: bool = False
     """Code that cannot be seen has run, so any variable may be set."""
     may_abort: bool = False
     """An expansion may have failed, which makes bash skip the rest of that line."""
@@ -62,7 +62,7 @@ class Scope:
         if name == "PWD":
             return self.folder
         value = self.facts.variables.get(name, _DEFAULTS.get(name))
-        return UNKNOWN if value is None and (self.foreign or self.facts.remote) else value
+        return UNKNOWN if value is None and (self.ran_unseen_code or self.facts.remote) else value
 
     def set(self, name: str, value: str) -> None:
         self._history += [(name, self.get(name) or ""), (name, value)]
@@ -78,25 +78,25 @@ class Scope:
         self.set("OLDPWD", self.folder)
         self._visited += self.folders
         if may_fail or self.may_abort:
-            self.stranded = _bounded(self.stranded | self.folders)
+            self.fallback_folders = _bounded(self.fallback_folders | self.folders)
         self.folders = _bounded(targets)
 
     def paths(self, text: str) -> list[str]:
-        """Every absolute path that `text` may mean. It starts with `UNKNOWN` where the folder is."""
+        """Every absolute path that `text` may mean. In an unknown folder, one starts with `UNKNOWN`."""
         if text.startswith("/"):
             return [text]
-        return [os.path.join(folder, text) for folder in sorted(self.folders | self.stranded)]
+        return [os.path.join(folder, text) for folder in sorted(self.folders | self.fallback_folders)]
 
     def on_disk(self, path: str) -> bool:
         """Whether this machine's disk can say anything about `path`."""
         return not self.facts.remote and is_known(path)
 
     def state(self) -> object:
-        return dict(self.assigned), self.folders, self.stranded, self.parameters, self.may_abort
+        return dict(self.assigned), self.folders, self.fallback_folders, self.parameters, self.may_abort
 
     @contextmanager
     def uncertain(self) -> Iterator[None]:
-        """For code that may be skipped or left at any point: afterwards, any state it went through holds."""
+        """For code that may be skipped or left early: afterwards the scope covers every state it passed."""
         history, visited = len(self._history), len(self._visited)
         yield
         merged: dict[str, str] = {}

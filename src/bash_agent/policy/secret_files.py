@@ -31,7 +31,7 @@ _PUBLIC = re.compile(
     r"(?i)(\.(pub|example|sample|template|dist)|[/.](example|sample)\.env"
     r"|/(ca|cacert|cert|chain|fullchain)\.pem|/ssl/certs/[^/]+)$"
 )
-# What a pattern is tried against when the disk cannot be asked.
+# Typical names of secret files, to try a glob against when it cannot be matched on the disk.
 _SAMPLES = names("""
     .env .env.local .env.production app.env id_rsa id_ed25519 server.key server.pem .netrc credentials
     .git-credentials .npmrc .pgpass secrets.yaml secrets.json credentials.json
@@ -75,11 +75,11 @@ def check_read(path: Arg, scope: Scope, findings: Findings) -> None:
         if os.path.basename(path.text)[:1] not in "*?[" and may_match_secret(path.text):
             findings.secret(f"may read a secret file through {path}")
     elif not is_known(os.path.basename(path.text)) and path.text != ORDINARY_FILE:
-        findings.unknown_reads.update(scope.folders | scope.stranded)
+        findings.unknown_reads.update(scope.folders | scope.fallback_folders)
 
 
 def check_unknown_reads(scope: Scope, findings: Findings) -> None:
-    """A name that cannot be followed may be any that the command mentions or lists."""
+    """If a printed file's name is unknown, check every name that the command mentions or lists."""
     if not findings.unknown_reads:
         return
     for mention in sorted(findings.mentions):

@@ -13,7 +13,7 @@ Span = tuple[int, int]
 
 MASK = "[masked-secret]"
 REACH = 16_384
-"""No secret, with the text that gives it away, is taken to be longer than this."""
+"""The most bytes that a secret can span, together with the name or header that identifies it."""
 
 _TOKENS = (
     ("sk-", r"(?=[\w-]{0,200}[\dA-Z])[\w-]{20,400}+"),  # OpenAI, Anthropic, OpenRouter
@@ -149,7 +149,7 @@ def _assigned_secret(data: bytes, name_end: int) -> Span | None:
         return None
     if match.lastgroup != "bare":
         plausible = strength == 2 or _looks_random(value) or (as_environment and len(value) >= 8)
-        # `"Password: " + name + "!"` closes a string where a value would open one.
+        # In code such as `"Password: " + name + "!"`, what lies between the quotes is not a value.
         return (start, end) if plausible and not value.startswith((b" ", b")", b",")) else None
 
     lead = before[: -len(name)]
@@ -196,7 +196,7 @@ def _looks_random(value: bytes) -> bool:
 
 
 def _private_keys(data: bytes) -> Iterator[Span]:
-    """Go by runs of base64, since lines may carry numbers, diff signs or JSON escapes."""
+    """Only the runs of base64 are taken, since a key's lines may carry numbers, diff signs or escapes."""
     headers = list(KEY_HEADER.finditer(data))
     for index, header in enumerate(headers, 1):
         limit = min(header.end() + REACH, headers[index].start() if index < len(headers) else len(data))

@@ -10,18 +10,16 @@ import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any
 
 from bash_agent.policy.allowlist import names
 from bash_agent.policy.parser_gaps import find_gap
-
-Node = dict[str, Any]
+from bash_agent.policy.tree import Node
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 100
 _PARSE_SECONDS = 15
 
-# With the builtins that shfmt parses as syntax.
+# Also holds the builtins that shfmt parses as syntax, such as `declare`.
 RESERVED_WORDS = names("""
     ! [[ ]] { } case coproc do done elif else esac fi for function if in select then time until while
     declare export let local nameref readonly typeset
@@ -84,7 +82,7 @@ def parse_plain(text: str) -> Script | None:
 
 def parse_with_shfmt(text: str) -> Script:
     too_deep = TooLargeError(f"the command is nested more than {MAX_DEPTH} deep")
-    # shfmt's output grows with the square of the depth, so plain cases are stopped before it runs.
+    # shfmt's output grows with the square of the depth, so obviously deep text is refused before it runs.
     if _plainly_too_deep(text):
         raise too_deep
     source = text.encode()

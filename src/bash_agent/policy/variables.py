@@ -1,4 +1,4 @@
-"""Which variables steer the shell or the programs that it starts."""
+"""Which variables change how the shell, or the programs that it starts, behave."""
 
 import os
 import re
@@ -17,7 +17,7 @@ _STEERING = re.compile(
     r"|GZIP|BZIP2?|(UN)?ZIP(INFO)?(OPT)?|TAPE|[EF]?GREP|DIFF|CMP|MAGIC|TMPDIR|TERMINFO\w*|GNUPGHOME|FUNCNEST"
     r"|RANDOM|SRANDOM|SECONDS|LINENO|OPTIND|E?UID|PPID|(?i:\w+_proxy)"
 )
-# These end in _PATH too, but are what people call their own variables.
+# Names such as FILE_PATH are a script's own variables, not search paths.
 _OWN_PATHS = re.compile(r"(FILE|DIR|LOG|SRC|SOURCE|DEST|TARGET|BASE|FULL|INPUT|OUTPUT|DATA|PROJECT)_PATH")
 _PRESENTATION = re.compile(
     r"(LC_[A-Z]+|LANG|LANGUAGE|TERM)=[\w.@:-]*"
@@ -39,7 +39,7 @@ def assign(name: str, value: str, scope: Scope, findings: Findings) -> None:
     """Set a variable that outlasts the simple command."""
     if not NAME.fullmatch(name):
         findings.changes_meaning(f"assigns to {shown(name)}, a name that bash may evaluate as code")
-        scope.foreign = True
+        scope.ran_unseen_code = True
         return
     # A variable from the agent's own environment is exported, so programs will see the new value.
     if (is_steering(name) or (name in os.environ and name != "_")) and not is_presentation(name, value):

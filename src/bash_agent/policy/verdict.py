@@ -27,7 +27,7 @@ class Judgement:
     grants: tuple[Grant, ...] = ()
     """What the answer `a` would add. Empty when `a` must not be offered."""
     granted: bool = False
-    """Kind grants cover every part of the command, so it runs unasked."""
+    """The user's grants cover every part of the command, so it runs unasked."""
     beyond_files: tuple[str, ...] = ()
     """Effects that undo cannot reach and a sandbox would break."""
     sensitive: bool = False
@@ -40,7 +40,7 @@ class Judgement:
 class ShellFacts:
     cwd: str
     variables: Mapping[str, str] = field(default_factory=dict)
-    """Every carried variable; one that is missing counts as unset. `BASHOPTS` lists the `shopt` options."""
+    """All the shell's variables; a missing one counts as unset. `BASHOPTS` lists the `shopt` options."""
     functions: Mapping[str, str] = field(default_factory=dict)
     """Name to definition, as `declare -f` prints it."""
     aliases: Mapping[str, str] = field(default_factory=dict)

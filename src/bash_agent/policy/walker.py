@@ -16,7 +16,7 @@ from bash_agent.policy.redirects import judge_redirect
 from bash_agent.policy.rules import RULES
 from bash_agent.policy.scope import Scope
 from bash_agent.policy.secret_files import is_secret_path
-from bash_agent.policy.syntax import Node
+from bash_agent.policy.tree import Node
 from bash_agent.policy.variables import NAME, assign, assign_for_program
 
 _MAX_UNROLLED = 12
@@ -30,7 +30,7 @@ class Walker:
         self.findings = findings
         self.lookup = lookup
         self._active = list(active)
-        """The functions and aliases being followed."""
+        """The functions and aliases that the walk is now inside, to notice recursion."""
         self._expand = Expander(scope, findings, self._substitute)
 
     @property
@@ -157,7 +157,7 @@ class Walker:
                 self._if(node["Else"])
 
     def _repeat(self, body: Callable[[], None]) -> None:
-        """Follow a loop until another pass can start from no new state."""
+        """Walk a loop's body again and again, until a pass no longer changes the scope."""
         for _ in range(_MAX_PASSES):
             before = self.scope.state()
             with self.scope.uncertain():
@@ -192,7 +192,7 @@ class Walker:
         self._repeat(each_value)
 
     def _loop_values(self, items: list[Arg]) -> list[str]:
-        """One stand-in does for the ordinary names in a long list."""
+        """The values to walk a `for` body with. In a long list, one marker replaces all ordinary names."""
         values = list(dict.fromkeys(item.text for item in items))
         if len(values) <= _MAX_UNROLLED:
             return values
@@ -264,7 +264,7 @@ class Walker:
         name, facts = args[0].text, self.scope.facts
         if unquoted and name in facts.aliases and f"alias {name}" not in self._active:
             self._alias(name, args[1:])
-            # Aliases may be switched off, and then the name means what it always did.
+            # Aliases may be switched off, so the name is also judged as a function or program.
             if name not in RULES and name not in facts.functions and not self.lookup.exists(name, self.scope):
                 return NOTHING_KNOWN
             stdin = NOTHING_KNOWN
@@ -313,7 +313,9 @@ class Walker:
         self.findings.changes_meaning(f"defines the function {shown(name)}, which later commands can run")
         self._check_for_fork_bomb(name, body)
         self.scope.functions[name] = body
-        trial = Walker(replace(self.scope.subshell(), foreign=True), self.findings, self.lookup, self._active)
+        trial = Walker(
+            replace(self.scope.subshell(), ran_unseen_code=True), self.findings, self.lookup, self._active
+        )
         trial.scope.folders = frozenset({UNKNOWN})
         trial._enter(name, [ANY_WORDS], lambda: trial._statements([body]))
 

@@ -1,7 +1,7 @@
 """A bash whose state carries from one command to the next.
 
 Every command gets a fresh process, which is handed the last one's state. So `exit`, a crash or a
-time-out costs nothing, and a sandbox or another machine is only another way to start it.
+time-out loses no earlier state, and a sandbox or another machine is only another way to start it.
 """
 
 import dataclasses
@@ -23,15 +23,15 @@ from bash_agent.shell import scripts
 from bash_agent.shell.capture import Capture, Masks, OutputFile
 from bash_agent.shell.jobs import Job
 from bash_agent.shell.process import Process, Pty, Sink, Stream
+from bash_agent.shell.reports import Report, read_state
 from bash_agent.shell.state import ShellState, path_word
 from bash_agent.shell.targets import TargetError, parse_target, unreachable
-from bash_agent.shell.trailer import read_state
 from bash_agent.shell.wall import Wall
 from bash_agent.shell.watcher import Watcher
 
 Ending = Literal["ran", "timeout", "interrupted", "unknown"]
 
-# "Command not found" with this name is the hint, on any target and however the editor is started.
+# A program that starts the editor fails with "command not found" and this name, which tells the model why.
 _NO_EDITOR = "no-editor-here--give-the-text-as-an-option-or-a-file"
 _UNOBTRUSIVE = {
     **dict.fromkeys(["PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER"], "cat"),
@@ -163,6 +163,7 @@ class Bash:
         )
         if result is None:
             raise self._leave_lost_folder()
+        # These were for this command only, so their earlier values come back, unless it set them itself.
         for name, value in passing.items():
             if self.state is not before and self.state.value(name) == value:
                 del self.state.variables[name]
@@ -257,21 +258,22 @@ class Bash:
             process.stop(lambda *_: None)
             process.close(lambda *_: None)
             raise
-        records = dict(process.records)
+        reports = dict(process.reports)
         if lingers:
             notes.append(self._adopt(cmd, process, masks))
-        if "G" in records:
+        if Report.NO_FOLDER in reports:
             return None
         new_file = None if self.target.remote else self._new_output_file
         stdout, stderr = captures["stdout"].text(new_file), captures["stderr"].text(new_file)
-        if "B" not in records and status == "ran":
+        if Report.STARTED not in reports and status == "ran":
             self.target.close()
             raise unreachable(self.target, stderr)
-        self._state = read_state(bytes(records.get("S", b"")), nonce) or self._state
+        self._state = read_state(bytes(reports.get(Report.STATE, b"")), nonce) or self._state
         if self._state is None:
             return None
-        exit_code: int | None = int(records["X"]) if "X" in records else process.launcher_status()
-        if status == "ran" and "X" not in records and self.target.remote:
+        reported = reports.get(Report.EXIT)
+        exit_code: int | None = int(reported) if reported else process.launcher_status()
+        if status == "ran" and not reported and self.target.remote:
             self.target.close()
             status = "unknown"
         if status != "ran":

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Protocol
 
 SHOWN_BYTES = 6000
-"""Of the head, and of the tail, of a long output."""
+"""How much of a long output's head is shown, and again of its tail."""
 FILE_BYTES = 4 * 2**20
-# A secret is recognised by its surroundings, so far more is masked than is shown.
+# A secret is recognised by the text around it, so the masker is given far more than will be shown.
 _CONTEXT_BYTES = 64 * 2**10
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
@@ -92,7 +92,7 @@ class Capture:
                 codecs.utf_8_decode(self._end.lstrip(_CONTINUATION_BYTES), "strict", False)
         except UnicodeDecodeError:
             return False
-        # One odd byte after plain ASCII is no sign that the rest of a character was to follow.
+        # A single odd byte after pure ASCII is more likely Latin-1 than the start of a cut character.
         return cut or len(self._start) - used != 1 or not text.isascii()
 
     def _masked(self, data: bytes | bytearray) -> str:

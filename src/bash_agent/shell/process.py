@@ -13,14 +13,14 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
+from bash_agent.shell.reports import Report, Splitter
 from bash_agent.shell.targets import Target
-from bash_agent.shell.trailer import Splitter
 from bash_agent.shell.wall import Wall
 
 Stream = Literal["stdout", "stderr", "tty"]
 Sink = Callable[[Stream, bytes], None]
 _GRACE_SECONDS = 1.0
-# A batch can have more descriptors than select takes, but poll does not work on macOS's terminals.
+# poll is preferred, as a batch can have more descriptors than select takes. On macOS it fails on terminals.
 _Selector = selectors.SelectSelector if sys.platform == "darwin" else selectors.PollSelector
 
 
@@ -42,6 +42,8 @@ class Pty:
 
 
 class Process:
+    """The supervisor of `scripts`, or the ssh or container client that leads to it."""
+
     def __init__(
         self, target: Target, env: Mapping[str, str], wall: Wall, nonce: str, pty: Pty | None
     ) -> None:
@@ -49,7 +51,7 @@ class Process:
         self._nonce = nonce
         self._remote = target.remote
         self._splitters: dict[Stream, Splitter] = {"stdout": Splitter(nonce), "stderr": Splitter(nonce)}
-        self.records = self._splitters["stdout"].records
+        self.reports = self._splitters["stdout"].reports
         pipe, argv = subprocess.PIPE, target.argv()
         self._popen = wall.spawn(
             lambda: subprocess.Popen(
@@ -65,9 +67,9 @@ class Process:
             pty.name if pty else None,
         )
         assert self._popen.stdin and self._popen.stdout and self._popen.stderr
-        self._lifeline = self._popen.stdin
+        self._stdin = self._popen.stdin
         self._pipes = [self._popen.stdout, self._popen.stderr]
-        os.set_blocking(self._lifeline.fileno(), False)
+        os.set_blocking(self._stdin.fileno(), False)
         self._unsent = b""
         self._open: dict[int, Stream] = {self._pipes[0].fileno(): "stdout", self._pipes[1].fileno(): "stderr"}
         if pty:
@@ -87,7 +89,7 @@ class Process:
 
     def pump(self, seconds: float, sink: Sink, keyboard: int | None = None) -> bool:
         """Move whatever data is ready within `seconds`. Returns whether there was any."""
-        sending = self._lifeline.fileno() if self._unsent and not self._lifeline.closed else None
+        sending = self._stdin.fileno() if self._unsent and not self._stdin.closed else None
         ready = _ready([*self._open, *([] if keyboard is None else [keyboard])], sending, seconds)
         for descriptor in ready:
             if descriptor == keyboard:
@@ -107,24 +109,26 @@ class Process:
 
     def _flush(self) -> None:
         try:
-            self._unsent = self._unsent[self._lifeline.write(self._unsent) or 0 :]
+            self._unsent = self._unsent[self._stdin.write(self._unsent) or 0 :]
         except (OSError, ValueError):
             self._unsent = b""
 
     def _order(self, word: str) -> None:
+        """A line for the supervisor itself. The nonce tells it from typed input."""
         self.send(f"{self._nonce} {word}\n".encode())
         self._flush()
 
-    def _reported(self, letter: str) -> bool:
+    def _reported(self, report: Report) -> bool:
+        """Whether it has arrived on each stream that is still open, and so all output before it has too."""
         streams = self._splitters.items()
         return all(
-            letter in splitter.records or name not in self._open.values() for name, splitter in streams
+            report in splitter.reports or name not in self._open.values() for name, splitter in streams
         )
 
     @property
     def exited(self) -> bool:
         """The command itself has ended, and all it wrote has been read."""
-        return self._reported("X") or (not self._readable() and self._popen.poll() is not None)
+        return self._reported(Report.EXIT) or (not self._readable() and self._popen.poll() is not None)
 
     def _readable(self) -> bool:
         return bool(_ready(self._open, None, 0))
@@ -132,10 +136,10 @@ class Process:
     @property
     def finished(self) -> bool:
         """Its background jobs have ended too."""
-        return self._reported("D") and (self._remote or not _strays(self._popen.pid))
+        return self._reported(Report.JOBS_ENDED) and (self._remote or not _strays(self._popen.pid))
 
     def launcher_status(self) -> int:
-        """For a command that took its supervisor down with it."""
+        """The exit status to use when the supervisor was killed before it could report one."""
         status = self._popen.poll() or -signal.SIGKILL
         return 128 - status if status < 0 else status
 
@@ -148,15 +152,15 @@ class Process:
         return True
 
     def stop(self, sink: Sink, *, interrupt: bool = False) -> bool:
-        """End the command and all it started: politely, then by force. False if something escaped."""
+        """End the command and all it started, by SIGTERM and then SIGKILL. False if something survived."""
         if interrupt:
             self._order("interrupt")
             self.pump_until(lambda: self.exited, _GRACE_SECONDS / 2, sink)
-        self._lifeline.close()
-        if self.pump_until(lambda: self._reported("D"), _GRACE_SECONDS * 1.3, sink):
+        self._stdin.close()  # The supervisor takes this as the order to end everything.
+        if self.pump_until(lambda: self._reported(Report.JOBS_ENDED), _GRACE_SECONDS * 1.3, sink):
             return True
         self._kill()
-        return self.pump_until(lambda: self._reported("D"), 0.3, sink)
+        return self.pump_until(lambda: self._reported(Report.JOBS_ENDED), 0.3, sink)
 
     def _kill(self) -> None:
         for pid in [*([] if self._remote else _strays(self._popen.pid)), -self._popen.pid]:
@@ -164,15 +168,15 @@ class Process:
                 os.kill(pid, signal.SIGKILL)
 
     def close(self, sink: Sink) -> None:
-        # What went to the terminal is not ordered with the records.
+        # Output to the terminal can arrive after the last report.
         self.pump_until(lambda: not self._readable(), _GRACE_SECONDS / 5, sink)
-        if self._lifeline.closed:
+        if self._stdin.closed:
             self._kill()
         else:
             self._order("leave")
-        for pipe in [self._lifeline, *self._pipes]:
+        for pipe in [self._stdin, *self._pipes]:
             pipe.close()
-        # The result is complete, so nobody need wait for this; over ssh it takes a round trip.
+        # The result is complete, and over ssh waiting for the exit would cost a round trip.
         threading.Thread(target=self._reap, daemon=True).start()
 
     def _reap(self) -> None:

@@ -1,14 +1,15 @@
 """The bash programs around every command. They use builtins only, and syntax valid in bash 3.2.
 
 The command is never spliced into them: it travels as data on stdin and is run by `eval`. They report
-back in records (see `trailer`), which share stdout and stderr with the command because no other
-descriptor crosses ssh.
+back (see `reports`) on the command's own stdout and stderr, because no other descriptor crosses ssh.
 """
 
 import os
 import re
 import string
 from collections.abc import Sequence
+
+from bash_agent.shell.reports import Report
 
 # `read -N` is ten times as fast on a pipe, but bash 3.2 lacks it.
 _READ_BLOCK = (
@@ -27,7 +28,9 @@ _OWN_VARIABLES = (
 # `compgen -v` is missing from minimal builds.
 _ALL_VARIABLES = " ".join(f'"${{!{letter}@}}"' for letter in string.ascii_letters + "_")
 
-# One line, so that errors in the command count lines from 1.
+# Restores the state, runs the command and reports the new state on descriptor 97, a copy of stdout that
+# the command's own redirections leave alone. It is joined into one line, so that bash's error messages
+# number the command's lines from 1.
 _RUNNER = " ".join(
     line.strip()
     for line in rf"""
@@ -57,19 +60,22 @@ _RUNNER = " ".join(
         __ba_state=$(__ba_describe); builtin local LC_ALL=C __ba_at;
         builtin printf -v __ba_state %q "$__ba_state";
         for ((__ba_at = 0; __ba_at < ${{#__ba_state}}; __ba_at += 450)); do
-            builtin printf '\036__END__%sS%s\n' "$__ba_nonce" "${{__ba_state:__ba_at:450}}";
+            builtin printf '\036__END__%s{Report.STATE} %s\n' "$__ba_nonce" "${{__ba_state:__ba_at:450}}";
         done >&97;
     }};
-    eval "$__ba_setup" || {{ printf '\036__END__%sG\n' "$__ba_nonce" >&97; exit 1; }};
+    eval "$__ba_setup" || {{ printf '\036__END__%s{Report.NO_FOLDER}\n' "$__ba_nonce" >&97; exit 1; }};
     builtin unset __ba_setup __ba_in; builtin shopt -s expand_aliases;
     builtin trap '{{ __ba_report; }} 2>/dev/null' EXIT;
     builtin eval -- "$__ba_cmd"; {{ __ba_status=$?; __ba_report; }} 2>/dev/null; builtin exit "$__ba_status"
     """.splitlines()
 )
 
-# Three stages. The first hands over the command, then waits on the agent's pipe: when that closes, for
-# whatever reason, it ends everything. The second runs the command and reports its true status. The third
-# sees end of file once the last background job has let go of descriptor 96.
+# A pipeline of three stages, in which descriptors 8 and 9 are the real stdout and stderr and 7 a terminal.
+# 1. Passes on the runner and whatever the user types, and obeys the agent's orders. When the agent's pipe
+#    closes, for whatever reason, it kills all that the command started.
+# 2. Starts the runner in a new bash, and reports its exit status.
+# 3. Reads a pipe that the command and its background jobs inherit as descriptor 96. End of file there
+#    means that the last of them has ended.
 _SUPERVISOR = r"""
 tell() { printf '\036__END__%s%s\n' "$nonce" "$1" >&8; printf '\036__END__%s%s\n' "$nonce" "$1" >&9; }
 signal_all() {
@@ -84,7 +90,7 @@ unset TMOUT
 [ "$tty" ] && exec 7<>"$tty"
 trap : INT TERM QUIT HUP
 kill -0 -$$ || set -m
-tell B
+tell "$started"
 {
   trap '' INT TERM QUIT HUP PIPE
   exec 8>&- 9>&-
@@ -101,11 +107,11 @@ tell B
 } | {
   trap : INT TERM QUIT HUP
   (exec $clean "${prefix[@]}" "$BASH" --norc -c "$BASH_EXECUTION_STRING" bash) 96>&1 97>&8 >&8 2>&9 8>&- 9>&-
-  tell X$?
+  tell "$exit $?"
 } | {
   trap '' INT TERM QUIT HUP
   while read -r _; do :; done
-  tell D
+  tell "$jobs_ended"
 }
 """
 
@@ -120,6 +126,7 @@ def payload(*, nonce: str, setup: bytes, cmd: bytes, tty: str, prefix: Sequence[
     words = " ".join(_quoted(os.fsencode(word)) for word in prefix)
     supervisor = (
         f"nonce={nonce} tty={_quoted(os.fsencode(tty))} clean={'' if inherit else '-c'} prefix=({words})\n"
+        f"started={Report.STARTED} exit={Report.EXIT} jobs_ended={Report.JOBS_ENDED}\n"
         f"{_READ_BLOCK} || exit{_SUPERVISOR}"
     )
     runner = f"__ba_nonce={nonce} __ba_setup={_quoted(setup)} __ba_cmd={_quoted(cmd)}; {_RUNNER}"

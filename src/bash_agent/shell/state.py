@@ -43,7 +43,7 @@ class ShellState:
 
     @property
     def active_variables(self) -> frozenset[str]:
-        """Integers and references."""
+        """Those declared with `-i` or `-n`: assigning to one evaluates text or sets another variable."""
         return frozenset(
             n for n, each in self.variables.items() if re.match(r"declare -\w*[in]", each.declaration)
         )

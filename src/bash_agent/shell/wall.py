@@ -1,11 +1,11 @@
-"""What a confinement must offer for `Bash` to run a local command behind it."""
+"""The interface through which `Bash` runs a local command in a sandbox."""
 
 from collections.abc import Callable, Mapping, Sequence
 from subprocess import Popen
 
 
 class Wall:
-    """The base confines nothing."""
+    """A way to confine a command. This base class confines nothing."""
 
     def prefix(self, cwd: str) -> Sequence[str]:
         """A program and arguments that start the command's bash, such as `bwrap ... --`.

@@ -4,7 +4,7 @@ from bash_agent.shell.process import Stream
 
 
 class Watcher:
-    """The base is nobody: output is only captured, and the command sees end of file."""
+    """With this base class nobody watches: output is only captured, and stdin is empty."""
 
     keyboard: int | None = None
     """A terminal whose keys go to the command."""

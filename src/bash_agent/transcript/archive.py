@@ -38,7 +38,7 @@ def header_of(path: Path) -> Record:
 
 
 def find(name: str, *, workspace: str = "", target: str = "local") -> Path:
-    """The conversation with this id or this beginning of one; `last` is the workspace's latest."""
+    """The conversation whose id starts with `name`; `last` is the workspace's latest."""
     if name == "last":
         for path in _newest_first():
             header = header_of(path)

@@ -16,7 +16,7 @@ Record = dict[str, Any]
 
 
 def read_records(path: Path, last_bytes: int | None = None) -> Iterator[Record]:
-    """Skips a line that a crash or a full disk has torn."""
+    """Skips a line that a crash or a full disk has left incomplete."""
     with path.open("rb") as file:
         if last_bytes:
             file.seek(max(file.seek(0, os.SEEK_END) - last_bytes, 0))
@@ -39,7 +39,7 @@ class RecordFile:
         self.path = path
         self.failure: OSError | None = None
         """Why the latest records are not on disk yet. They are written as soon as that works again."""
-        # A short key, such as the placeholder that some servers ask for, also occurs in ordinary text.
+        # A short key is probably a placeholder, and masking it would damage ordinary text.
         self._secrets = [secret for secret in secrets if len(secret) >= 12]
         self._descriptor: int | None = None
         self._header = {"type": "header", "version": VERSION, **header}

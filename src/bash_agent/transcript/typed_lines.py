@@ -26,7 +26,7 @@ def read() -> list[str]:
 
 
 def append(text: str) -> None:
-    """Best effort: a line that another agent's write crowds out is not worth an error."""
+    """Best effort: if two agents write at once, one line may be lost, which is not worth an error."""
     with contextlib.suppress(UsageError), contextlib.closing(RecordFile(_path(), {})) as log:
         if len(text) <= _MAX_CHARS:
             log.append({"type": "line", "text": text})

@@ -21,12 +21,12 @@ def change_folder(target: Arg, scope: Scope) -> None:
         return
     paths = [text] if text.startswith("/") else [os.path.join(folder, text) for folder in scope.folders]
     targets = frozenset(os.path.normpath(path) if is_known(path) else UNKNOWN for path in paths)
-    if ".." in text and not scope.facts.remote:  # Through a link, `..` has two meanings.
+    if ".." in text and not scope.facts.remote:  # After a link, `..` is its parent or its target's.
         real = {os.path.realpath(path) for path in paths if is_known(path)}
-        scope.stranded |= real - {os.path.realpath(path) for path in targets if is_known(path)}
+        scope.fallback_folders |= real - {os.path.realpath(path) for path in targets if is_known(path)}
     if not text.startswith("/"):
-        others = {os.path.normpath(os.path.join(folder, text)) for folder in scope.stranded}
-        scope.stranded |= {path if is_known(path) else UNKNOWN for path in others}
+        others = {os.path.normpath(os.path.join(folder, text)) for folder in scope.fallback_folders}
+        scope.fallback_folders |= {path if is_known(path) else UNKNOWN for path in others}
     certain = all(scope.on_disk(p) and os.path.isdir(p) and os.access(p, os.X_OK) for p in paths)
     scope.move(targets, may_fail=not certain)
 
@@ -142,13 +142,13 @@ def _eval(call: Call) -> None:
     call.findings.opaque("eval runs code that is not known until it runs")
     if is_known(code := " ".join(arg.text for arg in call.args)):
         call.shell.source(code)
-    call.scope.foreign = True
+    call.scope.ran_unseen_code = True
 
 
 def _source(call: Call) -> None:
     """The script counts as the program, so that allowing one does not allow every other."""
     script = call.args[0] if call.args else Arg(UNKNOWN)
-    path = call.shell.lookup.stranger(os.path.join(".", script.text), call.scope) or script.text
+    path = call.shell.lookup.untrusted_path(os.path.join(".", script.text), call.scope) or script.text
     if not script.known or not is_known(path) or script.text in (PIPE, "/dev/stdin"):
         call.findings.opaque(f"{call.name} runs code that is not known until it runs")
     else:
@@ -157,7 +157,7 @@ def _source(call: Call) -> None:
             f"runs {script} in this shell, which can change what later commands mean"
         )
         call.shows([script])
-    call.scope.foreign = True
+    call.scope.ran_unseen_code = True
 
 
 def _trap(call: Call) -> None:
@@ -178,7 +178,7 @@ def _follow_stored_code(call: Call, codes: list[Arg]) -> None:
             call.findings.opaque(f"{call.name} stores code that is not known until it runs")
         elif code.text != "-":
             later = call.shell.subshell()
-            later.scope.foreign, later.scope.folders = True, frozenset({UNKNOWN})
+            later.scope.ran_unseen_code, later.scope.folders = True, frozenset({UNKNOWN})
             later.source(code.text)
 
 

@@ -63,7 +63,7 @@ def _remove(call: Call) -> None:
     parsed = _FLAGS_ONLY.parse(call.args)
     recursive = parsed.has("-r -R") or any("--recursive".startswith(name) for name, _ in parsed.options)
     for target in {arg.covers or arg.text: arg for arg in parsed.operands}.values():
-        # What find passes on is every file in the tree, so no -r is needed to empty it.
+        # `find -exec rm` names every file in the tree, so it empties the tree without -r.
         if recursive or (target.covers and not target.pattern):
             denylist.check_wipe(target, call.scope, call.findings, action="delete")
         if call.name == "shred":
@@ -75,11 +75,11 @@ def _move(call: Call) -> None:
     parsed = Options("t:S:", "target-directory=").parse(call.args)
     sources = parsed.operands if parsed.has("-t --target-directory") else parsed.operands[:-1]
     for source in sources:
-        # Sorting what lies in the home folder into a subfolder is ordinary.
+        # `mv ~/* ~/old` is ordinary tidying, so only moving the home folder itself is denied.
         denylist.check_wipe(
             source, call.scope, call.findings, action="move away", spare_home=not source.covers
         )
-    call.opens(sources)  # Under a new name it could be read unasked.
+    call.opens(sources)  # A secret file could be read unasked once it has another name.
     call.ask(f"moves {_listed(sources)}, and may overwrite files")
 
 

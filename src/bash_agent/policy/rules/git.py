@@ -56,7 +56,7 @@ class Subcommand:
     """None if no option makes it write."""
     max_operands: int | None = None
     unless: str = ""
-    """Options with which any number of operands only reads."""
+    """Options, such as `--list`, with which it only reads however many operands it has."""
     otherwise: str = ""
     shows: bool = False
 

@@ -29,7 +29,7 @@ _MAX_BYTES = 64_000_000
 
 
 class _HazardError(Exception):
-    """Holds the reason."""
+    """Its message says how the repository could start a program."""
 
 
 def hazard(folder: str, *, committing: bool = False) -> str:
@@ -86,7 +86,7 @@ def _check(git_folder: str, tree: str, seen: set[str], committing: bool) -> bool
         elif key == "core.worktree" and os.path.realpath(os.path.join(git_folder, value)) != tree:
             raise _HazardError("the repository's files are somewhere else")
     for hooks in filter(os.path.isdir, hook_folders):
-        # Even `git status` runs this one, when it refreshes the index.
+        # Even `git status` runs the post-index-change hook, when it refreshes the index.
         active = [name for name in os.listdir(hooks) if not name.endswith(".sample")]
         if "post-index-change" in active or (committing and active):
             raise _HazardError("the repository has a hook that git would run")

@@ -18,9 +18,9 @@ class Parsed:
     options: list[tuple[str, Arg | None]] = field(default_factory=list)
     operands: list[Arg] = field(default_factory=list)
     late_options: int = 0
-    """Those after the first operand, which BSD programs take as operands."""
+    """How many options follow the first operand. BSD programs take those as operands."""
     doubts: list[str] = field(default_factory=list)
-    """Unknown options. An empty string is a word that may turn out to be one."""
+    """Options not known to be harmless. An empty string stands for an unknown word that may be one."""
 
     def has(self, names: str) -> bool:
         return any(name in names.split() for name, _ in self.options)
@@ -121,12 +121,12 @@ class Reader:
     options: Options | None = None
     """None if no option of any common version makes it write."""
     shows: bool = False
-    """It gives away what the files named in its arguments hold."""
+    """Whether it prints the content of the files in its arguments."""
     max_operands: int | None = None
     operand: str = ""
     """A pattern that every operand must match."""
     otherwise: str = ""
-    """The reason when the operands break either limit."""
+    """The reason to give when there are too many operands, or one does not match."""
     needs: str = ""
     """Options of which one must be given, with `otherwise` as the reason."""
     beyond: str = ""

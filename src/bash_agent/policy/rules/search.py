@@ -22,7 +22,7 @@ _FIND_WITH_VALUE = re.compile(
 _FIND_RUNNERS = names("-exec -execdir -ok -okdir")
 _FIND_WRITERS = names("-fprint -fprint0 -fprintf -fls")
 _FIND_ACTIONS = _FIND_RUNNERS | _FIND_WRITERS | {"-delete"}
-# With nothing but these, find acts on the whole tree.
+# These select no files, so with nothing else find acts on the whole tree.
 _FIND_UNSELECTIVE = names("-depth -d -xdev -mount -mindepth -print -print0 -delete -exec -execdir -true")
 
 _GREP = Options(
@@ -133,7 +133,7 @@ def _read_expression(call: Call, args: list[Arg]) -> _Expression:
 
 def _may_hide_action(value: Arg, later: list[Arg]) -> bool:
     if value.text in _FIND_ACTIONS:
-        return True  # Most likely the real value is an empty variable.
+        return True  # As in `-name $empty -delete`, where the action is read as the value.
     if value.many and value.may_be_option:
         return not re.fullmatch(f"-[0-9{NUMBER}]+[a-zA-Z]?", value.text)
     # A value that expands to nothing makes the next word the value, and shifts all the rest.

@@ -17,7 +17,7 @@ _BRACKET = re.compile(r"\[\^?+\]?+(?:\[:\w+:\]|\[(?![:.=])|[^\]\[\n])*+\]")
 
 
 class _NotReadOnlyError(Exception):
-    """Holds the reason."""
+    """Its message says why the script may do more than read."""
 
 
 class _Script:

@@ -51,7 +51,7 @@ def _wc(call: Call) -> None:
     call.opens(call.args)
     if len(call.args) == 1 and call.args[0].text in ("-l", "-c", "-w", "-m", "-L"):
         call.prints(NUMBER)
-    elif any(arg.text.startswith("--f") for arg in call.args):  # Its errors quote the list of files.
+    elif any(arg.text.startswith("--f") for arg in call.args):  # --files0-from: errors quote that file.
         call.shows(possible_paths(call.args))
 
 

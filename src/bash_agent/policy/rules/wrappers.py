@@ -80,7 +80,7 @@ def _xargs(call: Call) -> None:
     parsed = _parse(call, _XARGS)
     call.shows(parsed.values("-a --arg-file"))
     command = parsed.operands or [Arg("echo")]
-    # Only names ended by NUL arrive whole; any other input may split into options.
+    # xargs splits input at spaces unless it is NUL-separated, and a piece may then look like an option.
     intact = (
         call.stdin.separator == "\0"
         and parsed.has("-0 --null")
@@ -95,7 +95,7 @@ def _xargs(call: Call) -> None:
             call.findings.opaque("the placeholder of xargs is not known until it runs")
             return
         command = [_fill(arg, placeholder.text, replace(item, many=parsed.has("-J"))) for arg in command]
-    # A later -n or -L cancels the replacing, and then the input is appended after all.
+    # A later -n or -L cancels -I, and then the input is appended to the arguments as usual.
     if not replacing or parsed.has("-n -L -l --max-args --max-lines -J"):
         command.append(replace(item, many=True))
     call.starts(command)
@@ -119,7 +119,7 @@ def run_code(call: Call, code: str, parameters: list[Arg]) -> None:
     """Follow shell code in a new shell, for its programs and for the denylist."""
     shell = call.shell.subshell()
     shell.scope.parameters = tuple(parameters)
-    # The parser needs text, so each gap becomes a variable whose value is unknown.
+    # The parser needs text, so each unknown part becomes a variable whose value is unknown.
     shell.scope.set("unknown_text", UNKNOWN)
     if (filled := with_marks_as(code, "${unknown_text}")) != code:
         call.findings.opaque(f"{call.name} runs code that is not known until it runs")

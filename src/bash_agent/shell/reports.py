@@ -1,13 +1,13 @@
-"""Telling the wrapper's records from the command's own output.
+"""Telling what the wrapper scripts report from the command's own output.
 
-A record is one line: `__END__` between a separator byte and a random nonce, a letter, and its data. Each
-is short enough to be written atomically, so a background job cannot split one. The letters: B begun,
-G the folder is gone, S a piece of the shell's state, X the exit status, D no background job is left.
+A report is one line: a separator byte, `__END__`, a random nonce, the report's name, a space and its
+data. Each is short enough to be written atomically, so a background job's output cannot split one.
 """
 
 import os
 import re
 import shlex
+from enum import StrEnum
 
 from bash_agent.shell.state import ShellState, Variable
 
@@ -16,19 +16,34 @@ _ESCAPED = dict(zip(b"abEefnrtv", b"\a\b\x1b\x1b\f\n\r\t\v", strict=True))
 _CARRIED_OPTION = re.compile(r"shopt -s |set -o |umask ")
 
 
+class Report(StrEnum):
+    STARTED = "started"
+    """Bash is running on the target."""
+    NO_FOLDER = "no-folder"
+    """The current folder could not be entered, so the command did not run."""
+    STATE = "state"
+    """A piece of the shell's state after the command."""
+    EXIT = "exit"
+    """The command has ended, with this status."""
+    JOBS_ENDED = "jobs-ended"
+    """No background job of the command is left."""
+
+
 class Splitter:
+    """Takes the reports out of one output stream."""
+
     def __init__(self, nonce: str) -> None:
         self._mark = b"\x1e__END__" + nonce.encode()
         self._held = b""
-        self.records: dict[str, bytearray] = {}
-        """By letter; the data of repeated records is joined."""
+        self.reports: dict[str, bytearray] = {}
+        """By name; the data of repeated reports is joined."""
 
     def feed(self, data: bytes) -> bytes:
         """Return the command's own output. Empty `data` means end of file."""
         pending, output = self._held + data, []
         while (start := pending.find(self._mark)) >= 0 and (end := pending.find(b"\n", start)) >= 0:
-            record = pending[start + len(self._mark) : end]
-            self.records.setdefault(record[:1].decode("latin-1"), bytearray()).extend(record[1:])
+            name, _, content = pending[start + len(self._mark) : end].partition(b" ")
+            self.reports.setdefault(name.decode("latin-1"), bytearray()).extend(content)
             output.append(pending[:start])
             pending = pending[end + 1 :]
         if start < 0:
@@ -45,7 +60,7 @@ def _unescape(match: re.Match[bytes]) -> bytes:
 
 
 def read_state(quoted: bytes, nonce: str) -> ShellState | None:
-    """Decode the joined S records, which hold one `$'...'` string. None if the report was cut short."""
+    """Decode the joined `STATE` reports, which hold one `$'...'` string. None if that was cut short."""
     sections = os.fsdecode(_ESCAPE.sub(_unescape, quoted[2:-1])).split(nonce)
     if sections[-1] != "end":
         return None
@@ -59,7 +74,7 @@ def read_state(quoted: bytes, nonce: str) -> ShellState | None:
             name, _, value = text.partition("=")
         elif kind == "variable":
             variables[name] = Variable(value, text)
-        elif kind == "tables":  # one that is declared but still empty is in no list of variables
+        elif kind == "tables":  # Bash leaves an empty associative array out of its list of variables.
             for empty in re.finditer(r"(?m)^declare -A (\w+)\n", text):
                 variables.setdefault(empty[1], Variable("", empty[0]))
         elif kind == "function":

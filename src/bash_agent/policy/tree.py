@@ -1,0 +1,5 @@
+"""The syntax tree that shfmt prints as JSON."""
+
+from typing import Any
+
+Node = dict[str, Any]
