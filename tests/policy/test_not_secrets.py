@@ -100,6 +100,14 @@ def test_passwords_that_resemble_words_stay_masked(template, value):
     assert Masker().mask(template.format(value)) == template.format(MASK)
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("resetToken", "AbCdEfGhIjKlMnOpQr"), ("confirm_password", "swordfish"), ("apiKey", "QxZrTpLmWv")],
+)
+def test_a_secret_of_letters_alone_is_no_label(name, value):
+    assert Masker().mask(json.dumps({name: value})) == json.dumps({name: MASK})
+
+
 def test_a_revealed_value_is_never_masked_and_reveals_no_other():
     url = "postgres://me:hunter2@db.invalid/x"
     masker = Masker([SHAPED], reveal=["OPENAI_API_KEY", "URL"])

@@ -83,6 +83,8 @@ def attach(request: str, name: str, text: str) -> str:
 def attach_mentioned(request: str, session: Session) -> Attached:
     """Raises `UsageError` if something that is named exists and cannot be attached."""
     if session.bash.target.remote:
+        if re.search(r"(?<![!-~])@\S{0,999}[./]\w", request):
+            session.emit(Notice("Nothing is attached on a remote target; the model can read the file there."))
         return Attached(request)
     full, images, notices = request, [], []
     for name, path in find_mentions(request, session.bash.cwd):

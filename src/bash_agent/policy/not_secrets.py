@@ -31,6 +31,7 @@ _PROSE = re.compile(
     r"(?:[^\x00-\x40\[-`{-\x7f]|[ ,.:'()/-]|[!?*](?!\w)|%?\{+\w+\}+|%[sd]"
     r"|(?<![!-\u052f])[0-9]{1,3}(?=[^!-\u052f]))++"
 )
+_JUMBLED = re.compile(r"[a-z][A-Z]")
 _LAST_LATIN = "\u024f"
 
 
@@ -51,11 +52,13 @@ def is_label(name_words: list[str], text: str) -> bool:
     """Whether `text`, assigned to a name of these words, is what a translation file would hold there."""
     if not _PROSE.fullmatch(text) or not (letters := re.sub(r"[\W\d]", "", text)):
         return False
-    if is_field_name(text) or letters[0] > _LAST_LATIN or not _LABEL_WORDS.isdisjoint(name_words):
+    if is_field_name(text) or letters[0] > _LAST_LATIN:
         return True
-    if not letters[0].isupper():
-        return False
     first, *others = text.split()
+    if _JUMBLED.search(first) or not letters[0].isupper():
+        return False
+    if name_words[-1] == "password" and not _LABEL_WORDS.isdisjoint(name_words):
+        return True
     if name_words[-1] == "key":  # People choose passwords that are words, but a key is generated.
         return len(first) < 16 or bool(others)
     is_sentence = any(word[0].islower() for word in others) and name_words[-1] != "passphrase"
