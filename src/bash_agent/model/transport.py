@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -100,15 +100,15 @@ class Transport:
         whole: list[bytes] = []
         streamed, heard = False, time.monotonic()
         for line in _lines(response.iter_bytes()):
-            cancel.check()
             if line.startswith((b"data:", b"error:")):
+                cancel.check()
                 field, _, data = line.partition(b":")
-                if data.strip() == b"[DONE]":
+                if (data := data.strip()) == b"[DONE]":
                     yield None
                 elif field == b"error":
                     raise Refusal(200, data.decode(errors="replace"))
-                elif data.strip():
-                    yield _event(data, RetryableError("The stream broke off"))
+                elif data:
+                    yield _event(data, _broke_off)
                 streamed, heard = True, time.monotonic()
             elif time.monotonic() - heard > self._stall_seconds:
                 # Keep-alive comments are no progress.
@@ -116,15 +116,23 @@ class Transport:
             elif not streamed and not line.startswith((b":", b"event:", b"id:", b"retry:")):
                 whole.append(line)
         if not streamed and (body := b"".join(whole).strip()):
-            yield _event(body, Refusal(404, body[:200].decode(errors="replace")))
+            yield _event(body, _wrong_page)
             yield None
 
 
-def _event(data: bytes, malformed: Exception) -> dict[str, Any]:
+def _broke_off(_data: bytes) -> Exception:
+    return RetryableError("The stream broke off")
+
+
+def _wrong_page(data: bytes) -> Exception:
+    return Refusal(404, data[:200].decode(errors="replace"))
+
+
+def _event(data: bytes, malformed: Callable[[bytes], Exception]) -> dict[str, Any]:
     try:
         event = json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):
-        raise malformed from None
+        raise malformed(data) from None
     if not isinstance(event, dict) or is_error(event):
         raise Refusal(200, event)
     return event
@@ -134,9 +142,11 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Split on newlines only: JSON text may hold other characters that `str` counts as line ends."""
     pending: list[bytes] = []
     for chunk in chunks:
-        *lines, rest = chunk.split(b"\n")
-        if lines:
+        lines = chunk.split(b"\n")
+        rest = lines.pop()
+        if lines and pending:
             lines[0], pending = b"".join([*pending, lines[0]]), []
-            yield from lines
-        pending.append(rest)
+        yield from lines
+        if rest:
+            pending.append(rest)
     yield b"".join(pending)
