@@ -5,7 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_MENTION = re.compile(r"""@(?:"([^"\n]{1,999})"|'([^'\n]{1,999})'|“([^”\n]{1,999})”|((?:\\ |\S){1,999}))""")
+_MENTION = re.compile(
+    r"""@(?:"([^"\n]{1,999})"|'([^'\n]{1,999})'|“([^”\n]{1,999})”"""
+    # A name may hold an @, as `icon@2x.png` does, but ends at one that could start the next mention.
+    r"|((?:\\ |[^\s@]|(?<=[A-Za-z0-9/_.-])@){1,999}))"
+)
 _OPENING = "([{\"',;:"
 _CLOSING = ")]}\"',;:?!"
 _FILE_LIKE = re.compile(r"[\w./~ -]*[./][A-Za-z0-9_]+|[\w./~-]+/")
