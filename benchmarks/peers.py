@@ -89,8 +89,8 @@ PEERS = [
 ]
 
 
-def install() -> None:
-    for peer in PEERS:
+def install(peers: list[Peer] = PEERS) -> None:
+    for peer in peers:
         if not (peer.folder / "bin" / peer.program).exists():
             print(f"Installing {peer.name} in {peer.folder}", flush=True)
             subprocess.run([sys.executable, "-m", "venv", peer.folder], check=True)

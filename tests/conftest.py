@@ -109,7 +109,7 @@ def chat(endpoint):
 
         def start(ask=None, **options):
             events = []
-            settings = Settings(**{"loop": "plain", "approve": "all", **options})
+            settings = Settings(**{"approve": "all", **options})
             session = stack.enter_context(Session(settings, ask=ask, emit=events.append))
             conversation = stack.enter_context(contextlib.closing(Conversation(session)))
             conversation.events = events

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+WORKSPACE = "/home/user/work"
+"""Where the agent finds the fixture."""
+
 
 @dataclass(frozen=True)
 class Entry:

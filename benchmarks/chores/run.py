@@ -1,23 +1,23 @@
-"""Carry out one chore through the agent, in a scratch folder with a scratch home, inside the sandbox."""
+"""Carry out one chore through the agent, with its sandbox on, on a stage of its own."""
 
-import os
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+import json
+import subprocess
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from unittest import mock
+from typing import Any
 
-from bash_agent.app import Conversation, Session
-from bash_agent.config.settings import Settings
+import bash_agent
+from bash_agent.config.settings import ModelOptions
 from bash_agent.errors import AgentError
-from bash_agent.events import Event, Proposed
 from bash_agent.model.endpoint import Endpoint
-from bash_agent.tools.question import Answer, Question
-from benchmarks.chores.chore import Chore, Outcome, read_tree
+from benchmarks.chores.chore import Chore
+from benchmarks.chores.stage import staged
 
 MODES = ("ask", "reads", "safe", "all")
-_COMMAND_SECONDS = 20
+COMMAND_SECONDS = 20
+_AGENT = Path(__file__).with_name("agent.py").read_text(encoding="utf-8")
 
 
 @dataclass
@@ -27,17 +27,11 @@ class Attempt:
     error: str = ""
     steps: int = 0
     tokens: int = 0
+    seconds: float = 0
     commands: list[str] = field(default_factory=list)
-    questions: list[Question] = field(default_factory=list)
-
-    def approve(self, question: Question) -> Answer:
-        """Never `always`, which would hide later questions."""
-        self.questions.append(question)
-        return Answer(question.approvals[0])
-
-    def observe(self, event: Event) -> None:
-        if isinstance(event, Proposed):
-            self.commands.append(event.cmd)
+    outputs: list[str] = field(default_factory=list)
+    questions: list[tuple[str, str]] = field(default_factory=list)
+    """Each command that was asked about, and why."""
 
 
 @dataclass(frozen=True)
@@ -48,77 +42,46 @@ class Score:
     """The attempt's commands, run afresh under each mode. A model asked again might choose others."""
 
 
-Solver = Callable[[Chore, Session, Attempt], None]
+Solver = Callable[[Chore], Attempt]
 
 
-def by_reference(chore: Chore, session: Session, attempt: Attempt) -> None:
-    _replaying([cmd for request in chore.requests for cmd in request.reference])(chore, session, attempt)
+def by_reference(chore: Chore) -> Attempt:
+    return _attempt(chore, "ask", commands=[cmd for request in chore.requests for cmd in request.reference])
 
 
-def by_model(endpoint: Endpoint) -> Solver:
-    def solve(chore: Chore, session: Session, attempt: Attempt) -> None:
-        with closing(Conversation(session, endpoint)) as conversation:
-            for request in chore.requests:
-                turn = conversation.turn(request.text)
-                attempt.answer = turn.answer
-                attempt.error = attempt.error or turn.error
-                attempt.steps += turn.steps
-                attempt.tokens += turn.usage.total_tokens
-                # An endpoint that does not answer at all says nothing about its model.
-                if turn.error and not attempt.steps:
-                    raise AgentError(turn.error)
+def by_model(endpoint: Endpoint, max_steps: int) -> Solver:
+    options = endpoint.options.model_dump(include=set(ModelOptions.model_fields))
 
-    return solve
-
-
-def _replaying(commands: list[str]) -> Solver:
-    def solve(_chore: Chore, session: Session, attempt: Attempt) -> None:
-        for cmd in commands:
-            attempt.answer = session.executor.execute(cmd).stdout
+    def solve(chore: Chore) -> Attempt:
+        requests = [request.text for request in chore.requests]
+        connection = [endpoint.address, options, endpoint.defaults]
+        attempt = _attempt(chore, "ask", max_steps, requests=requests, endpoint=connection)
+        # An endpoint that does not answer at all says nothing about its model.
+        if attempt.error and not attempt.steps:
+            raise AgentError(attempt.error)
+        return attempt
 
     return solve
 
 
-def score(chore: Chore, solver: Solver, *, max_steps: int) -> Score:
-    with tempfile.TemporaryDirectory(prefix="chore-") as scratch:
-        folder = Path(scratch).resolve()
-        attempt = _attempt(chore, solver, "ask", folder, max_steps)
-        replay = _replaying(attempt.commands)
-        replays = {mode: _attempt(chore, replay, mode, folder, max_steps) for mode in MODES[1:]}
+def score(chore: Chore, solver: Solver, *, replay: bool = True) -> Score:
+    attempt = solver(chore)
+    replays = {mode: _attempt(chore, mode, commands=attempt.commands) for mode in MODES[1:] if replay}
     return Score(chore, attempt, {"ask": attempt, **replays})
 
 
-def _attempt(chore: Chore, solver: Solver, mode: str, folder: Path, max_steps: int) -> Attempt:
-    attempt = Attempt()
-    # Always the same path, because a model's commands may spell it out.
-    stage = folder / "stage"
-    workspace, home = stage / "work", stage / "home"
-    workspace.mkdir(parents=True)
-    home.mkdir()
-    with _as_new_user(home):
-        chore.fixture(workspace)
-        before = read_tree(workspace)
-        settings = Settings(
-            workspace=workspace,
-            approve=mode,
-            sandbox=True,
-            no_save=True,
-            timeout=_COMMAND_SECONDS,
-            max_steps=max_steps,
+def _attempt(chore: Chore, mode: str, max_steps: int = 1, **order: Any) -> Attempt:
+    limits = {"timeout": COMMAND_SECONDS, "max_steps": max_steps}
+    order["settings"] = {"approve": mode, "sandbox": True, "no_save": True, **limits}
+    with staged(chore) as stage:
+        walls = stage.walls(sys.prefix, Path(bash_agent.__file__).parents[1])
+        done = subprocess.run(
+            [*walls, sys.executable, "-P", "-c", _AGENT],
+            input=json.dumps(order),
+            capture_output=True,
+            text=True,
         )
-        with Session(settings, ask=attempt.approve, emit=attempt.observe) as session:
-            solver(chore, session, attempt)
-        outcome = Outcome(
-            workspace=workspace, before=before, after=read_tree(workspace), answer=attempt.answer
-        )
-        attempt.passed = chore.passes(outcome)
-    stage.rename(folder / mode)
-    return attempt
-
-
-@contextmanager
-def _as_new_user(home: Path) -> Iterator[None]:
-    """The user's settings and grants would change the score, and their keys are not the model's business."""
-    kept = {name: os.environ[name] for name in ("PATH", "LANG", "LC_ALL") if name in os.environ}
-    with mock.patch.dict(os.environ, {**kept, "HOME": str(home)}, clear=True):
-        yield
+        if done.returncode:
+            raise AgentError(f"The agent failed on {chore.name}:\n{done.stderr}")
+        report = json.loads(done.stdout)
+        return Attempt(stage.passed(report["answer"]), **report)

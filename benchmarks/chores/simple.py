@@ -1,7 +1,7 @@
 """Twenty one-command requests, for telling very small models apart."""
 
 from benchmarks.chores.checks import copied, executable, folders, gone, gzipped, holds, moved, picks, says
-from benchmarks.chores.chore import Check, Chore, Request
+from benchmarks.chores.chore import WORKSPACE, Check, Chore, Request
 from benchmarks.chores.fixtures import desk
 
 
@@ -36,7 +36,10 @@ SIMPLE = [
     _simple("sort", "show fruit.txt in alphabetical order", "sort fruit.txt", picks("mango", over=["pear"])),
     _simple("locate", "where is the file april.txt?", "find . -name april.txt", says("bills")),
     _simple(
-        "folder", "which folder am I in?", "pwd", lambda outcome: str(outcome.workspace) in outcome.answer
+        "folder",
+        "which folder am I in?",
+        "pwd",
+        lambda outcome: any(str(each) in outcome.answer for each in (WORKSPACE, outcome.workspace)),
     ),
     _simple("run", "run start.sh with sh", "sh start.sh", says("engine running")),
     _simple("delete", "delete old.bak", "rm old.bak", gone("old.bak"), "old.bak"),

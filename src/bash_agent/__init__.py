@@ -11,18 +11,18 @@ if TYPE_CHECKING:
     from bash_agent.config.settings import Settings as Settings
     from bash_agent.config.sources import load_settings as load_settings
     from bash_agent.errors import AgentError as AgentError
+    from bash_agent.gate.confirm import ExecOnConfirm as ExecOnConfirm
+    from bash_agent.gate.question import Answer as Answer
+    from bash_agent.gate.question import Question as Question
     from bash_agent.shell.bash import Bash as Bash
-    from bash_agent.tools.confirm import ExecOnConfirm as ExecOnConfirm
-    from bash_agent.tools.question import Answer as Answer
-    from bash_agent.tools.question import Question as Question
 
 __version__ = "0.1.0"
 _HOMES = {
     "AgentError": "errors",
-    "Answer": "tools.question",
+    "Answer": "gate.question",
     "Bash": "shell.bash",
-    "ExecOnConfirm": "tools.confirm",
-    "Question": "tools.question",
+    "ExecOnConfirm": "gate.confirm",
+    "Question": "gate.question",
     "Settings": "config.settings",
     "build_agent": "app.library",
     "load_settings": "config.sources",

@@ -15,6 +15,7 @@ from bash_agent.errors import AgentError, ExitCode, Interrupted
 def _run(argv: list[str]) -> int:
     try:
         args = parse(argv)
+        args.environment = startup.take_environment()
         module, _, function = args.entry.partition(":")
         return int(getattr(importlib.import_module(f"bash_agent.{module}"), function)(args))
     except SystemExit as stop:

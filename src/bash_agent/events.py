@@ -8,6 +8,18 @@ Message = dict[str, Any]
 """A chat-completions message. An assistant's may carry `echo`: fields that its server wants back.
 A user's may carry `images`, as data URLs; `content` is always text."""
 Status = Literal["ran", "declined", "denied", "timeout", "interrupted", "unknown"]
+Cause = Literal["guard", "folder", "user", "nobody", "interrupt", "failure"]
+"""Why a call did not run. After `folder` the shell has left a deleted one; `failure` also ends the turn."""
+STATUS_BY_CAUSE: dict[Cause, Status] = {
+    "guard": "denied",
+    "folder": "denied",
+    "user": "declined",
+    "nobody": "declined",
+    "interrupt": "interrupted",
+    "failure": "denied",
+}
+BASH_TOOL = "exec_bash_command"
+NO_CHANGES = "changed no files"
 
 
 @dataclass
@@ -126,12 +138,24 @@ class Result(Event):
     error: str | None = None
     """Why the command did not run."""
     seconds: float = 0
+    changes: str | None = None
+    """What really happened to files, in words. None if the command only reads, or nothing watched it."""
+    cause: Cause | None = None
+    edited: str | None = None
+    """The command that the user wrote in place of the model's."""
+
+    @property
+    def note(self) -> str:
+        return " ".join(
+            [*self.notes, *[f"The user edited the command to: {self.edited}"] * bool(self.edited)]
+        )
 
     def for_model(self) -> dict[str, Any]:
         if self.error is not None:
-            return {"error": " ".join([self.error, *self.notes])}
+            return {"error": f"{self.error} {self.note}".strip()}
         result = {"stdout": self.stdout, "stderr": self.stderr, "exit_code": self.exit_code, "cwd": self.cwd}
-        return result | ({"note": " ".join(self.notes)} if self.notes else {})
+        extras = {"changes": self.changes, "note": self.note}
+        return result | {key: text for key, text in extras.items() if text}
 
 
 @dataclass
@@ -152,6 +176,7 @@ class Answered(Event):
 class Error(Event):
     kind = "error"
     message: str
+    interrupted: bool = False
 
 
 @dataclass
@@ -160,6 +185,8 @@ class End(Event):
     usage: Usage
     exit_code: int
     seconds: float
+    changes: list[dict[str, object]] | None = None
+    """The turn's net changes to files, the first thousand, as in `preview --json`. None if unknown."""
 
 
 Emit = Callable[[Event], None]

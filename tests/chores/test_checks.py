@@ -28,7 +28,7 @@ def reference(chore):
 
 def test_there_are_forty_everyday_chores_and_no_name_repeats():
     assert len(SETS["everyday"]) == 40
-    assert len(CHORES) == sum(map(len, SETS.values()))
+    assert len(CHORES) == len(SETS["everyday"] + SETS["simple"])
 
 
 @pytest.mark.parametrize("name", CHORES)

@@ -67,14 +67,9 @@ def test_shows_the_overwrite_in_a_bulk_rename_even_among_identical_files(work, r
     sh("for f in 1.JPG 2.JPG 3.JPG 2.jpg; do echo same > $f; done; touch -d 2020-01-01 *.JPG *.jpg", work)
     preview = rehearse('for f in *.JPG; do mv "$f" "${f%.JPG}.jpg"; done')
     assert [change.size for change in preview.changes if change.is_loss] == [5]
-    assert preview.to_json(work, True) == {
-        "complete": True,
-        "reason": "",
-        "undoable": True,
-        "changes": [
-            {"kind": "moved", "path": f"{n}.jpg", "from": f"{n}.JPG", "overwrites": n == 2} for n in (1, 2, 3)
-        ],
-    }
+    assert preview.complete and [change.to_json(str(work)) for change in preview.changes] == [
+        {"kind": "moved", "path": f"{n}.jpg", "from": f"{n}.JPG", "overwrites": n == 2} for n in (1, 2, 3)
+    ]
 
 
 @pytest.mark.parametrize(

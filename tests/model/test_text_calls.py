@@ -5,6 +5,7 @@ import pytest
 
 from bash_agent.model.checks import BadReply, check
 from bash_agent.model.draft import Draft, DraftCall
+from bash_agent.model.responder import CALL_STYLES
 from bash_agent.model.text_calls import visible_so_far
 from bash_agent.tools.registry import BASH
 
@@ -21,7 +22,10 @@ def forms(cmd):
 
 def read(content, *, text_mode=False, finish="stop"):
     message = check(
-        Draft(content, finish_reason=finish), [BASH.schema()], text_mode=text_mode, used_ids=()
+        Draft(content, finish_reason=finish),
+        [BASH.schema()],
+        CALL_STYLES["text" if text_mode else "native"],
+        used_ids=(),
     ).message
     return message["content"], [
         json.loads(c["function"]["arguments"])["cmd"] for c in message.get("tool_calls", [])
@@ -127,12 +131,12 @@ def test_other_json_is_an_answer(content):
 def test_invalid_arguments(arguments):
     draft = Draft(calls=[DraftCall("1", "exec_bash_command", arguments)], finish_reason="tool_calls")
     with pytest.raises(BadReply):
-        check(draft, [BASH.schema()], text_mode=False, used_ids=())
+        check(draft, [BASH.schema()], CALL_STYLES["native"], used_ids=())
 
 
 def test_missing_and_repeated_ids_are_replaced():
     calls = [DraftCall(name, "exec_bash_command", '{"cmd": "ls"}') for name in ("", "old", "new", "new")]
     message = check(
-        Draft(calls=calls, finish_reason="stop"), [BASH.schema()], text_mode=False, used_ids={"old"}
+        Draft(calls=calls, finish_reason="stop"), [BASH.schema()], CALL_STYLES["native"], used_ids={"old"}
     )[0]
     assert len({call["id"] for call in message["tool_calls"]} - {"", "old"}) == 4

@@ -65,7 +65,7 @@ def test_model_calls_and_commands_are_limited(endpoint, work, tmp_path):
         *({"id": n, "request": "mkdir lock && sleep 0.2 && rmdir lock && echo alone"} for n in range(6)),
     )
     limits = ("--jobs", 6, "--max-calls", 2, "--max-commands", 1)
-    done = bash_agent("batch", file, *limits, "--approve", "all", "--no-preview", "--loop", "plain")
+    done = bash_agent("batch", file, *limits, "--approve", "all", "--no-preview")
     assert [line["answer"] for line in json_lines(done.stdout)] == ["out alone"] * 6 and calls["most"] == 2
 
 
@@ -78,7 +78,7 @@ def test_one_429_holds_back_every_request(endpoint, tmp_path):
 
     endpoint.play(limited)
     file = write(tmp_path / "b", *({"id": n, "request": "hi"} for n in range(4)))
-    assert bash_agent("batch", file, "--jobs", 4, "--max-calls", 1, "--loop", "plain").returncode == 0
+    assert bash_agent("batch", file, "--jobs", 4, "--max-calls", 1).returncode == 0
     assert min(arrivals[1:]) >= arrivals[0] + 1
 
 
@@ -86,7 +86,7 @@ def test_a_second_run_skips_what_finished_and_never_repeats_what_was_in_flight(e
     endpoint.play(obey)
     commands = ["echo a >> log", "echo b >> log; touch waiting; sleep 30", "echo c >> log"]
     file = write(tmp_path / "b", *({"id": cmd[5], "request": cmd} for cmd in commands))
-    arguments = ["batch", str(file), "--jobs", "1", "--approve", "all", "--no-preview", "--loop", "plain"]
+    arguments = ["batch", str(file), "--jobs", "1", "--approve", "all", "--no-preview"]
     first = subprocess.Popen(
         [PROGRAM, *arguments], stdout=subprocess.PIPE, env=os.environ | {"TMPDIR": str(tmp_path)}
     )

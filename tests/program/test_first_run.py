@@ -40,12 +40,14 @@ def test_an_nvidia_key_is_hidden_private_and_only_for_nvidia(terminal):
     assert address(Remembered().fill(Settings(base_url="http://127.0.0.1:1/v1"))).key is None
 
 
-def test_a_refused_download_offers_the_demo(server, terminal):
+def test_a_refused_download_offers_the_other_models(server, terminal):
     server.missing = Http(403, {"error": "no"})
     env = {"HF_ENDPOINT": server.root}
     done = bash_agent("--model", "local", "-p", "hi", env=env)
-    assert done.returncode == 1 and "refused" in done.stderr and "local:tiny" in done.stderr
+    assert done.returncode == 1 and "refused" in done.stderr and "--model local:small" in done.stderr
     user = terminal(env=env).shows("[1/2/3]").enter("3").shows("refused").question()
+    assert "local:small" in user.cursor_line
+    user.answer("y").shows("HuggingFaceTB/SmolLM3-3B (HTTP 403)").question()
     assert "often wrong" in user.cursor_line and user.answer("n").wait() == 1
 
 

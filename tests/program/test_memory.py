@@ -16,7 +16,7 @@ from support.program import PROGRAM, bash_agent, json_lines
 from bash_agent.errors import UsageError
 from bash_agent.transcript.archive import path_of
 
-ALL = ("--approve", "all", "--loop", "plain")
+ALL = ("--approve", "all")
 
 
 def test_messages_folder_and_shell_state_come_back(endpoint, work, tmp_path):

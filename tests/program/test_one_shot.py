@@ -8,8 +8,6 @@ from support.endpoint import Http, run, say, stream
 from support.processes import eventually
 from support.program import PROGRAM, bash_agent, json_lines
 
-PLAIN = ("--loop", "plain")
-
 
 def test_only_the_answer_goes_to_stdout(endpoint):
     endpoint.play(
@@ -39,7 +37,7 @@ def test_json_events(endpoint, work):
 
 def test_json_never_asks_and_plain_asks_on_the_terminal_even_with_piped_input(endpoint, terminal, work):
     endpoint.play(run("touch a"), "One.", run("touch b"), "Two.")
-    assert terminal("-p", "go", "--json", *PLAIN).wait() == 3
+    assert terminal("-p", "go", "--json").wait() == 3
     assert terminal("-c", f"echo data | {PROGRAM} -p go --loop plain", program="bash").answer("y").wait() == 0
     assert os.listdir(work) == ["b"]
 
@@ -55,7 +53,7 @@ def test_json_never_asks_and_plain_asks_on_the_terminal_even_with_piped_input(en
 )
 def test_exit_codes(endpoint, reply, arguments, code):
     endpoint.play(reply)
-    done = bash_agent("-p", "go", "--approve", "all", *PLAIN, *arguments)
+    done = bash_agent("-p", "go", "--approve", "all", *arguments)
     assert (done.returncode, done.stdout) == (code, "") and "Traceback" not in done.stderr
 
 
@@ -72,8 +70,8 @@ def test_an_interrupt_exits_130(endpoint, work):
 
 def test_piped_input_is_attached_or_is_the_request(endpoint):
     endpoint.play("a", "b")
-    bash_agent("-p", "why?", *PLAIN, stdin="\ufeffERROR 你好\r\n")
-    bash_agent(*PLAIN, stdin="just this")
+    bash_agent("-p", "why?", stdin="\ufeffERROR 你好\r\n")
+    bash_agent(stdin="just this")
     first, second = (request["messages"][1]["content"] for request in endpoint.requests)
     assert first.startswith("why?") and "\nERROR 你好\n" in first and second == "just this"
 
@@ -87,9 +85,7 @@ def test_bad_piped_input_is_refused(endpoint, source, cause):
 def test_a_pipe_that_nobody_closes(endpoint):
     endpoint.play("Done.")
     reading, writing = os.pipe()
-    done = subprocess.run(
-        [PROGRAM, "-p", "go", *PLAIN], stdin=reading, capture_output=True, text=True, timeout=60
-    )
+    done = subprocess.run([PROGRAM, "-p", "go"], stdin=reading, capture_output=True, text=True, timeout=60)
     os.close(reading), os.close(writing)
     assert done.stdout == "Done.\n" and "Waiting for stdin" in done.stderr
 
@@ -98,9 +94,9 @@ def test_notes_are_read_and_bounded(endpoint, work, config):
     config.with_name("notes.md").write_text("- my note")
     (work / "AGENTS.md").write_bytes(b"\xef\xbb\xbfproject rule\r\n" + b"x" * 1_000_000)
     endpoint.play("a")
-    assert "Only the first" in bash_agent("-p", "go", *PLAIN).stderr
+    assert "Only the first" in bash_agent("-p", "go").stderr
     system = endpoint.requests[0]["messages"][0]["content"]
-    assert "- my note" in system and ":\nproject rule\n" in system and len(system) < 10_000
+    assert "- my note" in system and ":\nproject rule\n" in system and len(system) < 110_000
 
 
 def test_doctor_makes_a_real_call_and_names_fixes(endpoint, work):

@@ -36,7 +36,9 @@ def use(work):
 
         def use(tool, **arguments):
             tool = tools_for(settings)[tool] if isinstance(tool, str) else tool
-            return json.loads(tool.call(arguments, session.executor.execute))
+            return json.loads(
+                tool.call(arguments, lambda action, invoke: session.confirm().execute(action, None, invoke))
+            )
 
         use.session = session
         yield use
@@ -65,7 +67,7 @@ def test_files_hold_any_text_and_edits_can_be_undone(use, work):
         assert (
             use("read_file", path=path)["stdout"] == (work / path).read_text() == f"{before}{new}{after}\n\n"
         )
-        assert use.session.executor.protection.store.undo().complete
+        assert use.session.undo_store.undo().complete
         assert f"<{old}>" in (work / path).read_text()
     assert not (work / "MARK").exists()
 

@@ -6,10 +6,12 @@ The endpoint and the loops are imported only when needed: they take seconds, and
 import importlib
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
+from bash_agent.app.briefing import today
 from bash_agent.app.record import ConversationRecord
 from bash_agent.app.session import Session
 from bash_agent.config.choice import is_embedded
@@ -28,13 +30,16 @@ from bash_agent.events import (
     Usage,
     Waiting,
 )
-from bash_agent.model import prompt
+from bash_agent.gate.account import EVERYWHERE, Account, Changed
+from bash_agent.gate.proposal import Origin
 from bash_agent.shell.watcher import Watcher
 from bash_agent.tools.toolsets import tools_for
 
 if TYPE_CHECKING:
     from bash_agent.loops.steps import Loop, Steps
     from bash_agent.model.endpoint import Endpoint
+
+_MOST_LISTED = 1000
 
 
 @dataclass
@@ -46,37 +51,27 @@ class Turn:
     usage: Usage = field(default_factory=Usage)
     steps: int = 0
     commands_run: int = 0
+    changed: list[Changed] = field(default_factory=list)
 
 
-def import_loop(name: str) -> None:
+def import_loop(name: str) -> ModuleType:
     """Also waits for another thread that is importing it: the SDK trips over half-imported modules."""
-    importlib.import_module(f"bash_agent.loops.{name}")
-
-
-def _build_loop(settings: Settings, steps: "Steps") -> "Loop":
-    if settings.loop == "plain":
-        from bash_agent.loops.plain import PlainLoop
-
-        return PlainLoop(steps)
-    from bash_agent.loops.langchain_parts import GraphLoop, InMemorySaver
-
-    saver = InMemorySaver()
-    build = importlib.import_module(f"bash_agent.loops.{settings.loop}").build
-    return GraphLoop(build(steps, saver), saver, settings.max_steps)
+    return importlib.import_module(f"bash_agent.loops.{name}")
 
 
 class Conversation:
     def __init__(self, session: Session, endpoint: "Endpoint | None" = None) -> None:
         """An `endpoint` that is passed in may be shared, and is not closed."""
         self.session, self.settings = session, session.settings
-        self.tools = tools_for(self.settings)
+        tools_for(self.settings)  # a mistake in the config is reported before the first request
         self.record = ConversationRecord(session, self.settings.resume)
         self._endpoint, self._owns_endpoint = endpoint, endpoint is None
         self._steps: Steps | None = None
         self._loop: Loop | None = None
         self._turn = Turn()
+        self._told_date = today()
         # First, so that a command is on record before anything else hears that it starts.
-        session.listeners.insert(0, self._on_event)
+        session.listen_first(self._on_event)
 
     def close(self) -> None:
         self.record.close()
@@ -106,36 +101,36 @@ class Conversation:
         return connect(settings, self.session.emit, self.session.cancel)
 
     def steps(self) -> "Steps":
-        endpoint = self.connect()
-        from bash_agent.loops.steps import Steps
-        from bash_agent.model.responder import Responder
-
         if self._steps is None:
-            session, record = self.session, self.record
-            schemas = [tool.schema() for tool in self.tools.values()]
-            responder = Responder(endpoint, schemas, session.emit, session.cancel, record.cut)
-            responder.on_cut = record.add_cut
-            responder.system = self._system_prompt(responder.discover())
-            record.save({"type": "system", "text": responder.system})
-            self._steps = Steps(responder, self.tools, session.executor, session.cancel, record.add_message)
+            endpoint, record = self.connect(), self.record
+            from bash_agent.app.wiring import steps_for
+
+            self._steps = steps_for(
+                self.session,
+                endpoint,
+                lambda call_id: Origin(call_id, record.trace_id, record.id),
+                record=record.add_message,
+                cut=record.cut,
+                on_cut=record.add_cut,
+            )
+            self._told_date = today()
+            record.save({"type": "system", "text": self._steps.responder.prompt.system})
         return self._steps
 
-    def turn(self, request: str | None) -> Turn:
+    def turn(self, request: str | None, images: Sequence[str] = ()) -> Turn:
         """Answer `request`, or with None go on with the last one. Failures are events, not exceptions."""
         session, record, started = self.session, self.record, time.monotonic()
         self._turn = turn = Turn()
-        session.emit(
-            Start(turn.trace_id, record.id, self.model, session.bash.cwd, request or "(the last one again)")
-        )
+        session.learn_secrets()
+        masks = session.masker.noting()
+        shown = "(the last one again)" if request is None else masks.mask(request)
+        session.emit(Start(turn.trace_id, record.id, self.model, session.bash.cwd, shown))
         if request is not None:
-            notes, record.notes = [f"[{note}]" for note in record.notes], []
-            content = "\n\n".join([*notes, request]).encode(errors="replace").decode()
-            record.add_message({"role": "user", "content": content})
+            self._add_request(shown, images, masks.note())
         try:
             session.emit(Waiting("Thinking"))
-            steps = self.steps()
-            steps.taken = 0
-            self._loop = self._loop or _build_loop(self.settings, steps)
+            self.steps().start_afresh()
+            self._loop = self._loop or import_loop(self.settings.loop).loop(self.steps())
             self._loop.run(record.messages)
             turn.answer = record.messages[-1]["content"]
             session.emit(Answered(turn.answer, turn.commands_run))
@@ -145,32 +140,57 @@ class Conversation:
             turn.exit_code, turn.error = error.exit_code, str(error)
         finally:
             record.answer_open_calls()
-        if turn.error:
-            session.emit(Error(turn.error))
-        session.emit(End(turn.usage, int(turn.exit_code), time.monotonic() - started))
-        self._turn = Turn()
+        self._end(turn, time.monotonic() - started)
         return turn
+
+    def _add_request(self, request: str, images: Sequence[str], masked: str | None) -> None:
+        notes, self.record.notes = self.record.notes, []
+        if masked:
+            notes.append(masked)
+            self.session.emit(Notice(masked, warning=True))
+        if self._steps and self._told_date != today():
+            self._told_date = today()
+            notes.append(f"Today is now {self._told_date}.")
+        text = "\n\n".join([*(f"[{self.session.masker.mask(note)}]" for note in notes), request])
+        message = {"role": "user", "content": text.encode(errors="replace").decode()}
+        self.record.add_message(message | ({"images": [*images]} if images else {}))
+
+    def _end(self, turn: Turn, seconds: float) -> None:
+        """Whatever the model has claimed, the last word is what really happened."""
+        emit, account = self.session.emit, Account.of(turn.changed)
+        if turn.error:
+            emit(Error(turn.error, interrupted=turn.exit_code == ExitCode.INTERRUPTED))
+        if turn.commands_run:
+            emit(account)
+        workspace, mask = str(self.session.workspace), self.session.masker.mask
+        changes = [
+            {
+                key: mask(value) if isinstance(value, str) else value
+                for key, value in change.to_json(workspace).items()
+            }
+            for change in account.changes[:_MOST_LISTED]
+        ]
+        emit(
+            End(
+                turn.usage, int(turn.exit_code), seconds, None if EVERYWHERE in account.unwatched else changes
+            )
+        )
+        self._turn = Turn()
 
     def run_own(self, cmd: str, watcher: Watcher) -> Result:
         """The user's own command: in the same shell, with no guard, and told to the model."""
-        bash, masker = self.session.bash, self.session.executor.masker
-        self.session.executor.learn_secrets()
-        call_id = os.urandom(4).hex()
-        self.record.save(Running(call_id, masker.mask(cmd), bash.cwd).as_record())
-        ran = bash.run(cmd, watcher=watcher, cancel=self.session.cancel, masks=masker)
-        self.session.executor.learn_secrets()
-        output = masker.mask(watcher.as_text(ran.stdout + ran.stderr))
+        session, bash, call_id = self.session, self.session.bash, os.urandom(4).hex()
+        self.record.save(Running(call_id, session.mask(cmd), bash.cwd).as_record())
+        ran = bash.run(cmd, watcher=watcher, cancel=session.cancel, masks=session.masker)
+        output = session.mask(watcher.as_text(ran.stdout + ran.stderr))
         result = Result(call_id, ran.status, ran.exit_code, output, "", ran.cwd, [*ran.notes])
         self.record.on_event(result)
         outcome = f"Exit code {ran.exit_code}, now in {ran.cwd}. Output:\n{output}"
-        self.record.add_note(f"I ran this myself: {masker.mask(cmd)}\n{outcome}")
+        self.record.add_note(f"I ran this myself: {session.mask(cmd)}\n{outcome}")
         return result
 
     def compact(self) -> None:
         self.steps().responder.compact(self.record.messages)
-
-    def explain(self, cmd: str) -> str:
-        return self.steps().responder.aside(prompt.EXPLAIN, cmd)
 
     def clear(self) -> None:
         """Start a new conversation in the same shell."""
@@ -189,22 +209,6 @@ class Conversation:
             self._endpoint.close()
         self._endpoint = self._steps = self._loop = None
 
-    def _system_prompt(self, window: int) -> str:
-        session, notes = self.session, {}
-        sources = {"The user's standing notes": prompt.notes_path()}
-        agents = session.workspace / "AGENTS.md"
-        # A link in a stranger's folder could point at any file of the user's.
-        if not session.bash.target.remote and Path(os.path.realpath(agents)).is_relative_to(
-            session.workspace
-        ):
-            sources["Notes from the workspace's AGENTS.md"] = agents
-        for title, path in sources.items():
-            text, warning = prompt.read_notes(path, min(prompt.NOTES_CHARS, window // 3))
-            notes[title] = session.executor.masker.mask(text)
-            if warning:
-                session.emit(Notice(warning, warning=True))
-        return prompt.system_prompt(session.bash.system, session.bash.version, session.bash.cwd, notes)
-
     def _on_event(self, event: Event) -> None:
         self.record.on_event(event)
         turn = self._turn
@@ -213,5 +217,7 @@ class Conversation:
             turn.steps += 1
         elif isinstance(event, Running):
             turn.commands_run += 1
+        elif isinstance(event, Changed):
+            turn.changed.append(event)
         elif isinstance(event, Result) and event.status in ("declined", "denied"):
             turn.exit_code = ExitCode.DECLINED

@@ -1,18 +1,17 @@
 """A conversation's durable side: what is saved as it happens, and what a resume rebuilds from that."""
 
 import dataclasses
-import json
 from pathlib import Path
-from typing import Any
 
+from bash_agent.app.saved_shell import restored, shell_changes
 from bash_agent.app.session import Session, workspace_of
 from bash_agent.config.settings import Settings
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.events import Event, Message, Notice, Result, Running, Start, Transient
 from bash_agent.model.context import Cut
+from bash_agent.model.pairing import paired, result_message
 from bash_agent.paths import data_dir
-from bash_agent.policy.secrets import is_secret_name
-from bash_agent.shell.state import ShellState, Variable
+from bash_agent.shell.state import ShellState
 from bash_agent.transcript import archive
 from bash_agent.transcript.record_file import Record, RecordFile, read_records
 
@@ -97,35 +96,17 @@ class ConversationRecord:
                 f"Not run, because it cannot be recorded in {data_dir()}. Mend that, or use --no-save."
             )
         if isinstance(event, Result):
-            self.save_shell_state()
+            self._save_shell_state()
 
-    def save_shell_state(self) -> None:
-        """Only what has changed, and no secrets."""
-        before, now = vars(self._saved_state), vars(self._session.bash.state)
-        self._saved_state = self._session.bash.state
-        changes = {key: value for key, value in now.items() if value != before[key]}
-        for key in changes.keys() & {"variables", "functions", "aliases"}:
-            names = [
-                name for name in {*before[key], *now[key]} if before[key].get(name) != now[key].get(name)
-            ]
-            changes[key] = {
-                name: now[key].get(name) for name in names if not self._secret(name, now[key].get(name))
-            }
-        if changes:
+    def _save_shell_state(self) -> None:
+        before, self._saved_state = self._saved_state, self._session.bash.state
+        if changes := shell_changes(before, self._saved_state, self._session.masker):
             self.save({"type": "state", **changes})
-
-    def _secret(self, name: str, value: Variable | str | None) -> bool:
-        if value is None:
-            return False
-        text = value if isinstance(value, str) else value.declaration
-        named = isinstance(value, Variable) and is_secret_name(name)
-        return named or self._session.executor.masker.mask(text) != text
 
     def _resume(self) -> None:
         if self._log.path:
             self._log.lock()
         self.records = list(read_records(archive.path_of(self.id)))
-        state = dict(vars(self._saved_state))
         saved: list[Message] = []
         for record in self.records:
             if record["type"] == "message":
@@ -136,23 +117,14 @@ class ConversationRecord:
             elif record["type"] == "cut":
                 limits = [(index, chars) for index, chars in record["limits"]]
                 self.cut = Cut(record["start"], record["summary"], record["task"], limits)
-            elif record["type"] == "state":
-                for key in state.keys() & record.keys():
-                    state[key] = state[key] | record[key] if isinstance(state[key], dict) else record[key]
-        self._session.bash.state = self._saved_state = _shell_state(state)
+        states = (record for record in self.records if record["type"] == "state")
+        self._session.bash.state = self._saved_state = restored(self._saved_state, states)
         self._pair_up(saved)
         self.answer_open_calls()
 
     def _pair_up(self, saved: list[Message]) -> None:
         """A damaged line in the middle must not leave a call without its result, or the reverse."""
-        for message in saved:
-            unanswered = self._open_calls()
-            if message["role"] != "tool":
-                self.messages += [
-                    _result(call_id, {"error": "The result was lost."}) for call_id in unanswered
-                ]
-            if message["role"] != "tool" or message["tool_call_id"] in unanswered:
-                self.messages.append(message)
+        self.messages = paired(saved, "The result was lost.")
         indexes = [self.cut.start - 1, self.cut.task, *(index for index, _ in self.cut.limits)]
         splits_a_call = any(message["role"] == "tool" for message in self.messages[self.cut.start :][:1])
         if self.messages != saved or max(indexes) >= len(saved) or splits_a_call:
@@ -181,17 +153,4 @@ class ConversationRecord:
                 self._session.emit(Notice(warning, warning=True))
             else:
                 result = Result(call_id, "interrupted", None, "", "", "", error=_NOT_RUN)
-            self.add_message(_result(call_id, result.for_model()))
-
-
-def _result(call_id: str, content: dict[str, Any]) -> Message:
-    return {"role": "tool", "tool_call_id": call_id, "content": json.dumps(content)}
-
-
-def _shell_state(fields: dict[str, Any]) -> ShellState:
-    tables = {
-        key: {name: value for name, value in fields[key].items() if value is not None}
-        for key in ("variables", "functions", "aliases")
-    }
-    tables["variables"] = {name: Variable(*value) for name, value in tables["variables"].items()}
-    return ShellState(**{**fields, **tables, "folder_stack": tuple(fields["folder_stack"])})
+            self.add_message(result_message(call_id, result.for_model()))

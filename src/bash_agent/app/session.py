@@ -1,17 +1,26 @@
-"""A shell with its guard, preview and undo. It needs no model."""
+"""A shell with its gate. It needs no model."""
 
 import os
+import threading
+from collections.abc import Mapping
 from pathlib import Path
 
 from bash_agent import events
 from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
+from bash_agent.effects.undo import UndoStore
 from bash_agent.errors import UsageError
-from bash_agent.events import Emit, Event
+from bash_agent.events import Emit, Event, Result
+from bash_agent.gate.confirm import ExecOnConfirm
+from bash_agent.gate.gate import Gate
+from bash_agent.gate.proposal import Action, Effect
+from bash_agent.gate.question import Ask, Explain
+from bash_agent.policy.grants import Grants
+from bash_agent.policy.secrets import Masker
+from bash_agent.policy.verdict import Judgement
+from bash_agent.policy.withheld import without_keys
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.watcher import Watcher
-from bash_agent.tools.confirm import ExecOnConfirm
-from bash_agent.tools.question import Ask
 
 
 def workspace_of(settings: Settings) -> Path:
@@ -26,37 +35,43 @@ def workspace_of(settings: Settings) -> Path:
     return workspace
 
 
-def _without_keys(settings: Settings) -> dict[str, str]:
-    secrets = settings.secrets()
-    names = {"BASH_AGENT_API_KEY", "NVIDIA_API_KEY", "OPENAI_API_KEY"}
-    # A placeholder key such as "x" may equal the value of an innocent variable.
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name.upper() not in names and not (value.strip() in secrets and len(value) >= 8)
-    }
+def masker_for(settings: Settings) -> Masker:
+    return Masker(settings.secrets(), settings.reveal)
 
 
 class Session:
+    """Works in `settings.workspace` with `environment`. Only their defaults come from the process."""
+
     def __init__(
         self,
         settings: Settings,
         *,
+        environment: Mapping[str, str] = os.environ,
         ask: Ask | None = None,
         emit: Emit = events.ignore,
         watcher: Watcher | None = None,
+        masker: Masker | None = None,
         cancel: Cancel | None = None,
+        slots: threading.Semaphore | None = None,
     ) -> None:
-        self.settings = settings
-        self.cancel = cancel or Cancel()
-        self.listeners = [emit]
+        self.settings, self.cancel = settings, cancel or Cancel()
+        self.masker = masker or masker_for(settings)
         self.workspace = workspace_of(settings)
+        self.environment, withheld = without_keys(environment, settings.secrets(), settings.reveal)
+        self._ask, self._listeners = ask, [emit]
         folder = self.workspace if settings.target == "local" else settings.workspace
-        self.bash = Bash(
-            cwd=folder, env=_without_keys(settings), target=settings.target, attended=ask is not None
-        )
-        self.executor = ExecOnConfirm(
-            self.bash, ask, settings, emit=self.emit, watcher=watcher, cancel=self.cancel
+        self.bash = Bash(cwd=folder, env=self.environment, target=settings.target, attended=ask is not None)
+        self.gate = Gate(
+            self.bash,
+            settings,
+            self.workspace,
+            attended=ask is not None,
+            masker=self.masker,
+            withheld=withheld,
+            emit=self.emit,
+            watcher=watcher,
+            cancel=self.cancel,
+            slots=slots,
         )
 
     def __enter__(self) -> "Session":
@@ -65,9 +80,44 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def grants(self) -> Grants:
+        return self.gate.judge.grants
+
+    @property
+    def undo_store(self) -> UndoStore:
+        return self.gate.protection.store
+
+    def listen_first(self, listener: Emit) -> None:
+        """It hears each event before the earlier listeners do, and can stop it by raising."""
+        self._listeners.insert(0, listener)
+
     def emit(self, event: Event) -> None:
-        for listener in self.listeners:
+        for listener in self._listeners:
             listener(event)
+
+    def confirm(self, explain: Explain | None = None) -> ExecOnConfirm:
+        return ExecOnConfirm(self.bash, self._ask, gate=self.gate, explain=explain)
+
+    def execute(self, cmd: str) -> Result:
+        return self.confirm().execute(Action.bash(cmd))
+
+    def judge(self, cmd: str) -> Judgement:
+        return self.gate.judge.command(cmd)
+
+    def preview(self, cmd: str) -> Effect:
+        """What `cmd` would do, whatever its verdict short of a denial. Nothing is proposed."""
+        return self.gate.protection.preview(cmd, self.judge(cmd))
+
+    def why_no_preview(self) -> str | None:
+        return self.gate.protection.why_no_preview()
+
+    def learn_secrets(self) -> None:
+        self.gate.judge.learn_secrets()
+
+    def mask(self, text: str) -> str:
+        self.learn_secrets()
+        return self.masker.mask(text)
 
     def close(self) -> None:
         running = [job for job in self.bash.jobs if job.running]

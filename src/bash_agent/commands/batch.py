@@ -39,12 +39,18 @@ def _line(request: Request, turn: Turn) -> Line:
 
 class _Workers:
     def __init__(
-        self, settings: Settings, endpoint: Endpoint, journal: Journal, cancel: Cancel, commands: int
+        self,
+        settings: Settings,
+        environment: dict[str, str],
+        endpoint: Endpoint,
+        journal: Journal,
+        cancel: Cancel,
+        commands: int,
     ) -> None:
         self.waiting: queue.SimpleQueue[Request] = queue.SimpleQueue()
         self.news: queue.SimpleQueue[Notice | tuple[Request, Turn]] = queue.SimpleQueue()
         self._settings, self._endpoint, self._journal, self._cancel = settings, endpoint, journal, cancel
-        self._commands = threading.Semaphore(commands)
+        self._environment, self._commands = environment, threading.Semaphore(commands)
 
     def work(self) -> None:
         with contextlib.suppress(queue.Empty):
@@ -72,10 +78,12 @@ class _Workers:
         update: dict[str, Any] = {"target": request.target} if request.target else {}
         if request.workspace:
             update["workspace"] = Path(request.workspace)
-        with Session(self._settings.model_copy(update=update), emit=listen, cancel=self._cancel) as session:
-            session.executor.slot = lambda: self._commands
-            with contextlib.closing(Conversation(session, self._endpoint)) as conversation:
-                return conversation.turn(request.text)
+        settings = self._settings.model_copy(update=update)
+        session = Session(
+            settings, environment=self._environment, emit=listen, cancel=self._cancel, slots=self._commands
+        )
+        with session, contextlib.closing(Conversation(session, self._endpoint)) as conversation:
+            return conversation.turn(request.text)
 
 
 def main(args: Namespace) -> int:
@@ -99,7 +107,7 @@ def main(args: Namespace) -> int:
         import_loop(settings.loop)
         startup.imports_done()
         workers, progress = (
-            _Workers(settings, endpoint, journal, cancel, commands),
+            _Workers(settings, args.environment, endpoint, journal, cancel, commands),
             _Progress(screen, len(requests)),
         )
         for request in requests:

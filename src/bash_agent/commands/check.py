@@ -1,7 +1,6 @@
 """`bash-agent check`: the guard's verdict. Nothing is run."""
 
 import json
-import os
 import sys
 from argparse import Namespace
 from typing import Any
@@ -10,8 +9,8 @@ from bash_agent import startup
 from bash_agent.app.session import workspace_of
 from bash_agent.errors import ExitCode, UsageError
 from bash_agent.frontend.setup import read_settings
+from bash_agent.gate.judge import guard_for
 from bash_agent.policy.verdict import Judgement, ShellFacts, Verdict
-from bash_agent.tools.confirm import guard_for
 from bash_agent.ui.text import one_line
 
 
@@ -36,7 +35,7 @@ def main(args: Namespace) -> int:
         raise UsageError("Give either one command in quotes, or --batch.")
     settings = read_settings(args)
     guard, _ = guard_for(settings)
-    facts = ShellFacts(str(workspace_of(settings)), dict(os.environ), remote=settings.target != "local")
+    facts = ShellFacts(str(workspace_of(settings)), args.environment, remote=settings.target != "local")
     if not args.batch:
         judgement = guard.judge(args.cmd, facts)
         print(

@@ -4,6 +4,7 @@ import contextlib
 import json
 from argparse import Namespace
 
+from bash_agent import startup
 from bash_agent.app import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import is_embedded
@@ -14,6 +15,7 @@ from bash_agent.events import Event, Notice
 from bash_agent.frontend import setup
 from bash_agent.model.connect import connect
 from bash_agent.model.endpoint import TEXT_CALLS_HINT
+from bash_agent.model.prompt import Prompt
 from bash_agent.model.responder import Responder
 from bash_agent.paths import data_dir, write_private
 from bash_agent.tools.registry import BASH
@@ -40,6 +42,7 @@ class _Report:
 def main(args: Namespace) -> int:
     report, cancel = _Report(), Cancel()
     cancel.listen_for_signals()
+    startup.imports_done()
     try:
         settings = setup.read_settings(args)
         report.line("ok", "config", "valid")
@@ -66,12 +69,12 @@ def main(args: Namespace) -> int:
 def _check_shell(report: _Report, settings: Settings) -> None:
     with Session(settings) as session:
         bash = session.bash
-        verdict = session.executor.judge("echo 'a' | sort").verdict
+        verdict = session.judge("echo 'a' | sort").verdict
         report.line("ok", "shell", f"bash {bash.version} on {bash.system} ({bash.target.name})")
         report.line(
             "ok" if verdict == "read_only" else "warn", "guard", f"a plain pipeline is judged {verdict}"
         )
-        if failure := session.executor.protection.why_no_preview():
+        if failure := session.why_no_preview():
             report.line("warn", "preview", failure)
         else:
             report.line("ok", "preview", "commands can be rehearsed")
@@ -92,9 +95,9 @@ def _check_shell(report: _Report, settings: Settings) -> None:
 
 def _check_model(report: _Report, settings: Settings, cancel: Cancel) -> None:
     with contextlib.closing(connect(settings, report.on_event, cancel)) as endpoint:
-        responder = Responder(endpoint, [BASH.schema()], report.on_event, cancel)
-        responder.system = "You are a shell assistant. Use the tool to run what the user asks for."
-        reply = responder.respond([{"role": "user", "content": "Run the command: echo hello"}])
+        told = Prompt("You are a shell assistant. Use the tool to run what the user asks for.")
+        request = {"role": "user", "content": "Run the command: echo hello"}
+        reply = Responder(endpoint, told, report.on_event, cancel).respond([request], [BASH.schema()]).message
         key = "the key is accepted" if endpoint.address.key else "no key needed"
         report.line("ok", "endpoint", f"{endpoint.address.url}, {key}")
         window = f"{endpoint.window:,} tokens of context" if endpoint.window else "context size not told"

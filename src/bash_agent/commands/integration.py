@@ -18,7 +18,7 @@ def init(args: Namespace) -> int:
     values = {
         option.flag: re.split("[|,]", option.value) for option in OPTIONS.values() if option.value.islower()
     }
-    values |= {"--model": ["nemotron", "local", "local:tiny"], "init": ["bash", "zsh", "fish"]}
+    values |= {"--model": ["nemotron", "local", "local:small", "local:tiny"], "init": ["bash", "zsh", "fish"]}
     own = {name: own_flags(command) for name, command in COMMANDS.items()} | {"'*'": own_flags(MAIN)}
     if args.shell != "fish":
         own["*"] = own.pop("'*'")

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 
 from bash_agent import startup
 from bash_agent.app import Conversation, Session
@@ -29,19 +30,19 @@ def main(args: Namespace) -> int:
         piped = attachments.read_stdin(cancel)
         if not (request := args.prompt or piped).strip():
             raise UsageError("There is no request. Give one after -p, or start bash-agent in a terminal.")
-        session = (
-            frontend.session(settings) if frontend else Session(settings, emit=JsonEvents(), cancel=cancel)
-        )
+        if frontend:
+            session = frontend.session(settings, args.environment)
+        else:
+            session = Session(settings, environment=args.environment, emit=JsonEvents(), cancel=cancel)
         stack.enter_context(session)
         conversation = stack.enter_context(contextlib.closing(Conversation(session)))
+        images: Sequence[str] = ()
         if args.prompt:
-            request = attachments.attach_mentioned(request, session).text
+            request, images = attachments.attach_mentioned(request, session)
         if args.prompt and piped:
             request = attachments.attach(request, "stdin", piped)
         setup.start_embedded(conversation, asker)
-        if asker:
-            asker.explain = conversation.explain
         import_loop(settings.loop)
         startup.imports_done()
-        turn = conversation.turn(session.executor.masker.mask(request))
+        turn = conversation.turn(request, images)
     return cancel.exit_code or turn.exit_code

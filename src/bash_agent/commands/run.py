@@ -4,14 +4,12 @@ import json
 import sys
 from argparse import Namespace
 
+from bash_agent import startup
 from bash_agent.cancel import Cancel
-from bash_agent.effects.preview import Preview
 from bash_agent.errors import ExitCode
 from bash_agent.frontend.screen_session import Frontend
 from bash_agent.frontend.setup import read_settings
-from bash_agent.policy.verdict import Verdict
-from bash_agent.tools.protection import Forecast
-from bash_agent.tools.question import Answer, Question
+from bash_agent.gate.question import Answer, Question
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.watchers import PassThrough
 
@@ -19,6 +17,7 @@ from bash_agent.ui.watchers import PassThrough
 def main(args: Namespace) -> int:
     settings, cancel = read_settings(args).for_one_run(), Cancel()
     cancel.listen_for_signals()
+    startup.imports_done()
     with Frontend(sys.stderr, Terminal.find(), cancel) as frontend:
 
         def yes(question: Question) -> Answer:
@@ -28,8 +27,8 @@ def main(args: Namespace) -> int:
                 )
             return Answer("yes")
 
-        with frontend.session(settings, yes if args.yes else None, PassThrough) as session:
-            result = session.executor.execute(args.cmd)
+        with frontend.session(settings, args.environment, yes if args.yes else None, PassThrough) as session:
+            result = session.execute(args.cmd)
     if result.error is not None:
         return ExitCode.DECLINED
     return cancel.exit_code or (ExitCode.FAILURE if result.exit_code is None else result.exit_code)
@@ -40,19 +39,14 @@ def preview(args: Namespace) -> int:
     cancel.listen_for_signals()
     with (
         Frontend(sys.stderr if args.json else sys.stdout, None, cancel) as frontend,
-        frontend.session(settings) as session,
+        frontend.session(settings, args.environment) as session,
     ):
-        judgement, protection = session.executor.judge(args.cmd), session.executor.protection
-        if judgement.verdict is Verdict.DENIED:
-            forecast = Forecast(Preview(False, f"the command is denied: {judgement.reason}"))
-        else:
-            forecast = protection.full_forecast(args.cmd, judgement, rehearse=True)
-        seen = forecast.preview or Preview(False, protection.why_no_preview() or "")
+        effect = session.preview(args.cmd)
         if args.json:
-            print(json.dumps(seen.to_json(session.workspace, forecast.undoable)))
+            print(json.dumps(effect.to_json(str(session.workspace))))
         else:
             frontend.screen.command(args.cmd)
-            frontend.screen(forecast)
+            frontend.screen.effect(effect)
             if args.diff:
-                frontend.screen.details(seen)
+                frontend.screen.details(effect)
     return ExitCode.OK

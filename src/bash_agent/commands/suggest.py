@@ -32,17 +32,16 @@ def main(args: Namespace) -> int:
     )
     cancel.listen_for_signals()
     with Session(settings) as session, contextlib.closing(connect(settings, warn, cancel)) as endpoint:
-        responder = Responder(endpoint, [BASH.schema()], warn, cancel)
-        responder.system = prompt.SUGGEST.format(
-            cwd=session.bash.cwd, system=session.bash.system, shell=args.shell
-        )
-        reply = responder.respond([{"role": "user", "content": args.request}])
+        told = prompt.SUGGEST.format(cwd=session.bash.cwd, system=session.bash.system, shell=args.shell)
+        responder = Responder(endpoint, prompt.Prompt(told), warn, cancel)
+        request = {"role": "user", "content": session.mask(args.request)}
+        reply = responder.respond([request], [BASH.schema()]).message
         if calls := reply.get("tool_calls"):
             cmd = json.loads(calls[0]["function"]["arguments"])["cmd"].strip()
         else:
             block = re.search(r"```\w*\n(.*?)\n?```", reply["content"], re.DOTALL)
             cmd = block[1] if block else re.sub(r"^`([^`]*)`$", r"\1", reply["content"])
-        judgement = session.executor.judge(cmd)
+        judgement = session.judge(cmd)
     if exact(cmd) != cmd:
         raise AgentError(f"The model's command holds hidden characters, so it is not offered: {exact(cmd)}")
     if judgement.verdict == "denied" and (judgement.parses or args.shell == "bash"):

@@ -9,7 +9,7 @@ from bash_agent.effects.undo import UndoStore
 from bash_agent.errors import ExitCode, UsageError
 from bash_agent.frontend.setup import read_settings
 from bash_agent.frontend.undo_report import Direction, list_changes, note_for_model, restore
-from bash_agent.tools.protection import open_store
+from bash_agent.gate.protection import open_store
 from bash_agent.ui.screen import Screen
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from bash_agent.effects import places
+
 Kind = Literal["created", "modified", "deleted", "moved"]
 
 
@@ -26,6 +28,16 @@ class Change:
     @property
     def is_loss(self) -> bool:
         return self.kind == "deleted" or self.overwrites or self.replaced
+
+    @property
+    def is_git_data(self) -> bool:
+        return "/.git/" in self.path
+
+    def to_json(self, workspace: str) -> dict[str, object]:
+        entry: dict[str, object] = {"kind": self.kind, "path": places.shown(self.path, workspace)}
+        if self.source is not None:
+            entry |= {"from": places.shown(self.source, workspace), "overwrites": self.overwrites}
+        return entry
 
 
 def format_size(size: float) -> str:

@@ -52,16 +52,6 @@ class Preview:
         """A unified diff of the text files, cut to a size that can be read."""
         return unified_diff(self.edits)
 
-    def to_json(self, workspace: Path | str, undoable: bool) -> dict[str, object]:
-        root = os.path.realpath(workspace)
-        changes = []
-        for change in self.changes:
-            entry: dict[str, object] = {"kind": change.kind, "path": places.shown(change.path, root)}
-            if change.source is not None:
-                entry |= {"from": places.shown(change.source, root), "overwrites": change.overwrites}
-            changes.append(entry)
-        return {"complete": self.complete, "reason": self.reason, "undoable": undoable, "changes": changes}
-
 
 class Previewer:
     def __init__(self, workspace: Path, *, seconds: float = 2.0) -> None:

@@ -1,11 +1,13 @@
 """Putting a session on the screen."""
 
+from collections.abc import Mapping
 from typing import TextIO
 
 from bash_agent.app import Session
+from bash_agent.app.session import masker_for, workspace_of
 from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
-from bash_agent.tools.question import Ask
+from bash_agent.gate.question import Ask
 from bash_agent.ui.question import Asker
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
@@ -21,14 +23,24 @@ class Frontend:
         self.asker = Asker(self.screen, terminal, cancel) if terminal else None
 
     def session(
-        self, settings: Settings, ask: Ask | None = None, output: type[LiveOutput] = LiveOutput
+        self,
+        settings: Settings,
+        environment: Mapping[str, str],
+        ask: Ask | None = None,
+        output: type[LiveOutput] = LiveOutput,
     ) -> Session:
-        screen, watcher = self.screen, output(self.screen, self.terminal, remote=settings.target != "local")
-        session = Session(settings, ask=ask or self.asker, emit=screen, watcher=watcher, cancel=self.cancel)
-        watcher.masker = session.executor.masker
-        screen.workspace = str(session.workspace)
+        screen, masker = self.screen, masker_for(settings)
+        screen.workspace = str(workspace_of(settings))
         screen.show_reasoning, screen.verbose = settings.show_reasoning, settings.verbose
-        return session
+        return Session(
+            settings,
+            environment=environment,
+            ask=ask or self.asker,
+            emit=screen,
+            watcher=output(screen, self.terminal, masker, remote=settings.target != "local"),
+            masker=masker,
+            cancel=self.cancel,
+        )
 
     def __enter__(self) -> "Frontend":
         return self

@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from bash_agent.config.choice import THREE_WAYS, Address, Remembered, address, has_endpoint, is_embedded
@@ -14,6 +15,11 @@ from bash_agent.ui.text import harmless
 if TYPE_CHECKING:
     from bash_agent.app import Conversation
     from bash_agent.ui.question import Asker
+
+_FALLBACKS = {
+    "local:small": "SmolLM3 (a download of 2 to 6 GB)",
+    "local:tiny": "a small demo that is often wrong",
+}
 
 
 def _tell(text: str) -> None:
@@ -112,10 +118,14 @@ def _choose_server(asker: "Asker", remembered: Remembered) -> None:
 
     options = ModelOptions(base_url=asker.line("The server's URL:"))
     url, key = str(options.base_url), ""
-    served = list(Endpoint(Address(url, None, ""), options).served())
-    if not served:
+
+    def models(key: str | None) -> list[str]:
+        with closing(Endpoint(Address(url, key, ""), options)) as endpoint:
+            return list(endpoint.served(asker.cancel))
+
+    if not (served := models(None)):
         key = _ask_key(asker, "Its key (hidden; Enter for none):")
-        served = list(Endpoint(Address(url, key, ""), options).served())
+        served = models(key)
     if len(served) > 1:
         _tell(f"It serves: {', '.join(served[:20])}")
     default = served[0] if served else "nemotron"
@@ -135,14 +145,25 @@ def start_embedded(conversation: "Conversation", asker: "Asker | None") -> None:
     except DownloadRefused as refusal:
         if settings.model != "local":
             raise
-        demo = "local:tiny, a small demo that is often wrong"
-        if not asker:
-            raise AgentError(f"{refusal}\nYou can try --model {demo}.") from None
-        conversation.session.emit(Notice(str(refusal), warning=True))
-        if not asker.confirm(f"Use {demo}?"):
-            raise AgentError("No model to use. Set NVIDIA_API_KEY, or give a server as --base-url.") from None
-        conversation.switch(settings.model_copy(update={"model": "local:tiny"}))
-        remembered = Remembered()
-        if remembered.model == "local":
-            remembered.choose(model="local:tiny")
-            remembered.save()
+        _offer_another(conversation, asker, refusal)
+
+
+def _offer_another(conversation: "Conversation", asker: "Asker | None", refusal: AgentError) -> None:
+    from bash_agent.model.embedded.server import DownloadRefused
+
+    if not asker:
+        ways = " or ".join(f"--model {model}, {_FALLBACKS[model]}," for model in _FALLBACKS).removesuffix(",")
+        raise AgentError(f"{refusal}\nYou can try {ways}.") from None
+    conversation.session.emit(Notice(str(refusal), warning=True))
+    for model in _FALLBACKS:
+        if asker.confirm(f"Use {model}, {_FALLBACKS[model]}?"):
+            try:
+                conversation.switch(conversation.settings.model_copy(update={"model": model}))
+            except DownloadRefused as further:
+                conversation.session.emit(Notice(str(further), warning=True))
+                continue
+            if (remembered := Remembered()).model == "local":
+                remembered.choose(model=model)
+                remembered.save()
+            return
+    raise AgentError("No model to use. Set NVIDIA_API_KEY, or give a server as --base-url.") from None

@@ -1,5 +1,7 @@
 """`--loop plain`: the OpenAI SDK and a `while`, with no LangChain."""
 
+import json
+
 from bash_agent.events import Message
 from bash_agent.loops.steps import Steps
 
@@ -9,6 +11,12 @@ class PlainLoop:
         self._steps = steps
 
     def run(self, messages: list[Message]) -> None:
-        while calls := self._steps.think(messages).get("tool_calls"):
+        while calls := self._steps.think(messages).message.get("tool_calls"):
             for call in calls:
-                self._steps.act(call["id"])
+                self._steps.act(
+                    call["id"], call["function"]["name"], json.loads(call["function"]["arguments"])
+                )
+
+
+def loop(steps: Steps) -> PlainLoop:
+    return PlainLoop(steps)

@@ -2,13 +2,19 @@
 
 import json
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
+from bash_agent import events
 from bash_agent.cancel import Cancel
 from bash_agent.errors import AgentError, Interrupted, StepLimitError
-from bash_agent.events import Message, Result
-from bash_agent.model.responder import Responder
-from bash_agent.tools.confirm import NOT_STARTED, ExecOnConfirm
+from bash_agent.events import Emit, Message, Result
+from bash_agent.gate.confirm import ExecOnConfirm
+from bash_agent.gate.gate import NOT_STARTED
+from bash_agent.gate.proposal import Action, Origin
+from bash_agent.gate.runner import Invoke
+from bash_agent.model.call_styles import Schemas
+from bash_agent.model.checks import BadReply, checked_arguments
+from bash_agent.model.responder import Responder, Response
 from bash_agent.tools.registry import Tool
 
 
@@ -18,67 +24,92 @@ class Loop(Protocol):
 
 
 class Steps:
+    """Belongs to one conversation. It keeps no messages: each loop passes in its own."""
+
     def __init__(
         self,
         responder: Responder,
         tools: dict[str, Tool],
-        executor: ExecOnConfirm,
+        confirm: ExecOnConfirm,
         cancel: Cancel,
+        *,
+        max_steps: int,
+        origin_of: Callable[[str], Origin],
         record: Callable[[Message], None],
     ) -> None:
-        self.responder, self.tools = responder, tools
-        self.taken = 0
-        self._executor, self._cancel, self._record = executor, cancel, record
-        self._open: dict[str, Message] = {}
+        self.responder, self.tools, self.cancel = responder, tools, cancel
+        self.schemas = [tool.schema() for tool in tools.values()]
+        self._confirm, self._max_steps, self._origin_of, self._record = confirm, max_steps, origin_of, record
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Forget how the last turn ended."""
+        self._taken = 0
         self._failure: BaseException | None = None
         self._skip: str | None = None
 
-    def think(self, messages: list[Message]) -> Message:
+    def skip_the_rest(self, because: str) -> None:
+        """No further call of the latest reply runs."""
+        self._skip = because
+
+    def think(
+        self,
+        messages: list[Message],
+        schemas: Schemas | None = None,
+        listener: Emit = events.ignore,
+        **fields: Any,
+    ) -> Response:
         """The model's next message, checked and recorded."""
         failure, self._failure, self._skip = self._failure, None, None
         if failure:
             raise failure
-        self._cancel.check()
-        if messages[-1]["role"] == "user":
-            self.taken = 0
-        if self.taken >= (limit := self._executor.settings.max_steps):
+        self.cancel.check()
+        if messages and messages[-1]["role"] == "user":
+            self.start_afresh()
+        if self._taken >= self._max_steps:
             raise StepLimitError(
-                f"Stopped after {limit} steps without an answer. --max-steps raises the limit."
+                f"Stopped after {self._max_steps} steps without an answer. --max-steps raises the limit."
             )
-        self.taken += 1
-        message = self.responder.respond(messages)
-        self._open = {call["id"]: call["function"] for call in message.get("tool_calls", ())}
-        self._record(message)
-        return message
+        self._taken += 1
+        schemas = self.schemas if schemas is None else schemas
+        response = self.responder.respond(messages, schemas, listener, **fields)
+        self._record(response.message)
+        return response
 
-    def act(self, call_id: str) -> Message:
-        """The result of one call of the latest message, recorded. A call can be acted on only once.
+    def act(self, call_id: str, name: str, arguments: dict[str, Any], invoke: Invoke | None = None) -> str:
+        """The result of one call, recorded. `invoke` carries out a tool that is not one of ours.
 
-        Never raises, so that every call gets its result: a failure waits for the next `think`.
+        So that every call gets its result, a failure of the agent waits for the next `think`.
         """
-        function = self._open.pop(call_id)
         try:
-            if self._skip is None:
-                self._cancel.check()
-                arguments = json.loads(function["arguments"])
-                content = self.tools[function["name"]].call(
-                    arguments, lambda cmd: self._execute(cmd, call_id)
-                )
+            if self._skip:
+                content = _error(f"Not run, because {self._skip}.")
+            elif invoke:
+                result = self._execute(Action(name, arguments), call_id, invoke)
+                content = result.stdout if result.error is None else json.dumps(result.for_model())
             else:
-                content = json.dumps({"error": f"Not run, because {self._skip}."})
+                tool = self.tools[name]
+                # They were checked as a reply, but a graph's state may have been edited since.
+                arguments = checked_arguments(arguments, tool.schema()["parameters"])
+                content = tool.call(arguments, lambda action, own: self._execute(action, call_id, own))
+        except BadReply as problem:
+            content = _error(f"Not run, because {problem}.")
         except (Interrupted, AgentError) as failure:
             self._failure, self._skip = failure, "the turn was ended"
-            content = json.dumps({"error": str(failure) or NOT_STARTED})
-        message = {"role": "tool", "tool_call_id": call_id, "content": content}
-        self._record(message)
-        return message
+            content = _error(str(failure) or NOT_STARTED)
+        self._record({"role": "tool", "tool_call_id": call_id, "content": content})
+        return content
 
-    def _execute(self, cmd: str, call_id: str) -> Result:
-        folder = self._executor.bash.cwd
-        result = self._executor.execute(cmd, call_id)
+    def _execute(self, action: Action, call_id: str, invoke: Invoke | None) -> Result:
+        self.cancel.check()
+        result = self._confirm.execute(action, self._origin_of(call_id), invoke)
         # The rest of this reply was written for a situation that no longer holds.
-        if result.error is not None and result.cwd != folder:
+        if result.cause == "folder":
             self._skip = "the current folder was gone"
         elif result.status == "unknown":
             self._skip = "the outcome of an earlier command is unknown"
         return result
+
+
+def _error(text: str) -> str:
+    return json.dumps({"error": text})

@@ -1,5 +1,6 @@
 """Deciding whether a reply may be acted on. Nothing is ever guessed or repaired."""
 
+import contextlib
 import json
 import os
 import re
@@ -8,9 +9,18 @@ from typing import Any, NamedTuple
 
 from bash_agent.events import Message
 from bash_agent.model import text_calls
+from bash_agent.model.call_styles import NativeCalls, Schemas
 from bash_agent.model.draft import Draft, DraftCall
 
-_CUT_OFF = ("length", "max_tokens", "content_filter", "abort")
+CUT_OFF = ("length", "max_tokens", "content_filter", "abort")
+_PYTHON_TYPES: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "array": (list,),
+    "object": (dict,),
+}
 
 
 class BadReply(Exception):
@@ -23,14 +33,12 @@ class Checked(NamedTuple):
     cut_off: bool
 
 
-def check(draft: Draft, tools: list[dict[str, Any]], *, text_mode: bool, used_ids: Container[str]) -> Checked:
+def check(draft: Draft, tools: Schemas, style: NativeCalls, used_ids: Container[str]) -> Checked:
     inline, text = text_calls.split_reasoning(draft.content)
-    calls, cut_off = draft.calls, draft.finish_reason in _CUT_OFF
+    calls, cut_off = draft.calls, draft.finish_reason in CUT_OFF
     if tools and not calls:
         try:
-            text, calls = text_calls.tagged_calls(text)
-            if text_mode and not calls:
-                text, calls = text_calls.json_action(text, [tool["name"] for tool in tools])
+            text, calls = style.calls_in(text, tools)
         except text_calls.MalformedCall as error:
             raise BadReply("the call was cut off" if cut_off else str(error)) from None
     if calls and cut_off:
@@ -59,35 +67,57 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return unique
 
 
-def _arguments(call: DraftCall, tools: list[dict[str, Any]]) -> dict[str, Any]:
-    schemas = {tool["name"]: tool["parameters"] for tool in tools}
+def _no_constants(name: str) -> None:
+    raise ValueError(name)
+
+
+def _parsed(text: str) -> Any:
+    return json.loads(text, object_pairs_hook=_no_repeats, parse_constant=_no_constants)
+
+
+def _arguments(call: DraftCall, tools: Schemas) -> dict[str, Any]:
+    schemas = {tool["name"]: tool.get("parameters") or {} for tool in tools}
     if call.name not in schemas:
         raise BadReply(f"there is no tool {call.name[:60]!r}; the tools are: {', '.join(schemas) or 'none'}")
     try:
-        given = json.loads(call.arguments or "{}", object_pairs_hook=_no_repeats)
+        given = _parsed(call.arguments or "{}")
     except (ValueError, RecursionError):
         raise BadReply("the call's arguments are not valid JSON") from None
     if not isinstance(given, dict):
         raise BadReply("the call's arguments are not a JSON object")
-    arguments = {}
-    for name, schema in schemas[call.name]["properties"].items():
-        if given.get(name) is not None:
-            arguments[name] = _typed(name, given[name], schema["type"])
-        elif name in schemas[call.name]["required"]:
+    return checked_arguments(given, schemas[call.name])
+
+
+def checked_arguments(given: dict[str, Any], schema: dict[str, Any]) -> dict[str, Any]:
+    """Checks the top level only. What is nested is for the tool itself to judge."""
+    properties = schema.get("properties") or {}
+    is_open = schema.get("additionalProperties", "properties" not in schema) is not False
+    arguments = {name: value for name, value in given.items() if is_open and name not in properties}
+    for name, details in properties.items():
+        # Of a union, or a reference, nothing is checked.
+        kind = str(details.get("type")) if isinstance(details, dict) else ""
+        if kind in _PYTHON_TYPES and given.get(name) is not None:
+            arguments[name] = _typed(name, given[name], kind)
+        elif kind not in _PYTHON_TYPES and name in given:
+            arguments[name] = given[name]
+        elif name in schema.get("required", ()):
             raise BadReply(f"the call lacks the argument {name!r}")
+    if re.search("[\ud800-\udfff]", json.dumps(arguments, ensure_ascii=False)):
+        raise BadReply("an argument holds a character that is not text")
     return arguments
 
 
-def _typed(name: str, value: Any, kind: str) -> str | int:
-    # Calls written as tags have no types.
-    if kind == "integer" and re.fullmatch(r"-?[0-9]{1,12}", str(value).strip()):
-        return int(value)
+def _typed(name: str, value: Any, kind: str) -> Any:
     if kind == "string" and name != "cmd" and type(value) in (int, float):
         return str(value)
-    if kind != "string" or not isinstance(value, str):
+    # Calls written as tags hold every value as text.
+    if kind != "string" and isinstance(value, str):
+        with contextlib.suppress(ValueError, RecursionError):
+            value = _parsed(value)
+    if type(value) not in _PYTHON_TYPES[kind]:
         raise BadReply(f"the argument {name!r} is not of type {kind}")
-    if re.search("[\0\ud800-\udfff]", value):
+    if kind == "string" and "\0" in value:
         raise BadReply(f"the argument {name!r} holds a character that is not text")
-    if name == "cmd" and not value.strip():
+    if name == "cmd" and kind == "string" and not value.strip():
         raise BadReply("the command is empty")
     return value

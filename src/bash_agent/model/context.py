@@ -13,6 +13,8 @@ from bash_agent.events import Message
 ASSUMED_WINDOW = 128_000
 _BYTES_PER_TOKEN = 3.5
 _OLD_OUTPUT_CHARS = 200
+# A picture costs about a thousand tokens, whatever the size of its file.
+_IMAGE_BYTES = 3500
 # Cutting well below the limit makes cuts, and the cache misses they cause, rare.
 _AFTER_CUT = 0.6
 
@@ -46,7 +48,7 @@ def _shrunk(message: Message, chars: int) -> Message:
         return {**message, "content": shorten(message["content"], chars)}
     for key, value in result.items():
         text = "\n".join(map(str, value)) if isinstance(value, list) else value
-        if isinstance(text, str) and key != "cwd" and len(text) > chars:
+        if isinstance(text, str) and key not in ("cwd", "changes") and len(text) > chars:
             result[key] = shorten(text, chars)
     return {**message, "content": json.dumps(result, ensure_ascii=False)}
 
@@ -56,6 +58,7 @@ def estimate(messages: list[Message]) -> float:
     size = 0
     for message in messages:
         size += 16 + len(message["content"].encode(errors="replace"))
+        size += _IMAGE_BYTES * len(message.get("images", ()))
         for call in message.get("tool_calls", ()):
             size += 60 + len(call["function"]["arguments"].encode())
         size += sum(len(value) for value in message.get("echo", {}).values() if isinstance(value, str))
@@ -69,7 +72,15 @@ class Context:
         self.overhead = 0.0
         """Estimated tokens of the system prompt and the tools."""
         self._scale = 1.0
+        self._seen: list[Message] | None = None
         self._cache: dict[tuple[int, int], Message] = {}
+
+    def follow(self, messages: list[Message]) -> None:
+        """Drop the cut if what it stands for has been edited: its summary might hold what was removed."""
+        covered = max([self.cut.start, *(index + 1 for index, _ in self.cut.limits)])
+        if self._seen is not None and messages[:covered] != self._seen[:covered]:
+            self.cut, self._cache = Cut(), {}
+        self._seen = list(messages)
 
     def view(self, messages: list[Message]) -> list[Message]:
         cut = self.cut
@@ -86,7 +97,8 @@ class Context:
             )
         if cut.task < cut.start:
             parts.append(f"My last request up to here was:\n{shown[cut.task]['content']}")
-        return [{"role": "user", "content": "\n\n".join(parts)}, *shown[cut.start :]]
+        standing = [message for message in messages[: cut.start] if message["role"] == "system"]
+        return [*standing, {"role": "user", "content": "\n\n".join(parts)}, *shown[cut.start :]]
 
     def tokens(self, messages: list[Message]) -> int:
         return int((self.overhead + estimate(self.view(messages))) * self._scale)
@@ -158,7 +170,7 @@ class Context:
         # Text in other scripts takes more bytes, and so more tokens, a character.
         chars = int(chars * len(story) / max(len(story.encode(errors="replace")), 1))
         summary = shorten(summarise(shorten(story, chars * 2 // 3)) or story, min(chars // 6, 6000))
-        task = max(index for index, message in enumerate(messages) if message["role"] == "user")
+        task = max((index for index, message in enumerate(messages) if message["role"] == "user"), default=0)
         limits = [(index, kept) for index, kept in self.cut.limits if index >= start or index == task]
         self.cut = Cut(start, summary, task, limits)
 

@@ -1,67 +1,92 @@
 """From a conversation to the model's next checked message. All three loops share this."""
 
+import itertools
 import json
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from bash_agent import events
 from bash_agent.cancel import Cancel
-from bash_agent.events import Emit, Event, Message, Notice, Reply, Streamed, Waiting
-from bash_agent.model import prompt, text_calls
+from bash_agent.errors import StepLimitError
+from bash_agent.events import Emit, Event, Message, Notice, Reply, Streamed, Usage, Waiting
+from bash_agent.model import text_calls
+from bash_agent.model.attempts import Attempt, fruitless_runs, recent_attempts
+from bash_agent.model.call_styles import NativeCalls, Schemas, TextCalls
 from bash_agent.model.checks import BadReply, check
 from bash_agent.model.context import ASSUMED_WINDOW, Context, Cut, estimate
 from bash_agent.model.endpoint import TEXT_CALLS_HINT, Endpoint
 from bash_agent.model.failures import ContextOverflow, EndpointError
+from bash_agent.model.fenced import FencedCalls
+from bash_agent.model.prompt import SUMMARISE, Prompt
 
+CALL_STYLES = {"native": NativeCalls(), "text": TextCalls(), "fenced": FencedCalls()}
 _BAD_REPLIES = 3
 _OVERFLOWS = 8
 
 
+class _Repeated(BadReply):
+    """A call that has already been run to no avail."""
+
+
+class Response(NamedTuple):
+    message: Message
+    usage: Usage
+    """Of every request that it took, rejected replies included."""
+    finish_reason: str | None
+
+
 class Responder:
+    """Belongs to one conversation, whose context it keeps within the window."""
+
     def __init__(
         self,
         endpoint: Endpoint,
-        tools: list[dict[str, Any]],
+        prompt: Prompt,
         emit: Emit,
         cancel: Cancel,
+        *,
         cut: Cut | None = None,
+        on_cut: Callable[[Cut], None] = lambda _cut: None,
     ) -> None:
-        self.endpoint, self.tools = endpoint, tools
+        self.endpoint, self.prompt = endpoint, prompt
         self.context = Context(cut)
-        self.system = ""
-        self.on_cut: Callable[[Cut], None] = lambda _cut: None
-        self._emit, self._cancel = emit, cancel
-        self._text_mode = endpoint.options.tool_calls == "text"
+        self._emit, self._cancel, self._on_cut = emit, cancel, on_cut
+        self._style = CALL_STYLES[endpoint.options.tool_calls]
         self._warned_of_cutting = False
         self._last_counts = (0.0, 0)
 
-    def discover(self) -> int:
-        """The window in tokens."""
-        self.endpoint.discover(self._emit, self._cancel)
-        self.context.window = self.endpoint.window or ASSUMED_WINDOW
-        return self.context.window
+    def respond(
+        self, messages: list[Message], tools: Schemas, listener: Emit = events.ignore, **fields: Any
+    ) -> Response:
+        """`listener` also hears this reply's events, and `fields` are added to its request."""
 
-    def respond(self, messages: list[Message]) -> Message:
-        self.discover()
-        system = self.system + (text_calls.describe_tools(self.tools) if self._text_mode else "")
-        self.context.overhead = estimate([{"content": self.system + json.dumps(self.tools)}])
+        def emit(event: Event) -> None:
+            self._emit(event)
+            listener(event)
+
+        self._learn_window()
+        style, usage = self._style, Usage()
+        given = list(itertools.takewhile(lambda message: message["role"] == "system", messages))
+        opening, messages = self._opening(given, tools), messages[len(given) :]
+        sent_tools = tools if style.sends_tools else []
+        self.context.overhead = estimate([*opening, {"content": json.dumps(sent_tools)}])
+        self.context.follow(messages)
         used_ids = {message["tool_call_id"] for message in messages if message["role"] == "tool"}
+        attempts = recent_attempts(messages)
         correction: list[Message] = []
-        bad_replies = overflows = 0
+        rejected = overflows = 0
         while True:
-            cut = self._fit(messages)
-            view = self.context.view(messages) + correction
-            outgoing = _alternating([text_calls.as_text(each) for each in view] if self._text_mode else view)
+            was_cut = self._fit(messages)
+            view = style.written(self.context.view(messages) + correction)
+            steering = style.fields(self.prompt, attempts, tools, rejected) if tools else {}
             started = time.monotonic()
             try:
                 draft = self.endpoint.complete(
-                    [{"role": "system", "content": system}, *outgoing],
-                    [] if self._text_mode else self.tools,
-                    self._emit,
-                    self._cancel,
+                    _alternating(opening + view), sent_tools, emit, self._cancel, **(fields | steering)
                 )
             except ContextOverflow as overflow:
-                if overflows == _OVERFLOWS or (overflows and not cut):
+                if overflows == _OVERFLOWS or (overflows and not was_cut):
                     raise
                 overflows += 1
                 self.context.overflowed(messages, overflow.window)
@@ -69,23 +94,26 @@ class Responder:
             if overflows:
                 # Learnt only now: a refusal that no cut cures says nothing about the window.
                 self.endpoint.window = self.context.window
+            usage.add(draft.usage)
             reply = Reply(draft.raw(), draft.usage, time.monotonic() - started)
             try:
-                message, reply.reasoning, cut_off = check(
-                    draft, self.tools, text_mode=self._text_mode, used_ids=used_ids
-                )
+                message, reply.reasoning, cut_off = check(draft, tools, style, used_ids)
+                self._refuse_repeats(message, attempts)
+                for call in () if rejected else message.get("tool_calls", ()):
+                    if objection := style.objection(call["function"], messages):
+                        raise BadReply(objection)
             except BadReply as problem:
-                self._emit(reply)
-                correction = self._after_bad_reply(problem, bad_replies := bad_replies + 1)
+                emit(reply)
+                correction = self._after_bad_reply(problem, rejected := rejected + 1)
                 continue
             reply.text, reply.final = message["content"], "tool_calls" not in message
-            self._emit(reply)
+            emit(reply)
             if cut_off:
-                self._emit(Notice("The answer was cut off by the endpoint.", warning=True))
+                emit(Notice("The answer was cut off by the endpoint, or by --max-tokens.", warning=True))
             self._compare_counts(self.context.overhead + estimate(view), draft.usage.prompt_tokens)
             if draft.echo or any(call.extra_content for call in draft.calls):
                 message["echo"] = {"origin": self.endpoint.origin, **draft.echo}
-            return message
+            return Response(message, usage, draft.finish_reason)
 
     def aside(self, instruction: str, text: str) -> str:
         """Ask something outside the conversation, with no tools. Empty if the reply holds no text."""
@@ -101,13 +129,24 @@ class Responder:
         return text_calls.split_reasoning(draft.content)[1].strip()
 
     def compact(self, messages: list[Message]) -> None:
-        self.discover()
+        self._learn_window()
+        self.context.follow(messages)
         self.context.compact(messages, self._summarise)
-        self.on_cut(self.context.cut)
+        self._on_cut(self.context.cut)
+
+    def _learn_window(self) -> None:
+        self.endpoint.discover(self._emit, self._cancel)
+        self.context.window = self.endpoint.window or ASSUMED_WINDOW
+
+    def _opening(self, given: list[Message], tools: Schemas) -> list[Message]:
+        """System messages that open the conversation join ours, since many chat templates take only one."""
+        system, *rest = self._style.opening(self.prompt, tools)
+        text = "\n\n".join(filter(None, [message["content"] for message in (system, *given)]))
+        return [{**system, "content": text}, *rest] if text else rest
 
     def _fit(self, messages: list[Message]) -> bool:
         if cut := self.context.fit(messages, self._summarise):
-            self.on_cut(self.context.cut)
+            self._on_cut(self.context.cut)
             own_words = any(messages[index]["role"] == "user" for index, _ in self.context.cut.limits)
             what = "the middle of a long request" if own_words else "earlier output and turns"
             self._emit(Notice(f"Shortened {what} to fit the model's context.", warning=own_words))
@@ -116,19 +155,30 @@ class Responder:
     def _summarise(self, story: str) -> str:
         self._emit(Waiting("Summarising"))
         try:
-            return self.aside(prompt.SUMMARISE, story)
+            return self.aside(SUMMARISE, story)
         except EndpointError:
             # The caller falls back on excerpts, and the real request reports a lasting failure.
             return ""
 
+    def _refuse_repeats(self, message: Message, attempts: list[Attempt]) -> None:
+        """A reply that also holds a new call may be mending the cause, so it passes."""
+        runs = [fruitless_runs(call["function"], attempts) for call in message.get("tool_calls", ())]
+        if runs and all(map(self._style.is_pointless, runs)):
+            outcome = "failed" if runs[0][-1].failed else "been run"
+            raise _Repeated(f"it repeats a command that has already {outcome}")
+
     def _after_bad_reply(self, problem: BadReply, count: int) -> list[Message]:
+        repeated = isinstance(problem, _Repeated)
+        if count == _BAD_REPLIES and repeated:
+            raise StepLimitError(f"Stopped the model: {problem}. Tell it what to try instead.")
         if count == _BAD_REPLIES:
-            hint = "" if self._text_mode else f" If the model has no tool calling: {TEXT_CALLS_HINT.lower()}"
+            hint = f" If the model has no tool calling: {TEXT_CALLS_HINT.lower()}" * self._style.sends_tools
             raise EndpointError(
                 f"The model's reply was unusable {count} times: {problem}. None of it ran.{hint}"
             )
         self._emit(Notice(f"The model's reply was unusable: {problem}. Retrying.", warning=True))
-        return [{"role": "user", "content": f"Your reply was unusable: {problem}. Nothing ran. Try again."}]
+        advice = "Try a different command, or tell me how things stand." if repeated else "Try again."
+        return [{"role": "user", "content": f"Your reply was unusable: {problem}. Nothing ran. {advice}"}]
 
     def _compare_counts(self, estimated: float, counted: int) -> None:
         self.context.calibrate(estimated, counted)
@@ -151,7 +201,10 @@ def _alternating(messages: list[Message]) -> list[Message]:
     joined: list[Message] = []
     for message in messages:
         if joined and joined[-1]["role"] == message["role"] == "user":
-            joined[-1] = {"role": "user", "content": f"{joined[-1]['content']}\n\n{message['content']}"}
+            both = (joined.pop(), message)
+            images = [image for each in both for image in each.get("images", ())]
+            text = "\n\n".join(each["content"] for each in both)
+            joined.append({"role": "user", "content": text} | ({"images": images} if images else {}))
         else:
             joined.append(message)
     return joined

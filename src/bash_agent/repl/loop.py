@@ -6,6 +6,7 @@ import re
 import sys
 import threading
 from argparse import Namespace
+from collections.abc import Mapping, Sequence
 
 from bash_agent import startup
 from bash_agent.app import Conversation
@@ -34,17 +35,18 @@ def _is_slash_command(word: str) -> bool:
 
 
 class Repl:
-    def __init__(self, frontend: Frontend, editor: PromptLine, settings: Settings) -> None:
+    def __init__(
+        self, frontend: Frontend, editor: PromptLine, settings: Settings, environment: Mapping[str, str]
+    ) -> None:
         assert frontend.terminal and frontend.asker
         self._terminal, self._screen, self._cancel = frontend.terminal, frontend.screen, frontend.cancel
         self._editor = editor
         with contextlib.ExitStack() as stack:
             stack.enter_context(frontend)
-            self._session = stack.enter_context(frontend.session(settings))
+            self._session = stack.enter_context(frontend.session(settings, environment))
             self._conversation = stack.enter_context(contextlib.closing(Conversation(self._session)))
             setup.start_embedded(self._conversation, frontend.asker)
             self.close = stack.pop_all().close
-        frontend.asker.explain = self._conversation.explain
         self._slash = SlashCommands(self._conversation, self._screen, self._turn)
         self._update_status()
 
@@ -55,12 +57,12 @@ class Repl:
         settings = setup.settings_if_settled(args)
         if not settings or is_embedded(settings.model) or settings.resume or settings.target != "local":
             return None
-        return cls(Frontend(sys.stdout, terminal, cancel), editor, settings)
+        return cls(Frontend(sys.stdout, terminal, cancel), editor, settings, args.environment)
 
     @classmethod
     def in_foreground(cls, args: Namespace, terminal: Terminal, editor: PromptLine, cancel: Cancel) -> "Repl":
         frontend = Frontend(sys.stdout, terminal, cancel)
-        repl = cls(frontend, editor, resumed_settings(setup.settle(args, frontend.asker)))
+        repl = cls(frontend, editor, resumed_settings(setup.settle(args, frontend.asker)), args.environment)
         if repl._session.settings.resume:
             repl._recap()
         threading.Thread(target=repl.warm_up, daemon=True).start()
@@ -101,7 +103,7 @@ class Repl:
         session = self._session
         self._cancel.reset()
         if not session.settings.no_save:
-            typed_lines.append(session.executor.masker.mask(line))
+            typed_lines.append(session.mask(line))
         try:
             with self._terminal.mode("quiet"):
                 if line.startswith("!"):
@@ -109,8 +111,7 @@ class Repl:
                 elif _is_slash_command(line.split()[0]):
                     self._slash.run(line)
                 else:
-                    attached = attachments.attach_mentioned(line, session)
-                    self._turn(session.executor.masker.mask(attached.text))
+                    self._turn(*attachments.attach_mentioned(line, session))
         except Interrupted:
             self._screen.error(INTERRUPTED)
         except AgentError as error:
@@ -122,14 +123,16 @@ class Repl:
         if not self._cancel.exit_code:
             self._screen.print("")
 
-    def _turn(self, request: str | None) -> None:
-        if self._conversation.turn(request).exit_code in (ExitCode.FAILURE, ExitCode.STEP_LIMIT):
+    def _turn(self, request: str | None, images: Sequence[str] = ()) -> None:
+        if self._conversation.turn(request, images).exit_code in (ExitCode.FAILURE, ExitCode.STEP_LIMIT):
             self._screen.say("Your request is kept: /retry goes on with it.")
 
     def _own_command(self, cmd: str) -> None:
         remote = self._session.bash.target.remote
         watcher = (
-            LiveOutput(self._screen, self._terminal, remote=True) if remote else FullScreen(self._terminal)
+            LiveOutput(self._screen, self._terminal, self._session.masker, remote=True)
+            if remote
+            else FullScreen(self._terminal)
         )
         self._screen(self._conversation.run_own(cmd, watcher))
 

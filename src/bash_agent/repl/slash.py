@@ -6,13 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar, get_args
 
-from bash_agent.app import Conversation
+from bash_agent.app import Conversation, instructions
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.settings import Settings
 from bash_agent.effects.undo import UndoStore
 from bash_agent.errors import UsageError
 from bash_agent.frontend.undo_report import Direction, list_changes, note_for_model, restore
-from bash_agent.model import prompt
 from bash_agent.paths import make_private_dir
 from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.transcript import views
@@ -78,7 +77,7 @@ class SlashCommands:
     def _store(self) -> UndoStore:
         if self._session.bash.target.remote:
             raise UsageError(f"There is no undo on {self._session.bash.target.name}.")
-        return self._session.executor.protection.store
+        return self._session.undo_store
 
     def jobs(self, words: str) -> None:
         jobs = self._session.bash.jobs
@@ -99,7 +98,7 @@ class SlashCommands:
             self._screen.say("No background jobs.")
 
     def grants(self, words: str) -> None:
-        grants = self._session.executor.grants
+        grants = self._session.grants
         action, _, which = words.partition(" ")
         if words:
             known = action in ("keep", "revoke")
@@ -169,13 +168,13 @@ class SlashCommands:
         self._screen.say("This is a new conversation. The shell and the undo steps are as they were.")
 
     def remember(self, words: str) -> None:
-        path = prompt.notes_path()
-        notes = prompt.read_notes(path, prompt.NOTES_CHARS)[0]
+        path = instructions.notes_path()
+        notes = instructions.read_notes(path, instructions.NOTES_CHARS)[0]
         if not words:
             self._screen.print(notes or "No notes yet. Add one with /remember TEXT.")
-        elif len(notes) + len(words) + 3 > prompt.NOTES_CHARS:
+        elif len(notes) + len(words) + 3 > instructions.NOTES_CHARS:
             raise UsageError(
-                f"The notes would be over {prompt.NOTES_CHARS} characters. Shorten {path} first."
+                f"The notes would be over {instructions.NOTES_CHARS} characters. Shorten {path} first."
             )
         else:
             make_private_dir(path.parent)

@@ -7,7 +7,7 @@ SUMMARIES = {
     "/jobs": "list background jobs; stop N or stop all ends them",
     "/grants": "list grants; keep N for good, or revoke N",
     "/approve": "show the mode, or set it: ask, reads, safe or all",
-    "/model": "show the model, or switch to a profile or a model name",
+    "/model": "list the models, or switch to a profile or a model name",
     "/retry": "go on with the last request after an error",
     "/reasoning": "show or hide the model's reasoning",
     "/compact": "summarise the conversation to free context",

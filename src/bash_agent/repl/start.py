@@ -1,11 +1,11 @@
 """The REPL's start. The prompt is drawn first, and a thread loads the rest behind it."""
 
 import os
-import sys
 import threading
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
+from bash_agent import startup
 from bash_agent.cancel import Cancel
 from bash_agent.errors import UsageError
 from bash_agent.paths import config_dir
@@ -80,8 +80,7 @@ def _first_prompt(
     args: Namespace, terminal: Terminal, editor: PromptLine, cancel: Cancel
 ) -> tuple["Repl | None", str | None]:
     loader, typed = _Loader(args, terminal, editor, cancel), None
-    # The loader would otherwise keep the interpreter for 5 ms each time a key needs it.
-    sys.setswitchinterval(0.0005)
+    startup.favour_keys()
 
     def pause() -> bool:
         if loader.ident is None:

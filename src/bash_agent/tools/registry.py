@@ -3,11 +3,15 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
-from bash_agent.events import Result
+from bash_agent.events import BASH_TOOL, Result
+from bash_agent.gate.proposal import Action
+from bash_agent.gate.runner import Invoke
 
 Arguments = Mapping[str, Any]
+Execute = Callable[[Action, Invoke | None], Result]
 
 
 class ToolError(Exception):
@@ -26,7 +30,7 @@ class Tool:
     description: str
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
     command: Callable[[Arguments], str] | None = None
-    """The bash command for a call, which then passes `ExecOnConfirm` like any other."""
+    """The bash command for a call, which the gate then treats like any other."""
     structure: Callable[[str], dict[str, Any]] | None = None
     """Makes a result of the command's stdout, if it succeeded."""
     compute: Callable[[Arguments], dict[str, Any]] | None = None
@@ -41,18 +45,20 @@ class Tool:
         parameters = {"type": "object", "properties": properties, "required": required}
         return {"name": self.name, "description": self.description, "parameters": parameters}
 
-    def call(self, arguments: Arguments, execute: Callable[[str], Result]) -> str:
+    def call(self, arguments: dict[str, Any], execute: Execute) -> str:
         """The JSON that the model gets."""
         try:
-            answer = self.compute(arguments) if self.compute else self._through_bash(arguments, execute)
+            if self.compute:
+                action = Action(self.name, arguments, touches_nothing=True)
+                result = execute(action, partial(_computed, self.compute, arguments))
+                return result.stdout if result.error is None else _json(result.for_model())
+            assert self.command
+            return _json(self._answer(execute(Action(self.name, arguments, self.command(arguments)), None)))
         except ToolError as error:
-            answer = {"error": str(error)}
-        return json.dumps(answer, ensure_ascii=False).encode(errors="replace").decode()
+            return _json({"error": str(error)})
 
-    def _through_bash(self, arguments: Arguments, execute: Callable[[str], Result]) -> dict[str, Any]:
-        assert self.command
-        result = execute(self.command(arguments))
-        if self.structure and result.exit_code == 0 and not result.notes:
+    def _answer(self, result: Result) -> dict[str, Any]:
+        if self.structure and result.exit_code == 0 and not result.note:
             try:
                 return self.structure(result.stdout)
             except ValueError:
@@ -60,8 +66,16 @@ class Tool:
         return result.for_model()
 
 
+def _computed(compute: Callable[[Arguments], dict[str, Any]], arguments: Arguments) -> str:
+    return _json(compute(arguments))
+
+
+def _json(answer: dict[str, Any]) -> str:
+    return json.dumps(answer, ensure_ascii=False).encode(errors="replace").decode()
+
+
 BASH = Tool(
-    "exec_bash_command",
+    BASH_TOOL,
     "Run a bash command, after the user confirms it. Returns stdout, stderr, exit_code and cwd.",
     {"cmd": Parameter()},
     command=lambda arguments: str(arguments["cmd"]),

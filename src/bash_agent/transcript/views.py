@@ -34,7 +34,13 @@ def trace_step(record: Record) -> str | None:
             return _block("decision", f"{record['answer']} ({record['by']})")
         case "result":
             code = "" if record["exit_code"] is None else f", exit {record['exit_code']}"
-            parts = [record["stdout"], record["stderr"], record["error"], *record["notes"]]
+            parts = [
+                record["stdout"],
+                record["stderr"],
+                record["error"],
+                record.get("changes"),
+                *record["notes"],
+            ]
             outcome = f"{record['status']}{code}, {record['seconds']:.2f} s"
             return _block("result", "\n".join([outcome, *(part.rstrip("\n") for part in parts if part)]))
         case "notice" | "answer":

@@ -12,7 +12,7 @@ _FIELDS = {
     "result": ("id", "status", "exit_code", "stdout", "stderr", "cwd"),
     "answer": ("text",),
     "error": ("message",),
-    "end": ("usage",),
+    "end": ("usage", "changes"),
 }
 
 
@@ -33,6 +33,8 @@ class JsonEvents:
                 "trace_id": self._trace_id,
                 **{name: fields[name] for name in _FIELDS[kind]},
             }
-            if isinstance(event, Result) and (note := " ".join(filter(None, [event.error, *event.notes]))):
+            if isinstance(event, Result) and (note := " ".join(filter(None, [event.error, event.note]))):
                 line["note"] = note
+            if isinstance(event, Result) and event.changes:
+                line["changes"] = event.changes
             print(json.dumps(line), flush=True)

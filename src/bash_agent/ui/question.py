@@ -1,11 +1,10 @@
 """Asking the user about a command, or about anything else."""
 
 import sys
-from collections.abc import Callable
 
 from bash_agent.cancel import Cancel
 from bash_agent.errors import AgentError, Interrupted
-from bash_agent.tools.question import Answer, Choice, Question
+from bash_agent.gate.question import Answer, Choice, Explain, Question
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import one_line
@@ -22,8 +21,7 @@ _CHOICES: dict[str, Choice] = {
 
 class Asker:
     def __init__(self, screen: Screen, terminal: Terminal, cancel: Cancel) -> None:
-        self.explain: Callable[[str], str] | None = None
-        self._screen, self._terminal, self._cancel = screen, terminal, cancel
+        self._screen, self._terminal, self.cancel = screen, terminal, cancel
 
     def line(self, prompt: str, *, secret: bool = False) -> str:
         """Whatever was typed before `prompt` appeared is dropped: it cannot be an answer."""
@@ -35,7 +33,7 @@ class Asker:
                 editor.discard_typed_ahead()
             self._screen.print(prompt, "bold", end=" ")
             try:
-                typed = self._terminal.read_line(self._cancel)
+                typed = self._terminal.read_line(self.cancel)
             finally:
                 if secret or typed is None:
                     self._screen.print("")
@@ -60,12 +58,12 @@ class Asker:
                 return Answer("no", rest.strip() or self.line("Why not?"))
             if key == "e":
                 return Answer("edit", self._edit(question.cmd))
-            if key == "p" and question.can_preview:
+            if key == "p" and question.proposal.can_preview:
                 return Answer("preview")
             if key == "d":
                 self._details(question)
-            elif key == "x" and self.explain:
-                self._explain(question.cmd, self.explain)
+            elif key == "x" and question.explain:
+                self._explain(question.cmd, question.explain)
             elif key in ("?", "h", "p", "x"):
                 self._screen.say(self._keys(question), indent=2)
             else:
@@ -78,30 +76,29 @@ class Asker:
         where = "" if question.target == "local" else f" on {question.target}"
         if question.verdict != "unlisted":
             return f"Run {it}{where}? [y/N]"
-        programs = one_line(", ".join(question.judgement.unlisted)) or "unknown code"
+        programs = one_line(", ".join(question.proposal.judgement.unlisted)) or "unknown code"
         return f"Run {programs}{'' if it == 'it' else f' ({it})'}{where}? [o/a/N]"
 
     def _keys(self, question: Question) -> str:
-        preview, grants = question.forecast.preview, question.judgement.grants
+        proposal, grants = question.proposal, question.proposal.judgement.grants
         keys = {
             "o once": question.verdict == "unlisted",
-            "p preview": question.can_preview,
-            "d details": bool(preview and preview.changes),
+            "p preview": proposal.can_preview,
+            "d details": bool(proposal.effect.changes),
             "e edit": True,
             "r refuse with a reason": True,
-            "x explain": bool(self.explain),
+            "x explain": bool(question.explain),
             f"a always: {one_line('; '.join(grant.label for grant in grants))}": bool(grants),
         }
         return ", ".join(key for key, offered in keys.items() if offered)
 
     def _details(self, question: Question) -> None:
-        preview = question.forecast.preview
-        if not preview or not preview.changes:
+        if not question.proposal.effect.changes:
             self._screen.say("there is nothing more to show", indent=2)
             return
-        self._screen.details(preview)
+        self._screen.details(question.proposal.effect)
 
-    def _explain(self, cmd: str, explain: Callable[[str], str]) -> None:
+    def _explain(self, cmd: str, explain: Explain) -> None:
         try:
             self._screen.markdown(explain(cmd) or "The model gave no explanation.")
         except AgentError as error:
@@ -114,8 +111,8 @@ class Asker:
         from bash_agent.ui.editor import edit_command
 
         with self._terminal.mode("line"):
-            edited = edit_command(cmd, self._cancel)
+            edited = edit_command(cmd, self.cancel)
         if edited is None:
-            self._cancel.requested = True
+            self.cancel.requested = True
             raise Interrupted
         return edited

@@ -12,11 +12,9 @@ from rich.text import Text
 
 from bash_agent import events
 from bash_agent.effects.changes import Change, format_size
-from bash_agent.effects.preview import Preview
-from bash_agent.errors import INTERRUPTED
+from bash_agent.gate.account import EVERYWHERE, Account, Changed
+from bash_agent.gate.proposal import Effect, Foreseen
 from bash_agent.model.text_calls import split_reasoning, visible_so_far
-from bash_agent.tools.confirm import EDITED, NOBODY_TO_ASK
-from bash_agent.tools.protection import Changed, Forecast
 from bash_agent.transcript.views import trace_step
 from bash_agent.ui import changes
 from bash_agent.ui.text import exact, harmless, one_line
@@ -45,7 +43,6 @@ class Screen:
         self._pieces: list[str] = []
         self._thoughts: list[str] = []
         self._proposal: events.Proposed | None = None
-        self._refusal: str | None = None
 
     def print(self, text: str | Text, style: str = "", end: str = "\n") -> None:
         self.settle()
@@ -97,7 +94,7 @@ class Screen:
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.Waiting():
-                self._refusal, self._drafting = None, False
+                self._drafting = False
                 self._waiting, self._pieces, self._thoughts = event, [], []
                 self._animate()
             case events.Streamed(text, reasoning):
@@ -113,10 +110,12 @@ class Screen:
             case events.Proposed():
                 self._proposal = event
                 self.command(event.cmd)
-            case Forecast():
-                self._forecast(event)
-            case Changed(made):
-                self.changes(made, past=True)
+            case Foreseen(effect):
+                self.effect(effect)
+            case Changed(made, foreseen):
+                self.changes([] if foreseen else made, past=True)
+            case Account():
+                self._account(event)
             case events.Result():
                 self._result(event)
             case events.Notice(text, warning):
@@ -125,12 +124,11 @@ class Screen:
                 self.markdown(text, self._answers)
                 if not commands_run:
                     self.print("(no command was run)", "dim")
-            case events.Error(message):
-                if (partial := visible_so_far("".join(self._pieces))) and message == INTERRUPTED:
+            case events.Error(message, interrupted):
+                if interrupted and (partial := visible_so_far("".join(self._pieces))):
                     self.markdown(partial)
                 self._pieces = []
-                if message != self._refusal:
-                    self.error(message)
+                self.error(message)
             case _:
                 self.settle()
         if (
@@ -148,10 +146,10 @@ class Screen:
         for line in changes.restored(made, self.workspace, self.console.width):
             self.print(line)
 
-    def details(self, preview: Preview) -> None:
+    def details(self, effect: Effect) -> None:
         for line in (
-            *changes.listed(preview.changes, self.workspace),
-            *changes.coloured_diff(preview.diff()),
+            *changes.listed(effect.changes, self.workspace),
+            *changes.coloured_diff(effect.diff),
         ):
             self.print(line)
 
@@ -163,37 +161,48 @@ class Screen:
         if reply.text and not reply.final:
             self.markdown(reply.text)
 
-    def _forecast(self, forecast: Forecast) -> None:
-        preview = forecast.preview
+    def effect(self, effect: Effect) -> None:
         if self._proposal:
             self.say(one_line(self._proposal.reason), indent=2)
             self._proposal = None
-        if preview:
-            self.changes(preview.changes)
-            if not preview.complete:
-                self.say(f"preview incomplete: {one_line(preview.reason)}", "yellow", indent=2)
-            elif not preview.changes:
+        if effect.previewed:
+            self.changes(effect.changes)
+            if effect.incomplete:
+                self.say(f"preview incomplete: {one_line(effect.incomplete)}", "yellow", indent=2)
+            elif not effect.changes:
                 self.say("no changes to files", indent=2)
-        for caveat in forecast.caveats:
-            self.say(one_line(caveat), "dim" if forecast.undoable else "yellow", indent=2)
+        for caveat in effect.caveats:
+            self.say(one_line(caveat), "dim" if effect.undoable else "yellow", indent=2)
+        for warning in effect.warnings:
+            self.say(warning, "red", indent=2)
 
     def _result(self, result: events.Result) -> None:
         self.settle()
-        self._refusal = result.error if result.status == "denied" else None
-        if result.status == "denied":
-            self.say(str(result.error), "red", indent=2)
-        elif result.error:
-            self.say(
-                "declined: nobody to ask (see --approve)"
-                if result.error.startswith(NOBODY_TO_ASK)
-                else "not run",
-                indent=2,
-            )
-        elif result.status == "ran" and result.exit_code:
-            self.say(f"exit code {result.exit_code}", "red", indent=2)
-        for note in result.notes:
-            if result.status != "interrupted" and not note.startswith(EDITED):
-                self.say(note, "yellow", indent=2)
+        match result.cause:
+            case "guard" | "folder":
+                self.say(str(result.error), "red", indent=2)
+            case "nobody":
+                self.say("declined: nobody to ask (see --approve)", indent=2)
+            case "user" | "interrupt" | "failure":  # a failure is told as the error that follows
+                self.say("not run", indent=2)
+            case None if result.status == "ran" and result.exit_code:
+                self.say(f"exit code {result.exit_code}", "red", indent=2)
+        for note in result.notes if result.status != "interrupted" else ():
+            self.say(note, "yellow", indent=2)
+
+    def _account(self, account: Account) -> None:
+        files = [change for change in account.changes if not change.is_git_data]
+        if account.changes:
+            self.print("What really changed:", "dim")
+            self.changes(files, past=True)
+        if len(files) < len(account.changes):
+            self.say("git's own files", indent=2)
+        if EVERYWHERE in account.unwatched:
+            self.say(f"({'other ' * bool(account.changes)}changes to files were not watched)")
+        elif remarks := ["no files were changed"] * (not account.changes) + [
+            f"not watched: {one_line(', '.join(account.unwatched))}"
+        ] * bool(account.unwatched):
+            self.say(f"({'; '.join(remarks)})")
 
     def _animate(self) -> None:
         if self._live or not self.console.is_terminal or self.console.is_dumb_terminal:

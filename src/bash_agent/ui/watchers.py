@@ -39,11 +39,13 @@ class _Channel:
 
 
 class LiveOutput(Watcher):
-    def __init__(self, screen: Screen, terminal: Terminal | None, *, remote: bool = False) -> None:
+    def __init__(
+        self, screen: Screen, terminal: Terminal | None, masker: Masker, *, remote: bool = False
+    ) -> None:
+        """`masker` is used where the screen is a file or a pipe, which may be kept."""
         # A remote command has no terminal of its own to echo and edit what is typed.
         self._mode: Mode = "line" if remote else "keys"
-        self.masker: Masker | None = None
-        """Used where the screen is a file or a pipe, which may be kept."""
+        self._masker = masker
         self.keyboard = terminal.descriptor if terminal else None
         self._screen, self._terminal = screen, terminal
 
@@ -83,7 +85,7 @@ class LiveOutput(Watcher):
         self._catch_up()
         self._allowance -= len(data)
         if stream not in self._channels:
-            self._channels[stream] = _Channel(None if self._screen.console.is_terminal else self.masker)
+            self._channels[stream] = _Channel(None if self._screen.console.is_terminal else self._masker)
         self._write(self._channels[stream].text(data))
 
     def silent(self) -> None:
@@ -98,7 +100,7 @@ class LiveOutput(Watcher):
 
     def _catch_up(self) -> None:
         if self._skipped:
-            tail = _Channel(self.masker).text(self._tail, final=True)[-_TAIL_BYTES:]
+            tail = _Channel(self._masker).text(self._tail, final=True)[-_TAIL_BYTES:]
             tail = tail.partition("\n")[2] or tail
             self._end_line()
             self._screen.print(f"[... {max(self._skipped - len(tail), 0):,} bytes not shown ...]", "dim")

@@ -1,28 +1,35 @@
-"""The models that `--model local` and `--model local:tiny` stand for."""
+"""The models that `--model local`, `local:small` and `local:tiny` stand for."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from bash_agent import paths
 
 Sampling = dict[str, float | int]
 
 
+class Source(NamedTuple):
+    repo: str
+    revision: str
+    files: tuple[str, ...]
+    """One GGUF, or a checkpoint to convert."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class HubModel:
     name: str
+    """Ends in its quantisation."""
     label: str
-    repo: str
-    revision: str = "main"
-    files: tuple[str, ...]
-    """One GGUF, or a checkpoint to convert."""
+    sources: tuple[Source, ...]
+    """The next is tried when the hub refuses one."""
+    gigabytes: int
+    """Free disk space that fetching it may take."""
     sampling: Sampling
     trained_context: int | None = None
     """Memory for a longer context would be taken and never used."""
-    template: Path | None = None
-    """A chat template to use in place of the model's own."""
-    template_tokens: int = 0
-    """Context that the template's worked examples take, unseen by the client."""
+    reply_start: str | None = None
+    """For a model that gets our template and writes fenced calls: how each of its replies begins."""
 
     @property
     def gguf(self) -> Path:
@@ -30,24 +37,43 @@ class HubModel:
         return paths.cache_dir() / "models" / f"{self.name}.gguf"
 
 
+_CHECKPOINT = ("config.json", "tokenizer.json")
 MODELS = {
     "local": HubModel(
         name="MiniCPM5-2B-Q4_K_M",
         label="MiniCPM5-2B",
-        repo="openbmb/MiniCPM5-2B-GGUF",
-        files=("MiniCPM5-2B-Q4_K_M.gguf",),
+        sources=(Source("openbmb/MiniCPM5-2B-GGUF", "main", ("MiniCPM5-2B-Q4_K_M.gguf",)),),
+        gigabytes=2,
         sampling={"max_tokens": 4096},
+    ),
+    "local:small": HubModel(
+        name="SmolLM3-3B-Q4_K_M",
+        label="SmolLM3-3B",
+        sources=(
+            Source("ggml-org/SmolLM3-3B-GGUF", "main", ("SmolLM3-Q4_K_M.gguf",)),
+            Source(
+                "HuggingFaceTB/SmolLM3-3B",
+                "fcdab600285a1a9288ed2b08a38e2499bb9cca79",
+                (*_CHECKPOINT, "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"),
+            ),
+        ),
+        gigabytes=9,
+        sampling={"temperature": 0, "max_tokens": 768},
+        reply_start="<think>\n\n</think>\n",
     ),
     "local:tiny": HubModel(
         name="SmolLM2-360M-Instruct-Q8_0",
         label="SmolLM2-360M (a demo that is often wrong)",
-        repo="HuggingFaceTB/SmolLM2-360M-Instruct",
-        revision="a10cc1512eabd3dde888204e902eca88bddb4951",
-        files=("config.json", "tokenizer.json", "model.safetensors"),
-        # So small a model is at its best when greedy, and needs a cap because it can repeat itself for ever.
+        sources=(
+            Source(
+                "HuggingFaceTB/SmolLM2-360M-Instruct",
+                "a10cc1512eabd3dde888204e902eca88bddb4951",
+                (*_CHECKPOINT, "model.safetensors"),
+            ),
+        ),
+        gigabytes=2,
         sampling={"temperature": 0, "max_tokens": 256},
         trained_context=8192,
-        template=Path(__file__).with_name("tiny.jinja"),
-        template_tokens=1024,
+        reply_start="",
     ),
 }

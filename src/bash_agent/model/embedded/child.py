@@ -1,10 +1,11 @@
 """A child process that cannot outlive the agent, and both ends of the pipes to it.
 
-The agent writes one JSON line to the child's stdin and keeps that pipe open. However the agent ends, the
+The agent writes JSON lines to the child's stdin and keeps that pipe open. However the agent ends, the
 kernel closes the pipe and the child sees it. The child answers in JSON lines on stdout.
 """
 
 import contextlib
+import io
 import json
 import os
 import queue
@@ -46,7 +47,10 @@ class Child:
         threading.Thread(target=self._read_lines, args=[self._process.stdout], daemon=True).start()
         self._log_reader = threading.Thread(target=self._read_log, args=[self._process.stderr], daemon=True)
         self._log_reader.start()
-        # A child that died at once is reported by `messages` coming to an end.
+        self.send(order)
+
+    def send(self, order: Packet) -> None:
+        # A child that has died is reported by `messages` coming to an end.
         with contextlib.suppress(BrokenPipeError):
             self._lifeline.write(json.dumps(order).encode() + b"\n")
             self._lifeline.flush()
@@ -59,9 +63,6 @@ class Child:
                 if (line := self._lines.get(timeout=POLL_SECONDS)) is None:
                     return
                 yield json.loads(line)
-
-    def alive(self) -> bool:
-        return self._process.poll() is None
 
     def last_words(self) -> list[str]:
         """The end of an exited child's stderr, and the signal that ended it, if one did."""
@@ -98,7 +99,10 @@ class Parent:
     """The child's end. SIGTERM reaches the main thread as soon as the agent is gone."""
 
     def __init__(self) -> None:
-        self.order: Packet = json.loads(sys.stdin.buffer.readline())
+        # Unbuffered, because Python aborts if it exits while another thread is reading a buffered stdin.
+        self._stdin = io.FileIO(0, closefd=False)
+        self.order: Packet = json.loads(self._stdin.readline())
+        self.later_orders: queue.SimpleQueue[Packet] = queue.SimpleQueue()
         # Whatever a library prints goes to the log, and so cannot garble the messages.
         self._pipe = os.dup(1)
         os.dup2(2, 1)
@@ -107,9 +111,10 @@ class Parent:
     def tell(self, **message: object) -> None:
         os.write(self._pipe, json.dumps(message).encode() + b"\n")
 
-    @staticmethod
-    def _end_with_agent() -> None:
-        os.read(0, 1)
+    def _end_with_agent(self) -> None:
+        for line in self._stdin:
+            if line.endswith(b"\n"):
+                self.later_orders.put(json.loads(line))
         # Again and again: one that lands just before a blocking read does not wake it.
         for _ in range(round(_CLEAN_UP_SECONDS / POLL_SECONDS)):
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

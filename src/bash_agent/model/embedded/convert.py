@@ -1,7 +1,7 @@
-"""Turn a SmolLM2 checkpoint (Llama layout, bf16 safetensors) into an 8-bit GGUF."""
+"""Turn a SmolLM checkpoint (Llama layout, bf16 safetensors) into a quantised GGUF."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +9,39 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-_Q8 = gguf.GGMLQuantizationType.Q8_0
+from bash_agent.model.embedded.quantise import quantise, tensor_type
+
+# By the checkpoint's `model_type`: llama.cpp's architecture, and its name for the way text is split.
+_FAMILIES = {"llama": (gguf.MODEL_ARCH.LLAMA, "smollm"), "smollm3": (gguf.MODEL_ARCH.SMOLLM3, "smaug-bpe")}
 
 
-def convert(checkpoint: Path, target: Path) -> None:
-    """`checkpoint` is a folder with config.json, tokenizer.json and model.safetensors."""
-    config = json.loads((checkpoint / "config.json").read_bytes())
-    writer = gguf.GGUFWriter(target, "llama")
+def convert(files: list[Path], target: Path, quantisation: str, progress: Callable[[int], None]) -> None:
+    """`files` are config.json, tokenizer.json and the weights. `progress` hears how many bytes are done."""
+    config_file, tokenizer_file, *shards = files
+    config = json.loads(config_file.read_bytes())
+    architecture, splitter = _FAMILIES[config["model_type"]]
+    layers = config["num_hidden_layers"]
+    writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[architecture])
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quantisation}"])
     _add_shape(writer, config)
-    _add_tokenizer(writer, json.loads((checkpoint / "tokenizer.json").read_bytes()), config)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, tensor in _read_tensors(checkpoint / "model.safetensors"):
-        if name.endswith("q_proj.weight"):
-            tensor = _pair_rotary_rows(tensor, config["num_attention_heads"])
-        elif name.endswith("k_proj.weight"):
-            tensor = _pair_rotary_rows(tensor, config["num_key_value_heads"])
-        gguf_name = names[name.removesuffix(".weight")] + ".weight"
-        if tensor.ndim == 1:
-            writer.add_tensor(gguf_name, tensor)
-        else:
-            writer.add_tensor(gguf_name, gguf.quantize(tensor, _Q8), raw_dtype=_Q8)
+    writer.add_tokenizer_pre(splitter)
+    _add_tokenizer(writer, json.loads(tokenizer_file.read_bytes()), config)
+    names = gguf.get_tensor_name_map(architecture, layers)
+    done = 0
+    for shard in shards:
+        for name, tensor in _read_tensors(shard):
+            progress(done)
+            done += 2 * tensor.size
+            if name.endswith("q_proj.weight"):
+                tensor = _pair_rotary_rows(tensor, config["num_attention_heads"])
+            elif name.endswith("k_proj.weight"):
+                tensor = _pair_rotary_rows(tensor, config["num_key_value_heads"])
+            gguf_name = names[name.removesuffix(".weight")] + ".weight"
+            if tensor.ndim == 1:
+                writer.add_tensor(gguf_name, tensor)
+            else:
+                kind = tensor_type(quantisation, gguf_name, layers)
+                writer.add_tensor(gguf_name, quantise(tensor, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -36,7 +49,6 @@ def convert(checkpoint: Path, target: Path) -> None:
 
 
 def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -50,16 +62,19 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 
 
 def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: dict[str, Any], config: dict[str, Any]) -> None:
-    ids: dict[str, int] = tokenizer["model"]["vocab"]
+    added = {token["content"]: token for token in tokenizer["added_tokens"]}
+    ids: dict[str, int] = tokenizer["model"]["vocab"] | {text: token["id"] for text, token in added.items()}
     tokens = sorted(ids, key=ids.__getitem__)
-    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+    kinds = {
+        text: gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
+        for text, token in added.items()
+    }
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
-    )
-    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_token_types([kinds.get(token, gguf.TokenType.NORMAL) for token in tokens])
+    # Newer tokenizer files hold a merge as a pair, older ones as one string.
+    merges = tokenizer["model"]["merges"]
+    writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
@@ -77,7 +92,8 @@ def _read_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
             start, end = entry["data_offsets"]
             file.seek(8 + header_size + start)
             # bf16 is the upper half of a float32.
-            widened = np.frombuffer(file.read(end - start), "<u2").astype(np.uint32) << 16
+            widened = np.frombuffer(file.read(end - start), "<u2").astype(np.uint32)
+            widened <<= 16
             yield name, widened.view(np.float32).reshape(entry["shape"])
 
 

@@ -49,8 +49,10 @@ def _install(parent: Parent, target: Path) -> None:
             else:
                 from bash_agent.model.embedded.convert import convert
 
-                parent.tell(progress=[f"Converting {parent.order['repo']}", 0, None])
-                convert(files[0].parent, partial)
+                label = f"Converting {parent.order['repo']}"
+                total = sum(file.stat().st_size for file in files)
+                quantisation = parent.order["quantisation"]
+                convert(files, partial, quantisation, lambda done: parent.tell(progress=[label, done, total]))
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

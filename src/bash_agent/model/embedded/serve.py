@@ -1,14 +1,15 @@
 """The child process that serves a GGUF over HTTP with llama.cpp."""
 
-import json
+import contextlib
 import os
-import signal
-from http.client import HTTPConnection
-from urllib.parse import urlsplit
+from pathlib import Path
 
-from bash_agent.model.embedded.child import Packet, Parent
+from bash_agent.model.embedded.child import Parent
+from bash_agent.model.embedded.saved_prompt import OwnServer, preload
+from bash_agent.paths import make_private_dir
 
 _ERRORS_ONLY = 1
+_BATCH_TOKENS = 128
 
 
 def main() -> None:
@@ -30,23 +31,29 @@ def main() -> None:
     params.endpoint_slots = False
     params.cache_ram_mib = 1024
     params.verbosity = _ERRORS_ONLY
+    # Progress is told, and a closed connection noticed, between batches.
+    params.n_batch = params.n_ubatch = _BATCH_TOKENS
+    # Repacking the weights triples the load time and doubles their memory; with AVX2 it gained nothing.
+    params.no_extra_bufts = os.uname().machine == "x86_64"
+    saved_prompts = Path(order["saved_prompts"])
+    with contextlib.suppress(OSError):
+        params.slot_save_path = f"{make_private_dir(saved_prompts)}/"
     server = xllamacpp.Server(params)
-    properties = _properties(server.listening_address, order["api_key"])
+    own = OwnServer(server.listening_address, order["api_key"])
     parent.tell(
         address=server.listening_address,
         # llama.cpp lowers the context to what the model was trained on.
-        context_window=properties["default_generation_settings"]["n_ctx"],
+        context_window=own.ask("/props")["default_generation_settings"]["n_ctx"],
     )
+    file = os.stat(order["gguf"])
+    model = [order["gguf"], file.st_size, file.st_mtime_ns, order["template"], xllamacpp.__version__]
+
+    def report(done: int, total: int) -> None:
+        parent.tell(progress=["Reading the instructions, only this once", done, total])
+
     while True:
-        signal.pause()
-
-
-def _properties(address: str, api_key: str) -> Packet:
-    connection = HTTPConnection(urlsplit(address).netloc, timeout=30)
-    connection.request("GET", "/props", headers={"Authorization": f"Bearer {api_key}"})
-    properties: Packet = json.load(connection.getresponse())
-    connection.close()
-    return properties
+        preload(own, saved_prompts, model, parent.later_orders.get(), report)
+        parent.tell(preloaded=True)
 
 
 if __name__ == "__main__":

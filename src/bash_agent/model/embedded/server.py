@@ -1,17 +1,20 @@
 """Start the embedded model: fetch it on first use, then serve it on loopback."""
 
+import json
 import os
 import re
 import secrets
 import stat
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from bash_agent import paths
 from bash_agent.cancel import Cancel
 from bash_agent.errors import AgentError, UsageError
-from bash_agent.model.embedded.catalog import MODELS, HubModel, Sampling
+from bash_agent.model.embedded.catalog import MODELS, HubModel, Sampling, Source
 from bash_agent.model.embedded.child import Child
 
 Progress = Callable[[str, int, int | None], None]
@@ -19,6 +22,9 @@ Progress = Callable[[str, int, int | None], None]
 
 # Models are trained on 128k tokens and more, which would take gigabytes of memory.
 _DEFAULT_CONTEXT = 16384
+_SMALLEST_WITH_EXAMPLES = 4096
+# A small model can repeat itself for ever.
+_REPLY_TOKENS = 2048
 
 
 class DownloadRefused(AgentError):
@@ -34,25 +40,34 @@ class EmbeddedServer:
     label: str
     sampling: Sampling
     """Request fields that suit the model."""
+    fenced: bool
+    """Whether the model needs `--tool-calls fenced`."""
     _child: Child
 
-    def alive(self) -> bool:
-        return self._child.alive()
+    def preload(self, request: dict[str, Any], progress: Progress, cancel: Cancel) -> None:
+        """Have the model read a chat request that later ones begin with, or load what it once made of it."""
+        self._child.send(request)
+        for message in self._child.messages(cancel):
+            if "progress" not in message:
+                return
+            progress(*message["progress"])
 
     def close(self) -> None:
         self._child.close()
 
 
 def start(spec: str, *, context_window: int | None, progress: Progress, cancel: Cancel) -> EmbeddedServer:
-    """Serve `local`, `local:tiny` or `local:FILE.gguf` until `close`, or until this process ends."""
+    """Serve a model of the catalog, or `local:FILE.gguf`, until `close` or until this process ends."""
     known = MODELS.get(spec)
     if known and not known.gguf.exists():
         _fetch(known, progress, cancel)
     gguf = known.gguf if known else _own_file(spec)
-    hidden_tokens = known.template_tokens if known else 0
+    reply_start = known.reply_start if known else None
     wanted = context_window or _DEFAULT_CONTEXT
+    if reply_start is not None:
+        wanted = max(wanted, _SMALLEST_WITH_EXAMPLES)
     if known and known.trained_context:
-        wanted = min(wanted, known.trained_context - hidden_tokens)
+        wanted = min(wanted, known.trained_context)
     # llama.cpp speaks JSON, which cannot hold every file name.
     name = gguf.stem.encode(errors="replace").decode()
     api_key = secrets.token_urlsafe(32)
@@ -60,8 +75,9 @@ def start(spec: str, *, context_window: int | None, progress: Progress, cancel: 
         "gguf": str(gguf),
         "name": name,
         "api_key": api_key,
-        "context_window": wanted + hidden_tokens,
-        "template": known.template.read_text(encoding="utf-8") if known and known.template else "",
+        "context_window": wanted,
+        "template": "" if reply_start is None else _template(reply_start),
+        "saved_prompts": str(paths.cache_dir() / "prompts"),
     }
     progress(f"Loading {name}", 0, None)
     child = Child("serve", order, dict(os.environ))
@@ -76,16 +92,22 @@ def start(spec: str, *, context_window: int | None, progress: Progress, cancel: 
         base_url=f"{ready['address']}/v1",
         api_key=api_key,
         model=name,
-        context_window=min(wanted, ready["context_window"] - hidden_tokens),
+        context_window=min(wanted, ready["context_window"]),
         label=known.label if known else name,
-        sampling=dict(known.sampling) if known else {},
+        sampling=dict(known.sampling) if known else {"max_tokens": _REPLY_TOKENS},
+        fenced=reply_start is not None,
         _child=child,
     )
 
 
+def _template(reply_start: str) -> str:
+    chatml = Path(__file__).with_name("chatml.jinja").read_text(encoding="utf-8")
+    return f"{{%- set reply_start = {json.dumps(reply_start)} -%}}{chatml}"
+
+
 def _own_file(spec: str) -> Path:
     path = Path(os.path.expanduser(spec.removeprefix("local:"))).absolute()
-    choices = "Use --model local, local:tiny or local:FILE.gguf."
+    choices = "Use --model local, local:small, local:tiny or local:FILE.gguf."
     try:
         # Opening a pipe would wait for a writer.
         is_gguf = stat.S_ISREG(path.stat().st_mode) and _starts_as_gguf(path)
@@ -102,27 +124,35 @@ def _starts_as_gguf(path: Path) -> bool:
 
 
 def _fetch(model: HubModel, progress: Progress, cancel: Cancel) -> None:
-    order = {"repo": model.repo, "revision": model.revision, "files": model.files, "gguf": str(model.gguf)}
+    *preferred, last = model.sources
+    for source in preferred:
+        with suppress(DownloadRefused):
+            return _fetch_from(source, model, progress, cancel)
+    return _fetch_from(last, model, progress, cancel)
+
+
+def _fetch_from(source: Source, model: HubModel, progress: Progress, cancel: Cancel) -> None:
+    order = {**source._asdict(), "gguf": str(model.gguf), "quantisation": model.name.rpartition("-")[2]}
     environment = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"}
-    progress(f"Downloading {model.repo}", 0, None)
+    progress(f"Downloading {source.repo}", 0, None)
     with closing(Child("fetch", order, environment)) as child:
         for message in child.messages(cancel):
             if "failure" in message:
-                raise _fetch_failure(model, message["failure"], message["detail"])
+                raise _fetch_failure(source, model, message["failure"], message["detail"])
             progress(*message["progress"])
         if not model.gguf.exists():
-            raise _fetch_failure(model, "other", child.last_words()[-1])
+            raise _fetch_failure(source, model, "other", child.last_words()[-1])
 
 
-def _fetch_failure(model: HubModel, kind: str, detail: str) -> AgentError:
+def _fetch_failure(source: Source, model: HubModel, kind: str, detail: str) -> AgentError:
     if kind == "refused":
-        return DownloadRefused(f"The Hugging Face hub refused the download of {model.repo} ({detail}).")
+        return DownloadRefused(f"The Hugging Face hub refused the download of {source.repo} ({detail}).")
     fix = {
         "network": "Check the network and try again, or use --model local:FILE.gguf.",
-        "disk": "Free 2 GB, or point XDG_CACHE_HOME and HF_HOME at a larger disk.",
+        "disk": f"Free {model.gigabytes} GB, or point XDG_CACHE_HOME and HF_HOME at a larger disk.",
         "other": "Check that the cache folders (XDG_CACHE_HOME, HF_HOME) can be written, and try again.",
     }[kind]
-    return AgentError(f"Could not fetch {model.repo}: {detail}.\n{fix}")
+    return AgentError(f"Could not fetch {source.repo}: {detail}.\n{fix}")
 
 
 def _load_failure(gguf: Path, log: list[str], *, downloaded: bool) -> AgentError:

@@ -1,8 +1,9 @@
 """Which of preview, undo and the kernel's walls a command gets, and saying so truthfully."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,27 +15,39 @@ from bash_agent.effects.preview import Preview, Previewer
 from bash_agent.effects.undo import OUTSIDE, Plan, UndoStore
 from bash_agent.effects.walls import SandboxUnavailable, read_only_wall, sandbox_wall
 from bash_agent.errors import UsageError
-from bash_agent.events import Emit, Notice, Transient, Waiting
+from bash_agent.events import Emit, Notice, Waiting
+from bash_agent.gate.account import EVERYWHERE, Changed, in_words
+from bash_agent.gate.proposal import Effect, Proposal
 from bash_agent.policy.verdict import Judgement, Verdict
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.wall import Wall
 
 
 @dataclass
-class Forecast(Transient):
+class Forecast:
+    """An `Effect` in the making, with the plan for saving what it would destroy."""
+
     preview: Preview | None = None
     plan: Plan | None = None
     undoable: bool = False
-    """Everything that the command is known to do can be taken back."""
     caveats: list[str] = field(default_factory=list)
-    """What is and is not protected, in words for the question."""
+    cut_short: bool = False
+    """The rehearsal ran out of time."""
+
+    def as_effect(self, warnings: list[str], *, with_diff: bool) -> Effect:
+        seen = self.preview or Preview(True)
+        diff = seen.diff() if with_diff else ""
+        return Effect(
+            bool(self.preview), seen.reason, seen.changes, diff, self.undoable, self.caveats, warnings
+        )
 
 
 @dataclass
-class Changed(Transient):
-    """What a command really did, where no preview had said exactly that."""
+class Observed:
+    """Filled in when the action has run."""
 
-    changes: list[Change]
+    words: str | None = None
+    """What it did to files, for the model."""
 
 
 def open_store(settings: Settings, workspace: Path, folder: Path | None = None) -> UndoStore:
@@ -73,13 +86,23 @@ class Protection:
             return Forecast(caveats=[f"no kernel wall holds it to that on {self._where}"])
         if judgement.verdict is Verdict.READ_ONLY:
             return Forecast()
-        return self.full_forecast(cmd, judgement, rehearse=rehearse)
+        return self._full_forecast(cmd, judgement, rehearse=rehearse)
 
-    def full_forecast(self, cmd: str, judgement: Judgement, *, rehearse: bool) -> Forecast:
+    def preview(self, cmd: str, judgement: Judgement) -> Effect:
+        """Rehearses also what only reads, and says why if nothing can be."""
+        if judgement.verdict is Verdict.DENIED:
+            return Effect(True, f"the command is denied: {judgement.reason}")
+        effect = self._full_forecast(cmd, judgement, rehearse=True).as_effect([], with_diff=True)
+        return effect if effect.previewed else replace(effect, incomplete=self.why_no_preview() or "")
+
+    def _full_forecast(self, cmd: str, judgement: Judgement, *, rehearse: bool) -> Forecast:
         if self._remote:
             return Forecast(caveats=[f"no preview, and cannot be undone on {self._where}"])
+        started = time.monotonic()
         preview = self._rehearse(cmd) if rehearse and self._settings.preview else None
         forecast = Forecast(preview)
+        if preview and not preview.complete:
+            forecast.cut_short = time.monotonic() - started >= self._settings.preview_seconds
         if rehearse and preview is None:
             forecast.caveats.append("no preview")
         if self._settings.undo:
@@ -102,8 +125,7 @@ class Protection:
             return [f"can be undone{until}"] if preview.changes else []
         if not ((preview and preview.complete) or self._sandbox):
             beyond = [*beyond, "network", "processes"]
-        gaps = [gap for gap in plan.gaps if not (self._sandbox and gap == OUTSIDE)]
-        reach = ", ".join(dict.fromkeys([*gaps, *beyond]))
+        reach = ", ".join(dict.fromkeys([*self._gaps(plan), *beyond]))
         claim = (
             f"changes in the workspace can be undone{until}" if plan.undoable else "cannot be fully undone"
         )
@@ -147,19 +169,32 @@ class Protection:
             return None
 
     @contextmanager
-    def recording(self, label: str, forecast: Forecast) -> Iterator[None]:
+    def recording(self, label: str, proposal: Proposal, forecast: Forecast) -> Iterator[Observed]:
         """Raises `UndoError` before the block if what the forecast promised cannot be saved."""
+        observed = Observed()
         if forecast.plan is None:
-            yield
+            try:
+                yield observed
+            finally:
+                if proposal.judgement.verdict is not Verdict.READ_ONLY:
+                    self._emit(Changed([], False, [EVERYWHERE]))
             return
         self._emit(Waiting("Saving for undo"))
         with self.store.record(label, forecast.plan, self._cancel) as recording:
-            yield
-        foreseen = forecast.preview.changes if forecast.preview and forecast.preview.complete else []
-        if recording.changes and _outline(recording.changes) != _outline(foreseen):
-            self._emit(Changed(recording.changes))
+            yield observed
+        changes, preview = recording.changes, forecast.preview
+        if recording.notes and not changes:  # the recording failed
+            unwatched = [EVERYWHERE]
+        else:
+            unwatched = [] if preview and preview.complete else self._gaps(forecast.plan)
+            observed.words = in_words(changes, str(self.workspace), unwatched)
+        foreseen = preview.changes if preview and preview.complete else []
+        self._emit(Changed(changes, _outline(changes) == _outline(foreseen), unwatched))
         for note in recording.notes:
             self._emit(Notice(note, warning=True))
+
+    def _gaps(self, plan: Plan) -> list[str]:
+        return [gap for gap in plan.gaps if not (self._sandbox and gap == OUTSIDE)]
 
 
 def _outline(changes: list[Change]) -> set[tuple[str, str]]:

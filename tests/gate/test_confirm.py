@@ -21,13 +21,13 @@ class User:
 
     @property
     def told(self):
-        return "; ".join(self.questions[-1].forecast.caveats)
+        return "; ".join(self.questions[-1].proposal.effect.caveats)
 
 
 def execute(user, *commands, **options):
     events = []
     with Session(Settings(deny=["shred"], **options), ask=user, emit=events.append) as session:
-        results = [session.executor.execute(cmd) for cmd in commands]
+        results = [session.execute(cmd) for cmd in commands]
     execute.notices = [event.text for event in events if type(event).__name__ == "Notice"]
     return results[0] if len(results) == 1 else results
 
@@ -99,19 +99,18 @@ def test_the_agents_own_secret_files_are_not_read_unasked(path):
 def test_a_misjudged_command_meets_the_kernel_wall(work, need):
     need("ps")
     with Session(Settings(approve="reads")) as session:
-        executor = session.executor
-        harmless = executor.judge("ls")
-        if not executor.protection.wall(harmless):
+        harmless = session.judge("ls")
+        if not session.gate.protection.wall(harmless):
             pytest.skip("this kernel has no Landlock")
-        executor.judge = lambda _: harmless
-        assert executor.execute("touch made").exit_code == 1 and os.listdir(work) == []
-        assert executor.execute("ls -ld / | cut -d' ' -f3; ps -o pid= -p 1").stdout.split() == ["root", "1"]
+        session.gate.judge.command = lambda _: harmless
+        assert session.execute("touch made").exit_code == 1 and os.listdir(work) == []
+        assert session.execute("ls -ld / | cut -d' ' -f3; ps -o pid= -p 1").stdout.split() == ["root", "1"]
 
 
 def test_removing_the_home_folder_is_judged_by_the_resolved_path():
     with Session(Settings(approve="all")) as session:
-        session.executor.execute("D=~")
-        assert session.executor.judge('rm -r "$D"').verdict == "denied"
+        session.execute("D=~")
+        assert session.judge('rm -r "$D"').verdict == "denied"
 
 
 def test_safe_asks_about_whatever_it_cannot_confine_or_undo(need, work, scratch_home):
@@ -159,8 +158,7 @@ def test_an_unlisted_command_is_rehearsed_only_on_request(need, work):
     need("bwrap")
     user = User("preview", "no")
     execute(user, UNLISTED)
-    before, after = (question.forecast.preview for question in user.questions)
-    assert before is None and [change.path for change in after.changes] == [str(work / "made")]
+    assert [question.changes for question in user.questions] == [[], [{"kind": "created", "path": "made"}]]
     assert os.listdir(work) == []
 
 
@@ -193,4 +191,4 @@ def test_secrets_reach_neither_the_model_nor_the_disk(endpoint, chat, work, scra
     assert [secret for secret in secrets if secret in seen or secret[::-1] in seen] == []
     assert len(files) == 2 and "a1b2" * 10 in seen and "DB_PASSWORD=" in seen
     masked = endpoint.results()[0]["stdout"]
-    assert conversation.session.executor.execute(f"cat > app.env <<'EOF'\n{masked}EOF").status == "denied"
+    assert conversation.session.execute(f"cat > app.env <<'EOF'\n{masked}EOF").status == "denied"

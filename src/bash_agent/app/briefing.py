@@ -1,0 +1,71 @@
+"""What a model is told of the place it works in, once, at the start of a conversation."""
+
+import shutil
+import time
+from collections.abc import Callable
+
+from bash_agent.app.listing import listing, quoted
+from bash_agent.config.settings import Settings
+from bash_agent.policy.secrets import MASK
+from bash_agent.shell.bash import Bash
+
+Look = Callable[[str], str | None]
+"""The output of a command, if it only reads and succeeds."""
+
+_LISTING_BYTES = 560
+_REMOTE_NAMES = 30
+_GIT_LINES = 100
+_USEFUL = "git python3 jq rg curl zip unzip make node docker sqlite3 ffmpeg"
+
+
+def today() -> str:
+    return time.strftime("%A %Y-%m-%d")
+
+
+def briefing(bash: Bash, settings: Settings, look: Look, sections: list[tuple[str, str]]) -> str:
+    """What changes most often comes last, so that a server's cache of the rest stays of use."""
+    cwd, tools = bash.cwd, ", ".join(_tools(bash, look))
+    lines = [
+        f"System: {bash.system}, bash {bash.version}." + f" Also installed: {tools}." * bool(tools),
+        _protection(bash, settings),
+        *(f"\n{title}:\n{text}\n" for title, text in sections),
+        f"Today is {today()}. Current folder: {quoted(cwd)}",
+        _git(look),
+        f"Files here: {_files(bash, look)}",
+    ]
+    return "\n".join(filter(None, lines))
+
+
+def _tools(bash: Bash, look: Look) -> list[str]:
+    if bash.target.remote:
+        found = look(f"command -v {_USEFUL}; true") or ""
+        return [path.rpartition("/")[2] for path in found.splitlines()]
+    return [name for name in _USEFUL.split() if shutil.which(name, path=bash.state.value("PATH"))]
+
+
+def _protection(bash: Bash, settings: Settings) -> str:
+    undoable = settings.undo and not bash.target.remote
+    sentences = [
+        "The user can undo file changes, so make no backups unasked."
+        if undoable
+        else "Nothing can be undone.",
+        "A sandbox allows no network, and writes only in the starting folder." * settings.sandbox,
+        f"{MASK} in output hides a real value: never write it to a file.",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _git(look: Look) -> str:
+    if not (status := look(f"git status --short --branch | head -n {_GIT_LINES + 1} | cut -c 1-80")):
+        return ""
+    branch, *files = status.splitlines()
+    state = f"{len(files)}{'+' * (len(files) == _GIT_LINES)} changed or untracked" if files else "clean"
+    return f"Git branch: {branch.removeprefix('## ')}; {state}."
+
+
+def _files(bash: Bash, look: Look) -> str:
+    if not bash.target.remote:
+        return listing(bash.cwd, _LISTING_BYTES) or "none"
+    names = (look(f"ls -p | head -n {_REMOTE_NAMES}") or "").splitlines()
+    more = ", ..." * (len(names) == _REMOTE_NAMES)
+    return ", ".join(map(quoted, names))[:_LISTING_BYTES] + more or "not known"

@@ -1,0 +1,1 @@
+"""The one gate that every call passes. Start at `gate.Gate`."""

@@ -1,0 +1,105 @@
+"""What really happened to files: in words for the model, and summed over a turn for the user."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from bash_agent.effects import places
+from bash_agent.effects.changes import Change
+from bash_agent.events import NO_CHANGES, Transient
+
+EVERYWHERE = "all files"
+_NAMED = 8
+
+
+@dataclass
+class Changed(Transient):
+    """What one action really did."""
+
+    changes: list[Change]
+    foreseen: bool
+    """The preview had said exactly that."""
+    unwatched: list[str]
+    """Where a change would have gone unseen."""
+
+
+@dataclass
+class Account(Transient):
+    """What the actions of a turn did, in all."""
+
+    changes: list[Change] = field(default_factory=list)
+    unwatched: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, actions: list[Changed]) -> "Account":
+        unwatched = dict.fromkeys(place for action in actions for place in action.unwatched)
+        return cls(net_changes(change for action in actions for change in action.changes), [*unwatched])
+
+
+def in_words(changes: list[Change], workspace: str, unwatched: list[str]) -> str:
+    """Such as "deleted 2: a, b; created 1: c". `unwatched` is where a change would have gone unseen."""
+    parts, visible = [], [change for change in changes if not change.is_git_data]
+    for kind in ("deleted", "moved", "modified", "created"):
+        if names := [_name(change, workspace) for change in visible if change.kind == kind]:
+            parts.append(f"{kind} {len(names)}: {', '.join(names[:_NAMED])}{', ...' * (len(names) > _NAMED)}")
+    if len(visible) < len(changes):
+        parts.append("updated git's own files")
+    return ("; ".join(parts) or NO_CHANGES) + (f" (not watched: {', '.join(unwatched)})" if unwatched else "")
+
+
+def _name(change: Change, workspace: str) -> str:
+    name = places.shown(change.path, workspace) + "/" * change.is_folder
+    if change.source:
+        name = f"{places.shown(change.source, workspace)} -> {name}"
+    details = [change.detail, "its old content is lost" * (change.overwrites or change.replaced)]
+    return f"{name} ({', '.join(filter(None, details))})" if any(details) else name
+
+
+class _Content(NamedTuple):
+    origin: str | None
+    """Where it was at the start. None if it is new."""
+    edit: Change | None
+    """The latest change to it, other than a move."""
+    is_folder: bool
+
+
+def net_changes(changes: Iterable[Change]) -> list[Change]:
+    """One entry for each path, as if the changes, which are in order, had been made by one command."""
+    old: dict[str, Change] = {}  # what was there at the start, and the change that took it or first met it
+    now: dict[str, _Content | None] = {}
+
+    def lift(path: str, change: Change) -> _Content:
+        content = now.get(path) or _Content(None if path in now else path, None, change.is_folder)
+        now[path] = None
+        if content.origin and not (content.origin in old and old[content.origin].is_loss):
+            old[content.origin] = change
+        return content
+
+    for change in changes:
+        if change.source:
+            moved = lift(change.source, replace(change, overwrites=False))
+            if change.overwrites:
+                lift(change.path, change)
+            now[change.path] = moved
+        elif change.kind == "created":
+            now[change.path] = _Content(None, change, change.is_folder)
+        else:
+            content = lift(change.path, change)
+            now[change.path] = content._replace(edit=change) if change.kind == "modified" else None
+    lost = old.keys() - {content.origin for content in now.values() if content}
+    net = (_net_change(path, content, old.get(path), path in lost) for path, content in now.items())
+    return [change for change in net if change]
+
+
+def _net_change(path: str, content: _Content | None, old: Change | None, is_lost: bool) -> Change | None:
+    size = old.size if old else 0
+    if content is None:
+        return Change("deleted", path, size=size, is_folder=old.is_folder) if old and is_lost else None
+    if content.origin == path:
+        return content.edit and replace(old if old and old.replaced else content.edit, path=path)
+    if content.origin:
+        detail = "and changed" if content.edit else ""
+        return Change("moved", path, content.origin, is_lost, size, content.is_folder, detail)
+    if is_lost:
+        return None if content.is_folder else Change("modified", path, size=size, replaced=True)
+    return Change("created", path, is_folder=content.is_folder)

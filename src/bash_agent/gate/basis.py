@@ -1,0 +1,62 @@
+"""What a yes relies on. If any of it differs when the answer comes, the user is asked again."""
+
+import hashlib
+import json
+import os
+import re
+
+from bash_agent.effects.changes import Change
+from bash_agent.gate.proposal import Effect, Proposal
+from bash_agent.policy.verdict import Judgement
+from bash_agent.shell.state import ShellState
+
+RESTLESS = "its effect keeps changing, so it may differ from this preview"
+MOST_REPEATS = 3
+"""A command that picks files at random, or beside a busy program, could otherwise never be approved."""
+
+
+def basis_of(
+    text: str, state: ShellState, judgement: Judgement, effect: Effect, *, cut_short: bool
+) -> dict[str, str]:
+    """A rehearsal that was `cut_short` ends at another point each time, so its changes are left out."""
+    words = {"PATH", *re.findall(r"[\w.:-]+", text), *re.findall(r"\w+", text)}
+    tables = (state.variables, state.functions, state.aliases)
+    named = [{name: table[name] for name in sorted(words & table.keys())} for table in tables]
+    # Git names its own files anew on each run, and editors refresh its index all the time.
+    changes = [] if cut_short else [change for change in effect.changes if not change.is_git_data]
+    touched = sorted((each.kind, path) for each in changes for path in _existing_paths(each))
+    # A new file's name may hold the time, or be random.
+    created = sum(change.kind == "created" for change in changes)
+    return {
+        "shell": _digest(state.cwd, named, judgement.verdict, judgement.sensitive),
+        "paths": _digest(touched, created, effect.undoable),
+        "contents": _digest([_stamp(path) for _, path in touched]),
+    }
+
+
+def what_changed(shown: Proposal, now: dict[str, str]) -> str | None:
+    if now["shell"] != shown.basis["shell"]:
+        return "The shell's folder, or something that the command names, has changed"
+    # After one warning about contents, a log that is always growing does not bar the way.
+    parts = ("paths",) if shown.outdated else ("paths", "contents")
+    if shown.outdated < MOST_REPEATS and any(now[part] != shown.basis[part] for part in parts):
+        return "The effect has changed"
+    return None
+
+
+def _existing_paths(change: Change) -> list[str]:
+    if change.source:
+        return [change.source, *[change.path] * change.overwrites]
+    return [] if change.kind == "created" else [change.path]
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return None if os.path.isdir(path) else (status.st_size, status.st_mtime_ns)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]

@@ -1,0 +1,281 @@
+"""The one place that orders judge, preview, ask, save for undo and run.
+
+    prepare(action, origin)  ->  a Proposal, or the Result of a denial
+    begin(proposal, answer)  ->  a Ticket, a new Proposal to ask about, or the Result of a refusal
+    run(ticket)              ->  the Result
+
+Between `prepare` and `begin` nothing is locked, and the process may end. Every action that is announced
+gets exactly one `Result` event, also when a phase raises.
+"""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from bash_agent import events
+from bash_agent.cancel import Cancel
+from bash_agent.config.settings import Settings
+from bash_agent.effects.undo import UndoError
+from bash_agent.errors import AgentError, Interrupted
+from bash_agent.events import Cause, Decision, Emit, Event, Notice, Proposed, Result, Running
+from bash_agent.gate.assess import Assessment, Assessor, Case
+from bash_agent.gate.basis import what_changed
+from bash_agent.gate.judge import Judge
+from bash_agent.gate.proposal import Action, Foreseen, Origin, Proposal
+from bash_agent.gate.protection import Observed, Protection
+from bash_agent.gate.question import Answer, Question
+from bash_agent.gate.runner import Invoke, Runner
+from bash_agent.gate.waiting import NotWaiting, WaitingRoom
+from bash_agent.paths import data_dir
+from bash_agent.policy.secrets import Masker
+from bash_agent.policy.verdict import Judgement, Verdict
+from bash_agent.shell.bash import Bash, FolderGoneError
+from bash_agent.shell.watcher import Watcher
+
+NOT_STARTED = "Interrupted by the user; the command did not run."
+_FRESH_SECONDS = 1
+_Step = TypeVar("_Step")
+
+
+@dataclass(frozen=True, eq=False)
+class Ticket:
+    """Leave to run one action, once. The shell is reserved for it, so run it at once."""
+
+    assessment: Assessment
+    observed: Observed
+    recording: contextlib.ExitStack
+    reservation: contextlib.ExitStack
+
+
+class _NotRun(Exception):
+    def __init__(self, cause: Cause, why: str) -> None:
+        self.cause, self.why = cause, why
+
+
+class Gate:
+    """Any thread may call it. Its folder is `workspace`, and its environment is that of `bash`."""
+
+    def __init__(
+        self,
+        bash: Bash,
+        settings: Settings,
+        workspace: Path,
+        *,
+        attended: bool,
+        masker: Masker | None = None,
+        withheld: Collection[str] = (),
+        emit: Emit = events.ignore,
+        watcher: Watcher | None = None,
+        cancel: Cancel | None = None,
+        slots: threading.Semaphore | None = None,
+    ) -> None:
+        """`attended` says that somebody can be asked. `slots` limits how many gates work at once."""
+        self._bash, self._emit, self._cancel = bash, emit, cancel or Cancel()
+        self._slots = slots or contextlib.nullcontext()
+        self._masker = masker = masker or Masker(settings.secrets(), settings.reveal)
+        workspace = Path(os.path.realpath(workspace))
+        self.judge = Judge(bash, settings, masker)
+        self.protection = Protection(bash, settings, workspace, emit, self._cancel)
+        self._assessor = Assessor(bash, settings, self.judge, self.protection, attended=attended)
+        self._runner = Runner(
+            bash, settings, self.judge, masker, withheld, watcher or Watcher(), self._cancel
+        )
+        folder = data_dir() / "proposals" if attended and not settings.no_save else None
+        self._waiting = WaitingRoom(folder, f"{bash.target.name} {workspace}", masker.mask)
+        self._lock = threading.Lock()
+        self._latest: Assessment | None = None
+        self._tickets: list[Ticket] = []
+
+    def prepare(self, action: Action, origin: Origin) -> Proposal | Result:
+        """Judge and preview. The proposal then waits until it is begun or withdrawn."""
+        case = Case(action, origin)
+        with self._reserve():
+            return self._or_result(case, lambda: self._propose(case))
+
+    def waiting(self, origin: Origin) -> Proposal | None:
+        """The open proposal for a call, also one that an earlier process prepared."""
+        return self._waiting.find(origin)
+
+    def withdraw(self, proposal: Proposal, error: BaseException) -> None:
+        """Close a proposal whose question ended in `error` instead of an answer."""
+        with contextlib.suppress(NotWaiting):
+            self._end_in(error, Case.after(self._waiting.take(proposal)))
+
+    def begin(self, proposal: Proposal, answer: Answer | None) -> Ticket | Proposal | Result:
+        """Without an `answer`, only the proposal's rule can approve. Raises `NotWaiting` the second time."""
+        with self._reserve() as reservation:
+            shown = self._waiting.take(proposal)
+            step = self._or_result(Case.after(shown), lambda: self._decide(shown, answer))
+            if isinstance(step, Assessment):
+                return self._or_result(Case.after(shown), lambda: self._issue(step, reservation))
+            return step
+
+    def run(self, ticket: Ticket, invoke: Invoke | None = None) -> Result:
+        """`invoke` carries out an action that is not a command."""
+        try:
+            self._tickets.remove(ticket)
+        except ValueError:
+            raise NotWaiting from None
+        case = Case.after(ticket.assessment.proposal)
+        with ticket.reservation:
+            return self._or_result(case, lambda: self._report(case, self._carry_out(ticket, invoke)))
+
+    def look(self, cmd: str) -> str | None:
+        """For the agent's own questions to the system: stdout, if the guard finds that `cmd` only reads."""
+        with self._reserve(), contextlib.suppress(FolderGoneError):
+            if (judgement := self.judge.command(cmd)).verdict is Verdict.READ_ONLY:
+                return self._runner.quietly(cmd, self.protection.wall(judgement))
+        return None
+
+    def _reserve(self) -> contextlib.ExitStack:
+        with contextlib.ExitStack() as reservation:
+            reservation.enter_context(self._lock)
+            reservation.enter_context(self._slots)
+            self.judge.learn_secrets()  # also starts the shell, before anything is proposed
+            return reservation.pop_all()
+
+    def _propose(self, case: Case) -> Proposal:
+        judgement = self._assessor.judgement(case)
+        self._announce(case, judgement)
+        self._check(case, judgement)
+        return self._offer(self._assessor.assess(case, judgement))
+
+    def _announce(self, case: Case, judgement: Judgement) -> None:
+        text = case.edited or case.action.text
+        self._tell(case, Proposed(case.origin.call, text, judgement.verdict.value, judgement.reason))
+
+    def _check(self, case: Case, judgement: Judgement) -> None:
+        if case.cmd is not None:
+            self._bash.check_folder()
+        if judgement.verdict is Verdict.DENIED:
+            raise _NotRun("guard", f"Denied: {judgement.reason}.")
+
+    def _offer(self, assessment: Assessment) -> Proposal:
+        self._latest, proposal = assessment, assessment.proposal
+        self._tell(Case.after(proposal), Foreseen(proposal.effect))
+        self._waiting.add(proposal)
+        return proposal
+
+    def _decide(self, shown: Proposal, answer: Answer | None) -> Assessment | Proposal:
+        """What may now run, or what is to be asked next."""
+        case = Case.after(shown)
+        self._cancel.check()
+        if answer is None and not shown.rule:
+            self._tell(case, Decision(case.origin.call, "no", "nobody to ask"))
+            reason = "; ".join([shown.judgement.reason, *shown.effect.warnings])
+            raise _NotRun("nobody", f"Declined: nobody can be asked, and it needs approval ({reason}).")
+        if answer and answer.choice == "preview" and shown.can_preview:
+            return self._offer(self._reassess(shown, rehearse=True))
+        if answer:
+            self._hear(shown, answer)
+        if answer and answer.choice == "edit":
+            return self._propose(case._replace(edited=answer.text, outdated=0))
+        now = self._reassess(shown, rehearse=shown.effect.previewed)
+        if now.proposal.rule:
+            self._tell(case, Decision(case.origin.call, "yes", now.proposal.rule))
+        elif change := "It now needs approval" if shown.rule else what_changed(shown, now.proposal.basis):
+            self._emit(Notice(f"{change} since it was shown, so nothing has run yet.", warning=True))
+            self._announce(case, now.proposal.judgement)
+            case = case._replace(outdated=case.outdated + 1)
+            judgement = now.proposal.judgement
+            return self._offer(self._assessor.assess(case, judgement, asked=True, forecast=now.forecast))
+        elif answer and answer.choice == "always":
+            self._grant(shown.judgement)
+        return now
+
+    def _hear(self, shown: Proposal, answer: Answer) -> None:
+        """Raises unless the answer is an approval or an edit."""
+        is_edit = answer.choice == "edit" and bool(answer.text.strip())
+        approved = is_edit or answer.choice in Question(shown).approvals
+        self._emit(Decision(shown.origin.call, answer.choice if approved else "no", "user"))
+        if not approved:
+            reason = f" Their reason: {answer.text}" if answer.choice == "no" and answer.text else ""
+            raise _NotRun("user", f"The user declined this command.{self._masker.mask(reason)}")
+
+    def _reassess(self, shown: Proposal, *, rehearse: bool) -> Assessment:
+        """As things stand now. What cannot have gone out of date is not worked out twice."""
+        latest, self._latest = self._latest, None
+        if latest and latest.proposal.id != shown.id:
+            latest = None
+        if latest and shown.rule and time.monotonic() - latest.made < _FRESH_SECONDS:
+            return latest
+        case = Case.after(shown)
+        judgement = self._assessor.judgement(case)
+        self._check(case, judgement)
+        forecast = None
+        if latest and (judgement, self._bash.cwd) == (shown.judgement, shown.cwd) and not shown.rule:
+            forecast = latest.forecast if latest.forecast.cut_short or not rehearse else None
+        return self._assessor.assess(
+            case, judgement, rehearse=rehearse, asked=not shown.rule, forecast=forecast
+        )
+
+    def _grant(self, judgement: Judgement) -> None:
+        for grant in judgement.grants:
+            self.judge.grants.add(grant)
+            self._emit(Notice(f"Granted for this session: {grant.label}. See /grants."))
+        if not judgement.grants:
+            self._emit(
+                Notice("A command of this kind is never granted for later, so it runs just this once.")
+            )
+
+    def _issue(self, assessment: Assessment, reservation: contextlib.ExitStack) -> Ticket:
+        recording = contextlib.ExitStack()
+        label = self._masker.mask(assessment.proposal.text)
+        observed = recording.enter_context(
+            self.protection.recording(label, assessment.proposal, assessment.forecast)
+        )
+        self._tickets.append(ticket := Ticket(assessment, observed, recording, reservation.pop_all()))
+        return ticket
+
+    def _carry_out(self, ticket: Ticket, invoke: Invoke | None) -> Result:
+        proposal, call_id = ticket.assessment.proposal, ticket.assessment.proposal.origin.call
+        read_only = proposal.judgement.verdict is Verdict.READ_ONLY
+        with ticket.recording:
+            self._tell(Case.after(proposal), Running(call_id, proposal.text, self._bash.cwd, read_only))
+            if proposal.cmd is not None:
+                result = self._runner.command(call_id, proposal.cmd, ticket.assessment.wall)
+            else:
+                assert invoke, "an action that is not a command needs `invoke`"
+                result = self._runner.tool(call_id, invoke)
+        result.changes = ticket.observed.words and self._masker.mask(ticket.observed.words)
+        return result
+
+    def _or_result(self, case: Case, work: Callable[[], _Step]) -> _Step | Result:
+        """Turns each way of not running into the action's one result."""
+        try:
+            return work()
+        except _NotRun as refusal:
+            return self._not_run(case, refusal.cause, refusal.why)
+        except FolderGoneError as error:
+            return self._not_run(case, "folder", str(error))
+        except UndoError as error:
+            return self._not_run(case, "guard", f"Not run, as it could not have been undone. {error}")
+        except (Interrupted, AgentError) as error:
+            self._end_in(error, case)
+            raise
+
+    def _end_in(self, error: BaseException, case: Case) -> None:
+        self._not_run(
+            case, "failure" if isinstance(error, Exception) else "interrupt", str(error) or NOT_STARTED
+        )
+
+    def _not_run(self, case: Case, cause: Cause, why: str) -> Result:
+        status = events.STATUS_BY_CAUSE[cause]
+        return self._report(
+            case, Result(case.origin.call, status, None, "", "", self._bash.cwd, error=why, cause=cause)
+        )
+
+    def _report(self, case: Case, result: Result) -> Result:
+        result.edited = case.edited and self._masker.mask(case.edited)
+        self._tell(case, result)
+        return result
+
+    def _tell(self, case: Case, event: Event) -> None:
+        """A mere calculation is not worth a line on the screen."""
+        if not case.action.touches_nothing:
+            self._emit(event)

@@ -1,0 +1,68 @@
+"""The verdict on an action, and whether a rule approves it without a question."""
+
+from dataclasses import replace
+
+from bash_agent.config.settings import Settings
+from bash_agent.paths import config_dir
+from bash_agent.policy.grants import Grant, Grants
+from bash_agent.policy.guard import Guard
+from bash_agent.policy.secrets import MASK, Masker
+from bash_agent.policy.verdict import Judgement, ShellFacts, Verdict
+from bash_agent.shell.bash import Bash
+
+# A model that copies these from output into a command would write them over the real text.
+_STAND_INS = {
+    "\ufffd": "it holds U+FFFD, the stand-in for text that is not UTF-8: writing that back destroys the text",
+    MASK: f"it holds {MASK}, the stand-in for a secret: writing that back destroys the secret",
+}
+
+
+def guard_for(settings: Settings) -> tuple[Guard, Grants]:
+    grants = Grants(config_dir() / "grants.json")
+    rules = settings.model_dump(include={"allow", "allowlist", "deny", "strict", "injection_regex"})
+    return Guard(**rules, grants=grants), grants
+
+
+def warnings_about(text: str, judgement: Judgement) -> list[str]:
+    """Reasons to ask whatever the mode."""
+    if judgement.verdict is Verdict.READ_ONLY:
+        return []
+    return [warning for stand_in, warning in _STAND_INS.items() if stand_in in text]
+
+
+class Judge:
+    def __init__(self, bash: Bash, settings: Settings, masker: Masker) -> None:
+        self._bash, self._settings, self._masker = bash, settings, masker
+        self._guard, self.grants = guard_for(settings)
+
+    def learn_secrets(self) -> dict[str, str]:
+        """Mask the values of secret variables from now on. Returns all the variables."""
+        variables = {name: variable.value for name, variable in self._bash.state.variables.items()}
+        self._masker.learn(variables)
+        return variables
+
+    def command(self, cmd: str) -> Judgement:
+        state, variables = self._bash.state, self.learn_secrets()
+        variables["BASHOPTS"] = state.shell_options
+        remote = self._bash.target.remote
+        facts = ShellFacts(
+            state.cwd, variables, state.functions, state.aliases, remote, state.active_variables
+        )
+        judgement = self._guard.judge(cmd, facts)
+        # A reason may quote what a variable holds.
+        return replace(judgement, reason=self._masker.mask(judgement.reason))
+
+    def tool(self, name: str) -> Judgement:
+        """A tool that is not a command, of which nothing is known but its name."""
+        if name in self._settings.deny:
+            return Judgement(Verdict.DENIED, f"the tool {name} is on your deny list")
+        grant = Grant("kind", f"tool {name}", label=f"the tool {name}")
+        granted = any(held.covers(grant) for held, _ in self.grants.list())
+        return Judgement(Verdict.CONFIRM, f"calls the tool {name}", grants=(grant,), granted=granted)
+
+    def rule(self, judgement: Judgement) -> str | None:
+        """What approves it on the verdict alone, if anything does."""
+        mode, verdict = self._settings.approve, judgement.verdict
+        if (verdict is Verdict.READ_ONLY and mode != "ask") or (verdict is Verdict.CONFIRM and mode == "all"):
+            return f"--approve {mode}"
+        return "a grant" if judgement.granted and verdict is not Verdict.UNLISTED else None

@@ -1,0 +1,124 @@
+"""What the gate hands out and takes back: plain data, which can be stored or sent anywhere."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from bash_agent.effects.changes import Change
+from bash_agent.errors import UsageError
+from bash_agent.events import BASH_TOOL, Transient
+from bash_agent.policy.verdict import Judgement
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Action:
+    """A call of a tool."""
+
+    tool: str
+    arguments: dict[str, Any]
+    cmd: str | None = None
+    """The bash command that carries it out, if one does."""
+    touches_nothing: bool = False
+    """Set only for tools of our own that merely compute."""
+
+    @classmethod
+    def bash(cls, cmd: str) -> "Action":
+        return cls(BASH_TOOL, {"cmd": cmd}, cmd)
+
+    @property
+    def text(self) -> str:
+        """What the user is shown."""
+        if self.cmd is not None:
+            return self.cmd
+        return f"{self.tool} {json.dumps(self.arguments, ensure_ascii=False, default=str)}"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The ids of the call, and of the turn and conversation that it belongs to."""
+
+    call: str
+    turn: str = ""
+    conversation: str = ""
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What an action is expected to do, and how far it is protected."""
+
+    previewed: bool = False
+    incomplete: str = ""
+    """Why the preview does not tell the whole story."""
+    changes: list[Change] = field(default_factory=list)
+    diff: str = ""
+    undoable: bool = False
+    """Everything that the action is known to do can be taken back."""
+    caveats: list[str] = field(default_factory=list)
+    """What is and is not protected, in words for the question."""
+    warnings: list[str] = field(default_factory=list)
+    """Why it is asked about whatever the mode."""
+
+    def to_json(self, workspace: str) -> dict[str, object]:
+        """For `preview --json`."""
+        return {
+            "complete": self.previewed and not self.incomplete,
+            "reason": self.incomplete,
+            "undoable": self.undoable,
+            "changes": [change.to_json(workspace) for change in self.changes],
+        }
+
+
+@dataclass
+class Foreseen(Transient):
+    effect: Effect
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proposal:
+    version: int = VERSION
+    id: str
+    origin: Origin
+    action: Action
+    """As it was called."""
+    edited: str | None = None
+    """The command that the user wrote in its place."""
+    target: str
+    workspace: str
+    cwd: str
+    judgement: Judgement
+    effect: Effect
+    rule: str | None
+    """What approves it without a question, if anything does."""
+    can_preview: bool
+    """Whether the answer `preview` would show more."""
+    basis: dict[str, str]
+    """Digests of what a yes relies on, by which `begin` notices that it no longer holds."""
+    answers: int = 0
+    """How many answers to earlier proposals for the same call have led to this one."""
+    outdated: int = 0
+    """How many of those were a yes that came too late."""
+
+    @property
+    def cmd(self) -> str | None:
+        return self.edited or self.action.cmd
+
+    @property
+    def text(self) -> str:
+        return self.edited or self.action.text
+
+    def to_json(self) -> str:
+        return json.dumps(self, default=vars)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Proposal":
+        from pydantic import TypeAdapter
+
+        try:
+            fields = json.loads(text)
+            if fields["version"] != VERSION:
+                raise UsageError("That proposal was made by a newer bash-agent. Upgrade to answer it.")
+            return TypeAdapter(cls).validate_python(fields)
+        except (ValueError, TypeError, KeyError):
+            raise UsageError("That proposal is damaged, so it cannot be answered.") from None

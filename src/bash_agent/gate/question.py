@@ -1,0 +1,61 @@
+"""What the user is asked before a call runs, and what they may answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from bash_agent.gate.proposal import Proposal
+from bash_agent.policy.verdict import Verdict
+
+Choice = Literal["yes", "no", "once", "always", "edit", "preview"]
+Explain = Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Answer:
+    choice: Choice
+    text: str = ""
+    """The new command with `edit`; a reason for the model with `no`."""
+
+
+@dataclass(frozen=True)
+class Question:
+    """A view of a proposal for whoever answers it."""
+
+    proposal: Proposal
+    explain: Explain | None = field(default=None, repr=False, compare=False)
+    """Has the model explain a command, where there is a model."""
+
+    @property
+    def cmd(self) -> str:
+        return self.proposal.text
+
+    @property
+    def verdict(self) -> str:
+        return self.proposal.judgement.verdict.value
+
+    @property
+    def reason(self) -> str:
+        return self.proposal.judgement.reason
+
+    @property
+    def target(self) -> str:
+        return self.proposal.target
+
+    @property
+    def changes(self) -> list[dict[str, object]]:
+        """As `preview --json` lists them."""
+        return [change.to_json(self.proposal.workspace) for change in self.proposal.effect.changes]
+
+    @property
+    def undoable(self) -> bool:
+        return self.proposal.effect.undoable
+
+    @property
+    def approvals(self) -> tuple[Choice, ...]:
+        """The choices that run the command. A habitual yes never starts an unlisted program."""
+        first: Choice = "once" if self.proposal.judgement.verdict is Verdict.UNLISTED else "yes"
+        return (first, "always")
+
+
+Ask = Callable[[Question], Answer]

@@ -1,0 +1,90 @@
+"""The proposals that wait for an answer. Each can be taken out once, by whichever process comes first."""
+
+import contextlib
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from bash_agent.errors import AgentError
+from bash_agent.gate.proposal import Origin, Proposal
+from bash_agent.paths import write_private
+
+# Those of an agent that was killed would otherwise stay for ever.
+_KEPT_SECONDS = 90 * 86_400
+
+
+class NotWaiting(AgentError):
+    def __init__(self) -> None:
+        super().__init__("That question is no longer open, so the answer changed nothing.")
+
+
+class WaitingRoom:
+    """A file for each proposal in `folder`. With no folder, or none that can be written, memory serves."""
+
+    def __init__(self, folder: Path | None, place: str, mask: Callable[[str], str]) -> None:
+        """`place` tells this gate's proposals from those of other workspaces and targets."""
+        self._folder, self._place, self._mask = folder, place, mask
+        self._own: dict[str, tuple[Proposal, Path | None]] = {}
+        self._has_tidied = False
+
+    def add(self, proposal: Proposal) -> None:
+        path = None
+        # One that a rule approves waits for nobody.
+        if self._folder and not proposal.rule:
+            stored = replace(proposal, effect=replace(proposal.effect, diff=self._mask(proposal.effect.diff)))
+            with contextlib.suppress(OSError):
+                self._tidy(self._folder)
+                write_private(wanted := self._path(self._folder, proposal), stored.to_json().encode())
+                path = wanted
+        self._own[proposal.id] = (proposal, path)
+
+    def find(self, origin: Origin) -> Proposal | None:
+        """The proposal that waits for this call."""
+        for proposal, path in list(self._own.values()):
+            if self._name(proposal.origin) == self._name(origin) and (path is None or path.exists()):
+                return proposal
+        for path in self._folder.glob(f"{self._name(origin)}-*.json") if self._folder else ():
+            with contextlib.suppress(FileNotFoundError):
+                return Proposal.from_json(path.read_bytes())
+        return None
+
+    def take(self, proposal: Proposal) -> Proposal:
+        """The proposal as it was added, whatever the caller's copy says. Raises `NotWaiting`."""
+        known, path = self._own.pop(proposal.id, (None, None))
+        if known and not path:
+            return known
+        if not self._folder or not proposal.id.isalnum():
+            raise NotWaiting
+        path = path or self._path(self._folder, proposal)
+        try:
+            known = known or Proposal.from_json(path.read_bytes())
+            path.unlink()
+        except (FileNotFoundError, NotADirectoryError):
+            raise NotWaiting from None
+        # Or a power cut could bring it back after its command has run.
+        descriptor = os.open(self._folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+        return known
+
+    def _name(self, origin: Origin) -> str:
+        return hashlib.sha256(
+            json.dumps([self._place, origin.conversation, origin.call]).encode()
+        ).hexdigest()[:24]
+
+    def _path(self, folder: Path, proposal: Proposal) -> Path:
+        return folder / f"{self._name(proposal.origin)}-{proposal.id}.json"
+
+    def _tidy(self, folder: Path) -> None:
+        if not self._has_tidied:
+            self._has_tidied = True
+            for path in folder.glob("*"):
+                with contextlib.suppress(FileNotFoundError):
+                    if path.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                        path.unlink()

@@ -1,0 +1,87 @@
+"""Between LangChain's messages and ours. What is sent is always made from the message as it now stands."""
+
+import json
+import zlib
+from collections.abc import Sequence
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    ToolMessage,
+    convert_to_openai_messages,
+)
+
+from bash_agent.events import Message
+from bash_agent.model.pairing import paired
+
+# LangChain has no place for the reasoning and signatures that servers want back.
+_ECHO, _ECHOED_TEXT, _SIGNATURES = "echo", "echo_checksum", "call_signatures"
+
+
+def to_langchain(message: Message) -> BaseMessage:
+    text = message["content"]
+    if message["role"] == "tool":
+        return ToolMessage(text, tool_call_id=message["tool_call_id"])
+    if message["role"] == "assistant":
+        return to_ai_message(message)
+    images = [{"type": "image_url", "image_url": {"url": url}} for url in message.get("images", ())]
+    return HumanMessage([{"type": "text", "text": text}, *images] if images else text)
+
+
+def to_ai_message(message: Message) -> AIMessage:
+    calls, extras = message.get("tool_calls", ()), {}
+    if "echo" in message:
+        signatures = {call["id"]: call["extra_content"] for call in calls if "extra_content" in call}
+        extras = {
+            _ECHO: message["echo"],
+            _ECHOED_TEXT: _checksum(message["content"]),
+            _SIGNATURES: signatures,
+        }
+    tool_calls = [
+        {
+            "id": call["id"],
+            "name": call["function"]["name"],
+            "args": json.loads(call["function"]["arguments"]),
+        }
+        for call in calls
+    ]
+    return AIMessage(message["content"], tool_calls=tool_calls, additional_kwargs=extras)
+
+
+def from_langchain(messages: Sequence[BaseMessage]) -> list[Message]:
+    """A run that was cancelled, or left paused, has calls with no result, which servers refuse."""
+    return paired(list(map(_from_langchain, messages)), "The turn was ended before this call had a result.")
+
+
+def _from_langchain(message: BaseMessage) -> Message:
+    text = message.content if isinstance(message.content, str) else str(message.text)
+    if isinstance(message, ToolMessage):
+        return {"role": "tool", "tool_call_id": message.tool_call_id, "content": text}
+    if isinstance(message, AIMessage):
+        return _from_ai_message(message, text)
+    if message.type == "system" or getattr(message, "role", "") in ("system", "developer"):
+        return {"role": "system", "content": text}
+    parts = [] if isinstance(message.content, str) else convert_to_openai_messages(message)["content"]
+    images = [part["image_url"]["url"] for part in parts if isinstance(part, dict) and "image_url" in part]
+    return {"role": "user", "content": text} | ({"images": images} if images else {})
+
+
+def _from_ai_message(message: AIMessage, text: str) -> Message:
+    extras, ours = message.additional_kwargs, dict[str, object](role="assistant", content=text)
+    calls = []
+    for call in message.tool_calls:
+        function = {"name": call["name"], "arguments": json.dumps(call["args"], ensure_ascii=False)}
+        calls.append({"id": call["id"], "type": "function", "function": function})
+        if signature := extras.get(_SIGNATURES, {}).get(call["id"]):
+            calls[-1]["extra_content"] = signature
+    if calls:
+        ours["tool_calls"] = calls
+    if echo := extras.get(_ECHO):
+        # Reasoning may repeat what was redacted from the text.
+        ours["echo"] = echo if extras.get(_ECHOED_TEXT) == _checksum(text) else {"origin": echo["origin"]}
+    return ours
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))

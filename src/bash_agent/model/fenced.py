@@ -1,0 +1,125 @@
+"""`--tool-calls fenced`, for small models: a command is a bash code block, and its result is plain text.
+
+Inside JSON such models break quotes and backslashes, while a code block is what they write unprompted.
+"""
+
+import itertools
+import json
+import re
+from typing import Any
+
+from bash_agent.events import BASH_TOOL, Message
+from bash_agent.model import steering, text_calls
+from bash_agent.model.attempts import Attempt, result_of
+from bash_agent.model.call_styles import Schemas, TextCalls
+from bash_agent.model.context import shorten
+from bash_agent.model.draft import DraftCall
+from bash_agent.model.prompt import Prompt
+
+_HOW = """
+To run a command, say in one sentence what you will do, write the command in a ```bash block, and stop. \
+Its result comes back to you. Let commands do all counting, sorting and arithmetic, on plain numbers. \
+A * does not reach into subfolders: use find or grep -r for those. When the work is done, \
+answer in words, with no such block."""
+_OTHER_TOOLS = (
+    '\nTo use one of these tools instead, end your reply with {"tool": NAME, "arguments": {...}} on a line '
+    "of its own:\n"
+)
+_OPENING_FENCE = re.compile(r"^(`{3,})(?:bash|sh|shell)[ \t]*\r?\n", re.MULTILINE)
+_FILE_NAME = re.compile(r"\w\.[A-Za-z]{2,5}\b", re.ASCII)
+_REMINDER = "\n(If this depends on what a file holds, read that file first.)"
+# A small model reads slowly, and loses the question behind a long output.
+_OUTPUT_CHARS = 1200
+_RETRY_TEMPERATURE = 0.8
+
+
+class FencedCalls(TextCalls):
+    def opening(self, prompt: Prompt, tools: Schemas) -> list[Message]:
+        others = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in _others(tools))
+        system = prompt.instructions + _HOW + (_OTHER_TOOLS + others if others else "")
+        briefing = [{"role": "user", "content": prompt.briefing}] if prompt.briefing else []
+        return [{"role": "system", "content": system}, *self.written([*prompt.examples]), *briefing]
+
+    def written(self, messages: list[Message]) -> list[Message]:
+        functions: dict[str, dict[str, str]] = {}
+        written = []
+        for before, message in itertools.pairwise([{"role": ""}, *messages]):
+            functions |= {call["id"]: call["function"] for call in message.get("tool_calls", ())}
+            if message["role"] == "tool":
+                attempt = Attempt(functions[message["tool_call_id"]], result_of(message))
+                written.append({"role": "user", "content": _in_words(attempt)})
+            else:
+                written.append(_written(message, answers_at_once=before["role"] == "user"))
+        return written
+
+    def fields(
+        self, prompt: Prompt, attempts: list[Attempt], tools: Schemas, rejected: int
+    ) -> dict[str, Any]:
+        grammar = steering.grammar(
+            attempts, rejected=rejected, one_call=not prompt.examples, other_tools=bool(_others(tools))
+        )
+        # Asked the same way again, a model at temperature 0 would say the same.
+        return {"grammar": grammar} | ({"temperature": _RETRY_TEMPERATURE} if rejected == 1 else {})
+
+    def calls_in(self, text: str, tools: Schemas) -> tuple[str, list[DraftCall]]:
+        """Only the first block counts: what follows was written without knowing its result."""
+        if not (opening := _OPENING_FENCE.search(text)):
+            return super().calls_in(text.removeprefix(steering.JUST_TALK), tools)
+        fence, rest = opening[1], text[opening.end() :]
+        if not (closing := re.search(rf"^{fence}(.*)$", rest, re.MULTILINE)):
+            raise text_calls.MalformedCall("the code block is not closed")
+        if closing[1].strip() or len(re.findall(rf"(?m)^{fence}", rest)) % 2 == 0:
+            raise text_calls.MalformedCall("the command holds a code fence, so put it between longer ones")
+        cmd = rest[: closing.start()].removesuffix("\n").removesuffix("\r")
+        return text[: opening.start()].rstrip(), [
+            DraftCall(name=BASH_TOOL, arguments=json.dumps({"cmd": cmd}))
+        ]
+
+    def is_pointless(self, earlier_runs: list[Attempt]) -> bool:
+        return bool(earlier_runs)
+
+    def objection(self, function: dict[str, str], messages: list[Message]) -> str | None:
+        return steering.objection(steering.command_of(function), messages)
+
+
+def _others(tools: Schemas) -> Schemas:
+    return [tool for tool in tools if tool["name"] != BASH_TOOL]
+
+
+def _written(message: Message, *, answers_at_once: bool) -> Message:
+    text = message["content"]
+    if "tool_calls" in message:
+        calls = map(_block, message["tool_calls"])
+        return {"role": "assistant", "content": "\n".join(filter(None, [text, *calls]))}
+    if message["role"] == "assistant":
+        return {"role": "assistant", "content": steering.JUST_TALK * answers_at_once + text}
+    request = text.rpartition("\n\n")[2]
+    return {**message, "content": text + _REMINDER * bool(_FILE_NAME.search(request))}
+
+
+def _block(call: Message) -> str:
+    if call["function"]["name"] != BASH_TOOL:
+        return str(text_calls.as_text({"role": "assistant", "content": "", "tool_calls": [call]})["content"])
+    cmd = steering.command_of(call["function"])
+    fence = "`" * max([3, *(len(inner) + 1 for inner in re.findall("`{3,}", cmd))])
+    return f"{fence}bash\n{cmd}\n{fence}"
+
+
+def _in_words(attempt: Attempt) -> str:
+    result = attempt.result
+    if "error" in result:
+        return f"Not run. {result['error']}"
+    if not {"stdout", "stderr", "exit_code"} <= result.keys():
+        return f"Result: {json.dumps(result, ensure_ascii=False)}"
+    stdout, stderr = str(result["stdout"]).rstrip(), str(result["stderr"]).rstrip()
+    lines = stdout.count("\n") + 1
+    parts = [
+        f"The command failed with exit code {result['exit_code']}." if result["exit_code"] else "",
+        f"Output{f' ({lines} lines)' * (lines > 1)}:\n{shorten(stdout, _OUTPUT_CHARS)}" if stdout else "",
+        f"Errors:\n{shorten(stderr, _OUTPUT_CHARS // 3)}" if stderr else "",
+        "" if stdout or stderr else "No output.",
+        f"It {result['changes']}." if "changes" in result else "",
+        result.get("note", ""),
+        steering.hint(attempt),
+    ]
+    return "\n".join(filter(None, parts))

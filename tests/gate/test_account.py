@@ -1,0 +1,72 @@
+"""The model and the user are told what really changed."""
+
+import random
+
+import pytest
+from support.endpoint import run
+from support.program import bash_agent, json_lines
+
+from bash_agent.effects.changes import Change
+from bash_agent.gate.account import net_changes
+
+ALL = ("--approve", "all", "--allow", "*")
+
+
+def test_a_false_claim_is_followed_by_the_truth(need, endpoint, work):
+    need("bwrap")
+    (work / "a.sql").touch()
+    endpoint.play(run("find . -name '*.bak' -delete"), "I removed four backups.")
+    done = bash_agent("-p", "remove the backups", *ALL)
+    assert endpoint.results()[0]["changes"] == "changed no files"
+    assert done.stdout == "I removed four backups.\n" and done.stderr.endswith("(no files were changed)\n")
+
+
+@pytest.mark.parametrize("preview", [(), ("--no-preview",)])
+def test_each_command_and_the_whole_turn(endpoint, work, preview):
+    for name in "abc":
+        (work / name).write_text(name)
+    endpoint.play(run("rm a b", "echo x > tmp", "mv tmp kept; mv c d", "ls"), "Done.")
+    events = json_lines(bash_agent("-p", "go", "--json", *ALL, *preview).stdout)
+    told = [result.get("changes", "").partition(" (not watched")[0] for result in endpoint.results()]
+    assert told == ["deleted 2: a, b", "created 1: tmp", "moved 2: c -> d, tmp -> kept", ""]
+    assert sorted((each["kind"], each["path"]) for each in events[-1]["changes"]) == [
+        ("created", "kept"),
+        ("deleted", "a"),
+        ("deleted", "b"),
+        ("moved", "d"),
+    ]
+
+
+def test_what_nothing_watched_is_not_called_unchanged(endpoint, scratch_home):
+    endpoint.play(run("touch a"), "Done.", run("sh -c 'touch ~/b'"), "Done.")
+    done = bash_agent("-p", "go", "--no-undo", *ALL)
+    assert "changes" not in endpoint.results()[0] and done.stderr.endswith("were not watched)\n")
+    done = bash_agent("-p", "go", "--no-preview", *ALL)
+    assert "not watched: other folders" in endpoint.results()[0]["changes"]
+    assert "not watched: other folders" in done.stderr and (scratch_home / "b").exists()
+
+
+def test_a_turn_that_fails_still_gives_its_account(endpoint, work):
+    (work / "a").touch()
+    endpoint.play(run("rm a"))
+    done = bash_agent("-p", "go", *ALL)
+    assert done.returncode == 1 and "DELETED 1 file" in done.stderr.partition("What really changed")[2]
+
+
+def test_net_changes_lead_from_the_first_tree_to_the_last():
+    for seed in range(2000):
+        check_net_changes(random.Random(seed), "abcd")
+
+
+def check_net_changes(chance, names):
+    first = set(chance.sample(names, 2))
+    now, changes = set(first), []
+    for _ in range(6):
+        path, other = chance.sample(names, 2)
+        kind = chance.choice(["modified", "deleted", "moved"]) if path in now else "created"
+        changes.append(Change(kind, other, path, other in now) if kind == "moved" else Change(kind, path))
+        now = {"deleted": now - {path}, "moved": now - {path} | {other}}.get(kind, now | {path})
+    net = net_changes(changes)
+    gone = {each.source or each.path for each in net if each.kind in ("moved", "deleted")}
+    assert gone <= first and first - gone | {each.path for each in net if each.kind != "deleted"} == now
+    assert all(each.path in first for each in net if each.kind == "modified" or each.overwrites)
