@@ -7,7 +7,7 @@ import pytest
 from bash_agent import Settings
 from bash_agent.app import Session
 from bash_agent.errors import UsageError
-from bash_agent.frontend.attachments import MAX_IMAGE_BYTES, MAX_LISTED, attach_mentioned
+from bash_agent.frontend.attachments import LISTING_BYTES, MAX_IMAGE_BYTES, attach_mentioned
 from bash_agent.frontend.mentions import find_mentions
 
 PICTURES = {
@@ -75,16 +75,15 @@ def test_a_folder_gives_its_names_and_no_content(files, work, attach, name):
     (work / "docs/sub").mkdir()
     (work / "docs/sub/two\nlines").touch()
     (work / "docs/up").symlink_to("..")
-    listing = attach(f"@{name}").text.splitlines()[3:-1]
-    assert listing == [".git/", "sub/", "'sub/two\\nlines'", "up", "x.md"]
+    assert attach(f"@{name}").text.splitlines()[3:-1] == ["$'sub/two\\nlines', up, x.md"]
 
 
 def test_a_long_listing_keeps_the_top_level(work, attach):
     (work / "d/a").mkdir(parents=True)
-    for name in ["z", *(f"a/{number}" for number in range(500))]:
+    for name in ["z", *(f"a/{number:040}" for number in range(500))]:
         (work / "d" / name).touch()
-    *names, last = attach("@d").text.splitlines()[3:-1]
-    assert len(names) == MAX_LISTED and "z" in names and "holds more" in last
+    (names,) = attach("@d").text.splitlines()[3:-1]
+    assert len(names) < LISTING_BYTES + 100 and "z" in names.split(", ") and "more" in names
 
 
 @pytest.mark.parametrize("kind", PICTURES)

@@ -1,16 +1,15 @@
 """What goes along with a request: piped stdin, and the files, folders and pictures named as @path."""
 
 import base64
-import itertools
 import os
 import re
 import select
 import sys
 import time
-from collections import deque
 from typing import NamedTuple
 
 from bash_agent.app import Session
+from bash_agent.app.listing import listing
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.errors import UsageError
 from bash_agent.events import Notice
@@ -18,14 +17,13 @@ from bash_agent.frontend.mentions import find_mentions
 
 MAX_BYTES = 2**20
 MAX_IMAGE_BYTES = 5 * 2**20
-MAX_LISTED = 200
+LISTING_BYTES = 8000
 _SAY_AFTER_SECONDS = 2
 # Once a program has written something it is worth more patience than a pipe that may just be inherited.
 _GIVE_UP_SECONDS = {False: 5, True: 20}
 _IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 # Endpoints check the type against the content, and a picture is often saved under the wrong ending.
 _IMAGE_TYPE = re.compile(rb"(?s)(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)")
-_NOT_ENTERED = (".git", "node_modules", ".venv", "venv", "__pycache__")
 
 
 class Attached(NamedTuple):
@@ -124,25 +122,6 @@ def _data_url(data: bytes, name: str) -> str:
     return f"data:image/{kind.lastgroup};base64,{base64.b64encode(data).decode()}"
 
 
-def _listing(top: str) -> str:
-    """Level by level, so that a long listing loses its deepest entries. Links are not followed."""
-    found: list[str] = []
-    waiting = deque([""])
-    while waiting and len(found) <= MAX_LISTED:
-        folder = waiting.popleft()
-        try:
-            with os.scandir(os.path.join(top, folder)) as scan:
-                entries = list(itertools.islice(scan, 50 * MAX_LISTED))
-        except OSError:
-            if not folder:
-                raise
-            continue
-        for entry in sorted(entries, key=lambda entry: entry.name):
-            is_folder = entry.is_dir(follow_symlinks=False)
-            found.append(folder + entry.name + "/" * is_folder)
-            if is_folder and entry.name not in _NOT_ENTERED:
-                waiting.append(found[-1])
-    lines = [name if name.isprintable() else repr(name) for name in sorted(found[:MAX_LISTED])]
-    if found[MAX_LISTED:]:
-        lines.append(f"[Only these {MAX_LISTED} entries are listed; the folder holds more.]")
-    return "\n".join(lines) or "[The folder is empty.]"
+def _listing(folder: str) -> str:
+    os.scandir(folder).close()  # Raises for a folder that cannot be read, which `listing` takes for empty.
+    return listing(folder, LISTING_BYTES) or "[The folder is empty.]"
