@@ -23,7 +23,8 @@ from bash_agent.shell.state import ShellState
 SIZES = (1_000, 10_000, 100_000)
 FILES_PER_FOLDER = 100
 ROUNDS = 21
-PREVIEW_TARGET, UNDO_TARGET = 15, 4
+FIRST_ROUNDS = 3
+PREVIEW_TARGET, UNDO_TARGET, FIRST_TARGET = 15, 4, 10
 BARE_BWRAP = ["bwrap", "--ro-bind", "/", "/", "true"]
 CMD = "echo more >> 0/0.txt"
 
@@ -66,7 +67,17 @@ def measure(root: Path) -> dict[str, float]:
         store = UndoStore(root)
         return store.size()
 
-    first = seconds(record)
+    def first_step(*, early: bool) -> float:
+        """With `early`, the model has thought for as long as the snapshot takes."""
+        store.clear()
+        if early:
+            store.snapshot_early(str(root), cancel)
+        return seconds(record)
+
+    firsts = {
+        name: statistics.median(first_step(early=name == "early") for _ in range(FIRST_ROUNDS))
+        for name in ("first", "early")
+    }
     record()  # files younger than a clock tick are read a second time
     size = resting_size()
     actions: dict[str, Callable[[], object]] = {
@@ -77,25 +88,28 @@ def measure(root: Path) -> dict[str, float]:
     }
     rounds = [{name: seconds(action) for name, action in actions.items()} for _ in range(ROUNDS)]
     medians = {name: statistics.median(times[name] for times in rounds) for name in actions}
-    return medians | {"first": first, "growth": (resting_size() - size) / ROUNDS}
+    return medians | firsts | {"growth": (resting_size() - size) / ROUNDS}
 
 
 def main(sizes: tuple[int, ...] = SIZES) -> int:
     # As an installer does. Every rehearsal starts a Python, which would otherwise compile its modules anew.
     compileall.compile_dir(bash_agent.__path__[0], quiet=2)
-    print("| Files | bwrap | Preview | Ratio | find | Undo | Ratio | First snapshot | Stored per step |")
-    print("|--:" * 9 + "|")
+    undo_columns = "Step | Ratio | First step | Ratio | After an early snapshot | Stored per step"
+    print(f"| Files | bwrap | Preview | Ratio | find | {undo_columns} |")
+    print("|--:" * 11 + "|")
     missed = False
     for files in sizes:
         with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, HOME=home, XDG_DATA_HOME=""):
             grow(root := Path(home, "tree"), files)
             figures = measure(root)
         preview, undo = figures["preview"] / figures["bwrap"], figures["undo"] / figures["find"]
-        missed |= preview > PREVIEW_TARGET or undo > UNDO_TARGET
+        first = figures["first"] / figures["find"]
+        missed |= preview > PREVIEW_TARGET or undo > UNDO_TARGET or first > FIRST_TARGET
         ms = {name: f"{value * 1000:.1f} ms" for name, value in figures.items()}
         print(
             f"| {files:,} | {ms['bwrap']} | {ms['preview']} | {preview:.1f} | {ms['find']} | {ms['undo']} "
-            f"| {undo:.1f} | {figures['first']:.2f} s | {figures['growth'] / 1000:.1f} kB |"
+            f"| {undo:.1f} | {ms['first']} | {first:.1f} | {ms['early']} "
+            f"| {figures['growth'] / 1000:.1f} kB |"
         )
     return int(missed)
 

@@ -16,6 +16,8 @@ from bash_agent.effects.preview import Previewer
 from bash_agent.effects.undo import UndoStore
 from bash_agent.shell.state import ShellState
 
+STREAMS = ("stdin", "stdout", "stderr")
+
 
 def state_in(folder):
     return ShellState(str(folder)).exporting({name: os.environ[name] for name in ("PATH", "HOME", "LC_ALL")})
@@ -48,12 +50,48 @@ def store(work):
 def run(work, store):
     """Run a command for real, as a step."""
 
-    def run(cmd, preview=None, *, store=store, cwd=work):
-        with store.record(cmd, store.plan(str(cwd), preview, Cancel()), Cancel()) as recording:
-            subprocess.run(["bash", "-c", cmd], cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True)
+    def run(cmd, preview=None, *, store=store, cwd=work, meanwhile=None, **owner):
+        plan, quiet = store.plan(str(cwd), preview, Cancel()), dict.fromkeys(STREAMS, subprocess.DEVNULL)
+        with (
+            store.record(cmd, plan, Cancel(), **owner) as recording,
+            subprocess.Popen(["bash", "-c", cmd], cwd=cwd, **quiet),
+        ):
+            if meanwhile:
+                meanwhile()
         return recording
 
     return run
+
+
+@pytest.fixture
+def program(work):
+    """Start a Python script as another program of the user's, and wait until it prints a line."""
+    with contextlib.ExitStack() as stack:
+
+        def start(script):
+            argv, pipe = [sys.executable, "-ISuc", textwrap.dedent(script)], subprocess.PIPE
+            process = stack.enter_context(
+                subprocess.Popen(argv, cwd=work, stdin=pipe, stdout=pipe, text=True)
+            )
+            stack.callback(process.kill)
+            assert process.stdout.readline()
+            return process
+
+        yield start
+
+
+@pytest.fixture
+def git(work, scratch_home, need):
+    need("git")
+    config = "[user]\nname = n\nemail = e@example.com\n[init]\ndefaultBranch = main\n[gc]\nauto = 0\n"
+    (scratch_home / ".gitconfig").write_text(config)
+
+    def git(words, cwd=work):
+        done = subprocess.run(["git", *words.split()], cwd=cwd, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return git
 
 
 @pytest.fixture

@@ -76,6 +76,31 @@ def test_old_steps_make_room_for_new_ones(work, run, store):
     assert all(store.undo().complete for _ in kept)
 
 
+def test_the_plan_names_the_steps_that_will_be_dropped(work, run, store, rehearse):
+    sh("touch a; head -c 629k /dev/urandom > one; head -c 629k /dev/urandom > two", work)
+    drops = []
+    for cmd in ("rm a", "rm one", "rm two"):
+        drops.append(store.plan(str(work), preview := rehearse(cmd), Cancel()).drops)
+        assert run(cmd, preview).notes == []
+    assert drops == [[], [], [(1, "rm a"), (2, "rm one")]]
+    assert [step.number for step in store.steps()] == [3]
+    assert "dropped step 3 (rm two)" in run("head -c 450k /dev/urandom > new").notes[0]
+
+
+def test_bundled_files_come_back_and_an_early_snapshot_is_no_step(work, run, store):
+    sh("mkdir d; for n in {1..300}; do echo $n > d/$n; done; chmod 400 d/7; ln d/8 twin", work)
+    os.setxattr(work / "d/9", "user.tag", b"red")
+    time.sleep(0.05)  # or they would be too fresh to bundle
+    store.snapshot_early(str(work), Cancel())
+    sh("echo mine > d/1; rm d/200; echo new > d/150a", work)
+    before = picture(work)
+    assert store.steps() == [] and store.size() > 0
+    assert summary(run("echo x > d/55").changes, work) == ["modified d/55"]
+    run("rm -r d")
+    assert store.undo().complete and store.undo().complete and picture(work) == before
+    assert os.getxattr(work / "d/9", "user.tag") == b"red"
+
+
 def test_steps_and_idle_stores_expire(work, run, outside, monkeypatch):
     idle = UndoStore(outside)
     run("touch old", store=idle, cwd=outside)

@@ -65,7 +65,28 @@ def test_a_kill_at_any_point_of_undo_is_finished_by_the_next(python):
         for number in range(1, 1000):
             if not killed(number, lambda: UndoStore(work).undo()):
                 break
-            assert UndoStore(work).undo().complete and picture(work) == before, number
+            assert (done := UndoStore(work).undo()).complete and picture(work) == before, (number, done)
+            assert UndoStore(work).redo().complete and picture(work) == after, number
+        print(number)
+    """
+    assert int(python(KILL_AT_EVENT + script)) > 20
+
+
+def test_a_killed_undo_of_a_turn_is_finished_by_a_plain_undo(python):
+    script = """
+        from bash_agent.effects.undo import Selection
+        before = picture(work)
+        for cmd in ("mv a t; mv b a", "mv t b; rm -r d; echo x >> big"):
+            with store.record(cmd, store.plan(str(work), None, Cancel()), Cancel(), turn="t"):
+                sh(cmd, work)
+        after = picture(work)
+        del store
+        for number in range(1, 1000, 3):
+            if not killed(number, lambda: UndoStore(work).undo(Selection(last_turn=True))):
+                break
+            has_begun = picture(work) != after
+            assert UndoStore(work).undo(Selection(last_turn=not has_begun)).complete, number
+            assert picture(work) == before, number
             assert UndoStore(work).redo().complete and picture(work) == after, number
         print(number)
     """
@@ -170,9 +191,9 @@ def test_a_newer_or_broken_store_is_refused_and_can_be_cleared(work, python):
     python("with step('rm'): os.unlink('a')")
     [file] = paths.data_dir().glob("undo/*/store.db")
     with sqlite3.connect(file) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     database.close()
-    with pytest.raises(UndoError, match="format 2"):
+    with pytest.raises(UndoError, match="format 3"):
         UndoStore(work).undo()
     file.write_bytes(b"rubbish" * 1000)
     with pytest.raises(UndoError, match="Delete"):

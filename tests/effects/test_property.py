@@ -8,7 +8,7 @@ from shlex import quote
 import pytest
 from effects.trees import picture
 
-from bash_agent.effects.undo import UndoStore
+from bash_agent.effects.undo import Selection, UndoStore
 
 SEEDS = range(int(os.environ.get("EFFECTS_SEEDS", "20")))
 NAMES = [
@@ -154,6 +154,8 @@ def test_preview_and_undo_agree_with_what_really_happens(seed, work, rehearse, r
     store = UndoStore(work)
     for expected in history[-2::-1]:
         outcome = store.undo()
+        if outcome.unrecorded:  # a command that had no preview, and changed nothing
+            outcome = store.undo(Selection(step=outcome.next.number))
         assert outcome.complete, outcome
         assert view(picture(work)) == view(expected), outcome.cmd
     assert store.undo().cmd is None

@@ -8,7 +8,7 @@ from effects.trees import picture, sh, summary
 from bash_agent import paths
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
-from bash_agent.effects.undo import UndoStore, survey
+from bash_agent.effects.undo import UndoStore, snapshot, survey
 from bash_agent.effects.undo.rights import Unlocker
 
 
@@ -64,7 +64,7 @@ def test_steps_are_listed_and_a_new_one_ends_redo(work, run, store):
     assert listed == [("rm a", ["deleted a"], False), ("mv b z", ["moved b -> z"], True)]
     run("touch n")
     assert store.redo().cmd is None
-    assert [step.cmd for step in store.steps()] == ["rm a", "touch n"]
+    assert [step.cmd for step in store.steps()] == ["rm a", "mv b z", "touch n"]
 
 
 def test_what_the_user_does_between_commands_is_not_undone(work, run, store):
@@ -139,6 +139,7 @@ def test_edits_within_one_tick_of_a_coarse_clock_are_seen(work, run, store, monk
         survey, "_FIELDS", lambda status: (status.st_mode, status.st_size, now, now, status.st_ino)
     )
     monkeypatch.setattr(Unlocker, "version", frozen_version)
+    monkeypatch.setattr(snapshot, "clock_tick", lambda _: 200 * 10**9)
     assert summary(run("echo two > a").changes, work) == ["modified a"]
     (work / "a").write_text("six\n")
     assert store.undo().conflicts == ["a has changed since"]

@@ -58,3 +58,13 @@ def summary(changes, root):
         source = f"{os.path.relpath(change.source, root)} -> " if change.source else ""
         lines.append(f"{change.kind} {source}{path}")
     return sorted(lines)
+
+
+def texts(root):
+    """Relative path to text, for the regular files outside `.git`."""
+    nodes = picture(root).items()
+    return {
+        name: node.content.decode()
+        for name, node in nodes
+        if stat.S_ISREG(node.mode) and ".git" not in name.split("/")
+    }

@@ -23,7 +23,14 @@ def _switch(text: str) -> dict[str, Any]:
 
 
 _CMD = {"metavar": "CMD", "help": "one bash command, in quotes"}
-_FORCE = {"--force": _switch("go ahead where files have changed since, and keep those versions too")}
+_STEP = {"nargs": "?", "metavar": "STEP", "help": "a number from bash-agent changes"}
+_WHICH = {
+    "step": _STEP,
+    "--turn": _switch("every step of the last request that changed files"),
+    "--path": {"metavar": "PATH", "help": "only this file or folder, from the last step that changed it"},
+    "--dry-run": _switch("show what it would do"),
+    "--force": _switch("go ahead where files have changed since, and keep those versions too"),
+}
 _SHELL = {"choices": ["bash", "zsh", "fish"]}
 MAIN = Command(
     "repl.start:main",
@@ -64,12 +71,30 @@ COMMANDS = {
         {"cmd": _CMD, "-y --yes": _switch("answer y")},
         ("guard", "shell"),
     ),
-    "undo": Command("commands.undo:undo", "take back the last change in this workspace", _FORCE),
-    "redo": Command("commands.undo:redo", "make the last undone change again", _FORCE),
+    "undo": Command(
+        "commands.undo:undo", "take back the last change in this workspace, or any other", _WHICH
+    ),
+    "redo": Command("commands.undo:redo", "make what was last undone again", _WHICH),
     "changes": Command(
         "commands.undo:changes",
         "list the changes that can be undone",
-        {"--clear": _switch("forget them, and free the space that their earlier versions take")},
+        {
+            "--json": _switch("print a JSON line for each step"),
+            "--clear": _switch("forget them, and free the space that their earlier versions take"),
+        },
+    ),
+    "diff": Command(
+        "commands.undo:diff", "show what the last request changed in files, or one step", {"step": _STEP}
+    ),
+    "kept": Command(
+        "commands.undo:kept",
+        "list what undo removed or overwrote, and get it back",
+        {
+            "path": {"nargs": "?", "metavar": "PATH", "help": "only this file or folder"},
+            "--restore": {"metavar": "ID", "help": "copy back what that undo kept; overwrites nothing"},
+            "--json": _switch("print a JSON line for each file"),
+            "--clear": _switch("remove the versions of PATH now, except those that --force kept"),
+        },
     ),
     "history": Command(
         "commands.conversations:main",

@@ -33,6 +33,10 @@ class Change:
     def is_git_data(self) -> bool:
         return "/.git/" in self.path
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path, self.source) if self.source else (self.path,)
+
     def to_json(self, workspace: str) -> dict[str, object]:
         entry: dict[str, object] = {"kind": self.kind, "path": places.shown(self.path, workspace)}
         if self.source is not None:

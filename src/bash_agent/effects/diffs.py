@@ -1,4 +1,4 @@
-"""A bounded unified diff of the text files in a preview."""
+"""Unified diffs of text files, for a preview and for past steps."""
 
 import difflib
 import re
@@ -11,9 +11,10 @@ from bash_agent.effects.layers import LayerReader
 from bash_agent.effects.versions import read_start
 
 _MAX_FILES = 100
-_MAX_FILE_BYTES = 1 << 20
+MAX_FILE_BYTES = 1 << 20
 _MAX_TOTAL_BYTES = 8 << 20
 _MAX_COMPARED_LINES = 2000  # difflib takes quadratic time or worse
+_MAX_WHOLE_LINES = 20_000
 _MAX_FILE_LINES = 200
 _MAX_LINES = 2000
 _MAX_LINE_LENGTH = 500
@@ -21,7 +22,7 @@ _CONTEXT = 3
 
 
 class Edit(NamedTuple):
-    """The two sides of a change, read before the rehearsal is thrown away. None for what was not read."""
+    """The two sides of a change. None for what was not read."""
 
     old_name: str
     new_name: str
@@ -43,29 +44,33 @@ def collect_edits(changes: Sequence[Change], layers: LayerReader, workspace: str
             continue
         sizes = [version.size for version in (old, new) if version]
         names = f"a/{name}" if old else "/dev/null", f"b/{name}" if new else "/dev/null"
-        if len(edits) >= _MAX_FILES or max(sizes) > min(room, _MAX_FILE_BYTES):
+        if len(edits) >= _MAX_FILES or max(sizes) > min(room, MAX_FILE_BYTES):
             edits.append(Edit(*names, None, None))
             continue
-        old_text = read_start(path, _MAX_FILE_BYTES) if old else b""
-        new_text = read_start(layers.copies[path], _MAX_FILE_BYTES) if new else b""
+        old_text = read_start(path, MAX_FILE_BYTES) if old else b""
+        new_text = read_start(layers.copies[path], MAX_FILE_BYTES) if new else b""
         if old_text != new_text:
             room -= sum(sizes)
             edits.append(Edit(*names, old_text, new_text))
     return edits
 
 
-def unified_diff(edits: Sequence[Edit]) -> str:
+def unified_diff(edits: Sequence[Edit], *, whole: bool = False) -> str:
+    """Cut to a size that can be read at a question, unless `whole`."""
     lines: list[str] = []
     for number, edit in enumerate(edits):
-        if len(lines) > _MAX_LINES or number >= _MAX_FILES:
+        if not whole and (len(lines) > _MAX_LINES or number >= _MAX_FILES):
             lines.append(f"... and {len(edits) - number} more files")
             break
-        body = list(_hunks(edit))
-        if len(body) > _MAX_FILE_LINES:
+        body = list(_hunks(edit, _MAX_WHOLE_LINES if whole else _MAX_COMPARED_LINES))
+        if not whole and len(body) > _MAX_FILE_LINES:
             body[_MAX_FILE_LINES:] = [f"... {len(body) - _MAX_FILE_LINES} more lines"]
         # A newline in a name must not pass for a line of the diff.
         lines += [header.replace("\n", "\\n") for header in (f"--- {edit.old_name}", f"+++ {edit.new_name}")]
-        lines += [line if len(line) <= _MAX_LINE_LENGTH else line[:_MAX_LINE_LENGTH] + "..." for line in body]
+        lines += [
+            line if whole or len(line) <= _MAX_LINE_LENGTH else line[:_MAX_LINE_LENGTH] + "..."
+            for line in body
+        ]
     return "".join(f"{line}\n" for line in lines)
 
 
@@ -73,7 +78,7 @@ def _lines(content: bytes) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", content.decode(errors="replace"))
 
 
-def _hunks(edit: Edit) -> Iterator[str]:
+def _hunks(edit: Edit, max_lines: int) -> Iterator[str]:
     if edit.old is None or edit.new is None:
         yield "(too large to compare, or unreadable)"
         return
@@ -85,7 +90,7 @@ def _hunks(edit: Edit) -> Iterator[str]:
         (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new))
     )
     start = max(common - _CONTEXT, 0)
-    end = start + _MAX_COMPARED_LINES
+    end = start + max_lines
     for line in list(difflib.unified_diff(old[start:end], new[start:end], n=_CONTEXT))[2:]:
         if line.startswith("@@"):
             line = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)

@@ -1,8 +1,12 @@
 """Questions about paths and mounts. Paths here are absolute, resolved strings."""
 
+import contextlib
+import functools
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from bash_agent import paths
 
@@ -21,8 +25,30 @@ def ancestors(path: str) -> Iterator[str]:
         yield (path := parent)
 
 
+def folders_above(paths: Iterable[str]) -> set[str]:
+    parents = {os.path.dirname(path) for path in paths}
+    return parents.union(*map(ancestors, parents))
+
+
+def spelling(path: str) -> str:
+    """Equal for paths that a disk which ignores case, as on macOS, takes for the same."""
+    return unicodedata.normalize("NFC", path).casefold()
+
+
+def misspelt(paths: Collection[str]) -> set[str]:
+    """Those of `paths` that exist only because the disk takes them for another of them."""
+    counts, found = Counter(map(spelling, paths)), set()
+    names_in = functools.cache(lambda folder: set(os.listdir(folder)))
+    for path in sorted(path for path in paths if counts[spelling(path)] > 1):
+        folder, name = os.path.split(path)
+        with contextlib.suppress(OSError):
+            if os.path.lexists(path) and (folder in found or name not in names_in(folder)):
+                found.add(path)
+    return found
+
+
 def has_real_folder(path: str) -> bool:
-    """Behind a symlink that has taken a folder's place, there is some other file."""
+    """False if a symlink is on the way to `path`, which then leads to some other file."""
     return os.path.realpath(folder := os.path.dirname(path)) == folder
 
 
@@ -46,13 +72,18 @@ def own_folders() -> list[str]:
     return [os.path.realpath(folder) for folder in (paths.data_dir(), paths.cache_dir())]
 
 
-def mounts() -> dict[str, str]:
+def mounts() -> Mapping[str, str]:
     """Each mount point and its file system type. Empty on a system without /proc."""
     try:
         with open("/proc/self/mountinfo", "rb") as file:
-            rows = [line.split(b" ") for line in file]
+            return _parse_mounts(file.read())
     except OSError:
         return {}
+
+
+@functools.lru_cache(maxsize=1)
+def _parse_mounts(table: bytes) -> Mapping[str, str]:
+    rows = (line.split(b" ") for line in table.split(b"\n") if line)
     return {_unescape(row[4]): os.fsdecode(row[row.index(b"-", 6) + 1]) for row in rows}
 
 

@@ -134,7 +134,7 @@ class Previewer:
             edits = collect_edits(changes, layers, self._workspace)
         facts = {kind: detail for kind, detail, _ in done.report}
         for change in changes:
-            for path in filter(None, (change.path, change.source)):
+            for path in change.paths:
                 if not places.within_any(path, covered):
                     facts.setdefault("outside", path)
         reasons = list(self._reasons(facts))

@@ -2,12 +2,14 @@
 
 import contextlib
 import errno
+import json
 import os
 import stat
 import sys
 from typing import NamedTuple
 
 _NO_ATIME = getattr(os, "O_NOATIME", 0)
+QUIET_FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK | _NO_ATIME
 _KEPT_ATTRIBUTES = ("user.", "system.posix_acl_")
 _TYPE_NAMES = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink", stat.S_IFIFO: "FIFO"}
 
@@ -58,6 +60,26 @@ class Version(NamedTuple):
             other.attributes,
         )
 
+    def with_rights_of(self, other: "Version") -> "Version":
+        return self._replace(mode=other.mode, uid=other.uid, gid=other.gid, attributes=other.attributes)
+
+
+def dump_version(version: Version | None) -> str:
+    return json.dumps(version)
+
+
+def load_version(text: str) -> Version | None:
+    return Version(*fields) if (fields := json.loads(text)) else None
+
+
+def saved_digest(version: Version | None) -> str | None:
+    return version.content if version and version.is_file else None
+
+
+def clock_tick(ctime: int) -> int:
+    """How far, in nanoseconds, a file's date may lag the true time. A round one tells of a coarse clock."""
+    return 20_000_000 if ctime % 10_000_000 else 2_000_000_000
+
 
 def read_version(path: str) -> Version | None:
     """None if nothing is there. A file's content is not read."""
@@ -95,15 +117,21 @@ def read_attributes(path: str) -> dict[str, str]:
     return {}
 
 
+def has_attributes(descriptor: int) -> bool:
+    if sys.platform != "linux":
+        return False
+    names = os.listxattr(descriptor)
+    return bool(names) and any(name.startswith(_KEPT_ATTRIBUTES) for name in names)
+
+
 def open_quietly(path: str, flags: int = 0) -> int:
     """Open for reading without changing the access time, following a symlink or waiting on a FIFO."""
-    flags |= os.O_NOFOLLOW | os.O_NONBLOCK
     try:
-        return os.open(path, flags | _NO_ATIME)
+        return os.open(path, flags | QUIET_FLAGS)
     except PermissionError as error:
         if error.errno != errno.EPERM:  # only a file's owner may keep the access time
             raise
-        return os.open(path, flags)
+        return os.open(path, flags | QUIET_FLAGS & ~_NO_ATIME)
 
 
 def list_quietly(folder: str) -> list[str]:

@@ -1,57 +1,180 @@
 """Undoing, redoing and listing changes, with what the user and the model are told of it."""
 
+import os
 import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from bash_agent.effects.changes import format_size
-from bash_agent.effects.undo import Outcome, UndoStore
+from bash_agent.effects.undo import Outcome, Selection, StepName, UndoStore
+from bash_agent.errors import UsageError
+from bash_agent.ui.changes import coloured_diff
 from bash_agent.ui.screen import Screen
-from bash_agent.ui.text import clipped, one_line, short_path
+from bash_agent.ui.text import clipped, counted, one_line, short_path
 
 Direction = Literal["undo", "redo"]
 _PAST = {"undo": "Undid", "redo": "Redid"}
 _NAMED = 20
+_WORTH_FREEING_BYTES = 10_000_000
 
 
-def restore(store: UndoStore, direction: Direction, screen: Screen, *, force: bool, how: str) -> Outcome:
-    outcome = (store.undo if direction == "undo" else store.redo)(force=force)
-    if outcome.cmd is None:
-        screen.print(f"There is nothing to {direction}.")
-    else:
-        done = _PAST[direction] if outcome.complete else f"Partly {_PAST[direction].lower()}"
-        label = done if outcome.complete or outcome.changes else f"Could not {direction}"
-        screen.print(clipped(f"{label}: {one_line(outcome.cmd[:300])}", screen.console.width))
-        screen.restored(outcome.changes)
-    lines = [f"conflict: {one_line(conflict)}" for conflict in outcome.conflicts]
-    lines += map(one_line, outcome.problems)
-    for line in lines[:_NAMED] + [f"and {len(lines) - _NAMED} more"] * (len(lines) > _NAMED):
-        screen.print(f"  {line}", "red")
-    for path in outcome.kept:
-        screen.print(f"  your version is kept as {short_path(path, screen.workspace)}", "yellow")
-    if outcome.conflicts:
-        screen.say(f"{how} --force goes ahead, and keeps your versions too.")
-    return outcome
+def resolved(path: str, base: str) -> str:
+    """As steps name it: a symlink is followed on the way to it, but not at its end."""
+    if not path or "\0" in path:
+        raise UsageError("Give the path of a file or folder.")
+    folder, name = os.path.split(os.path.join(base, os.path.expanduser(path)))
+    return os.path.normpath(os.path.join(os.path.realpath(folder), name))
+
+
+def selection_of(
+    step: str | None,
+    *,
+    turn: bool = False,
+    path: str | None = None,
+    conversations: Collection[str] | None = None,
+) -> Selection:
+    """`step` is as typed: a number, or the word turn."""
+    if step not in (None, "turn") and not (step and step.isdecimal() and len(step) < 19):
+        raise UsageError(f"{str(step)[:40]} is not a step's number. For one file or folder, use --path.")
+    number = None if step is None or step == "turn" else int(step)
+    if turn and number is not None:
+        raise UsageError("Give a step or --turn, not both.")
+    return Selection(number, turn or step == "turn", path=path, conversations=conversations)
 
 
 def note_for_model(outcome: Outcome, direction: Direction, workspace: str) -> str | None:
-    if not outcome.cmd or not outcome.changes:
+    if not outcome.changes:
         return None
     paths = ", ".join(short_path(change.path, workspace) for change in outcome.changes[:_NAMED])
     extent = "" if outcome.complete else " in part"
-    return f"I used {direction}{extent} on this command: {outcome.cmd[:500]}\nThese files changed: {paths}"
+    commands = "\n".join(step.cmd[:500] for step in outcome.steps[:_NAMED])
+    subject = "this command" if len(outcome.steps) == 1 else "these commands"
+    return f"I used {direction}{extent} on {subject}: {commands}\nThese files changed: {paths}"
 
 
-def list_changes(store: UndoStore, screen: Screen, *, clear: bool) -> None:
-    if clear:
-        screen.print(f"Freed {format_size(store.clear())}. Nothing can be undone now.")
-        return
-    for number, step in enumerate(steps := store.steps(), 1):
-        when = time.strftime("%b %d %H:%M", time.localtime(step.time))
-        line = f"{number}  {when}  {'(undone) ' * step.undone}{one_line(step.cmd[:300])}"
-        screen.print(clipped(line, screen.console.width), "bold")
-        screen.changes(step.changes, past=True)
-    screen.say(
-        f"The undo store holds {format_size(store.size())}; --clear frees it."
-        if steps
-        else "No changes to undo."
-    )
+@dataclass
+class UndoReport:
+    store: UndoStore
+    screen: Screen
+    prefix: str
+    """What the user types before `undo`: a slash, or the program's name."""
+
+    def restore(self, direction: Direction, selection: Selection, *, force: bool, dry_run: bool) -> Outcome:
+        act = self.store.undo if direction == "undo" else self.store.redo
+        outcome = act(selection, force=force, dry_run=dry_run)
+        if outcome.steps:
+            self.show(outcome, direction, dry_run=dry_run)
+            self._advise(outcome, direction, selection)
+        else:
+            self._show_nothing(outcome, direction, selection)
+        return outcome
+
+    def _line(self, text: str, style: str = "") -> None:
+        self.screen.print(clipped(text, self.screen.console.width), style)
+
+    def _step(self, label: str, step: StepName, style: str = "") -> None:
+        number = f"  (step {step.number})" if step.number else ""
+        line = clipped(f"{label}: {one_line(step.cmd[:300])}", self.screen.console.width - len(number))
+        self.screen.print(line + number, style)
+
+    def _some(self, lines: Sequence[str], style: str) -> None:
+        for line in [*lines[:_NAMED], *[f"and {len(lines) - _NAMED} more"] * (len(lines) > _NAMED)]:
+            self.screen.say(one_line(line), style, indent=2)
+
+    def _short(self, path: str) -> str:
+        return short_path(path, self.store.workspace)
+
+    def _show_nothing(self, outcome: Outcome, direction: Direction, selection: Selection) -> None:
+        if outcome.unrecorded:
+            self._step("The last command cannot be undone", outcome.unrecorded)
+            self.screen.say("undo saved nothing that it is known to have changed", indent=2)
+            self._show_left_alone(outcome, outcome.unrecorded)
+        elif selection.path:
+            self.screen.print(f"There is nothing to {direction} in {self._short(selection.path)}.")
+        elif selection.step is not None:
+            self.screen.print(f"There is nothing to {direction} in step {selection.step}.")
+        else:
+            here = " in this conversation" if selection.conversations is not None and outcome.next else ""
+            self.screen.print(f"There is nothing to {direction}{here}.")
+        if outcome.next:
+            self._step(f"{self.prefix}{direction} {outcome.next.number} would {direction}", outcome.next)
+
+    def show(self, outcome: Outcome, direction: Direction, *, dry_run: bool) -> None:
+        label = f"Would {direction}" if dry_run else _PAST[direction]
+        if not outcome.complete:
+            partly = f"Would partly {direction}" if dry_run else f"Partly {_PAST[direction].lower()}"
+            label = partly if outcome.changes else f"Could not {direction}"
+        for step in outcome.steps:
+            self._step(label, step)
+        if outcome.blockers:
+            for step in outcome.blockers[:_NAMED]:
+                is_later = (step.number or 0) > (outcome.steps[-1].number or 0)
+                self._step(
+                    "  a later step depends on it" if is_later else "  it needs an undone step", step, "red"
+                )
+            return
+        self.screen.restored(outcome.changes, past=not dry_run)
+        self._some([f"{self._short(path)} is merged: later edits stay" for path in outcome.merged], "")
+        self._some([*(f"conflict: {conflict}" for conflict in outcome.conflicts), *outcome.problems], "red")
+        self._show_left_alone(outcome, outcome.steps[0])
+        if unsure := outcome.unsure:
+            names = ", ".join(map(self._short, unsure[:_NAMED]))
+            more = f" and {len(unsure) - _NAMED} more" * (len(unsure) > _NAMED)
+            self.screen.say(f"taken for the command's, as no preview said otherwise: {names}{more}", indent=2)
+        for path in outcome.kept:
+            self.screen.print(f"  your version is kept as {self._short(path)}", "yellow")
+        if outcome.kept_id:
+            days, size = counted(self.store.max_days, "day"), outcome.kept_bytes
+            freeing = f"; kept --clear PATH frees {format_size(size)}" * (size >= _WORTH_FREEING_BYTES)
+            how = f"bash-agent kept --restore {outcome.kept_id[-4:]}{freeing}"
+            self.screen.say(f"what this replaced is kept for {days}: {how}", indent=2)
+
+    def _show_left_alone(self, outcome: Outcome, step: StepName) -> None:
+        self._some([f"left alone: {sentence}" for sentence in outcome.left_alone], "yellow")
+        if outcome.left_alone:
+            number = step.number if len(outcome.steps) < 2 else "STEP"
+            self.screen.say(
+                f"if the command did change one: {self.prefix}undo {number} --path PATH --force", indent=2
+            )
+
+    def _advise(self, outcome: Outcome, direction: Direction, selection: Selection) -> None:
+        which = f" {selection.step}" * (selection.step is not None) + " --turn" * selection.last_turn
+        again = f"{self.prefix}{direction}{which}{' --path PATH' * bool(selection.path)} --force"
+        if outcome.blockers:
+            self.screen.say(f"Nothing was changed. Deal with those steps first, or go ahead with {again}.")
+        elif outcome.conflicts:
+            self.screen.say(f"{again} goes ahead, and keeps your versions too.")
+        elif outcome.problems:
+            self.screen.say(
+                f"{self.prefix}changes lists the other steps, and {self.prefix}{direction} STEP takes one."
+            )
+
+    def list_changes(self, *, clear: bool) -> None:
+        if clear:
+            self.screen.print(f"Freed {format_size(self.store.clear())}. Nothing can be undone now.")
+            return
+        for step in (steps := self.store.steps()):
+            when = time.strftime("%b %d %H:%M", time.localtime(step.time))
+            state = "(undone) " * step.undone + "(partly undone) " * step.partly_undone
+            self._line(f"{step.number}  {when}  {state}{one_line(step.cmd[:300])}", "bold")
+            self.screen.changes(step.changes, past=True)
+            if not step.changes:
+                self.screen.say("only other programs changed files meanwhile", indent=2)
+        size = format_size(self.store.size())
+        self.screen.say(f"The undo store holds {size}; --clear frees it." if steps else "No changes to undo.")
+
+    def diff(self, step: str | None, conversations: Collection[str] | None = None) -> None:
+        net = self.store.diff(selection_of(step or "turn", conversations=conversations))
+        if not net.steps:
+            self.screen.print("There are no changes to show.")
+        for each in net.steps:
+            self._line(f"{each.number}  {one_line(each.cmd[:300])}", "bold")
+        self.screen.changes(net.changes, past=True)
+        if net.steps and not net.changes:
+            self.screen.say("no changes remain", indent=2)
+        if self.screen.console.is_terminal:
+            for line in coloured_diff(net.text):
+                self.screen.print(line)
+        else:  # as it is, so that `patch` can apply it
+            self.screen.console.file.write(net.text)

@@ -1,7 +1,9 @@
 """What the REPL's slash commands do. Each method is the command of its name."""
 
 import difflib
+import getopt
 import os
+import shlex
 import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar, get_args
@@ -9,9 +11,8 @@ from typing import TypeVar, get_args
 from bash_agent.app import Conversation, instructions
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.settings import Settings
-from bash_agent.effects.undo import UndoStore
 from bash_agent.errors import UsageError
-from bash_agent.frontend.undo_report import Direction, list_changes, note_for_model, restore
+from bash_agent.frontend.undo_report import Direction, UndoReport, note_for_model, resolved, selection_of
 from bash_agent.paths import make_private_dir
 from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.transcript import views
@@ -65,19 +66,30 @@ class SlashCommands:
         self._restore("redo", words)
 
     def _restore(self, direction: Direction, words: str) -> None:
-        if words not in ("", "--force"):
-            raise UsageError(f"Use /{direction}, or /{direction} --force.")
-        outcome = restore(self._store(), direction, self._screen, force=bool(words), how=f"/{direction}")
-        if note := note_for_model(outcome, direction, str(self._session.workspace)):
+        usage = f"Use /{direction} [STEP or turn] [--path PATH] [--dry-run] [--force]."
+        try:
+            flags, rest = getopt.gnu_getopt(shlex.split(words), "", ["turn", "path=", "dry-run", "force"])
+        except (getopt.GetoptError, ValueError):
+            raise UsageError(usage) from None
+        if len(rest) > 1:
+            raise UsageError(usage)
+        given, report = dict(flags), self._undo_report()
+        path = resolved(given["--path"], self._session.bash.cwd) if "--path" in given else None
+        selection = selection_of(next(iter(rest), None), turn="--turn" in given, path=path)
+        outcome = report.restore(direction, selection, force="--force" in given, dry_run="--dry-run" in given)
+        if "--dry-run" not in given and (note := note_for_model(outcome, direction, report.store.workspace)):
             self._conversation.record.add_note(note)
 
-    def changes(self, words: str) -> None:
-        list_changes(self._store(), self._screen, clear=words == "--clear")
+    def diff(self, words: str) -> None:
+        self._undo_report().diff(words or None)
 
-    def _store(self) -> UndoStore:
+    def changes(self, words: str) -> None:
+        self._undo_report().list_changes(clear=words == "--clear")
+
+    def _undo_report(self) -> UndoReport:
         if self._session.bash.target.remote:
             raise UsageError(f"There is no undo on {self._session.bash.target.name}.")
-        return self._session.undo_store
+        return UndoReport(self._session.undo_store, self._screen, "/")
 
     def jobs(self, words: str) -> None:
         jobs = self._session.bash.jobs

@@ -69,13 +69,10 @@ def folded(changes: list[Change], base: str, width: int, *, past: bool = False) 
         yield _line(past_tense if past else verb, entries, style, width)
 
 
-def restored(changes: list[Change], base: str, width: int) -> Iterator[Text]:
+def restored(changes: list[Change], base: str, width: int, *, past: bool) -> Iterator[Text]:
     """An undo or a redo loses nothing, so it need not shout."""
-    for verb, kinds in {
-        "restored": ("created", "modified"),
-        "moved": ("moved",),
-        "removed": ("deleted",),
-    }.items():
+    verbs = ("restored", "moved", "removed") if past else ("restores", "moves", "removes")
+    for verb, kinds in zip(verbs, (("created", "modified"), ("moved",), ("deleted",)), strict=True):
         if entries := [(change, _name(change, base)) for change in changes if change.kind in kinds]:
             yield _line(verb, entries, "", width)
 

@@ -142,8 +142,8 @@ class Screen:
         for line in changes.folded(made, self.workspace, self.console.width, past=past):
             self.print(line)
 
-    def restored(self, made: list[Change]) -> None:
-        for line in changes.restored(made, self.workspace, self.console.width):
+    def restored(self, made: list[Change], *, past: bool) -> None:
+        for line in changes.restored(made, self.workspace, self.console.width, past=past):
             self.print(line)
 
     def details(self, effect: Effect) -> None:

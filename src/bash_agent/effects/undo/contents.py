@@ -2,9 +2,11 @@
 
 import contextlib
 import errno
+import fcntl
 import hashlib
 import os
 import sqlite3
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -12,7 +14,8 @@ from typing import BinaryIO
 from bash_agent.cancel import Cancel
 from bash_agent.effects.undo.rights import open_as_owner
 
-_INLINE_BYTES = 64 << 10
+SMALL_BYTES = 64 << 10
+_FICLONE = 0x40049409
 _CHUNK = 1 << 20
 _DIGEST_LENGTH = 40
 
@@ -41,6 +44,15 @@ def _chunks(file: BinaryIO) -> Iterator[bytes]:
         yield chunk
 
 
+def _reflink(source: BinaryIO, target: BinaryIO) -> bool:
+    """Let `target` share the blocks of `source`, where the disk can: btrfs, XFS and a few others."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(target, _FICLONE, source.fileno())
+            return True
+    return False
+
+
 def digest_of(path: str) -> str:
     with open_as_owner(path) as file:
         return _pour(_chunks(file), None, Cancel())
@@ -60,42 +72,56 @@ class Contents:
     def _register(self, digest: str, size: int, data: bytes | None) -> None:
         self._database.execute("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", (digest, size, data))
 
+    def save_small(self, data: bytes) -> str:
+        self._register(digest := _pour(iter([data]), None, Cancel()), len(data), data)
+        return digest
+
     def save(self, path: str, cancel: Cancel) -> str:
         with open_as_owner(path) as file:
-            if len(data := file.read(_INLINE_BYTES + 1) or b"") <= _INLINE_BYTES:
-                digest = _pour(iter([data]), None, cancel)
-                self._register(digest, len(data), data)
-                return digest
-            if self.has(digest := _pour(_chunks(file), None, cancel)):
-                return digest
+            if len(data := file.read(SMALL_BYTES + 1) or b"") <= SMALL_BYTES:
+                return self.save_small(data)
             partial = self._folder / "partial"
             try:
-                with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as copy:
-                    digest = _pour(_chunks(file), copy, cancel)
+                with open(partial, "w+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as copy:
+                    is_cloned = _reflink(file, copy)
+                    if self.has(digest := _pour(_chunks(copy if is_cloned else file), None, cancel)):
+                        return digest
+                    if not is_cloned:
+                        digest = _pour(_chunks(file), copy, cancel)
                     self._register(digest, copy.tell(), None)
                 partial.replace(self._folder / digest)
             finally:
                 partial.unlink(missing_ok=True)
             return digest
 
-    def can_adopt(self, path: str) -> bool:
+    def save_for_now(self, path: str, cancel: Cancel) -> str:
+        """The next sweep drops it, unless something refers to it by then."""
+        self._database.execute("INSERT INTO released VALUES (?)", (digest := self.save(path, cancel),))
+        return digest
+
+    def can_link(self, path: str) -> bool:
         status = os.lstat(path)
         is_alone = status.st_nlink == 1 and status.st_uid == os.geteuid()
-        return is_alone and status.st_size > _INLINE_BYTES and status.st_dev == self._folder.stat().st_dev
+        return is_alone and status.st_size > SMALL_BYTES and status.st_dev == self._folder.stat().st_dev
 
-    def adopt(self, path: str, digest: str) -> None:
-        """Move a file into the store, which needs no space. Commits first, so that it is never swept away."""
+    def link(self, path: str, digest: str) -> None:
+        """Take in a file that is about to be removed, which needs no space."""
         self._register(digest, os.lstat(path).st_size, None)
-        self._database.commit()
-        os.rename(path, self._folder / digest)
-        os.chmod(self._folder / digest, 0o600)
+        self._database.commit()  # first, or a sweep after a kill would take it for garbage
+        with contextlib.suppress(FileExistsError):
+            os.link(path, self._folder / digest)
+
+    def is_start_of(self, path: str, digest: str | None) -> bool:
+        """Whether the file at `path` begins with this content. True for one that was never saved."""
+        with open_as_owner(path) as file:
+            return not digest or all(file.read(len(chunk)) == chunk for chunk in self._read(digest))
 
     def _read(self, digest: str) -> Iterator[bytes]:
         row = self._database.execute("SELECT data FROM contents WHERE digest = ?", (digest,)).fetchone()
         if row and row[0] is not None:
             yield row[0]
         else:
-            with open(self._folder / digest, "rb") as file:
+            with open_as_owner(str(self._folder / digest)) as file:
                 yield from _chunks(file)
 
     def start(self, digest: str | None, size: int) -> bytes | None:

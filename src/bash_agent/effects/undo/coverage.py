@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change, format_size
+from bash_agent.effects.undo.groups import database_files
+from bash_agent.effects.undo.processes import holders
 from bash_agent.effects.undo.rights import Unlocker, can_read
 from bash_agent.effects.undo.survey import ScanArea, Survey, TooLarge, take_survey
 from bash_agent.effects.versions import read_version
@@ -41,11 +43,19 @@ class Plan:
     named: dict[str, bool] = field(default_factory=dict, repr=False)
     """The previewed paths, each with whether its content must be saved."""
     removed_folders: list[str] = field(default_factory=list, repr=False)
+    sizes: dict[str, int] = field(default_factory=dict, repr=False)
+    """Of the previewed files that must be saved."""
+    new_bytes: int = field(default=0, repr=False)
+    """Of the new versions that will be saved for redo."""
+    drops: list[tuple[int, str]] = field(default_factory=list)
+    """The number and command of each earlier step that must go to make room."""
+    has_room: bool = True
+    """False if the disk looks too full to save anything."""
 
 
 class Coverage:
-    def __init__(self, workspace: str, max_bytes: int, store: str) -> None:
-        self.excluded = [*places.own_folders(), store]
+    def __init__(self, workspace: str, max_bytes: int, own: list[str]) -> None:
+        self.excluded = [*places.own_folders(), *own]
         """Never saved or rolled back, even inside the workspace."""
         self._workspace = workspace
         self._max_bytes = max_bytes
@@ -92,16 +102,30 @@ class Coverage:
 
     def plan(self, cwd: str, preview: "Preview | None", cancel: Cancel) -> Plan:
         cwd = os.path.realpath(cwd)
-        named, gaps = self._name_paths(preview.changes if preview else [], cancel)
-        removed = preview.removed_folders if preview else []
+        changes, removed = (preview.changes, preview.removed_folders) if preview else ([], [])
+        named, sizes, gaps = self._name_paths(changes, cancel)
+        gaps += self._open_files(changes)
+        written = (change.size for change in changes if not change.is_loss and change.kind != "moved")
+        new_bytes = sum(size for size in written if size <= self._max_bytes // 2)
         if preview and preview.complete:
-            return Plan(not gaps, gaps, cwd, True, None, named, removed)
+            return Plan(not gaps, gaps, cwd, True, None, named, removed, sizes, new_bytes)
         survey = self.survey(cwd, cancel, None)
         gaps += [gap for gap in self._survey_gaps(survey, named) if gap not in gaps]
         scope = survey.scope if survey else None
-        return Plan(not gaps, [*gaps, OUTSIDE], cwd, False, scope, named, removed)
+        return Plan(not gaps, [*gaps, OUTSIDE], cwd, False, scope, named, removed, sizes, new_bytes)
 
-    def _name_paths(self, changes: list[Change], cancel: Cancel) -> tuple[dict[str, bool], list[str]]:
+    def _open_files(self, changes: list[Change]) -> Iterator[str]:
+        """Undo will not replace or move a file that another process is writing."""
+        changed = [
+            change for change in changes if change.kind != "deleted" and not change.detail.startswith("mode")
+        ]
+        paths = {file for change in changed for path in change.paths for file in database_files(path)}
+        if busy := sorted((path, holder) for path, holder in holders(paths).items() if holder.writes):
+            yield f"{places.shown(busy[0][0], self._workspace)} is open in {busy[0][1]}"
+
+    def _name_paths(
+        self, changes: list[Change], cancel: Cancel
+    ) -> tuple[dict[str, bool], dict[str, int], list[str]]:
         named: dict[str, bool] = {}
         sizes: dict[str, int] = {}
         beyond: dict[str, list[str]] = {}
@@ -135,7 +159,11 @@ class Coverage:
             if room < 0:
                 oversize[path] = sizes[path]
         gaps = [f"{places.some(paths, self._workspace)} {what}" for what, paths in beyond.items()]
-        return named, [*self._over_budget(oversize), *gaps]
+        return (
+            named,
+            {path: size for path, size in sizes.items() if named[path]},
+            [*self._over_budget(oversize), *gaps],
+        )
 
     def _over_budget(self, sizes: dict[str, int]) -> Iterator[str]:
         if sizes:

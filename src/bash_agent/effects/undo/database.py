@@ -1,69 +1,63 @@
-"""The tables of an undo store. SQLite's transactions are what make a kill or a full disk harmless."""
+"""The steps of an undo store. SQLite's transactions are what make a kill or a full disk harmless."""
 
 import dataclasses
 import json
 import os
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from bash_agent.effects.changes import Change
+from bash_agent.effects.undo import schema
 from bash_agent.effects.undo.contents import Contents
-from bash_agent.effects.undo.survey import FolderStamps, ScanArea
-from bash_agent.effects.versions import Version
+from bash_agent.effects.undo.snapshot_table import SnapshotTable
+from bash_agent.effects.undo.survey import ScanArea
+from bash_agent.effects.versions import Version, dump_version, load_version, saved_digest
 from bash_agent.errors import AgentError
 
-FORMAT_VERSION = 1
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE listings (folder BLOB PRIMARY KEY, names BLOB, stamps BLOB);
-CREATE TABLE files (path BLOB PRIMARY KEY, version TEXT, digest TEXT, unsettled INTEGER) WITHOUT ROWID;
-CREATE INDEX files_by_digest ON files (digest);
-CREATE INDEX unsettled_files ON files (unsettled) WHERE unsettled = 1;
-CREATE TABLE steps (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, position INTEGER, state TEXT, time REAL, cmd TEXT, watch TEXT,
-    changes TEXT
-);
-CREATE TABLE entries (
-    step INTEGER, path BLOB, old TEXT, new TEXT, old_digest TEXT, new_digest TEXT, doubt TEXT,
-    PRIMARY KEY (step, path)
-) WITHOUT ROWID;
-CREATE INDEX entries_by_old ON entries (old_digest);
-CREATE INDEX entries_by_new ON entries (new_digest);
-CREATE TABLE contents (digest TEXT PRIMARY KEY, size INTEGER, data BLOB);
-CREATE INDEX content_files ON contents (digest, size, data) WHERE data IS NULL;
-CREATE TABLE released (digest TEXT);
-CREATE TRIGGER file_changed AFTER UPDATE ON files BEGIN INSERT INTO released VALUES (OLD.digest); END;
-CREATE TRIGGER file_dropped AFTER DELETE ON files BEGIN INSERT INTO released VALUES (OLD.digest); END;
-CREATE TRIGGER entry_changed AFTER UPDATE ON entries
-    BEGIN INSERT INTO released VALUES (OLD.old_digest), (OLD.new_digest); END;
-CREATE TRIGGER entry_dropped AFTER DELETE ON entries
-    BEGIN INSERT INTO released VALUES (OLD.old_digest), (OLD.new_digest); END;
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
-
-StepState = Literal["running", "done", "partial", "undone"]
+StepState = Literal["running", "done", "undone"]
+Maker = Literal["command", "unknown", "other"]
 
 
 class UndoError(AgentError):
     """The store cannot be read or written."""
 
 
+class UndoDiskFull(UndoError):
+    pass
+
+
 class Entry(NamedTuple):
-    """One path of a step. None where nothing was there."""
+    """One path of a step, with None where nothing was there.
+
+    If both versions are equal the command did not change the path, but undo needs to know how it was.
+    """
 
     old: Version | None
     new: Version | None
     doubt: str = ""
     """Why the new version must not be removed unasked."""
+    maker: Maker = "command"
+    undone: int = 0
+    """The store's clock when the change was taken back. 0 while it is in effect."""
+
+    @property
+    def is_change(self) -> bool:
+        """A new inode, link count or change time is none, and nor is a folder's date."""
+        old, new = self.old, self.new
+        if old is None or new is None:
+            return old is not new
+        return not (
+            old.same_content(new) and old.same_rights(new) and (old.is_folder or old.mtime == new.mtime)
+        )
 
 
 @dataclass(frozen=True)
 class Watch:
-    """Where the changes of a running command are looked for."""
+    """Where the changes of a running command are looked for, and which are expected."""
 
     scope: ScanArea | None
     mounts: list[str]
@@ -71,30 +65,35 @@ class Watch:
     paths: list[str]
     """Single paths outside the scope."""
     expected: list[str] | None
-    """What a complete preview named."""
+    """What a complete preview named, with the folders above."""
+    named: list[str] = field(default_factory=list)
+    """What the preview named, even if it was incomplete."""
+    removed_folders: list[str] = field(default_factory=list)
+    names_in: dict[str, list[str]] = field(default_factory=dict)
+    """The entries of each folder outside the scope in which the preview made something."""
+    confined: bool = False
+    """The command can change nothing outside the scope."""
 
 
 class StepRow(NamedTuple):
     id: int
+    number: int | None
+    """None for a command that may have changed files, but none that were watched."""
+    position: int
+    """The store's clock when the command ended."""
     state: StepState
+    attempt: int
+    """The store's clock when an undo or redo of it began that has not ended. Otherwise 0."""
     time: float
+    conversation: str
+    turn: str
+    has_changes: bool
     cmd: str
 
 
-def _dump(version: Version | None) -> str:
-    return json.dumps(version)
-
-
-def _load(text: str) -> Version | None:
-    return Version(*fields) if (fields := json.loads(text)) else None
-
-
-def _digest(version: Version | None) -> str | None:
-    return version.content if version and version.is_file else None
-
-
 class Database:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, workspace: str | None) -> None:
+        """Without a `workspace` it is opened only to be read, which needs no lock."""
         path = folder / "store.db"
         if not path.exists():
             path.touch(mode=0o600)
@@ -104,123 +103,143 @@ class Database:
         self._run = self.connection.execute
         try:
             found = self._run("PRAGMA user_version").fetchone()[0]
-            if found not in (0, FORMAT_VERSION):
+            if not (0 if workspace else schema.FORMAT_VERSION) <= found <= schema.FORMAT_VERSION:
                 raise UndoError(
-                    f"The undo data in {folder} has format {found}, not {FORMAT_VERSION}.  "
+                    f"The undo data in {folder} has format {found}, not {schema.FORMAT_VERSION}. "
                     "Upgrade bash-agent, or delete that folder."
                 )
             self._run("PRAGMA synchronous = NORMAL")
-            if not found:
-                self.connection.executescript(
-                    f"PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; {_SCHEMA}"
-                )
+            if found < schema.FORMAT_VERSION:
+                schema.upgrade(self.connection, found)
             self._run("PRAGMA journal_size_limit = 0")
             self._run("PRAGMA cache_size = -65536")
             self._run("PRAGMA temp_store = MEMORY")
+            if workspace:
+                schema.follow_workspace(self.connection, workspace)
         except BaseException:
             self.connection.close()
             raise
         self.contents = Contents(self.connection, folder / "contents")
+        self.snapshot = SnapshotTable(self.connection, self.contents)
 
     def size(self) -> int:
         pages, page_size = (self._run(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "page_size"))
         return int(pages * page_size) + self.contents.file_bytes()
 
-    # The snapshot: the tree as it was last seen.
-
-    def listings(self) -> dict[str, FolderStamps]:
-        rows = self._run("SELECT folder, names, stamps FROM listings")
-        return {os.fsdecode(folder): FolderStamps(names, stamps) for folder, names, stamps in rows}
-
-    def put_listing(self, folder: str, listing: FolderStamps) -> None:
-        self._run("REPLACE INTO listings VALUES (?, ?, ?)", (os.fsencode(folder), *listing))
-
-    def drop_listing(self, folder: str, listing: FolderStamps) -> None:
-        paths = [(os.fsencode(os.path.join(folder, name)),) for name in listing.name_list()]
-        self.connection.executemany("DELETE FROM files WHERE path = ?", paths)
-        self._run("DELETE FROM listings WHERE folder = ?", (os.fsencode(folder),))
-
-    def file(self, path: str) -> Version | None:
-        row = self._run("SELECT version FROM files WHERE path = ?", (os.fsencode(path),)).fetchone()
-        return _load(row[0]) if row else None
-
-    def put_file(self, path: str, version: Version | None, *, unsettled: bool = False) -> None:
-        """An unsettled file is read again next time, even if its metadata is the same."""
-        if version is None:
-            self._run("DELETE FROM files WHERE path = ?", (os.fsencode(path),))
-            return
-        self._run(
-            "INSERT INTO files VALUES (?, ?, ?, ?) ON CONFLICT (path) DO UPDATE "
-            "SET version = excluded.version, digest = excluded.digest, unsettled = excluded.unsettled",
-            (os.fsencode(path), _dump(version), _digest(version), unsettled),
+    def bytes_held(self) -> dict[int, int]:
+        """What dropping each step would free, once the steps before it are gone."""
+        return dict(
+            self._run("""
+                SELECT step, sum(size) FROM contents JOIN (
+                    SELECT digest, step, max(position) FROM steps JOIN (
+                        SELECT old_digest AS digest, step FROM entries
+                        UNION SELECT new_digest, step FROM entries
+                    ) ON step = id GROUP BY digest
+                ) USING (digest)
+                WHERE NOT EXISTS (SELECT 1 FROM files WHERE files.digest = contents.digest) GROUP BY step
+            """)
         )
 
-    def unsettled(self) -> list[str]:
-        return [os.fsdecode(path) for (path,) in self._run("SELECT path FROM files WHERE unsettled = 1")]
+    def tick(self, counter: Literal["clock", "last_number"] = "clock") -> int:
+        """The clock orders the ends of commands, undos and redos."""
+        self._run(f"UPDATE facts SET {counter} = {counter} + 1")
+        return int(self._run(f"SELECT {counter} FROM facts").fetchone()[0])
 
-    def take_below(self, folder: str) -> list[tuple[str, Version | None]]:
-        """Forget all that was inside `folder`, and return it."""
-        top = os.fsencode(folder)
-        span = top + b"/", top + b"0"  # "0" follows "/"
-        rows = self._run("SELECT path, version FROM files WHERE path > ? AND path < ?", span).fetchall()
-        self._run("DELETE FROM files WHERE path > ? AND path < ?", span)
-        self._run("DELETE FROM listings WHERE folder > ? AND folder < ? OR folder = ?", (*span, top))
-        return [(os.fsdecode(path), _load(version)) for path, version in rows]
-
-    # The steps.
-
-    def steps(self, *states: StepState) -> list[StepRow]:
+    def steps(self, *, running: bool = False) -> list[StepRow]:
         """Oldest first."""
-        marks = ", ".join("?" * len(states))
-        query = f"SELECT id, state, time, cmd FROM steps WHERE state IN ({marks}) ORDER BY position, id"
-        return [
-            StepRow(step, state, time, json.loads(cmd)) for step, state, time, cmd in self._run(query, states)
-        ]
+        rows = self._run(
+            "SELECT id, number, position, state, attempt, time, conversation, turn, changes != '[]', cmd "
+            "FROM steps WHERE (state = 'running') = ? ORDER BY position, id",
+            (running,),
+        )
+        return [StepRow._make((*row, json.loads(cmd))) for *row, cmd in rows]
 
-    def begin_step(self, cmd: str, time: float, watch: Watch) -> int:
-        query = "INSERT INTO steps VALUES (NULL, 0, 'running', ?, ?, ?, '[]')"
-        step = self._run(query, (time, json.dumps(cmd), json.dumps(vars(watch)))).lastrowid
+    def begin_step(self, cmd: str, watch: Watch, conversation: str, turn: str) -> int:
+        step = self._run(
+            "INSERT INTO steps (position, state, changes, time, cmd, watch, conversation, turn) "
+            "VALUES (0, 'running', '[]', ?, ?, ?, ?, ?)",
+            (time.time(), json.dumps(cmd), json.dumps(vars(watch)), conversation, turn),
+        ).lastrowid
         assert step is not None
         return step
 
+    def _column(self, step: int, name: str) -> str:
+        return str(self._run(f"SELECT {name} FROM steps WHERE id = ?", (step,)).fetchone()[0])
+
     def watch(self, step: int) -> Watch:
-        fields = json.loads(self._run("SELECT watch FROM steps WHERE id = ?", (step,)).fetchone()[0])
+        fields = json.loads(self._column(step, "watch"))
         return Watch(**fields | {"scope": fields["scope"] and ScanArea(*fields["scope"])})
 
-    def finish_step(self, step: int, changes: list[Change]) -> None:
+    def finish_step(
+        self, step: int, changes: list[Change], git_objects: dict[str, list[str]], *, numbered: bool
+    ) -> None:
         names = [field.name for field in dataclasses.fields(Change)]
         self._run(
-            "UPDATE steps SET state = 'done', watch = NULL, changes = ?, "
-            "position = (SELECT max(position) + 1 FROM steps) WHERE id = ?",
-            (json.dumps([[getattr(change, name) for name in names] for change in changes]), step),
+            "UPDATE steps SET state = 'done', watch = NULL, "
+            "changes = ?, git_objects = ?, position = ?, number = ? WHERE id = ?",
+            (
+                json.dumps([[getattr(change, name) for name in names] for change in changes]),
+                json.dumps(git_objects),
+                self.tick(),
+                self.tick("last_number") if numbered else None,
+                step,
+            ),
         )
 
     def changes(self, step: int) -> list[Change]:
-        (text,) = self._run("SELECT changes FROM steps WHERE id = ?", (step,)).fetchone()
-        return [Change(*fields) for fields in json.loads(text)]
+        return [Change(*fields) for fields in json.loads(self._column(step, "changes"))]
 
-    def set_state(self, step: int, state: StepState) -> None:
-        self._run("UPDATE steps SET state = ? WHERE id = ?", (state, step))
-        self.connection.commit()
+    def git_objects(self, step: int) -> list[str]:
+        """The object files that the repositories which the step changed had when it ended."""
+        folders = json.loads(self._column(step, "git_objects"))
+        return [f"{folder}/{name}" for folder, names in folders.items() for name in names]
+
+    def set_state(self, step: int, state: StepState, *, attempt: int = 0) -> None:
+        self._run("UPDATE steps SET state = ?, attempt = ? WHERE id = ?", (state, attempt, step))
 
     def drop_step(self, step: int) -> None:
         self._run("DELETE FROM entries WHERE step = ?", (step,))
         self._run("DELETE FROM steps WHERE id = ?", (step,))
 
-    def entries(self, step: int) -> dict[str, Entry]:
-        rows = self._run("SELECT path, old, new, doubt FROM entries WHERE step = ?", (step,))
-        return {os.fsdecode(path): Entry(_load(old), _load(new), doubt) for path, old, new, doubt in rows}
+    def entries(self, step: int, paths: Iterable[str] | None = None) -> dict[str, Entry]:
+        query = "SELECT path, old, new, doubt, maker, undone FROM entries WHERE step = ?"
+        rows: Iterable[tuple[bytes, str, str, str, Maker, int]] = (
+            self._run(query, (step,))
+            if paths is None
+            else (
+                row for path in paths for row in self._run(f"{query} AND path = ?", (step, os.fsencode(path)))
+            )
+        )
+        return {
+            os.fsdecode(path): Entry(load_version(old), load_version(new), doubt, maker, undone)
+            for path, old, new, doubt, maker, undone in rows
+        }
+
+    def last_undone(self) -> dict[int, int]:
+        """For each step of which something is undone, the clock when that last happened."""
+        return dict(self._run("SELECT step, max(undone) FROM entries WHERE undone GROUP BY step"))
+
+    def set_undone(self, step: int, paths: Iterable[str], clock: int) -> None:
+        rows = ((clock, step, os.fsencode(path)) for path in paths)
+        self.connection.executemany("UPDATE entries SET undone = ? WHERE step = ? AND path = ?", rows)
 
     def put_entries(self, step: int, entries: Iterable[tuple[str, Entry]], *, keep_old: bool) -> None:
         """With `keep_old`, a path that the step already has keeps its old version."""
 
         def rows() -> Iterator[tuple[object, ...]]:
-            for path, (old, new, doubt) in entries:
-                yield step, os.fsencode(path), _dump(old), _dump(new), _digest(old), _digest(new), doubt
+            for path, entry in entries:
+                sides = entry.old, entry.new
+                yield (
+                    step,
+                    os.fsencode(path),
+                    *map(dump_version, sides),
+                    *map(saved_digest, sides),
+                    *entry[2:],
+                )
 
-        columns = ["new", "new_digest", "doubt", *(() if keep_old else ("old", "old_digest"))]
+        columns = ["new", "new_digest", "doubt", "maker", *(() if keep_old else ("old", "old_digest"))]
         updates = ", ".join(f"{column} = excluded.{column}" for column in columns)
-        insert = "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)"
+        insert = "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
         self.connection.executemany(f"{insert} ON CONFLICT (step, path) DO UPDATE SET {updates}", rows())
 
     def drop_entries(self, step: int, paths: Iterable[str]) -> None:

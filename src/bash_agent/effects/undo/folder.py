@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import fcntl
-import hashlib
 import os
 import shutil
 import sqlite3
@@ -14,9 +13,12 @@ from pathlib import Path
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
-from bash_agent.effects.undo.database import Database, UndoError
+from bash_agent.effects.undo.database import Database, UndoDiskFull, UndoError
+from bash_agent.effects.undo.locate import store_path
+from bash_agent.effects.undo.processes import SleepLog
+from bash_agent.effects.undo.survey import is_on_local_disk
 
-BEAT_SECONDS = 0.1
+BEAT_SECONDS = 0.05
 _RESERVE_BYTES = 256 << 10
 _LOCK_POLL_SECONDS = 0.01
 
@@ -37,7 +39,8 @@ def _try_lock(descriptor: int) -> bool:
 
 class StoreFolder:
     def __init__(self, parent: Path, workspace: str) -> None:
-        self.path = parent / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
+        self.path = store_path(parent, workspace)
+        self.workspace = workspace
         self._database: Database | None = None
         self._opened: os.stat_result | None = None
 
@@ -76,14 +79,28 @@ class StoreFolder:
                     yield database
         except (OSError, sqlite3.Error) as error:
             if is_disk_full(error):
-                message = f"The disk that holds the undo data ({self.path}) is full. Free some space."
-            elif isinstance(error, OSError):
+                raise UndoDiskFull(
+                    f"The disk that holds the undo data ({self.path}) is full. Free some space."
+                ) from error
+            if isinstance(error, OSError):
                 message = (
                     f"Undo could not use {error.filename or self.path}: {error.strerror}. Check its rights."
                 )
             else:
                 message = f"The undo data cannot be used ({error}). Delete {self.path} to start afresh."
             raise UndoError(message) from error
+
+    @contextlib.contextmanager
+    def peek(self, cancel: Cancel) -> Iterator[Database]:
+        """For reading. It does not wait while another thread or agent takes a snapshot."""
+        try:
+            database = Database(self.path, None)
+        except (UndoError, OSError, sqlite3.Error):  # it must first be migrated or recovered
+            with self.open(cancel) as database:
+                yield database
+        else:
+            with contextlib.closing(database.connection), contextlib.suppress(sqlite3.Error):
+                yield database
 
     def _connect(self) -> Database:
         # The connection is kept, because closing one costs a flush to disk.
@@ -93,12 +110,21 @@ class StoreFolder:
         if self._database is None:
             if self.exists():
                 self.free_reserve_if_needed()
-            self._database, self._opened = Database(self.path), file.stat()
+            self._database, self._opened = Database(self.path, self.workspace), file.stat()
         return self._database
 
     def _free_bytes(self) -> int:
-        volume = os.statvfs(self.path)
+        volume = os.statvfs(next(folder for folder in (self.path, *self.path.parents) if folder.exists()))
         return (volume.f_bfree if os.geteuid() == 0 else volume.f_bavail) * volume.f_frsize
+
+    def has_room(self, size: int) -> bool:
+        try:
+            return (
+                self._free_bytes() + _RESERVE_BYTES * (self.path / "reserve").exists()
+                > size + _RESERVE_BYTES // 2
+            )
+        except OSError:
+            return True
 
     def keep_reserve(self) -> None:
         """Set aside room to record and undo a command that fills the disk."""
@@ -167,6 +193,8 @@ class Heartbeat:
         self._path = folder.path / f"running-{step}"
         self._descriptor = os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600)
         fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+        # A remote disk dates its files by another machine's clock.
+        self.sleep = SleepLog(can_compare_dates=is_on_local_disk(folder.workspace))
         self._stopped = threading.Event()
         threading.Thread(target=self._beat, name="undo heartbeat", daemon=True).start()
 
@@ -174,6 +202,7 @@ class Heartbeat:
         with contextlib.suppress(OSError):
             while not self._stopped.wait(BEAT_SECONDS):
                 os.utime(self._descriptor)
+                self.sleep.sample()
         self._stopped.wait()
         os.close(self._descriptor)
 

@@ -1,8 +1,8 @@
 """The undo store of one workspace: recording steps, and taking them back."""
 
 import contextlib
+import dataclasses
 import os
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,19 +13,24 @@ from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
+from bash_agent.effects.diffs import unified_diff
+from bash_agent.effects.undo import budget, locate
 from bash_agent.effects.undo.coverage import Coverage, Plan
-from bash_agent.effects.undo.database import Database, Entry, StepRow, UndoError
-from bash_agent.effects.undo.folder import Heartbeat, StoreFolder, is_disk_full
-from bash_agent.effects.undo.recorder import Recorder, changes_of
-from bash_agent.effects.undo.restore import Restoration
+from bash_agent.effects.undo.database import Database, StepRow, UndoDiskFull, UndoError, Watch
+from bash_agent.effects.undo.folder import Heartbeat, StoreFolder
+from bash_agent.effects.undo.kept import KeptFiles
+from bash_agent.effects.undo.net_diff import net_effect
+from bash_agent.effects.undo.recorder import Recorder
+from bash_agent.effects.undo.reversal import Outcome, Reversal, StepName, name_of, others_changes, sentences
 from bash_agent.effects.undo.rights import Unlocker
-from bash_agent.effects.undo.triage import Goal
-from bash_agent.effects.versions import Version
+from bash_agent.effects.undo.selection import Selection, choose
+from bash_agent.errors import Interrupted
 
 if TYPE_CHECKING:
     from bash_agent.effects.preview import Preview
 
 _DAY_SECONDS = 86_400
+_LAST = Selection()
 
 
 @dataclass
@@ -38,27 +43,21 @@ class Recording:
 
 @dataclass(frozen=True)
 class Step:
+    number: int
     cmd: str
     time: float
+    conversation: str
+    turn: str
     changes: list[Change]
     undone: bool
+    partly_undone: bool
 
 
 @dataclass(frozen=True)
-class Outcome:
-    cmd: str | None
-    """None when there was nothing to do."""
-    changes: list[Change] = field(default_factory=list)
-    """What was done to the files now."""
-    conflicts: list[str] = field(default_factory=list)
-    """Sentences about paths that were left alone, and that `force` would restore."""
-    problems: list[str] = field(default_factory=list)
-    kept: list[str] = field(default_factory=list)
-    """Where `force` put the user's versions."""
-
-    @property
-    def complete(self) -> bool:
-        return not self.conflicts and not self.problems
+class NetDiff:
+    steps: list[StepName]
+    changes: list[Change]
+    text: str
 
 
 class UndoStore:
@@ -73,38 +72,80 @@ class UndoStore:
         folder: Path | None = None,
     ) -> None:
         """`folder` holds the stores of all workspaces; it is in the data folder unless given."""
-        folder = folder or paths.data_dir() / "undo"
-        self._workspace = os.path.realpath(workspace)
+        stores = folder or paths.data_dir() / "undo"
+        self.workspace = os.path.realpath(workspace)
+        self.max_days = max_days
+        self.kept = KeptFiles(stores.parent / "kept" / "recent", paths.data_dir() / "kept")
         self._max_bytes = max_bytes
         self._max_seconds = max_days * _DAY_SECONDS
-        self._coverage = Coverage(self._workspace, max_bytes, os.path.realpath(folder))
-        self._folder = StoreFolder(folder, self._workspace)
+        own = [os.path.realpath(each) for each in (stores, stores.parent / "kept")]
+        self._coverage = Coverage(self.workspace, max_bytes, own)
+        locate.follow_rename(stores, self.workspace)
+        self._folder = StoreFolder(stores, self.workspace)
         self._has_tidied = False
-
-    def plan(self, cwd: str, preview: "Preview | None", cancel: Cancel) -> Plan:
-        """What `record` will be able to promise. Copies and changes nothing."""
-        return self._coverage.plan(cwd, preview, cancel)
 
     @contextlib.contextmanager
     def _recorder(self, cancel: Cancel) -> Iterator[tuple[Recorder, Database, Unlocker]]:
         self._folder.free_reserve_if_needed()
         with self._folder.open(cancel) as database, Unlocker() as unlocker:
             yield (
-                Recorder(self._workspace, self._coverage, self._folder, database, unlocker),
+                Recorder(self.workspace, self._coverage, self._folder, database, unlocker),
                 database,
                 unlocker,
             )
 
+    # Recording.
+
+    def snapshot_early(self, cwd: str, cancel: Cancel) -> None:
+        """Do now, on any thread, the copying that the next `record` would wait for. Never fails."""
+        with contextlib.suppress(UndoError, Interrupted), self._recorder(cancel) as (recorder, _, _):
+            recorder.snapshot_early(os.path.realpath(cwd), cancel)
+
+    def plan(self, cwd: str, preview: "Preview | None", cancel: Cancel) -> Plan:
+        """What `record` will be able to promise. Copies and changes nothing."""
+        plan = self._coverage.plan(cwd, preview, cancel)
+        needed, drops = sum(plan.sizes.values()), []
+        if self._folder.exists():
+            with contextlib.suppress(UndoError), self._folder.peek(cancel) as database:
+                needed = sum(
+                    size for path, size in plan.sizes.items() if not database.snapshot.has_content(path)
+                )
+                steps = budget.steps_to_drop(database, self._max_bytes, needed + plan.new_bytes)
+                drops = [(step.number or 0, step.cmd) for step in steps]
+        return dataclasses.replace(plan, drops=drops, has_room=self._folder.has_room(needed))
+
     @contextlib.contextmanager
-    def record(self, cmd: str, plan: Plan, cancel: Cancel) -> Iterator[Recording]:
-        """Run the command inside this block. Only entering it raises `UndoError` or `Interrupted`."""
+    def record(
+        self,
+        cmd: str,
+        plan: Plan,
+        cancel: Cancel,
+        *,
+        conversation: str = "",
+        turn: str = "",
+        confined: bool = False,
+    ) -> Iterator[Recording]:
+        """Run the command inside this block. Only entering it raises `UndoError` or `Interrupted`.
+
+        A `confined` command can write only in the workspace.
+        """
+
+        def begin(*, snapshot: bool) -> tuple[int, Heartbeat]:
+            with self._recorder(cancel) as (recorder, database, _):
+                self._tidy(database)
+                step = recorder.begin(
+                    cmd, plan, cancel, conversation, turn, snapshot=snapshot, confined=confined
+                )
+                database.connection.commit()
+                return step, Heartbeat(self._folder, step)
+
         recording = Recording()
         try:
-            step, heartbeat = self._begin(cmd, plan, cancel, snapshot=True)
-        except UndoError as error:
-            if not (plan.previewed and error.__cause__ and is_disk_full(error.__cause__)):
+            step, heartbeat = begin(snapshot=True)
+        except UndoDiskFull:
+            if not plan.previewed:
                 raise
-            step, heartbeat = self._begin(cmd, plan, cancel, snapshot=False)
+            step, heartbeat = begin(snapshot=False)
             recording.notes.append(
                 "The disk is nearly full, so undo saved only the files that the preview named."
             )
@@ -112,120 +153,80 @@ class UndoStore:
             yield recording
         finally:
             try:
-                self._finish(step, heartbeat, recording, save=not cancel.requested)
+                self._finish(step, heartbeat, plan, recording, save=not cancel.requested)
             finally:
                 heartbeat.stop()
 
-    def _begin(self, cmd: str, plan: Plan, cancel: Cancel, *, snapshot: bool) -> tuple[int, Heartbeat]:
-        with self._recorder(cancel) as (recorder, database, _):
-            database.contents.sweep()
-            self._folder.keep_reserve()
-            if not self._has_tidied:
-                self._has_tidied = True
-                self._folder.remove_idle_neighbours(self._max_seconds)
-            step = recorder.begin(cmd, plan, cancel, snapshot=snapshot)
-            database.connection.commit()
-            return step, Heartbeat(self._folder, step)
+    def record_nothing(self, cmd: str, *, conversation: str = "", turn: str = "") -> None:
+        """Note that `cmd` ran without undo, so that the next undo does not take an older step for it."""
+        if self._folder.exists():
+            with contextlib.suppress(UndoError), self._recorder(Cancel()) as (_, database, _):
+                step = database.begin_step(cmd, Watch(None, [], [], None), conversation, turn)
+                database.finish_step(step, [], {}, numbered=False)
 
-    def _finish(self, step: int, heartbeat: Heartbeat, recording: Recording, *, save: bool) -> None:
+    def _tidy(self, database: Database) -> None:
+        database.contents.sweep()
+        self._folder.keep_reserve()
+        if not self._has_tidied:
+            self._has_tidied = True
+            self._folder.remove_idle_neighbours(self._max_seconds)
+            self.kept.expire(self._max_seconds)
+
+    def _finish(
+        self, step: int, heartbeat: Heartbeat, plan: Plan, recording: Recording, *, save: bool
+    ) -> None:
         if not heartbeat.is_in_place():
             recording.notes.append("The undo data was removed while the command ran, so it cannot be undone.")
             return
+        is_stored = False
         try:
             with self._recorder(Cancel()) as (recorder, database, _):
-                recording.changes, notes = recorder.finish(step, save=save)
+                recording.changes, notes = recorder.finish(step, save=save, sleep=heartbeat.sleep)
                 recording.notes += notes
-                self._prune(database)
+                is_stored = True
+                dropped = budget.prune(database, self._max_bytes, self._max_seconds)
         except UndoError as error:
-            if save and not recording.changes:  # the new versions can wait, and without them it may fit
-                self._finish(step, heartbeat, recording, save=False)
-            elif not recording.changes:
+            if save and not is_stored:  # the new versions can wait, and without them it may fit
+                self._finish(step, heartbeat, plan, recording, save=False)
+            elif not is_stored:
                 recording.notes.append(
                     f"{error} The earlier versions are saved, and undo will then find them."
                 )
+            return
+        if untold := [each for row in dropped if (each := (row.number or 0, row.cmd)) not in plan.drops]:
+            recording.notes.append(f"To stay within its size budget, undo dropped {budget.named(untold)}.")
 
-    def _prune(self, database: Database) -> None:
-        """Drop the oldest steps until the budgets hold. The newest stays, as was promised."""
-        database.contents.sweep()
-        for step in database.steps("done", "partial", "undone")[:-1]:
-            if step.time > time.time() - self._max_seconds and database.size() <= self._max_bytes:
-                break
-            database.drop_step(step.id)
-            database.contents.sweep()
+    # Taking back.
 
-    def undo(self, *, force: bool = False) -> Outcome:
+    def undo(self, selection: Selection = _LAST, *, force: bool = False, dry_run: bool = False) -> Outcome:
         """A step with conflicts is restored as far as it can be, and stays the next to undo."""
-        return self._turn(back=True, force=force)
+        return self._reverse(selection, back=True, force=force, dry_run=dry_run)
 
-    def redo(self, *, force: bool = False) -> Outcome:
-        return self._turn(back=False, force=force)
+    def redo(self, selection: Selection = _LAST, *, force: bool = False, dry_run: bool = False) -> Outcome:
+        return self._reverse(selection, back=False, force=force, dry_run=dry_run)
 
-    def _turn(self, *, back: bool, force: bool) -> Outcome:
+    def _reverse(self, selection: Selection, *, back: bool, force: bool, dry_run: bool) -> Outcome:
         if not self._folder.exists():
-            return Outcome(None)
+            return Outcome()
         with self._recorder(Cancel()) as (recorder, database, unlocker):
             running = recorder.catch_up()
-            steps = database.steps("done", "partial", "undone")
-            if back:
-                candidates = [step for step in reversed(steps) if step.state != "undone"]
-            else:
-                last_done = max((n for n, step in enumerate(steps) if step.state == "done"), default=-1)
-                candidates = steps[last_done + 1 :]
-            if not candidates:
-                return Outcome(None)
-            outcome = self._restore(candidates[0], database, unlocker, back=back, force=force)
+            chosen = choose(database, selection, back=back)
+            if not chosen.steps:
+                others = others_changes(database.entries(chosen.unrecorded.id)) if chosen.unrecorded else {}
+                return Outcome(
+                    left_alone=sentences(others, self.workspace),
+                    unrecorded=name_of(chosen.unrecorded),
+                    next=name_of(chosen.next),
+                )
+            reversal = Reversal(
+                database, unlocker, self.workspace, chosen, path=selection.path, back=back, force=force
+            )
+            outcome = reversal.foresee() if dry_run else reversal.run(self.kept.keeper())
             for step in running:  # or another agent's command would be blamed for this
                 recorder.collect(step.id, credit=False)
             return outcome
 
-    def _restore(
-        self, step: StepRow, database: Database, unlocker: Unlocker, *, back: bool, force: bool
-    ) -> Outcome:
-        entries = database.entries(step.id)
-        goals = {
-            path: Goal(new, old, doubt) if back else Goal(old, new)
-            for path, (old, new, doubt) in entries.items()
-        }
-
-        def remember(path: str, version: Version) -> None:
-            entry = entries[path]._replace(new=version) if back else entries[path]._replace(old=version)
-            database.put_entries(step.id, [(path, entry)], keep_old=False)
-            database.connection.commit()
-
-        database.set_state(step.id, "partial")
-        attempt = Restoration(
-            goals,
-            database.contents,
-            unlocker,
-            name=str(step.id),
-            remember=remember,
-            force=force,
-            resumed=step.state == "partial",
-        )
-        attempt.run()
-        # What can never be restored must not bar the way to earlier steps.
-        may_retry = any(is_disk_full(error) or not force for error in attempt.failed.values())
-        if not may_retry and (force or not attempt.conflicts):
-            database.set_state(step.id, "undone" if back else "done")
-        elif not attempt.restored and not attempt.kept and not attempt.failed:
-            database.set_state(step.id, step.state)
-
-        def sentences(reasons: dict[str, str]) -> list[str]:
-            return [
-                f"{places.shown(path, self._workspace)} {reason}" for path, reason in sorted(reasons.items())
-            ]
-
-        problems = {
-            **dict.fromkeys(attempt.not_owned, "is back, but with you as its owner"),
-            **dict.fromkeys(attempt.unsaved, "was not saved, so its content cannot be restored"),
-            **{
-                path: f"could not be restored: {error.strerror or error}"
-                for path, error in attempt.failed.items()
-            },
-        }
-        done = {path: Entry(goals[path].found, goals[path].wanted) for path in attempt.restored}
-        changes = changes_of(done, database.contents)
-        return Outcome(step.cmd, changes, sentences(attempt.conflicts), sentences(problems), attempt.kept)
+    # Looking.
 
     def steps(self) -> list[Step]:
         """Oldest first."""
@@ -233,14 +234,54 @@ class UndoStore:
             return []
         with self._recorder(Cancel()) as (recorder, database, _):
             recorder.catch_up()
-            return [
-                Step(step.cmd, step.time, database.changes(step.id), step.state == "undone")
-                for step in database.steps("done", "partial", "undone")
+            touched = database.last_undone()
+
+            def described(row: StepRow, number: int) -> Step:
+                undone = row.state == "undone"
+                partly = not undone and (row.id in touched or row.attempt > 0)
+                changes = database.changes(row.id)
+                return Step(number, row.cmd, row.time, row.conversation, row.turn, changes, undone, partly)
+
+            return [described(row, row.number) for row in database.steps() if row.number]
+
+    def diff(self, selection: Selection) -> NetDiff:
+        if not self._folder.exists():
+            return NetDiff([], [], "")
+        with self._recorder(Cancel()) as (recorder, database, _):
+            recorder.catch_up()
+            is_one = selection.step is not None
+            steps = [
+                row for row in choose(database, selection, back=True).steps if is_one or row.state == "done"
             ]
+            changes, edits = net_effect(database, steps, self.workspace, with_undone=is_one)
+        return NetDiff(
+            [StepName(row.number, row.cmd) for row in steps], changes, unified_diff(edits, whole=True)
+        )
 
     def size(self) -> int:
         return self._folder.size()
 
     def clear(self) -> int:
-        """Drop this workspace's undo data. Returns the bytes freed."""
+        """Drop this workspace's steps and snapshot. Returns the bytes freed."""
         return self._folder.remove()
+
+
+def workspace_near(start: str, folder: Path | None = None) -> str:
+    """The workspace whose steps a user in `start` means. It may no longer exist."""
+    above, removed = locate.nearby_workspaces(folder or paths.data_dir() / "undo", start)
+
+    def last_step(workspace: str) -> Step | None:
+        return next(reversed(UndoStore(Path(workspace), folder=folder).steps()), None)
+
+    def is_meant(workspace: str) -> bool:
+        """Every folder is below the home folder, so being there is not enough."""
+        step = last_step(workspace)
+        if step and workspace != start and places.within(places.home(), workspace):
+            return any(places.within(path, start) for change in step.changes for path in change.paths)
+        return step is not None
+
+    if above in ([], [start]) and not removed:
+        return start
+    nearest = next(([workspace] for workspace in above if is_meant(workspace)), [])
+    times = {workspace: step.time for workspace in nearest + removed if (step := last_step(workspace))}
+    return max(times, key=times.__getitem__, default=start)

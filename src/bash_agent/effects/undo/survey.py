@@ -120,6 +120,12 @@ def mounts_in(root: str) -> dict[str, str]:
     }
 
 
+def is_on_local_disk(path: str) -> bool:
+    mounts = places.mounts()
+    point = next((folder for folder in (path, *places.ancestors(path)) if folder in mounts), None)
+    return point is not None and mounts[point] in _LOCAL_FILE_SYSTEMS.split()
+
+
 def take_survey(
     scope: ScanArea,
     excluded: Collection[str],

@@ -1,0 +1,84 @@
+"""What undo or redo wants at one path, given what each of the chosen steps did there."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from bash_agent.effects.undo.contents import Contents
+from bash_agent.effects.undo.merge import merge
+from bash_agent.effects.versions import Version
+
+Comparer = Callable[[Version | None, Version | None], bool]
+
+
+class Hop(NamedTuple):
+    """One step's part, in the direction in which it is applied."""
+
+    expected: Version | None
+    wanted: Version | None
+    doubt: str = ""
+
+
+def is_folder(version: Version | None) -> bool:
+    return version is not None and version.is_folder
+
+
+def alike(found: Version | None, other: Version | None) -> bool:
+    """The same but perhaps for the date. Any two folders are."""
+    if found is None or other is None:
+        return found is other
+    if found.is_folder or other.is_folder:
+        return found.is_folder and other.is_folder
+    if found.content is None or other.content is None:  # the inode is new if a later step was undone
+        return found.identity[1:] == other.identity[1:] and found.same_rights(other)
+    return found.same_content(other) and found.same_rights(other)
+
+
+@dataclass
+class Goal:
+    hops: list[Hop]
+    expected: Version | None
+    """What the steps left here."""
+    wanted: Version | None
+    found: Version | None = None
+
+    @classmethod
+    def across(cls, hops: list[Hop]) -> "Goal":
+        expected, wanted = hops[0].expected, hops[-1].wanted
+        keeps_rights = all(old and new and old.is_folder and old.same_rights(new) for old, new, _ in hops)
+        if expected and wanted and keeps_rights:  # then a difference is the user's, made between two steps
+            wanted = wanted.with_rights_of(expected)
+        return cls(hops, expected, wanted)
+
+    @property
+    def doubt(self) -> str:
+        return next((hop.doubt for hop in self.hops if hop.doubt), "")
+
+    def is_unbroken(self, same: Comparer) -> bool:
+        """Nothing else changed the path between the steps."""
+        return all(same(first.wanted, second.expected) for first, second in pairwise(self.hops))
+
+    def is_reached(self, version: Version | None) -> bool:
+        wanted = self.wanted
+        if not alike(version, wanted):
+            return False
+        if version is None or wanted is None or wanted.is_folder:
+            return True
+        # `ln -f` may have replaced the file with an equal one. That matters if either has other hard links.
+        twin = self.expected
+        if twin and twin.mtime == wanted.mtime and alike(twin, wanted) and max(twin.links, wanted.links) > 1:
+            return version.mtime == wanted.mtime and wanted.inode in (twin.inode, version.inode)
+        return version.mtime == wanted.mtime
+
+    def merged(self, contents: Contents) -> "Goal | None":
+        """The goal that applies each hop to what was found, and keeps other changes. None if they clash."""
+        current = self.found
+        for expected, wanted, _ in self.hops:
+            if alike(current, expected):
+                current = wanted
+            elif not (alike(current, wanted) or alike(expected, wanted)):
+                current = merge(current, expected, wanted, contents)
+                if current is None:
+                    return None
+        return Goal(self.hops, self.found, current, self.found)

@@ -1,0 +1,54 @@
+"""What some steps changed, taken together, as a diff."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from bash_agent.effects import places
+from bash_agent.effects.changes import Change
+from bash_agent.effects.diffs import MAX_FILE_BYTES, Edit
+from bash_agent.effects.undo.contents import Contents
+from bash_agent.effects.undo.database import Database, Entry, StepRow
+from bash_agent.effects.undo.goals import Goal, Hop
+from bash_agent.effects.undo.groups import Groups
+from bash_agent.effects.undo.recorder import changes_of
+from bash_agent.effects.versions import Version
+
+
+def net_effect(
+    database: Database, steps: list[StepRow], workspace: str, *, with_undone: bool
+) -> tuple[list[Change], list[Edit]]:
+    hops = defaultdict(list)
+    for step in steps:
+        for path, entry in database.entries(step.id).items():
+            if entry.maker != "other" and (with_undone or not entry.undone):
+                hops[path].append(Hop(entry.old, entry.new))
+    entries = {}
+    for path, chain in hops.items():
+        goal = Goal.across(chain)
+        goal.found = goal.expected
+        # Merging leaves out what the user did to the file between two of the steps.
+        entries[path] = Entry(goal.expected, (goal.merged(database.contents) or goal).wanted)
+    changes = changes_of(entries, database.contents)
+    return changes, list(_edits(changes, entries, database.contents, workspace))
+
+
+def _edits(
+    changes: list[Change], entries: Mapping[str, Entry], contents: Contents, workspace: str
+) -> Iterator[Edit]:
+    def read(version: Version | None) -> bytes | None:
+        if version is None:
+            return b""
+        return contents.start(version.content, MAX_FILE_BYTES) if version.size <= MAX_FILE_BYTES else None
+
+    groups = Groups({path: entry[:2] for path, entry in entries.items()}, contents)
+    for change in changes:
+        old, new = entries[change.path][:2]
+        if change.is_folder or groups.repository(change.path) or (change.source and not change.overwrites):
+            continue
+        old = None if change.kind == "created" else old
+        new = None if change.kind == "deleted" else new
+        if all(side.is_file for side in (old, new) if side) and not (old and new and old.same_content(new)):
+            name = places.shown(change.path, workspace).lstrip("/")
+            yield Edit(
+                f"a/{name}" if old else "/dev/null", f"b/{name}" if new else "/dev/null", read(old), read(new)
+            )

@@ -1,0 +1,282 @@
+"""One undo or redo, from the chosen steps to what the user is told."""
+
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bash_agent.effects import places
+from bash_agent.effects.changes import Change
+from bash_agent.effects.undo.database import Database, Entry, StepRow
+from bash_agent.effects.undo.folder import is_disk_full
+from bash_agent.effects.undo.goals import Goal, Hop, is_folder
+from bash_agent.effects.undo.groups import Groups
+from bash_agent.effects.undo.kept import Keeper
+from bash_agent.effects.undo.recorder import changes_of
+from bash_agent.effects.undo.restore import Restoration
+from bash_agent.effects.undo.rights import Unlocker
+from bash_agent.effects.undo.selection import Chosen, narrowed
+from bash_agent.effects.undo.triage import Triage
+from bash_agent.effects.versions import Version, read_version
+
+_LONG_AGO = 1
+"""A reading of the store's clock that no plain redo goes back to."""
+
+
+class StepName(NamedTuple):
+    number: int | None
+    cmd: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    steps: list[StepName] = field(default_factory=list)
+    """In the order in which they were taken. Empty when there was nothing to do."""
+    changes: list[Change] = field(default_factory=list)
+    """What was done to the files now, or in a dry run would be."""
+    conflicts: list[str] = field(default_factory=list)
+    """Sentences about paths that were left alone, and that `force` would restore."""
+    problems: list[str] = field(default_factory=list)
+    left_alone: list[str] = field(default_factory=list)
+    """Sentences about what changed while a command ran, but probably not through it."""
+    unsure: list[str] = field(default_factory=list)
+    """Restored paths of which nothing showed whether the command had changed them."""
+    merged: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    """Where `force` put the user's versions."""
+    kept_id: str = ""
+    """Under which the removed and overwritten versions are kept, if there were any."""
+    kept_bytes: int = 0
+    blockers: list[StepName] = field(default_factory=list)
+    """Steps that stand in the way. If there are any, nothing was changed."""
+    unrecorded: StepName | None = None
+    next: StepName | None = None
+    """As in `Chosen`."""
+
+    @property
+    def cmd(self) -> str | None:
+        return self.steps[0].cmd if self.steps else None
+
+    @property
+    def complete(self) -> bool:
+        return not (self.conflicts or self.problems or self.blockers)
+
+
+def name_of(step: StepRow | None) -> StepName | None:
+    return step and StepName(step.number, step.cmd)
+
+
+def sentences(reasons: Mapping[str, str], workspace: str) -> list[str]:
+    return [f"{places.shown(path, workspace)} {reason}" for path, reason in sorted(reasons.items())]
+
+
+def others_changes(entries: Mapping[str, Entry]) -> dict[str, str]:
+    """Each path that another program changed, with how that is known."""
+    return {path: entry.doubt for path, entry in entries.items() if entry.maker == "other" and entry.doubt}
+
+
+class Reversal:
+    def __init__(
+        self,
+        database: Database,
+        unlocker: Unlocker,
+        workspace: str,
+        chosen: Chosen,
+        *,
+        path: str | None,
+        back: bool,
+        force: bool,
+    ) -> None:
+        """Decides what to do, and changes nothing."""
+        self._database, self._unlocker, self._workspace = database, unlocker, workspace
+        self._path, self._back, self._force, self._undone_at = path, back, force, chosen.undone_at
+        self._left_alone: dict[str, str] = {}
+        self._taken: dict[StepRow, dict[str, Entry]] = {}
+        hops, spared = defaultdict(list), set()
+        for step in reversed(chosen.steps) if back else chosen.steps:
+            entries = database.entries(step.id)
+            taken = self._take(step, entries)
+            if any(entry.is_change for entry in taken.values()) or (step.has_changes and self._is_open(step)):
+                self._taken[step] = taken
+                spared |= {each for each in entries.keys() - taken.keys() if self._is_to_stay(entries[each])}
+                for each, hop in self._hops(entries, taken):
+                    hops[each].append(hop)
+        self._triage = Triage(
+            {each: Goal.across(chain) for each, chain in hops.items()},
+            database.contents,
+            unlocker,
+            spared=spared,
+            git_objects=[each for step in self._taken for each in database.git_objects(step.id)],
+            force=force,
+            resumed=any(step.attempt for step in self._taken),
+        )
+        self._blockers = [] if force or not self._taken else list(self._find_blockers())
+
+    def _is_open(self, step: StepRow) -> bool:
+        """Whether a plain undo would come to it, although all its changes may be taken back already."""
+        return not self._path and (bool(step.attempt) or (self._back and step.state == "done"))
+
+    def _is_to_stay(self, entry: Entry) -> bool:
+        return bool(entry.new if entry.maker == "other" or not entry.undone else entry.old)
+
+    def _take(self, step: StepRow, entries: dict[str, Entry]) -> dict[str, Entry]:
+        """The entries to apply."""
+        paths = narrowed(self._database, step, entries, self._path) if self._path else set(entries)
+        if self._undone_at and not step.attempt:
+            paths = {path for path in paths if entries[path].undone == self._undone_at}
+        others = {path for path in paths if entries[path].maker == "other" and not entries[path].undone}
+        if self._back and not (self._path and self._force):
+            growing = dict(self._still_being_written(step, entries)) if not self._path else {}
+            self._left_alone |= others_changes({path: entries[path] for path in others}) | growing
+            paths -= others | growing.keys()
+        elif not self._back:
+            paths -= others
+        return {
+            path: entries[path] for path in paths if step.attempt or bool(entries[path].undone) != self._back
+        }
+
+    def _still_being_written(self, step: StepRow, entries: dict[str, Entry]) -> Iterator[tuple[str, str]]:
+        """Logs and databases that nothing ties to the command, and that have gone on changing without it."""
+        groups = Groups({path: entry[:2] for path, entry in entries.items()}, self._database.contents)
+        later = [each.id for each in self._database.steps() if each.position >= step.position]
+        live = set()
+        for path, (old, new, _, maker, undone) in entries.items():
+            if maker != "unknown" or undone or not (old and new and new.is_file and old.inode == new.inode):
+                continue
+            with contextlib.suppress(OSError):
+                now = read_version(path)
+                if not now or now.inode != new.inode or now.mtime <= new.mtime or groups.repository(path):
+                    continue
+                seen = [
+                    entry.new for each in later for entry in self._database.entries(each, [path]).values()
+                ]
+                is_log = old.size < new.size < now.size and all(
+                    self._database.contents.is_start_of(path, side.content) for side in (old, new)
+                )
+                if (is_log or groups.database(path)) and all(
+                    not each or each.mtime < now.mtime for each in seen
+                ):
+                    live.add(groups.database(path) or path)
+        paths = {path for path in entries if (groups.database(path) or path) in live} if live else set()
+        # If the command changed nothing else, it may well have changed these.
+        if any(
+            entry.is_change and entry.maker != "other" for path, entry in entries.items() if path not in paths
+        ):
+            yield from (
+                (path, "has gone on changing without the command")
+                for path in paths
+                if entries[path].is_change
+            )
+
+    def _hops(self, entries: dict[str, Entry], taken: dict[str, Entry]) -> Iterator[tuple[str, Hop]]:
+        """For the entries that were taken, and for the folders and unchanged files that they rely on."""
+        above = places.folders_above(taken)
+        for path, entry in entries.items():
+            old, new, doubt, maker, undone = entry
+            hop = Hop(new, old, doubt if maker != "other" else "") if self._back else Hop(old, new)
+            if (
+                path in taken
+                or old == new
+                or (path in above and is_folder(hop.wanted) > is_folder(hop.expected))
+            ):
+                yield path, hop
+            elif path in above and is_folder(hop.expected):
+                yield path, Hop(hop.expected, hop.expected) if self._path or entry.is_change else hop
+            elif bool(undone) == self._back and hop.wanted and hop.wanted.is_file and hop.wanted.links > 1:
+                yield path, Hop(hop.wanted, hop.wanted)  # already back, and others may be links to it
+
+    def _find_blockers(self) -> Iterator[StepName]:
+        """Later steps that built on the chosen ones, and for a redo also earlier ones that are undone."""
+        triage = self._triage
+        changed = {path for taken in self._taken.values() for path, entry in taken.items() if entry.is_change}
+        in_groups = {path for path in triage.outdated if triage.groups.of(path) in triage.held}
+        paths = (triage.outdated & changed) | in_groups | (triage.conflicts.keys() - triage.todo.keys())
+        paths -= {path for path in changed - triage.outdated if triage.goals[path].doubt}
+        gone = {folder for folder in places.folders_above(paths) if not os.path.isdir(folder)}
+        first = min(step.position for step in self._taken)
+        for step in self._database.steps() if paths else ():
+            if step in self._taken or (self._back and step.position < first):
+                continue
+            entries = self._database.entries(step.id, paths | gone).values()
+            if any(
+                entry.is_change and entry.maker != "other" and bool(entry.undone) == (step.position < first)
+                for entry in entries
+            ) and (step.state == "done" or step.position < first):
+                yield StepName(step.number, step.cmd)
+
+    def foresee(self) -> Outcome:
+        return self._outcome(set() if self._blockers else set(self._triage.todo), {})
+
+    def run(self, keeper: Keeper) -> Outcome:
+        if self._blockers or not self._taken:
+            return self.foresee()
+        database, clock = self._database, self._database.tick()
+        for step in self._taken:
+            database.set_state(step.id, step.state, attempt=clock)
+        database.connection.commit()
+        attempt = Restoration(self._triage, database.contents, self._unlocker, keeper, self._remember)
+        attempt.run()
+        self._note_progress(attempt, clock)
+        problems = dict.fromkeys(attempt.not_owned, "is back, but with you as its owner")
+        return self._outcome(attempt.restored, problems | _failures(attempt.failed), keeper)
+
+    def _remember(self, path: str, version: Version) -> None:
+        step, taken = next((step, taken) for step, taken in self._taken.items() if path in taken)
+        entry = taken[path]._replace(new=version) if self._back else taken[path]._replace(old=version)
+        self._database.put_entries(step.id, [(path, entry)], keep_old=False)
+        self._database.connection.commit()
+
+    def _note_progress(self, attempt: Restoration, clock: int) -> None:
+        triage, database = self._triage, self._database
+        failures = [*triage.failed.values(), *attempt.failed.values()]
+        # What can never be restored must not bar the way to other steps.
+        may_retry = triage.in_use or any(map(is_disk_full, failures))
+        may_retry |= not self._force and bool(
+            failures or triage.conflicts or (triage.refused and not triage.unsaved)
+        )
+        left = triage.held | (triage.todo.keys() - attempt.restored)
+        for step, taken in self._taken.items():
+            stays_next = may_retry and not left.isdisjoint(taken)
+            database.set_undone(step.id, taken.keys() - left, clock if self._back else 0)
+            if not (self._back or stays_next):
+                database.set_undone(
+                    step.id, [path for path in left & taken.keys() if taken[path].undone], _LONG_AGO
+                )
+            entries = database.entries(step.id)
+            if self._back and not self._path:  # so that one redo follows several attempts at one step
+                earlier = [path for path, entry in entries.items() if entry.undone]
+                database.set_undone(step.id, earlier if step.state == "done" else (), clock)
+            in_effect = any(e.is_change and e.maker != "other" and not e.undone for e in entries.values())
+            is_done = in_effect and (
+                stays_next or not self._back or (bool(self._path) and step.state == "done")
+            )
+            unfinished = clock if attempt.failed and may_retry else 0
+            database.set_state(step.id, "done" if is_done else "undone", attempt=unfinished)
+
+    def _outcome(self, restored: set[str], problems: dict[str, str], keeper: Keeper | None = None) -> Outcome:
+        triage, workspace = self._triage, self._workspace
+        unsaved = dict.fromkeys(triage.unsaved, "was not saved, so its content cannot be restored")
+        done = {path: Entry(triage.goals[path].found, triage.goals[path].wanted) for path in restored}
+        changes = changes_of(done, self._database.contents)
+        unknown = {
+            path for taken in self._taken.values() for path, e in taken.items() if e.maker == "unknown"
+        }
+        return Outcome(
+            [StepName(step.number, step.cmd) for step in self._taken],
+            changes,
+            conflicts=[] if self._force else sentences(triage.conflicts, workspace),
+            problems=sentences(unsaved | triage.refused | _failures(triage.failed) | problems, workspace),
+            left_alone=sentences(self._left_alone, workspace),
+            unsure=[change.path for change in changes if self._back and change.path in unknown],
+            merged=sorted(triage.merged & restored),
+            kept=keeper.moved if keeper else [],
+            kept_id=keeper.id if keeper and keeper.sizes else "",
+            kept_bytes=sum(keeper.sizes.values()) if keeper else 0,
+            blockers=self._blockers,
+        )
+
+
+def _failures(errors: Mapping[str, OSError]) -> dict[str, str]:
+    return {path: f"could not be restored: {error.strerror or error}" for path, error in errors.items()}

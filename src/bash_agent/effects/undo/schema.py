@@ -1,0 +1,96 @@
+"""The tables of an undo store. Each change to them is one transaction, so a kill leaves a whole format."""
+
+import json
+import os
+import sqlite3
+
+FORMAT_VERSION = 2
+
+_VERSION_1 = """
+CREATE TABLE listings (folder BLOB PRIMARY KEY, names BLOB, stamps BLOB);
+CREATE TABLE files (path BLOB PRIMARY KEY, version TEXT, digest TEXT, unsettled INTEGER) WITHOUT ROWID;
+CREATE INDEX files_by_digest ON files (digest);
+CREATE INDEX unsettled_files ON files (unsettled) WHERE unsettled = 1;
+CREATE TABLE steps (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, position INTEGER, state TEXT, time REAL, cmd TEXT, watch TEXT,
+    changes TEXT
+);
+CREATE TABLE entries (
+    step INTEGER, path BLOB, old TEXT, new TEXT, old_digest TEXT, new_digest TEXT, doubt TEXT,
+    PRIMARY KEY (step, path)
+) WITHOUT ROWID;
+CREATE INDEX entries_by_old ON entries (old_digest);
+CREATE INDEX entries_by_new ON entries (new_digest);
+CREATE TABLE contents (digest TEXT PRIMARY KEY, size INTEGER, data BLOB);
+CREATE INDEX content_files ON contents (digest, size, data) WHERE data IS NULL;
+CREATE TABLE released (digest TEXT);
+CREATE TRIGGER file_changed AFTER UPDATE ON files BEGIN INSERT INTO released VALUES (OLD.digest); END;
+CREATE TRIGGER file_dropped AFTER DELETE ON files BEGIN INSERT INTO released VALUES (OLD.digest); END;
+CREATE TRIGGER entry_changed AFTER UPDATE ON entries
+    BEGIN INSERT INTO released VALUES (OLD.old_digest), (OLD.new_digest); END;
+CREATE TRIGGER entry_dropped AFTER DELETE ON entries
+    BEGIN INSERT INTO released VALUES (OLD.old_digest), (OLD.new_digest); END;
+"""
+
+# Version 1 was a stack, on which later steps were undone first. `undone` keeps that order for redo.
+_VERSION_2 = """
+CREATE TABLE bundles (folder BLOB, first BLOB, last BLOB, names BLOB, stamps BLOB, data BLOB);
+CREATE UNIQUE INDEX bundles_by_name ON bundles (folder, first, last);
+CREATE TABLE facts (clock INTEGER, last_number INTEGER, workspace BLOB);
+ALTER TABLE steps ADD number INTEGER;
+ALTER TABLE steps ADD conversation TEXT DEFAULT '';
+ALTER TABLE steps ADD turn TEXT DEFAULT '';
+ALTER TABLE steps ADD attempt INTEGER DEFAULT 0;
+ALTER TABLE steps ADD git_objects TEXT DEFAULT '{}';
+ALTER TABLE entries ADD maker TEXT DEFAULT 'unknown';
+ALTER TABLE entries ADD undone INTEGER DEFAULT 0;
+DROP TRIGGER entry_changed;
+CREATE TRIGGER entry_changed AFTER UPDATE OF old_digest, new_digest ON entries
+    BEGIN INSERT INTO released VALUES (OLD.old_digest), (OLD.new_digest); END;
+
+INSERT INTO facts SELECT 2 * coalesce(max(position), 0) + 1, count(*), NULL FROM steps WHERE position > 0;
+UPDATE steps SET number = (SELECT count(*) FROM steps AS s WHERE s.position BETWEEN 1 AND steps.position)
+    WHERE position > 0;
+UPDATE steps SET attempt = CASE
+    WHEN EXISTS (SELECT 1 FROM steps AS s WHERE s.state = 'done' AND s.position > steps.position)
+    THEN position ELSE (SELECT clock FROM facts) - position END
+    WHERE state IN ('partial', 'undone');
+UPDATE entries SET undone = (SELECT attempt FROM steps WHERE id = step)
+    WHERE step IN (SELECT id FROM steps WHERE state = 'undone');
+UPDATE steps SET attempt = 0 WHERE state = 'undone';
+UPDATE steps SET state = 'done' WHERE state = 'partial';
+"""
+
+
+def upgrade(connection: sqlite3.Connection, found: int) -> None:
+    """From format `found`, which is 0 for an empty file."""
+    if not found:
+        connection.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
+    changes = "".join((_VERSION_1, _VERSION_2)[found:])
+    connection.executescript(f"BEGIN; {changes} PRAGMA user_version = {FORMAT_VERSION}; COMMIT")
+
+
+def follow_workspace(connection: sqlite3.Connection, workspace: str) -> None:
+    """Rewrite the stored paths if the workspace has been renamed."""
+    (old,), new = connection.execute("SELECT workspace FROM facts").fetchone(), os.fsencode(workspace)
+    if old == new:
+        return
+    with connection:
+        connection.execute("UPDATE facts SET workspace = ?", (new,))
+        if old is None:
+            return
+        connection.create_function(
+            "moved", 1, lambda path: new + path[len(old) :] if (path + b"/").startswith(old + b"/") else path
+        )
+        for table, column in (
+            ("listings", "folder"),
+            ("bundles", "folder"),
+            ("files", "path"),
+            ("entries", "path"),
+        ):
+            connection.execute(f"UPDATE OR REPLACE {table} SET {column} = moved({column})")
+        old_text, new_text = (json.dumps(os.fsdecode(path)).removesuffix('"') for path in (old, new))
+        for column in ("watch", "changes", "git_objects"):
+            for end in '/"':
+                query = f"UPDATE steps SET {column} = replace({column}, ?, ?)"
+                connection.execute(query, (old_text + end, new_text + end))

@@ -1,0 +1,69 @@
+"""Undo on real disks of other kinds. Mounting one needs root."""
+
+import contextlib
+import os
+import subprocess
+
+import pytest
+from effects.trees import sh, texts
+
+from bash_agent.cancel import Cancel
+from bash_agent.effects.undo import UndoStore
+
+
+@pytest.fixture
+def mounted(tmp_path, need):
+    if os.geteuid() != 0:
+        pytest.skip("only root can mount a disk")
+    with contextlib.ExitStack() as stack:
+
+        def mount(kind, *options):
+            need(f"mkfs.{kind}", "losetup")
+            sh(f"mkdir disk; truncate -s 256M image; mkfs.{kind} image >/dev/null", tmp_path)
+            device = subprocess.check_output(
+                ["losetup", "-f", "--show", tmp_path / "image"], text=True
+            ).strip()
+            stack.callback(subprocess.run, ["losetup", "-d", device])
+            subprocess.run(["mount", *options, device, tmp_path / "disk"], check=True)
+            stack.callback(subprocess.run, ["umount", "-l", tmp_path / "disk"])
+            return tmp_path / "disk"
+
+        yield mount
+
+
+def run(store, cmd):
+    with store.record(cmd, store.plan(store.workspace, None, Cancel()), Cancel()):
+        sh(cmd, store.workspace)
+
+
+@pytest.mark.parametrize(
+    "cmd",
+    [
+        "mv IMG.JPG t; mv t img.jpg",
+        "rm IMG.JPG; echo other > img.jpg",
+        "mv Docs t; mv t docs",
+        "mv Docs t; mv t docs; mv docs/Note t; mv t docs/note; touch docs/new",
+    ],
+)
+def test_a_change_of_case_is_undone_on_a_disk_that_ignores_case(mounted, cmd):
+    disk = mounted("exfat", "-t", "exfat-fuse")
+    sh("echo image > IMG.JPG; mkdir Docs; echo note > Docs/Note; test -e docs/NOTE; sleep 1.1", disk)
+    before = texts(disk)
+    run(store := UndoStore(disk), cmd)
+    after = texts(disk)
+    for _ in range(2):
+        assert (done := store.undo()).complete and texts(disk) == before, done.problems + done.conflicts
+        assert (done := store.redo()).complete and texts(disk) == after, done.problems + done.conflicts
+
+
+def test_a_snapshot_shares_blocks_where_the_disk_can(mounted):
+    disk = mounted("btrfs")
+    sh("mkdir work; head -c 40M /dev/urandom > work/large; sha256sum work/large > sum; sync -f .", disk)
+    free = os.statvfs(disk).f_bfree
+    run(
+        store := UndoStore(disk / "work", folder=disk / "undo"),
+        "printf x | dd of=large conv=notrunc; sync -f .",
+    )
+    assert (free - os.statvfs(disk).f_bfree) * os.statvfs(disk).f_frsize < 5_000_000
+    assert store.undo().complete
+    sh("sha256sum -c sum", disk)
