@@ -8,6 +8,7 @@ from typing import Literal
 
 from bash_agent.effects.changes import format_size
 from bash_agent.effects.undo import Outcome, Selection, StepName, UndoStore
+from bash_agent.effects.undo.kept import short_id
 from bash_agent.errors import UsageError
 from bash_agent.ui.changes import coloured_diff
 from bash_agent.ui.screen import Screen
@@ -124,10 +125,13 @@ class UndoReport:
             self.screen.say(f"taken for the command's, as no preview said otherwise: {names}{more}", indent=2)
         for path in outcome.kept:
             self.screen.print(f"  your version is kept as {self._short(path)}", "yellow")
-        if outcome.kept_id:
+        if outcome.kept_id and self.store.is_temporary:
+            folder = self.store.kept.recent / outcome.kept_id
+            self.screen.say(f"what this replaced is kept until bash-agent exits, in {folder}", indent=2)
+        elif outcome.kept_id:
             days, size = counted(self.store.max_days, "day"), outcome.kept_bytes
             freeing = f"; kept --clear PATH frees {format_size(size)}" * (size >= _WORTH_FREEING_BYTES)
-            how = f"bash-agent kept --restore {outcome.kept_id[-4:]}{freeing}"
+            how = f"bash-agent kept --restore {short_id(outcome.kept_id)}{freeing}"
             self.screen.say(f"what this replaced is kept for {days}: {how}", indent=2)
 
     def _show_left_alone(self, outcome: Outcome, step: StepName) -> None:

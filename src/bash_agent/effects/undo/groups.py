@@ -15,6 +15,7 @@ from bash_agent.effects.versions import Version, read_start
 
 JOURNAL_ENDINGS = ("-wal", "-journal", "-shm")
 _SQLITE_HEADER = b"SQLite format 3\0"
+_SMALLEST_PAGE = 512
 _OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.pack")
 _OBJECT_CACHE = re.compile(r"/objects/(info/(?!alternates)|pack/multi-pack-index)")
 
@@ -52,10 +53,12 @@ class Groups:
     def database(self, path: str) -> str | None:
         base = database_files(path)[0]
         if base not in self._databases:
+            files = [side for side in self._sides.get(base, ()) if side and side.is_file]
+            could_be = not files or any(side.size % _SMALLEST_PAGE == 0 for side in files)
             size = len(_SQLITE_HEADER)
-            saved = [side.content for side in self._sides.get(base, ()) if side and side.is_file]
-            self._databases[base] = read_start(base, size) == _SQLITE_HEADER or any(
-                self._contents.start(digest, size) == _SQLITE_HEADER for digest in saved
+            self._databases[base] = could_be and (
+                read_start(base, size) == _SQLITE_HEADER
+                or any(self._contents.start(side.content, size) == _SQLITE_HEADER for side in files)
             )
         return base if self._databases[base] else None
 

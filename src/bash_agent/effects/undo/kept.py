@@ -32,6 +32,10 @@ class KeptFile:
     lasting: bool
 
 
+def short_id(kept_id: str) -> str:
+    return kept_id.rpartition("-")[2]
+
+
 def _copy(source: str, target: Path) -> None:
     if os.path.islink(source):
         target.symlink_to(os.readlink(source))
@@ -51,7 +55,7 @@ class Keeper:
     """Keeps files for one undo or redo."""
 
     def __init__(self, recent: Path, lasting: Path) -> None:
-        self.id = f"{time.strftime(_STAMP)}-{os.urandom(2).hex()}"
+        self.id = f"{time.strftime(_STAMP)}-{os.urandom(3).hex()}"
         self._recent, self._lasting = recent / self.id, lasting / self.id
         self.sizes: dict[str, int] = {}
         self.moved: list[str] = []
@@ -82,14 +86,14 @@ class Keeper:
 
 class KeptFiles:
     def __init__(self, recent: Path, lasting: Path) -> None:
-        self._recent, self._lasting = recent, lasting
+        self.recent, self._lasting = recent, lasting
 
     def keeper(self) -> Keeper:
-        return Keeper(self._recent, self._lasting)
+        return Keeper(self.recent, self._lasting)
 
     def list(self, under: str = "/") -> Iterator[KeptFile]:
         """Newest first."""
-        folders = [*self._recent.glob("[0-9]*"), *self._lasting.glob("[0-9]*")]
+        folders = [*self.recent.glob("[0-9]*"), *self._lasting.glob("[0-9]*")]
         for top in sorted(folders, key=lambda top: (top.name[:15], top.stat().st_mtime_ns), reverse=True):
             for folder, subfolders, names in os.walk(top):
                 subfolders.sort()
@@ -97,7 +101,7 @@ class KeptFiles:
                 for copy in sorted(os.path.join(folder, name) for name in names + links):
                     if places.within(path := copy.removeprefix(str(top)), under):
                         yield KeptFile(
-                            top.name, path, copy, os.lstat(copy).st_size, top.parent != self._recent
+                            top.name, path, copy, os.lstat(copy).st_size, top.parent != self.recent
                         )
 
     def restore(self, id_ending: str, under: str = "/") -> Iterator[str]:
@@ -114,14 +118,14 @@ class KeptFiles:
                     target /= name
                     is_last = len(target.parts) == len(Path(file.path).parts)
                     while os.path.lexists(target) and (is_last or target.is_symlink() or not target.is_dir()):
-                        target = target.with_name(f"{target.name[:200]}.kept-{file.id[-4:]}")
+                        target = target.with_name(f"{target.name[:200]}.kept-{short_id(file.id)}")
                 target.parent.mkdir(parents=True, exist_ok=True)
                 _copy(file.copy, target)
                 yield str(target)
 
     def expire(self, seconds: float) -> None:
         oldest = time.strftime(_STAMP, time.localtime(time.time() - seconds))
-        for folder in self._recent.glob("[0-9]*"):
+        for folder in self.recent.glob("[0-9]*"):
             if folder.name < oldest:
                 shutil.rmtree(folder, ignore_errors=True)
 

@@ -108,6 +108,7 @@ class SleepLog:
         self._earlier = set(_numbered())
         self._sessions: set[int] = set()
         self._last: dict[int, list[bytes]] = {}
+        self._own_switches: list[bytes] = []
         self._spans: list[list[int]] = []
 
     def is_the_commands(self, pid: int) -> bool:
@@ -120,7 +121,9 @@ class SleepLog:
     def sample(self) -> None:
         before = time.time_ns()
         try:
-            now = self._sleepers() if self._can_compare_dates else {}
+            # This thread has slept since the last sample. An emulated /proc, as in WSL 1, does not show it.
+            own, self._own_switches = self._own_switches, _SWITCHES.findall(_read("thread-self/status"))
+            now = self._sleepers() if self._can_compare_dates and own != self._own_switches else {}
         except OSError:  # a process has just ended, or cannot be seen
             now = {}
         if now and now == self._last:

@@ -71,10 +71,11 @@ class UndoStore:
         max_days: int = Settings.model_fields["undo_days"].default,
         folder: Path | None = None,
     ) -> None:
-        """`folder` holds the stores of all workspaces; it is in the data folder unless given."""
+        """`folder` holds the stores of all workspaces; if given, it is one that ends with the process."""
         stores = folder or paths.data_dir() / "undo"
         self.workspace = os.path.realpath(workspace)
         self.max_days = max_days
+        self.is_temporary = folder is not None
         self.kept = KeptFiles(stores.parent / "kept" / "recent", paths.data_dir() / "kept")
         self._max_bytes = max_bytes
         self._max_seconds = max_days * _DAY_SECONDS

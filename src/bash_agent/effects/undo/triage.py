@@ -294,12 +294,13 @@ class Triage:
                 tied[folder].append(path)
         for group, paths in groups.items():
             # Unless forced, a repository stays in step with its files.
-            if os.path.basename(group) == ".git" and not self.force:
-                files = [path for path in {*self.todo, *self.conflicts} if places.within(path, group[:-5])]
+            tree, name = os.path.split(group)
+            if name == ".git" and not self.force:
+                files = [path for path in {*self.todo, *self.conflicts} if places.within(path, tree)]
                 if group in self.refused or not self.conflicts.keys().isdisjoint(files):
                     pending += files
                     if any(not places.within(path, group) for path in files):
-                        self.conflicts.setdefault(group[:-5], "and its repository go back only together")
+                        self.conflicts.setdefault(group, "and the step's other files go back only together")
             for path in paths:
                 tied[group].append(path)
                 tied[path].append(group)
