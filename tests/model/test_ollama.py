@@ -124,5 +124,5 @@ def test_model_lists_what_the_server_offers(endpoint, terminal):
 def test_model_lists_the_embedded_models_without_starting_one():
     shown = io.StringIO()
     conversation = SimpleNamespace(settings=Settings(model="local:tiny"), model="local:tiny", session=None)
-    SlashCommands(conversation, Screen(shown), print).model("")
+    SlashCommands(conversation, Screen(shown), print, print).model("")
     assert "  local\n  local:small\n* local:tiny\n" in shown.getvalue()

@@ -42,6 +42,22 @@ def test_a_conversation_with_its_cut_notes_and_shell_state(released, endpoint, t
     assert "umask 077" in bash_agent("trace", "last").stdout
 
 
+def test_its_conversation_can_be_rewound_and_it_then_refuses_to_misread_that(released, endpoint, terminal):
+    endpoint.play("First answer.", "Second answer.", "Third answer.")
+    for request in (("-p", "first"), ("-c", "-p", "second")):
+        bash_agent(*request, "--loop", "plain", program=released)
+    user = terminal("-c", "--loop", "plain").ask("/rewind")
+    assert (
+        user.until(lambda: user.cursor_line.endswith("second")).enter("").shows("Third answer.").quit() == 0
+    )
+    assert [each["content"] for each in endpoint.requests[-1]["messages"][1:]] == [
+        "first",
+        "First answer.",
+        "second",
+    ]
+    assert "newer bash-agent" in bash_agent("-c", "-p", "x", program=released).stderr
+
+
 def test_grants_and_typed_lines(released, endpoint, terminal, work):
     (work / "gen").write_text("#!/bin/sh\necho made-it\n")
     (work / "gen").chmod(0o755)

@@ -65,6 +65,8 @@ class Conversation:
         self.session, self.settings = session, session.settings
         tools_for(self.settings)  # a mistake in the config is reported before the first request
         self.record = ConversationRecord(session, self.settings.resume)
+        self.ids = [self.record.id]
+        """With those before each `clear`, whose steps are still this user's to undo."""
         self._endpoint, self._owns_endpoint = endpoint, endpoint is None
         self._steps: Steps | None = None
         self._loop: Loop | None = None
@@ -129,6 +131,7 @@ class Conversation:
             self._add_request(shown, images, masks.note())
         try:
             session.emit(Waiting("Thinking"))
+            session.expect_changes()
             self.steps().start_afresh()
             self._loop = self._loop or import_loop(self.settings.loop).loop(self.steps())
             self._loop.run(record.messages)
@@ -196,6 +199,16 @@ class Conversation:
         """Start a new conversation in the same shell."""
         self.record.close()
         self.record = ConversationRecord(self.session, None, self.record.first_state)
+        self.ids.append(self.record.id)
+        self._steps = self._loop = None
+
+    def rewind(self, turns: list[str], *, undo: int, took_files: bool) -> None:
+        """`undo` and `took_files` are kept for the redo, which must know what happened to the files."""
+        self.record.rewind(turns, undo=undo, took_files=took_files)
+        self._steps = self._loop = None
+
+    def redo_rewind(self) -> None:
+        self.record.redo_rewind()
         self._steps = self._loop = None
 
     def switch(self, settings: Settings) -> None:

@@ -8,12 +8,15 @@ from bash_agent.app.session import Session, workspace_of
 from bash_agent.config.settings import Settings
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.events import Event, Message, Notice, Result, Running, Start, Transient
+from bash_agent.gate.proposal import Foreseen
+from bash_agent.gate.protection import DISK_FULL
 from bash_agent.model.context import Cut
 from bash_agent.model.pairing import paired, result_message
 from bash_agent.paths import data_dir
 from bash_agent.shell.state import ShellState
 from bash_agent.transcript import archive
-from bash_agent.transcript.record_file import Record, RecordFile, read_records
+from bash_agent.transcript.record_file import WITH_REWINDS, Record, RecordFile, read_records
+from bash_agent.transcript.timeline import Timeline
 
 _UNKNOWN = "The agent ended while this command was running, so its outcome is unknown. It was not run again."
 _NOT_RUN = "The agent ended before this command started, so it did not run."
@@ -59,8 +62,29 @@ class ConversationRecord:
         )
         self.first_state = self._saved_state = first_state or session.bash.state
         """The shell as it was launched. Saved states are changes to this."""
+        self._states_before: dict[str, ShellState] = {}
+        """For the turns of this process, with the secrets that are not saved."""
+        self._states_rewound: list[ShellState] = []
+        self._was_told_disk_is_full = False
         if resume:
             self._resume()
+
+    @property
+    def timeline(self) -> Timeline:
+        return Timeline(self.records)
+
+    def rewind(self, turns: list[str], **about_files: object) -> None:
+        """Go back to before the first of `turns`."""
+        if not any(record["type"] == "rewind" for record in self.records):
+            self.save({"type": "header", "version": WITH_REWINDS})
+        self.save({"type": "rewind", "turns": turns, **about_files}, sync=True)
+        self._states_rewound.append(self._session.bash.state)
+        self._replay(self._states_before.get(turns[0]))
+
+    def redo_rewind(self) -> None:
+        if rewind := self.timeline.last_rewind:
+            self.save({"type": "redo", "turns": rewind["turns"]}, sync=True)
+            self._replay(self._states_rewound.pop() if self._states_rewound else None)
 
     def close(self) -> None:
         self._log.close()
@@ -85,13 +109,17 @@ class ConversationRecord:
         self.save({"type": "cut", **dataclasses.asdict(cut)})
 
     def on_event(self, event: Event) -> None:
+        if isinstance(event, Foreseen):
+            self._was_told_disk_is_full = DISK_FULL in event.effect.warnings
         if isinstance(event, Transient):
             return
         if isinstance(event, Start):
             self.trace_id = event.trace_id
+            self._states_before[event.trace_id] = self._session.bash.state
         changing = isinstance(event, Running) and not event.read_only
         self.save(event.as_record(), sync=changing)
-        if isinstance(event, Running) and self._log.failure:
+        # A command that frees space must be able to run. Its records are written afterwards.
+        if isinstance(event, Running) and self._log.failure and not self._was_told_disk_is_full:
             raise AgentError(
                 f"Not run, because it cannot be recorded in {data_dir()}. Mend that, or use --no-save."
             )
@@ -107,8 +135,13 @@ class ConversationRecord:
         if self._log.path:
             self._log.lock()
         self.records = list(read_records(archive.path_of(self.id)))
+        self._replay()
+
+    def _replay(self, state: ShellState | None = None) -> None:
+        """Rebuild the messages, the notes, the cut and, unless it is given, the shell's state."""
+        records, self.notes, self.cut = self.timeline.records, [], Cut()
         saved: list[Message] = []
-        for record in self.records:
+        for record in records:
             if record["type"] == "message":
                 saved.append(record["message"])
                 self.notes = [] if saved[-1]["role"] == "user" else self.notes
@@ -117,8 +150,10 @@ class ConversationRecord:
             elif record["type"] == "cut":
                 limits = [(index, chars) for index, chars in record["limits"]]
                 self.cut = Cut(record["start"], record["summary"], record["task"], limits)
-        states = (record for record in self.records if record["type"] == "state")
-        self._session.bash.state = self._saved_state = restored(self._saved_state, states)
+        states = (record for record in records if record["type"] == "state")
+        self._saved_state = restored(self.first_state, states)
+        self._session.bash.state = state or self._saved_state
+        self._save_shell_state()
         self._pair_up(saved)
         self.answer_open_calls()
 

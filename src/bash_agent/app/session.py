@@ -109,6 +109,11 @@ class Session:
         """What `cmd` would do, whatever its verdict short of a denial. Nothing is proposed."""
         return self.gate.protection.preview(cmd, self.judge(cmd))
 
+    def expect_changes(self) -> None:
+        """Start undo's first snapshot in the background, unless no command could get approval to need it."""
+        if self._ask or self.settings.approve not in ("ask", "reads"):
+            self.gate.protection.start_snapshot()
+
     def why_no_preview(self) -> str | None:
         return self.gate.protection.why_no_preview()
 
@@ -120,6 +125,7 @@ class Session:
         return self.masker.mask(text)
 
     def close(self) -> None:
+        self.gate.protection.stop_snapshot()
         running = [job for job in self.bash.jobs if job.running]
         self.bash.close()
         for job in running:

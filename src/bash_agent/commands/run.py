@@ -9,6 +9,7 @@ from bash_agent.cancel import Cancel
 from bash_agent.errors import ExitCode
 from bash_agent.frontend.screen_session import Frontend
 from bash_agent.frontend.setup import read_settings
+from bash_agent.gate.protection import DISK_FULL
 from bash_agent.gate.question import Answer, Question
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.watchers import PassThrough
@@ -25,6 +26,9 @@ def main(args: Namespace) -> int:
                 frontend.screen.say(
                     "--yes does not run an unlisted program; add --allow PROGRAM", "yellow", indent=2
                 )
+            if DISK_FULL in question.proposal.effect.warnings:
+                frontend.screen.say("--yes does not give up undo; add --no-undo", "yellow", indent=2)
+                return Answer("no")
             return Answer("yes")
 
         with frontend.session(settings, args.environment, yes if args.yes else None, PassThrough) as session:

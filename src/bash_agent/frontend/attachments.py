@@ -78,6 +78,10 @@ def attach(request: str, name: str, text: str) -> str:
     return f"{request}\n\n<attached from={name!r}>\n{text.rstrip()}\n</attached>"
 
 
+def without_attachments(request: str) -> str:
+    return request.partition("\n\n<attached from=")[0]
+
+
 def attach_mentioned(request: str, session: Session) -> Attached:
     """Raises `UsageError` if something that is named exists and cannot be attached."""
     if session.bash.target.remote:

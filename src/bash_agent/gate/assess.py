@@ -78,6 +78,8 @@ class Assessor:
             rehearse = rehearse or judgement.verdict is Verdict.CONFIRM
             forecast = protection.forecast(case.cmd, judgement, rehearse=rehearse)
         forecast = forecast or Forecast()  # it is declined whatever it would do
+        if forecast.warnings:
+            rule, warnings = None, warnings + forecast.warnings
         wall = protection.wall(judgement)
         if may_be_safe and (sandbox := protection.safe_wall(judgement, forecast)):
             rule, wall = "--approve safe", sandbox

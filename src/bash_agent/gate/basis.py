@@ -34,7 +34,10 @@ def basis_of(
     }
 
 
-def what_changed(shown: Proposal, now: dict[str, str]) -> str | None:
+def what_changed(shown: Proposal, fresh: Proposal) -> str | None:
+    now = fresh.basis
+    if not {*fresh.effect.warnings} <= {*shown.effect.warnings}:
+        return "There is a new warning"
     if now["shell"] != shown.basis["shell"]:
         return "The shell's folder, or something that the command names, has changed"
     # After one warning about contents, a log that is always growing does not bar the way.

@@ -20,7 +20,7 @@ from typing import TypeVar
 from bash_agent import events
 from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
-from bash_agent.effects.undo import UndoError
+from bash_agent.effects.undo import UndoDiskFull, UndoError
 from bash_agent.errors import AgentError, Interrupted
 from bash_agent.events import Cause, Decision, Emit, Event, Notice, Proposed, Result, Running
 from bash_agent.gate.assess import Assessment, Assessor, Case
@@ -178,7 +178,7 @@ class Gate:
         now = self._reassess(shown, rehearse=shown.effect.previewed)
         if now.proposal.rule:
             self._tell(case, Decision(case.origin.call, "yes", now.proposal.rule))
-        elif change := "It now needs approval" if shown.rule else what_changed(shown, now.proposal.basis):
+        elif change := "It now needs approval" if shown.rule else what_changed(shown, now.proposal):
             self._emit(Notice(f"{change} since it was shown, so nothing has run yet.", warning=True))
             self._announce(case, now.proposal.judgement)
             case = case._replace(outdated=case.outdated + 1)
@@ -223,12 +223,19 @@ class Gate:
                 Notice("A command of this kind is never granted for later, so it runs just this once.")
             )
 
-    def _issue(self, assessment: Assessment, reservation: contextlib.ExitStack) -> Ticket:
-        recording = contextlib.ExitStack()
-        label = self._masker.mask(assessment.proposal.text)
-        observed = recording.enter_context(
-            self.protection.recording(label, assessment.proposal, assessment.forecast)
-        )
+    def _issue(self, assessment: Assessment, reservation: contextlib.ExitStack) -> Ticket | Proposal:
+        recording, proposal = contextlib.ExitStack(), assessment.proposal
+        label, confined = self._masker.mask(proposal.text), assessment.wall is not None
+        try:
+            observed = recording.enter_context(
+                self.protection.recording(label, proposal, assessment.forecast, confined=confined)
+            )
+        except UndoDiskFull:
+            self._emit(Notice("There was no room to save it for undo, so nothing has run yet.", warning=True))
+            case = Case.after(proposal)
+            self._announce(case, proposal.judgement)
+            rehearse = proposal.effect.previewed
+            return self._offer(self._assessor.assess(case, proposal.judgement, rehearse=rehearse, asked=True))
         self._tickets.append(ticket := Ticket(assessment, observed, recording, reservation.pop_all()))
         return ticket
 

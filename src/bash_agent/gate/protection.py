@@ -1,8 +1,9 @@
 """Which of preview, undo and the kernel's walls a command gets, and saying so truthfully."""
 
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from bash_agent.config.settings import Settings
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
 from bash_agent.effects.preview import Preview, Previewer
-from bash_agent.effects.undo import OUTSIDE, Plan, UndoStore
+from bash_agent.effects.undo import OUTSIDE, Plan, Recording, UndoDiskFull, UndoStore, budget
 from bash_agent.effects.walls import SandboxUnavailable, read_only_wall, sandbox_wall
 from bash_agent.errors import UsageError
 from bash_agent.events import Emit, Notice, Waiting
@@ -21,6 +22,8 @@ from bash_agent.gate.proposal import Effect, Proposal
 from bash_agent.policy.verdict import Judgement, Verdict
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.wall import Wall
+
+DISK_FULL = "the disk is full, so a yes runs it without undo"
 
 
 @dataclass
@@ -33,6 +36,7 @@ class Forecast:
     caveats: list[str] = field(default_factory=list)
     cut_short: bool = False
     """The rehearsal ran out of time."""
+    warnings: list[str] = field(default_factory=list)
 
     def as_effect(self, warnings: list[str], *, with_diff: bool) -> Effect:
         seen = self.preview or Preview(True)
@@ -66,11 +70,28 @@ class Protection:
         if settings.sandbox and self._remote:
             raise UsageError(f"--sandbox confines only local commands. Leave it out for {bash.target.name}.")
         self._sandbox = sandbox_wall(workspace) if settings.sandbox else None
+        self._snapshot: threading.Thread | None = None
+        self._snapshot_cancel = Cancel()
+        self._no_room_for: str | None = None
+        """The command for which saving has just failed on a full disk."""
 
     @cached_property
     def store(self) -> UndoStore:
         folder = self._bash.scratch / "undo" if self._settings.no_save else None
         return open_store(self._settings, self.workspace, folder)
+
+    def start_snapshot(self) -> None:
+        if self._settings.undo and not (self._remote or self._snapshot):
+            arguments = self._bash.cwd, self._snapshot_cancel
+            self._snapshot = threading.Thread(
+                target=self.store.snapshot_early, args=arguments, name="undo snapshot", daemon=True
+            )
+            self._snapshot.start()
+
+    def stop_snapshot(self) -> None:
+        if self._snapshot:
+            self._snapshot_cancel.request()
+            self._snapshot.join()
 
     @cached_property
     def _read_only(self) -> Wall | None:
@@ -108,8 +129,13 @@ class Protection:
         if self._settings.undo:
             forecast.plan = plan = self.store.plan(self._bash.cwd, preview, self._cancel)
             beyond = [] if self._sandbox else [*judgement.beyond_files]
-            forecast.undoable = plan.undoable and not beyond and bool(preview and preview.complete)
-            forecast.caveats += self._undo_caveats(forecast, plan, beyond)
+            if plan.has_room and cmd != self._no_room_for:
+                forecast.undoable = plan.undoable and not beyond and bool(preview and preview.complete)
+                forecast.caveats += self._undo_caveats(forecast, plan, beyond)
+            else:
+                forecast.warnings.append(DISK_FULL)
+            if plan.drops:
+                forecast.caveats.append(f"to make room, undo will drop {budget.named(plan.drops)}")
         else:
             forecast.caveats.append("cannot be undone: undo is off")
         if self._sandbox and preview and self._leaves_workspace(preview):
@@ -144,7 +170,7 @@ class Protection:
         return preview
 
     def _leaves_workspace(self, preview: Preview) -> bool:
-        paths = (path for change in preview.changes for path in (change.path, change.source) if path)
+        paths = (path for change in preview.changes for path in change.paths)
         return not all(places.within(path, str(self.workspace)) for path in paths)
 
     def _tell_once(self, text: str) -> None:
@@ -169,29 +195,59 @@ class Protection:
             return None
 
     @contextmanager
-    def recording(self, label: str, proposal: Proposal, forecast: Forecast) -> Iterator[Observed]:
+    def recording(
+        self, label: str, proposal: Proposal, forecast: Forecast, *, confined: bool
+    ) -> Iterator[Observed]:
         """Raises `UndoError` before the block if what the forecast promised cannot be saved."""
-        observed = Observed()
-        if forecast.plan is None:
+        observed, origin = Observed(), proposal.origin
+        with ExitStack() as stack:
+            recording = self._start_recording(stack, label, proposal, forecast, confined=confined)
             try:
                 yield observed
             finally:
-                if proposal.judgement.verdict is not Verdict.READ_ONLY:
+                if recording is None and proposal.judgement.verdict is not Verdict.READ_ONLY:
                     self._emit(Changed([], False, [EVERYWHERE]))
+                    if not self._remote:
+                        self.store.record_nothing(label, conversation=origin.conversation, turn=origin.turn)
+        if recording is None or forecast.plan is None:
             return
-        self._emit(Waiting("Saving for undo"))
-        with self.store.record(label, forecast.plan, self._cancel) as recording:
-            yield observed
         changes, preview = recording.changes, forecast.preview
-        if recording.notes and not changes:  # the recording failed
-            unwatched = [EVERYWHERE]
-        else:
+        if recording.is_stored:
             unwatched = [] if preview and preview.complete else self._gaps(forecast.plan)
+            if recording.in_doubt:
+                subject = places.some(recording.in_doubt, str(self.workspace))
+                unwatched.append(f"{subject} changed, perhaps by another program")
             observed.words = in_words(changes, str(self.workspace), unwatched)
+        else:
+            unwatched = [EVERYWHERE]
         foreseen = preview.changes if preview and preview.complete else []
         self._emit(Changed(changes, _outline(changes) == _outline(foreseen), unwatched))
         for note in recording.notes:
             self._emit(Notice(note, warning=True))
+
+    def _start_recording(
+        self, stack: ExitStack, label: str, proposal: Proposal, forecast: Forecast, *, confined: bool
+    ) -> Recording | None:
+        """None if the action runs without undo, as the user was told."""
+        self._no_room_for, origin = None, proposal.origin
+        if forecast.plan is None:
+            return None
+        self._emit(Waiting("Saving for undo"))
+        record = self.store.record(
+            label,
+            forecast.plan,
+            self._cancel,
+            conversation=origin.conversation,
+            turn=origin.turn,
+            confined=confined,
+        )
+        try:
+            return stack.enter_context(record)
+        except UndoDiskFull:
+            if DISK_FULL in forecast.warnings:
+                return None
+            self._no_room_for = proposal.cmd
+            raise
 
     def _gaps(self, plan: Plan) -> list[str]:
         return [gap for gap in plan.gaps if not (self._sandbox and gap == OUTSIDE)]

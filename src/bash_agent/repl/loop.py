@@ -47,7 +47,7 @@ class Repl:
             self._conversation = stack.enter_context(contextlib.closing(Conversation(self._session)))
             setup.start_embedded(self._conversation, frontend.asker)
             self.close = stack.pop_all().close
-        self._slash = SlashCommands(self._conversation, self._screen, self._turn)
+        self._slash = SlashCommands(self._conversation, self._screen, self._turn, editor.offer)
         self._update_status()
 
     @classmethod
@@ -153,8 +153,8 @@ class Repl:
 
     def _recap(self) -> None:
         record = self._conversation.record
-        requests = [each["request"] for each in record.records if each["type"] == "start"]
-        answers = [each["text"] for each in record.records if each["type"] == "answer"]
+        requests = [request.text for request in record.timeline.requests()]
+        answers = [each["text"] for each in record.timeline.records if each["type"] == "answer"]
         self._screen.say(f"Resumed {record.id} after {counted(len(requests), 'request')}.")
         for label, texts in (("you", requests), ("agent", answers)):
             for text in texts[-1:]:

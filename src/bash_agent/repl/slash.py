@@ -1,9 +1,7 @@
 """What the REPL's slash commands do. Each method is the command of its name."""
 
 import difflib
-import getopt
 import os
-import shlex
 import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar, get_args
@@ -12,8 +10,8 @@ from bash_agent.app import Conversation, instructions
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.settings import Settings
 from bash_agent.errors import UsageError
-from bash_agent.frontend.undo_report import Direction, UndoReport, note_for_model, resolved, selection_of
 from bash_agent.paths import make_private_dir
+from bash_agent.repl.going_back import GoingBack
 from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.transcript import views
 from bash_agent.ui import clipboard
@@ -40,8 +38,13 @@ def _pick(items: Sequence[Item], which: str, usage: str) -> Sequence[Item]:
 
 class SlashCommands:
     def __init__(
-        self, conversation: Conversation, screen: Screen, turn: Callable[[str | None], None]
+        self,
+        conversation: Conversation,
+        screen: Screen,
+        turn: Callable[[str | None], None],
+        offer: Callable[[str], None],
     ) -> None:
+        self._going_back = GoingBack(conversation, screen, offer)
         self._conversation, self._session = conversation, conversation.session
         self._screen, self._turn = screen, turn
 
@@ -60,36 +63,19 @@ class SlashCommands:
             self._screen.print(f"{name:<12}{summary}")
 
     def undo(self, words: str) -> None:
-        self._restore("undo", words)
+        self._going_back.restore("undo", words)
 
     def redo(self, words: str) -> None:
-        self._restore("redo", words)
+        self._going_back.restore("redo", words)
 
-    def _restore(self, direction: Direction, words: str) -> None:
-        usage = f"Use /{direction} [STEP or turn] [--path PATH] [--dry-run] [--force]."
-        try:
-            flags, rest = getopt.gnu_getopt(shlex.split(words), "", ["turn", "path=", "dry-run", "force"])
-        except (getopt.GetoptError, ValueError):
-            raise UsageError(usage) from None
-        if len(rest) > 1:
-            raise UsageError(usage)
-        given, report = dict(flags), self._undo_report()
-        path = resolved(given["--path"], self._session.bash.cwd) if "--path" in given else None
-        selection = selection_of(next(iter(rest), None), turn="--turn" in given, path=path)
-        outcome = report.restore(direction, selection, force="--force" in given, dry_run="--dry-run" in given)
-        if "--dry-run" not in given and (note := note_for_model(outcome, direction, report.store.workspace)):
-            self._conversation.record.add_note(note)
+    def rewind(self, words: str) -> None:
+        self._going_back.rewind(words)
 
     def diff(self, words: str) -> None:
-        self._undo_report().diff(words or None)
+        self._going_back.diff(words)
 
     def changes(self, words: str) -> None:
-        self._undo_report().list_changes(clear=words == "--clear")
-
-    def _undo_report(self) -> UndoReport:
-        if self._session.bash.target.remote:
-            raise UsageError(f"There is no undo on {self._session.bash.target.name}.")
-        return UndoReport(self._session.undo_store, self._screen, "/")
+        self._going_back.changes(words)
 
     def jobs(self, words: str) -> None:
         jobs = self._session.bash.jobs
@@ -226,7 +212,7 @@ class SlashCommands:
         path = os.path.join(
             self._session.workspace if bash.target.remote else bash.cwd, os.path.expanduser(name)
         )
-        text = (views.as_script if script else views.as_markdown)(self._conversation.record.records)
+        text = (views.as_script if script else views.as_markdown)(self._conversation.record.timeline.records)
         try:
             descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700 if script else 0o600)
             with open(descriptor, "w", encoding="utf-8", errors="replace") as file:
@@ -237,7 +223,9 @@ class SlashCommands:
 
     def copy(self, words: str) -> None:
         kind, key = ("proposal", "cmd") if words else ("answer", "text")
-        texts = [record[key] for record in self._conversation.record.records if record["type"] == kind]
+        texts = [
+            record[key] for record in self._conversation.record.timeline.records if record["type"] == kind
+        ]
         if not texts:
             raise UsageError("There is nothing to copy yet.")
         self._screen.say(clipboard.copy(texts[-1]))

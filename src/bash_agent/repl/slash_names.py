@@ -1,8 +1,9 @@
 """The REPL's own commands. Apart from their code, so that completion works before that is loaded."""
 
 SUMMARIES = {
-    "/undo": "take back the last change, or a STEP, the turn, or one --path; also --dry-run, --force",
-    "/redo": "make the undone change again",
+    "/undo": "take back the last change; or give a STEP, turn or --path PATH",
+    "/redo": "take back the last /undo or /rewind",
+    "/rewind": "take back the last N requests: files, shell state and conversation",
     "/diff": "show what the last request changed, or a STEP",
     "/changes": "list the changes that can be undone; --clear frees their space",
     "/jobs": "list background jobs; stop N or stop all ends them",

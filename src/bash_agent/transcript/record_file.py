@@ -12,6 +12,8 @@ from bash_agent.errors import UsageError
 from bash_agent.paths import make_private_dir
 
 VERSION = 1
+WITH_REWINDS = 2
+"""A conversation gets a second header with its first rewind, which an older program would misread."""
 Record = dict[str, Any]
 
 
@@ -27,7 +29,7 @@ def read_records(path: Path, last_bytes: int | None = None) -> Iterator[Record]:
                 continue
             if not isinstance(record, dict) or "type" not in record:
                 continue
-            if record["type"] == "header" and record.get("version") != VERSION:
+            if record["type"] == "header" and record.get("version") not in (VERSION, WITH_REWINDS):
                 raise UsageError(f"{path} was saved by a newer bash-agent. Upgrade to open it.")
             yield record
 

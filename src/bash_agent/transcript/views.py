@@ -45,6 +45,8 @@ def trace_step(record: Record) -> str | None:
             return _block("result", "\n".join([outcome, *(part.rstrip("\n") for part in parts if part)]))
         case "notice" | "answer":
             return _block(record["type"], record["text"])
+        case "rewind" | "redo":
+            return _block(record["type"], ", ".join(record["turns"]))
         case "error":
             return _block("error", record["message"])
         case "end":

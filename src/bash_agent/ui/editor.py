@@ -139,6 +139,9 @@ class LineEditor(PromptLine):
         status = [] if self._session.app.is_done else [("fg:ansibrightblack", self._status_line() + "\n")]
         return [*status, ("bold", self._prompt())]
 
+    def offer(self, text: str) -> None:
+        self._draft = text
+
     def read(self, pause_when: Callable[[], bool]) -> str:
         draft, self._draft = self._draft, ""
         session = self._session

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.errors import Interrupted
 from bash_agent.ui.terminal import Terminal
-from bash_agent.ui.text import clipped, one_line, short_path
+from bash_agent.ui.text import clipped, harmless, one_line, short_path
 
 
 class Paused(Exception):
@@ -31,6 +31,10 @@ class PromptLine:
 
     def _prompt(self) -> str:
         return clipped(short_path(self.cwd).rpartition("/")[2] or "/", self._terminal.width // 3) + "> "
+
+    def offer(self, text: str) -> None:
+        """Leave `text` in the next prompt. A dumb terminal can only show it."""
+        print(harmless(text), flush=True)
 
     def read(self, pause_when: Callable[[], bool]) -> str:
         """Raises `EOFError` on Ctrl-D, `KeyboardInterrupt` on Ctrl-C, and `Paused`."""

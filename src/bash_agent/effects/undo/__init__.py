@@ -6,9 +6,10 @@ back is `selection`, `reversal`, `triage` (what to do with each path) and `resto
 
 from bash_agent.effects.undo.coverage import OUTSIDE, Plan
 from bash_agent.effects.undo.database import UndoDiskFull, UndoError
+from bash_agent.effects.undo.recorder import Recording
 from bash_agent.effects.undo.reversal import Outcome, StepName
 from bash_agent.effects.undo.selection import Selection
-from bash_agent.effects.undo.store import Recording, Step, UndoStore, workspace_near
+from bash_agent.effects.undo.store import Step, UndoStore, workspace_near
 
 __all__ = [
     "OUTSIDE",

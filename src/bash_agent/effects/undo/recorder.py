@@ -4,6 +4,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
@@ -24,6 +25,18 @@ from bash_agent.effects.versions import Version
 
 _SAVING_SECONDS = 3
 _WORTH_A_NOTE_BYTES = 10_000_000
+
+
+@dataclass
+class Recording:
+    """Filled in when the command has ended."""
+
+    is_stored: bool = False
+    changes: list[Change] = field(default_factory=list)
+    """Those that are the command's, or may be."""
+    in_doubt: list[str] = field(default_factory=list)
+    """Paths that are taken for another program's work, although the command might have changed them."""
+    notes: list[str] = field(default_factory=list)
 
 
 class _StoredEvidence:
@@ -129,7 +142,7 @@ class Recorder:
                 running.append(step)
                 self.collect(step.id)
             elif beat:
-                self.finish(step.id, killed_at=beat)
+                self.finish(step.id, Recording(), killed_at=beat)
             else:
                 self._database.drop_step(step.id)
         return running
@@ -173,9 +186,15 @@ class Recorder:
         return owned
 
     def finish(
-        self, step: int, *, save: bool = True, sleep: SleepLog | None = None, killed_at: int | None = None
-    ) -> tuple[list[Change], list[str]]:
-        """Store the step. Returns the changes that are the command's or may be, and notes for the user."""
+        self,
+        step: int,
+        recording: Recording,
+        *,
+        save: bool = True,
+        sleep: SleepLog | None = None,
+        killed_at: int | None = None,
+    ) -> None:
+        """Store the step, and fill in `recording`."""
         database = self._database
         row = next(row for row in database.steps(running=True) if row.id == step)
         saver = self.collect(step, save=save, sleep=sleep)
@@ -194,8 +213,10 @@ class Recorder:
         ):
             entries[path] = entries[path]._replace(doubt=doubt)
         repositories = self._add_companions(entries, changes, groups, saver)
-        # Even with no change found, the user may think that there was one, and must then be told.
-        is_numbered = bool(changes or _unforeseen(entries) or (blames and watch.expected is None))
+        others = [change.path for change, blame in blames.items() if blame.maker == "other"]
+        in_doubt = others if watch.expected is None else _unforeseen(entries)
+        is_numbered = bool(changes or in_doubt)
+        # A command that may have changed unwatched files is noted too, so that undo can say so.
         if is_numbered or not (watch.expected is not None or watch.confined):
             entries = {path: _settled(entry) for path, entry in entries.items()} if is_numbered else {}
             database.drop_entries(step, stored.keys() - entries.keys())
@@ -210,7 +231,8 @@ class Recorder:
         self._folder.forget_beat(step)
         if (place := read_place(self._folder.path)) and place.identity != identity_of(self._workspace):
             write_place(self._folder.path, place._replace(taken_away=True))
-        return changes, list(self._notes(changes, entries))
+        recording.is_stored, recording.changes, recording.in_doubt = True, changes, in_doubt
+        recording.notes += self._notes(changes, entries)
 
     def _add_companions(
         self, entries: dict[str, Entry], changes: list[Change], groups: Groups, saver: Saver

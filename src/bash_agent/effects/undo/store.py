@@ -3,8 +3,8 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,7 @@ from bash_agent.effects.undo.database import Database, StepRow, UndoDiskFull, Un
 from bash_agent.effects.undo.folder import Heartbeat, StoreFolder
 from bash_agent.effects.undo.kept import KeptFiles
 from bash_agent.effects.undo.net_diff import net_effect
-from bash_agent.effects.undo.recorder import Recorder
+from bash_agent.effects.undo.recorder import Recorder, Recording
 from bash_agent.effects.undo.reversal import Outcome, Reversal, StepName, name_of, others_changes, sentences
 from bash_agent.effects.undo.rights import Unlocker
 from bash_agent.effects.undo.selection import Selection, choose
@@ -31,14 +31,6 @@ if TYPE_CHECKING:
 
 _DAY_SECONDS = 86_400
 _LAST = Selection()
-
-
-@dataclass
-class Recording:
-    """Filled in when the block ends."""
-
-    changes: list[Change] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -179,17 +171,14 @@ class UndoStore:
         if not heartbeat.is_in_place():
             recording.notes.append("The undo data was removed while the command ran, so it cannot be undone.")
             return
-        is_stored = False
         try:
             with self._recorder(Cancel()) as (recorder, database, _):
-                recording.changes, notes = recorder.finish(step, save=save, sleep=heartbeat.sleep)
-                recording.notes += notes
-                is_stored = True
+                recorder.finish(step, recording, save=save, sleep=heartbeat.sleep)
                 dropped = budget.prune(database, self._max_bytes, self._max_seconds)
         except UndoError as error:
-            if save and not is_stored:  # the new versions can wait, and without them it may fit
+            if save and not recording.is_stored:  # the new versions can wait, and without them it may fit
                 self._finish(step, heartbeat, plan, recording, save=False)
-            elif not is_stored:
+            elif not recording.is_stored:
                 recording.notes.append(
                     f"{error} The earlier versions are saved, and undo will then find them."
                 )
@@ -258,6 +247,13 @@ class UndoStore:
         return NetDiff(
             [StepName(row.number, row.cmd) for row in steps], changes, unified_diff(edits, whole=True)
         )
+
+    def last_undo(self, conversations: Collection[str]) -> int:
+        """Names the undo that a plain redo would reverse: greater for a later one, and 0 for none."""
+        if not self._folder.exists():
+            return 0
+        with self._folder.open(Cancel()) as database:
+            return choose(database, Selection(conversations=conversations), back=False).undone_at or 0
 
     def size(self) -> int:
         return self._folder.size()

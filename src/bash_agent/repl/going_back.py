@@ -1,0 +1,136 @@
+"""`/undo`, `/redo`, `/diff`, `/changes` and `/rewind`."""
+
+import getopt
+import shlex
+from collections.abc import Callable
+
+from bash_agent.app import Conversation
+from bash_agent.effects.undo import Outcome, Selection
+from bash_agent.errors import UsageError
+from bash_agent.frontend.attachments import without_attachments
+from bash_agent.frontend.undo_report import Direction, UndoReport, note_for_model, resolved, selection_of
+from bash_agent.transcript.record_file import Record
+from bash_agent.transcript.timeline import PastRequest
+from bash_agent.ui.screen import Screen
+from bash_agent.ui.text import clipped, counted, one_line
+
+_NAMED = 5
+
+
+def _parse(words: str, flags: list[str], usage: str) -> tuple[str | None, dict[str, str]]:
+    try:
+        given, rest = getopt.gnu_getopt(shlex.split(words), "", flags)
+    except (getopt.GetoptError, ValueError):
+        raise UsageError(usage) from None
+    if len(rest) > 1:
+        raise UsageError(usage)
+    return next(iter(rest), None), dict(given)
+
+
+class GoingBack:
+    def __init__(self, conversation: Conversation, screen: Screen, offer: Callable[[str], None]) -> None:
+        """`offer` puts a text into the next prompt."""
+        self._conversation, self._bash = conversation, conversation.session.bash
+        self._screen, self._offer = screen, offer
+
+    def _report(self) -> UndoReport:
+        if self._bash.target.remote:
+            raise UsageError(f"There is no undo on {self._bash.target.name}.")
+        return UndoReport(self._conversation.session.undo_store, self._screen, "/")
+
+    def changes(self, words: str) -> None:
+        self._report().list_changes(clear=words == "--clear")
+
+    def diff(self, words: str) -> None:
+        self._report().diff(words or None, self._conversation.ids)
+
+    def restore(self, direction: Direction, words: str) -> None:
+        usage = f"Use /{direction} [STEP or turn] [--path PATH] [--dry-run] [--force]."
+        step, given = _parse(words, ["turn", "path=", "dry-run", "force"], usage)
+        path = resolved(given["--path"], self._bash.cwd) if "--path" in given else None
+        force, dry_run, own = "--force" in given, "--dry-run" in given, self._conversation.ids
+        selection = selection_of(step, turn="--turn" in given, path=path, conversations=own)
+        rewind = self._conversation.record.timeline.last_rewind
+        is_plain_redo = direction == "redo" and selection == Selection(conversations=own)
+        if is_plain_redo and rewind and self._last_undo() <= rewind["undo"]:
+            self._redo_rewind(rewind, force=force, dry_run=dry_run)
+            return
+        outcome = self._report().restore(direction, selection, force=force, dry_run=dry_run)
+        if not dry_run and (note := note_for_model(outcome, direction, self._screen.workspace)):
+            self._conversation.record.add_note(note)
+
+    def _last_undo(self) -> int:
+        return 0 if self._bash.target.remote else self._report().store.last_undo(self._conversation.ids)
+
+    def rewind(self, words: str) -> None:
+        usage = "Use /rewind [N] [--dry-run] [--force], where N is a number of requests."
+        number, given = _parse(words, ["dry-run", "force"], usage)
+        if number is not None and not (number.isdecimal() and len(number) < 10 and int(number)):
+            raise UsageError(usage)
+        count, requests = int(number or 1), self._conversation.record.timeline.requests()
+        if count > len(requests):
+            raise UsageError(f"This conversation has {counted(len(requests), 'request')} to rewind.")
+        dropped, dry_run = requests[-count:], "--dry-run" in given
+        turns = [turn for request in dropped for turn in request.turns]
+        outcome = self._files("undo", Selection(turns=turns), f"/rewind {count}", "--force" in given, dry_run)
+        if outcome is None:
+            return
+        lasting = self._beyond_undo(dropped)
+        for cmd in lasting[:_NAMED]:
+            self._screen.say(
+                f"not saved for undo, so what it did stays: {one_line(cmd[:200])}", "yellow", indent=2
+            )
+        request = without_attachments(dropped[0].text)
+        label = f"{'Would rewind' if dry_run else 'Rewound'} to before: {one_line(request[:300])}"
+        self._screen.print(clipped(label, self._screen.console.width))
+        if dry_run:
+            return
+        self._conversation.rewind(turns, undo=self._last_undo(), took_files=bool(outcome.steps))
+        if lasting := lasting + [step.cmd for step in outcome.steps if not outcome.complete]:
+            commands = "\n".join(cmd[:500] for cmd in lasting[:_NAMED])
+            self._conversation.record.add_note(
+                f"These commands ran earlier, and may have changed files: {commands}"
+            )
+        self._screen.say("The shell and the conversation are back too. /redo takes this back.")
+        self._offer(request)
+
+    def _redo_rewind(self, rewind: Record, *, force: bool, dry_run: bool) -> None:
+        # The user may have redone the files from outside.
+        if rewind["took_files"] and self._last_undo() == rewind["undo"]:
+            own = Selection(conversations=self._conversation.ids)
+            if self._files("redo", own, "/redo", force, dry_run) is None:
+                return
+        if not dry_run:
+            self._conversation.redo_rewind()
+        self._screen.print(
+            f"{'Would bring' if dry_run else 'Brought'} back the rewound requests and shell state."
+        )
+
+    def _files(
+        self, direction: Direction, selection: Selection, how: str, force: bool, dry_run: bool
+    ) -> Outcome | None:
+        """None if the files cannot all go with the conversation. Nothing has changed then."""
+        if self._bash.target.remote:
+            return Outcome()
+        report = self._report()
+        act = report.store.undo if direction == "undo" else report.store.redo
+        outcome = act(selection, force=force, dry_run=True)
+        may_go = force or outcome.complete
+        if may_go and not dry_run:
+            outcome = act(selection, force=force)
+        if outcome.steps:
+            report.show(outcome, direction, dry_run=dry_run or not may_go)
+        if not may_go:
+            self._screen.say(f"Nothing was changed. {how} --force goes ahead as far as it can.")
+        return outcome if may_go else None
+
+    def _beyond_undo(self, requests: list[PastRequest]) -> list[str]:
+        """The commands of turns that may have changed files, and have no step."""
+        saved = set() if self._bash.target.remote else {step.turn for step in self._report().store.steps()}
+        return [
+            cmd
+            for request in requests
+            for turn, cmds in request.changing.items()
+            if turn not in saved
+            for cmd in cmds
+        ]
