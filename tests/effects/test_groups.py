@@ -29,7 +29,9 @@ def step(request, run, rehearse):
     return lambda cmd, **options: run(cmd, rehearse(cmd) if request.param == "previewed" else None, **options)
 
 
-@pytest.mark.parametrize("since", ["true", "sleep 0.1; touch b; git status -s", "git branch other"])
+@pytest.mark.parametrize(
+    "since", ["true", "sleep 0.1; touch b; git status -s", "git branch other", "echo x > .git/COMMIT_EDITMSG"]
+)
 def test_a_commit_is_undone_and_its_objects_stay(work, repository, git, step, store, since):
     step(COMMIT)
     commit = git("rev-parse HEAD").strip()
@@ -62,7 +64,7 @@ def test_a_repository_that_has_moved_on_is_left_whole(work, repository, git, ste
     outcome = store.undo()
     assert outcome.problems[0].startswith(".git ") and outcome.changes == [] and texts(work) == files
     assert not store.undo(force=True).complete and texts(work)["a"] == "one\n"
-    assert picture(work / ".git") == before and repository()
+    assert picture(work / ".git") == before and repository() and not store.steps()[0].undone
 
 
 def test_a_conflict_in_its_files_holds_the_repository_back(work, repository, step, store):
@@ -167,6 +169,7 @@ def test_a_database_that_is_open_is_not_replaced(work, rows, run, rehearse, stor
     preview = rehearse(cmd := sql("DELETE FROM t"))
     assert not store.plan(str(work), preview, Cancel()).undoable
     run(cmd, preview)
+    assert store.plan(str(work), rehearse("rm app.db"), Cancel()).undoable != (work / "app.db-wal").exists()
     tell(holder, "INSERT INTO t VALUES (3)")
     for force in (False, True):
         outcome = store.undo(force=force)

@@ -192,6 +192,11 @@ def test_a_command_that_changed_only_what_is_not_watched_bars_a_plain_undo(work,
     assert store.undo(Selection(1)).complete and (work / "a").exists()
 
 
+def test_it_does_so_also_after_an_undone_step(work, run, store):
+    run("rm a"), run("rm b"), store.undo(), run("true")
+    assert store.undo().unrecorded.cmd == "true" and not (work / "a").exists()
+
+
 def test_a_command_that_is_known_to_change_nothing_does_not(work, run, rehearse, store):
     run("rm a", turn="t")
     run("true", turn="t")

@@ -32,7 +32,7 @@ def test_any_step_any_path_and_a_dry_run(work):
     assert "Would undo: rm b d/c" in bash_agent("undo", 1, "--dry-run").stdout and list(texts(work)) == ["z"]
     os.chdir("d")
     assert bash_agent("undo", "--path", "c").returncode == 0 and sorted(texts(work)) == ["d/c", "z"]
-    assert "(partly undone) rm b" in bash_agent("changes").stdout
+    assert "(not all undone) rm b" in bash_agent("changes").stdout
     assert bash_agent("redo").returncode == 0 and list(texts(work)) == ["z"]
 
 

@@ -12,7 +12,7 @@ from bash_agent.errors import AgentError
 
 PYTHON = os.path.realpath(sys.executable)
 PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
-# The last is for `demote_root`, which gives it up before the command starts.
+# The last capability is needed only by `demote_root`, which drops it before the command starts.
 _ROOT_CAPABILITIES = ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_SYS_ADMIN")
 _CAP_SYS_ADMIN = 21
 _BLOCKED_SIGNS = (

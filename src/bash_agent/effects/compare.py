@@ -73,7 +73,7 @@ class _Comparison:
         self._kept = kept
         self._survivors: set[str] = set()
         """Rewritten paths whose old content lives on under another name."""
-        # Whatever left its path or came to one. A folder with entries is seen through those.
+        # What left a path or came to one. A folder that has entries is left out, since they stand for it.
         self._left = before.keys() - kept - self._filled_folders(before)
         self._came = after.keys() - kept - self._filled_folders(after)
 
@@ -100,7 +100,7 @@ class _Comparison:
                     unclaimed.remove(source)
                     return
 
-        # A file may be moved onto its twin, which then looks unchanged.
+        # A file may be moved onto one with equal content, which then looks unchanged.
         for target in sorted(self._came | {path for path in self._kept if not after[path].is_folder}):
             claim(target, self._evidence.origins(target))
         # A move between file systems is a copy that keeps the date, and a removal.

@@ -42,7 +42,7 @@ class LayerReader:
         self._last = len(rehearsal.report)
         for layer in rehearsal.layers:
             self._read_layer(layer)
-        # Only now, since hard links share a mode.
+        # Make the copies readable only now: hard links share a mode, so doing it earlier would falsify one.
         for path, copy in self.copies.items():
             if self.after[path].is_file and not self.after[path].mode & stat.S_IRUSR:
                 os.chmod(copy, 0o600)

@@ -125,7 +125,7 @@ class Previewer:
     ) -> Preview:
         with rehearsal(cmd, state, self._workspace, folders, self._seconds, cancel) as done:
             layers = LayerReader(done, cancel)
-            # A rehearsal that is cut short may leave a repair half done.
+            # A rehearsal that is cut short may leave one of `overlay_repairs`' temporary names behind.
             changes = [
                 change
                 for change in compare(layers.before, layers.after, layers)

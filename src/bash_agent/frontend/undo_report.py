@@ -160,7 +160,7 @@ class UndoReport:
             return
         for step in (steps := self.store.steps()):
             when = time.strftime("%b %d %H:%M", time.localtime(step.time))
-            state = "(undone) " * step.undone + "(partly undone) " * step.partly_undone
+            state = "(undone) " * step.undone + "(not all undone) " * step.partly_undone
             self._line(f"{step.number}  {when}  {state}{one_line(step.cmd[:300])}", "bold")
             self.screen.changes(step.changes, past=True)
             if not step.changes:

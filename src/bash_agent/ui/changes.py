@@ -39,7 +39,7 @@ def _grouped(changes: list[Change], base: str) -> dict[str, _Entries]:
     # What lies outside the workspace is the bigger surprise, so it must not be folded away.
     inside = base.rstrip("/") + "/"
     return {
-        verb: sorted(entries, key=lambda entry: entry[0].path.startswith(inside))
+        verb: sorted(entries, key=lambda entry: (entry[0].is_git_data, entry[0].path.startswith(inside)))
         for verb, entries in groups.items()
         if entries
     }
@@ -71,6 +71,7 @@ def folded(changes: list[Change], base: str, width: int, *, past: bool = False) 
 
 def restored(changes: list[Change], base: str, width: int, *, past: bool) -> Iterator[Text]:
     """An undo or a redo loses nothing, so it need not shout."""
+    changes = sorted(changes, key=lambda change: change.is_git_data)
     verbs = ("restored", "moved", "removed") if past else ("restores", "moves", "removes")
     for verb, kinds in zip(verbs, (("created", "modified"), ("moved",), ("deleted",)), strict=True):
         if entries := [(change, _name(change, base)) for change in changes if change.kind in kinds]:

@@ -26,7 +26,7 @@ def _relink(path: str, other: str) -> None:
 
 
 class HardLinks:
-    """An overlay copies only the name that is touched, which parts it from the file's other names."""
+    """Writing to a file in an overlay copies it, and its other hard links would keep the old content."""
 
     def __init__(self, workspace: str) -> None:
         self._workspace = workspace

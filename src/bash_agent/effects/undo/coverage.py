@@ -116,10 +116,11 @@ class Coverage:
 
     def _open_files(self, changes: list[Change]) -> Iterator[str]:
         """Undo will not replace or move a file that another process is writing."""
-        changed = [
-            change for change in changes if change.kind != "deleted" and not change.detail.startswith("mode")
-        ]
-        paths = {file for change in changed for path in change.paths for file in database_files(path)}
+        paths = set()
+        for change in changes:
+            for path in () if change.detail.startswith("mode") else change.paths:
+                # A deleted file can come back while its process runs, but not beside a journal in use.
+                paths.update(database_files(path)[change.kind == "deleted" :])
         if busy := sorted((path, holder) for path, holder in holders(paths).items() if holder.writes):
             yield f"{places.shown(busy[0][0], self._workspace)} is open in {busy[0][1]}"
 

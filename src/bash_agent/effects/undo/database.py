@@ -18,7 +18,8 @@ from bash_agent.effects.undo.survey import ScanArea
 from bash_agent.effects.versions import Version, dump_version, load_version, saved_digest
 from bash_agent.errors import AgentError
 
-StepState = Literal["running", "done", "undone"]
+StepState = Literal["running", "done", "undone", "skipped"]
+"""A step is skipped when even `force` could not take all of it back. A plain undo then goes past it."""
 Maker = Literal["command", "unknown", "other"]
 
 

@@ -132,7 +132,7 @@ class StoreFolder:
         with contextlib.suppress(OSError):
             if not reserve.exists() and self._free_bytes() > 4 * _RESERVE_BYTES:
                 reserve.touch(mode=0o600)
-                reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # which no file system can compress
+                reserve.write_bytes(os.urandom(_RESERVE_BYTES))  # random, or a file system could compress it
 
     def free_reserve_if_needed(self) -> bool:
         """Whether the disk is nearly full."""
@@ -168,7 +168,7 @@ class StoreFolder:
         """The age budget must also hold for workspaces that are never opened again."""
         for other in self.path.parent.iterdir():
             with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
-                # Each command makes and removes a file in the folder, which moves its date.
+                # The folder's date is that of its last command, which made and removed a file there.
                 if other != self.path and other.stat().st_mtime < time.time() - seconds:
                     cleanup.callback(os.close, descriptor := os.open(other, os.O_DIRECTORY))
                     if _try_lock(descriptor):

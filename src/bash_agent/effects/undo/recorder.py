@@ -81,8 +81,10 @@ class Recorder:
         self._unlocker = unlocker
 
     def snapshot_early(self, cwd: str, cancel: Cancel) -> None:
+        if self._database.steps(running=True) or self._database.snapshot.listings():
+            return
         # No folder's rights are lent here, since the process may end at any moment.
-        if not self._database.steps(running=True) and (survey := self._coverage.survey(cwd, cancel, None)):
+        if survey := self._coverage.survey(cwd, cancel, None):
             skip = self._coverage.oversize(survey)
             if self._folder.has_room(2 * (survey.size - sum(skip.values()))):
                 update_snapshot(survey, Saver(self._database, self._unlocker, cancel, skip), afresh=True)

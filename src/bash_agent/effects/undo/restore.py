@@ -82,8 +82,12 @@ class Restoration:
                     self._draft(path, goal.wanted)
                 if goal.found and path not in moving and path not in self._triage.conflicts:
                     self._keeper.save(path, stays=self._is_tied(path, goal))
-        for path, group in groups.items():
-            if group in self.failed:
+        self._give_up_failed_groups()
+
+    def _give_up_failed_groups(self) -> None:
+        group_of = self._triage.groups.of
+        if failed := {*self.failed, *map(group_of, self.failed)} - {None}:
+            for path in [path for path in self._todo if group_of(path) in failed]:
                 self._give_up(path)
 
     def _give_up(self, path: str | None) -> None:
@@ -103,6 +107,7 @@ class Restoration:
                             self.restored.add(path)
                 if path in self.failed:
                     self._give_up(path)
+        self._give_up_failed_groups()
 
     def _restore_files(self) -> None:
         self._links = {

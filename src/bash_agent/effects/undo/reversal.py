@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
-from bash_agent.effects.undo.database import Database, Entry, StepRow
+from bash_agent.effects.undo.database import Database, Entry, StepRow, StepState
 from bash_agent.effects.undo.folder import is_disk_full
 from bash_agent.effects.undo.goals import Goal, Hop, is_folder
 from bash_agent.effects.undo.groups import Groups
@@ -203,7 +203,7 @@ class Reversal:
             if any(
                 entry.is_change and entry.maker != "other" and bool(entry.undone) == (step.position < first)
                 for entry in entries
-            ) and (step.state == "done" or step.position < first):
+            ) and (step.state != "undone" or step.position < first):
                 yield StepName(step.number, step.cmd)
 
     def foresee(self) -> Outcome:
@@ -249,11 +249,14 @@ class Reversal:
                 earlier = [path for path, entry in entries.items() if entry.undone]
                 database.set_undone(step.id, earlier if step.state == "done" else (), clock)
             in_effect = any(e.is_change and e.maker != "other" and not e.undone for e in entries.values())
-            is_done = in_effect and (
-                stays_next or not self._back or (bool(self._path) and step.state == "done")
-            )
-            unfinished = clock if attempt.failed and may_retry else 0
-            database.set_state(step.id, "done" if is_done else "undone", attempt=unfinished)
+            state: StepState = "undone"
+            if in_effect and (stays_next or not self._back):
+                state = "done"
+            elif in_effect and self._path:
+                state = step.state
+            elif in_effect and (failures or triage.refused) and not left.isdisjoint(taken):
+                state = "skipped"
+            database.set_state(step.id, state, attempt=clock if attempt.failed and may_retry else 0)
 
     def _outcome(self, restored: set[str], problems: dict[str, str], keeper: Keeper | None = None) -> Outcome:
         triage, workspace = self._triage, self._workspace

@@ -37,7 +37,7 @@ class Unlocker:
                 os.chmod(folder, stat.S_IMODE(mode))
 
     def version(self, path: str) -> Version | None:
-        """As it is but for the loan."""
+        """With the mode that a folder had before it was unlocked."""
         version = read_version(path)
         if version and version.is_folder and path in self._true_modes:
             return version._replace(mode=self._true_modes[path])

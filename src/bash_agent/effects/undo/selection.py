@@ -1,5 +1,6 @@
 """Which steps, and which of their paths, an undo, a redo or a diff is about."""
 
+import itertools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -55,13 +56,14 @@ def choose(database: Database, selection: Selection, *, back: bool) -> Chosen:
     last = _last(own, back=back)
     if last is None:
         return Chosen(
-            unrecorded=None if selection.last_turn else _unrecorded(own, None), next=_last(every, back=back)
+            unrecorded=None if selection.last_turn else _unrecorded(database, own, None),
+            next=_last(every, back=back),
         )
     if selection.last_turn:
         return Chosen(
             [step for step in own if step == last or (last.turn and step.turn == last.turn and step.number)]
         )
-    if unrecorded := _unrecorded(own, last):
+    if unrecorded := _unrecorded(database, own, last):
         return Chosen(unrecorded=unrecorded, next=last)
     return Chosen([step for step in every if step == last or (last.attempt and step.attempt == last.attempt)])
 
@@ -73,16 +75,19 @@ def _last(steps: list[StepRow], *, back: bool) -> StepRow | None:
     )
 
 
-def _unrecorded(steps: list[StepRow], last: StepRow | None) -> StepRow | None:
-    """The latest command without changes between `last` and the step after it.
-
-    Once that later step is undone, commands of the same request as `last` are passed over.
-    """
+def _unrecorded(database: Database, steps: list[StepRow], last: StepRow | None) -> StepRow | None:
+    """A command after `last` that left nothing to undo, and that the user may mean instead of `last`."""
     later = steps[steps.index(last) + 1 :] if last else steps
-    between = later[: next((n for n, step in enumerate(later) if step.has_changes), len(later))]
-    if last and len(between) < len(later):
-        between = [step for step in between if not (step.turn and step.turn == last.turn)]
-    return next((step for step in reversed(between) if step.state == "done"), None)
+    if (
+        later
+        and not later[-1].has_changes
+        and later[-1].position > max(database.last_undone().values(), default=0)
+    ):
+        return later[-1]
+    # On the way back through the steps, only a command of another request than `last` is a reason to stop.
+    between = itertools.takewhile(lambda step: not step.has_changes, later)
+    others = [step for step in between if last and not (step.turn and step.turn == last.turn)]
+    return others[-1] if others else None
 
 
 def _last_undone(database: Database, steps: list[StepRow]) -> Chosen:

@@ -90,7 +90,7 @@ class UndoStore:
     # Recording.
 
     def snapshot_early(self, cwd: str, cancel: Cancel) -> None:
-        """Do now, on any thread, the copying that the next `record` would wait for. Never fails."""
+        """Take the first snapshot now, on any thread, so that `record` need not wait for it. Never fails."""
         with contextlib.suppress(UndoError, Interrupted), self._recorder(cancel) as (recorder, _, _):
             recorder.snapshot_early(os.path.realpath(cwd), cancel)
 
@@ -212,7 +212,7 @@ class UndoStore:
                 database, unlocker, self.workspace, chosen, path=selection.path, back=back, force=force
             )
             outcome = reversal.foresee() if dry_run else reversal.run(self.kept.keeper())
-            for step in running:  # or another agent's command would be blamed for this
+            for step in running:  # or these changes would join a command that another agent is running
                 recorder.collect(step.id, credit=False)
             return outcome
 
@@ -228,7 +228,7 @@ class UndoStore:
 
             def described(row: StepRow, number: int) -> Step:
                 undone = row.state == "undone"
-                partly = not undone and (row.id in touched or row.attempt > 0)
+                partly = not undone and (row.id in touched or row.attempt > 0 or row.state == "skipped")
                 changes = database.changes(row.id)
                 return Step(number, row.cmd, row.time, row.conversation, row.turn, changes, undone, partly)
 
@@ -241,7 +241,7 @@ class UndoStore:
             recorder.catch_up()
             is_one = selection.step is not None
             steps = [
-                row for row in choose(database, selection, back=True).steps if is_one or row.state == "done"
+                row for row in choose(database, selection, back=True).steps if is_one or row.state != "undone"
             ]
             changes, edits = net_effect(database, steps, self.workspace, with_undone=is_one)
         return NetDiff(

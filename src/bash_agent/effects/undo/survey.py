@@ -21,7 +21,7 @@ _STAMP = struct.Struct("=qqqqQ")
 _FIELDS = operator.attrgetter("st_mode", "st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
 _WIDTH = 5
 _BATCH = 500  # more live stat results than this would set off the garbage collector
-# Other kinds are virtual, or can be slow or hang. A workspace that lies on one is still scanned.
+# A mount of any other kind is virtual, or may be slow or hang, and is entered only if it is the workspace.
 _LOCAL_FILE_SYSTEMS = "ext2 ext3 ext4 xfs btrfs zfs f2fs bcachefs tmpfs overlay vfat exfat ntfs3"
 
 

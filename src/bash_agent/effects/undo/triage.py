@@ -18,6 +18,8 @@ from bash_agent.effects.versions import Version, read_version
 
 CHANGED_SINCE = "has changed since"
 APPEARED_SINCE = "has appeared since"
+_GIT_SCRATCH = ("/COMMIT_EDITMSG", "/FETCH_HEAD")
+"""An abandoned commit or an editor's fetch rewrites these, and changes nothing that matters."""
 
 
 class Triage:
@@ -76,7 +78,7 @@ class Triage:
             try:
                 if is_real(os.path.dirname(path)) and path not in self.misspelt:
                     goal.found = self._look(path, goal)
-                if not self._is_lasting_object(path, goal):
+                if not self._is_left_to_git(path, goal):
                     self._judge(path, goal)
             except OSError as error:
                 self.failed[path] = error
@@ -89,8 +91,10 @@ class Triage:
                 return found._replace(content=digest_of(path))
         return found
 
-    def _is_lasting_object(self, path: str, goal: Goal) -> bool:
-        """A later commit may need any git object, so objects go only with their whole repository."""
+    def _is_left_to_git(self, path: str, goal: Goal) -> bool:
+        """A later commit may need any object, so objects go only with their whole repository."""
+        if path.endswith(_GIT_SCRATCH) and goal.found and not alike(goal.found, goal.expected):
+            return bool(self.groups.repository(path))
         if not (folder := self.groups.object_folder(path)):
             return False
         whole = self.goals.get(f"{os.path.dirname(folder)}/objects")
@@ -244,14 +248,14 @@ class Triage:
         return active
 
     def _repository_trouble(self, repository: str, paths: list[str], git_objects: Collection[str]) -> str:
-        for path in sorted(paths):
+        for path in sorted(paths, reverse=True):  # refs first, since they tell the user most
             # A missing ref may only have been packed, but any other file that is as wanted does no harm.
             goal = self.goals.get(path)
             is_as_wanted = goal and goal.found and alike(goal.found, goal.wanted)
             if path in self.conflicts or (path in self.outdated and not is_as_wanted):
                 self.outdated.add(path)
-                reason = self.conflicts.get(path, CHANGED_SINCE)
-                return f"has a file that {reason} ({os.path.relpath(path, repository)})"
+                reason = self.conflicts.get(path, CHANGED_SINCE).replace(APPEARED_SINCE, CHANGED_SINCE)
+                return f"{reason} ({os.path.relpath(path, repository)})"
         for lock in (f"{path}.lock" for path in (*self.todo.keys() & paths, f"{repository}/index")):
             if lock not in self.goals and os.path.lexists(lock):
                 self.in_use = True
