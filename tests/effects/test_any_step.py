@@ -119,6 +119,23 @@ def test_the_users_edit_between_two_steps_of_a_turn_stays(work, run, store, need
     assert (work / "d").stat().st_mode & 0o777 == 0o700
 
 
+def test_the_users_version_that_a_turn_overwrote_is_kept_when_the_turn_is_forced_back(work, run, store):
+    run("echo first > b", turn="t")
+    (work / "b").write_text("mine")
+    run("echo second > b", turn="t")
+    assert store.undo(TURN).conflicts and store.undo(TURN, force=True).complete
+    assert "mine" in [Path(file.copy).read_text() for file in store.kept.list()]
+
+
+def test_a_step_that_only_dates_a_folder_is_undone_and_redone(work, run, store):
+    before = picture(work)
+    run("touch -d 2001-02-03 d")
+    after = picture(work)
+    for _ in range(2):
+        assert store.undo().cmd and picture(work) == before
+        assert store.redo().cmd and picture(work) == after
+
+
 def test_one_path_comes_from_the_last_step_that_changed_it(work, run, store):
     before = picture(work)
     run("rm -r d b")

@@ -10,7 +10,7 @@ import pytest
 from effects.trees import picture, sh
 
 from bash_agent import paths
-from bash_agent.effects.undo import UndoError, UndoStore
+from bash_agent.effects.undo import Selection, UndoError, UndoStore
 
 SET_UP = "echo a > a; echo b > b; seq 30000 > big; mkdir d ro; echo c > d/c; echo r > ro/r; chmod 555 ro"
 CMD = "mv a t; mv b a; mv t b; echo x >> big; rm -r d; echo f > d; chmod 755 ro; mv ro/r r; chmod 555 ro"
@@ -213,6 +213,6 @@ def test_many_agents_at_once_lose_nothing(work, python, store):
                     os.unlink(f"f{name}{number}")
         list(ThreadPoolExecutor(4).map(agent, range(4)))
     """)
-    while (outcome := store.undo()).cmd:
-        assert outcome.complete
+    for step in reversed(store.steps()):
+        assert store.undo(Selection(step.number)).complete
     assert [(work / name).read_text() for name in names] == [f"{name}\n" for name in names]

@@ -70,8 +70,8 @@ def _signs_of_others(
         {path for path in written if path not in named or groups.database(path)}
     ).items():
         old, new = entries[path][:2]
-        is_rewritten = not (old and new and old.same_content(new))
-        if holder.writes and is_rewritten and not sleep.is_the_commands(holder.pid):
+        only_rights_differ = old and new and old.same_content(new) and not old.same_rights(new)
+        if holder.writes and not only_rights_differ and not sleep.is_the_commands(holder.pid):
             yield path, f"was open for writing in {holder} while the command ran"
 
 

@@ -15,8 +15,11 @@ from pathlib import Path
 
 from bash_agent import paths
 from bash_agent.effects import places
+from bash_agent.effects.undo import placing
+from bash_agent.effects.undo.contents import Contents
 from bash_agent.effects.undo.database import UndoError
 from bash_agent.effects.undo.rights import open_as_owner
+from bash_agent.effects.versions import Version
 
 _STAMP = "%Y%m%d-%H%M%S"
 
@@ -74,6 +77,14 @@ class Keeper:
         if not os.path.lexists(target):
             _copy(path, target)
         self.sizes[path] = status.st_size
+
+    def write(self, path: str, version: Version, contents: Contents) -> None:
+        """Keep a version that only the store has."""
+        if contents.has(version.content):
+            target = self._recent / path.lstrip("/")
+            paths.make_private_dir(target.parent)
+            placing.build(str(target), version, contents)
+            self.sizes[path] = version.size
 
     def move_for_good(self, path: str) -> None:
         target = self._lasting / path.lstrip("/")

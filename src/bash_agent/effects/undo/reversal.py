@@ -88,8 +88,9 @@ class Reversal:
         path: str | None,
         back: bool,
         force: bool,
+        dry_run: bool,
     ) -> None:
-        """Decides what to do, and changes nothing."""
+        """Decides what to do, and changes no file."""
         self._database, self._unlocker, self._workspace = database, unlocker, workspace
         self._path, self._back, self._force, self._undone_at = path, back, force, chosen.undone_at
         self._left_alone: dict[str, str] = {}
@@ -103,6 +104,11 @@ class Reversal:
                 spared |= {each for each in entries.keys() - taken.keys() if self._is_to_stay(entries[each])}
                 for each, hop in self._hops(entries, taken):
                     hops[each].append(hop)
+        self._clock = 0 if dry_run else database.tick()
+        # Already now, since the triage lends itself rights on folders, which a kill would leave behind.
+        for step in () if dry_run else self._taken:
+            database.set_state(step.id, step.state, attempt=self._clock)
+        database.connection.commit()
         self._triage = Triage(
             {each: Goal.across(chain) for each, chain in hops.items()},
             database.contents,
@@ -115,8 +121,8 @@ class Reversal:
         self._blockers = [] if force or not self._taken else list(self._find_blockers())
 
     def _is_open(self, step: StepRow) -> bool:
-        """Whether a plain undo would come to it, although all its changes may be taken back already."""
-        return not self._path and (bool(step.attempt) or (self._back and step.state == "done"))
+        """Whether it is still to be taken, even if nothing but a folder's date is left to change."""
+        return not self._path and (bool(step.attempt) or step.state == ("done" if self._back else "undone"))
 
     def _is_to_stay(self, entry: Entry) -> bool:
         return bool(entry.new if entry.maker == "other" or not entry.undone else entry.old)
@@ -195,9 +201,10 @@ class Reversal:
         paths = (triage.outdated & changed) | in_groups | (triage.conflicts.keys() - triage.todo.keys())
         paths -= {path for path in changed - triage.outdated if triage.goals[path].doubt}
         gone = {folder for folder in places.folders_above(paths) if not os.path.isdir(folder)}
+        own = {step.id for step in self._taken}
         first = min(step.position for step in self._taken)
         for step in self._database.steps() if paths else ():
-            if step in self._taken or (self._back and step.position < first):
+            if step.id in own or (self._back and step.position < first):
                 continue
             entries = self._database.entries(step.id, paths | gone).values()
             if any(
@@ -206,21 +213,30 @@ class Reversal:
             ) and (step.state != "undone" or step.position < first):
                 yield StepName(step.number, step.cmd)
 
-    def foresee(self) -> Outcome:
-        return self._outcome(set() if self._blockers else set(self._triage.todo), {})
-
     def run(self, keeper: Keeper) -> Outcome:
-        if self._blockers or not self._taken:
-            return self.foresee()
-        database, clock = self._database, self._database.tick()
-        for step in self._taken:
-            database.set_state(step.id, step.state, attempt=clock)
-        database.connection.commit()
+        database = self._database
+        if self._blockers or not self._clock:
+            for step in self._taken:
+                database.set_state(step.id, step.state, attempt=step.attempt)
+            return self._outcome(set() if self._blockers else set(self._triage.todo), {})
+        self._keep_passed_versions(keeper)
         attempt = Restoration(self._triage, database.contents, self._unlocker, keeper, self._remember)
         attempt.run()
-        self._note_progress(attempt, clock)
+        self._note_progress(attempt, self._clock)
         problems = dict.fromkeys(attempt.not_owned, "is back, but with you as its owner")
         return self._outcome(attempt.restored, problems | _failures(attempt.failed), keeper)
+
+    def _keep_passed_versions(self, keeper: Keeper) -> None:
+        """Undoing several steps at once skips the versions between them, which may be the user's work."""
+        triage = self._triage
+        for step, taken in self._taken.items() if self._back and len(self._taken) > 1 else ():
+            for path in taken.keys() - triage.held:
+                old, goal = taken[path].old, triage.goals[path]
+                if not (old and old.is_file) or triage.groups.of(path):
+                    continue
+                if not any(side and old.same_content(side) for side in (goal.found, goal.wanted)):
+                    with contextlib.suppress(OSError):  # the step still holds it
+                        keeper.write(f"{path}.before-step-{step.number}", old, self._database.contents)
 
     def _remember(self, path: str, version: Version) -> None:
         step, taken = next((step, taken) for step, taken in self._taken.items() if path in taken)
@@ -250,7 +266,7 @@ class Reversal:
                 database.set_undone(step.id, earlier if step.state == "done" else (), clock)
             in_effect = any(e.is_change and e.maker != "other" and not e.undone for e in entries.values())
             state: StepState = "undone"
-            if in_effect and (stays_next or not self._back):
+            if (in_effect and stays_next) or (not self._back and (in_effect or not stays_next)):
                 state = "done"
             elif in_effect and self._path:
                 state = step.state

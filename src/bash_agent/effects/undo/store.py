@@ -209,9 +209,16 @@ class UndoStore:
                     next=name_of(chosen.next),
                 )
             reversal = Reversal(
-                database, unlocker, self.workspace, chosen, path=selection.path, back=back, force=force
+                database,
+                unlocker,
+                self.workspace,
+                chosen,
+                path=selection.path,
+                back=back,
+                force=force,
+                dry_run=dry_run,
             )
-            outcome = reversal.foresee() if dry_run else reversal.run(self.kept.keeper())
+            outcome = reversal.run(self.kept.keeper())
             for step in running:  # or these changes would join a command that another agent is running
                 recorder.collect(step.id, credit=False)
             return outcome
