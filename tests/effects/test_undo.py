@@ -9,6 +9,7 @@ from bash_agent import paths
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
 from bash_agent.effects.undo import UndoStore, snapshot, survey
+from bash_agent.effects.undo.recorder import Recorder
 from bash_agent.effects.undo.rights import Unlocker
 
 
@@ -234,3 +235,20 @@ def test_overlapping_commands_of_two_agents_keep_their_own_changes(work, run, re
     assert summary(slow.changes, work) == ["deleted a", "deleted d/c"]
     assert [other.undo().cmd, store.undo().cmd, store.undo().cmd] == ["slow", "rm d/c link", None]
     assert sorted(os.listdir(work)) == ["a", "b", "d", "link"]
+
+
+@pytest.mark.parametrize("other", ["begins", "undoes"])
+def test_a_change_made_while_another_agent_holds_the_store_is_not_lost(work, run, store, monkeypatch, other):
+    run("touch n")
+    catch_up = Recorder.catch_up
+
+    def delete_just_after(self):
+        running = catch_up(self)
+        (work / "a").unlink(missing_ok=True)
+        return running
+
+    with store.record("slow", store.plan(str(work), None, Cancel()), Cancel()) as slow:
+        monkeypatch.setattr(Recorder, "catch_up", delete_just_after)
+        run("true", store=UndoStore(work)) if other == "begins" else UndoStore(work).undo()
+    assert summary(slow.changes, work) == ["deleted a"]
+    assert store.undo().complete and (work / "a").read_text() == "one\n"

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from bash_agent.cancel import Cancel
@@ -111,7 +111,9 @@ class Recorder:
         missed: list[str] = []
         if survey:
             saver.skip = {path for path in self._coverage.oversize(survey) if not plan.named.get(path)}
-            update_snapshot(survey, saver, afresh=not running)
+            differences = update_snapshot(survey, saver, afresh=not running)
+            for other in running[:1]:  # whose command may have done more since `catch_up` looked
+                self._credit(other.id, differences)
             missed = [*saver.skip, *saver.unreadable, *survey.unreadable]
         versions = singles.save(plan, survey, saver, self._coverage.excluded)
         missed = [] if plan.previewed or not plan.undoable else missed
@@ -150,9 +152,14 @@ class Recorder:
         return running
 
     def collect(
-        self, step: int, *, save: bool = True, credit: bool = True, sleep: SleepLog | None = None
+        self,
+        step: int,
+        *,
+        save: bool = True,
+        not_its: Callable[[str], bool] | None = None,
+        sleep: SleepLog | None = None,
     ) -> Saver:
-        """Scan the step's scope. With `credit`, what has changed becomes part of a running step."""
+        """Scan the step's scope. What has changed becomes part of a running step."""
         watch = self._database.watch(step)
         save = save and not self._folder.free_reserve_if_needed()
         saver = Saver(
@@ -166,9 +173,15 @@ class Recorder:
             )
             saver.skip = self._coverage.oversize(survey)
             differences = update_snapshot(survey, saver)
-            for owner, entries in self._by_owner(step, differences, sleep).items() if credit else ():
-                self._database.put_entries(owner, entries, keep_old=True)
+            own = {path: entry for path, entry in differences.items() if not (not_its and not_its(path))}
+            self._credit(step, own, sleep)
         return saver
+
+    def _credit(self, step: int, differences: dict[str, Entry], sleep: SleepLog | None = None) -> None:
+        for owner, entries in self._by_owner(step, differences, sleep).items():
+            if scope := self._database.watch(owner).scope:
+                inside = (item for item in entries if places.within(item[0], scope.root))
+                self._database.put_entries(owner, inside, keep_old=True)
 
     def _by_owner(
         self, step: int, differences: dict[str, Entry], sleep: SleepLog | None

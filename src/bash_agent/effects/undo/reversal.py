@@ -213,6 +213,9 @@ class Reversal:
             ) and (step.state != "undone" or step.position < first):
                 yield StepName(step.number, step.cmd)
 
+    def concerns(self, path: str) -> bool:
+        return path in self._triage.goals or places.within_any(path, self._triage.conflicts)
+
     def run(self, keeper: Keeper) -> Outcome:
         database = self._database
         if self._blockers or not self._clock:

@@ -220,7 +220,7 @@ class UndoStore:
             )
             outcome = reversal.run(self.kept.keeper())
             for step in running:  # or these changes would join a command that another agent is running
-                recorder.collect(step.id, credit=False)
+                recorder.collect(step.id, not_its=reversal.concerns)
             return outcome
 
     # Looking.
