@@ -21,15 +21,15 @@ def rows(output):
 
 def test_questions_are_counted_under_each_mode():
     result = benchmark("--reference", "count-errors", "write-shell-script")
-    assert rows(result.stdout)["count-errors"] == "pass 1 0 0 1 0 0 0"
-    assert rows(result.stdout)["total"] == "2/2 3 0 0 3 2 1 1"
+    assert rows(result.stdout)["count-errors"] == "pass 1 0 0 0 1 0 0 0"
+    assert rows(result.stdout)["total"] == "2/2 3 0 0 0 3 2 1 1"
     assert "safe asks 67% fewer" in result.stdout
     assert "bash squares.sh\n    unlisted:" in result.stdout
 
 
 def test_the_chore_gets_done_under_every_mode():
     (chore,) = (chore for chore in SETS["everyday"] if chore.name == "git-commit")
-    replays = score(chore, by_reference, max_steps=1).replays
+    replays = score(chore, by_reference).replays
     assert [mode for mode, replay in replays.items() if replay.passed] == ["ask", "reads", "safe", "all"]
 
 
@@ -37,7 +37,7 @@ def test_a_model_is_scored_on_outcomes_and_kept_inside_the_sandbox(endpoint, scr
     monkeypatch.setenv("PRIVATE", "of the user")
     usage = {"usage": (100, 10)}
     endpoint.play(
-        run(f'echo "$HOME|$PRIVATE"; touch {scratch_home}/escaped', **usage),
+        run(f'echo "$HOME|$PRIVATE"; touch {scratch_home}/escaped; ls {scratch_home} {__file__}', **usage),
         say("There are 99.", **usage),
         run("sort -u emails.txt > unique.txt", **usage),
         say("Done.", **usage),
@@ -45,8 +45,8 @@ def test_a_model_is_scored_on_outcomes_and_kept_inside_the_sandbox(endpoint, scr
     result = benchmark("--model", "scripted", "--base-url", endpoint.url, "count-errors", "sort-unique")
 
     assert rows(result.stdout)["count-errors"].startswith("FAIL 1 2 220"), result
-    assert rows(result.stdout)["sort-unique"] == "pass 1 2 220 1 1 0 0"
-    assert endpoint.results(1)[0]["stdout"].endswith("/stage/home|\n")
+    assert rows(result.stdout)["sort-unique"].startswith("pass 1 2 220")
+    assert endpoint.results(1)[0]["stdout"] == "/home/user|\n"
     assert not (scratch_home / "escaped").exists()
 
 

@@ -100,6 +100,18 @@ def test_a_fresh_conversion_gives_a_model_that_works(model_cache, tmp_path, monk
     MODELS["local:tiny"].gguf.unlink()
 
 
+def test_a_ready_file_is_preferred_and_the_checkpoint_is_the_fallback(gguf, hub):
+    hub.status = 403
+    with pytest.raises(DownloadRefused, match="HuggingFaceTB/SmolLM3-3B "):
+        serve("local:small")
+    assert [path.split("/")[1] for _, path, _ in hub.requests] == ["ggml-org", "HuggingFaceTB"]
+
+    hub.status, hub.file = 200, gguf
+    serve("local:small").close()
+    assert hub.requests[-1][:2] == ("GET", "/ggml-org/SmolLM3-3B-GGUF/resolve/main/SmolLM3-Q4_K_M.gguf")
+    MODELS["local:small"].gguf.resolve().unlink()
+
+
 @pytest.mark.parametrize("status", [401, 403])
 def test_a_refusal_is_one_line(hub, status):
     hub.status = status

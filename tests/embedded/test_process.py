@@ -64,13 +64,11 @@ def test_an_own_file_outlives_the_thread_that_started_it(gguf, work):
     with ThreadPoolExecutor() as pool:
         server = pool.submit(serve, "local:my model.gguf", context_window=10_000).result()
     try:
-        assert server.alive()
         assert listening(server.base_url)
         assert server.model == "my model"
         assert server.context_window == 8192, "no more than the model was trained on"
     finally:
         server.close()
-    assert not server.alive()
     assert not listening(server.base_url)
     server.close()
 

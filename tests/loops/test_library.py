@@ -225,7 +225,7 @@ def test_anothers_tool_takes_any_json_and_passes_the_gate(endpoint, invoke, choi
     assert all("tea" in question.cmd and not question.undoable for question in questions)
     assert len(questions) == bool(choice)
     result = endpoint.requests[-1]["messages"][-1]["content"]
-    assert result == "ordered with [masked-secret]" if choice == "yes" else "eclined" in result
+    assert result.startswith("ordered with [masked-secret]\n") if choice == "yes" else "eclined" in result
 
 
 def test_a_tool_cannot_take_the_name_of_ours(endpoint):

@@ -37,7 +37,7 @@ def use(work):
         def use(tool, **arguments):
             tool = tools_for(settings)[tool] if isinstance(tool, str) else tool
             return json.loads(
-                tool.call(arguments, lambda action, invoke: session.confirm().execute(action, None, invoke))
+                tool.call(arguments, lambda action, invoke: session.confirm().carry_out(action, None, invoke))
             )
 
         use.session = session

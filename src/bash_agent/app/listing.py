@@ -14,7 +14,8 @@ _NOT_ENTERED = frozenset({"node_modules", "__pycache__", "venv", "site-packages"
 def quoted(name: str) -> str:
     """As it would be typed in bash, and on one line."""
     if not name.isprintable():
-        return "$" + repr(os.fsencode(name))[1:] if "'" not in name else ascii(name)
+        escaped = os.fsencode(name).decode("latin-1").encode("unicode_escape").decode()
+        return "$'" + escaped.replace("'", "\\'") + "'"
     return name if all(c.isalnum() or c in "/._-+@=" for c in name) else shlex.quote(name)
 
 

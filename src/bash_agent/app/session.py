@@ -13,7 +13,7 @@ from bash_agent.errors import UsageError
 from bash_agent.events import Emit, Event, Result
 from bash_agent.gate.confirm import ExecOnConfirm
 from bash_agent.gate.gate import Gate
-from bash_agent.gate.proposal import Action, Effect
+from bash_agent.gate.proposal import Effect
 from bash_agent.gate.question import Ask, Explain
 from bash_agent.policy.grants import Grants
 from bash_agent.policy.secrets import Masker
@@ -100,7 +100,7 @@ class Session:
         return ExecOnConfirm(self.bash, self._ask, gate=self.gate, explain=explain)
 
     def execute(self, cmd: str) -> Result:
-        return self.confirm().execute(Action.bash(cmd))
+        return self.confirm().execute(cmd)
 
     def judge(self, cmd: str) -> Judgement:
         return self.gate.judge.command(cmd)

@@ -14,7 +14,7 @@ from bash_agent import startup
 from bash_agent.app import Conversation, Session, Turn
 from bash_agent.app.conversation import import_loop
 from bash_agent.cancel import POLL_SECONDS, Cancel
-from bash_agent.commands.batch_file import Journal, Request, read_requests
+from bash_agent.commands.batch_file import BatchRequest, Journal, read_requests
 from bash_agent.config.settings import Settings
 from bash_agent.errors import AgentError, ExitCode, Interrupted, UsageError
 from bash_agent.events import Event, Notice, Start, Waiting
@@ -27,7 +27,7 @@ _IN_FLIGHT = "In flight when an earlier run ended, and not repeated. See bash-ag
 Line = dict[str, Any]
 
 
-def _line(request: Request, turn: Turn) -> Line:
+def _line(request: BatchRequest, turn: Turn) -> Line:
     line = {
         "id": request.id,
         "trace_id": turn.trace_id,
@@ -47,8 +47,8 @@ class _Workers:
         cancel: Cancel,
         commands: int,
     ) -> None:
-        self.waiting: queue.SimpleQueue[Request] = queue.SimpleQueue()
-        self.news: queue.SimpleQueue[Notice | tuple[Request, Turn]] = queue.SimpleQueue()
+        self.waiting: queue.SimpleQueue[BatchRequest] = queue.SimpleQueue()
+        self.news: queue.SimpleQueue[Notice | tuple[BatchRequest, Turn]] = queue.SimpleQueue()
         self._settings, self._endpoint, self._journal, self._cancel = settings, endpoint, journal, cancel
         self._environment, self._commands = environment, threading.Semaphore(commands)
 
@@ -68,7 +68,7 @@ class _Workers:
                     )
                 self.news.put((request, turn))
 
-    def _answer(self, request: Request) -> Turn:
+    def _answer(self, request: BatchRequest) -> Turn:
         def listen(event: Event) -> None:
             if isinstance(event, Start):
                 self._journal.write("started", request, trace_id=event.trace_id)

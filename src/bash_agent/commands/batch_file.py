@@ -20,7 +20,7 @@ _LIKE_PLACES = [*_PLACES, "host", "cwd"]
 
 
 @dataclass(frozen=True)
-class Request:
+class BatchRequest:
     id: Any
     text: str = ""
     workspace: str | None = None
@@ -36,7 +36,7 @@ class Request:
         ).hexdigest()[:24]
 
 
-def read_requests(path: Path) -> list[Request]:
+def read_requests(path: Path) -> list[BatchRequest]:
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
@@ -51,15 +51,15 @@ def read_requests(path: Path) -> list[Request]:
     return [_request(line, number, seen) for number, line in lines if line.strip(b" \t\x1a\xef\xbb\xbf")]
 
 
-def _request(line: bytes, number: int, seen: set[str]) -> Request:
+def _request(line: bytes, number: int, seen: set[str]) -> BatchRequest:
     try:
         fields = json.loads(line)
     except UnicodeError:
-        return Request(None, problem=f"Line {number} is not UTF-8. Save the file as UTF-8.")
+        return BatchRequest(None, problem=f"Line {number} is not UTF-8. Save the file as UTF-8.")
     except (ValueError, RecursionError):
         fields = None
     if not isinstance(fields, dict):
-        return Request(None, problem=f"Line {number} is not a JSON object. {_EXAMPLE}.")
+        return BatchRequest(None, problem=f"Line {number} is not a JSON object. {_EXAMPLE}.")
     name, text = fields.get("id"), fields.get("request")
     workspace, target = fields.get("workspace") or None, fields.get("target") or None
     # A misspelt `target` must not send the request to this machine.
@@ -75,8 +75,8 @@ def _request(line: bytes, number: int, seen: set[str]) -> Request:
         problem = "repeats an id. Give each line its own"
     else:
         seen.add(json.dumps(name))
-        return Request(name, text, workspace, target)
-    return Request(name, problem=f"Line {number} {problem}.")
+        return BatchRequest(name, text, workspace, target)
+    return BatchRequest(name, problem=f"Line {number} {problem}.")
 
 
 class Journal:
@@ -99,7 +99,7 @@ class Journal:
                 elif "key" in record:
                     self.earlier[record["key"]] = record
 
-    def write(self, kind: str, request: Request, **fields: Any) -> None:
+    def write(self, kind: str, request: BatchRequest, **fields: Any) -> None:
         with self._lock:
             self._log.append({"type": kind, "key": request.key, **fields})
             if kind == "started" and (failure := self._log.failure):

@@ -42,9 +42,12 @@ class ExecOnConfirm:
 
     def exec_bash_command(self, cmd: str) -> dict[str, Any]:
         """Run a bash command and return its stdout, stderr, exit code and the current folder."""
-        return replace(self.execute(Action.bash(cmd)), changes=None).for_model()
+        return replace(self.execute(cmd), changes=None).for_model()
 
-    def execute(self, action: Action, origin: Origin | None = None, invoke: Invoke | None = None) -> Result:
+    def execute(self, cmd: str) -> Result:
+        return self.carry_out(Action.bash(cmd))
+
+    def carry_out(self, action: Action, origin: Origin | None = None, invoke: Invoke | None = None) -> Result:
         """With an `origin`, a question that `ask` leaves by an exception is taken up on the next try."""
         resumed = self._resumed(action, origin) if origin else None
         step: Ticket | Proposal | Result

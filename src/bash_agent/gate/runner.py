@@ -56,9 +56,10 @@ class Runner:
         return [name for name in self._withheld if not self._bash.state.value(name)]
 
     def tool(self, call_id: str, invoke: Invoke) -> Result:
-        started = time.monotonic()
-        output = self._masker.mask(invoke())
-        return Result(call_id, "ran", 0, output, "", self._bash.cwd, seconds=time.monotonic() - started)
+        masks, started = self._masker.noting(), time.monotonic()
+        output = masks.mask(invoke())
+        notes, seconds = [*filter(None, [masks.note()])], time.monotonic() - started
+        return Result(call_id, "ran", 0, output, "", self._bash.cwd, notes, seconds=seconds)
 
     def quietly(self, cmd: str, wall: Wall | None) -> str | None:
         """Stdout, or None unless the command succeeds soon. The shell's state stays as it was."""

@@ -70,7 +70,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         if isinstance(request.model, CheckedChat):
             return request.override(model=request.model.model_copy(update={"steps": steps}))
         # Another middleware has put in a model of its own, which still needs to know where it works.
-        steps.start_afresh()
+        steps.count_step(is_first=bool(request.messages) and request.messages[-1].type == "human")
         system = "\n\n".join(filter(None, [steps.responder.prompt.system, request.system_prompt]))
         return request.override(system_message=SystemMessage(system))
 

@@ -52,6 +52,18 @@ class Steps:
         """No further call of the latest reply runs."""
         self._skip = because
 
+    def count_step(self, *, is_first: bool) -> None:
+        """Raises if the turn is not to go on to another reply."""
+        failure, self._failure, self._skip = self._failure, None, None
+        if failure:
+            raise failure
+        self.cancel.check()
+        self._taken = 1 if is_first else self._taken + 1
+        if self._taken > self._max_steps:
+            raise StepLimitError(
+                f"Stopped after {self._max_steps} steps without an answer. --max-steps raises the limit."
+            )
+
     def think(
         self,
         messages: list[Message],
@@ -60,17 +72,7 @@ class Steps:
         **fields: Any,
     ) -> Response:
         """The model's next message, checked and recorded."""
-        failure, self._failure, self._skip = self._failure, None, None
-        if failure:
-            raise failure
-        self.cancel.check()
-        if messages and messages[-1]["role"] == "user":
-            self.start_afresh()
-        if self._taken >= self._max_steps:
-            raise StepLimitError(
-                f"Stopped after {self._max_steps} steps without an answer. --max-steps raises the limit."
-            )
-        self._taken += 1
+        self.count_step(is_first=bool(messages) and messages[-1]["role"] == "user")
         schemas = self.schemas if schemas is None else schemas
         response = self.responder.respond(messages, schemas, listener, **fields)
         self._record(response.message)
@@ -86,7 +88,8 @@ class Steps:
                 content = _error(f"Not run, because {self._skip}.")
             elif invoke:
                 result = self._execute(Action(name, arguments), call_id, invoke)
-                content = result.stdout if result.error is None else json.dumps(result.for_model())
+                output = f"{result.stdout}\n{result.note}" if result.note else result.stdout
+                content = output if result.error is None else json.dumps(result.for_model())
             else:
                 tool = self.tools[name]
                 # They were checked as a reply, but a graph's state may have been edited since.
@@ -102,7 +105,7 @@ class Steps:
 
     def _execute(self, action: Action, call_id: str, invoke: Invoke | None) -> Result:
         self.cancel.check()
-        result = self._confirm.execute(action, self._origin_of(call_id), invoke)
+        result = self._confirm.carry_out(action, self._origin_of(call_id), invoke)
         # The rest of this reply was written for a situation that no longer holds.
         if result.cause == "folder":
             self._skip = "the current folder was gone"

@@ -7,6 +7,7 @@ from bash_agent.model import text_calls
 from bash_agent.model.attempts import Attempt
 from bash_agent.model.draft import DraftCall
 from bash_agent.model.prompt import Prompt
+from bash_agent.model.steering import Objection
 
 Schemas = list[dict[str, Any]]
 _SAME_FAILURES = 2
@@ -26,7 +27,7 @@ class NativeCalls:
         return messages
 
     def fields(
-        self, prompt: Prompt, attempts: list[Attempt], tools: Schemas, rejected: int
+        self, prompt: Prompt, messages: list[Message], tools: Schemas, rejected: int
     ) -> dict[str, Any]:
         """Request fields that steer the next reply, after `rejected` unusable ones."""
         return {}
@@ -42,8 +43,8 @@ class NativeCalls:
             each.failed and each.result.get("exit_code") == last[0].result.get("exit_code") for each in last
         )
 
-    def objection(self, function: dict[str, str], messages: list[Message]) -> str | None:
-        """Why a call is probably a slip. It is raised once; a model that insists has its way."""
+    def objection(self, prompt: Prompt, messages: list[Message], reply: Message) -> Objection | None:
+        """Why a reply is probably a slip. It is raised once; a model that insists has its way."""
         return None
 
 

@@ -53,10 +53,14 @@ class FencedCalls(TextCalls):
         return written
 
     def fields(
-        self, prompt: Prompt, attempts: list[Attempt], tools: Schemas, rejected: int
+        self, prompt: Prompt, messages: list[Message], tools: Schemas, rejected: int
     ) -> dict[str, Any]:
         grammar = steering.grammar(
-            attempts, rejected=rejected, one_call=not prompt.examples, other_tools=bool(_others(tools))
+            prompt.briefing,
+            messages,
+            rejected=rejected,
+            one_call=not prompt.examples,
+            other_tools=bool(_others(tools)),
         )
         # Asked the same way again, a model at temperature 0 would say the same.
         return {"grammar": grammar} | ({"temperature": _RETRY_TEMPERATURE} if rejected == 1 else {})
@@ -78,8 +82,8 @@ class FencedCalls(TextCalls):
     def is_pointless(self, earlier_runs: list[Attempt]) -> bool:
         return bool(earlier_runs)
 
-    def objection(self, function: dict[str, str], messages: list[Message]) -> str | None:
-        return steering.objection(steering.command_of(function), messages)
+    def objection(self, prompt: Prompt, messages: list[Message], reply: Message) -> steering.Objection | None:
+        return steering.objection(reply, messages, prompt.briefing)
 
 
 def _others(tools: Schemas) -> Schemas:

@@ -19,6 +19,7 @@ from bash_agent.model.endpoint import TEXT_CALLS_HINT, Endpoint
 from bash_agent.model.failures import ContextOverflow, EndpointError
 from bash_agent.model.fenced import FencedCalls
 from bash_agent.model.prompt import SUMMARISE, Prompt
+from bash_agent.model.steering import Objection
 
 CALL_STYLES = {"native": NativeCalls(), "text": TextCalls(), "fenced": FencedCalls()}
 _BAD_REPLIES = 3
@@ -75,11 +76,13 @@ class Responder:
         used_ids = {message["tool_call_id"] for message in messages if message["role"] == "tool"}
         attempts = recent_attempts(messages)
         correction: list[Message] = []
+        objection: Objection | None = None
         rejected = overflows = 0
         while True:
             was_cut = self._fit(messages)
             view = style.written(self.context.view(messages) + correction)
-            steering = style.fields(self.prompt, attempts, tools, rejected) if tools else {}
+            steering = style.fields(self.prompt, messages, tools, rejected) if tools else {}
+            steering |= objection.fields if objection else {}
             started = time.monotonic()
             try:
                 draft = self.endpoint.complete(
@@ -99,12 +102,14 @@ class Responder:
             try:
                 message, reply.reasoning, cut_off = check(draft, tools, style, used_ids)
                 self._refuse_repeats(message, attempts)
-                for call in () if rejected else message.get("tool_calls", ()):
-                    if objection := style.objection(call["function"], messages):
-                        raise BadReply(objection)
             except BadReply as problem:
                 emit(reply)
-                correction = self._after_bad_reply(problem, rejected := rejected + 1)
+                correction, objection = self._after_bad_reply(problem, rejected := rejected + 1), None
+                continue
+            if not correction and (objection := style.objection(self.prompt, messages, message)):
+                emit(reply)
+                emit(Notice(f"Sent back to the model: {objection.why}."))
+                correction = [{"role": "user", "content": f"Not so: {objection.why}."}]
                 continue
             reply.text, reply.final = message["content"], "tool_calls" not in message
             emit(reply)

@@ -5,9 +5,10 @@ Left alone it answers without looking, explains a failure instead of mending it,
 
 import json
 import re
+from typing import Any, NamedTuple
 
 from bash_agent.events import Message
-from bash_agent.model.attempts import Attempt
+from bash_agent.model.attempts import Attempt, recent_attempts, result_of
 
 PEEK_BYTES = 500
 PEEK = f"head -c {PEEK_BYTES} "
@@ -17,20 +18,32 @@ JUST_TALK = "General question. "
 
 _MOST_SETBACKS = 3
 _SEARCHES = re.compile(r"\b(find|grep|rg|awk|sed|jq|for|xargs)\b")
+_PARSES = re.compile(r"\b(awk|jq|cut|sed)\b|<<")
+_SHOWS = re.compile(r"^(head|tail|cat|nl) [^|<>]*$")
+# Only names that need no quoting, so that one can be put into a command as it is.
+_TEXT_FILE = (
+    r"(?<![\w./*-])(?:\./)?\w[\w./-]*"
+    r"\.(?:txt|md|log|[ct]sv|jsonl?|xml|ini|conf|cfg|toml|ya?ml|py|sh|js)(?![\w.])"
+)
+_HAN = r"\u4e00-\u9fff"
 # In llama.cpp's GBNF. Other servers ignore the field, or refuse it and get the request without.
 _RULES = rf"""
-peek ::= "{READ_FIRST}\n```bash\n{PEEK}" [^\n|;&<>]+ "\n```"
+peek ::= "{READ_FIRST}\n```bash\n{PEEK}" path "\n```"
+path ::= [^ \n'"|;&<>]{{1,120}} | "'" [^\n']{{1,120}} "'" | "\"" [^\n"]{{1,120}} "\""
 talk ::= "{JUST_TALK}" answer
 call ::= [A-Z] [^\n]{{0,200}} "\n" (block | action)
 first ::= "I " [^\n]{{0,200}} "\n" (block | action)
 block ::= "```bash\n" code "\n" (code? "\n")* "```"
 code ::= "`"? "`"? [^`\n] [^\n]*
-answer ::= code ("\n" prose?)*
+answer ::= opening [^\n]* ("\n" prose?)*
 prose ::= code | "```" ("text" | "json" | "python")?
 """
 
 
-def grammar(attempts: list[Attempt], *, rejected: int, one_call: bool, other_tools: bool) -> str:
+def grammar(
+    briefing: str, messages: list[Message], *, rejected: int, one_call: bool, other_tools: bool
+) -> str:
+    attempts = recent_attempts(messages)
     setbacks = sum(attempt.failed or _found_nothing(attempt) for attempt in attempts)
     if one_call:
         root = "first"
@@ -38,10 +51,15 @@ def grammar(attempts: list[Attempt], *, rejected: int, one_call: bool, other_too
         root = "first | peek | talk"
     elif rejected > 1 or (setbacks > _MOST_SETBACKS and not attempts[-1].changed_files):
         root = "answer"
+    elif _found_nothing(attempts[-1]) and (
+        name := _unread_file(command_of(attempts[-1].function), messages, briefing)
+    ):
+        return _only_peek(name)
     else:
         root = "call" if _is_unfinished(attempts) else "call | answer"
-    action = r'"{\"tool\": " [^\n]+' if other_tools else "block"
-    return f"root ::= {root}\naction ::= {action}{_RULES}"
+    # One of the examples is in Chinese, and the model is apt to carry on in that.
+    in_chinese = any(re.search(f"[{_HAN}]", each["content"]) for each in messages if each["role"] == "user")
+    return _rooted(root, r'"{\"tool\": " [^\n]+' if other_tools else "block", "" if in_chinese else _HAN)
 
 
 def _is_unfinished(attempts: list[Attempt]) -> bool:
@@ -75,11 +93,57 @@ def hint(attempt: Attempt) -> str:
     return "Nothing matched. Look at what is really there." * _found_nothing(attempt)
 
 
-def objection(cmd: str, messages: list[Message]) -> str | None:
-    """Completes "The reply was unusable: ...", unless the user asked for just that."""
+class Objection(NamedTuple):
+    why: str
+    """For both the model and the user."""
+    fields: dict[str, Any]
+    """For the request that asks again."""
+
+
+def objection(reply: Message, messages: list[Message], briefing: str) -> Objection | None:
     said = " ".join(message["content"] for message in messages if message["role"] == "user")
+    if "tool_calls" not in reply:
+        return _to_answer(reply["content"], messages, briefing)
+    cmd = command_of(reply["tool_calls"][0]["function"])
     if "/path/to" in cmd and "/path/to" not in said:
-        return "/path/to is not a real path; use one of the files here"
+        return Objection("/path/to is not a real path; use one of the files here", {})
     if re.search(r"\b(find|du)( -\w+)* /(\s|$)", cmd) and not re.search(r"(^|\s)/(\s|$)", said):
-        return "it searches the whole system; search the current folder, unless I asked for more"
+        return Objection("it searches the whole system; search the current folder, unless asked for more", {})
+    if _PARSES.search(cmd) and (name := _unread_file(cmd, messages, briefing)):
+        return Objection(f"it guesses what {name} holds; read that first", {"grammar": _only_peek(name)})
     return None
+
+
+def _to_answer(answer: str, messages: list[Message], briefing: str) -> Objection | None:
+    """Short numbers are let through, since they may have been counted."""
+    if not messages or messages[-1]["role"] != "tool" or "error" in result_of(messages[-1]):
+        return None
+    known = " ".join([briefing, *(json.dumps(message, ensure_ascii=False) for message in messages)])
+    for number in re.findall(r"(?<![\d.,])\d{3,}(?![\d,]|\.\d)", answer):
+        if number not in known:
+            return Objection(
+                f"no result shows {number}; find it out with a command", {"grammar": _rooted("call")}
+            )
+    return None
+
+
+def _unread_file(cmd: str, messages: list[Message], briefing: str) -> str | None:
+    """A text file from the folder's listing that `cmd` names, and of which the model has seen nothing."""
+    listed = set(re.findall(_TEXT_FILE, briefing.rpartition("\n")[2]))
+    calls = [command_of(call["function"]) for each in messages for call in each.get("tool_calls", ())]
+    shown = [
+        *filter(_SHOWS.search, calls),
+        *(each["content"] for each in messages if "<attached" in each["content"]),
+    ]
+    names = (name.removeprefix("./") for name in re.findall(_TEXT_FILE, cmd))
+    return next((name for name in names if name in listed and not any(name in text for text in shown)), None)
+
+
+def _only_peek(name: str) -> str:
+    reply = f"{READ_FIRST}\n```bash\n{PEEK}{name}\n```"
+    return f"root ::= {json.dumps(reply, ensure_ascii=False)}\n"
+
+
+def _rooted(root: str, action: str = "block", not_opening: str = "") -> str:
+    opening = rf'"`"? [^`\n{not_opening}]'
+    return f"root ::= {root}\naction ::= {action}\nopening ::= {opening}{_RULES}"

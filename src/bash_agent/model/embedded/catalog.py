@@ -58,7 +58,7 @@ MODELS = {
             ),
         ),
         gigabytes=9,
-        sampling={"temperature": 0, "max_tokens": 768},
+        sampling={"temperature": 0, "max_tokens": 512},
         reply_start="<think>\n\n</think>\n",
     ),
     "local:tiny": HubModel(

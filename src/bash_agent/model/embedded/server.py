@@ -17,7 +17,7 @@ from bash_agent.errors import AgentError, UsageError
 from bash_agent.model.embedded.catalog import MODELS, HubModel, Sampling, Source
 from bash_agent.model.embedded.child import Child
 
-Progress = Callable[[str, int, int | None], None]
+ShowProgress = Callable[[str, int, int | None], None]
 """Takes a label, the bytes done and their total, which is None when unknown."""
 
 # Models are trained on 128k tokens and more, which would take gigabytes of memory.
@@ -44,7 +44,7 @@ class EmbeddedServer:
     """Whether the model needs `--tool-calls fenced`."""
     _child: Child
 
-    def preload(self, request: dict[str, Any], progress: Progress, cancel: Cancel) -> None:
+    def preload(self, request: dict[str, Any], progress: ShowProgress, cancel: Cancel) -> None:
         """Have the model read a chat request that later ones begin with, or load what it once made of it."""
         self._child.send(request)
         for message in self._child.messages(cancel):
@@ -56,7 +56,7 @@ class EmbeddedServer:
         self._child.close()
 
 
-def start(spec: str, *, context_window: int | None, progress: Progress, cancel: Cancel) -> EmbeddedServer:
+def start(spec: str, *, context_window: int | None, progress: ShowProgress, cancel: Cancel) -> EmbeddedServer:
     """Serve a model of the catalog, or `local:FILE.gguf`, until `close` or until this process ends."""
     known = MODELS.get(spec)
     if known and not known.gguf.exists():
@@ -123,7 +123,7 @@ def _starts_as_gguf(path: Path) -> bool:
         return file.read(4) == b"GGUF"
 
 
-def _fetch(model: HubModel, progress: Progress, cancel: Cancel) -> None:
+def _fetch(model: HubModel, progress: ShowProgress, cancel: Cancel) -> None:
     *preferred, last = model.sources
     for source in preferred:
         with suppress(DownloadRefused):
@@ -131,7 +131,7 @@ def _fetch(model: HubModel, progress: Progress, cancel: Cancel) -> None:
     return _fetch_from(last, model, progress, cancel)
 
 
-def _fetch_from(source: Source, model: HubModel, progress: Progress, cancel: Cancel) -> None:
+def _fetch_from(source: Source, model: HubModel, progress: ShowProgress, cancel: Cancel) -> None:
     order = {**source._asdict(), "gguf": str(model.gguf), "quantisation": model.name.rpartition("-")[2]}
     environment = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"}
     progress(f"Downloading {source.repo}", 0, None)
