@@ -47,10 +47,17 @@ def recent_attempts(messages: list[Message], limit: int = 12) -> list[Attempt]:
 def fruitless_runs(function: dict[str, str], attempts: list[Attempt]) -> list[Attempt]:
     """The runs of this call since anything happened that could make it turn out differently."""
     runs: list[Attempt] = []
+    wanted, keys = _key(function), [_key(attempt.function) for attempt in attempts]
     for number, attempt in enumerate(attempts):
-        is_new = all(attempt.function != earlier.function for earlier in attempts[:number])
-        if attempt.function == function:
+        is_new = keys[number] not in keys[:number]
+        if keys[number] == wanted:
             runs.append(attempt)
         elif not attempt.failed and (is_new or attempt.changed_files):
             runs = []
     return runs
+
+
+def _key(function: dict[str, str]) -> tuple[str, dict[str, Any]]:
+    """A space at the end does not make a new command."""
+    arguments = json.loads(function["arguments"])
+    return function["name"], arguments | {"cmd": str(arguments.get("cmd", "")).strip()}

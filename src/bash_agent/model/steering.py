@@ -90,6 +90,8 @@ def hint(attempt: Attempt) -> str:
     """What the result means, where a small model would not see it."""
     if saw_only_the_start(attempt):
         return "That is only the start of the file."
+    if "missing argument to `-exec'" in str(attempt.result.get("stderr")):
+        return "End -exec with \\; instead: + works only right after {}."
     return "Nothing matched. Look at what is really there." * _found_nothing(attempt)
 
 
