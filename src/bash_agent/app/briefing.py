@@ -1,8 +1,10 @@
 """What a model is told of the place it works in, once, at the start of a conversation."""
 
+import os
 import shutil
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from bash_agent.app.listing import listing, quoted
 from bash_agent.config.settings import Settings
@@ -30,7 +32,7 @@ def briefing(bash: Bash, settings: Settings, look: Look, sections: list[tuple[st
         _protection(bash, settings),
         *(f"\n{title}:\n{text}\n" for title, text in sections),
         f"Today is {today()}. Current folder: {quoted(cwd)}",
-        _git(look),
+        _git(look) if bash.target.remote or _is_in_repository(Path(cwd)) else "",
         f"Files here: {_files(bash, look)}",
     ]
     return "\n".join(filter(None, lines))
@@ -53,6 +55,10 @@ def _protection(bash: Bash, settings: Settings) -> str:
         f"{MASK} in output hides a real value: never write it to a file.",
     ]
     return " ".join(filter(None, sentences))
+
+
+def _is_in_repository(folder: Path) -> bool:
+    return any(os.path.lexists(each / ".git") for each in (folder, *folder.parents))
 
 
 def _git(look: Look) -> str:
