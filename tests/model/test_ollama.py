@@ -2,12 +2,12 @@
 
 import io
 import json
-from types import SimpleNamespace
 
 import pytest
 from support.endpoint import event, refuse, run, say
 from support.program import bash_agent
 
+from bash_agent.app import Conversation, Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
 from bash_agent.events import ignore
@@ -123,6 +123,6 @@ def test_model_lists_what_the_server_offers(endpoint, terminal):
 
 def test_model_lists_the_embedded_models_without_starting_one():
     shown = io.StringIO()
-    conversation = SimpleNamespace(settings=Settings(model="local:tiny"), model="local:tiny", session=None)
-    SlashCommands(conversation, Screen(shown), print, print).model("")
+    with Session(Settings(model="local:tiny")) as session:
+        SlashCommands(Conversation(session), Screen(shown), print, print).model("")
     assert "  local\n  local:small\n* local:tiny\n" in shown.getvalue()

@@ -17,6 +17,8 @@ _SET_BY_BASH = re.compile(
 )
 _DEFAULTS = {"IFS": " \t\n", "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"}
 _MAX_FOLDERS = 6
+# Here they would lead to the agent's open files, not the command's.
+_OWN_DESCRIPTORS = ("/dev/fd/", "/proc/self/fd/")
 
 
 @dataclass
@@ -89,7 +91,7 @@ class Scope:
 
     def on_disk(self, path: str) -> bool:
         """Whether this machine's disk can say anything about `path`."""
-        return not self.facts.remote and is_known(path)
+        return not self.facts.remote and is_known(path) and not path.startswith(_OWN_DESCRIPTORS)
 
     def state(self) -> object:
         return dict(self.assigned), self.folders, self.fallback_folders, self.parameters, self.may_abort

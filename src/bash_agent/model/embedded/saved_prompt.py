@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import zlib
 from collections.abc import Callable, Iterator
 from http.client import HTTPConnection
 from pathlib import Path
@@ -38,21 +39,29 @@ def preload(
     server: OwnServer, folder: Path, model: object, request: Packet, progress: Callable[[int, int], None]
 ) -> None:
     """`model` is whatever else the saved state depends on. A failure only costs time."""
-    name = hashlib.sha256(json.dumps([model, request]).encode()).hexdigest()[:32]
-    if "error" not in server.ask("/slots/0?action=restore", {"filename": name}):
-        with contextlib.suppress(OSError):
-            (folder / name).touch()
-        return
+    key = hashlib.sha256(json.dumps([model, request]).encode()).hexdigest()[:32]
+    with contextlib.suppress(OSError):
+        for file in folder.glob(f"{key}.*"):
+            is_whole = file.name == _name(key, file)
+            if is_whole and "error" not in server.ask("/slots/0?action=restore", {"filename": file.name}):
+                file.touch()
+                return
+            file.unlink()
     options = {"id_slot": 0, "max_tokens": 1, "stream": True, "return_progress": True}
     for event in server.lines("/v1/chat/completions", request | options):
         if "error" in event:
             return
         if counts := event.get("prompt_progress"):
             progress(counts["processed"], counts["total"])
-    partial = folder / f"{name}-{os.getpid()}"
+    partial = folder / f"{key}-{os.getpid()}"
     with contextlib.suppress(OSError):
         if "error" not in server.ask("/slots/0?action=save", {"filename": partial.name}):
-            partial.replace(folder / name)
+            partial.replace(folder / _name(key, partial))
         partial.unlink(missing_ok=True)
         for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-_KEPT_FILES]:
             old.unlink()
+
+
+def _name(key: str, file: Path) -> str:
+    """It holds a checksum, because llama.cpp aborts on a damaged file."""
+    return f"{key}.{zlib.crc32(file.read_bytes()):08x}"
