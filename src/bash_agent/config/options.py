@@ -31,8 +31,11 @@ GROUPS: dict[str, list[Option]] = {
         Option("request_timeout", "SECONDS", "how long the endpoint may stay silent before a retry"),
     ],
     "guard": [
-        Option("approve", "ask|reads|safe|all", "which commands run without a question"),
-        Option("allow", "PROGRAM", "add to the allowlist; '*' allows every program", "repeated"),
+        Option("approve", "ask|reads|safe|auto|all", "which commands run without a question"),
+        Option("trust", "WORDS", "never ask about commands that start so, such as 'npm test'", "repeated"),
+        Option(
+            "allow", "WORDS", "add a program or its leading words to the allowlist; '*' for all", "repeated"
+        ),
         Option("deny", "WORDS", "never run this program, or these words, such as 'git push'", "repeated"),
         Option("strict", "", "deny what is unlisted or matches the injection regex"),
         Option("injection_regex", "REGEX", "what --strict denies"),

@@ -95,7 +95,8 @@ class Settings(BaseSettings, ModelOptions):
     vendor_variables: dict[str, str] = Field(default={}, repr=False)
     """`VENDOR_VARIABLES` found outside the environment."""
 
-    approve: Literal["ask", "reads", "safe", "all"] = "ask"
+    approve: Literal["ask", "reads", "safe", "auto", "all"] = "ask"
+    trust: Words = []
     allow: Words = []
     allowlist: Annotated[list[str] | None, NoDecode, BeforeValidator(_listed)] = None
     deny: Words = []

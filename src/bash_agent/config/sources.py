@@ -35,7 +35,8 @@ _HARMLESS = {
     *("profile", "timeout", "no_save", "max_steps", "loop", "tools", "show_reasoning", "verbose"),
 }
 _STRICTER = {"strict": True, "sandbox": True, "preview": True, "undo": True, "target": "local"}
-_MODES = ["ask", "reads", "safe", "all"]
+_ADDED_UP = ("allow", "trust", "deny", "reveal")
+_MODES = ["ask", "reads", "safe", "auto", "all"]
 
 
 @dataclass
@@ -77,9 +78,7 @@ def load(flags: Mapping[str, Any], config: str | os.PathLike[str] | None, *, dot
         ):
             # A key that was set for another server stays behind.
             merged |= {"api_key": None, "api_key_env": None}
-        merged |= layer | {
-            key: merged.get(key, []) + layer[key] for key in ("allow", "deny", "reveal") if key in layer
-        }
+        merged |= layer | {key: merged.get(key, []) + layer[key] for key in _ADDED_UP if key in layer}
     urls = {nearby.get("base_url"), nearby.get("vendor_variables", {}).get("OPENAI_BASE_URL")}
     own = {layer.get("base_url") for layer in (saved, environment, given)}
     own |= {profile.base_url for profile in saved.get("profiles", {}).values()}

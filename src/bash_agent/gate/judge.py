@@ -1,8 +1,10 @@
 """The verdict on an action, and whether a rule approves it without a question."""
 
+import os
 from dataclasses import replace
 
 from bash_agent.config.settings import Settings
+from bash_agent.errors import AgentError
 from bash_agent.paths import config_dir
 from bash_agent.policy.grants import Grant, Grants
 from bash_agent.policy.guard import Guard
@@ -17,8 +19,8 @@ _STAND_INS = {
 }
 
 
-def guard_for(settings: Settings) -> tuple[Guard, Grants]:
-    grants = Grants(config_dir() / "grants.json")
+def guard_for(settings: Settings, workspace: str = "") -> tuple[Guard, Grants]:
+    grants = Grants(config_dir() / "grants.json", workspace)
     rules = settings.model_dump(include={"allow", "allowlist", "deny", "strict", "injection_regex"})
     return Guard(**rules, grants=grants), grants
 
@@ -31,9 +33,10 @@ def warnings_about(text: str, judgement: Judgement) -> list[str]:
 
 
 class Judge:
-    def __init__(self, bash: Bash, settings: Settings, masker: Masker) -> None:
+    def __init__(self, bash: Bash, settings: Settings, masker: Masker, *, workspace: str = "") -> None:
         self._bash, self._settings, self._masker = bash, settings, masker
-        self._guard, self.grants = guard_for(settings)
+        self._workspace = workspace or os.path.realpath(bash.first_folder)
+        self._guard, self.grants = guard_for(settings, self._workspace)
 
     def learn_secrets(self) -> dict[str, str]:
         """Mask the values of secret variables from now on. Returns all the variables."""
@@ -46,7 +49,13 @@ class Judge:
         variables["BASHOPTS"] = state.shell_options
         remote = self._bash.target.remote
         facts = ShellFacts(
-            state.cwd, variables, state.functions, state.aliases, remote, state.active_variables
+            state.cwd,
+            variables,
+            state.functions,
+            state.aliases,
+            remote,
+            state.active_variables,
+            self._workspace,
         )
         judgement = self._guard.judge(cmd, facts)
         # A reason may quote what a variable holds.
@@ -66,3 +75,26 @@ class Judge:
         if (verdict is Verdict.READ_ONLY and mode != "ask") or (verdict is Verdict.CONFIRM and mode == "all"):
             return f"--approve {mode}"
         return "a grant" if judgement.granted and verdict is not Verdict.UNLISTED else None
+
+    def may_confine(self, judgement: Judgement) -> bool:
+        """Whether the mode lets it run unasked in the sandbox."""
+        if judgement.needs or judgement.verdict is Verdict.DENIED:
+            return False
+        if self._settings.approve == "safe":
+            plain = not (judgement.sensitive or judgement.beyond_files)
+            return judgement.verdict is Verdict.CONFIRM and plain
+        return self._settings.approve == "auto"
+
+    def remember(self, judgement: Judgement, *, for_project: bool) -> str:
+        """Store what the answer `a` offered. Returns a sentence for the user."""
+        if not judgement.grants:
+            return "A command of this kind is never granted for later, so it runs just this once."
+        labels = "; ".join(grant.label for grant in judgement.grants)
+        for grant in judgement.grants:
+            self.grants.add(grant)
+        try:
+            for grant in judgement.grants if for_project else ():
+                self.grants.keep(grant, for_project=True)
+        except AgentError as error:
+            return f"{error} Granted for this conversation only: {labels}."
+        return f"Granted for this {'project' if for_project else 'conversation'}: {labels}. See /grants."

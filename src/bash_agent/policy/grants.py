@@ -6,14 +6,15 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.paths import make_private_dir, write_private
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 added `project` and the sort `words`, so a file of version 1 is read as it is."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Grant:
     folder: str = ""
     """For a grant that allows writing, the folder in and below which it holds. Otherwise empty."""
     label: str = field(default="", compare=False)
+    project: str = ""
+    """For a kept grant, the one workspace in which it holds. Empty if it holds in all."""
 
     def covers(self, wanted: "Grant") -> bool:
         if (self.sort, self.subject) != (wanted.sort, wanted.subject):
@@ -37,8 +40,8 @@ class Grant:
 class Grants:
     """Session grants in memory, and kept ones in the file at `path`, which other agents may share."""
 
-    def __init__(self, path: Path | None = None) -> None:
-        self._path = path
+    def __init__(self, path: Path | None = None, project: str = "") -> None:
+        self._path, self._project = path, project
         self._lock = threading.Lock()
         self._session: Sequence[Grant] = ()
         self._read()  # Report a damaged file at the start, not in the middle of a turn.
@@ -47,11 +50,12 @@ class Grants:
         with self._lock:
             self._session = (*_without(self._session, grant), grant)
 
-    def keep(self, grant: Grant) -> None:
+    def keep(self, grant: Grant, *, for_project: bool = False) -> None:
         if self._path is None:
             raise UsageError("Grants cannot be kept for good here: there is no grants file.")
+        kept = replace(grant, project=self._project) if for_project else grant
         with _locked(self._path):
-            _write(self._path, (*_without(self._read(), grant), grant))
+            _write(self._path, (*_without(self._read(), kept), kept))
         self._forget(grant)
 
     def revoke(self, grant: Grant) -> None:
@@ -63,15 +67,18 @@ class Grants:
     def covers(self, wanted: Grant) -> bool:
         """Read the file afresh, so that a grant revoked by another agent stops at once."""
         try:
-            kept = self._read()
+            kept = self._kept_here()
         except UsageError:
             kept = ()
         return any(grant.covers(wanted) for grant in (*self._session, *kept))
 
     def list(self) -> list[tuple[Grant, bool]]:
         """Each grant, and whether it is kept for good."""
-        kept = self._read()
+        kept = self._kept_here()
         return [(grant, True) for grant in kept] + [(g, False) for g in self._session if g not in kept]
+
+    def _kept_here(self) -> Sequence[Grant]:
+        return [grant for grant in self._read() if grant.project in ("", self._project)]
 
     def _forget(self, grant: Grant) -> None:
         with self._lock:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Literal
 
 from bash_agent.policy.grants import Grant
 
@@ -14,6 +15,15 @@ class Verdict(StrEnum):
     CONFIRM = "confirm"
     UNLISTED = "unlisted"
     DENIED = "denied"
+
+
+@dataclass(frozen=True)
+class Need:
+    """Something that a command plainly needs and the sandbox does not give."""
+
+    kind: Literal["network", "secrets", "files", "outside"]
+    subject: str = ""
+    """The secret file, the absolute path that is changed, or else the program, such as `pip install`."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,8 @@ class Judgement:
     """Reads a secret file, or changes what later commands mean."""
     parses: bool = True
     """False only for invalid bash."""
+    needs: tuple[Need, ...] = ()
+    """Why it is no use trying the command in the sandbox."""
 
 
 @dataclass(frozen=True)
@@ -48,3 +60,8 @@ class ShellFacts:
     """The paths are on another machine, so this disk says nothing about them."""
     active_variables: frozenset[str] = frozenset()
     """Declared with `-i` or `-n`, so that assigning to one evaluates text or sets another."""
+    workspace: str = ""
+    """The folder in which a confined command may write. `cwd` if not given."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "workspace", self.workspace or self.cwd)

@@ -8,7 +8,7 @@ SUMMARIES = {
     "/changes": "list the changes that can be undone; --clear frees their space",
     "/jobs": "list background jobs; stop N or stop all ends them",
     "/grants": "list grants; keep N for good, or revoke N",
-    "/approve": "show the mode, or set it: ask, reads, safe or all",
+    "/approve": "show the mode, or set it: ask, reads, safe, auto or all",
     "/model": "list the models, or switch to a profile or a model name",
     "/retry": "go on with the last request after an error",
     "/reasoning": "show or hide the model's reasoning",
