@@ -105,6 +105,9 @@ class Proposed(Event):
     cmd: str
     verdict: str
     reason: str
+    label: str = ""
+    sketch: str = ""
+    """Both as in `Action`, and empty once the user has edited the command."""
 
 
 @dataclass

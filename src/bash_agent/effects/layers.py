@@ -112,6 +112,9 @@ class LayerReader:
     def samples(self, path: str) -> tuple[bytes | None, bytes | None]:
         return read_start(path, SAMPLE_BYTES), read_start(self.copies[path], SAMPLE_BYTES)
 
+    def read(self, path: str, limit: int, *, new: bool) -> bytes | None:
+        return read_start(self.copies[path] if new else path, limit)
+
     def origins(self, new_path: str) -> Iterable[str]:
         """Follow the renames of the path and of its folders back in time, earliest name first."""
         names: list[str] = []

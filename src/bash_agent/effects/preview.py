@@ -13,6 +13,7 @@ from bash_agent.effects.compare import compare
 from bash_agent.effects.diffs import Edit, collect_edits, unified_diff
 from bash_agent.effects.jail.overlay_repairs import SPARE_PREFIX
 from bash_agent.effects.layers import LayerReader
+from bash_agent.effects.meaning import explain
 from bash_agent.effects.rehearsal import overlay_folders, rehearsal
 from bash_agent.shell.state import ShellState
 
@@ -131,6 +132,7 @@ class Previewer:
                 for change in compare(layers.before, layers.after, layers)
                 if f"/{SPARE_PREFIX}" not in change.path
             ]
+            changes = explain(changes, layers)
             edits = collect_edits(changes, layers, self._workspace)
         facts = {kind: detail for kind, detail, _ in done.report}
         for change in changes:

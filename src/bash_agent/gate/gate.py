@@ -147,7 +147,8 @@ class Gate:
 
     def _announce(self, case: Case, judgement: Judgement) -> None:
         text = case.edited or case.action.text
-        self._tell(case, Proposed(case.origin.call, text, judgement.verdict.value, judgement.reason))
+        shown = ("", "") if case.edited else (case.action.label, case.action.sketch)
+        self._tell(case, Proposed(case.origin.call, text, judgement.verdict.value, judgement.reason, *shown))
 
     def _check(self, case: Case, judgement: Judgement) -> None:
         if case.cmd is not None:

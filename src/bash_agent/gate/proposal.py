@@ -22,6 +22,10 @@ class Action:
     """The bash command that carries it out, if one does."""
     touches_nothing: bool = False
     """Set only for tools of our own that merely compute."""
+    label: str = ""
+    """A heading to show in place of `cmd`, such as "edit a.py"."""
+    sketch: str = ""
+    """What a call with a label asks for, as lines of a diff. Shown where no preview tells it."""
 
     @classmethod
     def bash(cls, cmd: str) -> "Action":
@@ -59,6 +63,8 @@ class Effect:
     """What is and is not protected, in words for the question."""
     warnings: list[str] = field(default_factory=list)
     """Why it is asked about whatever the mode."""
+    confined: bool = False
+    """It runs unasked in the sandbox, with no rehearsal."""
 
     def to_json(self, workspace: str) -> dict[str, object]:
         """For `preview --json`."""

@@ -6,11 +6,13 @@ from collections.abc import Iterator, Mapping
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
 from bash_agent.effects.diffs import MAX_FILE_BYTES, Edit
+from bash_agent.effects.meaning import explain
 from bash_agent.effects.undo.contents import Contents
 from bash_agent.effects.undo.database import Database, Entry, StepRow
 from bash_agent.effects.undo.goals import Goal, Hop
 from bash_agent.effects.undo.groups import Groups
 from bash_agent.effects.undo.recorder import changes_of
+from bash_agent.effects.undo.stored_sides import StoredSides
 from bash_agent.effects.versions import Version
 
 
@@ -28,7 +30,7 @@ def net_effect(
         goal.found = goal.expected
         # Merging leaves out what the user did to the file between two of the steps.
         entries[path] = Entry(goal.expected, (goal.merged(database.contents) or goal).wanted)
-    changes = changes_of(entries, database.contents)
+    changes = explain(changes_of(entries, database.contents), StoredSides(entries, database.contents))
     return changes, list(_edits(changes, entries, database.contents, workspace))
 
 

@@ -10,6 +10,7 @@ from bash_agent.cancel import Cancel
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change, format_size
 from bash_agent.effects.compare import SAMPLE_BYTES, compare
+from bash_agent.effects.meaning import explain
 from bash_agent.effects.undo import attribution, singles
 from bash_agent.effects.undo.contents import Contents
 from bash_agent.effects.undo.coverage import Coverage, Plan
@@ -20,6 +21,7 @@ from bash_agent.effects.undo.locate import StorePlace, identity_of, read_place, 
 from bash_agent.effects.undo.processes import SleepLog
 from bash_agent.effects.undo.rights import Unlocker
 from bash_agent.effects.undo.snapshot import Saver, update_snapshot
+from bash_agent.effects.undo.stored_sides import StoredSides
 from bash_agent.effects.undo.survey import mounts_in, take_survey
 from bash_agent.effects.versions import Version
 
@@ -233,6 +235,7 @@ class Recorder:
         is_numbered = bool(changes or in_doubt)
         # A command that may have changed unwatched files is noted too, so that undo can say so.
         if is_numbered or not (watch.expected is not None or watch.confined):
+            changes = explain(changes, StoredSides(entries, database.contents))
             entries = {path: _settled(entry) for path, entry in entries.items()} if is_numbered else {}
             database.drop_entries(step, stored.keys() - entries.keys())
             database.put_entries(
