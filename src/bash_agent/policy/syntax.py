@@ -56,15 +56,16 @@ class Script:
     """A construct that bash may read differently from the tree, in plain words."""
 
 
-def parse(text: str) -> Script:
-    """The result may be shared between calls, so it must not be changed."""
+def parse(text: str, *, positions: bool = False) -> Script:
+    """The result may be shared, so it must not be changed. Only with `positions` has every node offsets."""
     if len(text) > MAX_BYTES or len(text.encode(errors="replace")) > MAX_BYTES:
         raise TooLargeError("the command is over 1 MB")
     if "\0" in text:
         raise InvalidBashError("it holds a NUL character")
     if re.search("[\ud800-\udfff]", text):
         raise UnreadableError("it is not valid UTF-8")
-    return parse_plain(text) or (_parse_short(text) if len(text) < 2000 else parse_with_shfmt(text))
+    plain = None if positions else parse_plain(text)
+    return plain or (_parse_short(text) if len(text) < 2000 else parse_with_shfmt(text))
 
 
 def parse_plain(text: str) -> Script | None:
