@@ -65,6 +65,8 @@ class Effect:
     """Why it is asked about whatever the mode."""
     confined: bool = False
     """It runs unasked in the sandbox, with no rehearsal."""
+    exit_code: int | None = None
+    """How the rehearsal ended, if it ran to its end."""
 
     def to_json(self, workspace: str) -> dict[str, object]:
         """For `preview --json`."""
