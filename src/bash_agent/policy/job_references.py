@@ -53,7 +53,7 @@ def _spans_left_alone(nodes: list[Node], length: int) -> Iterator[range]:
         if node.get("Type") == "FuncDecl":
             yield _span(node)
         elif node.get("Background") or node.get("Type") == "CoprocClause":
-            started = node.get("Semicolon", node["End"])["Offset"]
+            started = (node.get("Semicolon") or node["End"])["Offset"]
             around = (shell.stop for shell in shells if shell.start < started < shell.stop)
             yield range(started, min(around, default=length))
 
