@@ -11,9 +11,12 @@ from bash_agent.policy.arguments import PIPE, UNKNOWN, Arg, shown
 from bash_agent.policy.findings import FileListing, Findings
 from bash_agent.policy.grants import Grant
 from bash_agent.policy.lookup import Lookup
+from bash_agent.policy.outside import refused_path
 from bash_agent.policy.scope import Scope
+from bash_agent.policy.verdict import Need, NeedKind
 
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2", PIPE)
+_MOST_TARGETS = 200
 # Read-only commands run under Landlock, which hides these files, so reading them needs approval instead.
 _OTHER_PROCESS = re.compile(
     r"/+proc/+(?!self/|thread-self/)[^/]+/+(fd|fdinfo|cwd|exe|root|s?maps|mem|io|ns)\b"
@@ -63,6 +66,15 @@ class Call:
     def ask(self, reason: str, *, kind: Grant | None = None, beyond: str = "") -> None:
         self.findings.ask(reason, kind=kind, beyond=beyond)
 
+    def needs(self, kind: NeedKind, subject: str) -> None:
+        self.findings.needs[Need(kind, subject)] = None
+
+    def changes(self, targets: list[Arg], *, follow: bool = True) -> None:
+        """Report that the program is sure to change these paths. Without `follow`, a link itself."""
+        for target in targets[:_MOST_TARGETS]:
+            if path := refused_path(target, self.scope, follow=follow):
+                self.needs("files", path)
+
     def prints(self, text: str) -> None:
         self.output = PrintedText(Arg(text))
 
@@ -109,7 +121,10 @@ class Call:
         path = self.own_path(target)
         if target.text.startswith(("/proc/", "/sys/")):
             self.ask(f"changes the kernel setting {target}", beyond=SYSTEM)
-        elif path and not os.path.lexists(path):
+            self.needs("outside", shown(target.text))
+            return
+        self.changes([target])
+        if path and not os.path.lexists(path):
             self.ask(f"creates {target}", kind=self.kind("create", "create new files"))
         elif path and append and os.path.isfile(path):
             self.ask(f"appends to {target}", kind=Grant("kind", f"append {path}", label=f"append to {path}"))

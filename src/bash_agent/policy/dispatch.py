@@ -7,6 +7,7 @@ from bash_agent.policy import denylist
 from bash_agent.policy.allowlist import BEYOND_FILES, DEFAULT_ALLOWLIST, NETWORK, SHELL_BUILTINS
 from bash_agent.policy.arguments import UNKNOWN, Arg, shown
 from bash_agent.policy.call import NOTHING_KNOWN, Call, PrintedText
+from bash_agent.policy.needs import note_needs, unwrapped
 from bash_agent.policy.rules import RULES
 
 # Homebrew's names for the GNU tools.
@@ -31,6 +32,7 @@ def dispatch(call: Call, program: Arg, *, builtins: bool) -> PrintedText:
         _identify(call, program.text)
     denylist.check_program(call.name, call.args, call.scope, findings)
     _note_reach(call)
+    note_needs(call)
     if rule := RULES.get(call.name):
         rule(call)
     else:
@@ -65,9 +67,8 @@ def _identify(call: Call, written: str) -> None:
 
 
 def _note_reach(call: Call) -> None:
-    name, words = call.name, [arg.text for arg in call.args]
-    if re.fullmatch(r"python[\d.]*", name) and words[:1] == ["-m"] and len(words) > 1:
-        name, words = words[1], words[2:]
+    name, args = unwrapped(call.name, call.args)
+    words = [arg.text for arg in args]
     for effect, programs, triggers in BEYOND_FILES:
         if name in programs and (not triggers or triggers.intersection(words[:4])):
             call.findings.beyond_files[effect] = None

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from bash_agent.policy.arguments import Arg
 from bash_agent.policy.grants import Grant
-from bash_agent.policy.verdict import Verdict
+from bash_agent.policy.verdict import Need, Verdict
 
 
 class TooComplexError(Exception):
@@ -30,6 +30,7 @@ class Findings:
     """Programs that this command uses only to read."""
     invocations: list[tuple[str, list[Arg]]] = field(default_factory=list)
     beyond_files: dict[str, None] = field(default_factory=dict)
+    needs: dict[Need, None] = field(default_factory=dict)
     mentions: set[str] = field(default_factory=set)
     """Every word in the command. When a file's name cannot be worked out, it may be any of these."""
     listings: list["FileListing"] = field(default_factory=list)

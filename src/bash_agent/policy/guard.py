@@ -105,6 +105,7 @@ class Guard:
             granted=verdict != Verdict.UNLISTED and bool(wanted) and not missing,
             beyond_files=tuple(findings.beyond_files),
             sensitive=any(concern.sensitive for concern in concerns),
+            needs=tuple(findings.needs),
         )
 
     def _is_allowed(self, written: str, key: str) -> bool:

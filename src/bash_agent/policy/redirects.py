@@ -6,6 +6,7 @@ from bash_agent.policy.allowlist import NETWORK
 from bash_agent.policy.arguments import UNKNOWN, Arg
 from bash_agent.policy.call import NOTHING_KNOWN, Call, PrintedText
 from bash_agent.policy.expansion import Expander
+from bash_agent.policy.needs import is_far
 from bash_agent.policy.tree import Node
 
 _SOCKETS = ("/dev/tcp/", "/dev/udp/")
@@ -28,6 +29,8 @@ def judge_redirect(node: Node, expand: Expander, call: Call) -> PrintedText:
                 call.ask(f"writes to descriptor {target}, which may be a file")
         elif target.text.startswith(_SOCKETS):
             call.ask(f"opens a network connection, {target}", beyond=NETWORK)
+            if is_far("any://" + target.text.split("/")[3]):
+                call.needs("network", str(target))
         elif operator != "<":
             call.writes(target, append=operator.endswith(">>"))
         else:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -89,9 +89,22 @@ class Scope:
             return [text]
         return [os.path.join(folder, text) for folder in sorted(self.folders | self.fallback_folders)]
 
+    def only_path(self, text: str) -> str | None:
+        """The absolute path that `text` means if every `cd` succeeds, unless there are several."""
+        if text.startswith("/"):
+            return text
+        folder = next(iter(self.folders))
+        if len(self.folders) > 1 or not is_known(folder) or not is_known(text[:1]):
+            return None
+        return os.path.join(folder, text)
+
     def on_disk(self, path: str) -> bool:
         """Whether this machine's disk can say anything about `path`."""
         return not self.facts.remote and is_known(path) and not path.startswith(_OWN_DESCRIPTORS)
+
+    def finds(self, text: str, test: Callable[[str], bool] = os.path.exists) -> bool:
+        """Whether this machine's disk has something that `text` may mean and that passes `test`."""
+        return any(self.on_disk(path) and test(path) for path in self.paths(text))
 
     def state(self) -> object:
         return dict(self.assigned), self.folders, self.fallback_folders, self.parameters, self.may_abort

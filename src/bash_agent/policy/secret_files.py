@@ -10,6 +10,7 @@ from bash_agent.policy.allowlist import names
 from bash_agent.policy.arguments import ORDINARY_FILE, Arg, is_known, shown, with_marks_as
 from bash_agent.policy.findings import FileListing, Findings
 from bash_agent.policy.scope import Scope
+from bash_agent.policy.verdict import Need
 
 _SECRET_NAME = re.compile(
     r"""(?ix) \.env([._-].*|rc)?
@@ -71,6 +72,8 @@ def check_read(path: Arg, scope: Scope, findings: Findings) -> None:
             findings.secret(f"may read a secret file through {path}")
     elif is_secret_path(path.text, scope):
         findings.secret(f"reads the secret file {shown(path.text)}")
+        if (whole := scope.only_path(path.text)) and scope.on_disk(whole) and os.path.exists(whole):
+            findings.needs[Need("secrets", os.path.realpath(whole))] = None
     elif path.text == path.pattern:  # Nothing matches yet, but the command itself may change that.
         if os.path.basename(path.text)[:1] not in "*?[" and may_match_secret(path.text):
             findings.secret(f"may read a secret file through {path}")

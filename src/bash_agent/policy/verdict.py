@@ -17,11 +17,14 @@ class Verdict(StrEnum):
     DENIED = "denied"
 
 
+NeedKind = Literal["network", "secrets", "files", "outside"]
+
+
 @dataclass(frozen=True)
 class Need:
     """Something that a command plainly needs and the sandbox does not give."""
 
-    kind: Literal["network", "secrets", "files", "outside"]
+    kind: NeedKind
     subject: str = ""
     """The secret file, the absolute path that is changed, or else the program, such as `pip install`."""
 

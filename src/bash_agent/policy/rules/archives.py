@@ -37,10 +37,12 @@ def _tar(call: Call) -> None:
         call.searches(parsed.operands)
         for archive in archives:
             denylist.check_overwrite(archive, call.scope, call.findings)
+        call.changes([archive for archive in archives if archive.text != "-"])
         call.ask(f"tar creates the archive {archives[0] if archives else ''}".strip())
     elif parsed.has("-x --extract --get"):
         call.shows(parsed.operands)
         if not parsed.has("-O --to-stdout") or parsed.late_options:
+            call.changes(parsed.values("-C --directory")[:1] or [Arg(".")])
             call.ask("tar extracts files, and may overwrite others")
     elif not parsed.has("-t --list --help --version") and not parsed.doubts:
         call.ask("tar is not told to list")
@@ -73,6 +75,7 @@ def _unzip(call: Call) -> None:
     call.steered_by("UNZIP", "UNZIPOPT")
     parsed = Options("lptvqZ1c", in_order=True).check(call)
     if not parsed.has("-l -p -t -v -Z -c") or any(arg.may_be_option for arg in parsed.operands):
+        call.changes(Options("d:").parse(call.args).values("-d"))
         call.ask("unzip extracts files, and may overwrite others")
     call.shows(parsed.operands[1:])
 

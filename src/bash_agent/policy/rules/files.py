@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from bash_agent.policy import denylist
@@ -68,7 +69,13 @@ def _remove(call: Call) -> None:
             denylist.check_wipe(target, call.scope, call.findings, action="delete")
         if call.name == "shred":
             denylist.check_overwrite(target, call.scope, call.findings)
+    call.changes(parsed.operands, follow=False)
     call.ask(f"deletes {_listed(parsed.operands)}" + (", with all that is inside" if recursive else ""))
+
+
+def _destination(call: Call) -> list[Arg]:
+    parsed = Options("t:S:m:o:g:", "target-directory=").parse(call.args)
+    return parsed.values("-t --target-directory") or parsed.operands[1:][-1:]
 
 
 def _move(call: Call) -> None:
@@ -79,6 +86,8 @@ def _move(call: Call) -> None:
         denylist.check_wipe(
             source, call.scope, call.findings, action="move away", spare_home=not source.covers
         )
+    call.changes(sources, follow=False)
+    call.changes(_destination(call))
     call.opens(sources)  # A secret file could be read unasked once it has another name.
     call.ask(f"moves {_listed(sources)}, and may overwrite files")
 
@@ -87,6 +96,7 @@ def _copy(call: Call) -> None:
     parsed = Options("nvp").parse(call.args)
     *sources, target = parsed.operands or [Arg("")]
     call.shows(sources)
+    call.changes(_destination(call))
     denylist.check_overwrite(target, call.scope, call.findings)
     path = call.own_path(target)
     if path and len(sources) == 1 and not parsed.doubts and not os.path.lexists(path):
@@ -104,7 +114,12 @@ def _change_attributes(call: Call) -> None:
             denylist.check_wipe(
                 target, call.scope, call.findings, action="change access to", spare_home=False
             )
+    call.changes(parsed.operands[1:])
     call.ask(f"changes the {'permissions' if call.name == 'chmod' else 'owner'} of files")
+
+
+def _operands(call: Call) -> list[Arg]:
+    return Options("s:r:").parse(call.args).operands
 
 
 @dataclass(frozen=True)
@@ -119,14 +134,18 @@ class Creator:
         parsed = self.options.parse(call.args)
         narrow = not parsed.doubts and not parsed.late_options and all(map(call.own_path, parsed.operands))
         kind = call.kind(call.name, self.action) if narrow else None
+        if not parsed.doubts:
+            call.changes([arg for arg in parsed.operands if not call.scope.finds(arg.text, os.path.isdir)])
         call.ask(f"{call.name} {self.reason} {_listed(parsed.operands)}", kind=kind)
 
 
 @dataclass(frozen=True)
 class Writer:
     reason: str
+    targets: Callable[[Call], list[Arg]] = lambda _: []
 
     def __call__(self, call: Call) -> None:
+        call.changes(self.targets(call), follow=False)
         call.opens(_FLAGS_ONLY.parse(call.args).operands)
         call.ask(f"{call.name} {self.reason}")
 
@@ -151,11 +170,11 @@ RULES: dict[str, Rule] = {
     "chmod chown chgrp": _change_attributes,
     "mkdir": Creator(Options("pv", "parents verbose"), "creates", "create folders"),
     "touch": Creator(Options("acm"), "creates or updates", "touch files"),
-    "rmdir": Writer("deletes empty folders"),
-    "ln link": Writer("creates links"),
+    "rmdir": Writer("deletes empty folders", _operands),
+    "ln link": Writer("creates links", _destination),
     "mktemp mkfifo": Writer("creates a file"),
     "split csplit": Writer("writes the pieces to files"),
-    "truncate": Writer("changes the size of files, which can delete their content"),
+    "truncate": Writer("changes the size of files, which can delete their content", _operands),
     "patch dos2unix unix2dos sponge": Writer("edits files in place"),
-    "install ditto": Writer("copies files, and may overwrite others"),
+    "install ditto": Writer("copies files, and may overwrite others", _destination),
 }

@@ -8,7 +8,7 @@ from bash_agent.policy.allowlist import NETWORK, names
 from bash_agent.policy.arguments import Arg, shown
 from bash_agent.policy.call import Call
 from bash_agent.policy.findings import FileListing
-from bash_agent.policy.rules import git_repository
+from bash_agent.policy.rules import git_needs, git_repository
 from bash_agent.policy.rules.options import Options, Parsed, Rule
 from bash_agent.policy.secret_files import has_secret_name, may_match_secret
 
@@ -169,6 +169,7 @@ def _git(call: Call) -> None:
     name, args = parsed.operands[0].text, parsed.operands[1:]
     if args and f"{name} {args[0].text}" in _READERS_BY_NAME:
         name, args = f"{name} {args[0].text}", args[1:]
+    git_needs.note(call, name, args, folder)
     if name in _READERS_BY_NAME:
         _check_reader(call, name, args, folder)
         if reason := _hazard(call, folder):
@@ -202,6 +203,7 @@ def _check_reader(call: Call, name: str, args: list[Arg], folder: str) -> None:
         contacts = name == "remote" and operands[0].text in ("show", "update", "prune")
         call.ask(f"git {name} {rule.otherwise}", beyond=NETWORK if contacts else "")
         if name == "config":
+            git_needs.note_setting(call, parsed, folder)
             call.findings.changes_meaning("git settings can change what later commands do")
     # Some subcommands drop the `--` and pass the rest on to `git log` or `git diff`.
     if name not in _KEEP_SEPARATOR and not parsed.doubts and any(arg.may_be_option for arg in operands):
@@ -231,6 +233,7 @@ def _check_shown(call: Call, name: str, parsed: Parsed, folder: str) -> None:
         path = re.split(r"[:)]", arg.text)[-1]
         if has_secret_name(path) or ("*" in path and path.strip("*") and may_match_secret(path)):
             call.findings.secret(f"reads the secret file {shown(path)}")
+            call.needs("secrets", shown(path))  # The sandbox cannot hide what the history holds.
         else:
             call.shows([Arg(os.path.join(folder, path))])
 

@@ -52,6 +52,17 @@ def hazard(folder: str, *, committing: bool = False) -> str:
         return "the repository's settings cannot be read"
 
 
+def remote_urls(folder: str) -> dict[str, str]:
+    """The remotes of the repository that holds `folder`, as far as its settings can be read."""
+    while folder != "/" and not os.path.lexists(os.path.join(folder, ".git")):
+        folder = os.path.dirname(folder)
+    try:
+        settings = _settings(_read(f"{_git_folder(folder)}/config"))
+    except (OSError, ValueError):
+        return {}
+    return {match[1]: url for key, url in settings if (match := re.fullmatch(r"remote\.(.+)\.url", key))}
+
+
 def _read(path: str) -> bytes:
     if not os.path.exists(path):
         return b""

@@ -98,6 +98,8 @@ def _find(call: Call) -> None:
         found.append(Arg((root.text[:1] if root.known else "") + PLAIN, covers=covers))
         if expression.has("-delete") and covers:
             denylist.check_wipe(found[-1], call.scope, call.findings, action="delete")
+    if expression.has("-delete"):
+        call.changes(roots)
     for runner, command in expression.commands:
         for name in dict.fromkeys(found):
             _run_on(call, runner, command, name)

@@ -1,5 +1,6 @@
 """sed only reads if its script has no `w` or `e`, which takes parsing the script to know."""
 
+import os
 import re
 
 from bash_agent.policy.arguments import NUMBER, Arg
@@ -103,6 +104,8 @@ def _sed(call: Call) -> None:
     ):
         call.ask("sed may take its first file for the script")
     call.shows(files)
+    if any(option in ("-i", "--in-place") for option in parsed.doubts):
+        call.changes([file for file in files if call.scope.finds(file.text, os.path.isfile)], follow=False)
     if parsed.doubts:
         return
     texts = [script_text(script) for script in scripts]

@@ -1,0 +1,100 @@
+"""What a program plainly needs beyond the sandbox.
+
+Whatever is missed here, the sandbox refuses and the user is asked about afterwards. So doubt means no need.
+"""
+
+import re
+from dataclasses import dataclass
+
+from bash_agent.policy.arguments import Arg, is_known
+from bash_agent.policy.call import Call
+from bash_agent.policy.verdict import NeedKind
+
+_LOOPBACK = re.compile(r"(?i)(.+\.)?localhost|127(\.\d+){1,3}|0\.0\.0\.0|\[?::1?\]?")
+_URL = re.compile(r"(?!file:)[a-z][a-z0-9+]*://(?:[^/@]*@)?(\[[^\]]*\]|[^/:?#]+)")
+_FAR_PATH = re.compile(r"(?:[^/@:]+@)?([\w.-]+):(?!//)")
+_ONLY_DESCRIBES = {"--help", "--version", "-V"}
+_OFFLINE = r"--(offline|no-index|frozen)|--(index-url|registry)[= ]\w+://(localhost|127\.)\S*"
+
+
+@dataclass(frozen=True)
+class _Row:
+    kind: NeedKind
+    programs: str
+    subcommands: str = ""
+    """A pattern for the first operands. Empty for every use."""
+    only_with: str = ""
+    unless: str = ""
+    """This and `only_with` are patterns for whole arguments."""
+
+
+_SYSTEM_PACKAGES = "apt apt-get aptitude dnf yum apk zypper brew port snap flatpak"
+_ROWS = (
+    _Row("network", "pip", "install|download|index", unless=rf"{_OFFLINE}|--no-build-isolation|\S+\.whl"),
+    _Row("network", "pip", "list", only_with="-o|--outdated"),
+    _Row("network", "uv", "add|sync|lock|publish|(pip|tool|python) (install|compile|sync)", unless=_OFFLINE),
+    _Row("network", "pipx poetry pdm pipenv", "install|add|update|upgrade|lock|sync|publish"),
+    _Row("network", "conda mamba micromamba", "install|create|update|search|env create", unless=_OFFLINE),
+    _Row(
+        "network",
+        "npm pnpm yarn bun",
+        "install|i|ci|add|update|upgrade|publish|audit|outdated|view|info|search|create|dlx|login",
+        unless=rf"{_OFFLINE}|(\./|\.\./|file:)\S*",
+    ),
+    _Row("network", "cargo", "install|add|fetch|update|publish|search", unless=f"{_OFFLINE}|--path"),
+    _Row("network", "go", r"get|mod download|install(?= \S+@)"),
+    _Row("network", "gem bundle composer", "install|update|require|add|push", unless="--local"),
+    _Row(
+        "network", "gh glab aws gcloud az dig nslookup host whois traceroute mtr yt-dlp", unless="localhost"
+    ),
+    _Row("network", "kubectl helm", unless="--client.*|--dry-run=client|config|kustomize|template|lint"),
+    _Row("network", "terraform tofu", "init|plan|apply|destroy"),
+    _Row("outside", "npm pnpm bun", "install|i|add|update|uninstall|remove", only_with="-g|--global"),
+    _Row("outside", "pip", "install|uninstall", only_with="--user|--break-system-packages"),
+    _Row("outside", "cargo go gem pipx rustup", "install|uninstall", unless="--root|--install-dir"),
+    _Row("outside", "uv", "(tool|python) install"),
+    _Row("outside", _SYSTEM_PACKAGES, r"(re|un)?install|(auto)?remove|purge|update|(\w+-)?upgrade|add|del"),
+    _Row("outside", "dpkg", only_with="-[irP]|--(install|remove|purge|configure)"),
+    _Row("outside", "rpm", only_with=r"-[iUe]\w*"),
+    _Row("outside", "pacman", only_with=r"-[RU]\w*|-S[yu]*"),
+    _Row("outside", "sudo doas su pkexec docker podman nerdctl docker-compose systemctl service launchctl"),
+    _Row("outside", "crontab at reboot shutdown poweroff halt umount swapon swapoff modprobe rmmod losetup"),
+    _Row("outside", "useradd userdel usermod adduser deluser groupadd groupdel passwd chpasswd chsh"),
+    _Row("outside", "iptables ip6tables nft ufw firewall-cmd nmcli timedatectl hostnamectl loginctl"),
+    _Row("outside", "xdg-open open osascript notify-send pbcopy xclip wl-copy"),
+    _Row("outside", "mount", r"\S+"),
+    _Row("outside", "sysctl", r"\S+=\S*"),
+    _Row("outside", "ip", r"\w+ (add|del|delete|set|flush|replace|change)"),
+)
+
+
+def is_far(address: str) -> bool:
+    """Whether a URL or a `host:path` is known to name another machine."""
+    match = _URL.match(address) or _FAR_PATH.match(address)
+    return bool(match and is_known(match[1]) and not _LOOPBACK.fullmatch(match[1]))
+
+
+def unwrapped(name: str, args: list[Arg]) -> tuple[str, list[Arg]]:
+    """Both `python3 -m pip list` and `pip3 list` are `pip list`."""
+    if re.fullmatch(r"python[\d.]*", name) and len(args) > 1 and args[0].text == "-m":
+        name, args = args[1].text, args[2:]
+    return "pip" if re.fullmatch(r"pip[\d.]*", name) else name, args
+
+
+def note_needs(call: Call) -> None:
+    name, args = unwrapped(call.name, call.args)
+    words = [arg.text[:200] for arg in args[:50]]
+    if _ONLY_DESCRIBES.intersection(words[:2]) or words == ["-v"]:
+        return
+    operands = " ".join(word for word in words if not word.startswith("-"))
+    for row in _ROWS:
+        if name not in row.programs.split() or _has(words, row.unless):
+            continue
+        match = re.match(rf"({row.subcommands})( |$)" if row.subcommands else "()", operands)
+        if match and (not row.only_with or _has(words, row.only_with)):
+            subcommand = match[1] if re.fullmatch(r"[a-z -]+", match[1]) else ""
+            call.needs(row.kind, f"{name} {subcommand}".strip())
+
+
+def _has(words: list[str], pattern: str) -> bool:
+    return bool(pattern and re.search(rf"(^| )({pattern})( |$)", " ".join(words)))
