@@ -50,14 +50,14 @@ def test_a_denied_command_is_never_asked_about():
 
 
 def test_yes_does_not_run_an_unlisted_program_but_once_and_always_do():
-    user = User("yes", "once", "always", "yes")
-    assert [result.status for result in execute(user, *["perl -e 1"] * 4)] == [
+    user = User("yes", "once", "always")
+    assert [result.status for result in execute(user, *["perl x.pl"] * 4)] == [
         "declined",
         "ran",
         "ran",
         "ran",
     ]
-    assert [question.verdict for question in user.questions] == ["unlisted"] * 3 + ["confirm"]
+    assert [question.verdict for question in user.questions] == ["unlisted"] * 3
 
 
 def test_allow_and_strict():

@@ -57,9 +57,9 @@ def test_a_false_repository_does_not_hide_the_real_one_above(prepare, judge_in):
     assert judge_in(folder / "sub", "git status").verdict == "confirm"
 
 
-def test_commits_are_not_granted_where_hooks_would_run(prepare, judge_in):
+def test_the_narrow_grant_for_commits_ends_where_hooks_would_run(prepare, judge_in):
     folder = prepare(":")
-    assert judge_in(folder, "git commit -m x").grants
+    assert [grant.sort for grant in judge_in(folder, "git commit -m x").grants] == ["kind"]
     (folder / ".git/hooks").mkdir(exist_ok=True)
     (folder / ".git/hooks/pre-commit").touch()
-    assert not judge_in(folder, "git commit -m x").grants
+    assert [grant.sort for grant in judge_in(folder, "git commit -m x").grants] == ["words"]

@@ -79,11 +79,6 @@ def test_never_offered(judge, cmd):
     assert (judgement.grants, judgement.granted) == ((), False)
 
 
-def test_a_program_grant_makes_it_confirm(judge, after_always):
-    judgement = judge("make clean", after_always("make"))
-    assert (judgement.verdict, judgement.granted, judgement.grants) == ("confirm", False, ())
-
-
 def test_a_relative_program_is_tied_to_its_path(judge, after_always):
     guard = after_always("./gen")
     assert judge("cd src && ../gen", guard).verdict == "confirm"

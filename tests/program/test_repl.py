@@ -84,10 +84,9 @@ def test_grants_name_the_program_and_can_be_kept_and_revoked(endpoint, terminal,
     user.answer("y").shows("Over.")
     assert "made-it" not in user.text
     user.ask("go").answer("a").shows("made-it").ask("/grants").shows("this session")
-    assert user.ask("/grants keep 1").shows("for good").quit() == 0
+    assert user.ask("/grants keep all").shows("for good").quit() == 0
     user = terminal()
-    assert user.ask("go").question().cursor_line.endswith("[y/N]")
-    user.answer("n").ask("/grants revoke 1").shows("No grants")
+    user.ask("go").shows("made-it").ask("/grants revoke all").shows("No grants")
     assert user.ask("go").question().cursor_line.endswith("[o/a/N]")
 
 

@@ -1,6 +1,7 @@
 """The verdict on an action, and whether a rule approves it without a question."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 
 from bash_agent.config.settings import Settings
@@ -19,10 +20,12 @@ _STAND_INS = {
 }
 
 
-def guard_for(settings: Settings, workspace: str = "") -> tuple[Guard, Grants]:
+def guard_for(
+    settings: Settings, workspace: str = "", environment: Mapping[str, str] = os.environ
+) -> tuple[Guard, Grants]:
     grants = Grants(config_dir() / "grants.json", workspace)
-    rules = settings.model_dump(include={"allow", "allowlist", "deny", "strict", "injection_regex"})
-    return Guard(**rules, grants=grants), grants
+    rules = settings.model_dump(include={"allow", "allowlist", "trust", "deny", "strict", "injection_regex"})
+    return Guard(**rules, grants=grants, environment=environment), grants
 
 
 def warnings_about(text: str, judgement: Judgement) -> list[str]:
@@ -32,11 +35,32 @@ def warnings_about(text: str, judgement: Judgement) -> list[str]:
     return [warning for stand_in, warning in _STAND_INS.items() if stand_in in text]
 
 
+def rule_for(judgement: Judgement, mode: str) -> str | None:
+    """What approves a command on the verdict alone, if anything does."""
+
+    def passes(verdict: Verdict | None) -> bool:
+        return (verdict is Verdict.READ_ONLY and mode != "ask") or (
+            verdict is Verdict.CONFIRM and mode == "all"
+        )
+
+    if passes(judgement.verdict):
+        return f"--approve {mode}"
+    return "a grant" if judgement.granted or passes(judgement.rest) else None
+
+
 class Judge:
-    def __init__(self, bash: Bash, settings: Settings, masker: Masker, *, workspace: str = "") -> None:
+    def __init__(
+        self,
+        bash: Bash,
+        settings: Settings,
+        masker: Masker,
+        *,
+        workspace: str = "",
+        environment: Mapping[str, str] = os.environ,
+    ) -> None:
         self._bash, self._settings, self._masker = bash, settings, masker
         self._workspace = workspace or os.path.realpath(bash.first_folder)
-        self._guard, self.grants = guard_for(settings, self._workspace)
+        self._guard, self.grants = guard_for(settings, self._workspace, environment)
 
     def learn_secrets(self) -> dict[str, str]:
         """Mask the values of secret variables from now on. Returns all the variables."""
@@ -58,8 +82,21 @@ class Judge:
             self._workspace,
         )
         judgement = self._guard.judge(cmd, facts)
-        # A reason may quote what a variable holds.
-        return replace(judgement, reason=self._masker.mask(judgement.reason))
+        mask = self._masker.mask
+        # These may quote what a variable holds.
+        return replace(
+            judgement,
+            reason=mask(judgement.reason),
+            altered=tuple(map(mask, judgement.altered)),
+            grants=self._worth_offering(judgement.grants),
+        )
+
+    def _worth_offering(self, grants: tuple[Grant, ...]) -> tuple[Grant, ...]:
+        if any(self._masker.mask(grant.label) != grant.label for grant in grants):
+            return ()  # A grant is stored as plain text.
+        if self._settings.approve != "ask" and any(grant.sort == "words" for grant in grants):
+            return tuple(grant for grant in grants if not grant.subject.startswith("read "))
+        return grants
 
     def tool(self, name: str) -> Judgement:
         """A tool that is not a command, of which nothing is known but its name."""
@@ -70,11 +107,7 @@ class Judge:
         return Judgement(Verdict.CONFIRM, f"calls the tool {name}", grants=(grant,), granted=granted)
 
     def rule(self, judgement: Judgement) -> str | None:
-        """What approves it on the verdict alone, if anything does."""
-        mode, verdict = self._settings.approve, judgement.verdict
-        if (verdict is Verdict.READ_ONLY and mode != "ask") or (verdict is Verdict.CONFIRM and mode == "all"):
-            return f"--approve {mode}"
-        return "a grant" if judgement.granted and verdict is not Verdict.UNLISTED else None
+        return rule_for(judgement, self._settings.approve)
 
     def may_confine(self, judgement: Judgement) -> bool:
         """Whether the mode lets it run unasked in the sandbox."""

@@ -67,7 +67,7 @@ class Call:
         self.findings.ask(reason, kind=kind, beyond=beyond)
 
     def needs(self, kind: NeedKind, subject: str) -> None:
-        self.findings.needs[Need(kind, subject)] = None
+        self.findings.needs.append(Need(kind, subject))
 
     def changes(self, targets: list[Arg], *, follow: bool = True) -> None:
         """Report that the program is sure to change these paths. Without `follow`, a link itself."""
@@ -125,9 +125,11 @@ class Call:
             return
         self.changes([target])
         if path and not os.path.lexists(path):
-            self.ask(f"creates {target}", kind=self.kind("create", "create new files"))
+            self.ask(f"creates {target}", kind=self.kind("create", "creating new files"))
         elif path and append and os.path.isfile(path):
-            self.ask(f"appends to {target}", kind=Grant("kind", f"append {path}", label=f"append to {path}"))
+            self.ask(
+                f"appends to {target}", kind=Grant("kind", f"append {path}", label=f"appending to {path}")
+            )
         else:
             verb = "appends to" if append else "overwrites" if path else "writes to"
             self.ask(f"{verb} {target if target.known else 'a file whose name is not known yet'}")

@@ -9,6 +9,7 @@ from bash_agent.policy.arguments import UNKNOWN, Arg, shown
 from bash_agent.policy.call import NOTHING_KNOWN, Call, PrintedText
 from bash_agent.policy.needs import note_needs, unwrapped
 from bash_agent.policy.rules import RULES
+from bash_agent.policy.uses import Use
 
 # Homebrew's names for the GNU tools.
 _GNU_NAMES = re.compile(r"g(date|find|grep|readlink|sed|sort|stat|tar|timeout|xargs)")
@@ -25,45 +26,76 @@ def dispatch(call: Call, program: Arg, *, builtins: bool) -> PrintedText:
     call.name = gnu[1] if (gnu := _GNU_NAMES.fullmatch(name)) else name
     findings.invocations.append((name, call.args))
     concerns = len(findings.concerns)
-    if builtins and program.text in SHELL_BUILTINS:
-        if name not in (".", "source", "eval"):  # For these, the code they run is what must be allowed.
-            findings.programs[name, name] = None
-    else:
-        _identify(call, program.text)
-    denylist.check_program(call.name, call.args, call.scope, findings)
-    _note_reach(call)
-    note_needs(call)
-    if rule := RULES.get(call.name):
-        rule(call)
-    else:
-        call.ask(f"{shown(name)} may change files")
-        call.opens(call.args)
-    call.inspects(call.args if call.name not in ("echo", "printf") else [])
+    use = Use(program.text, call.args, findings.current)
+    findings.uses.append(use)
+    redirection = ""
+    with findings.about(None):  # What earlier commands left behind is not covered by trust in this one.
+        if builtins and program.text in SHELL_BUILTINS:
+            if name not in (".", "source"):  # For these, the script is what must be allowed.
+                use.key, use.spellings = name, [[name]]
+        else:
+            _identify(call, use)
+            redirection = _check_leftovers(call, use)
+    needs = len(findings.needs)
+    with findings.about(use):
+        _apply_rule(call, use)
+    # Trust would take such a command out of the sandbox, and what was left behind with it.
+    if redirection and any(need.kind != "secrets" for need in findings.needs[needs:]):
+        with findings.about(None):
+            call.ask(redirection)
     if len(findings.concerns) > concerns:
         return call.output if call.name == "find" else NOTHING_KNOWN
-    findings.readers[name] = None
+    findings.readers.append(use)
     return call.output
 
 
-def _identify(call: Call, written: str) -> None:
-    findings, lookup, name = call.findings, call.shell.lookup, os.path.basename(written)
-    # Only a name on the default allowlist could be faked to pass as read-only, so no other is looked up.
-    untrusted = (
-        lookup.untrusted_path(written, call.scope) if "/" in written or name in DEFAULT_ALLOWLIST else None
-    )
-    if untrusted == UNKNOWN:
-        findings.opaque(f"which program {shown(written)} means is not known until it runs")
-    elif untrusted:
-        findings.programs[written, untrusted] = None
-        call.ask(f"runs {shown(untrusted)}, which may change files")
+def _apply_rule(call: Call, use: Use) -> None:
+    if "/" in use.key:
+        call.ask(f"runs {shown(use.key)}, which may change files")
+    denylist.check_program(call.name, call.args, call.scope, call.findings)
+    if rule := RULES.get(call.name):
+        rule(call)
     else:
-        findings.programs[written, name] = None
-    if variable := lookup.injected_code(call.scope):
-        call.ask(f"{variable} is set, and loads other code into {shown(name)}")
-    if "command_not_found_handle" in call.scope.facts.functions and not (
-        lookup.exists(written, call.scope) and not call.scope.facts.remote
+        call.ask(f"{shown(call.name)} may change files")
+        call.opens(call.args)
+    _note_reach(call)
+    note_needs(call)
+    call.inspects(call.args if call.name not in ("echo", "printf") else [])
+
+
+def _identify(call: Call, use: Use) -> None:
+    lookup, written, name = call.shell.lookup, use.written, os.path.basename(use.written)
+    untrusted = lookup.untrusted_path(written, call.scope)
+    # A name off the default allowlist cannot pass as read-only, so `allow` takes it wherever PATH finds it.
+    by_path = "/" in written or name in DEFAULT_ALLOWLIST
+    if untrusted == UNKNOWN and by_path:
+        call.findings.opaque(f"which program {shown(written)} means is not known until it runs")
+        return
+    use.key = untrusted if untrusted and by_path else name
+    if not untrusted:
+        use.spellings = [[name], [written]]
+    elif untrusted != UNKNOWN:
+        own_name = not by_path and not lookup.hides_another(name, call.scope)
+        real = untrusted if call.scope.facts.remote else os.path.realpath(untrusted)
+        use.spellings = [[name], [real]] if own_name else [[real]]
+        if "/" not in written and not call.scope.facts.remote:
+            call.findings.altered[f"{shown(name)} is {shown(untrusted)}"] = None
+
+
+def _check_leftovers(call: Call, use: Use) -> str:
+    """An earlier command, which may have run unasked, can leave things that change what a program does."""
+    lookup, scope, name = call.shell.lookup, call.scope, shown(call.name)
+    if variable := lookup.injected_code(scope):
+        call.ask(reason := f"{variable} is set, and loads other code into {name}")
+        call.findings.altered[reason] = None
+    if "command_not_found_handle" in scope.facts.functions and not (
+        lookup.exists(use.written, scope) and not scope.facts.remote
     ):
-        call.ask(f"{shown(name)} may be missing, and then command_not_found_handle runs")
+        call.ask(reason := f"{name} may be missing, and then command_not_found_handle runs")
+        call.findings.altered[reason] = None
+    if reason := lookup.redirection(call.name, scope):
+        call.findings.altered[reason] = None
+    return reason
 
 
 def _note_reach(call: Call) -> None:

@@ -1,9 +1,12 @@
 """Everything that reading one command has turned up."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from bash_agent.policy.arguments import Arg
 from bash_agent.policy.grants import Grant
+from bash_agent.policy.uses import Use
 from bash_agent.policy.verdict import Need, Verdict
 
 
@@ -19,24 +22,35 @@ class Concern:
     """The grant that would cover it, if it is narrow enough to have one."""
     sensitive: bool = False
     may_write: bool = True
+    use: Use | None = None
+    """The program that causes it. None for the shell's own doing, such as a redirection."""
 
 
 @dataclass
 class Findings:
     concerns: list[Concern] = field(default_factory=list)
-    programs: dict[tuple[str, str], None] = field(default_factory=dict)
-    """Each program as written, with the name or resolved path by which it is allowed."""
-    readers: dict[str, None] = field(default_factory=dict)
-    """Programs that this command uses only to read."""
+    uses: list[Use] = field(default_factory=list)
+    readers: list[Use] = field(default_factory=list)
+    """The uses that only read."""
+    altered: dict[str, None] = field(default_factory=dict)
     invocations: list[tuple[str, list[Arg]]] = field(default_factory=list)
     beyond_files: dict[str, None] = field(default_factory=dict)
-    needs: dict[Need, None] = field(default_factory=dict)
+    needs: list[Need] = field(default_factory=list)
     mentions: set[str] = field(default_factory=set)
     """Every word in the command. When a file's name cannot be worked out, it may be any of these."""
     listings: list["FileListing"] = field(default_factory=list)
     unknown_reads: set[str] = field(default_factory=set)
     """Folders in which the command prints a file whose name cannot be worked out."""
     steps_left: int = 30_000
+    current: Use | None = None
+
+    @contextmanager
+    def about(self, use: Use | None) -> Iterator[None]:
+        outer, self.current = self.current, use
+        try:
+            yield
+        finally:
+            self.current = outer
 
     def step(self, count: int = 1) -> None:
         self.steps_left -= count
@@ -44,15 +58,17 @@ class Findings:
             raise TooComplexError
 
     def ask(self, reason: str, *, kind: Grant | None = None, beyond: str = "") -> None:
-        self.concerns.append(Concern(Verdict.CONFIRM, reason, kind))
+        self.concerns.append(Concern(Verdict.CONFIRM, reason, kind, use=self.current))
         if beyond:
             self.beyond_files[beyond] = None
 
-    def changes_meaning(self, reason: str) -> None:
-        self.concerns.append(Concern(Verdict.CONFIRM, reason, sensitive=True))
+    def changes_meaning(self, reason: str, *, kind: Grant | None = None) -> None:
+        self.concerns.append(Concern(Verdict.CONFIRM, reason, kind, sensitive=True, use=self.current))
 
     def secret(self, reason: str) -> None:
-        self.concerns.append(Concern(Verdict.CONFIRM, reason, sensitive=True, may_write=False))
+        self.concerns.append(
+            Concern(Verdict.CONFIRM, reason, sensitive=True, may_write=False, use=self.current)
+        )
 
     def opaque(self, reason: str) -> None:
         """What runs is not known, so it might do anything."""

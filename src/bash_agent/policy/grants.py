@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import shlex
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,10 +20,11 @@ FORMAT_VERSION = 2
 
 @dataclass(frozen=True)
 class Grant:
-    sort: Literal["program", "kind"]
-    """`program` adds a program to the allowlist. `kind` lets a use, such as "create files", run unasked."""
+    sort: Literal["words", "kind", "program"]
+    """`words` lets commands that start so run unasked, and `kind` a use such as creating files.
+    `program`, which only version 1 made, just adds a program to the allowlist."""
     subject: str
-    """A program's name or resolved path, or the name of the kind."""
+    """The words as bash would quote them, the name of the kind, or a program's name or resolved path."""
     folder: str = ""
     """For a grant that allows writing, the folder in and below which it holds. Otherwise empty."""
     label: str = field(default="", compare=False)
@@ -35,6 +37,9 @@ class Grant:
         return self.folder == wanted.folder or (
             bool(self.folder) and wanted.folder.startswith(self.folder + "/")
         )
+
+
+BACKGROUND = Grant("kind", "background", label="background jobs")
 
 
 class Grants:
@@ -51,11 +56,13 @@ class Grants:
             self._session = (*_without(self._session, grant), grant)
 
     def keep(self, grant: Grant, *, for_project: bool = False) -> None:
+        """Store it for this project, or else for all."""
         if self._path is None:
             raise UsageError("Grants cannot be kept for good here: there is no grants file.")
-        kept = replace(grant, project=self._project) if for_project else grant
+        kept = replace(grant, project=self._project if for_project else "")
         with _locked(self._path):
-            _write(self._path, (*_without(self._read(), kept), kept))
+            others = _without(self._read(), replace(grant, project=self._project))
+            _write(self._path, (*_without(others, kept), kept))
         self._forget(grant)
 
     def revoke(self, grant: Grant) -> None:
@@ -65,12 +72,15 @@ class Grants:
                 _write(self._path, _without(self._read(), grant))
 
     def covers(self, wanted: Grant) -> bool:
+        return any(grant.covers(wanted) for grant in self.in_force())
+
+    def in_force(self) -> Sequence[Grant]:
         """Read the file afresh, so that a grant revoked by another agent stops at once."""
         try:
             kept = self._kept_here()
         except UsageError:
             kept = ()
-        return any(grant.covers(wanted) for grant in (*self._session, *kept))
+        return (*self._session, *kept)
 
     def list(self) -> list[tuple[Grant, bool]]:
         """Each grant, and whether it is kept for good."""
@@ -96,7 +106,7 @@ class Grants:
             return ()
         except OSError as error:
             raise UsageError(f"Cannot read {self._path}: {error.strerror}.") from error
-        except (ValueError, TypeError, KeyError, RecursionError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise UsageError(f"{self._path} is damaged. Delete it to start with no kept grants.") from error
 
 
@@ -106,7 +116,9 @@ def _without(grants: Sequence[Grant], unwanted: Grant) -> tuple[Grant, ...]:
 
 def _decode(entry: dict[str, str]) -> Grant:
     grant = Grant(**entry)  # type: ignore[arg-type]
-    if grant.sort not in ("program", "kind") or not all(isinstance(v, str) for v in entry.values()):
+    if grant.sort not in ("words", "kind", "program") or not all(isinstance(v, str) for v in entry.values()):
+        raise ValueError(entry)
+    if grant.sort == "words" and not shlex.split(grant.subject):
         raise ValueError(entry)
     return grant
 

@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bash_agent.errors import UsageError
 from bash_agent.policy import denylist, secret_files, syntax
 from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST
 from bash_agent.policy.arguments import shown
+from bash_agent.policy.coverage import coverage_of
 from bash_agent.policy.findings import Concern, Findings, TooComplexError
-from bash_agent.policy.grants import Grant, Grants
+from bash_agent.policy.grants import Grants
 from bash_agent.policy.lookup import Lookup
 from bash_agent.policy.scope import Scope
 from bash_agent.policy.secret_shapes import MASK
+from bash_agent.policy.uses import Entries, Use
 from bash_agent.policy.verdict import Judgement, ShellFacts, Verdict
 from bash_agent.policy.walker import Walker
 
@@ -28,21 +30,28 @@ class Guard:
         *,
         allow: Sequence[str] = (),
         allowlist: Sequence[str] | None = None,
+        trust: Sequence[str] = (),
         deny: Sequence[str] = (),
         strict: bool = False,
         injection_regex: str = "[`$]",
         grants: Grants | None = None,
+        environment: Mapping[str, str] = os.environ,
     ) -> None:
-        """`allowlist` replaces the default one; `allow` and `deny` add to the lists."""
+        """`allowlist` replaces the default one; `allow` and `deny` add to the lists.
+
+        `environment` is the one that the shell starts with.
+        """
         self._allowed = frozenset({*(DEFAULT_ALLOWLIST if allowlist is None else allowlist), *allow})
-        self._deny = tuple(deny)
+        self._allow = [entry for entry in (*(allowlist or ()), *allow) if " " in entry]
+        self._default_list = allowlist is None
+        self._trust, self._deny = tuple(trust), tuple(deny)
         self._strict = strict
         try:
             self._injection = re.compile(injection_regex)
         except re.error as error:
             raise UsageError(f"injection_regex is not a valid regular expression: {error}.") from error
         self._grants = grants or Grants()
-        self._lookup = Lookup(os.environ)
+        self._lookup = Lookup(environment)
 
     def judge(self, cmd: str, facts: ShellFacts) -> Judgement:
         """Safe to call from any thread. Never raises."""
@@ -61,13 +70,16 @@ class Guard:
         except Exception as error:  # A fault in a rule must end in a question, not in a crash or a pass.
             findings.opaque(f"could not be checked ({type(error).__name__} in the guard)")
         self._apply_settings(cmd, findings)
-        return self._conclude(findings)
+        return self._conclude(findings, facts)
 
     def _examine(self, cmd: str, facts: ShellFacts, findings: Findings) -> None:
         script, scope = syntax.parse(cmd), Scope.start(facts)
         for word in syntax.RESERVED_WORDS.intersection([*facts.aliases, *facts.functions]):
             if word in cmd:
                 findings.opaque(f"{word} has been redefined in this shell")
+        if "builtin" in facts.functions:  # The shell calls it while it restores its state.
+            findings.opaque(reason := "builtin is a shell function, which runs before every command")
+            findings.altered[reason] = None
         for name in facts.active_variables.intersection(re.findall(r"\w+", cmd)):
             findings.changes_meaning(f"{name} was declared so that bash may run its value as code")
         Walker(scope, findings, self._lookup).script(script)
@@ -83,48 +95,47 @@ class Guard:
         if may_write and any(MASK in text for text in (cmd, *findings.mentions)):
             findings.deny(_MASK_REASON)
 
-    def _conclude(self, findings: Findings) -> Judgement:
-        unlisted = {key: written for written, key in findings.programs if not self._is_allowed(written, key)}
+    def _conclude(self, findings: Findings, facts: ShellFacts) -> Judgement:
+        coverage = coverage_of(findings, Scope.start(facts), Entries(self._trust, facts), self._grants)
+        uses, entries = [use for use in findings.uses if use.key], Entries(self._allow, facts)
+        programs = {grant.subject for grant in self._grants.in_force() if grant.sort == "program"}
+        unlisted = {
+            use.key: use.written
+            for use in uses
+            if not (self._is_listed(use) or use.key in programs or entries.lead(use))
+            and (self._strict or use not in coverage.trusted)
+        }
         concerns = [*findings.concerns]
         if unlisted:
             concerns.append(Concern(Verdict.UNLISTED, _describe_unlisted(unlisted)))
         verdict = max((c.verdict for c in concerns), key=list(Verdict).index, default=Verdict.READ_ONLY)
-        reason = _summarise([c for c in concerns if c.verdict == verdict]) or "only reads"
+        gravest = [c for c in concerns if c.verdict == verdict]
+        reason = _summarise([c for c in gravest if c.use not in coverage.trusted] or gravest) or "only reads"
         if verdict == Verdict.UNLISTED and "*" in self._allowed:
             verdict = Verdict.CONFIRM
         elif verdict == Verdict.UNLISTED and self._strict:
             verdict, reason = Verdict.DENIED, f"{reason}; strict mode refuses that"
-        wanted = _wanted_grants(verdict, findings, unlisted)
-        missing = tuple(grant for grant in wanted if not self._grants.covers(grant))
+        runnable = verdict in (Verdict.READ_ONLY, Verdict.CONFIRM)
+        # A reader that is off a replaced allowlist would be asked about again, whatever was granted.
+        futile = any(use.key in unlisted and not self._is_listed(use) for use in findings.readers)
         return Judgement(
             verdict,
             reason,
-            programs=tuple(dict.fromkeys(written for written, _ in findings.programs)),
+            programs=tuple(dict.fromkeys(use.written for use in uses)),
             unlisted=tuple(dict.fromkeys(unlisted.values())),
-            grants=missing,
-            granted=verdict != Verdict.UNLISTED and bool(wanted) and not missing,
+            grants=() if verdict == Verdict.DENIED or futile else coverage.missing,
+            granted=runnable and bool(findings.uses or findings.concerns) and coverage.rest is None,
             beyond_files=tuple(findings.beyond_files),
             sensitive=any(concern.sensitive for concern in concerns),
-            needs=tuple(findings.needs),
+            needs=tuple(dict.fromkeys(findings.needs)),
+            rest=coverage.rest if runnable and coverage.trusted else None,
+            altered=tuple(findings.altered),
         )
 
-    def _is_allowed(self, written: str, key: str) -> bool:
-        if "*" in self._allowed or key in self._allowed or ("/" in written and written in self._allowed):
+    def _is_listed(self, use: Use) -> bool:
+        if "*" in self._allowed or use.key in self._allowed or (use.inspects and self._default_list):
             return True
-        return self._grants.covers(Grant("program", key))
-
-
-def _wanted_grants(verdict: Verdict, findings: Findings, unlisted: dict[str, str]) -> list[Grant]:
-    concerns = findings.concerns
-    if verdict == Verdict.DENIED or any(c.verdict == Verdict.UNLISTED or not c.may_write for c in concerns):
-        return []
-    if verdict == Verdict.UNLISTED:
-        return [Grant("program", key, label=f"allow {key}") for key in unlisted]
-    kinds = [concern.kind for concern in concerns if concern.kind]
-    if len(kinds) < len(concerns):
-        return []
-    reads = [Grant("kind", f"read {name}", label=f"read-only uses of {name}") for name in findings.readers]
-    return list(dict.fromkeys([*kinds, *reads]))
+        return "/" in use.written and use.written in self._allowed
 
 
 def _describe_unlisted(unlisted: dict[str, str]) -> str:

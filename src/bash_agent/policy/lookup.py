@@ -1,9 +1,12 @@
 """Which file a program's name leads to, and whether that is the program the rules describe."""
 
 import os
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 
-from bash_agent.policy.arguments import UNKNOWN, is_known
+from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST, SHELLS
+from bash_agent.policy.arguments import UNKNOWN, is_known, shown
 from bash_agent.policy.scope import Scope
 
 _SYSTEM_FOLDERS = frozenset(
@@ -19,6 +22,17 @@ _LOADER_VARIABLES = (
     "BASH_ENV",
     "GCONV_PATH",
 )
+# Programs, and the variables that make them run other code or talk to another machine.
+_REDIRECTING = {
+    ".*": r"HOME|XDG_CONFIG_HOME|(?i:(https?|all)_proxy)",
+    "git|gh|ssh|scp|rsync": r"GIT_(SSH|EXEC|CONFIG|PROXY|\w*DIR)\w*|(GIT|SSH)_ASKPASS|RSYNC_RSH",
+    r"py.*|pip.*|uv|poetry|conda|aws|az|gcloud": r"PYTHON(PATH|HOME|USERBASE)|(PIP|UV)_\w*(INDEX|CONFIG)\w*",
+    "node|np[mx]|pnpm|yarn": r"NODE_(OPTIONS|PATH)|(?i:npm_config_(?!cache)\w+)",
+    "cargo|rust.*|go": r"RUSTC\w*|CARGO_HOME|RUSTUP_\w+|GO(FLAGS|TOOLCHAIN|PROXY)",
+    "curl|wget|docker|podman|kubectl|helm": r"CURL_HOME|WGETRC|DOCKER_(HOST|CONFIG|CONTEXT)|KUBECONFIG",
+}
+_HELPERS = DEFAULT_ALLOWLIST | SHELLS | {"ssh", "gpg", "curl"}
+_VIRTUAL_ENVIRONMENTS_OWN = re.compile(r"py.*|pip[\d.]*")
 
 
 class Lookup:
@@ -27,7 +41,7 @@ class Lookup:
         self._own_folders = {
             f.rstrip("/") for f in environment.get("PATH", "").split(":") if os.path.isabs(f)
         }
-        self._own_loader = {name: environment.get(name, "") for name in _LOADER_VARIABLES}
+        self._own = dict(environment)
 
     def untrusted_path(self, name: str, scope: Scope) -> str | None:
         """The file that `name` would run, if it lies outside the trusted folders. Otherwise None."""
@@ -57,8 +71,34 @@ class Lookup:
 
     def injected_code(self, scope: Scope) -> str | None:
         """The name of a variable such as LD_PRELOAD, if an earlier command has set it."""
-        variables = scope.facts.variables
-        return next((n for n, own in self._own_loader.items() if variables.get(n, "") not in ("", own)), None)
+        return next((name for name in _LOADER_VARIABLES if self._was_set(name, scope)), None)
+
+    def hides_another(self, name: str, scope: Scope) -> bool:
+        """Whether the user would take `name` for a program in a trusted folder."""
+        if scope.facts.remote or _VIRTUAL_ENVIRONMENTS_OWN.fullmatch(name):
+            return False
+        folders = _SYSTEM_FOLDERS | self._own_folders
+        return any(self._is_trusted(f, scope) and _is_program(f"{f}/{name}") for f in folders)
+
+    def redirection(self, program: str, scope: Scope) -> str:
+        """How the shell's state, unlike that at the start, steers `program` to other code. Or nothing."""
+        if scope.facts.remote:
+            return ""
+        pattern = "|".join(names for of, names in _REDIRECTING.items() if re.fullmatch(of, program))
+        for name in filter(re.compile(pattern).fullmatch, scope.facts.variables):
+            if self._was_set(name, scope):
+                return f"{name} was set by an earlier command, and steers {shown(program)}"
+        for entry in scope.facts.variables.get("PATH", "/bin").split(":"):
+            if entry.rstrip("/") not in _SYSTEM_FOLDERS | self._own_folders:
+                with suppress(OSError):
+                    for name in sorted(
+                        _HELPERS.intersection(os.listdir(os.path.join(scope.facts.cwd, entry)))
+                    ):
+                        return f"PATH has another {name}, in {shown(entry or '.')}"
+        return ""
+
+    def _was_set(self, name: str, scope: Scope) -> bool:
+        return scope.facts.variables.get(name, "") not in ("", self._own.get(name))
 
     def _is_trusted(self, folder: str, scope: Scope) -> bool:
         folder = folder.rstrip("/")

@@ -73,7 +73,7 @@ def check_read(path: Arg, scope: Scope, findings: Findings) -> None:
     elif is_secret_path(path.text, scope):
         findings.secret(f"reads the secret file {shown(path.text)}")
         if (whole := scope.only_path(path.text)) and scope.on_disk(whole) and os.path.exists(whole):
-            findings.needs[Need("secrets", os.path.realpath(whole))] = None
+            findings.needs.append(Need("secrets", os.path.realpath(whole)))
     elif path.text == path.pattern:  # Nothing matches yet, but the command itself may change that.
         if os.path.basename(path.text)[:1] not in "*?[" and may_match_secret(path.text):
             findings.secret(f"may read a secret file through {path}")

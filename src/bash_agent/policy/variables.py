@@ -1,10 +1,12 @@
 """Which variables change how the shell, or the programs that it starts, behave."""
 
+import hashlib
 import os
 import re
 
-from bash_agent.policy.arguments import UNKNOWN, either, shown
+from bash_agent.policy.arguments import UNKNOWN, either, is_known, shown
 from bash_agent.policy.findings import Findings
+from bash_agent.policy.grants import Grant
 from bash_agent.policy.scope import Scope
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -54,6 +56,14 @@ def assign_for_program(name: str, value: str, scope: Scope, findings: Findings) 
     """Set a variable in one program's environment."""
     if not is_presentation(name, value):
         reason = f"sets {shown(name)}, which may change what the program does"
-        (findings.changes_meaning if is_steering(name) else findings.ask)(reason)
+        (findings.changes_meaning if is_steering(name) else findings.ask)(reason, kind=_exactly(name, value))
     findings.mentions.add(value)
     scope.set(name, value)
+
+
+def _exactly(name: str, value: str) -> Grant | None:
+    """The value may be a secret, so the grant holds only its digest."""
+    if not is_known(name + value) or (is_steering(name) and not name.startswith("PYTHON")):
+        return None
+    digest = hashlib.sha256(value.encode(errors="surrogateescape")).hexdigest()
+    return Grant("kind", f"set {name} {digest}", label=f"this value of {shown(name)}")

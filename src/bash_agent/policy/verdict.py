@@ -40,7 +40,7 @@ class Judgement:
     grants: tuple[Grant, ...] = ()
     """What the answer `a` would add. Empty when `a` must not be offered."""
     granted: bool = False
-    """The user's grants cover every part of the command, so it runs unasked."""
+    """Grants and `trust` cover every part, so it runs unasked."""
     beyond_files: tuple[str, ...] = ()
     """Effects that undo cannot reach and a sandbox would break."""
     sensitive: bool = False
@@ -49,6 +49,10 @@ class Judgement:
     """False only for invalid bash."""
     needs: tuple[Need, ...] = ()
     """Why it is no use trying the command in the sandbox."""
+    rest: Verdict | None = None
+    """If leading words cover only some of its programs, the verdict on the other parts."""
+    altered: tuple[str, ...] = ()
+    """What the command's text hides, because earlier ones left it: "git is a shell function"."""
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
-from bash_agent.policy import syntax
+from bash_agent.policy import functions, syntax
 from bash_agent.policy.arguments import ANY_WORDS, NUMBER, ORDINARY_FILE, UNKNOWN, Arg, is_known, shown
 from bash_agent.policy.call import NOTHING_KNOWN, Call, PrintedText
 from bash_agent.policy.dispatch import dispatch
 from bash_agent.policy.expansion import Expander
 from bash_agent.policy.findings import Findings
+from bash_agent.policy.grants import BACKGROUND
 from bash_agent.policy.lookup import Lookup
 from bash_agent.policy.redirects import judge_redirect
 from bash_agent.policy.rules import RULES
@@ -49,7 +50,8 @@ class Walker:
         """Follow code that is held in a string."""
         self.findings.step(1000)
         try:
-            self.script(syntax.parse(text))
+            with self.findings.about(None):
+                self.script(syntax.parse(text))
         except (syntax.InvalidBashError, syntax.TooLargeError, syntax.UnreadableError):
             self.findings.opaque("runs code that the guard cannot read")
 
@@ -68,7 +70,7 @@ class Walker:
     def _statement(self, node: Node, stdin: PrintedText = NOTHING_KNOWN) -> PrintedText:
         self.findings.step()
         if node.get("Background"):
-            self.findings.ask("starts a background job")
+            self.findings.ask("starts a background job", kind=BACKGROUND)
             self.subshell()._statement({**node, "Background": False})
             return NOTHING_KNOWN
         command, redirects = node.get("Cmd", {"Type": "CallExpr"}), node.get("Redirs", [])
@@ -268,7 +270,10 @@ class Walker:
             if name not in RULES and name not in facts.functions and not self.lookup.exists(name, self.scope):
                 return NOTHING_KNOWN
             stdin = NOTHING_KNOWN
-        body = self.scope.functions.get(name) or self._carried_function(name)
+        body = self.scope.functions.get(name)
+        if body is None and name in facts.functions:
+            self.findings.altered[f"{shown(name)} is a shell function"] = None
+            body = functions.carried_body(name, facts.functions[name], self.findings)
         if body is None:
             output = self.run(args, stdin, builtins=True)
             return NOTHING_KNOWN if name in facts.aliases else output
@@ -279,24 +284,11 @@ class Walker:
 
     def _alias(self, name: str, args: list[Arg]) -> None:
         text = self.scope.facts.aliases[name]
+        self.findings.altered[f"{shown(name)} is an alias for {shown(text)}"] = None
         chains = text.endswith((" ", "\t")) and args and args[0].text in self.scope.facts.aliases
         if chains or re.search(r"#|\$\{?[0-9@*]|\\$", text):
             self.findings.opaque(f"{shown(name)} is an alias that the guard cannot follow")
         self._enter(f"alias {name}", args, lambda: self.source(f'{text} "$@"' if args else text))
-
-    def _carried_function(self, name: str) -> Node | None:
-        if name not in self.scope.facts.functions:
-            return None
-        try:
-            script = syntax.parse(self.scope.facts.functions[name])
-        except (syntax.InvalidBashError, syntax.TooLargeError, syntax.UnreadableError):
-            script = syntax.Script([])
-        match script:
-            case syntax.Script([{"Cmd": {"Type": "FuncDecl", "Body": dict() as body}}], ""):
-                self._check_for_fork_bomb(name, body)
-                return body
-        self.findings.opaque(f"{shown(name)} is a function that the guard cannot read")
-        return {}
 
     def _enter(self, name: str, args: list[Arg], body: Callable[[], None]) -> None:
         if name in self._active:
@@ -311,23 +303,13 @@ class Walker:
 
     def _define(self, name: str, body: Node) -> None:
         self.findings.changes_meaning(f"defines the function {shown(name)}, which later commands can run")
-        self._check_for_fork_bomb(name, body)
+        functions.check_for_fork_bomb(name, body, self.findings)
         self.scope.functions[name] = body
         trial = Walker(
             replace(self.scope.subshell(), ran_unseen_code=True), self.findings, self.lookup, self._active
         )
         trial.scope.folders = frozenset({UNKNOWN})
         trial._enter(name, [ANY_WORDS], lambda: trial._statements([body]))
-
-    def _check_for_fork_bomb(self, name: str, body: Node) -> None:
-        nodes = [node for node, _ in syntax.descend(body)]
-        if any(node.get("Type") in ("IfClause", "CaseClause", "TestClause", "ForClause") for node in nodes):
-            return  # Recursion that can stop is an ordinary program.
-        calls = [node for node in nodes if node.get("Type") == "CallExpr" and "Args" in node]
-        own = sum(call["Args"][0]["Parts"][0].get("Value") == name for call in calls)
-        forks = any(node.get("Background") or node.get("Op") in ("|", "|&") for node in nodes)
-        if own >= 2 and forks:
-            self.findings.deny("is a fork bomb: a function that starts copies of itself without end")
 
 
 def _chain(node: Node, operators: tuple[str, ...]) -> list[tuple[str, Node]]:

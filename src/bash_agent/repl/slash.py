@@ -105,11 +105,12 @@ class SlashCommands:
             ):
                 (grants.keep if action == "keep" else grants.revoke)(grant)
         for number, (grant, kept) in enumerate(listing := grants.list(), 1):
-            self._screen.print(
-                f"{number:>2}  {'for good' if kept else 'this session':<14}{one_line(grant.label)}"
-            )
+            scope = "this project" if grant.project else "for good" if kept else "this session"
+            self._screen.print(f"{number:>2}  {scope:<14}{one_line(grant.label or grant.subject)}")
         self._screen.say(
-            "/grants keep N, or /grants revoke N." if listing else "No grants. Answer a to add one."
+            "/grants keep N keeps one for good, in every project. /grants revoke N ends it."
+            if listing
+            else "No grants. Answer a to add one."
         )
 
     def approve(self, words: str) -> None:

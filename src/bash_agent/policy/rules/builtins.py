@@ -118,6 +118,10 @@ def _set(call: Call) -> None:
     if "--" in words:
         words = words[: words.index("--")]
         call.scope.parameters = (ANY_WORDS,)
+    if any("x" in word for word in words) and re.search(
+        r"\$[(\[]|`|\$\{\w*\W.*}", call.scope.facts.variables.get("PS4", "")
+    ):
+        call.findings.opaque("PS4 holds code, which tracing would run")
     if not _HARMLESS_SETTINGS.fullmatch("".join(word + " " for word in words)):
         call.scope.parameters = (ANY_WORDS,)
         call.findings.changes_meaning("set changes how later commands are run")
@@ -138,7 +142,6 @@ def _command(call: Call) -> None:
 
 
 def _eval(call: Call) -> None:
-    call.findings.programs["eval", "eval"] = None
     call.findings.opaque("eval runs code that is not known until it runs")
     if is_known(code := " ".join(arg.text for arg in call.args)):
         call.shell.source(code)
@@ -147,12 +150,13 @@ def _eval(call: Call) -> None:
 
 def _source(call: Call) -> None:
     """The script counts as the program, so that allowing one does not allow every other."""
-    script = call.args[0] if call.args else Arg(UNKNOWN)
+    use, script = call.findings.uses[-1], call.args[0] if call.args else Arg(UNKNOWN)
     path = call.shell.lookup.untrusted_path(os.path.join(".", script.text), call.scope) or script.text
     if not script.known or not is_known(path) or script.text in (PIPE, "/dev/stdin"):
         call.findings.opaque(f"{call.name} runs code that is not known until it runs")
     else:
-        call.findings.programs[script.text, path] = None
+        use.written, use.key, use.args = script.text, path, call.args[1:]
+        use.spellings = [["source", path], ["source", script.text], [".", script.text]]
         call.findings.changes_meaning(
             f"runs {script} in this shell, which can change what later commands mean"
         )

@@ -101,7 +101,7 @@ def _copy(call: Call) -> None:
     path = call.own_path(target)
     if path and len(sources) == 1 and not parsed.doubts and not os.path.lexists(path):
         call.ask(
-            f"copies {sources[0]} to the new file {target}", kind=call.kind("create", "create new files")
+            f"copies {sources[0]} to the new file {target}", kind=call.kind("create", "creating new files")
         )
     else:
         call.ask(f"copies {_listed(sources)}, and may overwrite files")
@@ -168,8 +168,8 @@ RULES: dict[str, Rule] = {
     "mv": _move,
     "cp": _copy,
     "chmod chown chgrp": _change_attributes,
-    "mkdir": Creator(Options("pv", "parents verbose"), "creates", "create folders"),
-    "touch": Creator(Options("acm"), "creates or updates", "touch files"),
+    "mkdir": Creator(Options("pv", "parents verbose"), "creates", "creating folders"),
+    "touch": Creator(Options("acm"), "creates or updates", "touching files"),
     "rmdir": Writer("deletes empty folders", _operands),
     "ln link": Writer("creates links", _destination),
     "mktemp mkfifo": Writer("creates a file"),

@@ -180,7 +180,7 @@ def _git(call: Call) -> None:
         has_message = name != "commit" or own.has("-m --message")
         here = call.scope.paths(folder) == [os.path.join(call.scope.facts.cwd, ".")]
         narrow = here and has_message and not own.doubts and not _hazard(call, folder, committing=True)
-        call.ask(f"git {name} {effect}", kind=call.kind(f"git {name}", f"run git {name}") if narrow else None)
+        call.ask(f"git {name} {effect}", kind=call.kind(f"git {name}", f"git {name}") if narrow else None)
         call.shows(own.operands)
     else:
         effect = next((text for group, text in _EFFECTS.items() if name in group.split()), "may change files")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from bash_agent.policy.allowlist import SHELLS
 from bash_agent.policy.arguments import ANY_WORDS, PIPE, UNKNOWN, Arg, with_marks_as
 from bash_agent.policy.call import Call
+from bash_agent.policy.grants import BACKGROUND, Grant
 from bash_agent.policy.rules.builtins import change_folder
 from bash_agent.policy.rules.options import Options, Parsed, Rule
 from bash_agent.policy.variables import assign_for_program
@@ -37,11 +38,12 @@ class Wrapper:
     """How many operands come before the program."""
     reason: str = ""
     """What it does besides running the program, if that is more than reading."""
+    kind: Grant | None = None
 
     def __call__(self, call: Call) -> None:
         operands = _parse(call, replace(self.options, in_order=True)).operands
         if self.reason:
-            call.ask(f"{call.name} {self.reason}")
+            call.ask(f"{call.name} {self.reason}", kind=self.kind)
         if any(arg.many for arg in operands[: self.own_operands]):
             call.findings.opaque(f"which program {call.name} runs is not known until it runs")
         call.starts(operands[self.own_operands :], stdin=call.stdin)
@@ -146,7 +148,7 @@ RULES: dict[str, Rule] = {
     "ionice": Wrapper(Options("tc:n:", "class= classdata=")),
     "stdbuf": Wrapper(Options("i:o:e:", "input= output= error=")),
     "time": Wrapper(Options("lpvf:", "portability verbose format=")),
-    "nohup": Wrapper(Options(), reason="may write nohup.out"),
+    "nohup": Wrapper(Options(), reason="may write nohup.out", kind=BACKGROUND),
     "setsid": Wrapper(Options("cfw"), reason="detaches a program"),
     "caffeinate": Wrapper(Options("dimsut:"), reason="keeps the machine awake"),
     "busybox": Wrapper(Options(), reason="may change files"),
