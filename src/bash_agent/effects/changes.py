@@ -4,8 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bash_agent.effects import places
+from bash_agent.effects.git.facts import Fact
 
+DATE_ONLY = "date only"
 Kind = Literal["created", "modified", "deleted", "moved"]
+Role = Literal["", "git", "hook", "config", "cache", "ignored", "recoverable", "uncommitted"]
+"""`git` is git's own bookkeeping, and `hook` and `config` are what steers git. `cache` and `ignored` are
+generated. What is `recoverable` was rebuilt, or is held by git; what is `uncommitted` is not."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,23 @@ class Change:
     """Such as "mode 644 -> 755" or "date only". Empty when only the content changes."""
     replaced: bool = False
     """A modified file of whose old content nothing much is left, as after `cp b a` or `> a`."""
+    role: Role = ""
+    root: str = ""
+    """The git directory, or the topmost generated path, that gives it its role."""
+    facts: tuple[Fact, ...] = ()
+    """What happened in the git directory `root`. One of its changes carries them all."""
+
+    def __post_init__(self) -> None:
+        if self.facts != ():  # from JSON they come as lists
+            object.__setattr__(self, "facts", tuple(Fact(*fact) for fact in self.facts))
+
+    def is_folded(self, workspace: str) -> bool:
+        """Whether it is only counted. A workspace may itself lie in a cache, or in an ignored folder."""
+        if self.role not in ("cache", "ignored"):
+            return self.role == "git"
+        if places.within(workspace, self.root):
+            return False
+        return places.within(self.root, workspace) or (self.role == "cache" and not self.is_loss)
 
     @property
     def is_loss(self) -> bool:
@@ -41,6 +63,10 @@ class Change:
         entry: dict[str, object] = {"kind": self.kind, "path": places.shown(self.path, workspace)}
         if self.source is not None:
             entry |= {"from": places.shown(self.source, workspace), "overwrites": self.overwrites}
+        if self.role:
+            entry["role"] = self.role
+        if self.facts:
+            entry["git"] = "; ".join(fact.words() for fact in self.facts)
         return entry
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Protocol
 
-from bash_agent.effects.changes import Change
+from bash_agent.effects.changes import DATE_ONLY, Change
 from bash_agent.effects.versions import Version
 
 SAMPLE_BYTES = 16_384
@@ -33,18 +33,25 @@ def compare(before: Mapping[str, Version], after: Mapping[str, Version], evidenc
     return _Comparison(before, after, evidence).changes()
 
 
-def _is_replaced(old: bytes | None, new: bytes | None) -> bool:
-    """An edit keeps half of the words, or a line, or adds to the end."""
+def is_replaced(old: bytes | None, new: bytes | None) -> bool:
+    """An edit adds to the end, or keeps a fair part: a quarter of the lines, or most of the words."""
     if old is None or new is None:
         return True
     if new.startswith(old):
         return False
-    if b"\0" in old or b"\0" in new:
-        return True
-    old_words, new_words = (set(re.findall(rb"[\w\x80-\xff]+", text.lower())) for text in (old, new))
-    if old_words and len(old_words & new_words) * 2 > len(old_words):
+    if b"\0" in old or b"\0" in new:  # a database grows in place, and loses hardly a bit
+        lost = int.from_bytes(old, "little") & ~int.from_bytes(new, "little")
+        return (len(old) - lost.to_bytes(len(old)).count(0)) * 10 > len(old) - old.count(0)
+    old_lines, new_lines = ([*filter(None, map(bytes.strip, text.splitlines()))] for text in (old, new))
+    kept = set(new_lines)
+    if sum(line in kept for line in old_lines if len(line) > 1) * 4 >= max(len(old_lines), 1):
         return False
-    return not {line for line in old.splitlines() if len(line.strip()) > 1} & set(new.splitlines())
+    old_words, new_words = (re.findall(rb"[\w\x80-\xff]+", text.lower()) for text in (old, new))
+    if old_words and len({*old_words} & {*new_words}) * 2 > len({*old_words}):
+        return False
+    # In a file as short as DEBUG=true, one changed word is half of all.
+    is_setting = len(old_words) == len(new_words) > 1 and bool(re.match(rb"\s*[\w.-]+\s*[=:]", old))
+    return not (is_setting and old_words[0] == new_words[0])
 
 
 def _differences(old: Version, new: Version) -> list[str]:
@@ -157,7 +164,7 @@ class _Comparison:
         replaced = (
             _size(old) > 0
             and path not in self._survivors
-            and (not new.is_file or _is_replaced(*self._evidence.samples(path)))
+            and (not new.is_file or is_replaced(*self._evidence.samples(path)))
         )
         size = _size(old if replaced else new)
         return Change("modified", path, size=size, detail=", ".join(details), replaced=replaced)
@@ -171,7 +178,7 @@ class _Comparison:
             and old.mtime != new.mtime
             and (not new.is_folder or abs(new.mtime - new.ctime) > _SECOND)
         ):
-            details = ["date only"]
+            details = [DATE_ONLY]
         if not details:
             return None
         return Change("modified", path, size=_size(new), is_folder=new.is_folder, detail=", ".join(details))

@@ -35,7 +35,7 @@ def collect_edits(changes: Sequence[Change], layers: LayerReader, workspace: str
     room = _MAX_TOTAL_BYTES
     # Edits to what exists say most, so they get the room first.
     for change in sorted(changes, key=lambda change: change.kind != "modified" and not change.overwrites):
-        if change.is_folder or (change.kind == "moved" and not change.overwrites):
+        if change.is_folder or change.is_folded(workspace) or (change.source and not change.overwrites):
             continue
         path, name = change.path, places.shown(change.path, workspace).lstrip("/")
         old = None if change.kind == "created" else layers.before[path]
@@ -64,7 +64,10 @@ def unified_diff(edits: Sequence[Edit], *, whole: bool = False) -> str:
             break
         body = list(_hunks(edit, _MAX_WHOLE_LINES if whole else _MAX_COMPARED_LINES))
         if not whole and len(body) > _MAX_FILE_LINES:
-            body[_MAX_FILE_LINES:] = [f"... {len(body) - _MAX_FILE_LINES} more lines"]
+            signs = [line[0] for line in body[_MAX_FILE_LINES:]]
+            body[_MAX_FILE_LINES:] = [
+                f"... {len(signs)} more lines (+{signs.count('+')} -{signs.count('-')})"
+            ]
         # A newline in a name must not pass for a line of the diff.
         lines += [header.replace("\n", "\\n") for header in (f"--- {edit.old_name}", f"+++ {edit.new_name}")]
         lines += [
@@ -72,6 +75,16 @@ def unified_diff(edits: Sequence[Edit], *, whole: bool = False) -> str:
             for line in body
         ]
     return "".join(f"{line}\n" for line in lines)
+
+
+def sketch(old: str, new: str) -> str:
+    """Two texts as the lines of one hunk, with all that they share as context."""
+    sides = [
+        [line.removesuffix("\n") for line in _lines(text.encode(errors="replace"))] for text in (old, new)
+    ]
+    if not sides[0] or max(map(len, sides)) > _MAX_COMPARED_LINES or sides[0] == sides[1]:
+        return "\n".join([*(f"-{line}" for line in sides[0]), *(f"+{line}" for line in sides[1])])
+    return "\n".join([*difflib.unified_diff(sides[0], sides[1], n=_MAX_COMPARED_LINES)][3:])
 
 
 def _lines(content: bytes) -> list[str]:

@@ -1,16 +1,19 @@
 """Undoing, redoing and listing changes, with what the user and the model are told of it."""
 
 import os
+import re
 import time
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from bash_agent.effects.changes import format_size
+from bash_agent.effects.changes import Change, format_size
+from bash_agent.effects.git.facts import Fact
 from bash_agent.effects.undo import Outcome, Selection, StepName, UndoStore
 from bash_agent.effects.undo.kept import short_id
 from bash_agent.errors import UsageError
-from bash_agent.ui.changes import coloured_diff
+from bash_agent.ui.diffs import coloured_diff
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, counted, one_line, short_path
 
@@ -47,7 +50,8 @@ def selection_of(
 def note_for_model(outcome: Outcome, direction: Direction, workspace: str) -> str | None:
     if not outcome.changes:
         return None
-    paths = ", ".join(short_path(change.path, workspace) for change in outcome.changes[:_NAMED])
+    names = dict.fromkeys(re.sub(r"(?s)(?<=/\.git/).*", "", change.path) for change in outcome.changes)
+    paths = ", ".join(short_path(path, workspace) for path in [*names][:_NAMED])
     extent = "" if outcome.complete else " in part"
     commands = "\n".join(step.cmd[:500] for step in outcome.steps[:_NAMED])
     subject = "this command" if len(outcome.steps) == 1 else "these commands"
@@ -115,11 +119,13 @@ class UndoReport:
                     "  a later step depends on it" if is_later else "  it needs an undone step", step, "red"
                 )
             return
-        self.screen.restored(outcome.changes, past=not dry_run)
+        changes = self._explained(outcome)
+        self.screen.restored(changes, past=not dry_run, back=direction == "undo")
         self._some([f"{self._short(path)} is merged: later edits stay" for path in outcome.merged], "")
         self._some([*(f"conflict: {conflict}" for conflict in outcome.conflicts), *outcome.problems], "red")
         self._show_left_alone(outcome, outcome.steps[0])
-        if unsure := outcome.unsure:
+        folded = {change.path for change in changes if change.is_folded(self.store.workspace)}
+        if unsure := [path for path in outcome.unsure if path not in folded]:
             names = ", ".join(map(self._short, unsure[:_NAMED]))
             more = f" and {len(unsure) - _NAMED} more" * (len(unsure) > _NAMED)
             self.screen.say(f"taken for the command's, as no preview said otherwise: {names}{more}", indent=2)
@@ -133,6 +139,23 @@ class UndoReport:
             freeing = f"; kept --clear PATH frees {format_size(size)}" * (size >= _WORTH_FREEING_BYTES)
             how = f"bash-agent kept --restore {short_id(outcome.kept_id)}{freeing}"
             self.screen.say(f"what this replaced is kept for {days}: {how}", indent=2)
+
+    def _explained(self, outcome: Outcome) -> list[Change]:
+        """What was restored, with the meaning that it has in the steps."""
+        numbers = {step.number for step in outcome.steps}
+        steps = [step for step in self.store.steps() if step.number in numbers]
+        roles = {path: each for step in steps for each in step.changes for path in each.paths if each.role}
+        facts: dict[str, list[Fact]] = defaultdict(list)
+        for change in (each for step in steps for each in step.changes if each.facts):
+            facts[change.root] += change.facts
+        explained = []
+        for change in outcome.changes:
+            known = roles.get(change.path)
+            if known and known.role != "uncommitted" and (change.source or change.path) in roles:
+                told = facts.pop(known.root, []) if known.role == "git" else []
+                change = replace(change, role=known.role, root=known.root, facts=tuple(told))
+            explained.append(change)
+        return explained
 
     def _show_left_alone(self, outcome: Outcome, step: StepName) -> None:
         self._some([f"left alone: {sentence}" for sentence in outcome.left_alone], "yellow")

@@ -1,11 +1,14 @@
 """What really happened to files: in words for the model, and summed over a turn for the user."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
+from bash_agent.effects.git.facts import Fact, net_facts
+from bash_agent.effects.summary import STEERING, Summary, is_real_loss
 from bash_agent.events import NO_CHANGES, Transient
 
 EVERYWHERE = "all files"
@@ -38,20 +41,34 @@ class Account(Transient):
 
 def in_words(changes: list[Change], workspace: str, unwatched: list[str]) -> str:
     """Such as "deleted 2: a, b; created 1: c". `unwatched` is where a change would have gone unseen."""
-    parts, visible = [], [change for change in changes if not change.is_git_data]
+    summary, parts = Summary(changes, workspace), []
+    if summary.discarded:
+        names = [places.shown(change.path, workspace) for change in summary.discarded]
+        parts.append(f"discarded uncommitted changes to {_some(names)}")
     for kind in ("deleted", "moved", "modified", "created"):
-        if names := [_name(change, workspace) for change in visible if change.kind == kind]:
-            parts.append(f"{kind} {len(names)}: {', '.join(names[:_NAMED])}{', ...' * (len(names) > _NAMED)}")
-    if len(visible) < len(changes):
-        parts.append("updated git's own files")
+        if names := [_name(change, workspace) for change in summary.files if change.kind == kind]:
+            parts.append(f"{kind} {len(names)}: {_some(names)}")
+    parts += [f"{each.kind} {STEERING[each.role]} {_name(each, workspace)}" for each in summary.steering]
+    for place, facts in summary.git:
+        where = f" in {places.shown(place, workspace)}" if place else ""
+        told = _some([fact.words(past=True) for fact in facts])
+        parts.append(f"git{where}: {told}" if told else f"updated git's own files{where}")
+    if summary.generated:
+        roots = [places.shown(root, workspace) for root in summary.generated_roots]
+        parts.append(f"{summary.generated_words(past=True)}: {_some(roots)}")
     return ("; ".join(parts) or NO_CHANGES) + (f" (not watched: {', '.join(unwatched)})" if unwatched else "")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED]) + ", ..." * (len(names) > _NAMED)
 
 
 def _name(change: Change, workspace: str) -> str:
     name = places.shown(change.path, workspace) + "/" * change.is_folder
     if change.source:
         name = f"{places.shown(change.source, workspace)} -> {name}"
-    details = [change.detail, "its old content is lost" * (change.overwrites or change.replaced)]
+    is_overwritten = is_real_loss(change) and change.kind != "deleted"
+    details = [change.detail, "its old content is lost" * is_overwritten]
     return f"{name} ({', '.join(filter(None, details))})" if any(details) else name
 
 
@@ -67,15 +84,19 @@ def net_changes(changes: Iterable[Change]) -> list[Change]:
     """One entry for each path, as if the changes, which are in order, had been made by one command."""
     old: dict[str, Change] = {}  # what was there at the start, and the change that took it or first met it
     now: dict[str, _Content | None] = {}
+    latest: dict[str, Change] = {}
+    facts: dict[str, list[Fact]] = defaultdict(list)
 
     def lift(path: str, change: Change) -> _Content:
         content = now.get(path) or _Content(None if path in now else path, None, change.is_folder)
         now[path] = None
-        if content.origin and not (content.origin in old and old[content.origin].is_loss):
+        if content.origin and not (content.origin in old and _took_content(old[content.origin])):
             old[content.origin] = change
         return content
 
     for change in changes:
+        latest[change.path] = change
+        facts[change.root] += change.facts
         if change.source:
             moved = lift(change.source, replace(change, overwrites=False))
             if change.overwrites:
@@ -88,7 +109,28 @@ def net_changes(changes: Iterable[Change]) -> list[Change]:
             now[change.path] = content._replace(edit=change) if change.kind == "modified" else None
     lost = old.keys() - {content.origin for content in now.values() if content}
     net = (_net_change(path, content, old.get(path), path in lost) for path, content in now.items())
-    return [change for change in net if change]
+    return [_with_meaning(each, old.get(each.path), latest.get(each.path), facts) for each in net if each]
+
+
+def _took_content(change: Change) -> bool:
+    return change.is_loss or change.role == "uncommitted"
+
+
+def _with_meaning(
+    net: Change, first: Change | None, last: Change | None, facts: dict[str, list[Fact]]
+) -> Change:
+    """A loss is judged by the change that caused it. A repository's first change takes all its `facts`."""
+    judged = first if first and (_took_content(net) or _took_content(first)) else last
+    if (
+        not judged
+        or not judged.role
+        or (judged.role in ("recoverable", "uncommitted") and judged is not first)
+    ):
+        return replace(net, role="", root="", facts=()) if net.role else net
+    if net.source and judged.role != "git" and not places.within(net.source, judged.root or "/"):
+        return net
+    told = net_facts(facts.pop(judged.root, [])) if judged.role == "git" else []
+    return replace(net, role=judged.role, root=judged.root, facts=tuple(told))
 
 
 def _net_change(path: str, content: _Content | None, old: Change | None, is_lost: bool) -> Change | None:

@@ -35,6 +35,8 @@ class Tool:
     """Makes a result of the command's stdout, if it succeeded."""
     compute: Callable[[Arguments], dict[str, Any]] | None = None
     """Instead of `command`, for a tool that touches nothing."""
+    shown: Callable[[Arguments], tuple[str, str]] | None = None
+    """The `label` and `sketch` of its `Action`, for a call that says more than its command does."""
 
     def schema(self) -> dict[str, Any]:
         properties = {
@@ -53,7 +55,10 @@ class Tool:
                 result = execute(action, partial(_computed, self.compute, arguments))
                 return result.stdout if result.error is None else _json(result.for_model())
             assert self.command
-            return _json(self._answer(execute(Action(self.name, arguments, self.command(arguments)), None)))
+            cmd = self.command(arguments)
+            label, sketch = self.shown(arguments) if self.shown else ("", "")
+            action = Action(self.name, arguments, cmd, label=label, sketch=sketch)
+            return _json(self._answer(execute(action, None)))
         except ToolError as error:
             return _json({"error": str(error)})
 

@@ -6,6 +6,7 @@ from shlex import quote
 from typing import Any
 
 from bash_agent.config.settings import Settings
+from bash_agent.effects.diffs import sketch
 from bash_agent.errors import UsageError
 from bash_agent.shell.state import path_word
 from bash_agent.tools.calculator import calculate
@@ -99,12 +100,19 @@ _PATH = {"path": Parameter()}
 TOOLSETS = {
     "files": [
         Tool("read_file", "Read a text file.", _PATH, lambda given: f"cat {_path(given['path'])}"),
-        Tool("write_file", "Create or replace a file.", _PATH | {"content": Parameter()}, _write_file),
+        Tool(
+            "write_file",
+            "Create or replace a file.",
+            _PATH | {"content": Parameter()},
+            _write_file,
+            shown=lambda given: (f"write {given['path']}", sketch("", given["content"])),
+        ),
         Tool(
             "edit_file",
             "Replace a piece of text that occurs exactly once in a file.",
             _PATH | {"old": Parameter("The exact text to replace"), "new": Parameter()},
             _edit_file,
+            shown=lambda given: (f"edit {given['path']}", sketch(given["old"], given["new"])),
         ),
     ],
     "ops": [

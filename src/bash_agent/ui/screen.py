@@ -4,7 +4,11 @@ Events come from one thread at a time. The only other thread is rich's, which re
 the screen (spinner, progress, the reply so far); that part is taken down before anything is printed.
 """
 
+import contextlib
+import os
+import shlex
 import sys
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TextIO
 
 from rich.console import Console, Group, RenderableType
@@ -17,6 +21,7 @@ from bash_agent.gate.proposal import Effect, Foreseen
 from bash_agent.model.text_calls import split_reasoning, visible_so_far
 from bash_agent.transcript.views import trace_step
 from bash_agent.ui import changes
+from bash_agent.ui.forecast import Forecast, Remark
 from bash_agent.ui.text import exact, harmless, one_line
 
 if TYPE_CHECKING:
@@ -37,12 +42,17 @@ class Screen:
         self._answers = _console(answers) if answers else self.console
         self.workspace = ""
         self.show_reasoning = self.verbose = False
+        self.mask: Callable[[str], str] = str
+        """Hides the secrets in lines of files that are shown unasked."""
+        self.steps_last = True
+        """Whether undo's steps outlive this process."""
         self._live: Live | None = None
         self._waiting = events.Waiting("")
         self._drafting = False
         self._pieces: list[str] = []
         self._thoughts: list[str] = []
         self._proposal: events.Proposed | None = None
+        self._foreseen: list[Change] = []
 
     def print(self, text: str | Text, style: str = "", end: str = "\n") -> None:
         self.settle()
@@ -85,6 +95,13 @@ class Screen:
         for number, line in enumerate(text.split(allow_blank=True)):
             self.print(Text.assemble(("> " if number else "$ ", "bold green"), line))
 
+    def heading(self) -> None:
+        """The call that is being decided on. A `$` is only ever followed by what bash is given."""
+        if self._proposal and self._proposal.label:
+            self.print(Text.assemble(("* ", "bold green"), (one_line(self._proposal.label), "bold")))
+        elif self._proposal:
+            self.command(self._proposal.cmd)
+
     def settle(self) -> None:
         """Take down the passing part."""
         if self._live:
@@ -109,11 +126,11 @@ class Screen:
                 self._reply(event)
             case events.Proposed():
                 self._proposal = event
-                self.command(event.cmd)
+                self.heading()
             case Foreseen(effect):
                 self.effect(effect)
             case Changed(made, foreseen):
-                self.changes([] if foreseen else made, past=True)
+                self.changes([] if foreseen or self._was_shown(made) else made, past=True)
             case Account():
                 self._account(event)
             case events.Result():
@@ -138,20 +155,35 @@ class Screen:
         ):
             self.print(step, "dim")
 
-    def changes(self, made: list[Change], *, past: bool = False) -> None:
-        for line in changes.folded(made, self.workspace, self.console.width, past=past):
-            self.print(line)
+    def _show(self, lines: Iterable[Text | Remark]) -> None:
+        for line in lines:
+            if isinstance(line, Remark):
+                self.say(*line, indent=2)
+            else:
+                self.print(line)
 
-    def restored(self, made: list[Change], *, past: bool) -> None:
-        for line in changes.restored(made, self.workspace, self.console.width, past=past):
-            self.print(line)
+    def changes(self, made: list[Change], *, past: bool = False) -> None:
+        self._show(changes.folded(made, self.workspace, self.console.width, past=past))
+
+    def restored(self, made: list[Change], *, past: bool, back: bool) -> None:
+        self._show(changes.restored(made, self.workspace, self.console.width, past=past, back=back))
+
+    def _forecast(self, effect: Effect) -> Forecast:
+        return Forecast(effect, self._proposal, self.workspace, self.console.width, self.mask)
+
+    def effect(self, effect: Effect) -> None:
+        self._foreseen = [] if effect.incomplete else effect.changes
+        self._show(self._forecast(effect).glance())
+
+    def _was_shown(self, made: list[Change]) -> bool:
+        """A commit's files have other names each time, but its words are the same."""
+        if not self._foreseen:
+            return False
+        said, done = ([*changes.listed(each, self.workspace)] for each in (self._foreseen, made))
+        return said == done
 
     def details(self, effect: Effect) -> None:
-        for line in (
-            *changes.listed(effect.changes, self.workspace),
-            *changes.coloured_diff(effect.diff),
-        ):
-            self.print(line)
+        self._show(self._forecast(effect).details())
 
     def _reply(self, reply: events.Reply) -> None:
         self.settle()
@@ -161,23 +193,9 @@ class Screen:
         if reply.text and not reply.final:
             self.markdown(reply.text)
 
-    def effect(self, effect: Effect) -> None:
-        if self._proposal:
-            self.say(one_line(self._proposal.reason), indent=2)
-            self._proposal = None
-        if effect.previewed:
-            self.changes(effect.changes)
-            if effect.incomplete:
-                self.say(f"preview incomplete: {one_line(effect.incomplete)}", "yellow", indent=2)
-            elif not effect.changes:
-                self.say("no changes to files", indent=2)
-        for caveat in effect.caveats:
-            self.say(one_line(caveat), "dim" if effect.undoable else "yellow", indent=2)
-        for warning in effect.warnings:
-            self.say(warning, "red", indent=2)
-
     def _result(self, result: events.Result) -> None:
         self.settle()
+        self._proposal, self._foreseen = None, []
         match result.cause:
             case "guard" | "folder":
                 self.say(str(result.error), "red", indent=2)
@@ -191,18 +209,27 @@ class Screen:
             self.say(note, "yellow", indent=2)
 
     def _account(self, account: Account) -> None:
-        files = [change for change in account.changes if not change.is_git_data]
         if account.changes:
             self.print("What really changed:", "dim")
-            self.changes(files, past=True)
-        if len(files) < len(account.changes):
-            self.say("git's own files", indent=2)
+            self.changes(account.changes, past=True)
         if EVERYWHERE in account.unwatched:
             self.say(f"({'other ' * bool(account.changes)}changes to files were not watched)")
         elif remarks := ["no files were changed"] * (not account.changes) + [
             f"not watched: {one_line(', '.join(account.unwatched))}"
         ] * bool(account.unwatched):
             self.say(f"({'; '.join(remarks)})")
+        if account.changes and (ways := self._ways_back()):
+            self.say(ways)
+
+    def _ways_back(self) -> str:
+        if self._answers is self.console:  # only the REPL shows its answers among the rest
+            return "/diff shows it, /undo turn takes it back"
+        if not self.steps_last:
+            return ""
+        where = f" --workspace {one_line(shlex.quote(self.workspace))}"
+        with contextlib.suppress(OSError):  # the turn may have removed the launch folder
+            where *= os.getcwd() != self.workspace
+        return f"bash-agent diff{where} shows it, bash-agent undo --turn{where} takes it back"
 
     def _animate(self) -> None:
         if self._live or not self.console.is_terminal or self.console.is_dumb_terminal:

@@ -1,0 +1,1 @@
+"""What a command did to git repositories, read without running anything that they name."""

@@ -1,0 +1,75 @@
+"""One thing that happened to a repository, and its words."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+# Each kind's verb now and afterwards, and the rest of its sentence. Steps store the kinds.
+_WORDS = {
+    "new repository": ("", "", "new repository"),
+    "deleted repository": ("deletes", "deleted", "the repository, with its history"),
+    "moved repository": ("moves", "moved", "the repository"),
+    "new worktree": ("", "", "new worktree {name}"),
+    "deleted worktree": ("removes", "removed", "worktree {name}"),
+    "new": ("", "", "new {name}"),
+    "deleted": ("deletes", "deleted", "{name}"),
+    "deleted unmerged": ("deletes", "deleted", "{name}, with {count} commit{s} on no other branch"),
+    "renamed": ("renames", "renamed", "{name}"),
+    "updated": ("updates", "updated", "{name}"),
+    "switched": ("switches", "switched", "to {name}"),
+    "commits": ("", "", "{count} commit{s} on {name}"),
+    "rewritten": ("rewrites", "rewrote", "{count} commit{s} on {name}"),
+    "rewound": ("moves", "moved", "{name} back by {count} commit{s}"),
+    "dropped": ("drops", "dropped", "{count} commit{s} from {name}"),
+    "stashed": ("stashes", "stashed", "uncommitted changes"),
+    "popped": ("applies and removes", "applied and removed", "{count} stash{es}"),
+    "dropped stash": ("drops", "dropped", "{count} stash{es}"),
+    "staged": ("stages", "staged", "{name}"),
+    "unstaged": ("unstages", "unstaged", "{name}"),
+    "conflicts": ("leaves", "left", "merge conflicts in {name}"),
+    "aborted": ("aborts", "aborted", "the {name}"),
+    "packed": ("repacks", "repacked", "its objects"),
+}
+_LOSSES = {"deleted repository", "deleted unmerged", "dropped", "dropped stash"}
+_OF_THE_INDEX = {"staged", "unstaged", "conflicts"}
+_CLEAR_THE_INDEX = {"commits", "rewritten", "stashed", "aborted"}
+_NAMED = 3
+
+
+class Fact(NamedTuple):
+    kind: str
+    name: str = ""
+    number: int = 0
+
+    @property
+    def is_loss(self) -> bool:
+        return self.kind in _LOSSES
+
+    def words(self, *, past: bool = False) -> str:
+        *verbs, rest = _WORDS.get(self.kind, ("", "", "{name}"))
+        many = self.number != 1
+        rest = rest.format(name=self.name, count=f"{self.number:,}", s="s" * many, es="es" * many)
+        return f"{verbs[past]} {rest}".lstrip(" ")
+
+
+def some_names(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    more = len(ordered) - _NAMED
+    return ", ".join(ordered[:_NAMED]) + f" and {more:,} more" * (more > 0)
+
+
+def net_facts(facts: Iterable[Fact]) -> list[Fact]:
+    """Of several commands, in order. Commits add up, and what was staged for one is no longer news."""
+    net: list[Fact] = []
+    for fact in facts:
+        if fact.kind in _CLEAR_THE_INDEX:
+            net = [each for each in net if each.kind not in _OF_THE_INDEX]
+        elif fact.kind == "switched":
+            net = [each for each in net if each.kind != fact.kind]
+        same = next((n for n, each in enumerate(net) if each[:2] == fact[:2]), None)
+        if fact.kind == "popped" and Fact("stashed") in net:
+            net.remove(Fact("stashed"))
+        elif same is None or not fact.number:
+            net = [*(each for each in net if each != fact or each.kind == "stashed"), fact]
+        else:
+            net[same] = fact._replace(number=net[same].number + fact.number)
+    return net
