@@ -108,6 +108,8 @@ class Proposed(Event):
     label: str = ""
     sketch: str = ""
     """Both as in `Action`, and empty once the user has edited the command."""
+    only_files: bool = False
+    """The reason says only what may happen to files, which a complete preview tells better."""
 
 
 @dataclass

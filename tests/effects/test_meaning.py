@@ -56,22 +56,62 @@ def told(rehearse, run, work):
         (DIRTY, "git add a.py", ["git stages a.py"]),
         (f"{DIRTY}; git add .", "git restore --staged a.py", ["git unstages a.py"]),
         (":", "git branch b; git tag -a v1 -m v1", ["git new branch b", "new tag v1"]),
-        (DIRTY, "git switch -qc b; git commit -qam x", ["git new branch b", "1 commit on b", "switches to branch b"]),
+        (
+            DIRTY,
+            "git switch -qc b; git commit -qam x",
+            ["git new branch b", "1 commit on b", "switches to branch b"],
+        ),
         (":", "git branch -m trunk", ["git renames branch main to trunk"]),
-        ("git branch b; git tag v; git pack-refs --all", "git branch -d b; git tag -d v", ["git deletes branch b", "deletes tag v"]),
-        (f"{SIDE}; git gc -q", "git branch -D side", ["LOSES WORK deletes branch side, with 1 commit on no other branch"]),
-        (f"{SIDE}; git switch -q side", "git switch -q main", ["removes 1 file s.txt", "modifies 1 file a.py", "git switches to branch main"]),
+        (
+            "git branch b; git tag v; git pack-refs --all",
+            "git branch -d b; git tag -d v",
+            ["git deletes branch b", "deletes tag v"],
+        ),
+        (
+            f"{SIDE}; git gc -q",
+            "git branch -D side",
+            ["LOSES WORK deletes branch side, with 1 commit on no other branch"],
+        ),
+        (
+            f"{SIDE}; git switch -q side",
+            "git switch -q main",
+            ["removes 1 file s.txt", "modifies 1 file a.py", "git switches to branch main"],
+        ),
         (SIDE, "git merge -q side", ["modifies 1 file a.py", "creates 1 file s.txt", "git 1 commit on main"]),
-        (f"{SIDE}; {DIRTY}; git commit -qam m", "git merge -q side", ["modifies 1 file a.py", "creates 1 file s.txt", "git leaves merge conflicts in a.py"]),
-        (f"{SIDE}; {SECOND}; git switch -q side", "git rebase -q main", ["modifies 3 files b.py, a.py (date only), s.txt (date only)", "git rewrites 1 commit on side", "1 commit on side"]),
-        (SECOND, "git reset -q --hard HEAD~", ["LOSES WORK drops 1 commit from main", "modifies 1 file b.py"]),
+        (
+            f"{SIDE}; {DIRTY}; git commit -qam m",
+            "git merge -q side",
+            ["modifies 1 file a.py", "creates 1 file s.txt", "git leaves merge conflicts in a.py"],
+        ),
+        (
+            f"{SIDE}; {SECOND}; git switch -q side",
+            "git rebase -q main",
+            [
+                "modifies 3 files b.py, a.py (date only), s.txt (date only)",
+                "git rewrites 1 commit on side",
+                "1 commit on side",
+            ],
+        ),
+        (
+            SECOND,
+            "git reset -q --hard HEAD~",
+            ["LOSES WORK drops 1 commit from main", "modifies 1 file b.py"],
+        ),
         (f"{SECOND}; git branch kept", "git reset -q HEAD~", ["git moves main back by 1 commit"]),
         (DIRTY, "git checkout -- a.py", ["LOSES WORK discards uncommitted changes to a.py"]),
         (DIRTY, "git restore --source HEAD a.py", ["LOSES WORK discards uncommitted changes to a.py"]),
         (f"{DIRTY}; git add .", "git reset -q --hard", ["LOSES WORK discards uncommitted changes to a.py"]),
         ("echo draft > new.txt", "git clean -qf", ["DELETES 1 file new.txt (6 B, uncommitted)"]),
-        ("echo new > a.py; echo n > n", "git stash -qu", ["removes 1 file n", "modifies 1 file a.py", "git stashes uncommitted changes"]),
-        (f"{DIRTY}; git stash -q", "git stash pop -q", ["modifies 1 file a.py", "git applies and removes 1 stash"]),
+        (
+            "echo new > a.py; echo n > n",
+            "git stash -qu",
+            ["removes 1 file n", "modifies 1 file a.py", "git stashes uncommitted changes"],
+        ),
+        (
+            f"{DIRTY}; git stash -q",
+            "git stash pop -q",
+            ["modifies 1 file a.py", "git applies and removes 1 stash"],
+        ),
         (f"{DIRTY}; git stash -q", "git stash drop -q", ["LOSES WORK drops 1 stash"]),
         (DIRTY, "sed -i /mine/d a.py", ["modifies 1 file a.py"]),
         (DIRTY, "sed -i s/mine/ours/ a.py; git add a.py", ["modifies 1 file a.py", "git stages a.py"]),
@@ -80,11 +120,23 @@ def told(rehearse, run, work):
         (":", "rm -rf .git", ["LOSES WORK deletes the repository, with its history"]),
         (":", "git config core.pager evil", ["modifies git config .git/config"]),
         (":", "echo x > .git/hooks/pre-commit", ["creates git hook .git/hooks/pre-commit"]),
-        ("git config core.hooksPath h; mkdir h; echo h > .gitignore", "touch h/a h/b", ["creates git hook h/a", "creates git hook h/b"]),
+        (
+            "git config core.hooksPath h; mkdir h; echo h > .gitignore",
+            "touch h/a h/b",
+            ["creates git hook h/a", "creates git hook h/b"],
+        ),
         (":", "echo x > .git/payload", ["creates 1 file .git/payload"]),
         (":", "git init -q sub", ["git in sub new repository"]),
-        (":", "git init -q sub; git -C sub config alias.x '!y'", ["creates git config sub/.git/config", "git in sub new repository"]),
-        (":", "mkdir s; cd s; git init -q --object-format=sha256; touch f; git add f; git commit -qm x", ["creates 1 file s/f", "git in s new repository", "1 commit on main"]),
+        (
+            ":",
+            "git init -q sub; git -C sub config alias.x '!y'",
+            ["creates git config sub/.git/config", "git in sub new repository"],
+        ),
+        (
+            ":",
+            "mkdir s; cd s; git init -q --object-format=sha256; touch f; git add f; git commit -qm x",
+            ["creates 1 file s/f", "git in s new repository", "1 commit on main"],
+        ),
     ],
 )
 def test_git_in_words(repository, told, setup, cmd, expected):
@@ -138,10 +190,23 @@ IGNORING = (
 @pytest.mark.parametrize(
     ("cmd", "expected"),
     [
-        ("mkdir __pycache__; touch __pycache__/a.pyc c.py", ["creates 1 file c.py", "writes 1 cached or ignored file: __pycache__/"]),
-        ("echo new | tee build/a build/b x.o run.log", ["writes 4 cached or ignored files: build/, run.log, x.o"]),
+        (
+            "mkdir __pycache__; touch __pycache__/a.pyc c.py",
+            ["creates 1 file c.py", "writes 1 cached or ignored file: __pycache__/"],
+        ),
+        (
+            "echo new | tee build/a build/b x.o run.log",
+            ["writes 4 cached or ignored files: build/, run.log, x.o"],
+        ),
         ("rm -r node_modules build", ["removes 4 cached or ignored files: build/, node_modules/"]),
-        ("git clean -qfdX", ["DELETES 3 files, 12 B .env (4 B, uncommitted), app.db (4 B, uncommitted), data/c (4 B, uncommitted)", "removes 3 cached or ignored files: build/, x.o"]),
+        (
+            "git clean -qfdX",
+            [
+                "DELETES 3 files, 12 B .env (4 B, uncommitted), app.db (4 B, uncommitted), "
+                "data/c (4 B, uncommitted)",
+                "removes 3 cached or ignored files: build/, x.o",
+            ],
+        ),
         ("echo new | tee .env data/c", ["OVERWRITES 2 files, 8 B .env (4 B), data/c (4 B)"]),
         ("mv b.py build/a", ["OVERWRITES 1 file build/a (4 B)", "moves 1 file b.py -> build/a"]),
         ("echo patch >> node_modules/d", ["modifies 1 file node_modules/d"]),

@@ -148,7 +148,12 @@ class Gate:
     def _announce(self, case: Case, judgement: Judgement) -> None:
         text = case.edited or case.action.text
         shown = ("", "") if case.edited else (case.action.label, case.action.sketch)
-        self._tell(case, Proposed(case.origin.call, text, judgement.verdict.value, judgement.reason, *shown))
+        says_more = judgement.sensitive or judgement.beyond_files or judgement.needs
+        only_files = judgement.verdict is Verdict.CONFIRM and not says_more
+        self._tell(
+            case,
+            Proposed(case.origin.call, text, judgement.verdict.value, judgement.reason, *shown, only_files),
+        )
 
     def _check(self, case: Case, judgement: Judgement) -> None:
         if case.cmd is not None:

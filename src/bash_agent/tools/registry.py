@@ -47,17 +47,21 @@ class Tool:
         parameters = {"type": "object", "properties": properties, "required": required}
         return {"name": self.name, "description": self.description, "parameters": parameters}
 
+    def action(self, arguments: dict[str, Any]) -> Action:
+        """Raises `ToolError`."""
+        if self.command is None:
+            return Action(self.name, arguments, touches_nothing=True)
+        cmd = self.command(arguments)
+        label, sketch = self.shown(arguments) if self.shown else ("", "")
+        return Action(self.name, arguments, cmd, label=label, sketch=sketch)
+
     def call(self, arguments: dict[str, Any], execute: Execute) -> str:
         """The JSON that the model gets."""
         try:
+            action = self.action(arguments)
             if self.compute:
-                action = Action(self.name, arguments, touches_nothing=True)
                 result = execute(action, partial(_computed, self.compute, arguments))
                 return result.stdout if result.error is None else _json(result.for_model())
-            assert self.command
-            cmd = self.command(arguments)
-            label, sketch = self.shown(arguments) if self.shown else ("", "")
-            action = Action(self.name, arguments, cmd, label=label, sketch=sketch)
             return _json(self._answer(execute(action, None)))
         except ToolError as error:
             return _json({"error": str(error)})

@@ -69,7 +69,7 @@ class Forecast:
         """Than the guard, which can only say what a command may do."""
         effect = self.effect
         is_seen = effect.previewed and not effect.incomplete and bool(effect.changes)
-        return effect.confined or (getattr(proposal, "only_files", False) and (is_seen or bool(self._label)))
+        return effect.confined or (proposal.only_files and (is_seen or bool(self._label)))
 
     def _edits(self) -> Iterator[Text | Remark]:
         files, is_sketch = self._files(), False

@@ -95,12 +95,17 @@ class Screen:
         for number, line in enumerate(text.split(allow_blank=True)):
             self.print(Text.assemble(("> " if number else "$ ", "bold green"), line))
 
+    def call(self, label: str, cmd: str) -> None:
+        """A `$` is only ever followed by what bash is given."""
+        if label:
+            self.print(Text.assemble(("* ", "bold green"), (one_line(label), "bold")))
+        else:
+            self.command(cmd)
+
     def heading(self) -> None:
-        """The call that is being decided on. A `$` is only ever followed by what bash is given."""
-        if self._proposal and self._proposal.label:
-            self.print(Text.assemble(("* ", "bold green"), (one_line(self._proposal.label), "bold")))
-        elif self._proposal:
-            self.command(self._proposal.cmd)
+        """The call that is being decided on."""
+        if self._proposal:
+            self.call(self._proposal.label, self._proposal.cmd)
 
     def settle(self) -> None:
         """Take down the passing part."""
@@ -200,7 +205,7 @@ class Screen:
             case "guard" | "folder":
                 self.say(str(result.error), "red", indent=2)
             case "nobody":
-                self.say("declined: nobody to ask (see --approve)", indent=2)
+                self.say("declined: nobody to ask", indent=2)
             case "user" | "interrupt" | "failure":  # a failure is told as the error that follows
                 self.say("not run", indent=2)
             case None if result.status == "ran" and result.exit_code:
