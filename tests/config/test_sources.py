@@ -109,6 +109,8 @@ def test_other_programs_keys_are_ignored():
             "CONFIG=x.toml",
             "API_KEY_ENV=AWS_KEY",
             "UNDO_DAYS=1",
+            "TRUST=npm test",
+            "APPROVE=auto",
         ],
     ],
 )

@@ -24,8 +24,9 @@ def project(tmp_path_factory):
 @pytest.fixture
 def judge_in():
     def judge_in(folder, cmd, guard=None, variables=None, **facts):
-        base = ShellFacts(str(folder), {"HOME": str(folder.parent), "PATH": os.defpath, **(variables or {})})
-        judgement = (guard or Guard()).judge(cmd, replace(base, **facts))
+        start = {"HOME": str(folder.parent), "PATH": os.defpath}
+        base = ShellFacts(str(folder), start | (variables or {}))
+        judgement = (guard or Guard(environment=start)).judge(cmd, replace(base, **facts))
         assert "in the guard)" not in judgement.reason
         assert judgement.reason.isprintable()
         return judgement

@@ -17,11 +17,11 @@ from bash_agent.policy.verdict import ShellFacts
     [
         ("ls | wc -l", ("ls", "wc"), ()),
         ("./gen | sort", ("./gen", "sort"), ("./gen",)),
-        ("echo $(python3 -V)", ("python3", "echo"), ("python3",)),
+        ("echo $(python3 x.py)", ("python3", "echo"), ("python3",)),
         ("find . -exec timeout 1 env node {} +", ("find", "timeout", "env", "node"), ("node",)),
         ("ls | xargs -n1 curl", ("ls", "xargs", "curl"), ("curl",)),
         ("sudo bash -c 'make; ls'", ("sudo", "bash", "make", "ls"), ("sudo", "bash", "make")),
-        ("f() { perl -v; }", ("perl",), ("perl",)),
+        ("f() { perl x.pl; }", ("perl",), ("perl",)),
         ("trap 'kill 1' EXIT", ("trap", "kill"), ("kill",)),
     ],
 )
@@ -58,9 +58,9 @@ def test_reasons(judge, cmd, reason):
 
 
 def test_allow_and_allowlist(judge):
-    assert judge("python3 -V", Guard(allow=["python3"])).verdict == "confirm"
-    assert judge("/usr/bin/python3 -V", Guard(allow=["python3"])).verdict == "confirm"
-    assert judge("bin/python3 -V", Guard(allow=["python3"])).verdict == "unlisted"
+    assert judge("python3 x.py", Guard(allow=["python3"])).verdict == "confirm"
+    assert judge("/usr/bin/python3 x.py", Guard(allow=["python3"])).verdict == "confirm"
+    assert judge("bin/python3 x.py", Guard(allow=["python3"])).verdict == "unlisted"
     assert judge("bin/mark", Guard(allow=["bin/mark"])).verdict == "confirm"
     assert judge("ls", Guard(allowlist=["ls"])).verdict == "read_only"
     assert judge("ls | wc", Guard(allowlist=["ls"])).unlisted == ("wc",)

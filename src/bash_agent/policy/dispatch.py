@@ -9,6 +9,7 @@ from bash_agent.policy.arguments import UNKNOWN, Arg, shown
 from bash_agent.policy.call import NOTHING_KNOWN, Call, PrintedText
 from bash_agent.policy.needs import note_needs, unwrapped
 from bash_agent.policy.rules import RULES
+from bash_agent.policy.rules.inspections import only_inspects
 from bash_agent.policy.uses import Use
 
 # Homebrew's names for the GNU tools.
@@ -34,8 +35,9 @@ def dispatch(call: Call, program: Arg, *, builtins: bool) -> PrintedText:
             if name not in (".", "source"):  # For these, the script is what must be allowed.
                 use.key, use.spellings = name, [[name]]
         else:
-            _identify(call, use)
+            is_genuine = _identify(call, use)
             redirection = _check_leftovers(call, use)
+            use.inspects = is_genuine and not redirection and only_inspects(call)
     needs = len(findings.needs)
     with findings.about(use):
         _apply_rule(call, use)
@@ -50,6 +52,9 @@ def dispatch(call: Call, program: Arg, *, builtins: bool) -> PrintedText:
 
 
 def _apply_rule(call: Call, use: Use) -> None:
+    note_needs(call)
+    if use.inspects:
+        return
     if "/" in use.key:
         call.ask(f"runs {shown(use.key)}, which may change files")
     denylist.check_program(call.name, call.args, call.scope, call.findings)
@@ -59,18 +64,18 @@ def _apply_rule(call: Call, use: Use) -> None:
         call.ask(f"{shown(call.name)} may change files")
         call.opens(call.args)
     _note_reach(call)
-    note_needs(call)
     call.inspects(call.args if call.name not in ("echo", "printf") else [])
 
 
-def _identify(call: Call, use: Use) -> None:
+def _identify(call: Call, use: Use) -> bool:
+    """Returns whether it is the program that the rules describe."""
     lookup, written, name = call.shell.lookup, use.written, os.path.basename(use.written)
     untrusted = lookup.untrusted_path(written, call.scope)
-    # A name off the default allowlist cannot pass as read-only, so `allow` takes it wherever PATH finds it.
+    # `allow` takes any other name wherever PATH finds it, such as a virtual environment's python.
     by_path = "/" in written or name in DEFAULT_ALLOWLIST
     if untrusted == UNKNOWN and by_path:
         call.findings.opaque(f"which program {shown(written)} means is not known until it runs")
-        return
+        return False
     use.key = untrusted if untrusted and by_path else name
     if not untrusted:
         use.spellings = [[name], [written]]
@@ -80,6 +85,7 @@ def _identify(call: Call, use: Use) -> None:
         use.spellings = [[name], [real]] if own_name else [[real]]
         if "/" not in written and not call.scope.facts.remote:
             call.findings.altered[f"{shown(name)} is {shown(untrusted)}"] = None
+    return not untrusted
 
 
 def _check_leftovers(call: Call, use: Use) -> str:

@@ -26,8 +26,10 @@ _LOADER_VARIABLES = (
 _REDIRECTING = {
     ".*": r"HOME|XDG_CONFIG_HOME|(?i:(https?|all)_proxy)",
     "git|gh|ssh|scp|rsync": r"GIT_(SSH|EXEC|CONFIG|PROXY|\w*DIR)\w*|(GIT|SSH)_ASKPASS|RSYNC_RSH",
-    r"py.*|pip.*|uv|poetry|conda|aws|az|gcloud": r"PYTHON(PATH|HOME|USERBASE)|(PIP|UV)_\w*(INDEX|CONFIG)\w*",
+    r"py.*|pip.*|uv|poetry|conda|aws|az|gcloud": r"PYTHON(PATH|HOME|USERBASE)|(PIP|UV)_(?!CACHE)\w+",
     "node|np[mx]|pnpm|yarn": r"NODE_(OPTIONS|PATH)|(?i:npm_config_(?!cache)\w+)",
+    "javac?|ruby|gem|perl|php": r"\w*JAVAC?_\w*OPTIONS|RUBY(OPT|LIB)|GEM(_\w+|RC)|PERL5\w+|PHP(RC|_INI\w+)",
+    "apt.*|dpkg.*|openssl": r"APT_CONFIG|DPKG_\w+|OPENSSL_\w+",
     "cargo|rust.*|go": r"RUSTC\w*|CARGO_HOME|RUSTUP_\w+|GO(FLAGS|TOOLCHAIN|PROXY)",
     "curl|wget|docker|podman|kubectl|helm": r"CURL_HOME|WGETRC|DOCKER_(HOST|CONFIG|CONTEXT)|KUBECONFIG",
 }
@@ -107,9 +109,9 @@ class Lookup:
         if scope.facts.remote or folder not in self._own_folders:
             return False
         # A project's own programs may be a stranger's, unlike those elsewhere in the home folder.
-        here = scope.facts.cwd.rstrip("/") + "/"
         home = scope.facts.variables.get("HOME", "") + "/"
-        return not (folder + "/").startswith(here) or home.startswith(here)
+        projects = [path.rstrip("/") + "/" for path in (scope.facts.cwd, scope.facts.workspace)]
+        return not any((folder + "/").startswith(top) and not home.startswith(top) for top in projects)
 
 
 def _is_program(path: str) -> bool:
