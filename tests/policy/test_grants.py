@@ -118,7 +118,7 @@ def test_agents_that_share_the_file_lose_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("content", "problem"),
     [
-        ("{", "damaged"),
+        ("{\n,", "damaged: line 2"),
         ("[]", "damaged"),
         (json.dumps({"version": 1, "grants": [{"sort": "all", "subject": "x"}]}), "damaged"),
         (json.dumps({"version": 1, "grants": [{"sort": "kind", "subject": 1}]}), "damaged"),

@@ -82,6 +82,8 @@ def test_the_offer_ends_the_questions(judge, guard, always, cmd, labels):
             "uv run python -c 1",
             "uv run rm a",
             "uv run",
+            "uv --directory a run python",
+            "pnpm -C a dlx b",
             "npx -c ls",
             "docker run x",
             "kubectl exec x",

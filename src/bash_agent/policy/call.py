@@ -121,7 +121,8 @@ class Call:
         path = self.own_path(target)
         if target.text.startswith(("/proc/", "/sys/")):
             self.ask(f"changes the kernel setting {target}", beyond=SYSTEM)
-            self.needs("outside", shown(target.text))
+            if not target.text.startswith("/proc/self/"):
+                self.needs("outside", shown(target.text))
             return
         self.changes([target])
         if path and not os.path.lexists(path):

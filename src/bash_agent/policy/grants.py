@@ -106,8 +106,14 @@ class Grants:
             return ()
         except OSError as error:
             raise UsageError(f"Cannot read {self._path}: {error.strerror}.") from error
+        except json.JSONDecodeError as error:
+            raise UsageError(
+                f"{self._path} is damaged: line {error.lineno} is not JSON. Correct it, or delete the file."
+            ) from error
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-            raise UsageError(f"{self._path} is damaged. Delete it to start with no kept grants.") from error
+            raise UsageError(
+                f"{self._path} is damaged: its keys or values are not those of grants. Correct or delete it."
+            ) from error
 
 
 def _without(grants: Sequence[Grant], unwanted: Grant) -> tuple[Grant, ...]:

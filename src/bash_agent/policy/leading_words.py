@@ -57,7 +57,9 @@ _GROUP = re.compile(
     r"|(gh|aws|gcloud|az|service) \S+"
     r"|(docker|podman) (compose|container|image|volume|network|system|buildx)"
 )
-_STARTS_ANYTHING = re.compile(r"(docker|podman|docker-compose|kubectl)( \S+)* (run|debug)|(bun|deno) -")
+_STARTS_ANYTHING = re.compile(
+    r"(docker|podman|docker-compose|kubectl|uv|poetry|conda)( \S+)* (run|debug)( |$)|(bun|deno) -|.* (dlx|x)$"
+)
 _WORD = re.compile(r"[a-z][a-z0-9:_-]*")
 
 

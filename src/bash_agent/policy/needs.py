@@ -62,7 +62,7 @@ _ROWS = (
     _Row("outside", "useradd userdel usermod adduser deluser groupadd groupdel passwd chpasswd chsh"),
     _Row("outside", "iptables ip6tables nft ufw firewall-cmd nmcli timedatectl hostnamectl loginctl"),
     _Row("outside", "xdg-open open osascript notify-send pbcopy xclip wl-copy"),
-    _Row("outside", "mount", r"\S+"),
+    _Row("outside", "mount", only_with=r"[^- ]*/\S*"),
     _Row("outside", "sysctl", r"\S+=\S*"),
     _Row("outside", "ip", r"\w+ (add|del|delete|set|flush|replace|change)"),
 )
