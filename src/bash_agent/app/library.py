@@ -17,9 +17,11 @@ from bash_agent.gate.proposal import Origin
 from bash_agent.gate.question import Ask
 from bash_agent.loops import agent
 from bash_agent.loops.graph_loop import Graph
+from bash_agent.loops.mask_middleware import MaskMiddleware
 from bash_agent.loops.shell_middleware import SHELL_KEY, ShellMiddleware, thread_id
 from bash_agent.model.connect import connect
 from bash_agent.model.endpoint import Endpoint
+from bash_agent.policy.secrets import Masker
 from bash_agent.tools.toolsets import tools_for
 
 _SHELL_VERSION = 1
@@ -50,7 +52,11 @@ def build_agent(
         lambda state: threads.current(state).steps,
         checkpointer,
         tools,
-        [*middleware, ShellMiddleware(lambda state: threads.current(state).save_shell(state))],
+        [
+            *middleware,
+            MaskMiddleware(lambda state: threads.current(state).masker()),
+            ShellMiddleware(lambda state: threads.current(state).save_shell(state)),
+        ],
     )
 
 
@@ -69,6 +75,10 @@ class _Thread:
                 raise UsageError("This thread was saved by a newer bash-agent. Upgrade to go on with it.")
             self._session.bash.state = restored(self._first_state, [changes])
         self._own_saves = {saved_shell}
+
+    def masker(self) -> Masker:
+        self._session.learn_secrets()
+        return self._session.masker
 
     def save_shell(self, state: Mapping[str, Any]) -> str:
         changes = shell_changes(self._first_state, self._session.bash.state, self._session.masker)
