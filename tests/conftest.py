@@ -3,6 +3,7 @@ import ctypes.util
 import functools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,9 @@ from bash_agent.effects.jail import landlock
 
 REAL_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 REAL_HF_HOME = os.environ.get("HF_HOME") or str(REAL_CACHE / "huggingface")
+
+# A script that starts the tests with `&` ignores Ctrl-C, and every shell under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
