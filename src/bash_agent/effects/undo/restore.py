@@ -123,11 +123,8 @@ class Restoration:
                 with self._attempt(target):
                     self._rename(source, parked := spares.parking_name(source, self._goals))
                     self._sources[target] = parked
-        # Folders go last if they can, since files are still to be moved out of them.
         leaving = [path for path in reversed(order) if path not in self._moving and self._must_go(path)]
-        late = {
-            path for path in leaving if is_folder(self._goals[path].found) and not self._is_in_the_way(path)
-        }
+        late = {path for path in leaving if self._is_still_needed(path) and not self._is_in_the_way(path)}
         for path in leaving:
             if path not in late:
                 self._remove(path)
@@ -160,11 +157,24 @@ class Restoration:
         above = (self._goals[folder].wanted for folder in places.ancestors(path) if folder in self._goals)
         return any(wanted and not wanted.is_folder for wanted in above)
 
+    def _is_still_needed(self, path: str) -> bool:
+        """Files are yet to be moved out of a folder, and git needs its old refs until it has the new ones.
+
+        A repository that is to go loses its HEAD first, so that git never sees a part of it.
+        """
+        in_repository = bool(self._triage.groups.repository(path))
+        return is_folder(self._goals[path].found) or (in_repository and not path.endswith("/HEAD"))
+
     def _placing_rank(self, path: str) -> int:
-        """Folders, then files that still exist, then files to rebuild, which may be links to those."""
+        """Folders, then files that still exist, then files to rebuild, which may be links to those.
+
+        Last come git's refs, which need their objects, and its HEAD, which needs its ref.
+        """
         expected, wanted = self._goals[path].expected, self._goals[path].wanted
         if is_folder(wanted):
             return 0
+        if self._triage.groups.repository(path) and not self._triage.groups.object_folder(path):
+            return 4 if path.endswith("/HEAD") else 3
         return 1 if path in self._sources or (expected and wanted and expected.inode == wanted.inode) else 2
 
     def _must_go(self, path: str) -> bool:
