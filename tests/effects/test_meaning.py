@@ -1,13 +1,16 @@
 """What changes mean, in a preview and in the step that is recorded, with real bash and git."""
 
 import json
+import random
 import subprocess
 import time
 
 import pytest
+from support.program import bash_agent
 
 from bash_agent.effects.changes import Change
 from bash_agent.effects.git import scratch
+from bash_agent.effects.git.facts import Fact, net_facts
 from bash_agent.effects.undo import Selection
 from bash_agent.gate.account import in_words, net_changes
 from bash_agent.ui.changes import folded
@@ -255,3 +258,39 @@ def test_a_turn_adds_up_and_its_steps_keep_their_words(repository, run, store, w
     assert lines(store.diff(Selection(last_turn=True)).changes, work) == expected
     assert in_words(store.steps()[2].changes, str(work), []) == "git: 1 commit on main"
     assert all(Change(*json.loads(json.dumps([*vars(each).values()]))) == each for each in made)
+
+
+def test_an_edit_that_was_committed_later_is_no_discard(repository, run, work):
+    run("sed -i s/3/three/ a.py")
+    sh("git commit -qam later", work)
+    assert bash_agent("diff", "1").stdout.splitlines()[1].split() == ["modified", "1", "file", "a.py"]
+
+
+def test_undo_and_json_tell_of_a_commit(repository, run, work):
+    sh(DIRTY, work)
+    run("git commit -qam x")
+    changes = json.loads(bash_agent("changes", "--json").stdout)["changes"]
+    assert {"kind": "modified", "path": ".git/refs/heads/main", "role": "git"} in changes
+    assert [each["git"] for each in changes if "git" in each] == ["1 commit on main"]
+    report = bash_agent("undo").stdout
+    assert "took back: 1 commit on main" in report and ".git" not in report
+
+
+def test_what_a_later_command_takes_back_is_left_out():
+    new, stashed = Fact("new", "branch b"), Fact("stashed")
+    told = [new, stashed, Fact("commits", "m", 3), Fact("rewritten", "m", 1), Fact("rewound", "m", 1)]
+    told += [Fact("deleted", "branch b"), Fact("popped", "", 1), Fact("dropped", "m", 1)]
+    assert net_facts(told) == [Fact("commits", "m", 2), Fact("dropped", "m", 1)]
+
+
+def test_no_damage_loses_a_change_or_the_step(repository, run, work, tmp_path):
+    sh(f"{SIDE}; {DIRTY}; git stash -q; git pack-refs --all; cp -a .git {tmp_path}/whole", work)
+    names = sorted(str(path.relative_to(work)) for path in (work / ".git").rglob("*") if path.is_file())
+    names = [name for name in names if "hooks" not in name]
+    harms = ["rm -f {}", ": > {}", "printf '\\0\\xff\\n' >> {}", "truncate -s 9 {}", "rm -f {0}; mkdir {0}"]
+    for seed in range(25):
+        chance = random.Random(seed)
+        sh(f"rm -rf .git; cp -a {tmp_path}/whole .git; seq 9 > a.py", work)
+        damage = "; ".join(chance.choice(harms).format(name) for name in chance.sample(names, 3))
+        recording = run(f"git commit -qm x --allow-empty; {damage}; rm a.py")
+        assert recording.is_stored and any("a.py" in line for line in lines(recording.changes, work)), seed

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
-from bash_agent.effects.git.facts import Fact, net_facts
+from bash_agent.effects.git.facts import Fact
 
 STEERING = {"hook": "git hook", "config": "git config"}
 
@@ -32,9 +32,7 @@ class Summary:
             else:
                 self.files.append(change)
         is_all = not (self.files or self.discarded or self.steering)
-        self.git = [
-            (_place(root, workspace), net_facts(told)) for root, told in facts.items() if told or is_all
-        ]
+        self.git = [(_place(root, workspace), told) for root, told in facts.items() if told or is_all]
         """Each repository and what happened to it, which may be nothing. The workspace's own has no name."""
 
     @property

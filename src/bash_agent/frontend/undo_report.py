@@ -1,18 +1,19 @@
 """Undoing, redoing and listing changes, with what the user and the model are told of it."""
 
+import contextlib
+import itertools
 import os
 import re
 import time
-from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from bash_agent.effects.changes import Change, format_size
-from bash_agent.effects.git.facts import Fact
-from bash_agent.effects.undo import Outcome, Selection, StepName, UndoStore
+from bash_agent.effects.undo import Outcome, Selection, StepName, UndoError, UndoStore
 from bash_agent.effects.undo.kept import short_id
 from bash_agent.errors import UsageError
+from bash_agent.gate.account import as_recorded
 from bash_agent.ui.diffs import coloured_diff
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, counted, one_line, short_path
@@ -119,7 +120,7 @@ class UndoReport:
                     "  a later step depends on it" if is_later else "  it needs an undone step", step, "red"
                 )
             return
-        changes = self._explained(outcome)
+        changes = self._explained(outcome.changes, outcome.steps)
         self.screen.restored(changes, past=not dry_run, back=direction == "undo")
         self._some([f"{self._short(path)} is merged: later edits stay" for path in outcome.merged], "")
         self._some([*(f"conflict: {conflict}" for conflict in outcome.conflicts), *outcome.problems], "red")
@@ -140,22 +141,12 @@ class UndoReport:
             how = f"bash-agent kept --restore {short_id(outcome.kept_id)}{freeing}"
             self.screen.say(f"what this replaced is kept for {days}: {how}", indent=2)
 
-    def _explained(self, outcome: Outcome) -> list[Change]:
-        """What was restored, with the meaning that it has in the steps."""
-        numbers = {step.number for step in outcome.steps}
-        steps = [step for step in self.store.steps() if step.number in numbers]
-        roles = {path: each for step in steps for each in step.changes for path in each.paths if each.role}
-        facts: dict[str, list[Fact]] = defaultdict(list)
-        for change in (each for step in steps for each in step.changes if each.facts):
-            facts[change.root] += change.facts
-        explained = []
-        for change in outcome.changes:
-            known = roles.get(change.path)
-            if known and known.role != "uncommitted" and (change.source or change.path) in roles:
-                told = facts.pop(known.root, []) if known.role == "git" else []
-                change = replace(change, role=known.role, root=known.root, facts=tuple(told))
-            explained.append(change)
-        return explained
+    def _explained(self, changes: list[Change], steps: list[StepName]) -> list[Change]:
+        numbers = {step.number for step in steps}
+        with contextlib.suppress(UndoError):  # what was restored must be told all the same
+            recorded = (step.changes for step in self.store.steps() if step.number in numbers)
+            return as_recorded(changes, [*itertools.chain(*recorded)])
+        return changes
 
     def _show_left_alone(self, outcome: Outcome, step: StepName) -> None:
         self._some([f"left alone: {sentence}" for sentence in outcome.left_alone], "yellow")
@@ -197,7 +188,7 @@ class UndoReport:
             self.screen.print("There are no changes to show.")
         for each in net.steps:
             self._line(f"{each.number}  {one_line(each.cmd[:300])}", "bold")
-        self.screen.changes(net.changes, past=True)
+        self.screen.changes(self._explained(net.changes, net.steps), past=True)
         if net.steps and not net.changes:
             self.screen.say("no changes remain", indent=2)
         if self.screen.console.is_terminal:

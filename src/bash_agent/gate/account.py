@@ -13,6 +13,7 @@ from bash_agent.events import NO_CHANGES, Transient
 
 EVERYWHERE = "all files"
 _NAMED = 8
+_OF_A_LOSS = ("recoverable", "uncommitted")
 
 
 @dataclass
@@ -121,11 +122,7 @@ def _with_meaning(
 ) -> Change:
     """A loss is judged by the change that caused it. A repository's first change takes all its `facts`."""
     judged = first if first and (_took_content(net) or _took_content(first)) else last
-    if (
-        not judged
-        or not judged.role
-        or (judged.role in ("recoverable", "uncommitted") and judged is not first)
-    ):
+    if not judged or not judged.role or (judged.role in _OF_A_LOSS and judged is not first):
         return replace(net, role="", root="", facts=()) if net.role else net
     if net.source and judged.role != "git" and not places.within(net.source, judged.root or "/"):
         return net
@@ -145,3 +142,25 @@ def _net_change(path: str, content: _Content | None, old: Change | None, is_lost
     if is_lost:
         return None if content.is_folder else Change("modified", path, size=size, replaced=True)
     return Change("created", path, is_folder=content.is_folder)
+
+
+def as_recorded(changes: list[Change], recorded: list[Change]) -> list[Change]:
+    """Give the net changes of some steps, or of their undo, the meaning that the steps had when they ran.
+
+    By now the repository has moved on, so it can no longer tell what was committed then.
+    """
+    places_of = {path: each for each in recorded for path in each.paths if each.role not in ("", *_OF_A_LOSS)}
+    losses = {each.path: each.role for each in net_changes(recorded) if each.role in _OF_A_LOSS}
+    facts: dict[str, list[Fact]] = defaultdict(list)
+    for change in recorded:
+        facts[change.root] += change.facts
+
+    def explained(change: Change) -> Change:
+        if (known := places_of.get(change.path)) and (change.source or change.path) in places_of:
+            told = net_facts(facts.pop(known.root, [])) if known.role == "git" else []
+            return replace(change, role=known.role, root=known.root, facts=tuple(told))
+        if change.path in losses or change.role in _OF_A_LOSS:
+            return replace(change, role=losses.get(change.path, ""))
+        return replace(change, facts=()) if change.facts else change
+
+    return [*map(explained, changes)]

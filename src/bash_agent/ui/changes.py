@@ -69,7 +69,8 @@ def _counted(verb: str, entries: _Entries) -> str:
 def _row(label: str, style: str, names: Sequence[str], width: int | None = None) -> Text:
     """As many of `names` as fit, but always the first."""
     line = Text.assemble("  ", (label, style))
-    line.append(" " * max(_LABEL_WIDTH + 2 - line.cell_len, 2 - label.endswith(":")) + names[0])
+    gap = _LABEL_WIDTH + 2 - line.cell_len
+    line.append(" " * (gap if gap > 0 else 2 - label.endswith(":")) + names[0])
     for number, name in enumerate(names[1:], 2):
         if width and line.cell_len + cell_len(name) + len(", , ..." if number < len(names) else ", ") > width:
             return line.append(", ...")
@@ -138,7 +139,7 @@ def folded(changes: list[Change], base: str, width: int, *, past: bool = False) 
 def restored(changes: list[Change], base: str, width: int, *, past: bool, back: bool) -> Iterator[Text]:
     """An undo or a redo loses nothing, so it need not shout. The facts are those of its steps."""
     summary = Summary(changes, base)
-    files = sorted(summary.files, key=lambda change: change.is_git_data)
+    files = sorted([*summary.discarded, *summary.files], key=lambda change: change.is_git_data)
     verbs = ("restored", "moved", "removed") if past else ("restores", "moves", "removes")
     for verb, kinds in zip(verbs, (("created", "modified"), ("moved",), ("deleted",)), strict=True):
         if entries := [(change, _name(change, base)) for change in files if change.kind in kinds]:

@@ -60,7 +60,7 @@ def files_of(diff: str) -> list[FileDiff]:
             files.append(FileDiff(line.text[6:], is_new=line.text == "--- /dev/null"))
         elif not files:
             continue
-        elif in_hunk:
+        elif in_hunk or line.text.startswith("\\"):
             files[-1].lines.append(line)
         elif line.text == "+++ /dev/null":
             files[-1].is_gone = True
@@ -85,15 +85,18 @@ def rows(file: FileDiff, context: int | None = None) -> Iterator[Text]:
     """With `context`, only so many unchanged lines beside each changed one."""
     lines = file.lines
     if context is not None:
-        changed = [n for n, line in enumerate(lines) if not line.text.startswith(" ")]
+        changed = [n for n, line in enumerate(lines) if line.text.startswith(("+", "-"))]
         near = {each for n in changed for each in range(n - context, n + context + 1)}
         lines = [line for n, line in enumerate(lines) if n in near]
-    is_crlf = all(line.text.endswith("\r") for line in lines)
+    is_crlf = all(line.text.endswith("\r") for line in lines if not line.text.startswith("\\"))
     digits = max((len(str(line.number or "")) for line in lines), default=0)
     for text, number in lines:
         body = exact(text.removesuffix("\r") if is_crlf else text).expandtabs(4)
-        margin = f"    {number:>{digits}} " if number else "    "
-        yield Text.assemble((margin, "dim"), (body, _STYLES.get(text[:1], "dim")))
+        margin = f"    {number or '':>{digits}}{' ' * bool(digits)}"
+        row = Text.assemble((margin, "dim"), (body, _STYLES.get(text[:1], "dim")))
+        if text.startswith(("+", "-")):  # or a change of trailing blanks would look like none
+            row.stylize("reverse", len(margin) + len(body.rstrip(" ")))
+        yield row
 
 
 def at_a_glance(files: list[FileDiff], width: int, *, named: bool) -> list[Text] | None:

@@ -1,6 +1,6 @@
 """One thing that happened to a repository, and its words."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 # Each kind's verb now and afterwards, and the rest of its sentence. Steps store the kinds.
@@ -32,7 +32,10 @@ _WORDS = {
 _LOSSES = {"deleted repository", "deleted unmerged", "dropped", "dropped stash"}
 _OF_THE_INDEX = {"staged", "unstaged", "conflicts"}
 _CLEAR_THE_INDEX = {"commits", "rewritten", "stashed", "aborted"}
+# A dropped commit is told even if it was new: it may have held the user's earlier work.
+_TAKES_BACK = {"rewound": "commits", "rewritten": "commits", "deleted": "new", "popped": "stashed"}
 _NAMED = 3
+_MOST_NETTED = 500
 
 
 class Fact(NamedTuple):
@@ -57,19 +60,26 @@ def some_names(names: Iterable[str]) -> str:
     return ", ".join(ordered[:_NAMED]) + f" and {more:,} more" * (more > 0)
 
 
-def net_facts(facts: Iterable[Fact]) -> list[Fact]:
-    """Of several commands, in order. Commits add up, and what was staged for one is no longer news."""
+def net_facts(facts: Sequence[Fact]) -> list[Fact]:
+    """Of several commands, in order. Commits add up, and what a later one took back is no longer news."""
+    if len(facts) > _MOST_NETTED:  # as after fetching thousands of tags
+        return [*facts]
     net: list[Fact] = []
     for fact in facts:
         if fact.kind in _CLEAR_THE_INDEX:
             net = [each for each in net if each.kind not in _OF_THE_INDEX]
         elif fact.kind == "switched":
             net = [each for each in net if each.kind != fact.kind]
-        same = next((n for n, each in enumerate(net) if each[:2] == fact[:2]), None)
-        if fact.kind == "popped" and Fact("stashed") in net:
-            net.remove(Fact("stashed"))
-        elif same is None or not fact.number:
-            net = [*(each for each in net if each != fact or each.kind == "stashed"), fact]
-        else:
+        taken, same = (_find(net, kind, fact.name) for kind in (_TAKES_BACK.get(fact.kind), fact.kind))
+        if taken is not None and (left := max(net[taken].number, 1) - max(fact.number, 1)) >= 0:
+            if fact.kind != "rewritten":
+                net[taken : taken + 1] = [net[taken]._replace(number=left)] * bool(left)
+        elif same is None or fact.kind == "stashed":
+            net.append(fact)
+        elif fact.number:
             net[same] = fact._replace(number=net[same].number + fact.number)
     return net
+
+
+def _find(facts: list[Fact], kind: str | None, name: str) -> int | None:
+    return next((n for n, fact in enumerate(facts) if fact[:2] == (kind, name)), None)

@@ -11,7 +11,7 @@ from bash_agent.effects.sides import Tree
 
 _MAX_FILES = 5000
 _MAX_FILE_BYTES = 4 << 20
-_MAX_BYTES = 64 << 20
+_MAX_BYTES = 16 << 20
 _CHECKING_OUT = ("checkout", "reset", "merge", "pull", "rebase", "cherry-pick", "revert")
 
 
@@ -28,7 +28,7 @@ def explain_files(repository: Repository, desk: str, top: str, files: list[Chang
         return
     old, new = repository.old, repository.new
     head, new_head = (repository.head(tree, desk).commit for tree in (old, new))
-    committed, index = repository.files(head, changes), repository.index(old, desk)
+    committed = repository.files(head, changes)
     stashes = repository.stashes(new) - repository.stashes(old)
     deeds = repository.deeds(f"{desk}/logs/HEAD")
     # A deletion that is then committed was still the command's own.
@@ -43,6 +43,7 @@ def explain_files(repository: Repository, desk: str, top: str, files: list[Chang
     savers.update(part for stash in stashes for part in repository.stash_parts(stash)[1:])
     saved = [committed, *(repository.files(commit, changes) for commit in sorted(savers)[:8])]
     before, after = (dict(_blobs(repository, tree, changes)) for tree in (old, new))
+    index = repository.index(old, desk) if after else {}
     familiar = repository.known_before(blob for blobs in after.values() for blob in blobs)
     familiar.discard(repository.blob_id(b""))
     has_filters = "filter=" in old.text(f"{top}/.gitattributes", _MAX_FILE_BYTES)

@@ -1,0 +1,122 @@
+"""What a question shows before any key is pressed, and how a turn ends."""
+
+import io
+import random
+
+from support.endpoint import call, run
+from support.program import bash_agent
+
+from bash_agent.effects.changes import Change
+from bash_agent.effects.diffs import Edit, unified_diff
+from bash_agent.events import Proposed
+from bash_agent.gate.proposal import Effect, Foreseen
+from bash_agent.ui.diffs import files_of
+from bash_agent.ui.screen import Screen
+
+NARROW = {"size": (50, 80)}
+
+
+def colours(user):
+    return {cell.fg for row in user.screen.buffer.values() for cell in row.values()}
+
+
+def test_a_small_edit_shows_its_diff_and_the_turn_its_way_back(endpoint, terminal, work, need):
+    need("bwrap")
+    (work / "a.py").write_text("def add(a, b):\n    return a - b\n")
+    endpoint.play(run("sed -i s/-/+/ a.py"), "Fixed.")
+    user = terminal(**NARROW).ask("fix").question()
+    start = user.lines.index("$ sed -i s/-/+/ a.py")
+    assert user.lines[start + 1 : start + 6] == [
+        "  modifies 1 file     a.py",
+        "    1  def add(a, b):",
+        "    2 -    return a - b",
+        "    2 +    return a + b",
+        "  can be undone",
+    ]
+    assert "red" not in colours(user)
+    user.answer("y").shows("modified 1 file     a.py\n/diff shows it, /undo turn takes it back")
+
+
+def test_a_large_edit_says_how_much(endpoint, terminal, work, need):
+    need("bwrap")
+    (work / "n").write_text("".join(f"the line {n} of many\n" for n in range(300)))
+    endpoint.play(run("sed -i s/the/a/ n"), "No.")
+    user = terminal(**NARROW).ask("go").question()
+    assert "300 lines added, 300 removed; d shows them" in user.text and "line 7" not in user.text
+    user.answer("d").shows("-the line 7 of many")
+
+
+def test_file_tools_show_no_bash_until_it_is_edited(endpoint, terminal, work, need):
+    need("bwrap")
+    name = "[red]a\x1b[31m.txt"
+    write = call("write_file", path=name, content="one\x1b[2J\ntwo\n")
+    endpoint.play(write, call("write_file", path="b", content="b"), "Done.")
+    user = terminal("--tools", "files", **NARROW).ask("go").question()
+    assert "* write [red]a\\x1b[31m.txt" in user.lines and "    1 +one\\x1b[2J" in user.lines
+    assert "$ " not in user.text and "red" not in colours(user)
+    user.answer("y").answer("e").until(lambda: user.cursor_line.startswith("$ printf"))
+    user.enter("2").question().shows("$ printf %s b > b2\n  creates 1 file      b2")
+
+
+def test_without_a_preview_the_call_itself_is_the_diff(endpoint, terminal, work):
+    (work / "a").write_text("one\ntwo\n")
+    long = "".join(f"row {n}\n" for n in range(30))
+    endpoint.play(
+        call("edit_file", path="a", old="one\ntwo", new="one\n2"),
+        call("write_file", path="b", content=long),
+        ".",
+    )
+    user = terminal("--tools", "files", "--no-preview", **NARROW).ask("go").question()
+    assert "* edit a\n     one\n    -two\n    +2\n" in user.text
+    user.answer("y").shows("+row 0").shows("+row 29")
+
+
+def test_a_reason_that_no_preview_shows_is_kept(endpoint, terminal, work, need):
+    need("bwrap")
+    (work / ".env").write_text("A=1\n")
+    endpoint.play(run("cat .env; touch a"), "No.")
+    user = terminal(**NARROW).ask("go").question()
+    start = user.lines.index("$ cat .env; touch a")
+    assert ".env" in user.lines[start + 1] and "creates 1 file" in user.text
+
+
+def test_after_one_request_the_subcommands_are_named(endpoint, work):
+    (work / "sub").mkdir()
+    endpoint.play(run("touch a"), "Done.", run("touch b"), "Done.")
+    done = bash_agent("-p", "go", "--approve", "all")
+    assert done.stderr.endswith("bash-agent diff shows it, bash-agent undo --turn takes it back\n")
+    done = bash_agent("-p", "go", "--approve", "all", "--workspace", "sub")
+    assert f"bash-agent undo --turn --workspace {work}/sub takes it back" in done.stderr
+
+
+def shown(effect):
+    screen = Screen(output := io.StringIO())
+    screen.workspace = "/w"
+    screen(Proposed("1", "make", "unlisted", "make is not on the allowlist"))
+    screen(Foreseen(effect))
+    return output.getvalue().splitlines()[1:]
+
+
+def test_an_exit_code_comes_with_the_changes():
+    assert shown(Effect(True, changes=[Change("created", "/w/c")], exit_code=1))[1:] == [
+        "  creates 1 file      c",
+        "  would exit with code 1",
+    ]
+
+
+def test_a_confined_command_takes_one_line():
+    effect = Effect(undoable=True, caveats=["no preview", "can be undone"], confined=True)
+    assert shown(effect) == ["  in the sandbox; can be undone"]
+
+
+def test_no_line_of_a_file_passes_for_part_of_the_diff():
+    pieces = ["-- a/x", "++ b/x", "@@ -1 +1 @@", "... 3 more lines (+1 -2)", "\\ No", "", "(x)", "plain"]
+    for seed in range(300):
+        chance = random.Random(seed)
+        texts = [[chance.choice(pieces) for _ in range(chance.randrange(1, 9))] for _ in range(4)]
+        sides = [("\n".join([*text, ""])).encode() for text in texts]
+        files = files_of(unified_diff([Edit("a/p", "b/p", *sides[:2]), Edit("a/q", "b/q", *sides[2:])]))
+        assert [(file.name, file.remarks, file.count("+") - file.count("-")) for file in files] == [
+            ("p", [], len(texts[1]) - len(texts[0])),
+            ("q", [], len(texts[3]) - len(texts[2])),
+        ]
