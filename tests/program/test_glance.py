@@ -120,3 +120,10 @@ def test_no_line_of_a_file_passes_for_part_of_the_diff():
             ("p", [], len(texts[1]) - len(texts[0])),
             ("q", [], len(texts[3]) - len(texts[2])),
         ]
+
+
+def test_a_diff_that_is_shown_unasked_masks_secrets(work, need):
+    need("bwrap")
+    (work / "conf").write_text("token: k9Xq72Lm0Zp4Wd81\nport: 1\n")
+    shown = bash_agent("preview", "sed -i s/t:.1/t:2/ conf", env={"MY_TOKEN": "k9Xq72Lm0Zp4Wd81"}).stdout
+    assert "+port:2" in shown and "k9Xq72" not in shown

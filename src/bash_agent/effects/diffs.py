@@ -15,7 +15,7 @@ MAX_FILE_BYTES = 1 << 20
 _MAX_TOTAL_BYTES = 8 << 20
 _MAX_COMPARED_LINES = 2000  # difflib takes quadratic time or worse
 _MAX_WHOLE_LINES = 20_000
-_MAX_FILE_LINES = 200
+_MIN_FILE_LINES = 200
 _MAX_LINES = 2000
 _MAX_LINE_LENGTH = 500
 _CONTEXT = 3
@@ -58,16 +58,15 @@ def collect_edits(changes: Sequence[Change], layers: LayerReader, workspace: str
 def unified_diff(edits: Sequence[Edit], *, whole: bool = False) -> str:
     """Cut to a size that can be read at a question, unless `whole`."""
     lines: list[str] = []
+    share = max(_MIN_FILE_LINES, _MAX_LINES // max(len(edits), 1))
     for number, edit in enumerate(edits):
         if not whole and (len(lines) > _MAX_LINES or number >= _MAX_FILES):
             lines.append(f"... and {len(edits) - number} more files")
             break
         body = list(_hunks(edit, _MAX_WHOLE_LINES if whole else _MAX_COMPARED_LINES))
-        if not whole and len(body) > _MAX_FILE_LINES:
-            signs = [line[0] for line in body[_MAX_FILE_LINES:]]
-            body[_MAX_FILE_LINES:] = [
-                f"... {len(signs)} more lines (+{signs.count('+')} -{signs.count('-')})"
-            ]
+        if not whole and len(body) > share:
+            signs = [line[0] for line in body[share:]]
+            body[share:] = [f"... {len(signs)} more lines (+{signs.count('+')} -{signs.count('-')})"]
         # A newline in a name must not pass for a line of the diff.
         lines += [header.replace("\n", "\\n") for header in (f"--- {edit.old_name}", f"+++ {edit.new_name}")]
         lines += [

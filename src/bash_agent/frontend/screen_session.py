@@ -32,6 +32,7 @@ class Frontend:
         screen, masker = self.screen, masker_for(settings)
         screen.workspace = str(workspace_of(settings))
         screen.show_reasoning, screen.verbose = settings.show_reasoning, settings.verbose
+        screen.mask = masker.mask
         return Session(
             settings,
             environment=environment,

@@ -44,8 +44,6 @@ class Screen:
         self.show_reasoning = self.verbose = False
         self.mask: Callable[[str], str] = str
         """Hides the secrets in lines of files that are shown unasked."""
-        self.steps_last = True
-        """Whether undo's steps outlive this process."""
         self._live: Live | None = None
         self._waiting = events.Waiting("")
         self._drafting = False
@@ -223,14 +221,12 @@ class Screen:
             f"not watched: {one_line(', '.join(account.unwatched))}"
         ] * bool(account.unwatched):
             self.say(f"({'; '.join(remarks)})")
-        if account.changes and (ways := self._ways_back()):
-            self.say(ways)
+        if account.changes:
+            self.print(self._ways_back(), "dim")
 
     def _ways_back(self) -> str:
         if self._answers is self.console:  # only the REPL shows its answers among the rest
             return "/diff shows it, /undo turn takes it back"
-        if not self.steps_last:
-            return ""
         where = f" --workspace {one_line(shlex.quote(self.workspace))}"
         with contextlib.suppress(OSError):  # the turn may have removed the launch folder
             where *= os.getcwd() != self.workspace
