@@ -101,6 +101,7 @@ def told(rehearse, run, work):
             ["LOSES WORK drops 1 commit from main", "modifies 1 file b.py"],
         ),
         (f"{SECOND}; git branch kept", "git reset -q HEAD~", ["git moves main back by 1 commit"]),
+        (SECOND, "git reset -q HEAD~", ["git drops 1 commit from main, keeping the changes"]),
         (DIRTY, "git checkout -- a.py", ["LOSES WORK discards uncommitted changes to a.py"]),
         (DIRTY, "git restore --source HEAD a.py", ["LOSES WORK discards uncommitted changes to a.py"]),
         (f"{DIRTY}; git add .", "git reset -q --hard", ["LOSES WORK discards uncommitted changes to a.py"]),
@@ -212,6 +213,10 @@ IGNORING = (
         ),
         ("echo new | tee .env data/c", ["OVERWRITES 2 files, 8 B .env (4 B), data/c (4 B)"]),
         ("mv b.py build/a", ["OVERWRITES 1 file build/a (4 B)", "moves 1 file b.py -> build/a"]),
+        (
+            "mkdir -p v/bin; touch v/pyvenv.cfg v/bin/pip v/mine",
+            ["creates 1 file v/mine", "writes 2 cached or ignored files: v/"],
+        ),
         ("echo patch >> node_modules/d", ["modifies 1 file node_modules/d"]),
         ("echo new > build/a", ["modifies 1 file build/a"]),
     ],

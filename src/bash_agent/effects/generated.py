@@ -15,9 +15,10 @@ from bash_agent.effects.git.scratch import ScratchGit
 from bash_agent.effects.sides import Tree
 
 _CACHE = re.compile(
-    r"/(__pycache__(?=/[^/]+\.pyc$|$)|node_modules|\.venv|\.(pytest|mypy|ruff)_cache|\.tox|\.nox|\.npm"
+    r"/(__pycache__(?=/[^/]+\.pyc$|$)|node_modules|site-packages|\.venv|\.(pytest|mypy|ruff)_cache|\.tox|\.nox|\.npm"
     r"|\.parcel-cache|\.cache|[^/]+\.egg-info)(?=/|$)"
 )
+_OF_A_VENV = re.compile(r"/(bin|lib|lib64|include|share|pyvenv\.cfg|\.gitignore)(/|$)")
 _BUILD_FOLDER = re.compile(
     r"(^|/)(_?build|dist|target|out|obj|bin|venv|coverage|htmlcov|_site|cmake-build-\w+"
     r"|\.(next|nuxt|gradle|turbo|svelte-kit))/"
@@ -42,8 +43,19 @@ def _is_precious(change: Change) -> bool:
     return change.overwrites or bool(_PRECIOUS.search(change.path) and not _SHIPPED.search(change.path))
 
 
+def _environment(path: str, environments: list[str]) -> str | None:
+    """The virtual environment, of any name, that `path` is part of."""
+    parts = (each for each in environments if path.startswith(each) and _OF_A_VENV.match(path, len(each)))
+    return next(parts, None)
+
+
 def caches(changes: list[Change], git: GitReader) -> Iterator[Change]:
+    made = {each.path for each in changes if each.kind == "created"}
+    environments = [os.path.dirname(path) for path in made if path.endswith("/pyvenv.cfg")]
     for change in changes:
+        if change.path in made and (root := _environment(change.path, environments)):
+            yield replace(change, role="cache", root=root)
+            continue
         tree = git.layout.work_tree(os.path.dirname(change.path))  # which may itself lie in a cache
         found = _CACHE.search(change.path, len(tree.top) if tree else 0)
         if not found or (found.end() == len(change.path) and not change.is_folder):

@@ -77,7 +77,7 @@ class Forecast:
             files, is_sketch = [diffs.from_sketch(self._mask(self._sketch))], True
         if not files:
             return
-        named = not is_sketch and sum(not each.is_folded(self._workspace) for each in self.effect.changes) > 1
+        named = not is_sketch and sum(not each.is_folder for each in self.effect.changes) > 1
         if (shown := diffs.at_a_glance(files, self._width, named=named)) is not None:
             yield from shown
         elif is_sketch and not (self.effect.confined or self.effect.changes):

@@ -20,6 +20,8 @@ _WORDS = {
     "rewritten": ("rewrites", "rewrote", "{count} commit{s} on {name}"),
     "rewound": ("moves", "moved", "{name} back by {count} commit{s}"),
     "dropped": ("drops", "dropped", "{count} commit{s} from {name}"),
+    "undone": ("drops", "dropped", "{count} commit{s} from {name}, keeping the changes"),
+    "rebasing": ("stops", "stopped", "in the middle of a rebase"),
     "stashed": ("stashes", "stashed", "uncommitted changes"),
     "popped": ("applies and removes", "applied and removed", "{count} stash{es}"),
     "dropped stash": ("drops", "dropped", "{count} stash{es}"),
@@ -30,10 +32,16 @@ _WORDS = {
     "packed": ("repacks", "repacked", "its objects"),
 }
 _LOSSES = {"deleted repository", "deleted unmerged", "dropped", "dropped stash"}
-_OF_THE_INDEX = {"staged", "unstaged", "conflicts"}
-_CLEAR_THE_INDEX = {"commits", "rewritten", "stashed", "aborted"}
+_PASSING = {"staged", "unstaged", "conflicts", "rebasing"}
+_CONCLUDING = {"commits", "rewritten", "stashed", "aborted"}
 # A dropped commit is told even if it was new: it may have held the user's earlier work.
-_TAKES_BACK = {"rewound": "commits", "rewritten": "commits", "deleted": "new", "popped": "stashed"}
+_TAKES_BACK = {
+    "undone": "commits",
+    "rewound": "commits",
+    "rewritten": "commits",
+    "deleted": "new",
+    "popped": "stashed",
+}
 _NAMED = 3
 _MOST_NETTED = 500
 
@@ -66,8 +74,8 @@ def net_facts(facts: Sequence[Fact]) -> list[Fact]:
         return [*facts]
     net: list[Fact] = []
     for fact in facts:
-        if fact.kind in _CLEAR_THE_INDEX:
-            net = [each for each in net if each.kind not in _OF_THE_INDEX]
+        if fact.kind in _CONCLUDING:
+            net = [each for each in net if each.kind not in _PASSING]
         elif fact.kind == "switched":
             net = [each for each in net if each.kind != fact.kind]
         taken, same = (_find(net, kind, fact.name) for kind in (_TAKES_BACK.get(fact.kind), fact.kind))

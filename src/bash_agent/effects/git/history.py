@@ -1,5 +1,6 @@
 """The facts that tell how a repository's refs, stashes and index differ."""
 
+import os
 import re
 from collections.abc import Collection, Iterator
 
@@ -39,6 +40,7 @@ class History:
             *(head.commit for _, head in self._heads.values()),
         }
         self._known = {*self._before.values(), *(head.commit for head, _ in self._heads.values())}
+        self._changed_names = {*map(os.path.basename, changed)}
         self._renamed = dict(self._renames())
 
     def facts(self) -> Iterator[Fact]:
@@ -90,10 +92,19 @@ class History:
         if left and gained >= left and any(map(_REWRITING.search, repository.deeds(log))):
             yield Fact("rewritten", name, left)
             gained -= left
+        elif left and not repository.count(old, self._remaining):
+            yield Fact("rewound", name, left)
         elif left:
-            yield Fact("dropped" if repository.count(old, self._remaining) else "rewound", name, left)
+            yield Fact("undone" if self._keeps_files(old, new, log) else "dropped", name, left)
         if gained:
             yield Fact("commits", name, gained)
+
+    def _keeps_files(self, old: str, new: str, log: str) -> bool:
+        """As after `git reset --soft`, which leaves the commits' work in the work tree."""
+        was_checked_out = any((a.commit, b.commit) == (old, new) for a, b in self._heads.values())
+        if not was_checked_out or "reset" not in self._repository.deeds(log):
+            return False
+        return self._changed_names.isdisjoint(map(os.path.basename, self._repository.differing(old, new)))
 
     def _of_head(self, desk: str) -> Iterator[Fact]:
         repository, (old, new) = self._repository, self._heads[desk]
@@ -107,7 +118,7 @@ class History:
         if old == new or (old.branch and old.branch == new.branch):
             return
         if is_rebasing:
-            yield from [Fact("switched", "a rebase in progress")] * (not new.branch and bool(old.branch))
+            yield from [Fact("rebasing")] * (not new.branch and bool(old.branch))
         elif not (old.branch or new.branch) and "checkout" not in repository.deeds(log):
             yield from self._of_move("the detached HEAD", old.commit, new.commit, log)
         elif self._renamed.get(_HEADS + new.branch) != _HEADS + old.branch:
@@ -140,7 +151,8 @@ class History:
             yield Fact("staged", some_names(fresh))
         old, new = self._heads.get(desk, (None, ()))
         # A file that changed too was stashed or discarded, which is told already.
-        tails = {path.rpartition("/")[2] for path in self._changed}
-        gone = [name for name in before.keys() - after.keys() if name.rpartition("/")[2] not in tails]
+        gone = [
+            name for name in before.keys() - after.keys() if os.path.basename(name) not in self._changed_names
+        ]
         if old == new and gone:
             yield Fact("unstaged", some_names(gone))
