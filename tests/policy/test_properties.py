@@ -117,6 +117,7 @@ def changed_by(project, tmp_path):
     if subprocess.run([*confine, "true"], capture_output=True).returncode:
         pytest.skip("bwrap cannot start here")
     environment = {"PATH": os.defpath, "HOME": str(home), "GIT_CONFIG_NOSYSTEM": "1"}
+    environment["npm_config_cache"] = "/run/npm"  # npm writes a log there on every run.
     each = 'while IFS= read -rd "" cmd; do timeout 2 bash -c "$cmd" </dev/null &>/dev/null; done; echo done'
 
     def changed_by(cmds):
