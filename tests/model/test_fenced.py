@@ -93,7 +93,7 @@ def test_a_turn_with_no_escaping_and_results_in_words(endpoint, chat, work):
 def test_finding_nothing_is_doubted_once_and_a_lost_cause_is_given_up(endpoint, chat):
     endpoint.play(*(block(f"grep -r word{n} .") for n in range(4)), "There is none.")
     assert chat(tool_calls="fenced").turn("go").answer == "There is none."
-    assert roots(endpoint)[1:] == ["call", "call | answer", "call | answer", "answer"]
+    assert roots(endpoint)[1:] == ["call", "call | answer", "call | answer", "words"]
 
 
 def test_a_refusal_is_not_worked_around_and_talk_needs_no_command(endpoint, chat):

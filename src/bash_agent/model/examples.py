@@ -41,13 +41,13 @@ EXAMPLES = [
     *_said('Together they say "meet at noon".'),
     *_asked("Set the date of every ogg recording to now.", "birds/owl.OGG, 'birds/dawn/wren 2.OGG', map.svg"),
     *_ran(
-        "I use find, because they are in subfolders.",
-        "find . -type f -name '*.ogg' -exec touch {} +",
+        "I need only the .ogg files, in all subfolders, so I use find.",
+        "find . -type f -name '*.ogg' -exec touch {} \\;",
         changes=NO_CHANGES,
     ),
     *_ran(
         "The names end in capitals, so I ignore case.",
-        "find . -type f -iname '*.ogg' -exec touch {} +",
+        "find . -type f -iname '*.ogg' -exec touch {} \\;",
         changes="modified 2: birds/owl.OGG, birds/dawn/wren 2.OGG",
     ),
     *_said("I set the date of birds/owl.OGG and birds/dawn/wren 2.OGG to now."),
@@ -63,7 +63,7 @@ EXAMPLES = [
     *_said("I wrote snack.dot. It is not rendered, because you declined that."),
     *_asked("给 disks 里的每个镜像生成一个校验文件，放在 sums 里。", "disks/boot.iso, 'disks/live cd.iso'"),
     *_ran(
-        "I loop over the images in disks.",
+        "I need only the .iso files, and only in disks, so I use disks/*.iso.",
         'for f in disks/*.iso; do sha256sum "$f" > "sums/$(basename "$f").sum"; done',
         stderr="bash: sums/boot.iso.sum: No such file or directory\n",
         exit_code=1,
@@ -80,7 +80,7 @@ EXAMPLES = [
     *_said("The waltz is in D minor."),
     *_asked("Which program is hogging the memory?", "boat.stl, hull/keel.stl"),
     *_ran(
-        "I list each with its size, and sort by that.",
+        "I need the top one, so I list each with its number first, and sort by that.",
         "ps -eo rss,comm | sort -rn | head -n 3",
         "912004 firefox\n310220 gimp\n52100 Xorg\n",
     ),

@@ -18,9 +18,10 @@ from bash_agent.model.prompt import Prompt
 
 _HOW = """
 To run a command, say in one sentence what you will do, write the command in a ```bash block, and stop. \
-Its result comes back to you. Let commands do all counting, sorting and arithmetic, on plain numbers. \
-A * does not reach into subfolders: use find or grep -r for those. When the work is done, \
-answer in words, with no such block."""
+Its result comes back to you. Keep commands short and plain, and touch only the files asked for. \
+Let commands do all counting, sorting and arithmetic, on plain numbers. Neither ls nor * reaches into \
+subfolders: use find for those. If you do not know which file holds something, search with grep -ri. \
+When the work is done, answer in words, with no such block."""
 _OTHER_TOOLS = (
     '\nTo use one of these tools instead, end your reply with {"tool": NAME, "arguments": {...}} on a line '
     "of its own:\n"
@@ -30,6 +31,7 @@ _FILE_NAME = re.compile(r"\w\.[A-Za-z]{2,5}\b", re.ASCII)
 _REMINDER = "\n(If this depends on what a file holds, read that file first.)"
 # A small model reads slowly, and loses the question behind a long output.
 _OUTPUT_CHARS = 1200
+_RECALLED_CHARS = 300
 _RETRY_TEMPERATURE = 0.8
 
 
@@ -42,13 +44,15 @@ class FencedCalls(TextCalls):
 
     def written(self, messages: list[Message]) -> list[Message]:
         functions: dict[str, dict[str, str]] = {}
-        written = []
+        written, request = [], ""
         for before, message in itertools.pairwise([{"role": ""}, *messages]):
             functions |= {call["id"]: call["function"] for call in message.get("tool_calls", ())}
             if message["role"] == "tool":
                 attempt = Attempt(functions[message["tool_call_id"]], result_of(message))
-                written.append({"role": "user", "content": _in_words(attempt)})
+                written.append({"role": "user", "content": _in_words(attempt) + _recalled(request)})
             else:
+                if message["role"] == "user":
+                    request = _request(message)
                 written.append(_written(message, answers_at_once=before["role"] == "user"))
         return written
 
@@ -97,8 +101,17 @@ def _written(message: Message, *, answers_at_once: bool) -> Message:
         return {"role": "assistant", "content": "\n".join(filter(None, [text, *calls]))}
     if message["role"] == "assistant":
         return {"role": "assistant", "content": steering.JUST_TALK * answers_at_once + text}
-    request = text.rpartition("\n\n")[2]
-    return {**message, "content": text + _REMINDER * bool(_FILE_NAME.search(request))}
+    return {**message, "content": text + _REMINDER * bool(_FILE_NAME.search(_request(message)))}
+
+
+def _request(message: Message) -> str:
+    """Its last paragraph. Notes come before that and attachments after, and neither is the user's word."""
+    return str(message["content"]).partition("\n\n<attached ")[0].rpartition("\n\n")[2]
+
+
+def _recalled(request: str) -> str:
+    """A small model forgets the second half of a request once it has done the first."""
+    return f"\n\nThe request was: {request}" if 0 < len(request) <= _RECALLED_CHARS else ""
 
 
 def _block(call: Message) -> str:

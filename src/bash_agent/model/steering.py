@@ -26,16 +26,24 @@ _TEXT_FILE = (
     r"\.(?:txt|md|log|[ct]sv|jsonl?|xml|ini|conf|cfg|toml|ya?ml|py|sh|js)(?![\w.])"
 )
 _HAN = r"\u4e00-\u9fff"
+_HINTS = {
+    r"missing argument to `-exec'": "End -exec with \\; instead: + works only right after {}.",
+    r"(?m)^(mv|cp): .*( to |create |target ).*directory$": "Make the target folder first, with mkdir -p.",
+    r"\A\s*\d+ total\s*\Z": "That line is the sum of all the files, not one of them.",
+}
 # In llama.cpp's GBNF. Other servers ignore the field, or refuse it and get the request without.
+# A fence may have newlines after it, because one token holds both; without that the model cannot close it.
 _RULES = rf"""
-peek ::= "{READ_FIRST}\n```bash\n{PEEK}" path "\n```"
+peek ::= "{READ_FIRST}\n```bash\n{PEEK}" path "\n" fence
 path ::= [^ \n'"|;&<>]{{1,120}} | "'" [^\n']{{1,120}} "'" | "\"" [^\n"]{{1,120}} "\""
 talk ::= "{JUST_TALK}" answer
 call ::= [A-Z] [^\n]{{0,200}} "\n" (block | action)
 first ::= "I " [^\n]{{0,200}} "\n" (block | action)
-block ::= "```bash\n" code "\n" (code? "\n")* "```"
-code ::= "`"? "`"? [^`\n] [^\n]*
+block ::= "```bash\n" code "\n" (code? "\n")* fence
+fence ::= "```" "\n"? "\n"?
+code ::= "`"? [^`\n] [^\n]*
 answer ::= opening [^\n]* ("\n" prose?)*
+words ::= opening [^\n]* ("\n" code?)*
 prose ::= code | "```" ("text" | "json" | "python")?
 """
 
@@ -50,7 +58,7 @@ def grammar(
     elif not attempts:
         root = "first | peek | talk"
     elif rejected > 1 or (setbacks > _MOST_SETBACKS and not attempts[-1].changed_files):
-        root = "answer"
+        root = "words"
     elif _found_nothing(attempts[-1]) and (
         name := _unread_file(command_of(attempts[-1].function), messages, briefing)
     ):
@@ -90,8 +98,9 @@ def hint(attempt: Attempt) -> str:
     """What the result means, where a small model would not see it."""
     if saw_only_the_start(attempt):
         return "That is only the start of the file."
-    if "missing argument to `-exec'" in str(attempt.result.get("stderr")):
-        return "End -exec with \\; instead: + works only right after {}."
+    output = f"{attempt.result.get('stderr', '')}{attempt.result.get('stdout', '')}"
+    if advice := next((advice for sign, advice in _HINTS.items() if re.search(sign, output)), None):
+        return advice
     return "Nothing matched. Look at what is really there." * _found_nothing(attempt)
 
 
@@ -121,6 +130,10 @@ def _to_answer(answer: str, messages: list[Message], briefing: str) -> Objection
     if not messages or messages[-1]["role"] != "tool" or "error" in result_of(messages[-1]):
         return None
     known = " ".join([briefing, *(json.dumps(message, ensure_ascii=False) for message in messages)])
+    code = re.search(r"```python\n(.+)", answer)
+    if code and any(word not in known for word in re.findall(r"\w+", code[1])):
+        why = "code in an answer is neither saved nor run; write it to a file with a here-document"
+        return Objection(why, {"grammar": _rooted("call")})
     for number in re.findall(r"(?<![\d.,])\d{3,}(?![\d,]|\.\d)", answer):
         if number not in known:
             return Objection(
