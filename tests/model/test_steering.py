@@ -47,3 +47,18 @@ def test_a_program_that_is_only_in_the_answer_is_sent_back_once(endpoint, chat, 
     answer = f"Here:\n```python\n{code}\n```"
     endpoint.play(block("cat a.py"), answer, answer)
     assert chat(tool_calls="fenced").turn("go").answer == answer and len(endpoint.requests) == requests
+
+
+@pytest.mark.parametrize(
+    ("cmd", "answer", "requests"),
+    [
+        ("cat a", "I created the folder.", 3),
+        ("rm -f missing", "已删除。", 3),
+        ("mkdir b", "I created the folder.", 2),
+        ("cat a", "It was created on Monday.", 2),
+    ],
+)
+def test_a_claimed_change_that_did_not_happen_is_sent_back_once(endpoint, chat, work, cmd, answer, requests):
+    (work / "a").write_text("Monday\n")
+    endpoint.play(block(cmd), answer, answer)
+    assert chat(tool_calls="fenced").turn("go").answer == answer and len(endpoint.requests) == requests

@@ -7,7 +7,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from bash_agent.events import Message
+from bash_agent.events import NO_CHANGES, Message
 from bash_agent.model.attempts import Attempt, recent_attempts, result_of
 
 PEEK_BYTES = 500
@@ -25,6 +25,12 @@ _TEXT_FILE = (
     r"(?<![\w./*-])(?:\./)?\w[\w./-]*"
     r"\.(?:txt|md|log|[ct]sv|jsonl?|xml|ini|conf|cfg|toml|ya?ml|py|sh|js)(?![\w.])"
 )
+_CLAIMS = re.compile(
+    r"\bI(?: have|'ve)? "
+    r"(?:created|made(?! sure)|wrote|written|saved|deleted|removed|moved|renamed|copied|replaced)\b"
+    r"|已(?:创建|生成|删除|移动|重命名|复制|替换|保存)"
+)
+_LOOKS = re.compile(r"(head|tail|cat|nl|ls|grep|wc) [^|<>;&\n]*")
 _HAN = r"\u4e00-\u9fff"
 _HINTS = {
     r"missing argument to `-exec'": "End -exec with \\; instead: + works only right after {}.",
@@ -129,6 +135,9 @@ def _to_answer(answer: str, messages: list[Message], briefing: str) -> Objection
     """Short numbers are let through, since they may have been counted."""
     if not messages or messages[-1]["role"] != "tool" or "error" in result_of(messages[-1]):
         return None
+    if _CLAIMS.search(answer) and all(map(_surely_changed_nothing, recent_attempts(messages))):
+        why = "no file has changed yet; do that with a command"
+        return Objection(why, {"grammar": _rooted("call")})
     known = " ".join([briefing, *(json.dumps(message, ensure_ascii=False) for message in messages)])
     code = re.search(r"```python\n(.+)", answer)
     if code and any(word not in known for word in re.findall(r"\w+", code[1])):
@@ -140,6 +149,11 @@ def _to_answer(answer: str, messages: list[Message], briefing: str) -> Objection
                 f"no result shows {number}; find it out with a command", {"grammar": _rooted("call")}
             )
     return None
+
+
+def _surely_changed_nothing(attempt: Attempt) -> bool:
+    """A result may be silent on changes because nothing could watch them, as on a remote target."""
+    return attempt.result.get("changes") == NO_CHANGES or bool(_LOOKS.fullmatch(command_of(attempt.function)))
 
 
 def _unread_file(cmd: str, messages: list[Message], briefing: str) -> str | None:
