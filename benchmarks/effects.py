@@ -1,6 +1,7 @@
 """What a preview and undo's bookkeeping cost for a one-file change, against bare bwrap and find.
 
-Run `python -m benchmarks.effects [FILES ...]`. It exits 1 if a figure misses its target.
+Run `python -m benchmarks.effects [--cpu] [FILES ...]`. It exits 1 if a figure misses its target.
+`--cpu` counts CPU time, for a busy machine. It may miss some of a preview's processes.
 """
 
 import compileall
@@ -19,6 +20,7 @@ from bash_agent.cancel import Cancel
 from bash_agent.effects.preview import Previewer
 from bash_agent.effects.undo import UndoStore
 from bash_agent.shell.state import ShellState
+from benchmarks.harness import cpu_seconds
 
 SIZES = (1_000, 10_000, 100_000)
 FILES_PER_FOLDER = 100
@@ -27,6 +29,8 @@ FIRST_ROUNDS = 3
 PREVIEW_TARGET, UNDO_TARGET, FIRST_TARGET = 15, 4, 10
 BARE_BWRAP = ["bwrap", "--ro-bind", "/", "/", "true"]
 CMD = "echo more >> 0/0.txt"
+BY_CPU = "--cpu" in sys.argv
+clock = cpu_seconds if BY_CPU else time.perf_counter
 
 
 def grow(root: Path, files: int) -> None:
@@ -38,15 +42,16 @@ def grow(root: Path, files: int) -> None:
 
 
 def seconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
+    start = clock()
     action()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def measure(root: Path) -> dict[str, float]:
     """Medians of rounds that each run all four, so that a busy machine slows them alike."""
     state = ShellState(str(root)).exporting({"PATH": os.environ["PATH"]})
     previewer, store, cancel = Previewer(root), UndoStore(root), Cancel()
+    tree_bytes = sum(file.stat().st_size for file in root.glob("*/*"))
     preview = previewer.rehearse(CMD, state, cancel)
     if not preview.complete or len(preview.changes) != 1:
         raise SystemExit(f"The preview is wrong: {preview}")
@@ -72,7 +77,10 @@ def measure(root: Path) -> dict[str, float]:
         store.clear()
         if early:
             store.snapshot_early(str(root), cancel)
-        return seconds(record)
+        taken = seconds(record)
+        if store.size() < tree_bytes:
+            raise SystemExit("The scan ran out of time, so the snapshot is partial. Use a quieter machine.")
+        return taken
 
     firsts = {
         name: statistics.median(first_step(early=name == "early") for _ in range(FIRST_ROUNDS))
@@ -115,4 +123,4 @@ def main(sizes: tuple[int, ...] = SIZES) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(tuple(map(int, sys.argv[1:])) or SIZES))
+    sys.exit(main(tuple(int(word) for word in sys.argv[1:] if word != "--cpu") or SIZES))

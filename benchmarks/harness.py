@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import resource
 import tempfile
+import time
 from collections.abc import Iterator
 
 from tests.support.endpoint import ScriptedEndpoint
@@ -17,6 +19,12 @@ def scratch() -> Iterator[tuple[ScriptedEndpoint, dict[str, str], str]]:
         os.mkdir(work)
         env = {"PATH": os.environ["PATH"], "HOME": home, "TERM": "xterm-256color", "LANG": "C.UTF-8"}
         yield endpoint, env | {"BASH_AGENT_BASE_URL": endpoint.url, "BASH_AGENT_MODEL": "scripted"}, work
+
+
+def cpu_seconds() -> float:
+    """Of this process and of its children that have ended."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 def row(label: str, figure: str, ratio: float | None = None, aim: float | None = None) -> None:

@@ -14,15 +14,21 @@ from tests.support.program import PROGRAM
 
 STEPS, RUNS = 500, 5
 COMMAND = "cat lines.txt | head -c 2000"
+# A window that never needs a cut is the worst case: every step sends the whole conversation.
+LONG_TURN = ["--approve", "reads", "--max-steps", "999", "--context-window", "9999999"]
+
+
+def write_lines(work: str) -> None:
+    Path(work, "lines.txt").write_text("".join(f"line {n} of some ordinary output\n" for n in range(99)))
 
 
 def _resident_megabytes(pid: int) -> float:
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
-def _cpu_seconds(pid: int) -> float:
+def process_cpu_seconds(pid: int, *, children: bool = False) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return sum(map(int, fields[11 : 15 if children else 13])) / os.sysconf("SC_CLK_TCK")
 
 
 def _bare_seconds(work: str) -> float:
@@ -36,7 +42,7 @@ def _bare_seconds(work: str) -> float:
 
 def long_turn(loop: str) -> dict[str, float]:
     with scratch() as (endpoint, env, work):
-        Path(work, "lines.txt").write_text("".join(f"line {n} of some ordinary output\n" for n in range(99)))
+        write_lines(work)
         gaps: list[float] = []
         memory: dict[int, float] = {}
         disk: dict[int, float] = {}
@@ -54,8 +60,7 @@ def long_turn(loop: str) -> dict[str, float]:
         # The comment keeps the guard from reusing its parse.
         endpoint.keep_requests = False
         endpoint.play(reply)
-        # A window that never needs a cut is the worst case: every step sends the whole conversation.
-        options = ["--approve", "reads", "--max-steps", "999", "--context-window", "9999999", "--loop", loop]
+        options = [*LONG_TURN, "--loop", loop]
         nowhere = subprocess.DEVNULL
         agent = subprocess.Popen(
             [PROGRAM, "-p", "go", *options], env=env, cwd=work, stdin=nowhere, stdout=nowhere, stderr=nowhere
@@ -96,7 +101,7 @@ def streaming(kilobytes: int) -> float:
             child.expect_exact("approve ask")
             child.send("go\r")
             child.expect_exact("no command was run")
-            used.append(_cpu_seconds(child.pid))
+            used.append(process_cpu_seconds(child.pid))
         child.close(force=True)
     return used[1] - used[0]
 
