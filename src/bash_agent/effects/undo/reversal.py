@@ -226,7 +226,7 @@ class Reversal:
         attempt = Restoration(self._triage, database.contents, self._unlocker, keeper, self._remember)
         attempt.run()
         self._note_progress(attempt, self._clock)
-        problems = dict.fromkeys(attempt.not_owned, "is back, but with you as its owner")
+        problems = dict.fromkeys(attempt.not_owned, "is back, but not with its old owner or group")
         return self._outcome(attempt.restored, problems | _failures(attempt.failed), keeper)
 
     def _keep_passed_versions(self, keeper: Keeper) -> None:
