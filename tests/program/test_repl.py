@@ -124,7 +124,8 @@ def test_output_is_live_and_a_flood_is_folded(endpoint, terminal, work):
     endpoint.play(run("echo ear''ly; until [ -e go ]; do sleep 0.05; done; seq 1000000"), "Over.")
     user = terminal("--approve", "all", "--no-preview").ask("go").shows("early")
     (work / "go").touch()
-    user.shows("Over.")
+    # Rebuilding the screen's text after every read is too slow for a flood.
+    user.until(lambda: b"Over." in user.raw)
     assert "\n1000000\n" in user.text and "bytes not shown" in user.text
 
 

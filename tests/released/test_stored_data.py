@@ -69,7 +69,8 @@ def test_grants_and_typed_lines(released, endpoint, terminal, work):
 
     assert verdict() == "confirm"
     user = terminal().prompt().send("\x1b[A").shows("/grants keep 1").send("\x1b[A").shows("générer")
-    assert "gen" in user.send("\x15").enter("/grants").shows("for good").text.partition("for good")[2]
+    user.send("\x15").enter("/grants").shows("for good")
+    user.until(lambda: "/gen" in "".join(user.lines).partition("for good")[2])  # a long path wraps
 
 
 def test_remembered_choices(released, terminal, work):
