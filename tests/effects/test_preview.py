@@ -1,7 +1,7 @@
 import os
 import shutil
 import socket
-import subprocess
+import sys
 import threading
 
 import pytest
@@ -10,7 +10,7 @@ from effects.trees import picture, sh, summary
 from bash_agent.cancel import Cancel
 from bash_agent.effects import rehearsal
 from bash_agent.effects.preview import Previewer
-from bash_agent.effects.walls import SandboxUnavailable, sandbox_wall
+from bash_agent.effects.sandbox import why_no_sandbox
 from bash_agent.errors import Interrupted
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.state import ShellState
@@ -118,9 +118,8 @@ def test_runs_in_the_carried_shell_state(work, need):
 @pytest.mark.parametrize(
     ("cmd", "reason"),
     [
-        ("rm a; exit 3", "exit code 3"),
         ("rm a; sleep 100 &", "background jobs"),
-        ("rm a; echo x > ../beside", "outside"),
+        ("rm a; echo x > /dev/beside", "/dev/beside"),
         ("rm a; rm -i b", "keyboard"),
         ("rm a; read -r answer < /dev/tty; true", "keyboard"),
         ("rm a; tail /dev/zero; true", "memory"),
@@ -132,7 +131,40 @@ def test_is_incomplete_with_the_reason_and_what_was_seen(cmd, reason, work, rehe
     assert not preview.complete
     assert reason in preview.reason
     assert "deleted a" in summary(preview.changes, work)
-    assert not (work.parent / "beside").exists()
+
+
+def test_an_exit_code_comes_with_the_changes(work, rehearse):
+    preview = rehearse("diff a b > c.diff")
+    assert (preview.complete, preview.exit_code) == (True, 1)
+    assert summary(preview.changes, work) == ["created c.diff"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "socket(AF_NETLINK, SOCK_RAW).bind((0, 0))",
+        "socket(AF_INET6).bind(('::', 0))",
+        "s = create_server(('127.0.0.1', 0)); create_connection(s.getsockname())",
+        "s = create_server('s', family=AF_UNIX); socket(AF_UNIX).connect('s'); os.unlink('s')",
+    ],
+)
+def test_sockets_that_lead_nowhere_else_are_no_obstacle(code, rehearse):
+    preview = rehearse(f'{sys.executable} -ISc "import os; from socket import *; {code}"')
+    assert (preview.reason, preview.exit_code) == ("", 0)
+
+
+def test_a_local_clone_is_previewed(work, rehearse, git):
+    git("init -q"), git("add ."), git("commit -qm first")
+    preview = rehearse("git clone -q . copy")
+    assert (preview.reason, preview.exit_code) == ("", 0)
+    assert "created copy/a" in summary(preview.changes, work)
+
+
+def test_the_end_of_a_slow_move_is_not_taken_for_a_job(work, rehearse):
+    for number in range(1500):
+        (work / f"d/{number}").touch()
+    reasons = {rehearse("mv d e", seconds=seconds).reason for seconds in (0.02, 0.05, 0.1, 0.15, 0.2, 0.3)}
+    assert not any("background" in reason for reason in reasons)
 
 
 def test_time_is_capped(rehearse):
@@ -149,12 +181,12 @@ def test_disk_is_capped(cmd, work, rehearse, monkeypatch):
 @pytest.mark.parametrize(
     "cmd", ["echo x >> f", "rm f", "chmod 600 f", "touch f", "mkdir n", "mv f g", "ln -s f l"]
 )
-def test_a_refused_write_is_noticed_even_when_its_error_is_hidden(cmd, outside, rehearse):
+def test_a_write_anywhere_is_previewed_even_when_errors_are_hidden(cmd, outside, rehearse):
     (outside / "f").write_text("safe")
     before = picture(outside)
     preview = rehearse(f"cd {outside}; {{ {cmd}; }} 2>/dev/null; true")
-    assert not preview.complete
-    assert str(outside) in preview.reason
+    assert preview.complete
+    assert [os.path.dirname(change.path) for change in preview.changes] == [str(outside)]
     assert picture(outside) == before
 
 
@@ -238,9 +270,7 @@ def test_a_mount_point_means_no_preview_but_undo_still_works(work, python, need)
 def test_a_broken_bwrap_gives_cause_and_fix(script, words, work, fake_bwrap):
     fake_bwrap(script)
     previewer = Previewer(work)
-    with pytest.raises(SandboxUnavailable) as refusal:
-        sandbox_wall(work)
-    for message in (previewer.unavailable(), str(refusal.value)):
+    for message in (previewer.unavailable(), why_no_sandbox(work)):
         assert all(word in message for word in words)
     preview = previewer.rehearse("rm a", ShellState(str(work)), Cancel())
     assert (preview.complete, preview.reason, preview.changes) == (False, previewer.unavailable(), [])
@@ -252,5 +282,4 @@ def test_a_bwrap_without_overlays_gives_no_preview_but_still_a_sandbox(work, fak
     refuse = "echo 'bwrap: Unknown option --overlay-src' >&2; exit 1"
     fake_bwrap(f'case "$*" in *--overlay-src*) {refuse};; esac; exec {shutil.which("bwrap")} "$@"')
     assert "too old" in Previewer(work).unavailable()
-    subprocess.run([*sandbox_wall(work).prefix(str(work)), "/bin/sh", "-c", f": > {work}/made"], check=True)
-    assert (work / "made").exists()
+    assert why_no_sandbox(work) is None

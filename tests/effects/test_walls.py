@@ -1,12 +1,16 @@
+import contextlib
 import os
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 from effects.trees import picture, sh
 
 from bash_agent import paths
-from bash_agent.effects.jail import landlock
-from bash_agent.effects.walls import SandboxUnavailable, read_only_wall, sandbox_wall
+from bash_agent.effects.bubblewrap import SandboxUnavailable
+from bash_agent.effects.sandbox import Reach, Sandbox
+from bash_agent.effects.walls import read_only_wall
 from bash_agent.shell.bash import Bash
 
 WRITES = [
@@ -35,8 +39,21 @@ def read_only(tmp_path):
 
 
 @pytest.fixture
-def sandbox(work, need):
+def sandbox_wall(need):
     need("bwrap")
+    with contextlib.ExitStack() as stack:
+
+        def sandbox_wall(workspace):
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            return stack.enter_context(contextlib.closing(Sandbox(workspace, scratch, os.environ))).wall(
+                Reach()
+            )
+
+        yield sandbox_wall
+
+
+@pytest.fixture
+def sandbox(work, sandbox_wall):
     return sandbox_wall(work)
 
 
@@ -74,19 +91,16 @@ def test_the_sandbox_writes_in_the_workspace_only(work, bash, sandbox, outside, 
 def test_even_root_cannot_alter_the_real_devices(bash, sandbox, rehearse):
     cmd = "chmod --reference=/dev/full /dev/full"
     assert bash.run(cmd, wall=sandbox).exit_code != 0
-    assert not rehearse(cmd).complete
+    assert rehearse(cmd).exit_code != 0
 
 
 def test_the_sandbox_has_a_private_tmp(bash, sandbox):
-    result = bash.run('t=$(mktemp); echo x > "$t" && echo "$t"', wall=sandbox)
+    result = bash.run('t=$(mktemp -p /tmp); echo x > "$t" && echo "$t"', wall=sandbox)
     assert result.stdout.startswith("/tmp/")
     assert not os.path.exists(result.stdout.strip())
 
 
-@pytest.mark.parametrize("has_scopes", [True, False])
-def test_the_sandbox_reaches_no_server_fifo_or_process(has_scopes, bash, sandbox, neighbours, monkeypatch):
-    if not has_scopes:
-        monkeypatch.setattr(landlock, "SCOPES_ABI", 1000)
+def test_the_sandbox_reaches_no_server_fifo_or_process(bash, sandbox, neighbours):
     for cmd in neighbours.commands:
         assert bash.run(cmd, wall=sandbox).exit_code != 0, cmd
     assert neighbours.reached() == []
@@ -98,8 +112,7 @@ def test_without_a_wall_the_same_commands_do_reach(bash, neighbours):
     assert len(neighbours.reached()) == len(neighbours.commands)
 
 
-def test_the_sandbox_guards_settings_and_data_inside_the_workspace(scratch_home, need):
-    need("bwrap")
+def test_the_sandbox_guards_settings_and_data_inside_the_workspace(scratch_home, sandbox_wall):
     sh("mkdir -p .config/bash-agent dotfiles; touch dotfiles/c", scratch_home)
     (paths.config_dir() / "config.toml").symlink_to(scratch_home / "dotfiles/c")
     wall = sandbox_wall(scratch_home)
@@ -114,24 +127,21 @@ def test_the_sandbox_guards_settings_and_data_inside_the_workspace(scratch_home,
         assert bash.run("touch .config/other", wall=wall).exit_code == 0
 
 
-def test_no_sandbox_is_claimed_where_the_settings_could_be_swapped(scratch_home, need):
-    need("bwrap")
+def test_no_sandbox_is_claimed_where_the_settings_could_be_swapped(scratch_home, sandbox_wall):
     sh("mkdir dotfiles; ln -s dotfiles .config", scratch_home)
     with pytest.raises(SandboxUnavailable, match="symlink"):
         sandbox_wall(scratch_home)
 
 
 def test_the_sandbox_keeps_shell_state_and_signals_as_they_are(work, bash, sandbox):
-    cmd = "env | sort; yes | head -1; echo ${PIPESTATUS[0]}; umask; echo x > /dev/stderr"
+    cmd = "env | grep -Evi '^(TMPDIR|npm_|PIP_DIS)' | sort; "
+    cmd += "yes | head -1; echo ${PIPESTATUS[0]}; umask; echo x > /dev/stderr"
     assert bash.run(cmd, wall=sandbox) == bash.run(cmd)
     bash.run("mkdir d; cd d; K=7", wall=sandbox)
     assert bash.run("echo $K $PWD", wall=sandbox).stdout == f"7 {work}/d\n"
 
 
-@pytest.mark.parametrize("has_scopes", [True, False])
-def test_a_job_outlives_its_sandboxed_command(has_scopes, work, bash, sandbox, monkeypatch):
-    if not has_scopes:
-        monkeypatch.setattr(landlock, "SCOPES_ABI", 1000)
+def test_a_job_outlives_its_sandboxed_command(work, bash, sandbox):
     assert (
         bash.run("(until [ -e go ]; do sleep 0.02; done; touch done) & echo up", wall=sandbox).stdout
         == "up\n"

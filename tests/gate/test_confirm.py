@@ -100,7 +100,7 @@ def test_a_misjudged_command_meets_the_kernel_wall(work, need):
     need("ps")
     with Session(Settings(approve="reads")) as session:
         harmless = session.judge("ls")
-        if not session.gate.protection.wall(harmless):
+        if not session.gate.confinement.read_only:
             pytest.skip("this kernel has no Landlock")
         session.gate.judge.command = lambda _: harmless
         assert session.execute("touch made").exit_code == 1 and os.listdir(work) == []
@@ -122,7 +122,6 @@ def test_safe_asks_about_whatever_it_cannot_confine_or_undo(need, work, scratch_
         "rm big",
         "git fetch",
         "cp .env copy",
-        "rm missing",
         "export PATH=/x:$PATH",
     ]
     assert {result.status for result in execute(None, *commands, approve="safe", undo_megabytes=1)} == {
@@ -150,15 +149,16 @@ def test_the_question_is_truthful_about_undo(need, work):
     assert "cannot be" in user.told and "big" in user.told
     execute(user, WRITES, undo=False)
     assert "cannot be undone" in user.told
-    execute(user, UNLISTED)
+    execute(user, UNLISTED, preview=False)
     assert all(word in user.told for word in ("other folders", "network", "processes"))
 
 
-def test_an_unlisted_command_is_rehearsed_only_on_request(need, work):
+def test_an_unlisted_command_is_rehearsed_and_for_longer_on_request(need, work):
     need("bwrap")
     user = User("preview", "no")
-    execute(user, UNLISTED)
+    execute(user, "sh -c 'sleep 0.5; touch made'", preview_seconds=0.4)
     assert [question.changes for question in user.questions] == [[], [{"kind": "created", "path": "made"}]]
+    assert [question.proposal.can_preview for question in user.questions] == [True, False]
     assert os.listdir(work) == []
 
 

@@ -17,6 +17,10 @@ Look = Callable[[str], str | None]
 _LISTING_BYTES = 560
 _REMOTE_NAMES = 30
 _GIT_LINES = 100
+_UNDER_AUTO = (
+    "Commands run in a sandbox with its own /tmp and localhost. The user is asked if one needs the network, "
+    "other folders or secret files, so just try. Stop a server by its PID or %N."
+)
 _USEFUL = "git python3 jq rg curl zip unzip make node docker sqlite3 ffmpeg"
 
 
@@ -52,6 +56,7 @@ def _protection(bash: Bash, settings: Settings) -> str:
         if undoable
         else "Nothing can be undone.",
         "A sandbox allows no network, and writes only in the starting folder." * settings.sandbox,
+        _UNDER_AUTO * (settings.approve == "auto" and not (settings.sandbox or bash.target.remote)),
         f"{MASK} in output hides a real value: never write it to a file.",
     ]
     return " ".join(filter(None, sentences))

@@ -9,7 +9,7 @@ from bash_agent.config.settings import Settings
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.events import Event, Message, Notice, Result, Running, Start, Transient
 from bash_agent.gate.proposal import Foreseen
-from bash_agent.gate.protection import DISK_FULL
+from bash_agent.gate.saving import DISK_FULL
 from bash_agent.model.context import Cut
 from bash_agent.model.pairing import paired, result_message
 from bash_agent.paths import data_dir

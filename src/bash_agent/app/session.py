@@ -86,7 +86,7 @@ class Session:
 
     @property
     def undo_store(self) -> UndoStore:
-        return self.gate.protection.store
+        return self.gate.undo_store()
 
     def listen_first(self, listener: Emit) -> None:
         """It hears each event before the earlier listeners do, and can stop it by raising."""
@@ -112,7 +112,7 @@ class Session:
     def expect_changes(self) -> None:
         """Start undo's first snapshot in the background, unless no command could get approval to need it."""
         if self._ask or self.settings.approve not in ("ask", "reads"):
-            self.gate.protection.start_snapshot()
+            self.gate.saving.start_snapshot()
 
     def why_no_preview(self) -> str | None:
         return self.gate.protection.why_no_preview()
@@ -125,8 +125,12 @@ class Session:
         return self.masker.mask(text)
 
     def close(self) -> None:
-        self.gate.protection.stop_snapshot()
         running = [job for job in self.bash.jobs if job.running]
+        for job in running:  # before the sandbox goes, so that they can end in good order
+            job.stop(wait=False)
+        for job in running:
+            job.stop()
+        self.gate.close()
         self.bash.close()
         for job in running:
             fate = "has detached itself, and keeps running" if job.escaped else "was stopped"

@@ -1,25 +1,19 @@
 """`bash-agent check`: the guard's verdict. Nothing is run."""
 
+import functools
 import json
 import sys
 from argparse import Namespace
-from typing import Any
 
 from bash_agent import startup
-from bash_agent.app.session import workspace_of
+from bash_agent.app.session import masker_for, workspace_of
+from bash_agent.effects.sandbox import why_no_sandbox
 from bash_agent.errors import ExitCode, UsageError
 from bash_agent.frontend.setup import read_settings
-from bash_agent.gate.judge import guard_for
+from bash_agent.gate.judge import Judge, guard_for, warnings_about
 from bash_agent.policy.verdict import Judgement, ShellFacts, Verdict
+from bash_agent.shell.bash import Bash
 from bash_agent.ui.text import one_line
-
-
-def _as_json(judgement: Judgement) -> dict[str, Any]:
-    return {
-        "verdict": judgement.verdict.value,
-        "reason": judgement.reason,
-        "programs": list(judgement.programs),
-    }
 
 
 def _command_in(line: bytes) -> str | None:
@@ -34,12 +28,26 @@ def main(args: Namespace) -> int:
     if args.batch == (args.cmd is not None):
         raise UsageError("Give either one command in quotes, or --batch.")
     settings = read_settings(args)
-    guard, _ = guard_for(settings)
-    facts = ShellFacts(str(workspace_of(settings)), args.environment, remote=settings.target != "local")
+    workspace, bash = workspace_of(settings), Bash(target=settings.target)  # which is never started
+    guard, _ = guard_for(settings, str(workspace), args.environment)
+    judge = Judge(bash, settings, masker_for(settings), workspace=str(workspace))
+    facts = ShellFacts(str(workspace), args.environment, remote=bash.target.remote)
+    can_confine = functools.cache(lambda: settings.undo and not (facts.remote or why_no_sandbox(workspace)))
+
+    def as_json(cmd: str, judgement: Judgement) -> str:
+        is_settled = judgement.verdict is Verdict.DENIED or (
+            not warnings_about(cmd, judgement)
+            and (judge.rule(judgement) or (judge.may_confine(judgement) and can_confine()))
+        )
+        verdict, programs = judgement.verdict.value, list(judgement.programs)
+        return json.dumps(
+            {"verdict": verdict, "reason": judgement.reason, "programs": programs, "asks": not is_settled}
+        )
+
     if not args.batch:
         judgement = guard.judge(args.cmd, facts)
         print(
-            json.dumps(_as_json(judgement))
+            as_json(args.cmd, judgement)
             if args.json
             else f"{judgement.verdict}: {one_line(judgement.reason)}"
         )
@@ -50,5 +58,5 @@ def main(args: Namespace) -> int:
             cmd = _command_in(line)
             # A verdict all the same, so that the output stays in step with the input.
             unreadable = Judgement(Verdict.DENIED, f'line {number} is not UTF-8 JSON such as {{"cmd": "ls"}}')
-            print(json.dumps(_as_json(unreadable if cmd is None else guard.judge(cmd, facts))), flush=True)
+            print(as_json(cmd or "", unreadable if cmd is None else guard.judge(cmd, facts)), flush=True)
     return ExitCode.OK

@@ -9,7 +9,6 @@ from bash_agent.app import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.settings import Settings
-from bash_agent.effects.walls import read_only_wall, sandbox_wall
 from bash_agent.errors import AgentError, ExitCode
 from bash_agent.events import Event, Notice
 from bash_agent.frontend import setup
@@ -80,12 +79,11 @@ def _check_shell(report: _Report, settings: Settings) -> None:
             report.line("ok", "preview", "commands can be rehearsed")
         if bash.target.remote:
             return
-        try:
-            sandbox_wall(session.workspace)
-            report.line("ok", "sandbox", "--sandbox and --approve safe work")
-        except AgentError as error:
-            report.line("warn", "sandbox", str(error))
-        if read_only_wall(bash.scratch / "tmp"):
+        if failure := session.gate.confinement.problem:
+            report.line("warn", "sandbox", failure)
+        else:
+            report.line("ok", "sandbox", "--sandbox, --approve safe and --approve auto work")
+        if session.gate.confinement.read_only:
             report.line("ok", "kernel wall", "read-only commands cannot write")
         else:
             report.line(

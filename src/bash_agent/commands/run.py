@@ -9,8 +9,8 @@ from bash_agent.cancel import Cancel
 from bash_agent.errors import ExitCode
 from bash_agent.frontend.screen_session import Frontend
 from bash_agent.frontend.setup import read_settings
-from bash_agent.gate.protection import DISK_FULL
 from bash_agent.gate.question import Answer, Question
+from bash_agent.gate.saving import DISK_FULL
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.watchers import PassThrough
 

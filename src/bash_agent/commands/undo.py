@@ -15,7 +15,7 @@ from bash_agent.effects.undo import workspace_near
 from bash_agent.errors import ExitCode, UsageError
 from bash_agent.frontend.setup import read_settings
 from bash_agent.frontend.undo_report import Direction, UndoReport, note_for_model, resolved, selection_of
-from bash_agent.gate.protection import open_store
+from bash_agent.gate.saving import open_store
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import counted, short_path
 

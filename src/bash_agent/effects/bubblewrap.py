@@ -80,14 +80,12 @@ def user_options() -> list[str]:
     return [] if is_privileged() else ["--unshare-user"]
 
 
-def isolation_options() -> list[str]:
-    """A read-only system with devices of its own and no network."""
+def namespace_options() -> list[str]:
+    """No network, and no capabilities."""
     options = [*user_options(), "--unshare-net", "--unshare-ipc", "--cap-drop", "ALL"]
     if os.geteuid() == 0:
         options += [word for name in _ROOT_CAPABILITIES for word in ("--cap-add", name)]
-    if libraries := os.environ.get("LD_LIBRARY_PATH"):  # some builds of Python do not start without it
-        options += ["--setenv", "LD_LIBRARY_PATH", libraries]
-    return [*options, "--ro-bind", "/", "/", "--dev", "/dev"]
+    return options
 
 
 def jail_program(module: ModuleType) -> list[str]:
@@ -98,7 +96,10 @@ def jail_program(module: ModuleType) -> list[str]:
     source = (
         f"import sys; sys.path.append(sys.argv[1]); from {module.__name__} import main; main(*sys.argv[2:])"
     )
-    return [PYTHON, "-ISB", "-X", "utf8", "-c", source, PACKAGE_PARENT]
+    # Some builds of Python do not start without it.
+    libraries = os.environ.get("LD_LIBRARY_PATH")
+    setting = ["/usr/bin/env", f"LD_LIBRARY_PATH={libraries}"] if libraries else []
+    return [*setting, PYTHON, "-ISB", "-X", "utf8", "-c", source, PACKAGE_PARENT]
 
 
 def failure_of(argv: Sequence[str]) -> str | None:

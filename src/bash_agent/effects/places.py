@@ -63,6 +63,15 @@ def some(paths: Sequence[str], workspace: str) -> str:
     return f"{first} is" if len(paths) == 1 else f"{first} and {len(paths) - 1} more are"
 
 
+def nearest_folder(path: str) -> str:
+    """The one that holds `path`, or would once the folders between them were made."""
+    return next(filter(os.path.isdir, ancestors(path)), "/")
+
+
+def can_change(path: str) -> bool:
+    return os.access(path, os.W_OK) or os.access(nearest_folder(path), os.W_OK)
+
+
 def home() -> str:
     return os.path.realpath(os.path.expanduser("~"))
 

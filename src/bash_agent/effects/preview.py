@@ -1,8 +1,10 @@
 """What a command would change, found by rehearsing it where nothing is real."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from bash_agent.cancel import Cancel
@@ -12,6 +14,7 @@ from bash_agent.effects.changes import Change
 from bash_agent.effects.compare import compare
 from bash_agent.effects.diffs import Edit, collect_edits, unified_diff
 from bash_agent.effects.jail.overlay_repairs import SPARE_PREFIX
+from bash_agent.effects.jail.sockets import listeners
 from bash_agent.effects.layers import LayerReader
 from bash_agent.effects.meaning import explain
 from bash_agent.effects.rehearsal import overlay_folders, rehearsal
@@ -20,8 +23,10 @@ from bash_agent.shell.state import ShellState
 # In the order in which they are told: causes come before the failures that they lead to.
 _REASONS = {
     "network": "it needs the network",
-    "outside": "it writes outside the folders that a preview covers ({})",
+    "port": "it talks to a server on localhost:{}",
+    "outside": "it changes {}, where no preview is possible",
     "socket": "it talks to another program through a socket or FIFO",
+    "program": "it runs {}, which needs rights that a preview does not give",
     "signal": "it signals other processes",
     "keyboard": "it reads from the keyboard",
     "owner": "it changes {}, which belongs to another user or group",
@@ -33,10 +38,10 @@ _REASONS = {
     "processes": "it starts more processes than a preview allows",
     "time": "it was still running after {seconds:g} s",
     "jobs": "it leaves background jobs running",
-    "exit": "it failed with exit code {}",
 }
 _MAX_REASONS = 2
 _PROBE_SECONDS = 10
+_MOST_TRIES = 4
 
 
 @dataclass
@@ -48,6 +53,8 @@ class Preview:
     edits: list[Edit] = field(default_factory=list, repr=False)
     removed_folders: list[str] = field(default_factory=list, repr=False)
     """Also those that have no entry in `changes` because their files do."""
+    exit_code: int | None = None
+    out_of_time: bool = False
 
     def diff(self) -> str:
         """A unified diff of the text files, cut to a size that can be read."""
@@ -100,31 +107,40 @@ class Previewer:
             )
         return folders
 
-    def rehearse(self, cmd: str, state: ShellState, cancel: Cancel) -> Preview:
-        """Changes nothing, and raises only `Interrupted`."""
+    def rehearse(self, cmd: str, state: ShellState, cancel: Cancel, patience: float = 1) -> Preview:
+        """Changes nothing, and raises only `Interrupted`. The time limit is multiplied by `patience`."""
         cancel.check()
         if "\0" in cmd:
             return Preview(False, "it holds a NUL character")
+        # Temporary files must work, or `sort a > /tmp/x; mv /tmp/x a` could not be previewed.
+        temporary = ["/tmp", "/dev/shm", state.value("TMPDIR") or "/tmp"]
+        wanted = [os.path.realpath(each) for each in (self._workspace, state.cwd, places.home(), *temporary)]
+        attempt = partial(self._rehearse, cmd, state, self._seconds * patience, cancel)
         try:
-            covered = [self._workspace, os.path.realpath(state.cwd), places.home()]
-            # Temporary files must work, or `sort a > /tmp/x; mv /tmp/x a` could not be previewed.
-            temporary = ["/tmp", "/dev/shm", os.path.realpath(state.value("TMPDIR") or "/tmp")]
             try:
-                return self._rehearse(cmd, state, covered, self._folders(covered + temporary), cancel)
+                preview, beyond = attempt(folders := self._folders(wanted))
             except SandboxUnavailable:
                 if failure := self.unavailable():
                     return Preview(False, failure)
                 # One of the other folders is on a file system that takes no overlay.
-                return self._rehearse(cmd, state, covered, self._folders([self._workspace]), cancel)
+                preview, beyond = attempt(folders := self._folders([self._workspace]))
+            # Where else it writes is known only by trying.
+            with contextlib.suppress(SandboxUnavailable):
+                for _ in range(_MOST_TRIES):
+                    if not beyond or folders == (folders := self._folders([*folders, *beyond])):
+                        break
+                    preview, beyond = attempt(folders)
+            return preview
         except SandboxUnavailable as error:
             return Preview(False, str(error))
         except (OSError, UnicodeError) as error:
             return Preview(False, f"the rehearsal could not be run or read ({error})")
 
     def _rehearse(
-        self, cmd: str, state: ShellState, covered: list[str], folders: list[str], cancel: Cancel
-    ) -> Preview:
-        with rehearsal(cmd, state, self._workspace, folders, self._seconds, cancel) as done:
+        self, cmd: str, state: ShellState, seconds: float, cancel: Cancel, folders: list[str]
+    ) -> tuple[Preview, set[str]]:
+        """Also the folders without an overlay in which it tried to write."""
+        with rehearsal(cmd, state, self._workspace, folders, seconds, cancel) as done:
             layers = LayerReader(done, cancel)
             # A rehearsal that is cut short may leave one of `overlay_repairs`' temporary names behind.
             changes = [
@@ -134,19 +150,34 @@ class Previewer:
             ]
             changes = explain(changes, layers)
             edits = collect_edits(changes, layers, self._workspace)
-        facts = {kind: detail for kind, detail, _ in done.report}
-        for change in changes:
-            for path in change.paths:
-                if not places.within_any(path, covered):
-                    facts.setdefault("outside", path)
-        reasons = list(self._reasons(facts))
-        return Preview(
-            not reasons, "; ".join(reasons[:_MAX_REASONS]), changes, edits, layers.removed_folders()
+        seen = [(kind, detail) for kind, detail, _ in done.report if _would_differ(kind, detail)]
+        facts = dict(reversed(seen))
+        reasons = list(self._reasons(facts, seconds))
+        preview = Preview(
+            not reasons,
+            "; ".join(reasons[:_MAX_REASONS]),
+            changes,
+            edits,
+            layers.removed_folders(),
+            _exit_code(facts["exit"]) if "exit" in facts else None,
+            "time" in facts,
         )
+        return preview, {places.nearest_folder(path) for kind, path in seen if kind == "outside"}
 
-    def _reasons(self, facts: dict[str, str]) -> Iterator[str]:
+    def _reasons(self, facts: dict[str, str], seconds: float) -> Iterator[str]:
         for kind, wording in _REASONS.items():
-            if kind in facts and (kind, facts[kind]) != ("exit", "0"):
-                yield wording.format(places.shown(facts[kind], self._workspace), seconds=self._seconds)
+            if kind in facts:
+                yield wording.format(places.shown(facts[kind], self._workspace), seconds=seconds)
         if not facts.keys() & {"exit", "time", "jobs", "memory", "processes"}:
             yield "the rehearsal was cut short"
+
+
+def _would_differ(kind: str, detail: str) -> bool:
+    """False for a failure that the real run would meet too."""
+    if kind == "port":
+        return int(detail) in listeners("self") | listeners("self", "udp")
+    return kind != "outside" or places.can_change(detail)
+
+
+def _exit_code(status: str) -> int:
+    return 128 - code if (code := int(status)) < 0 else code

@@ -59,7 +59,8 @@ def _command_line(bwrap: str, folders: Sequence[str], info: int) -> list[str]:
         outer += ["--cap-add", "ALL"]
     outer += ["--dev-bind", "/", "/", "--dev", "/dev", "--bind-try", "/dev/shm", "/dev/shm"]
     outer += ["--size", str(disk), "--tmpfs", _SCRATCH]
-    inner = [bwrap, *bubblewrap.isolation_options(), "--die-with-parent", "--new-session"]
+    inner = [bwrap, *bubblewrap.namespace_options(), "--die-with-parent", "--new-session"]
+    inner += ["--ro-bind", "/", "/", "--dev", "/dev"]
     inner += ["--unshare-pid", "--as-pid-1", "--proc", "/proc", "--ro-bind-try", "/dev/shm", "/dev/shm"]
     for number, folder in enumerate(folders):
         upper, work = f"{_SCRATCH}/upper{number}", f"{_SCRATCH}/work{number}"

@@ -1,18 +1,20 @@
 """Working out a proposal: what an action would do, how it is protected, and who must approve it."""
 
 import os
+import shlex
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from bash_agent.config.settings import Settings
+from bash_agent.gate import together
 from bash_agent.gate.basis import MOST_REPEATS, RESTLESS, basis_of
+from bash_agent.gate.confinement import Confinement, in_words
 from bash_agent.gate.judge import Judge, warnings_about
-from bash_agent.gate.proposal import Action, Origin, Proposal
+from bash_agent.gate.proposal import Action, Origin, Proposal, Siblings, Tried
 from bash_agent.gate.protection import Forecast, Protection
 from bash_agent.policy.verdict import Judgement, Verdict
 from bash_agent.shell.bash import Bash
-from bash_agent.shell.wall import Wall
 
 
 class Case(NamedTuple):
@@ -20,13 +22,18 @@ class Case(NamedTuple):
 
     action: Action
     origin: Origin
+    siblings: Siblings = Siblings()
     edited: str | None = None
     answers: int = 0
     outdated: int = 0
+    patience: int = 0
+    together: bool = False
+    tried: Tried = Tried()
 
     @classmethod
-    def after(cls, answered: Proposal) -> "Case":
-        return cls(answered.action, answered.origin, answered.edited, answered.answers + 1, answered.outdated)
+    def after(cls, proposal: Proposal) -> "Case":
+        case = cls(*(getattr(proposal, name) for name in cls._fields))
+        return case if proposal.rule else case._replace(answers=case.answers + 1)
 
     @property
     def cmd(self) -> str | None:
@@ -39,64 +46,139 @@ class Assessment:
 
     proposal: Proposal
     forecast: Forecast
-    wall: Wall | None
     made: float = field(default_factory=time.monotonic)
 
 
 class Assessor:
     def __init__(
-        self, bash: Bash, settings: Settings, judge: Judge, protection: Protection, *, attended: bool
+        self,
+        bash: Bash,
+        settings: Settings,
+        judge: Judge,
+        protection: Protection,
+        confinement: Confinement,
+        *,
+        attended: bool,
     ) -> None:
-        self._bash, self._settings, self._judge, self._protection = bash, settings, judge, protection
-        self._attended = attended
+        self._bash, self._settings, self._judge, self._attended = bash, settings, judge, attended
+        self._protection, self._confinement = protection, confinement
+        self.approved = together.Approved()
 
     def judgement(self, case: Case) -> Judgement:
         if case.action.touches_nothing:
             return Judgement(Verdict.READ_ONLY, "only computes")
-        return self._judge.tool(case.action.tool) if case.cmd is None else self._judge.command(case.cmd)
+        judgement = self._judge.tool(case.action.tool) if case.cmd is None else self._judge.command(case.cmd)
+        return replace(judgement, needs=(*judgement.needs, *case.tried.refused))
 
     def assess(
         self,
         case: Case,
         judgement: Judgement,
         *,
-        rehearse: bool = False,
         asked: bool = False,
         forecast: Forecast | None = None,
+        leeway: int = 1,
     ) -> Assessment:
-        """`rehearse` even an unlisted program. Once the user is `asked`, no rule stands in for them."""
-        protection, text = self._protection, case.edited or case.action.text
+        """Once the user is `asked`, no rule stands in for them. `leeway` lengthens the rehearsal."""
+        text, state = case.edited or case.action.text, self._bash.state
         warnings = warnings_about(text, judgement)
-        rules_apply = not (asked or warnings)
+        rules_apply = not (asked or warnings or case.siblings.after_refusal)
         rule = self._judge.rule(judgement) if rules_apply else None
         if case.action.touches_nothing:
             rule = "it touches nothing"
-        may_be_safe = rules_apply and not rule and self._settings.approve == "safe"
+        if rules_apply and (confined := self._unasked(case, judgement, rule)):
+            rule, forecast = rule or f"--approve {self._settings.approve}", confined
+        is_question = not rule and self._attended
+        offers_together = is_question and case.cmd is not None and self._settings.approve != "auto"
+        others = together.judged(case.siblings.following, self._judge) if offers_together else []
+        siblings = replace(case.siblings, following=tuple(call for call, _ in others))
         if case.cmd is None:
             forecast = Forecast(caveats=["no preview, and cannot be undone"])
-        elif forecast is None and (rule or may_be_safe or self._attended):
-            rehearse = rehearse or judgement.verdict is Verdict.CONFIRM
-            forecast = protection.forecast(case.cmd, judgement, rehearse=rehearse)
+        elif forecast is None and (rule or is_question):
+            cmd, judged = (
+                together.as_one(case.cmd, judgement, others) if case.together else (case.cmd, judgement)
+            )
+            forecast = self._forecast(case, cmd, judged, rule, leeway)
         forecast = forecast or Forecast()  # it is declined whatever it would do
         if forecast.warnings:
             rule, warnings = None, warnings + forecast.warnings
-        wall = protection.wall(judgement)
-        if may_be_safe and (sandbox := protection.safe_wall(judgement, forecast)):
-            rule, wall = "--approve safe", sandbox
         warnings += [RESTLESS] * (case.outdated >= MOST_REPEATS)
         effect = forecast.as_effect(warnings, with_diff=not rule)
-        unrehearsed = judgement.verdict is Verdict.UNLISTED and forecast.preview is None
-        state = self._bash.state
+        if (
+            rules_apply
+            and not (rule or case.edited)
+            and self.approved.covers(case.origin, case.action, judgement, effect)
+        ):
+            rule = "user"
+        if not rule:
+            effect = replace(effect, caveats=[*self._why_asked(case, judgement, forecast), *effect.caveats])
+        has_more = forecast.cut_short or (forecast.preview is None and forecast.reach is not None)
         proposal = Proposal(
             id=os.urandom(8).hex(),
-            **case._asdict(),
+            **case._replace(siblings=siblings)._asdict(),
             target=self._bash.target.name,
-            workspace=str(protection.workspace),
+            workspace=str(self._protection.workspace),
             cwd=state.cwd,
             judgement=judgement,
             effect=effect,
             rule=rule,
-            can_preview=self._attended and unrehearsed and not protection.why_no_preview(),
+            reach=forecast.reach,
+            can_widen=forecast.reach is not None and not self._settings.sandbox,
+            can_preview=is_question and has_more and not self._protection.why_no_preview(),
             basis={} if rule else basis_of(text, state, judgement, effect, cut_short=forecast.cut_short),
         )
-        return Assessment(proposal, forecast, wall)
+        return Assessment(proposal, forecast)
+
+    def advice(self, declined: Proposal) -> list[str]:
+        """The flags with which it would not have needed anybody."""
+        judgement, mode = declined.judgement, self._settings.approve
+        if declined.effect.warnings or declined.siblings.after_refusal:
+            return []
+        flags = ["--approve reads"] if judgement.verdict is Verdict.READ_ONLY else []
+        if not (
+            flags or judgement.needs or mode == "auto" or self._bash.target.remote or declined.cmd is None
+        ):
+            flags.append("--approve auto")
+        if judgement.verdict is not Verdict.READ_ONLY:
+            programs = judgement.unlisted or ["*"] * (judgement.verdict is Verdict.UNLISTED)
+            allow = [f"--allow {shlex.quote(program)}" for program in programs]
+            flags.append(" ".join([*["--approve all"] * (mode != "all"), *allow]))
+        return [f"To run it unasked, the user can give {', or '.join(flags)}."]
+
+    def _unasked(self, case: Case, judgement: Judgement, rule: str | None) -> Forecast | None:
+        """Under `auto`, even what the user trusts gets no more than it turns out to need."""
+        if (
+            case.cmd is None
+            or judgement.verdict is Verdict.READ_ONLY
+            or not self._judge.may_confine(judgement)
+        ):
+            return None
+        return (
+            None
+            if rule and self._settings.approve != "auto"
+            else self._protection.unasked(case.cmd, judgement)
+        )
+
+    def _forecast(
+        self, case: Case, cmd: str, judgement: Judgement, rule: str | None, leeway: int
+    ) -> Forecast:
+        reach = self._confinement.once_approved(judgement, by_rule=bool(rule), tries=case.tried.times)
+        # A rehearsal has no network, and a trusted program's would only keep the user waiting.
+        is_futile = (reach and reach.network and not reach.paths) or (
+            rule == "a grant" and judgement.beyond_files
+        )
+        patience = case.patience or int(not is_futile)
+        return self._protection.forecast(cmd, judgement, reach, patience * leeway)
+
+    def _why_asked(self, case: Case, judgement: Judgement, forecast: Forecast) -> list[str]:
+        """Where the mode would let the user expect no question."""
+        mode, causes = self._settings.approve, []
+        if case.siblings.after_refusal and mode != "ask":
+            causes.append("an earlier command of this reply did not run")
+        if judgement.needs and (mode == "auto" or case.tried.times):
+            causes.append(f"needs {in_words(judgement.needs, str(self._protection.workspace))}")
+        if case.tried.had_network:
+            causes.append("what it has done over the network was not rolled back, and may be repeated")
+        if (mode == "auto" or case.tried.times) and forecast.plan and not forecast.reach:
+            causes.append("a yes runs it outside the sandbox")
+        return [*causes, *judgement.altered]

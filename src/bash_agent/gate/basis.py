@@ -23,8 +23,8 @@ def basis_of(
     tables = (state.variables, state.functions, state.aliases)
     named = [{name: table[name] for name in sorted(words & table.keys())} for table in tables]
     # Git names its own files anew on each run, and editors refresh its index all the time.
-    changes = [] if cut_short else [change for change in effect.changes if not change.is_git_data]
-    touched = sorted((each.kind, path) for each in changes for path in _existing_paths(each))
+    changes = [] if cut_short else [change for change in effect.changes if change.role != "git"]
+    touched = sorted((each.kind, path) for each in changes for path in existing_paths(each))
     # A new file's name may hold the time, or be random.
     created = sum(change.kind == "created" for change in changes)
     return {
@@ -38,6 +38,8 @@ def what_changed(shown: Proposal, fresh: Proposal) -> str | None:
     now = fresh.basis
     if not {*fresh.effect.warnings} <= {*shown.effect.warnings}:
         return "There is a new warning"
+    if (fresh.reach, fresh.siblings) != (shown.reach, shown.siblings):
+        return "What it needs has changed"
     if now["shell"] != shown.basis["shell"]:
         return "The shell's folder, or something that the command names, has changed"
     # After one warning about contents, a log that is always growing does not bar the way.
@@ -47,7 +49,7 @@ def what_changed(shown: Proposal, fresh: Proposal) -> str | None:
     return None
 
 
-def _existing_paths(change: Change) -> list[str]:
+def existing_paths(change: Change) -> list[str]:
     if change.source:
         return [change.source, *[change.path] * change.overwrites]
     return [] if change.kind == "created" else [change.path]

@@ -10,7 +10,7 @@ from bash_agent.config.settings import Settings
 from bash_agent.errors import AgentError, Interrupted
 from bash_agent.events import Result
 from bash_agent.gate.gate import Gate, Ticket
-from bash_agent.gate.proposal import Action, Origin, Proposal
+from bash_agent.gate.proposal import Action, Origin, Proposal, Siblings
 from bash_agent.gate.question import Answer, Ask, Explain, Question
 from bash_agent.gate.runner import Invoke
 from bash_agent.shell.bash import Bash
@@ -47,14 +47,27 @@ class ExecOnConfirm:
     def execute(self, cmd: str) -> Result:
         return self.carry_out(Action.bash(cmd))
 
-    def carry_out(self, action: Action, origin: Origin | None = None, invoke: Invoke | None = None) -> Result:
+    def carry_out(
+        self,
+        action: Action,
+        origin: Origin | None = None,
+        invoke: Invoke | None = None,
+        siblings: Siblings | None = None,
+    ) -> Result:
         """With an `origin`, a question that `ask` leaves by an exception is taken up on the next try."""
         resumed = self._resumed(action, origin) if origin else None
         step: Ticket | Proposal | Result
-        step = resumed or self._gate.prepare(action, origin or Origin(os.urandom(4).hex()))
-        while isinstance(step, Proposal):
-            step = self._gate.begin(step, None if step.rule else self._answer(step, resumable=bool(origin)))
-        return self._gate.run(step, invoke) if isinstance(step, Ticket) else step
+        step = resumed or self._gate.prepare(
+            action, origin or Origin(os.urandom(4).hex()), siblings or Siblings()
+        )
+        while not isinstance(step, Result):
+            if isinstance(step, Ticket):
+                step = self._gate.run(step, invoke)
+            else:
+                step = self._gate.begin(
+                    step, None if step.rule else self._answer(step, resumable=bool(origin))
+                )
+        return step
 
     def _resumed(self, action: Action, origin: Origin) -> Proposal | None:
         """The proposal at which an earlier try left, as LangGraph's `interrupt` does."""

@@ -2,7 +2,7 @@
 
     prepare(action, origin)  ->  a Proposal, or the Result of a denial
     begin(proposal, answer)  ->  a Ticket, a new Proposal to ask about, or the Result of a refusal
-    run(ticket)              ->  the Result
+    run(ticket)              ->  the Result, or a new Proposal if the sandbox stopped it
 
 Between `prepare` and `begin` nothing is locked, and the process may end. Every action that is announced
 gets exactly one `Result` event, also when a phase raises.
@@ -12,24 +12,27 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from bash_agent import events
 from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
-from bash_agent.effects.undo import UndoDiskFull, UndoError
+from bash_agent.effects.undo import UndoDiskFull, UndoError, UndoStore
 from bash_agent.errors import AgentError, Interrupted
 from bash_agent.events import Cause, Decision, Emit, Event, Notice, Proposed, Result, Running
 from bash_agent.gate.assess import Assessment, Assessor, Case
 from bash_agent.gate.basis import what_changed
+from bash_agent.gate.confinement import Confinement, in_words
+from bash_agent.gate.execution import Execution, Readied
 from bash_agent.gate.judge import Judge
-from bash_agent.gate.proposal import Action, Foreseen, Origin, Proposal
-from bash_agent.gate.protection import Observed, Protection
+from bash_agent.gate.proposal import Action, Foreseen, Origin, Proposal, Siblings, Tried
+from bash_agent.gate.protection import Protection
 from bash_agent.gate.question import Answer, Question
 from bash_agent.gate.runner import Invoke, Runner
+from bash_agent.gate.saving import Saving
 from bash_agent.gate.waiting import NotWaiting, WaitingRoom
 from bash_agent.paths import data_dir
 from bash_agent.policy.secrets import Masker
@@ -39,6 +42,8 @@ from bash_agent.shell.watcher import Watcher
 
 NOT_STARTED = "Interrupted by the user; the command did not run."
 _FRESH_SECONDS = 1
+_MORE_PATIENCE = 10
+_ALONE = Siblings()
 _Step = TypeVar("_Step")
 
 
@@ -46,15 +51,13 @@ _Step = TypeVar("_Step")
 class Ticket:
     """Leave to run one action, once. The shell is reserved for it, so run it at once."""
 
-    assessment: Assessment
-    observed: Observed
-    recording: contextlib.ExitStack
+    readied: Readied
     reservation: contextlib.ExitStack
 
 
 class _NotRun(Exception):
-    def __init__(self, cause: Cause, why: str) -> None:
-        self.cause, self.why = cause, why
+    def __init__(self, cause: Cause, why: str, notes: Sequence[str] = ()) -> None:
+        self.cause, self.why, self.notes = cause, why, notes
 
 
 class Gate:
@@ -79,21 +82,25 @@ class Gate:
         self._slots = slots or contextlib.nullcontext()
         self._masker = masker = masker or Masker(settings.secrets(), settings.reveal)
         workspace = Path(os.path.realpath(workspace))
-        self.judge = Judge(bash, settings, masker)
-        self.protection = Protection(bash, settings, workspace, emit, self._cancel)
-        self._assessor = Assessor(bash, settings, self.judge, self.protection, attended=attended)
-        self._runner = Runner(
-            bash, settings, self.judge, masker, withheld, watcher or Watcher(), self._cancel
+        cancel, self.judge = (
+            self._cancel,
+            Judge(bash, settings, masker, workspace=str(workspace), environment=bash.environment),
         )
+        self.confinement = confinement = Confinement(bash, settings, workspace, masker)
+        self.saving = saving = Saving(bash, settings, workspace, emit, cancel)
+        self.protection = Protection(bash, settings, workspace, confinement, saving, emit, cancel)
+        self._assessor = Assessor(bash, settings, self.judge, self.protection, confinement, attended=attended)
+        self._runner = Runner(bash, settings, self.judge, masker, withheld, watcher or Watcher(), cancel)
+        self._execution = Execution(bash, self._runner, confinement, saving, masker, emit, cancel)
         folder = data_dir() / "proposals" if attended and not settings.no_save else None
         self._waiting = WaitingRoom(folder, f"{bash.target.name} {workspace}", masker.mask)
         self._lock = threading.Lock()
         self._latest: Assessment | None = None
         self._tickets: list[Ticket] = []
 
-    def prepare(self, action: Action, origin: Origin) -> Proposal | Result:
+    def prepare(self, action: Action, origin: Origin, siblings: Siblings = _ALONE) -> Proposal | Result:
         """Judge and preview. The proposal then waits until it is begun or withdrawn."""
-        case = Case(action, origin)
+        case = Case(action, origin, siblings)
         with self._reserve():
             return self._or_result(case, lambda: self._propose(case))
 
@@ -115,22 +122,39 @@ class Gate:
                 return self._or_result(Case.after(shown), lambda: self._issue(step, reservation))
             return step
 
-    def run(self, ticket: Ticket, invoke: Invoke | None = None) -> Result:
+    def run(self, ticket: Ticket, invoke: Invoke | None = None) -> Result | Proposal:
         """`invoke` carries out an action that is not a command."""
         try:
             self._tickets.remove(ticket)
         except ValueError:
             raise NotWaiting from None
-        case = Case.after(ticket.assessment.proposal)
+        case = Case.after(ticket.readied.proposal)
         with ticket.reservation:
-            return self._or_result(case, lambda: self._report(case, self._carry_out(ticket, invoke)))
+            return self._or_result(case, lambda: self._carry_out(case, ticket.readied, invoke))
 
     def look(self, cmd: str) -> str | None:
         """For the agent's own questions to the system: stdout, if the guard finds that `cmd` only reads."""
         with self._reserve(), contextlib.suppress(FolderGoneError):
             if (judgement := self.judge.command(cmd)).verdict is Verdict.READ_ONLY:
-                return self._runner.quietly(cmd, self.protection.wall(judgement))
+                reach = self.confinement.once_approved(judgement, by_rule=True, tries=0)
+                return self._runner.quietly(cmd, self.confinement.wall(cmd, judgement, reach, None))
         return None
+
+    def undo_store(self) -> UndoStore:
+        """With what background jobs have changed until now."""
+        if self._lock.acquire(blocking=False):  # else a command runs, and its step has those changes
+            try:
+                self._execution.background.settle()
+                self._execution.background.watch()
+            finally:
+                self._lock.release()
+        return self.saving.store
+
+    def close(self) -> None:
+        """Ends all that is left in the sandbox."""
+        self.saving.stop_snapshot()
+        self.confinement.close()
+        self._execution.background.settle()
 
     def _reserve(self) -> contextlib.ExitStack:
         with contextlib.ExitStack() as reservation:
@@ -148,12 +172,11 @@ class Gate:
     def _announce(self, case: Case, judgement: Judgement) -> None:
         text = case.edited or case.action.text
         shown = ("", "") if case.edited else (case.action.label, case.action.sketch)
-        says_more = judgement.sensitive or judgement.beyond_files or judgement.needs
-        only_files = judgement.verdict is Verdict.CONFIRM and not says_more
-        self._tell(
-            case,
-            Proposed(case.origin.call, text, judgement.verdict.value, judgement.reason, *shown, only_files),
+        only_files = judgement.verdict is Verdict.CONFIRM and not (
+            judgement.sensitive or judgement.beyond_files or judgement.needs
         )
+        verdict = judgement.verdict.value
+        self._tell(case, Proposed(case.origin.call, text, verdict, judgement.reason, *shown, only_files))
 
     def _check(self, case: Case, judgement: Judgement) -> None:
         if case.cmd is not None:
@@ -173,25 +196,43 @@ class Gate:
         self._cancel.check()
         if answer is None and not shown.rule:
             self._tell(case, Decision(case.origin.call, "no", "nobody to ask"))
-            reason = "; ".join([shown.judgement.reason, *shown.effect.warnings])
-            raise _NotRun("nobody", f"Declined: nobody can be asked, and it needs approval ({reason}).")
-        if answer and answer.choice == "preview" and shown.can_preview:
-            return self._offer(self._reassess(shown, rehearse=True))
+            needs = [f"needs {in_words(shown.judgement.needs, shown.workspace)}"] * bool(shown.tried.times)
+            reason = "; ".join([shown.judgement.reason, *needs, *shown.effect.warnings])
+            why = f"Declined: nobody can be asked, and it needs approval ({reason})."
+            raise _NotRun("nobody", why, self._assessor.advice(shown))
+        if answer and (wider := _shown_further(case, shown, answer)):
+            return self._offer(self._assessor.assess(wider, self._assessor.judgement(wider), asked=True))
         if answer:
             self._hear(shown, answer)
         if answer and answer.choice == "edit":
-            return self._propose(case._replace(edited=answer.text, outdated=0))
-        now = self._reassess(shown, rehearse=shown.effect.previewed)
+            return self._propose(Case(case.action, case.origin, case.siblings, answer.text, case.answers))
+        now = self._reassess(shown)
         if now.proposal.rule:
             self._tell(case, Decision(case.origin.call, "yes", now.proposal.rule))
         elif change := "It now needs approval" if shown.rule else what_changed(shown, now.proposal):
             self._emit(Notice(f"{change} since it was shown, so nothing has run yet.", warning=True))
             self._announce(case, now.proposal.judgement)
+            # The other calls were shown only with the first question.
+            forecast, case = None if case.together else now.forecast, case._replace(together=False)
             case = case._replace(outdated=case.outdated + 1)
-            judgement = now.proposal.judgement
-            return self._offer(self._assessor.assess(case, judgement, asked=True, forecast=now.forecast))
-        elif answer and answer.choice == "always":
-            self._grant(shown.judgement)
+            return self._offer(
+                self._assessor.assess(case, now.proposal.judgement, asked=True, forecast=forecast)
+            )
+        elif answer:
+            now = self._as_answered(case, now, answer)
+        # `now` was worked out after the answer, which is not to be counted twice.
+        return replace(now, proposal=replace(now.proposal, answers=shown.answers))
+
+    def _as_answered(self, case: Case, now: Assessment, answer: Answer) -> Assessment:
+        if answer.choice in ("always", "project"):
+            self._emit(
+                Notice(self.judge.remember(now.proposal.judgement, for_project=answer.choice == "project"))
+            )
+        if answer.choice == "outside":
+            return replace(now, proposal=replace(now.proposal, reach=None))
+        if case.together:
+            self._assessor.approved.remember(now.proposal)
+            return self._assessor.assess(case._replace(together=False), now.proposal.judgement, asked=True)
         return now
 
     def _hear(self, shown: Proposal, answer: Answer) -> None:
@@ -203,7 +244,7 @@ class Gate:
             reason = f" Their reason: {answer.text}" if answer.choice == "no" and answer.text else ""
             raise _NotRun("user", f"The user declined this command.{self._masker.mask(reason)}")
 
-    def _reassess(self, shown: Proposal, *, rehearse: bool) -> Assessment:
+    def _reassess(self, shown: Proposal) -> Assessment:
         """As things stand now. What cannot have gone out of date is not worked out twice."""
         latest, self._latest = self._latest, None
         if latest and latest.proposal.id != shown.id:
@@ -215,55 +256,38 @@ class Gate:
         self._check(case, judgement)
         forecast = None
         if latest and (judgement, self._bash.cwd) == (shown.judgement, shown.cwd) and not shown.rule:
-            forecast = latest.forecast if latest.forecast.cut_short or not rehearse else None
-        return self._assessor.assess(
-            case, judgement, rehearse=rehearse, asked=not shown.rule, forecast=forecast
-        )
-
-    def _grant(self, judgement: Judgement) -> None:
-        for grant in judgement.grants:
-            self.judge.grants.add(grant)
-            self._emit(Notice(f"Granted for this session: {grant.label}. See /grants."))
-        if not judgement.grants:
-            self._emit(
-                Notice("A command of this kind is never granted for later, so it runs just this once.")
-            )
+            forecast = latest.forecast if latest.forecast.cut_short else None
+        # A rehearsal that only just ended in time must not now fail to.
+        return self._assessor.assess(case, judgement, asked=not shown.rule, forecast=forecast, leeway=2)
 
     def _issue(self, assessment: Assessment, reservation: contextlib.ExitStack) -> Ticket | Proposal:
-        recording, proposal = contextlib.ExitStack(), assessment.proposal
-        label, confined = self._masker.mask(proposal.text), assessment.wall is not None
+        proposal = assessment.proposal
         try:
-            observed = recording.enter_context(
-                self.protection.recording(label, proposal, assessment.forecast, confined=confined)
-            )
+            readied = self._execution.ready(assessment)
         except UndoDiskFull:
             self._emit(Notice("There was no room to save it for undo, so nothing has run yet.", warning=True))
-            case = Case.after(proposal)
-            self._announce(case, proposal.judgement)
-            rehearse = proposal.effect.previewed
-            return self._offer(self._assessor.assess(case, proposal.judgement, rehearse=rehearse, asked=True))
-        self._tickets.append(ticket := Ticket(assessment, observed, recording, reservation.pop_all()))
+            self._announce(case := Case.after(proposal), proposal.judgement)
+            return self._offer(self._assessor.assess(case, proposal.judgement, asked=True))
+        self._assessor.approved.note_run(proposal)
+        self._tickets.append(ticket := Ticket(readied, reservation.pop_all()))
         return ticket
 
-    def _carry_out(self, ticket: Ticket, invoke: Invoke | None) -> Result:
-        proposal, call_id = ticket.assessment.proposal, ticket.assessment.proposal.origin.call
-        read_only = proposal.judgement.verdict is Verdict.READ_ONLY
-        with ticket.recording:
-            self._tell(Case.after(proposal), Running(call_id, proposal.text, self._bash.cwd, read_only))
-            if proposal.cmd is not None:
-                result = self._runner.command(call_id, proposal.cmd, ticket.assessment.wall)
-            else:
-                assert invoke, "an action that is not a command needs `invoke`"
-                result = self._runner.tool(call_id, invoke)
-        result.changes = ticket.observed.words and self._masker.mask(ticket.observed.words)
-        return result
+    def _carry_out(self, case: Case, readied: Readied, invoke: Invoke | None) -> Result | Proposal:
+        proposal = readied.proposal
+        with readied.saving:
+            read_only = proposal.judgement.verdict is Verdict.READ_ONLY
+            self._tell(case, Running(case.origin.call, proposal.text, self._bash.cwd, read_only))
+            outcome = self._execution.run(readied, invoke)
+        if isinstance(outcome, Tried):
+            return self._propose(case._replace(tried=outcome, outdated=0))
+        return self._report(case, outcome)
 
     def _or_result(self, case: Case, work: Callable[[], _Step]) -> _Step | Result:
         """Turns each way of not running into the action's one result."""
         try:
             return work()
         except _NotRun as refusal:
-            return self._not_run(case, refusal.cause, refusal.why)
+            return self._not_run(case, refusal.cause, refusal.why, refusal.notes)
         except FolderGoneError as error:
             return self._not_run(case, "folder", str(error))
         except UndoError as error:
@@ -277,10 +301,13 @@ class Gate:
             case, "failure" if isinstance(error, Exception) else "interrupt", str(error) or NOT_STARTED
         )
 
-    def _not_run(self, case: Case, cause: Cause, why: str) -> Result:
+    def _not_run(self, case: Case, cause: Cause, why: str, notes: Sequence[str] = ()) -> Result:
         status = events.STATUS_BY_CAUSE[cause]
+        if case.tried.times:
+            refused = in_words(case.tried.refused, str(self.protection.workspace))
+            why += f" In a first try the sandbox refused {refused}, and it printed: {case.tried.output!r}"
         return self._report(
-            case, Result(case.origin.call, status, None, "", "", self._bash.cwd, error=why, cause=cause)
+            case, Result(case.origin.call, status, None, "", "", self._bash.cwd, [*notes], why, cause=cause)
         )
 
     def _report(self, case: Case, result: Result) -> Result:
@@ -292,3 +319,14 @@ class Gate:
         """A mere calculation is not worth a line on the screen."""
         if not case.action.touches_nothing:
             self._emit(event)
+
+
+def _shown_further(case: Case, shown: Proposal, answer: Answer) -> Case | None:
+    """For an answer that asks to see more."""
+    if answer.choice == "preview" and shown.can_preview:
+        return case._replace(
+            patience=max(case.patience, 1) * (_MORE_PATIENCE if shown.effect.previewed else 1)
+        )
+    if answer.choice == "together" and shown.siblings.following:
+        return case._replace(together=True)
+    return None

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bash_agent.effects.changes import Change
+from bash_agent.effects.sandbox.reach import Reach
 from bash_agent.errors import UsageError
 from bash_agent.events import BASH_TOOL, Transient
-from bash_agent.policy.verdict import Judgement
+from bash_agent.policy.verdict import Judgement, Need
 
 VERSION = 1
 
@@ -49,6 +50,35 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Queued:
+    """A later call of the same reply. The gate fills in its verdict."""
+
+    call: str
+    action: Action
+    verdict: str = ""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Siblings:
+    """What the rest of its reply means for a call."""
+
+    following: tuple[Queued, ...] = ()
+    after_refusal: bool = False
+    """An earlier call was not allowed to run, so no rule approves this one."""
+
+
+@dataclass(frozen=True)
+class Tried:
+    """The runs of a command that the sandbox has stopped."""
+
+    times: int = 0
+    refused: tuple[Need, ...] = ()
+    output: str = ""
+    had_network: bool = False
+
+
+@dataclass(frozen=True)
 class Effect:
     """What an action is expected to do, and how far it is protected."""
 
@@ -74,6 +104,7 @@ class Effect:
             "complete": self.previewed and not self.incomplete,
             "reason": self.incomplete,
             "undoable": self.undoable,
+            "exit_code": self.exit_code,
             "changes": [change.to_json(workspace) for change in self.changes],
         }
 
@@ -107,6 +138,16 @@ class Proposal:
     """How many answers to earlier proposals for the same call have led to this one."""
     outdated: int = 0
     """How many of those were a yes that came too late."""
+    reach: Reach | None = None
+    """How it is confined. None if it is not."""
+    can_widen: bool = False
+    """Whether the answer `outside` would run it without the sandbox."""
+    patience: int = 0
+    """How many times the usual time the user has given its rehearsal, by the answer `preview`."""
+    siblings: Siblings = Siblings()
+    together: bool = False
+    """`effect` is that of this call and those that follow, and a yes approves them all."""
+    tried: Tried = Tried()
 
     @property
     def cmd(self) -> str | None:

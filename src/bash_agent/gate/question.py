@@ -7,7 +7,7 @@ from typing import Literal
 from bash_agent.gate.proposal import Proposal
 from bash_agent.policy.verdict import Verdict
 
-Choice = Literal["yes", "no", "once", "always", "edit", "preview"]
+Choice = Literal["yes", "no", "once", "always", "project", "outside", "edit", "preview", "together"]
 Explain = Callable[[str], str]
 
 
@@ -53,9 +53,11 @@ class Question:
 
     @property
     def approvals(self) -> tuple[Choice, ...]:
-        """The choices that run the command. A habitual yes never starts an unlisted program."""
-        first: Choice = "once" if self.proposal.judgement.verdict is Verdict.UNLISTED else "yes"
-        return (first, "always")
+        """The choices that run the command. A program's blanket yes never starts an unlisted one."""
+        others = self.proposal.siblings.following if self.proposal.together else ()
+        is_unlisted = Verdict.UNLISTED in (self.verdict, *(each.verdict for each in others))
+        outside: tuple[Choice, ...] = ("outside",) if self.proposal.can_widen else ()
+        return ("once" if is_unlisted else "yes", "always", "project", *outside)
 
 
 Ask = Callable[[Question], Answer]

@@ -7,6 +7,7 @@ from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
 from bash_agent.events import Result
 from bash_agent.gate.judge import Judge
+from bash_agent.policy.job_references import with_jobs
 from bash_agent.policy.secrets import Masker
 from bash_agent.policy.withheld import withheld_note
 from bash_agent.shell.bash import Bash
@@ -18,6 +19,12 @@ Invoke = Callable[[], str]
 
 UNATTENDED_TIMEOUT = 120
 _LOOK_SECONDS = 1.5
+
+
+def with_earlier_jobs(cmd: str, bash: Bash) -> str:
+    jobs = {job.number: (job.cmd, job.processes()) for job in bash.jobs if job.running}
+    latest = jobs.get(len(bash.jobs), ("", []))[1]
+    return with_jobs(cmd, jobs, latest[0] if latest else None)
 
 
 class Runner:
@@ -39,7 +46,12 @@ class Runner:
         timeout = self._settings.timeout or (UNATTENDED_TIMEOUT if self._watcher.keyboard is None else None)
         masks, started = self._masker.noting(), time.monotonic()
         ran = self._bash.run(
-            cmd, timeout=timeout, wall=wall, watcher=self._watcher, cancel=self._cancel, masks=masks
+            with_earlier_jobs(cmd, self._bash),
+            timeout=timeout,
+            wall=wall,
+            watcher=self._watcher,
+            cancel=self._cancel,
+            masks=masks,
         )
         seconds = time.monotonic() - started
         # The command may have printed a secret that it only now put into a variable.

@@ -1,7 +1,8 @@
 """The two things a loop does. Everything that must not differ between loops is in here."""
 
+import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from bash_agent import events
@@ -10,12 +11,12 @@ from bash_agent.errors import AgentError, Interrupted, StepLimitError
 from bash_agent.events import Emit, Message, Result
 from bash_agent.gate.confirm import ExecOnConfirm
 from bash_agent.gate.gate import NOT_STARTED
-from bash_agent.gate.proposal import Action, Origin
+from bash_agent.gate.proposal import Action, Origin, Queued, Siblings
 from bash_agent.gate.runner import Invoke
 from bash_agent.model.call_styles import Schemas
 from bash_agent.model.checks import BadReply, checked_arguments
 from bash_agent.model.responder import Responder, Response
-from bash_agent.tools.registry import Tool
+from bash_agent.tools.registry import Tool, ToolError
 
 
 class Loop(Protocol):
@@ -47,6 +48,9 @@ class Steps:
         self._taken = 0
         self._failure: BaseException | None = None
         self._skip: str | None = None
+        self._calls: list[dict[str, Any]] = []
+        self._was_refused = False
+        """Both are of the latest reply."""
 
     def skip_the_rest(self, because: str) -> None:
         """No further call of the latest reply runs."""
@@ -55,6 +59,7 @@ class Steps:
     def count_step(self, *, is_first: bool) -> None:
         """Raises if the turn is not to go on to another reply."""
         failure, self._failure, self._skip = self._failure, None, None
+        self._calls, self._was_refused = [], False
         if failure:
             raise failure
         self.cancel.check()
@@ -76,6 +81,7 @@ class Steps:
         schemas = self.schemas if schemas is None else schemas
         response = self.responder.respond(messages, schemas, listener, **fields)
         self._record(response.message)
+        self._calls = response.message.get("tool_calls") or []
         return response
 
     def act(self, call_id: str, name: str, arguments: dict[str, Any], invoke: Invoke | None = None) -> str:
@@ -105,13 +111,26 @@ class Steps:
 
     def _execute(self, action: Action, call_id: str, invoke: Invoke | None) -> Result:
         self.cancel.check()
-        result = self._confirm.carry_out(action, self._origin_of(call_id), invoke)
+        siblings = Siblings(tuple(self._following(call_id)), self._was_refused)
+        result = self._confirm.carry_out(action, self._origin_of(call_id), invoke, siblings)
+        self._was_refused |= result.cause is not None
         # The rest of this reply was written for a situation that no longer holds.
         if result.cause == "folder":
             self._skip = "the current folder was gone"
         elif result.status == "unknown":
             self._skip = "the outcome of an earlier command is unknown"
         return result
+
+    def _following(self, call_id: str) -> Iterator[Queued]:
+        """The reply's later calls, as far as they are commands."""
+        for call in list(itertools.dropwhile(lambda call: call["id"] != call_id, self._calls))[1:]:
+            tool = self.tools.get(call["function"]["name"])
+            if not (tool and tool.command):
+                return
+            try:
+                yield Queued(call["id"], tool.action(json.loads(call["function"]["arguments"])))
+            except ToolError:
+                return
 
 
 def _error(text: str) -> str:

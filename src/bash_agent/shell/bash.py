@@ -26,6 +26,7 @@ from bash_agent.shell.process import Process, Pty, Sink, Stream
 from bash_agent.shell.reports import Report, read_state
 from bash_agent.shell.state import ShellState, path_word
 from bash_agent.shell.targets import TargetError, parse_target, unreachable
+from bash_agent.shell.vetting import vetted
 from bash_agent.shell.wall import Wall
 from bash_agent.shell.watcher import Watcher
 
@@ -99,9 +100,11 @@ class Bash:
         self.system = self.version = ""
         """The target's OS and bash version, known once `state` has been read."""
         self.first_folder = os.fspath(cwd or "") if self.target.remote else os.path.abspath(cwd or ".")
-        self._env = dict(os.environ if env is None else env)
+        self.environment = dict(os.environ if env is None else env)
         self._attended = attended
         self._state: ShellState | None = None
+        self._view = Wall().on_disk
+        """Of the command that entered the current folder."""
         self._file_numbers = itertools.count(1)
 
     def __enter__(self) -> "Bash":
@@ -186,7 +189,7 @@ class Bash:
             shutil.rmtree(scratch, ignore_errors=True)
 
     def _folder_is_gone(self) -> bool:
-        return not self.target.remote and not os.path.isdir(self.cwd)
+        return not (self.target.remote or os.path.isdir(self.cwd) or os.path.isdir(self._view(self.cwd)))
 
     def _leave_lost_folder(self) -> FolderGoneError:
         lost = self.state
@@ -201,7 +204,7 @@ class Bash:
     def _start(self, cmd: str, setup: str, wall: Wall, watcher: Watcher, nonce: str) -> Process:
         first, remote = self._state is None, self.target.remote
         if remote:
-            self.target.connect(self.scratch, self._env, self._attended)
+            self.target.connect(self.scratch, self.environment, self._attended)
         pty = Pty() if watcher.keyboard is not None and not remote else None
         if pty:
             streams = "<&7 >&7 2>&7 7>&-" if watcher.full_screen else "<&7 7>&-"
@@ -215,7 +218,7 @@ class Bash:
             prefix=() if first else wall.prefix(self.cwd),
             inherit=first,
         )
-        env = self._env if first or remote else {"PATH": self._env.get("PATH", os.defpath)}
+        env = self.environment if first or remote else {"PATH": self.environment.get("PATH", os.defpath)}
         process = Process(self.target, env, wall, nonce, pty)
         process.send(payload)
         return process
@@ -268,9 +271,14 @@ class Bash:
         if Report.STARTED not in reports and status == "ran":
             self.target.close()
             raise unreachable(self.target, stderr)
-        self._state = read_state(bytes(reports.get(Report.STATE, b"")), nonce) or self._state
+        before = self._state
+        self._state = read_state(bytes(reports.get(Report.STATE, b"")), nonce) or before
         if self._state is None:
             return None
+        if before and wall.is_sandbox:
+            self._state = vetted(before, self._state)
+        if before and before.cwd != self.cwd:
+            self._view = wall.on_disk
         reported = reports.get(Report.EXIT)
         exit_code: int | None = int(reported) if reported else process.launcher_status()
         if status == "ran" and not reported and self.target.remote:
@@ -303,9 +311,10 @@ class Bash:
     def _adopt(self, cmd: str, process: Process, masks: Masks) -> str:
         number = len(self.jobs) + 1
         log = OutputFile(self.scratch / f"job-{number}.log", masks)
-        self.jobs.append(Job(number, cmd, process, log))
+        self.jobs.append(job := Job(number, cmd, process, log))
         where = " on the user's machine" if self.target.remote else ""
-        return f"Background job {number} is running; its output goes to {log.path}{where}."
+        pid = "".join(f" (PID {each})" for each in job.processes()[:1])
+        return f"Background job {number}{pid} is running; its output goes to {log.path}{where}."
 
 
 def _follow(process: Process, sink: Sink, watcher: Watcher, timeout: float | None, cancel: Cancel) -> Ending:

@@ -22,6 +22,11 @@ class Job:
     def running(self) -> bool:
         return self._thread.is_alive()
 
+    def processes(self) -> list[int]:
+        """First the one that `$!` named. Empty on another machine."""
+        parents = self._process.strays() if self.running else {}
+        return sorted(parents, key=lambda pid: (parents[pid] in parents, -pid))
+
     def stop(self, *, wait: bool = True) -> None:
         self._stopping = True
         if wait:

@@ -136,7 +136,10 @@ class Process:
     @property
     def finished(self) -> bool:
         """Its background jobs have ended too."""
-        return self._reported(Report.JOBS_ENDED) and (self._remote or not _strays(self._popen.pid))
+        return self._reported(Report.JOBS_ENDED) and not self.strays()
+
+    def strays(self) -> dict[int, int]:
+        return {} if self._remote else _strays(self._popen.pid)
 
     def launcher_status(self) -> int:
         """The exit status to use when the supervisor was killed before it could report one."""
@@ -163,7 +166,7 @@ class Process:
         return self.pump_until(lambda: self._reported(Report.JOBS_ENDED), 0.3, sink)
 
     def _kill(self) -> None:
-        for pid in [*([] if self._remote else _strays(self._popen.pid)), -self._popen.pid]:
+        for pid in [*self.strays(), -self._popen.pid]:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
 
@@ -205,13 +208,13 @@ def _read(descriptor: int) -> bytes:
         return b""
 
 
-def _strays(supervisor: int) -> list[int]:
-    """Live processes in the supervisor's session, other than its own stages. Empty without /proc."""
-    found = []
+def _strays(supervisor: int) -> dict[int, int]:
+    """Live processes in the supervisor's session, but for its own stages, with their parents. Needs /proc."""
+    found = {}
     for entry in os.listdir("/proc") if os.path.isdir("/proc") else ():
         with contextlib.suppress(OSError, ValueError):
             if (pid := int(entry)) != supervisor and os.getsid(pid) == supervisor:
                 state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[:2]
                 if state != b"Z" and int(parent) != supervisor:
-                    found.append(pid)
+                    found[pid] = int(parent)
     return found

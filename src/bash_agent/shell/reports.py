@@ -79,7 +79,8 @@ def read_state(quoted: bytes, nonce: str) -> ShellState | None:
                 variables.setdefault(empty[1], Variable("", empty[0]))
         elif kind == "function":
             flags, name, source = text.split(" ", 2)
-            functions[name] = source
+            if name != "builtin":  # the scripts around every later command would call it
+                functions[name] = source
             if "x" in flags:
                 options.append(f"builtin export -f {shlex.quote(name)}\n")
         elif kind == "pushed":

@@ -19,7 +19,7 @@ BOOTSTRAP = _READ_BLOCK + ' && eval "$__ba_in"'
 """Short and plain, so that any login shell on the far side of ssh passes it on unchanged."""
 _NEEDS_ESCAPE = re.compile(rb"[^ -&(-\[\]-~]")
 
-_OWN_VARIABLES = (
+OWN_VARIABLES = (
     "BASH BASHOPTS BASHPID BASH_ALIASES BASH_ARG* BASH_CMDS BASH_COMMAND BASH_EXECUTION_STRING BASH_LINENO "
     "BASH_MONOSECONDS BASH_REMATCH BASH_SOURCE BASH_SUBSHELL BASH_TRAPSIG BASH_VERS* COMP_WORDBREAKS "
     "DIRSTACK EPOCHREALTIME EPOCHSECONDS EUID FUNCNAME GROUPS HISTCMD LINENO OPTERR OPTIND PIPESTATUS PPID "
@@ -37,7 +37,7 @@ _RUNNER = " ".join(
     __ba_describe() {{
         builtin printf '%s' "${{__ba_nonce}}cwd "; builtin pwd;
         for __ba_name in {_ALL_VARIABLES}; do
-            case $__ba_name in {_OWN_VARIABLES}) builtin continue;; esac;
+            case $__ba_name in {OWN_VARIABLES}) builtin continue;; esac;
             builtin printf '%s' "${{__ba_nonce}}value $__ba_name=${{!__ba_name}}${{__ba_nonce}}variable ";
             builtin declare -p "$__ba_name";
         done;

@@ -7,6 +7,9 @@ from subprocess import Popen
 class Wall:
     """A way to confine a command. This base class confines nothing."""
 
+    is_sandbox = False
+    """Nothing that comes out of it may run with more rights than it had."""
+
     def prefix(self, cwd: str) -> Sequence[str]:
         """A program and arguments that start the command's bash, such as `bwrap ... --`.
 
@@ -17,6 +20,10 @@ class Wall:
     def variables(self, cmd: str) -> Mapping[str, str]:
         """Variables exported for this command only."""
         return {}
+
+    def on_disk(self, path: str) -> str:
+        """Where a path of the command's is, if not at that path."""
+        return path
 
     def spawn(self, start: Callable[[], Popen[bytes]], tty: str | None) -> Popen[bytes]:
         """Call `start`, under whatever limits a child inherits. `tty` names a terminal it opens."""

@@ -1,22 +1,18 @@
 """Asking the user about a command, or about anything else."""
 
 import sys
+from collections.abc import Sequence
 
 from bash_agent.cancel import Cancel
 from bash_agent.errors import AgentError, Interrupted
+from bash_agent.gate.proposal import Queued
 from bash_agent.gate.question import Answer, Choice, Explain, Question
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import one_line
 
-_CHOICES: dict[str, Choice] = {
-    "y": "yes",
-    "yes": "yes",
-    "o": "once",
-    "once": "once",
-    "a": "always",
-    "always": "always",
-}
+_ONCE = ("y", "yes", "o", "once")
+_FOR_LATER: dict[str, Choice] = {"a": "always", "always": "always", "ap": "project"}
 
 
 class Asker:
@@ -43,54 +39,67 @@ class Asker:
         return self.line(f"{prompt} [y/N]").lower() in ("y", "yes")
 
     def __call__(self, question: Question) -> Answer:
-        self._screen.say(self._keys(question), indent=2)
+        proposal = question.proposal
+        self._show_keys(question)
         while True:
             key, _, rest = self.line(self._prompt(question)).partition(" ")
             key = key.lower()
-            if key in _CHOICES and not rest:
-                if key.startswith("y") and question.verdict == "unlisted":
-                    self._screen.say("y does not run an unlisted program; o runs it once", "yellow", indent=2)
-                # Once is what yes means, so it is taken for one. The reverse is not.
-                return Answer(
-                    "yes" if _CHOICES[key] == "once" and question.verdict != "unlisted" else _CHOICES[key]
-                )
+            if key in _ONCE and not rest:
+                return Answer(question.approvals[0])
+            if key in _FOR_LATER and not (rest or proposal.together):
+                return Answer(_FOR_LATER[key])
+            if key == "u" and proposal.can_widen and not rest:
+                return Answer("outside")
             if key == "r":
                 return Answer("no", rest.strip() or self.line("Why not?"))
             if key == "e":
                 return Answer("edit", self._edit(question.cmd))
-            if key == "p" and question.proposal.can_preview:
+            if key == "p" and proposal.can_preview:
                 return Answer("preview")
+            if key == "t" and proposal.siblings.following and not proposal.together:
+                self._show_following(proposal.siblings.following)
+                return Answer("together")
             if key == "d":
                 self._details(question)
             elif key == "x" and question.explain:
                 self._explain(question.cmd, question.explain)
-            elif key in ("?", "h", "p", "x"):
-                self._screen.say(self._keys(question), indent=2)
+            elif key in ("?", "h", "p", "x", "t", "u", *_FOR_LATER) and not rest:
+                self._show_keys(question)
             else:
                 return Answer("no", f"{key} {rest}" if rest else "")
 
     def _prompt(self, question: Question) -> str:
-        console = self._screen.console
-        rows = sum(len(line) // console.width + 1 for line in question.cmd.split("\n"))
+        proposal, console = question.proposal, self._screen.console
+        shown = question.cmd if proposal.edited else proposal.action.label or question.cmd
+        rows = sum(len(line) // console.width + 1 for line in shown.split("\n"))
         it = f"all {rows} lines above" if rows > console.height - 6 else "it"
+        if proposal.together:
+            it = f"all {len(proposal.siblings.following) + 1} commands"
         where = "" if question.target == "local" else f" on {question.target}"
-        if question.verdict != "unlisted":
-            return f"Run {it}{where}? [y/N]"
-        programs = one_line(", ".join(question.proposal.judgement.unlisted)) or "unknown code"
-        return f"Run {programs}{'' if it == 'it' else f' ({it})'}{where}? [o/a/N]"
+        return f"Run {it}{where}? [y/N]"
 
-    def _keys(self, question: Question) -> str:
-        proposal, grants = question.proposal, question.proposal.judgement.grants
+    def _show_keys(self, question: Question) -> None:
+        proposal, following = question.proposal, question.proposal.siblings.following
         keys = {
-            "o once": question.verdict == "unlisted",
-            "p preview": proposal.can_preview,
+            f"t together with the next {len(following)}": bool(following) and not proposal.together,
+            "p preview for longer" if proposal.effect.previewed else "p preview": proposal.can_preview,
             "d details": bool(proposal.effect.changes),
+            "u run without the sandbox": proposal.can_widen,
             "e edit": True,
             "r refuse with a reason": True,
             "x explain": bool(question.explain),
-            f"a always: {one_line('; '.join(grant.label for grant in grants))}": bool(grants),
         }
-        return ", ".join(key for key, offered in keys.items() if offered)
+        self._screen.say(", ".join(key for key, offered in keys.items() if offered), indent=2)
+        if (grants := proposal.judgement.grants) and not proposal.together:
+            what = one_line("; ".join(grant.label for grant in grants)) + ", unconfined" * proposal.can_widen
+            self._screen.say(f"a always in this conversation, ap in this project: {what}", indent=2)
+
+    def _show_following(self, following: Sequence[Queued]) -> None:
+        for each in following:
+            self._screen.call(each.action.label, each.action.text)
+            if not each.action.label:
+                self._screen.say(one_line(each.reason), indent=2)
+        self._screen.say("Together with the first:", "bold")
 
     def _details(self, question: Question) -> None:
         if not question.proposal.effect.changes:
@@ -103,7 +112,7 @@ class Asker:
             self._screen.markdown(explain(cmd) or "The model gave no explanation.")
         except AgentError as error:
             self._screen.error(str(error))
-        self._screen.command(cmd)
+        self._screen.heading()
 
     def _edit(self, cmd: str) -> str:
         if self._terminal.is_dumb:

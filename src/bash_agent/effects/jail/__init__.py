@@ -1,5 +1,5 @@
-"""Kernel limits, and the two programs that apply them inside bubblewrap.
+"""Kernel limits, and the programs that apply them: `supervise` for a rehearsal, `keep` and `confine` for the
+sandbox.
 
-Landlock forbids mounting, so it can only be applied once bubblewrap has built the file system. These
-modules are therefore imported anew for every confined command, and keep their imports to a minimum.
+These modules are imported anew for every confined command, so they keep their imports to a minimum.
 """

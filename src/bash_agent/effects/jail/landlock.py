@@ -10,12 +10,9 @@ from bash_agent.effects.jail import libc
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
 _REMOVE_AND_MAKE = 0b1_1111_1111 << 4
-_SCOPE_SOCKETS_AND_SIGNALS = 0b11
 
 MOVES_ABI = 2
 """Before this version (Linux 5.19), no file can be moved to another folder."""
-SCOPES_ABI = 6
-"""From this version (Linux 6.12), signals can be kept inside."""
 
 
 def abi() -> int:
@@ -28,13 +25,12 @@ def abi() -> int:
         return 0
 
 
-def restrict(writable: list[str], *, scoped: bool = False) -> None:
-    """Paths that do not exist are passed over. `scoped` also stops signals, where the kernel can."""
+def restrict(writable: list[str]) -> None:
+    """Paths that do not exist are passed over."""
     version = abi()
     on_files = _WRITE_FILE | (_TRUNCATE if version >= 3 else 0)
     on_folders = on_files | _REMOVE_AND_MAKE | (_REFER if version >= MOVES_ABI else 0)
-    scopes = _SCOPE_SOCKETS_AND_SIGNALS if scoped and version >= SCOPES_ABI else 0
-    attributes = struct.pack("3Q", on_folders, 0, scopes)
+    attributes = struct.pack("Q", on_folders)
     ruleset = libc.syscall(_CREATE_RULESET, attributes, len(attributes), 0)
     try:
         for path in writable:

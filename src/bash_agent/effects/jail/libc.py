@@ -7,13 +7,16 @@ import struct
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _LIBC.syscall.restype = ctypes.c_long
 _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 4, 38
-_MOUNT_SETATTR, _AT_RECURSIVE, _MOUNT_ATTR_RDONLY = 442, 0x8000, 1
+_OPEN_TREE, _MOVE_MOUNT, _PIDFD_GETFD, _MOUNT_SETATTR = 428, 429, 438, 442
+_AT_EMPTY_PATH, _AT_RECURSIVE, _CLONE_TREE, _FROM_DESCRIPTOR = 0x1000, 0x8000, 1, 4
+_CLONE_NEWNS, _RECURSIVE_SLAVE = 0x20000, 0x84000
 _CAPABILITY_VERSION = 0x20080522
 _FILE_CAPABILITIES = 0b11011  # CHOWN, DAC_OVERRIDE, FOWNER, FSETID
-AT_FDCWD = -100
+AT_FDCWD, AT_SYMLINK_NOFOLLOW = -100, 0x100
+READ_ONLY, NO_DEVICES = 1, 4
 
 
-def _call(function: str, *arguments: int | bytes | None) -> int:
+def call(function: str, *arguments: int | bytes | None) -> int:
     result: int = getattr(_LIBC, function)(
         *(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments)
     )
@@ -24,27 +27,55 @@ def _call(function: str, *arguments: int | bytes | None) -> int:
 
 
 def syscall(number: int, *arguments: int | bytes | None) -> int:
-    return _call("syscall", number, *arguments)
+    return call("syscall", number, *arguments)
 
 
 def forbid_new_privileges() -> None:
-    _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 
 
 def forbid_tracing() -> None:
-    _call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
+    call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def descriptor_of(process: int, number: int) -> int:
+    """A copy of another process's descriptor."""
+    handle = os.pidfd_open(process)
+    try:
+        return syscall(_PIDFD_GETFD, handle, number, 0)
+    finally:
+        os.close(handle)
+
+
+def own_mounts() -> None:
+    """From here on, what this process mounts is seen only by it and its children."""
+    call("unshare", _CLONE_NEWNS)
+    call("mount", None, b"/", None, _RECURSIVE_SLAVE, None)
+
+
+def copy_mount(path: str, limits: int, folder: int = AT_FDCWD) -> int:
+    """A detached view of `path` and all below it, which `attach` puts somewhere. A symlink stays one."""
+    flags = _CLONE_TREE | os.O_CLOEXEC | _AT_RECURSIVE | AT_SYMLINK_NOFOLLOW
+    copy = syscall(_OPEN_TREE, folder, os.fsencode(path), flags)
+    limit_mount("", limits, copy)
+    return copy
+
+
+def attach(copy: int, path: str) -> None:
+    try:
+        syscall(_MOVE_MOUNT, copy, b"", AT_FDCWD, os.fsencode(path), _FROM_DESCRIPTOR)
+    finally:
+        os.close(copy)
+
+
+def limit_mount(path: str, limits: int, folder: int = AT_FDCWD) -> None:
+    attributes, flags = struct.pack("4Q", limits, 0, 0, 0), _AT_RECURSIVE | _AT_EMPTY_PATH
+    syscall(_MOUNT_SETATTR, folder, os.fsencode(path), flags, attributes, len(attributes))
 
 
 def demote_root() -> None:
     """Leave root its power over files, and nothing else."""
-    if os.geteuid() != 0:
-        return
-    # These are the real device nodes, which root owns and could chmod. bubblewrap cannot make them
-    # read-only and leave them usable.
-    attributes = struct.pack("4Q", _MOUNT_ATTR_RDONLY, 0, 0, 0)
-    for device in ("null", "zero", "full", "random", "urandom", "tty", "console"):
-        if os.path.exists(path := f"/dev/{device}"):
-            syscall(_MOUNT_SETATTR, AT_FDCWD, path.encode(), _AT_RECURSIVE, attributes, len(attributes))
-    sets = struct.pack("6I", _FILE_CAPABILITIES, _FILE_CAPABILITIES, 0, 0, 0, 0)
-    _call("capset", struct.pack("Ii", _CAPABILITY_VERSION, 0), sets)
-    forbid_new_privileges()  # or the next program would get every capability back
+    if os.geteuid() == 0:
+        sets = struct.pack("6I", _FILE_CAPABILITIES, _FILE_CAPABILITIES, 0, 0, 0, 0)
+        call("capset", struct.pack("Ii", _CAPABILITY_VERSION, 0), sets)
+        forbid_new_privileges()  # or the next program would get every capability back

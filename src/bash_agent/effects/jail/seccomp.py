@@ -14,8 +14,12 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "ioctl": (16, 29),
     "socket": (41, 198),
     "connect": (42, 203),
+    "sendto": (44, 206),
+    "bind": (49, 200),
     "socketpair": (53, 199),
+    "execve": (59, 221),
     "kill": (62, 129),
+    "fcntl": (72, 25),
     "truncate": (76, 45),
     "rename": (82, None),
     "mkdir": (83, None),
@@ -29,6 +33,7 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "chown": (92, None),
     "fchown": (93, 55),
     "lchown": (94, None),
+    "rt_sigqueueinfo": (129, 138),
     "utime": (132, None),
     "mknod": (133, None),
     "setpriority": (141, 140),
@@ -40,7 +45,10 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "removexattr": (197, 14),
     "lremovexattr": (198, 15),
     "fremovexattr": (199, 16),
+    "tkill": (200, 130),
     "sched_setaffinity": (203, 122),
+    "exit_group": (231, 94),
+    "tgkill": (234, 131),
     "utimes": (235, None),
     "add_key": (248, 217),
     "request_key": (249, 218),
@@ -57,10 +65,12 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "symlinkat": (266, 36),
     "fchmodat": (268, 53),
     "utimensat": (280, 88),
+    "rt_tgsigqueueinfo": (297, 240),
     "prlimit64": (302, 261),
     "sched_setattr": (314, 274),
     "renameat2": (316, 276),
     "seccomp": (317, 277),
+    "pidfd_send_signal": (424, 424),
     "io_uring_setup": (425, 425),
     "openat2": (437, 437),
     "fchmodat2": (452, 452),
@@ -90,31 +100,26 @@ def rules(action: int, calls: str, *tests: Test) -> list[SyscallRule]:
     return [(name, action, list(tests)) for name in calls.split()]
 
 
-def _refuse_ioctls(*requests: int) -> list[SyscallRule]:
+def refuse_ioctls(*requests: int) -> list[SyscallRule]:
     return [("ioctl", REFUSE, [(1, ALL_BITS, request)]) for request in requests]
 
 
 EVERY_WALL = [
     *rules(ABSENT, "io_uring_setup"),  # its operations pass no filter
-    *_refuse_ioctls(0x5412, 0x541C),  # TIOCSTI and TIOCLINUX type into a terminal
+    *refuse_ioctls(0x5412, 0x541C),  # TIOCSTI and TIOCLINUX type into a terminal
 ]
 NO_METADATA = [
     *rules(REFUSE, "chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat"),
     *rules(REFUSE, "utime utimes futimesat utimensat file_setattr"),
     *rules(REFUSE, "setxattr lsetxattr fsetxattr setxattrat"),
     *rules(REFUSE, "removexattr lremovexattr fremovexattr removexattrat"),
-    *_refuse_ioctls(0x40086602, 0x401C5820, 0x40087602),  # chattr
+    *refuse_ioctls(0x40086602, 0x401C5820, 0x40087602),  # chattr
     # Landlock lets truncation through before Linux 6.2.
     *rules(REFUSE, "truncate"),
     *rules(REFUSE, "open", (1, os.O_ACCMODE | os.O_TRUNC, os.O_TRUNC)),
     *rules(REFUSE, "openat", (2, os.O_ACCMODE | os.O_TRUNC, os.O_TRUNC)),
 ]
-NO_SOCKETS_OR_KEYS = [
-    *rules(REFUSE, "socket add_key request_key keyctl"),
-    # A stream or packet pair stays a pair, but a datagram socket can be aimed at any address.
-    *rules(ALLOW, "socketpair", (1, 0b1011, 1)),
-    *rules(REFUSE, "socketpair"),
-]
+NO_KEYS = rules(REFUSE, "add_key request_key keyctl")
 _SCHEDULING = "prlimit64 sched_setparam sched_setscheduler sched_setaffinity sched_setattr"
 OWN_LIMITS_ONLY = [
     *rules(ALLOW, _SCHEDULING, (0, ALL_BITS, 0)),

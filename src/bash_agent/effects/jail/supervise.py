@@ -9,8 +9,8 @@ import os
 import resource
 import time
 
-from bash_agent.effects.jail import landlock, libc, seccomp
-from bash_agent.effects.jail.confine import DEVICES, restore_signals
+from bash_agent.effects.jail import calls, landlock, libc, seccomp
+from bash_agent.effects.jail.start import DEVICES, WRITABLE_DEVICES, restore_signals
 from bash_agent.effects.jail.witness import KEYBOARD_FLAGS, WATCHED, Witness
 
 MEMORY_BYTES = 1 << 30
@@ -39,8 +39,8 @@ def _wait(shell: int, seconds: float) -> tuple[str, str]:
     deadline = time.monotonic() + seconds
     next_check = time.monotonic() + _POLL_SECONDS
     status = None
-    while (now := time.monotonic()) < deadline:
-        if now >= next_check:
+    while True:
+        if (now := time.monotonic()) >= next_check:
             next_check = now + _POLL_SECONDS
             if cap := _exceeded_cap():
                 return cap, ""
@@ -50,10 +50,11 @@ def _wait(shell: int, seconds: float) -> tuple[str, str]:
             return "exit", str(status)
         if child == shell:
             status = os.waitstatus_to_exitcode(raw_status)
-            deadline = now + _JOB_GRACE_SECONDS
+            deadline = time.monotonic() + _JOB_GRACE_SECONDS
+        elif now >= deadline:  # only after a look at the children: this thread may have been kept waiting
+            return "time" if status is None else "jobs", ""
         elif not child:
             _signal.sigtimedwait([_signal.SIGCHLD], _POLL_SECONDS)
-    return "time" if status is None else "jobs", ""
 
 
 def _start_shell(bash: str, script: int) -> int:
@@ -67,13 +68,15 @@ def _start_shell(bash: str, script: int) -> int:
         lowest = value if hard == resource.RLIM_INFINITY else min(value, hard)
         resource.setrlimit(limit, (lowest, lowest))
     restore_signals()
-    return os.posix_spawn(
-        bash,
-        ["bash", "--norc", "-c", f'builtin eval -- "$(</dev/fd/{_SCRIPT})"', "bash"],
-        {},
-        file_actions=[(os.POSIX_SPAWN_DUP2, script, _SCRIPT)],
-        setsigmask=[],
-    )
+    # Not `posix_spawn`, which would keep the witness from answering the child's `execve`.
+    if shell := os.fork():
+        return shell
+    try:
+        os.dup2(script, _SCRIPT)
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, [])
+        os.execve(bash, ["bash", "--norc", "-c", f'builtin eval -- "$(</dev/fd/{_SCRIPT})"', "bash"], {})
+    finally:
+        os._exit(127)
 
 
 def main(report: str, script: str, seconds: str, bash: str, workspace: str, *writable: str) -> None:
@@ -82,6 +85,9 @@ def main(report: str, script: str, seconds: str, bash: str, workspace: str, *wri
     os.set_inheritable(int(report), False)
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # process 1 gets only the signals that it handles
     _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
+    # These are the real nodes, which root could chmod. bubblewrap cannot leave them usable and read-only.
+    for device in DEVICES if os.geteuid() == 0 else ():
+        libc.limit_mount(device, libc.READ_ONLY)
     libc.demote_root()
     witness = Witness(int(report), workspace)
     libc.forbid_tracing()
@@ -94,11 +100,11 @@ def main(report: str, script: str, seconds: str, bash: str, workspace: str, *wri
 
     def watch() -> None:
         filtered.acquire()
-        witness.serve(listeners[0])
+        calls.serve(listeners[0], witness.answer)
 
     _thread.start_new_thread(watch, ())
-    landlock.restrict([*writable, *DEVICES])
-    listeners.append(seccomp.install(seccomp.EVERY_WALL + WATCHED + seccomp.NO_SOCKETS_OR_KEYS))
+    landlock.restrict([*writable, *WRITABLE_DEVICES])
+    listeners.append(seccomp.install(seccomp.EVERY_WALL + WATCHED + seccomp.NO_KEYS))
     filtered.release()
 
     for source, target in ((keyboard, 0), (screen, 1), (screen, 2)):

@@ -4,6 +4,7 @@
 back is `selection`, `reversal`, `triage` (what to do with each path) and `restore`.
 """
 
+from bash_agent.effects.undo.attribution import Witnessed
 from bash_agent.effects.undo.coverage import OUTSIDE, Plan
 from bash_agent.effects.undo.database import UndoDiskFull, UndoError
 from bash_agent.effects.undo.recorder import Recording
@@ -22,5 +23,6 @@ __all__ = [
     "UndoDiskFull",
     "UndoError",
     "UndoStore",
+    "Witnessed",
     "workspace_near",
 ]

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from bash_agent.effects import places
@@ -13,6 +14,7 @@ from bash_agent.effects.undo.groups import Groups
 from bash_agent.effects.undo.processes import SleepLog, holders
 
 UNFORESEEN = "was not in the command's preview"
+UNSEEN = "was changed by another program"
 _SECOND = 10**9
 _KILL_LAG = 0.3 * _SECOND
 """How long a command may run on after the last sign of life of a killed agent."""
@@ -24,6 +26,37 @@ class Blame(NamedTuple):
     maker: Maker
     doubt: str = ""
     """The sign that another program had a hand in it."""
+
+
+@dataclass
+class Witnessed:
+    """What the sandbox saw its commands change."""
+
+    paths: set[str] = field(default_factory=set)
+    trees: set[str] = field(default_factory=set)
+    """Both ends of each rename."""
+    is_whole: bool = True
+
+    def blame(
+        self, changes: list[Change], entries: Mapping[str, Entry], groups: Groups
+    ) -> dict[Change, Blame]:
+        def saw(path: str) -> bool:
+            return path in self.paths or not self.trees.isdisjoint((path, *places.ancestors(path)))
+
+        # A write shows under every hard link.
+        linked = {
+            side.inode
+            for path, entry in entries.items()
+            for side in entry[:2]
+            if side and side.is_file and side.links > 1 and saw(path)
+        }
+
+        def is_seen(change: Change) -> bool:
+            sides = (side for side in entries[change.path][:2] if side)
+            return any(map(saw, change.paths)) or any(side.inode in linked for side in sides)
+
+        blames = {each: Blame("command") if is_seen(each) else Blame("other", UNSEEN) for each in changes}
+        return blames | dict(_by_group(blames, groups))
 
 
 def attribute(

@@ -4,7 +4,7 @@ import math
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from bash_agent.cancel import Cancel
@@ -51,6 +51,10 @@ class Plan:
     """The number and command of each earlier step that must go to make room."""
     has_room: bool = True
     """False if the disk looks too full to save anything."""
+    survey: Survey | None = field(default=None, repr=False, compare=False)
+    """Of `scope`, when the plan was made."""
+    unsaved: list[str] = field(default_factory=list, repr=False)
+    """The paths in `scope` that the snapshot will not cover."""
 
 
 class Coverage:
@@ -107,12 +111,15 @@ class Coverage:
         gaps += self._open_files(changes)
         written = (change.size for change in changes if not change.is_loss and change.kind != "moved")
         new_bytes = sum(size for size in written if size <= self._max_bytes // 2)
-        if preview and preview.complete:
+        # A rehearsal may have failed for being one, and the real run then goes further.
+        if preview and preview.complete and not preview.exit_code:
             return Plan(not gaps, gaps, cwd, True, None, named, removed, sizes, new_bytes)
         survey = self.survey(cwd, cancel, None)
-        gaps += [gap for gap in self._survey_gaps(survey, named) if gap not in gaps]
-        scope = survey.scope if survey else None
-        return Plan(not gaps, [*gaps, OUTSIDE], cwd, False, scope, named, removed, sizes, new_bytes)
+        found = dict(self._survey_gaps(survey, named))
+        gaps += [gap for gap in found if gap not in gaps]
+        scope, unsaved = survey.scope if survey else None, [path for each in found.values() for path in each]
+        plan = Plan(not gaps, [*gaps, OUTSIDE], cwd, False, scope, named, removed, sizes, new_bytes)
+        return replace(plan, survey=survey, unsaved=unsaved)
 
     def _open_files(self, changes: list[Change]) -> Iterator[str]:
         """Undo will not replace or move a file that another process is writing."""
@@ -177,9 +184,10 @@ class Coverage:
             )
             yield f"{subject} over the size budget"
 
-    def _survey_gaps(self, survey: Survey | None, named: dict[str, bool]) -> Iterator[str]:
+    def _survey_gaps(self, survey: Survey | None, named: dict[str, bool]) -> Iterator[tuple[str, list[str]]]:
+        """Each with its paths."""
         if survey is None:
-            yield "the workspace is too large to save"
+            yield "the workspace is too large to save", []
             return
         if survey.scope != (self._workspace, True):
             root = (
@@ -188,19 +196,21 @@ class Coverage:
                 else places.shown(survey.scope.root, self._workspace)
             )
             where = "under" if survey.scope.deep else "directly in"
-            yield f"the workspace is too large to save, but for the files {where} {root}"
-        yield from self._over_budget(
-            {path: size for path, size in self.oversize(survey).items() if not named.get(path)}
-        )
+            yield f"the workspace is too large to save, but for the files {where} {root}", []
+        oversize = {path: size for path, size in self.oversize(survey).items() if not named.get(path)}
+        yield from ((gap, [*oversize]) for gap in self._over_budget(oversize))
         if survey.mounts:
-            yield f"{places.some(survey.mounts, self._workspace)} on a remote or virtual file system"
+            yield (
+                f"{places.some(survey.mounts, self._workspace)} on a remote or virtual file system",
+                survey.mounts,
+            )
         unreadable = [folder for folder in survey.unreadable if not _is_locked_by_owner(folder)]
         if os.geteuid() != 0:
             unreadable += [
                 path for _, mode, path in survey.files() if not mode & stat.S_IROTH and not can_read(path)
             ]
         if unreadable:
-            yield f"{places.some(unreadable, self._workspace)} unreadable"
+            yield f"{places.some(unreadable, self._workspace)} unreadable", unreadable
 
 
 def _holds_home(folder: str) -> bool:

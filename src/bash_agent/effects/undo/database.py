@@ -173,7 +173,9 @@ class Database:
 
     def finish_step(
         self, step: int, changes: list[Change], git_objects: dict[str, list[str]], *, numbered: bool
-    ) -> None:
+    ) -> int | None:
+        """Returns the step's number."""
+        number = self.tick("last_number") if numbered else None
         names = [field.name for field in dataclasses.fields(Change)]
         self._run(
             "UPDATE steps SET state = 'done', watch = NULL, "
@@ -182,10 +184,11 @@ class Database:
                 json.dumps([[getattr(change, name) for name in names] for change in changes]),
                 json.dumps(git_objects),
                 self.tick(),
-                self.tick("last_number") if numbered else None,
+                number,
                 step,
             ),
         )
+        return number
 
     def changes(self, step: int) -> list[Change]:
         return [Change(*fields) for fields in json.loads(self._column(step, "changes"))]

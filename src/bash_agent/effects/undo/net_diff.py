@@ -10,7 +10,6 @@ from bash_agent.effects.meaning import explain
 from bash_agent.effects.undo.contents import Contents
 from bash_agent.effects.undo.database import Database, Entry, StepRow
 from bash_agent.effects.undo.goals import Goal, Hop
-from bash_agent.effects.undo.groups import Groups
 from bash_agent.effects.undo.recorder import changes_of
 from bash_agent.effects.undo.stored_sides import StoredSides
 from bash_agent.effects.versions import Version
@@ -42,10 +41,9 @@ def _edits(
             return b""
         return contents.start(version.content, MAX_FILE_BYTES) if version.size <= MAX_FILE_BYTES else None
 
-    groups = Groups({path: entry[:2] for path, entry in entries.items()}, contents)
     for change in changes:
         old, new = entries[change.path][:2]
-        if change.is_folder or groups.repository(change.path) or (change.source and not change.overwrites):
+        if change.is_folder or change.is_folded(workspace) or (change.source and not change.overwrites):
             continue
         old = None if change.kind == "created" else old
         new = None if change.kind == "deleted" else new

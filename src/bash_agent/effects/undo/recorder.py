@@ -33,7 +33,11 @@ _WORTH_A_NOTE_BYTES = 10_000_000
 class Recording:
     """Filled in when the command has ended."""
 
+    witnessed: attribution.Witnessed | None = None
+    """Set by whoever runs the command, if the sandbox watched it."""
     is_stored: bool = False
+    step: int | None = None
+    """Its number, if it changed anything."""
     changes: list[Change] = field(default_factory=list)
     """Those that are the command's, or may be."""
     in_doubt: list[str] = field(default_factory=list)
@@ -131,7 +135,7 @@ class Recorder:
             list(plan.named),
             plan.removed_folders,
             singles.neighbours(versions, survey),
-            confined and plan.undoable,
+            confined and plan.scope == (self._workspace, True),
         )
         write_place(self._folder.path, StorePlace(self._workspace, identity_of(self._workspace)))
         step = self._database.begin_step(cmd, watch, conversation, turn)
@@ -221,7 +225,12 @@ class Recorder:
         for path in [path for path in entries if groups.is_index(path)]:
             if groups.same_index(*entries[path][:2]):
                 del entries[path]
-        blames = attribution.attribute(changes_of(entries, database.contents), entries, watch, groups, sleep)
+        found, witnessed = changes_of(entries, database.contents), recording.witnessed
+        if is_witnessed := bool(witnessed and witnessed.is_whole):
+            assert witnessed
+            blames = witnessed.blame(found, entries, groups)
+        else:
+            blames = attribution.attribute(found, entries, watch, groups, sleep)
         changes = [change for change, blame in blames.items() if blame.maker != "other"]
         entries = attribution.labelled(entries, blames)
         own = {path: entry for path, entry in entries.items() if entry.maker != "other"}
@@ -231,7 +240,7 @@ class Recorder:
             entries[path] = entries[path]._replace(doubt=doubt)
         repositories = self._add_companions(entries, changes, groups, saver)
         others = [change.path for change, blame in blames.items() if blame.maker == "other"]
-        in_doubt = others if watch.expected is None else _unforeseen(entries)
+        in_doubt = others if watch.expected is None and not is_witnessed else _unforeseen(entries)
         is_numbered = bool(changes or in_doubt)
         # A command that may have changed unwatched files is noted too, so that undo can say so.
         if is_numbered or not (watch.expected is not None or watch.confined):
@@ -242,7 +251,7 @@ class Recorder:
                 step, (item for item in entries.items() if stored.get(item[0]) != item[1]), keep_old=True
             )
             objects = {repository: object_files(repository) for repository in repositories}
-            database.finish_step(step, changes, objects, numbered=is_numbered)
+            recording.step = database.finish_step(step, changes, objects, numbered=is_numbered)
         else:
             database.drop_step(step)
         database.connection.commit()

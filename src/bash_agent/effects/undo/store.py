@@ -192,6 +192,16 @@ class UndoStore:
         """A step with conflicts is restored as far as it can be, and stays the next to undo."""
         return self._reverse(selection, back=True, force=force, dry_run=dry_run)
 
+    def roll_back(self, number: int) -> Outcome:
+        """Undo a step and forget it, as if its command had not run. One that is not wholly undone stays."""
+        outcome = self.undo(Selection(step=number))
+        if outcome.complete:
+            with self._folder.open(Cancel()) as database:
+                for step in database.steps():
+                    if step.number == number:
+                        database.drop_step(step.id)
+        return outcome
+
     def redo(self, selection: Selection = _LAST, *, force: bool = False, dry_run: bool = False) -> Outcome:
         return self._reverse(selection, back=False, force=force, dry_run=dry_run)
 

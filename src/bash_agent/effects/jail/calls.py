@@ -1,0 +1,146 @@
+"""System calls that seccomp holds until a watcher has looked at them."""
+
+import fcntl
+import os
+import stat
+import struct
+from _collections_abc import Callable  # `collections` is slow to import
+
+from bash_agent.effects.jail.libc import AT_FDCWD, AT_SYMLINK_NOFOLLOW
+from bash_agent.effects.jail.seccomp import ALL_BITS, NUMBERS
+
+_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_REQUEST, _REPLY = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
+_NAMES = {number: name for name, number in NUMBERS.items()}
+OWN_DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/thread-self/fd/")
+
+# Where a call keeps a path: the arguments that hold its folder's descriptor and its text.
+Place = tuple[int | None, int | None]
+_PLAIN, _AT, _DESCRIPTOR = (None, 0), (0, 1), (0, None)
+
+
+def _table(*rows: tuple[str, Place]) -> dict[str, Place]:
+    return {call: place for calls, place in rows for call in calls.split()}
+
+
+OPENS = _table(("open", _PLAIN), ("openat openat2", _AT))
+ALTERS = _table(
+    ("creat truncate chmod chown lchown utime utimes setxattr lsetxattr removexattr lremovexattr", _PLAIN),
+    ("fchmodat fchmodat2 fchownat futimesat utimensat setxattrat removexattrat", _AT),
+    ("fchmod fchown fsetxattr fremovexattr", _DESCRIPTOR),
+)
+MAKES = _table(
+    ("mkdir mknod", _PLAIN),
+    ("mkdirat mknodat", _AT),
+    ("link symlink", (None, 1)),
+    ("linkat", (2, 3)),
+    ("symlinkat", (1, 2)),
+)
+LINKS = {"link": _PLAIN, "linkat": _AT}
+REMOVES = _table(("unlink rmdir", _PLAIN), ("unlinkat", _AT))
+RENAMES = {"rename": (_PLAIN, (None, 1)), "renameat": (_AT, (2, 3)), "renameat2": (_AT, (2, 3))}
+CHANGING = " ".join([*ALTERS, *MAKES, *REMOVES, *RENAMES])
+_FLAGS_ARGUMENT = {"utimensat": 3, "fchmodat2": 3, "fchownat": 4}
+
+
+def status_of(path: str, *, follow: bool = True) -> os.stat_result | None:
+    try:
+        return os.stat(path, follow_symlinks=follow)
+    except OSError:
+        return None
+
+
+def resolved(path: str) -> str:
+    """As `realpath`, but faster, and only for what exists."""
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        return os.readlink(f"/proc/self/fd/{descriptor}")
+    finally:
+        os.close(descriptor)
+
+
+def in_resolved_folder(path: str) -> str:
+    folder, name = os.path.split(path.rstrip("/") or "/")
+    return os.path.normpath(os.path.join(resolved(folder), name))
+
+
+class Call:
+    def __init__(self, listener: int, request: bytearray) -> None:
+        self._listener = listener
+        self._ticket, self.thread, _, number, _, _, *self.arguments = _REQUEST.unpack(request)
+        self.name = _NAMES[number]
+
+    def finish(self, error: int, *, goes_on: bool = False) -> None:
+        try:  # noqa: SIM105  # contextlib is slow to import
+            fcntl.ioctl(self._listener, _SEND, _REPLY.pack(self._ticket, 0, -error, goes_on))
+        except OSError:  # the caller was killed meanwhile
+            pass
+
+    @property
+    def process(self) -> int:
+        with open(f"/proc/{self.thread}/status", "rb", buffering=0) as file:
+            return int(file.read(512).partition(b"\nTgid:")[2].split()[0])
+
+    def integer(self, index: int) -> int:
+        return int(((self.arguments[index] & ALL_BITS) ^ 0x80000000) - 0x80000000)
+
+    def memory(self, index: int, size: int) -> bytes:
+        descriptor = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
+        try:
+            return os.pread(descriptor, size, self.arguments[index])
+        finally:
+            os.close(descriptor)
+
+    def path(self, place: Place) -> str:
+        folder, text = place
+        path = (
+            self.memory(text, 4096).partition(b"\0")[0] if text is not None and self.arguments[text] else b""
+        )
+        return self.locate(os.fsdecode(path), AT_FDCWD if folder is None else self.integer(folder))
+
+    def locate(self, path: str, folder: int = AT_FDCWD) -> str:
+        """A path that means to the watcher what `path` means to the caller."""
+        if path.startswith("/proc/self/"):
+            return path.replace("self", str(self.thread), 1)
+        if path.startswith("/"):
+            return path
+        base = f"/proc/{self.thread}/cwd" if folder == AT_FDCWD else f"/proc/{self.thread}/fd/{folder}"
+        return f"{base}/{path}" if path else os.readlink(base)
+
+    def privileged_program(self) -> str:
+        """Of `execve`: the name of one such as sudo, which gains no rights when confined."""
+        status = os.stat(path := self.path(_PLAIN))
+        return (
+            os.path.basename(path) if status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid() else ""
+        )
+
+    @property
+    def open_flags(self) -> int:
+        if self.name == "openat2":
+            return int.from_bytes(self.memory(2, 8), "little")
+        return int(self.arguments[1 if self.name == "open" else 2])
+
+    @property
+    def follows_links(self) -> bool:
+        """Of a call in `ALTERS`."""
+        flags = self.arguments[_FLAGS_ARGUMENT[self.name]] if self.name in _FLAGS_ARGUMENT else 0
+        return not (self.name.startswith("l") or flags & AT_SYMLINK_NOFOLLOW)
+
+
+Note = Callable[[Call, str, str], None]
+"""Takes the call, the kind of thing that it could not do, and its subject."""
+
+
+def serve(listener: int, answer: Callable[[Call], int | None]) -> None:
+    """`answer` gives the error to return, 0 to let the call go on, or None if it finishes the call itself."""
+    try:  # noqa: SIM105
+        fcntl.ioctl(listener, _SET_FLAGS, 1)  # switch on the same core: faster, from Linux 6.6
+    except OSError:
+        pass
+    while True:
+        try:
+            fcntl.ioctl(listener, _RECEIVE, request := bytearray(_REQUEST.size))
+        except OSError:  # the caller was killed meanwhile
+            continue
+        if (error := answer(call := Call(listener, request))) is not None:
+            call.finish(error, goes_on=not error)

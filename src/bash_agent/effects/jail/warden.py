@@ -1,0 +1,175 @@
+"""Watches a confined command: keeps its signals and sockets inside, and logs what it changes and is refused.
+
+Files are guarded by mounts and Landlock, so nothing is lost if a command changes a path after the warden has
+read it. The log is a run of records of three NUL-terminated fields: a kind, a subject, and the
+numbers of the command and the process.
+"""
+
+import errno
+import os
+import stat
+
+from bash_agent.effects.jail import calls, keep, sockets
+from bash_agent.effects.jail.calls import Call, in_resolved_folder, resolved, status_of
+from bash_agent.effects.jail.seccomp import ABSENT, ALL_BITS, ALLOW, NOTIFY, REFUSE, refuse_ioctls, rules
+from bash_agent.effects.jail.view import Orders
+
+_WRITING = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
+_F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
+_SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
+_SHELLS = (b"bash\n", b"sh\n", b"dash\n")
+
+WATCHED = [
+    *rules(ALLOW, "exit_group", (0, 0xFF, 0)),
+    *rules(ALLOW, "kill", (1, ALL_BITS, 0)),
+    *rules(NOTIFY, f"exit_group execve bind openat2 {_SIGNALS} {calls.CHANGING}"),
+    *(rule for flag in _WRITING for rule in rules(NOTIFY, "open", (1, flag, flag))),
+    *(rule for flag in _WRITING for rule in rules(NOTIFY, "openat", (2, flag, flag))),
+    # The owner of a descriptor gets its signals.
+    *rules(NOTIFY, "fcntl", (1, ALL_BITS, _F_SETOWN)),
+    *rules(REFUSE, "fcntl", (1, ALL_BITS, _F_SETOWN_EX)),
+    *refuse_ioctls(_FIOSETOWN, _SIOCSPGRP),
+    *rules(ABSENT, "pidfd_send_signal"),  # its target could be swapped after the check
+    *sockets.WATCHED,
+]
+READS_WATCHED = [
+    *rules(NOTIFY, "open", (1, os.O_DIRECTORY, 0)),
+    *rules(NOTIFY, "openat", (2, os.O_DIRECTORY, 0)),
+]
+
+
+class Warden:
+    def __init__(self, log: int, orders: Orders) -> None:
+        self._log, self._number = log, orders["number"][0]
+        self._keeper, self._sandbox = int(orders["keeper"][0]), orders["keeper"][1]
+        self._pinned, self._hidden = set(orders["pinned"]), set(orders["hidden"])
+        self._hidden_names = {os.path.basename(path) for path in self._hidden}
+        self._private = tuple(f"{path}/" for path in orders["private"])
+        self._refused: set[tuple[str, str, int]] = set()
+        self._sockets = sockets.Sockets(self._refuse, has_network=bool(orders["network"]))
+
+    def _write(self, kind: str, subject: str = "", process: int = 0) -> None:
+        os.write(self._log, os.fsencode(f"{kind}\0{subject}\0{self._number} {process}\0"))
+
+    def _refuse(self, call: Call, kind: str, subject: str) -> None:
+        if (record := (kind, subject, process := call.process)) not in self._refused:
+            self._refused.add(record)
+            self._write(*record)
+            with open(f"/proc/{process}/comm", "rb") as name:
+                if (
+                    kind in ("files", "secrets", "signal") and name.read() in _SHELLS
+                ):  # a shell goes on after a failure of its own
+                    self._write("failed", "", process)
+
+    def answer(self, call: Call) -> int | None:
+        if call.name in sockets.CALLS:
+            return self._sockets.answer(call)
+        if call.name == "fcntl" or call.name in _SIGNALS.split():
+            return self._signal(call, call.integer(2 if call.name == "fcntl" else 0))
+        try:
+            return self._inspect(call)
+        except PermissionError as error:
+            if str(error.filename).endswith("/mem"):
+                self._write("unseen")
+        except (OSError, OverflowError, ValueError):  # the call is about to fail in the same way
+            pass
+        return 0
+
+    def _signal(self, call: Call, target: int) -> int:
+        try:
+            if target > 0:
+                is_own = target != self._keeper and keep.is_inside(target, self._sandbox)
+                if not (is_own or os.path.exists(f"/proc/{target}")):
+                    return errno.ESRCH
+                is_own = is_own or _has_ended(target)
+            else:
+                groups = {_group_of(each) for each in keep.members(self._sandbox) if each != self._keeper}
+                is_own = target == 0 or (target != -1 and -target in groups)
+                if not is_own and target != -1:
+                    os.kill(target, 0)
+            if is_own:
+                return 0
+            self._refuse(call, "signal", str(target))
+        except (FileNotFoundError, ProcessLookupError):
+            return errno.ESRCH
+        except (OSError, OverflowError):
+            pass
+        return errno.EPERM
+
+    def _inspect(self, call: Call) -> int:
+        name = call.name
+        if name in calls.OPENS:
+            return self._open(call, call.path(calls.OPENS[name]), call.open_flags)
+        if name in calls.ALTERS:
+            self._alter(call, call.path(calls.ALTERS[name]), follow=call.follows_links)
+        elif name in calls.MAKES:
+            if not status_of(path := call.path(calls.MAKES[name]), follow=False):
+                self._enter(call, path)
+        elif name in calls.REMOVES:
+            if status_of(path := call.path(calls.REMOVES[name]), follow=False):
+                self._enter(call, path)
+        elif name in calls.RENAMES:
+            if status_of(call.path(calls.RENAMES[name][0]), follow=False):
+                for place in calls.RENAMES[name]:
+                    self._enter(call, call.path(place), "moved")
+        elif name == "execve":
+            if program := call.privileged_program():
+                self._refuse(call, "program", program)
+        elif name == "bind":
+            address = call.memory(1, min(call.integer(2), 110))
+            if address[:2] == b"\1\0" and address[2:3].strip(b"\0"):
+                self._enter(call, call.locate(os.fsdecode(address[2:].partition(b"\0")[0])))
+        elif self._refused and any(process == call.process for *_, process in self._refused):
+            self._write("failed", "", call.process)
+        return 0
+
+    def _open(self, call: Call, path: str, flags: int) -> int:
+        if flags & os.O_PATH or path.startswith(calls.OWN_DESCRIPTORS):
+            return 0
+        if not self._hidden_names.isdisjoint(path.split("/")):
+            real = os.path.realpath(path)
+            if secret := next((each for each in self._hidden if f"{real}/".startswith(f"{each}/")), None):
+                self._refuse(call, "secrets", secret)
+                return errno.EACCES  # root could open the blank that stands in its place
+        if flags & (os.O_ACCMODE | os.O_TRUNC) or (flags & os.O_CREAT and not status_of(path)):
+            self._alter(call, path, follow=True, creates=bool(flags & os.O_CREAT))
+        return 0
+
+    def _alter(self, call: Call, path: str, *, follow: bool, creates: bool = False) -> None:
+        status = status_of(path, follow=follow)
+        if status is None:
+            if creates or call.name == "creat":
+                self._enter(call, os.path.realpath(path) if os.path.islink(path) else path)
+        elif stat.S_ISLNK(status.st_mode):
+            self._enter(call, path)
+        elif (path := resolved(path)).startswith("/"):  # not a pipe
+            limits = os.statvfs(path).f_flag
+            if not stat.S_ISCHR(status.st_mode) or limits & os.ST_NODEV:
+                self._change(call, path, "changed", is_refused=bool(limits & os.ST_RDONLY))
+
+    def _enter(self, call: Call, path: str, kind: str = "changed") -> None:
+        """A change to the folder that holds `path`."""
+        path = in_resolved_folder(path)
+        places = [os.path.dirname(path), *[path] * (os.path.exists(path) and not os.path.islink(path))]
+        is_locked = any(os.statvfs(place).f_flag & os.ST_RDONLY for place in places)
+        self._change(call, path, kind, is_refused=is_locked or path in self._pinned)
+
+    def _change(self, call: Call, path: str, kind: str, *, is_refused: bool) -> None:
+        if is_refused:
+            self._refuse(call, "secrets" if path in self._hidden else "files", path)
+        elif not path.startswith(self._private):
+            self._write(kind, path)
+
+
+def _group_of(process: int) -> int:
+    try:
+        return os.getpgid(process)
+    except ProcessLookupError:
+        return 0
+
+
+def _has_ended(process: int) -> bool:
+    """A zombie has left its namespaces, and no signal can harm it."""
+    with open(f"/proc/{process}/status", "rb") as file:
+        status = file.read()
+    return b"\nState:\tZ" in status and b"\nThreads:\t1\n" in status

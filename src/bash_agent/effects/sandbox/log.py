@@ -1,0 +1,80 @@
+"""Reading what the wardens saw."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+
+from bash_agent.effects import places
+from bash_agent.effects.jail.sockets import listeners
+from bash_agent.effects.undo import Witnessed
+from bash_agent.policy.verdict import Need
+
+
+class Log:
+    def __init__(self, path: Path) -> None:
+        path.touch()
+        self.path, self._read_to = path, 0
+        self._witnessed = Witnessed()
+        self._refused: dict[int, list[tuple[str, str, str]]] = defaultdict(list)
+        self._failed: set[str] = set()
+        self._changed_by: dict[str, int] = {}
+
+    def is_own_work(self, path: str) -> bool:
+        """Whether a confined command was the last to change the file."""
+        return path in self._changed_by and os.lstat(path).st_ctime_ns <= self._changed_by[path]
+
+    def _catch_up(self) -> None:
+        with self.path.open("rb") as file:
+            file.seek(self._read_to)
+            *fields, _ = file.read().split(b"\0")
+        for record in zip(*[iter(fields)] * 3, strict=False):
+            self._read_to += sum(map(len, record)) + 3
+            kind, subject, who = map(os.fsdecode, record)
+            if kind in ("changed", "moved"):
+                (self._witnessed.trees if kind == "moved" else self._witnessed.paths).add(subject)
+                self._changed_by[subject] = time.time_ns()
+            elif kind == "unseen":
+                self._witnessed.is_whole = False
+            elif kind == "failed":
+                self._failed.add(who)
+            else:
+                self._refused[int(who.split()[0])].append((kind, subject, who))
+
+    def take_witnessed(self) -> Witnessed:
+        """What confined commands and their jobs have changed since the last call."""
+        self._catch_up()
+        taken, self._witnessed = self._witnessed, Witnessed()
+        return taken
+
+    def take_refused(self, command: int, forwarded: Collection[int]) -> dict[Need, bool]:
+        """What the sandbox alone kept from a command, each with whether the process then failed."""
+        self._catch_up()
+        refused: dict[Need, bool] = {}
+        for kind, subject, who in self._refused.pop(command, ()):
+            if need := _need(kind, subject, forwarded):
+                refused[need] = refused.get(need, False) or who in self._failed
+        return refused
+
+
+def _need(kind: str, subject: str, forwarded: Collection[int]) -> Need | None:
+    match kind:
+        case "files":
+            return (
+                Need("files", subject)
+                if places.can_change(subject) and "/__pycache__" not in subject
+                else None
+            )
+        case "secrets":
+            return Need("secrets", subject)
+        case "network":
+            return Need("network", subject)
+        case "port":
+            is_served = int(subject) in listeners("self").keys() - forwarded
+            return Need("network", f"localhost:{subject}") if is_served else None
+        case "signal":
+            return Need("outside", f"a signal to process {subject}")
+        case "socket":
+            return Need("outside", f"the socket {subject}" if subject else "another program's socket")
+    return Need("outside", subject)

@@ -1,0 +1,47 @@
+"""How far a confined command may go beyond changing the workspace."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bash_agent.effects import places
+from bash_agent.policy.verdict import Need
+
+# They sign in with keys, agents and helpers, none of which the sandbox can give by itself.
+_SIGN_IN = {"git", "gh", "glab", "ssh", "scp", "sftp", "rsync"}
+
+
+@dataclass(frozen=True)
+class Reach:
+    network: bool = False
+    secrets: tuple[str, ...] = ()
+    """The secret files that it may read. With any, it may also read the workspace's."""
+    paths: tuple[str, ...] = ()
+    """What it may change although that is outside the workspace, or guarded inside."""
+    guarded: bool = True
+    """False under `--sandbox` after a yes: it may then read all, and change all of the workspace."""
+
+    @classmethod
+    def least(cls, needs: Sequence[Need], cwd: str) -> "Reach | None":
+        """None if the needs can be met only outside the sandbox."""
+        kinds = {need.kind for need in needs}
+        signs_in = any(need.kind == "network" and need.subject.split(" ")[0] in _SIGN_IN for need in needs)
+
+        def subjects(kind: str) -> tuple[str, ...]:
+            named = (os.path.expanduser(need.subject) for need in needs if need.kind == kind)
+            return tuple(dict.fromkeys(os.path.realpath(os.path.join(cwd, path)) for path in named))
+
+        reach = cls("network" in kinds, subjects("secrets"), subjects("files"))
+        is_system = any(
+            folder == "/" or places.within_any(folder, ("/dev", "/proc", "/sys"))
+            for folder in reach.folders()
+        )
+        return None if "outside" in kinds or signs_in or is_system else reach
+
+    def folders(self) -> list[str]:
+        """Most programs replace a file rather than write to it, so they need its folder."""
+        nearest = set(map(places.nearest_folder, self.paths))
+        return [folder for folder in sorted(nearest) if not places.within_any(folder, nearest - {folder})]
+
+    def allows(self, guarded: str) -> bool:
+        return any(places.within(path, guarded) or places.within(guarded, path) for path in self.paths)

@@ -1,0 +1,161 @@
+"""One conversation's sandbox, and the wall that puts a command into it."""
+
+import itertools
+import marshal
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from bash_agent.effects import bubblewrap, places
+from bash_agent.effects.bubblewrap import SandboxUnavailable
+from bash_agent.effects.jail import confine
+from bash_agent.effects.sandbox import guards
+from bash_agent.effects.sandbox.guards import Guards
+from bash_agent.effects.sandbox.keeper import Keeper
+from bash_agent.effects.sandbox.log import Log
+from bash_agent.effects.sandbox.ports import Ports
+from bash_agent.effects.sandbox.private_tmp import PrivateTmp
+from bash_agent.effects.sandbox.reach import Reach
+from bash_agent.paths import make_private_dir
+from bash_agent.policy.verdict import Need
+from bash_agent.shell.wall import Wall
+
+_CACHES = "~/.cache ~/.npm ~/.cargo/registry ~/.cargo/git ~/go/pkg ~/.m2/repository ~/.gradle/caches /dev/shm"
+# Or a failing test would be taken for one that needs the network.
+_NO_UPDATE_CHECKS = {"NPM_CONFIG_UPDATE_NOTIFIER": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+
+
+class Sandbox:
+    """Raises `SandboxUnavailable` unless a command can really be run in it."""
+
+    def __init__(self, workspace: Path, scratch: Path, environment: Mapping[str, str]) -> None:
+        """`environment` is the commands', and says where their caches are."""
+        bubblewrap.find()
+        self.workspace, self._scratch = os.path.realpath(workspace), scratch.resolve()
+        if self.workspace == "/":
+            raise SandboxUnavailable(
+                "A sandbox around / would confine nothing. Choose a folder with --workspace."
+            )
+        if link := guards.symlink_to_own_folders(self.workspace):
+            raise SandboxUnavailable(
+                f"The sandbox cannot guard {link}, a symlink on the way to bash-agent's settings or data. "
+                "Choose a smaller folder with --workspace."
+            )
+        self._control = make_private_dir(self._scratch / "sandbox")
+        (self._control / "blank").mkdir(mode=0, exist_ok=True)
+        (self._control / "blank.txt").touch(mode=0)
+        self.tmp, self.log = PrivateTmp(self._scratch / "private-tmp"), Log(self._control / "log")
+        self._tmpdir = str(make_private_dir(self._scratch / "tmp"))
+        self._variables = {"TMPDIR": self._tmpdir, **_NO_UPDATE_CHECKS}
+        self._caches = self._find_caches(environment)
+        self._numbers = itertools.count()
+        self._start()
+        if failure := bubblewrap.failure_of([*self.wall(Reach()).prefix("/"), "/bin/sh", "-c", ":"]):
+            self.close()
+            raise SandboxUnavailable(failure)
+
+    def _find_caches(self, environment: Mapping[str, str]) -> list[str]:
+        home = environment.get("HOME") or places.home()
+        wanted = [
+            environment.get("XDG_CACHE_HOME", ""),
+            *(each.replace("~", home) for each in _CACHES.split()),
+        ]
+        main = Path(wanted[0] or wanted[1])
+        if main.parent.is_dir() and os.access(main.parent, os.W_OK):
+            main.mkdir(mode=0o700, exist_ok=True)  # there is nothing else to mount the private one on
+        if not os.path.isdir(f"{home}/.npm") and "npm_config_cache" not in environment:
+            self._variables["npm_config_cache"] = f"{self._tmpdir}/npm"
+        return [
+            folder
+            for folder in sorted({os.path.realpath(each) for each in wanted if os.path.isdir(each)})
+            if not any(places.within(each, folder) for each in (self.workspace, str(self._scratch)))
+            and not places.within(folder, self.workspace)
+        ]
+
+    def _start(self) -> None:
+        self.keeper = Keeper(self._caches)
+        self.ports = Ports(self.keeper)
+
+    def wall(self, reach: Reach, guarded: Guards | None = None, cmd: str = "") -> "Confined":
+        return Confined(self, next(self._numbers), reach, guarded or Guards(), cmd)
+
+    def close(self) -> None:
+        self.keeper.close()
+        self.ports.refresh()
+
+    def variables(self) -> Mapping[str, str]:
+        return self._variables
+
+    def entry(self, command: "Confined", cwd: str) -> list[str]:
+        """The program and arguments that confine what follows them."""
+        if not self.keeper.is_alive:
+            self._start()
+        reach, extra = command.reach, command.reach.folders()
+        writable = [folder for folder in extra if not places.within(folder, self.workspace)]
+        writable += [self.workspace] * (not places.within_any(self.workspace, writable))
+        program = [path for path in guards.installation() if not places.within(self.workspace, path)]
+        own = guards.own_places([str(self._control), str(self._scratch / "undo"), *program])
+        own = [
+            path for path in own if places.within_any(path, writable) or places.within(self.workspace, path)
+        ]
+        for path in filter(lambda path: not os.path.lexists(path), own):
+            make_private_dir(Path(path))
+        above = {each for path in own for each in places.ancestors(path) if places.within_any(each, writable)}
+        read_only = {path for path in command.guarded.read_only if places.within_any(path, writable)}
+        needed = [*writable, *self._caches, cwd, places.home(), self._tmpdir, *guards.installation()]
+        orders = {
+            "keeper": [str(self.keeper.pid), self.keeper.sandbox],
+            "number": [str(command.number)],
+            "network": ["shared"] * reach.network,
+            "writable": writable,
+            "private": [
+                each for each in (*self._caches, self._tmpdir) if not places.within_any(each, writable)
+            ],
+            "tmp": [str(self.tmp.folder)],
+            "shown": self.tmp.real_names(needed, command.cmd),  # the entries of the real /tmp
+            "pinned": sorted(above - {*writable}),  # or they could be swapped for other folders
+            "read_only": sorted({*own, *read_only}),
+            "hidden": sorted(set(command.guarded.hidden)),
+            "blank": [str(self._control / name) for name in ("blank.txt", "blank")],  # shown in their place
+        }
+        (file := self._control / f"orders-{command.number}").write_bytes(marshal.dumps(orders))
+        self.ports.watch()
+        return [*bubblewrap.jail_program(confine), str(file), str(self.log.path)]
+
+
+@dataclass(frozen=True)
+class Confined(Wall):
+    """For one run of one command."""
+
+    sandbox: Sandbox
+    number: int
+    reach: Reach
+    guarded: Guards
+    cmd: str
+    is_sandbox = True
+
+    def variables(self, cmd: str) -> Mapping[str, str]:
+        return self.sandbox.variables()
+
+    def prefix(self, cwd: str) -> Sequence[str]:
+        return self.sandbox.entry(self, cwd)
+
+    def on_disk(self, path: str) -> str:
+        return self.sandbox.tmp.on_disk(path)
+
+    @cached_property
+    def refused(self) -> dict[Need, bool]:
+        """Once it has run: what it was refused, each with whether the process that asked then failed."""
+        return self.sandbox.log.take_refused(self.number, self.sandbox.ports.refresh().values())
+
+
+def why_no_sandbox(workspace: Path) -> str | None:
+    with tempfile.TemporaryDirectory(prefix="bash-agent-") as scratch:
+        try:
+            Sandbox(workspace, Path(scratch), os.environ).close()
+        except SandboxUnavailable as error:
+            return str(error)
+    return None

@@ -1,0 +1,187 @@
+"""Which wall a command runs behind, and what the sandbox then has to say about the run."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from bash_agent.config.settings import Settings
+from bash_agent.effects import places
+from bash_agent.effects.bubblewrap import SandboxUnavailable
+from bash_agent.effects.changes import Change
+from bash_agent.effects.sandbox import Confined, Guards, Reach, Sandbox, guards, secret_files
+from bash_agent.effects.undo import Plan
+from bash_agent.effects.undo.groups import database_files
+from bash_agent.effects.undo.processes import holders
+from bash_agent.effects.walls import read_only_wall
+from bash_agent.errors import UsageError
+from bash_agent.policy.secrets import Masker
+from bash_agent.policy.verdict import Judgement, Need, Verdict
+from bash_agent.shell.bash import Bash
+from bash_agent.shell.wall import Wall
+
+_MOST_NAMED = 3
+_DATABASE_ENDINGS = (b"-wal", b"-journal", b".db", b".sqlite", b".sqlite3")
+
+
+def _near(path: str, workspace: str) -> str:
+    shown = places.shown(path, workspace)
+    return f"~{shown[len(places.home()) :]}" if places.within(shown, places.home()) else shown
+
+
+def in_words(needs: Iterable[Need], workspace: str) -> str:
+    forms = {"network": "the network ({})", "secrets": "the secret file {}", "files": "a change to {}"}
+    needs = list(needs)
+    named = [need for need in needs if need.subject or all(n == need or n.kind != need.kind for n in needs)]
+    phrases = [forms.get(need.kind, "{}").format(_near(need.subject, workspace)) for need in named]
+    phrases = [*dict.fromkeys(phrase.removesuffix(" ()") for phrase in phrases)]
+    more = len(phrases) - _MOST_NAMED
+    return ", ".join(phrases[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+
+
+def reach_in_words(reach: Reach, workspace: str) -> str:
+    others = [_near(each, workspace) for each in reach.folders() if not places.within(each, workspace)]
+    parts = [
+        f"writes only in {' and '.join(['the workspace', *others])}",
+        "with the network" if reach.network else "no network",
+        *["can read secret files"] * bool(reach.secrets),
+    ]
+    return f"sandboxed: {', '.join(parts)}"
+
+
+class Confinement:
+    def __init__(self, bash: Bash, settings: Settings, workspace: Path, masker: Masker) -> None:
+        self._bash, self._settings, self._workspace, self._masker = bash, settings, str(workspace), masker
+        self.sandbox: Sandbox | None = None
+        """Started when it is first needed."""
+        self._told: set[object] = set()
+        if settings.sandbox and bash.target.remote:
+            raise UsageError(f"--sandbox confines only local commands. Leave it out for {bash.target.name}.")
+        if settings.sandbox and self.problem:
+            raise SandboxUnavailable(self.problem)
+
+    @cached_property
+    def problem(self) -> str | None:
+        """Why there is no sandbox, and the fix."""
+        if self._bash.target.remote:
+            return f"There is no sandbox on {self._bash.target.name}."
+        try:
+            self.sandbox = Sandbox(Path(self._workspace), self._bash.scratch, self._bash.environment)
+        except SandboxUnavailable as error:
+            return str(error)
+        return None
+
+    def close(self) -> None:
+        if self.sandbox:
+            self.sandbox.close()
+
+    @cached_property
+    def read_only(self) -> Wall | None:
+        return None if self._bash.target.remote else read_only_wall(self._bash.scratch / "tmp")
+
+    def linked_repository(self) -> tuple[str, ...]:
+        """As `Reach.paths`: a commit in a linked worktree writes to the main one's git folder."""
+        folder = guards.linked_git_folder(self._workspace)
+        return (f"{folder}/HEAD",) if folder else ()
+
+    def once_approved(self, judgement: Judgement, *, by_rule: bool, tries: int) -> Reach | None:
+        """The least that will do, where the mode confines at all."""
+        if self._settings.sandbox:
+            return Reach(paths=self.linked_repository(), guarded=False)
+        is_offered = self._settings.approve == "auto" and judgement.verdict is not Verdict.READ_ONLY
+        if not is_offered or by_rule or tries > 1 or self.problem:
+            return None
+        return Reach.least(judgement.needs, self._bash.cwd)
+
+    def wall(self, cmd: str, judgement: Judgement, reach: Reach | None, plan: Plan | None) -> Wall | None:
+        """`plan` says what is in the workspace, and lists as `unsaved` what is to be kept from harm."""
+        if judgement.verdict is Verdict.READ_ONLY and self.read_only:
+            return self.read_only
+        if reach is None:
+            return None
+        assert self.sandbox
+        return self.sandbox.wall(reach, self._guards(reach, plan) if reach.guarded else None, cmd)
+
+    def _guards(self, reach: Reach, plan: Plan | None) -> Guards:
+        assert self.sandbox and plan
+        workspace, log = self._workspace, self.sandbox.log
+        listings = (
+            {folder: each.names for folder, each in plan.survey.listings.items()} if plan.survey else {}
+        )
+        listings.setdefault(workspace, b"/".join(os.listdir(os.fsencode(workspace))))
+        repositories = [
+            f"{folder}/.git" for folder, names in listings.items() if b"/.git/" in b"/%s/" % names
+        ]
+        repositories += map(os.path.dirname, self.linked_repository())
+        read_only = [
+            *(path for repository in repositories for path in guards.git_settings(repository)),
+            os.path.realpath(sys.prefix),
+            *guards.home_settings(workspace),
+            *plan.unsaved,
+            *self._databases_in_use(listings),
+        ]
+        hidden = [*secret_files.of_the_user()]
+        if not reach.secrets:
+            found = secret_files.of_the_workspace(listings, lambda text: self._masker.mask(text) != text)
+            hidden += [path for path in found if not log.is_own_work(path)]
+        return Guards(
+            [path for path in read_only if not (reach.allows(path) or places.within(workspace, path))],
+            [
+                path
+                for path in hidden
+                if not any(places.within(each, path) for each in (workspace, *reach.secrets, *reach.paths))
+            ],
+        )
+
+    def _databases_in_use(self, listings: dict[str, bytes]) -> list[str]:
+        """Undo cannot put back a file that another program is writing."""
+        assert self.sandbox
+        files = {
+            file
+            for folder, names in listings.items()
+            if any(ending in names for ending in _DATABASE_ENDINGS)
+            for name in names.split(b"/")
+            if name.endswith(_DATABASE_ENDINGS)
+            for file in database_files(os.path.join(folder, os.fsdecode(name)))
+        }
+        writers = {path: holder.pid for path, holder in holders(files).items() if holder.writes}
+        return [path for path, pid in writers.items() if not self.sandbox.keeper.holds(pid)]
+
+    @contextlib.contextmanager
+    def outside(self, cmd: str, *, for_good: bool = False) -> Iterator[None]:
+        """For a command that does not see the private /tmp."""
+        if not self.sandbox:
+            yield
+            return
+        state = self._bash.state
+        values = (each.value for name, each in state.variables.items() if name in cmd)
+        with self.sandbox.tmp.lent(" ".join([cmd, state.cwd, *values]), for_good=for_good):
+            yield
+
+    def planted(self, wall: Confined, changes: list[Change]) -> list[Need]:
+        found = (
+            guards.runs_later(changes, self._workspace, wall.guarded.read_only) if wall.reach.guarded else []
+        )
+        return [Need("files", path) for path in found if not wall.reach.allows(path)]
+
+    def could_give(self, wall: Confined, needs: Iterable[Need]) -> bool:
+        """Whether a yes could lift a refusal. Under `--sandbox` it lifts only the guards."""
+        if not self._settings.sandbox:
+            return True
+        return wall.reach.guarded and any(
+            need.kind == "secrets" or (need.kind == "files" and places.within(need.subject, self._workspace))
+            for need in needs
+        )
+
+    def news(self, wall: Wall | None, *, failed: bool) -> Iterator[str]:
+        """Notes for the result of a command that stands."""
+        refused = wall.refused if isinstance(wall, Confined) else {}
+        if worth_telling := [need for need in refused if failed or refused[need] or need not in self._told]:
+            self._told.update(worth_telling)
+            yield f"The sandbox refused {in_words(worth_telling, self._workspace)}."
+        for inside, outside in self.sandbox.ports.refresh().items() if self.sandbox else ():
+            if (inside, outside) not in self._told:
+                self._told.add((inside, outside))
+                yield f"The sandbox's port {inside} is open to this machine at http://localhost:{outside}."

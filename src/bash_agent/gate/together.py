@@ -1,0 +1,62 @@
+"""One yes for several calls of a reply."""
+
+import shlex
+from dataclasses import replace
+
+from bash_agent.gate.basis import existing_paths
+from bash_agent.gate.judge import Judge, warnings_about
+from bash_agent.gate.proposal import Action, Effect, Origin, Proposal, Queued
+from bash_agent.policy.verdict import Judgement, Verdict
+
+
+def judged(following: tuple[Queued, ...], judge: Judge) -> list[tuple[Queued, Judgement]]:
+    """Up to the first that must be looked at by itself."""
+    found = []
+    for each in following:
+        if each.action.cmd is None:
+            break
+        judgement = judge.command(each.action.cmd)
+        if judgement.verdict is Verdict.DENIED or warnings_about(each.action.cmd, judgement):
+            break
+        found.append((replace(each, verdict=judgement.verdict.value, reason=judgement.reason), judgement))
+    return found
+
+
+def as_one(cmd: str, judgement: Judgement, others: list[tuple[Queued, Judgement]]) -> tuple[str, Judgement]:
+    """For their rehearsal."""
+    script = "\n".join(
+        f"eval {shlex.quote(each)}" for each in (cmd, *(call.action.text for call, _ in others))
+    )
+    beyond = (*judgement.beyond_files, *(what for _, other in others for what in other.beyond_files))
+    return script, replace(judgement, verdict=Verdict.CONFIRM, beyond_files=beyond)
+
+
+class Approved:
+    """The calls that a yes has covered, and that have not run yet."""
+
+    def __init__(self) -> None:
+        self._calls: dict[tuple[str, str], Queued] = {}
+        self._paths: set[str] | None = None
+
+    def remember(self, shown: Proposal) -> None:
+        self._calls = {(shown.origin.turn, each.call): each for each in shown.siblings.following}
+        touched = {path for change in shown.effect.changes for path in change.paths}
+        self._paths = touched if shown.effect.previewed else None
+
+    def covers(self, origin: Origin, action: Action, judgement: Judgement, effect: Effect) -> bool:
+        """Only while it harms no file that the joint preview left alone."""
+        shown = self._calls.get((origin.turn, origin.call))
+        if shown is None or (shown.action, shown.verdict) != (action, judgement.verdict) or effect.warnings:
+            return False
+        if judgement.sensitive and shown.reason != judgement.reason:
+            return False
+        touched = {path for each in effect.changes if each.role != "git" for path in existing_paths(each)}
+        return self._paths is None or touched <= self._paths
+
+    def note_run(self, proposal: Proposal) -> None:
+        """What one call makes and a later one removes is in no joint preview."""
+        self._calls.pop((proposal.origin.turn, proposal.origin.call), None)
+        if self._paths is not None:
+            self._paths |= {
+                each.path for each in proposal.effect.changes if each.path not in existing_paths(each)
+            }
