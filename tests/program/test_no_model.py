@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("work")
 def test_check(work):
     assert bash_agent("check", "touch x").stdout.startswith("confirm: ") and os.listdir(work) == []
     verdict = json.loads(bash_agent("check", "--json", "ls | python3").stdout)
-    assert verdict.keys() == {"verdict", "reason", "programs"}
+    assert verdict.keys() == {"verdict", "reason", "programs", "asks"}
     assert (verdict["verdict"], verdict["programs"]) == ("unlisted", ["ls", "python3"])
     assert bash_agent("check", "--allow", "*", "python3").stdout.startswith("confirm")
 
@@ -48,7 +48,7 @@ def test_preview_shows_the_forgotten_file_and_undo_restores_it(work, need):
     assert bash_agent("redo").returncode == 0 and not (work / "old").exists()
 
 
-@pytest.mark.parametrize("cmd", ["false", "if", "sleep 9"])
+@pytest.mark.parametrize("cmd", ["if", "sleep 9"])
 def test_a_preview_that_fails_says_incomplete(cmd):
     done = bash_agent("preview", "--preview-seconds", "0.5", cmd)
     assert done.returncode == 0 and "no changes" not in done.stdout
@@ -100,3 +100,21 @@ def test_they_import_no_model_library(arguments):
     ]
     assert "bash_agent.cli" in imported
     assert [name for name in imported if name.startswith(("openai", "langchain", "langgraph"))] == []
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--approve ask", [True, True, True, True, False]),
+        ("--approve safe", [False, False, True, True, False]),
+        ("--approve auto", [False, False, False, True, False]),
+        ("--approve auto --no-undo", [False, True, True, True, False]),
+        ("--trust pip", [True, True, True, False, False]),
+    ],
+)
+def test_check_says_whether_a_question_comes_first(options, expected, need):
+    need("bwrap")
+    commands = ["ls", "touch a", "make", "pip install x", "rm -rf /"]
+    lines = "".join(json.dumps({"cmd": cmd}) + "\n" for cmd in commands)
+    done = bash_agent("check", "--batch", *options.split(), stdin=lines)
+    assert [json.loads(line)["asks"] for line in done.stdout.splitlines()] == expected

@@ -80,14 +80,15 @@ def test_grants_name_the_program_and_can_be_kept_and_revoked(endpoint, terminal,
     )
     user = terminal()
     user.ask("go").question()
-    assert user.cursor_line == "Run ./gen? [o/a/N]"
-    user.answer("y").shows("Over.")
+    assert user.cursor_line == "Run it? [y/N]" and "allowlist" in user.text
+    user.answer("n").shows("Over.")
     assert "made-it" not in user.text
+    user.ask("go").answer("y").shows("made-it").ask("/grants").shows("No grants")
     user.ask("go").answer("a").shows("made-it").ask("/grants").shows("this session")
     assert user.ask("/grants keep all").shows("for good").quit() == 0
     user = terminal()
     user.ask("go").shows("made-it").ask("/grants revoke all").shows("No grants")
-    assert user.ask("go").question().cursor_line.endswith("[o/a/N]")
+    assert user.ask("go").question().cursor_line.endswith("[y/N]")
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ class Assessor:
         """Once the user is `asked`, no rule stands in for them. `leeway` lengthens the rehearsal."""
         text, state = case.edited or case.action.text, self._bash.state
         warnings = warnings_about(text, judgement)
-        rules_apply = not (asked or warnings or case.siblings.after_refusal)
+        rules_apply = not (asked or warnings or case.siblings.bar_rules(judgement))
         rule = self._judge.rule(judgement) if rules_apply else None
         if case.action.touches_nothing:
             rule = "it touches nothing"
@@ -111,7 +111,7 @@ class Assessor:
         ):
             rule = "user"
         if not rule:
-            effect = replace(effect, caveats=[*self._why_asked(case, judgement, forecast), *effect.caveats])
+            effect = replace(effect, caveats=[*self._remarks(case, judgement, forecast), *effect.caveats])
         has_more = forecast.cut_short or (forecast.preview is None and forecast.reach is not None)
         proposal = Proposal(
             id=os.urandom(8).hex(),
@@ -132,7 +132,7 @@ class Assessor:
     def advice(self, declined: Proposal) -> list[str]:
         """The flags with which it would not have needed anybody."""
         judgement, mode = declined.judgement, self._settings.approve
-        if declined.effect.warnings or declined.siblings.after_refusal:
+        if declined.effect.warnings or declined.siblings.bar_rules(judgement):
             return []
         flags = ["--approve reads"] if judgement.verdict is Verdict.READ_ONLY else []
         if not (
@@ -170,15 +170,19 @@ class Assessor:
         patience = case.patience or int(not is_futile)
         return self._protection.forecast(cmd, judgement, reach, patience * leeway)
 
-    def _why_asked(self, case: Case, judgement: Judgement, forecast: Forecast) -> list[str]:
-        """Where the mode would let the user expect no question."""
+    def causes(self, case: Case, judgement: Judgement) -> list[str]:
+        """Why there is a question where the mode would let the user expect none."""
         mode, causes = self._settings.approve, []
-        if case.siblings.after_refusal and mode != "ask":
+        if case.siblings.bar_rules(judgement) and mode != "ask":
             causes.append("an earlier command of this reply did not run")
         if judgement.needs and (mode == "auto" or case.tried.times):
             causes.append(f"needs {in_words(judgement.needs, str(self._protection.workspace))}")
+        return causes
+
+    def _remarks(self, case: Case, judgement: Judgement, forecast: Forecast) -> list[str]:
+        remarks = self.causes(case, judgement)
         if case.tried.had_network:
-            causes.append("what it has done over the network was not rolled back, and may be repeated")
-        if (mode == "auto" or case.tried.times) and forecast.plan and not forecast.reach:
-            causes.append("a yes runs it outside the sandbox")
-        return [*causes, *judgement.altered]
+            remarks.append("what it has done over the network was not rolled back, and may be repeated")
+        if (self._settings.approve == "auto" or case.tried.times) and forecast.plan and not forecast.reach:
+            remarks.append("a yes runs it outside the sandbox")
+        return [*remarks, *judgement.altered]

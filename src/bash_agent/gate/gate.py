@@ -196,8 +196,13 @@ class Gate:
         self._cancel.check()
         if answer is None and not shown.rule:
             self._tell(case, Decision(case.origin.call, "no", "nobody to ask"))
-            needs = [f"needs {in_words(shown.judgement.needs, shown.workspace)}"] * bool(shown.tried.times)
-            reason = "; ".join([shown.judgement.reason, *needs, *shown.effect.warnings])
+            reason = "; ".join(
+                [
+                    shown.judgement.reason,
+                    *self._assessor.causes(case, shown.judgement),
+                    *shown.effect.warnings,
+                ]
+            )
             why = f"Declined: nobody can be asked, and it needs approval ({reason})."
             raise _NotRun("nobody", why, self._assessor.advice(shown))
         if answer and (wider := _shown_further(case, shown, answer)):

@@ -7,7 +7,7 @@ from typing import Any
 from bash_agent.effects.changes import Change
 from bash_agent.effects.sandbox.reach import Reach
 from bash_agent.errors import UsageError
-from bash_agent.events import BASH_TOOL, Transient
+from bash_agent.events import BASH_TOOL, Cause, Transient
 from bash_agent.policy.verdict import Judgement, Need
 
 VERSION = 1
@@ -64,8 +64,12 @@ class Siblings:
     """What the rest of its reply means for a call."""
 
     following: tuple[Queued, ...] = ()
-    after_refusal: bool = False
-    """An earlier call was not allowed to run, so no rule approves this one."""
+    refusal: Cause | None = None
+    """Why an earlier call did not run, if one did not."""
+
+    def bar_rules(self, judgement: Judgement) -> bool:
+        """The call may count on the one that did not run. Reading is safe, unless the user has objected."""
+        return self.refusal == "user" or (self.refusal is not None and judgement.verdict != "read_only")
 
 
 @dataclass(frozen=True)

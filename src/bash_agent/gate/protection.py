@@ -116,6 +116,8 @@ class Protection:
         if self._remote:
             return Forecast(caveats=[f"no preview, and cannot be undone on {self._where}"])
         preview = self._rehearse(cmd, patience) if patience and self._settings.preview else None
+        if preview and not judgement.parses:
+            preview = replace(preview, complete=False, reason="it is not valid bash")
         # The sandbox would make a copy of such a move, which undo has not planned for.
         if reach and reach.guarded and reach.paths and preview and self._moves_across(preview):
             reach = None

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from bash_agent import events
 from bash_agent.cancel import Cancel
 from bash_agent.errors import AgentError, Interrupted, StepLimitError
-from bash_agent.events import Emit, Message, Result
+from bash_agent.events import Cause, Emit, Message, Result
 from bash_agent.gate.confirm import ExecOnConfirm
 from bash_agent.gate.gate import NOT_STARTED
 from bash_agent.gate.proposal import Action, Origin, Queued, Siblings
@@ -49,7 +49,7 @@ class Steps:
         self._failure: BaseException | None = None
         self._skip: str | None = None
         self._calls: list[dict[str, Any]] = []
-        self._was_refused = False
+        self._refusal: Cause | None = None
         """Both are of the latest reply."""
 
     def skip_the_rest(self, because: str) -> None:
@@ -59,7 +59,7 @@ class Steps:
     def count_step(self, *, is_first: bool) -> None:
         """Raises if the turn is not to go on to another reply."""
         failure, self._failure, self._skip = self._failure, None, None
-        self._calls, self._was_refused = [], False
+        self._calls, self._refusal = [], None
         if failure:
             raise failure
         self.cancel.check()
@@ -111,9 +111,9 @@ class Steps:
 
     def _execute(self, action: Action, call_id: str, invoke: Invoke | None) -> Result:
         self.cancel.check()
-        siblings = Siblings(tuple(self._following(call_id)), self._was_refused)
+        siblings = Siblings(tuple(self._following(call_id)), self._refusal)
         result = self._confirm.carry_out(action, self._origin_of(call_id), invoke, siblings)
-        self._was_refused |= result.cause is not None
+        self._refusal = self._refusal if self._refusal == "user" else result.cause or self._refusal
         # The rest of this reply was written for a situation that no longer holds.
         if result.cause == "folder":
             self._skip = "the current folder was gone"

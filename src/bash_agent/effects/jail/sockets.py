@@ -48,10 +48,17 @@ def listeners(process: int | str, protocol: str = "tcp") -> dict[int, str]:
     return found
 
 
-def _is_bound_here(status: os.stat_result) -> bool:
+def _device_of(file: int) -> int:
+    """As the kernel numbers it. On btrfs and overlays, `stat` gives another."""
+    with open(f"/proc/self/fdinfo/{file}", "rb") as info, open("/proc/self/mountinfo", "rb") as table:
+        mount = info.read().partition(b"mnt_id:")[2].split()[0]
+        major, minor = {row[0]: row[2] for row in map(bytes.split, table)}.get(mount, b"0:0").split(b":")
+    return int(major) << 20 | int(minor)
+
+
+def _is_bound_here(file: int) -> bool:
     """Whether the socket file belongs to a socket of this network, by sock_diag(7)."""
-    device = os.major(status.st_dev) << 20 | os.minor(status.st_dev)
-    wanted = struct.pack("HHII", 12, 1, status.st_ino & ALL_BITS, device)
+    wanted = struct.pack("HHII", 12, 1, os.fstat(file).st_ino & ALL_BITS, _device_of(file))
     kernel = _socket.socket(_NETLINK, _socket.SOCK_RAW, 4)
     try:
         kernel.send(struct.pack("IHHIIBBHIIIQ", 40, 20, 0x301, 0, 0, _UNIX, 0, 0, 1 << 10, 0, 2, 0))
@@ -133,7 +140,7 @@ class Sockets:
         if name.startswith(_NAME_SERVICES) and not name.endswith("/private"):  # the C library does without
             raise PermissionError(errno.EACCES, name)
         file = os.open(call.locate(name), os.O_PATH)
-        if not _is_bound_here(os.fstat(file)):
+        if not _is_bound_here(file):
             self._note(call, "socket", resolved(f"/proc/self/fd/{file}"))
             os.close(file)
             raise PermissionError(errno.EACCES, name)
