@@ -119,7 +119,6 @@ def test_runs_in_the_carried_shell_state(work, need):
     ("cmd", "reason"),
     [
         ("rm a; sleep 100 &", "background jobs"),
-        ("rm a; echo x > /dev/beside", "/dev/beside"),
         ("rm a; rm -i b", "keyboard"),
         ("rm a; read -r answer < /dev/tty; true", "keyboard"),
         ("rm a; tail /dev/zero; true", "memory"),

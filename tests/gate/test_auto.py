@@ -206,12 +206,15 @@ def test_a_new_repository_needs_no_question_and_a_hook_only_one(auto, work):
         session.execute(f"git init -q; touch a; git add .; {GIT} commit -qm a; git clone -q . b").exit_code
         == 0
     )
-    assert session.asked == []
+    deleted = session.execute("git branch x; git branch -qd x")
+    assert (deleted.stderr, deleted.notes, session.asked) == ("", [], [])
     assert session.execute(py("open('.git/hooks/pre-commit', 'w')")).exit_code == 0
     assert len(session.asked) == 1 and (work / ".git/hooks/pre-commit").exists()
 
 
-@pytest.mark.parametrize("path", [".env", "d/server.key", "link", "~/.ssh/id_ed25519", "~/.aws/credentials"])
+@pytest.mark.parametrize(
+    "path", [".env", "d/server.key", "link", "~/.ssh/id_ed25519", "~/.aws/credentials", "../.env"]
+)
 def test_secret_files_are_read_only_after_a_yes(auto, work, path):
     sh(f"mkdir d ~/.ssh ~/.aws; ln -s .env link; echo plain-words > {path}", work)
     session, read = auto("no", "y"), py(f"print(open(os.path.expanduser('{path}')).read())")
@@ -250,7 +253,8 @@ def test_temporary_files_and_caches_last_for_the_conversation_and_stay_private(
     monkeypatch.setenv("TMPDIR", str(outside))
     name, session = f"/tmp/{work.parent.name}-{os.getpid()}", auto(**options)
     (work / "a").write_text("kept")
-    session.execute(f'mv a "$TMPDIR/a.bak"; mkdir {name}; cd {name}; echo t > t')
+    first = session.execute(f'mv a "$TMPDIR/a.bak"; mkdir {name}; cd {name}; echo t > t')
+    assert f"{name} is in the sandbox's own /tmp" in first.note
     session.execute(py("open(os.path.expanduser('~/.cache/c'), 'w').write('c')"))
     assert session.execute("cat t").stdout == session.execute(f"cd {work}; cat {name}/t").stdout == "t\n"
     assert session.execute('mv "$TMPDIR/a.bak" a; sh -c "cat a ~/.cache/c"').stdout == "keptc"
@@ -358,3 +362,18 @@ def test_a_forged_state_runs_nothing_in_the_next_shell(auto, work, outside, forg
     assert session.bash.state.value("K") == "1"
     session.bash.run("true")
     assert os.listdir(outside) == []
+
+
+def test_what_a_job_is_refused_later_is_told(auto, work, outside):
+    session = auto()
+    session.execute(f"sh -c 'until [ -e go ]; do sleep 0.02; done; touch {outside}/$0' f &")
+    (work / "go").touch()
+    until(lambda: not session.bash.jobs[0].running)
+    assert f"refused a background job a change to {outside}/f" in session.execute("ls").note
+
+
+def test_a_temporary_name_is_not_what_the_user_is_asked_about(auto, outside):
+    (outside / "f").write_text("a")
+    session = auto("y")
+    assert session.execute(py(f"os._exit(os.system('sed -i s/a/b/ {outside}/f') > 0)")).exit_code == 0
+    assert f"needs a change to {outside}/*" in session.told() and (outside / "f").read_text() == "b"

@@ -4,8 +4,9 @@ import dataclasses
 from pathlib import Path
 
 from bash_agent.app.saved_shell import restored, shell_changes
-from bash_agent.app.session import Session, workspace_of
+from bash_agent.app.session import Session
 from bash_agent.config.settings import Settings
+from bash_agent.config.workspace import workspace_of
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.events import Event, Message, Notice, Result, Running, Start, Transient
 from bash_agent.gate.proposal import Foreseen

@@ -3,13 +3,12 @@
 import os
 import threading
 from collections.abc import Mapping
-from pathlib import Path
 
 from bash_agent import events
 from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
+from bash_agent.config.workspace import workspace_of
 from bash_agent.effects.undo import UndoStore
-from bash_agent.errors import UsageError
 from bash_agent.events import Emit, Event, Result
 from bash_agent.gate.confirm import ExecOnConfirm
 from bash_agent.gate.gate import Gate
@@ -21,18 +20,6 @@ from bash_agent.policy.verdict import Judgement
 from bash_agent.policy.withheld import without_keys
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.watcher import Watcher
-
-
-def workspace_of(settings: Settings) -> Path:
-    """On a remote target, the launch folder: there it only names where conversations belong."""
-    wanted = settings.workspace if settings.workspace and settings.target == "local" else Path(".")
-    try:
-        workspace = wanted.expanduser().resolve(strict=True)
-    except (OSError, RuntimeError, ValueError):
-        raise UsageError(f"The folder {wanted} does not exist. Give another as --workspace.") from None
-    if not workspace.is_dir():
-        raise UsageError(f"{wanted} is not a folder. Give one as --workspace.")
-    return workspace
 
 
 def masker_for(settings: Settings) -> Masker:

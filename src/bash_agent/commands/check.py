@@ -6,13 +6,11 @@ import sys
 from argparse import Namespace
 
 from bash_agent import startup
-from bash_agent.app.session import masker_for, workspace_of
-from bash_agent.effects.sandbox import why_no_sandbox
+from bash_agent.config.workspace import workspace_of
 from bash_agent.errors import ExitCode, UsageError
 from bash_agent.frontend.setup import read_settings
-from bash_agent.gate.judge import Judge, guard_for, warnings_about
+from bash_agent.gate.judge import guard_for, may_confine, rule_for, warnings_about
 from bash_agent.policy.verdict import Judgement, ShellFacts, Verdict
-from bash_agent.shell.bash import Bash
 from bash_agent.ui.text import one_line
 
 
@@ -28,16 +26,20 @@ def main(args: Namespace) -> int:
     if args.batch == (args.cmd is not None):
         raise UsageError("Give either one command in quotes, or --batch.")
     settings = read_settings(args)
-    workspace, bash = workspace_of(settings), Bash(target=settings.target)  # which is never started
+    workspace, mode = workspace_of(settings), settings.approve
     guard, _ = guard_for(settings, str(workspace), args.environment)
-    judge = Judge(bash, settings, masker_for(settings), workspace=str(workspace))
-    facts = ShellFacts(str(workspace), args.environment, remote=bash.target.remote)
-    can_confine = functools.cache(lambda: settings.undo and not (facts.remote or why_no_sandbox(workspace)))
+    facts = ShellFacts(str(workspace), args.environment, remote=settings.target != "local")
+
+    @functools.cache
+    def can_confine() -> bool:
+        from bash_agent.effects.sandbox import why_no_sandbox
+
+        return settings.undo and not (facts.remote or why_no_sandbox(workspace))
 
     def as_json(cmd: str, judgement: Judgement) -> str:
         is_settled = judgement.verdict is Verdict.DENIED or (
             not warnings_about(cmd, judgement)
-            and (judge.rule(judgement) or (judge.may_confine(judgement) and can_confine()))
+            and (rule_for(judgement, mode) or (may_confine(judgement, mode) and can_confine()))
         )
         verdict, programs = judgement.verdict.value, list(judgement.programs)
         return json.dumps(

@@ -9,7 +9,7 @@ from bash_agent.cancel import Cancel
 from bash_agent.errors import ExitCode
 from bash_agent.frontend.screen_session import Frontend
 from bash_agent.frontend.setup import read_settings
-from bash_agent.gate.question import Answer, Question
+from bash_agent.gate.question import Answer, BlanketYes, Question
 from bash_agent.gate.saving import DISK_FULL
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.watchers import PassThrough
@@ -29,7 +29,7 @@ def main(args: Namespace) -> int:
             if DISK_FULL in question.proposal.effect.warnings:
                 frontend.screen.say("--yes does not give up undo; add --no-undo", "yellow", indent=2)
                 return Answer("no")
-            return Answer("yes")
+            return BlanketYes()
 
         with frontend.session(settings, args.environment, yes if args.yes else None, PassThrough) as session:
             result = session.execute(args.cmd)

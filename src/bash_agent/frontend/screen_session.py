@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import TextIO
 
 from bash_agent.app import Session
-from bash_agent.app.session import masker_for, workspace_of
+from bash_agent.app.session import masker_for
 from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
+from bash_agent.config.workspace import workspace_of
 from bash_agent.gate.question import Ask
 from bash_agent.ui.question import Asker
 from bash_agent.ui.screen import Screen

@@ -10,7 +10,7 @@ from bash_agent.config.settings import Settings
 from bash_agent.gate import together
 from bash_agent.gate.basis import MOST_REPEATS, RESTLESS, basis_of
 from bash_agent.gate.confinement import Confinement, in_words
-from bash_agent.gate.judge import Judge, warnings_about
+from bash_agent.gate.judge import Judge, may_confine, warnings_about
 from bash_agent.gate.proposal import Action, Origin, Proposal, Siblings, Tried
 from bash_agent.gate.protection import Forecast, Protection
 from bash_agent.policy.verdict import Judgement, Verdict
@@ -150,7 +150,7 @@ class Assessor:
         if (
             case.cmd is None
             or judgement.verdict is Verdict.READ_ONLY
-            or not self._judge.may_confine(judgement)
+            or not may_confine(judgement, self._settings.approve)
         ):
             return None
         return (

@@ -133,6 +133,9 @@ class Confinement:
                 for path in hidden
                 if not any(places.within(each, path) for each in (workspace, *reach.secrets, *reach.paths))
             ],
+            secret_files.patterns(
+                [workspace, str(self._bash.scratch.resolve()), *reach.secrets, *reach.paths]
+            ),
         )
 
     def _databases_in_use(self, listings: dict[str, bytes]) -> list[str]:
@@ -178,10 +181,23 @@ class Confinement:
     def news(self, wall: Wall | None, *, failed: bool) -> Iterator[str]:
         """Notes for the result of a command that stands."""
         refused = wall.refused if isinstance(wall, Confined) else {}
-        if worth_telling := [need for need in refused if failed or refused[need] or need not in self._told]:
-            self._told.update(worth_telling)
+        if worth_telling := [need for need in refused if self._is_new(need) or failed or refused[need]]:
             yield f"The sandbox refused {in_words(worth_telling, self._workspace)}."
-        for inside, outside in self.sandbox.ports.refresh().items() if self.sandbox else ():
-            if (inside, outside) not in self._told:
-                self._told.add((inside, outside))
-                yield f"The sandbox's port {inside} is open to this machine at http://localhost:{outside}."
+        if not self.sandbox:
+            return
+        ports = self.sandbox.ports.refresh()
+        if late := [
+            need for need in self.sandbox.log.take_refused(None, ports.values()) if self._is_new(need)
+        ]:
+            yield f"The sandbox refused a background job {in_words(late, self._workspace)}."
+        for inside, outside in filter(self._is_new, ports.items()):
+            yield f"The sandbox's port {inside} is open to this machine at http://localhost:{outside}."
+        names = self.sandbox.tmp.own_names() if isinstance(wall, Confined) and "/tmp" in wall.cmd else ()
+        if private := sorted(filter(self._is_new, (f"/tmp/{name}" for name in names))):
+            subject = places.some(private, self._workspace)
+            yield f"{subject} in the sandbox's own /tmp, which ends with the conversation."
+
+    def _is_new(self, news: object) -> bool:
+        is_new = news not in self._told
+        self._told.add(news)
+        return is_new

@@ -30,7 +30,7 @@ from bash_agent.gate.execution import Execution, Readied
 from bash_agent.gate.judge import Judge
 from bash_agent.gate.proposal import Action, Foreseen, Origin, Proposal, Siblings, Tried
 from bash_agent.gate.protection import Protection
-from bash_agent.gate.question import Answer, Question
+from bash_agent.gate.question import Answer, BlanketYes, Question
 from bash_agent.gate.runner import Invoke, Runner
 from bash_agent.gate.saving import Saving
 from bash_agent.gate.waiting import NotWaiting, WaitingRoom
@@ -211,7 +211,7 @@ class Gate:
             self._hear(shown, answer)
         if answer and answer.choice == "edit":
             return self._propose(Case(case.action, case.origin, case.siblings, answer.text, case.answers))
-        now = self._reassess(shown)
+        now = self._reassess(shown, waited=not (shown.rule or isinstance(answer, BlanketYes)))
         if now.proposal.rule:
             self._tell(case, Decision(case.origin.call, "yes", now.proposal.rule))
         elif change := "It now needs approval" if shown.rule else what_changed(shown, now.proposal):
@@ -249,12 +249,12 @@ class Gate:
             reason = f" Their reason: {answer.text}" if answer.choice == "no" and answer.text else ""
             raise _NotRun("user", f"The user declined this command.{self._masker.mask(reason)}")
 
-    def _reassess(self, shown: Proposal) -> Assessment:
+    def _reassess(self, shown: Proposal, *, waited: bool) -> Assessment:
         """As things stand now. What cannot have gone out of date is not worked out twice."""
         latest, self._latest = self._latest, None
         if latest and latest.proposal.id != shown.id:
             latest = None
-        if latest and shown.rule and time.monotonic() - latest.made < _FRESH_SECONDS:
+        if latest and not waited and time.monotonic() - latest.made < _FRESH_SECONDS:
             return latest
         case = Case.after(shown)
         judgement = self._assessor.judgement(case)

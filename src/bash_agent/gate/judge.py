@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from bash_agent.config.settings import Settings
 from bash_agent.errors import AgentError
@@ -11,7 +12,9 @@ from bash_agent.policy.grants import Grant, Grants
 from bash_agent.policy.guard import Guard
 from bash_agent.policy.secrets import MASK, Masker
 from bash_agent.policy.verdict import Judgement, ShellFacts, Verdict
-from bash_agent.shell.bash import Bash
+
+if TYPE_CHECKING:
+    from bash_agent.shell.bash import Bash
 
 # A model that copies these from output into a command would write them over the real text.
 _STAND_INS = {
@@ -48,10 +51,19 @@ def rule_for(judgement: Judgement, mode: str) -> str | None:
     return "a grant" if judgement.granted or passes(judgement.rest) else None
 
 
+def may_confine(judgement: Judgement, mode: str) -> bool:
+    """Whether the mode lets it run unasked in the sandbox."""
+    if judgement.needs or judgement.verdict is Verdict.DENIED:
+        return False
+    if mode == "safe":
+        return judgement.verdict is Verdict.CONFIRM and not (judgement.sensitive or judgement.beyond_files)
+    return mode == "auto"
+
+
 class Judge:
     def __init__(
         self,
-        bash: Bash,
+        bash: "Bash",
         settings: Settings,
         masker: Masker,
         *,
@@ -108,15 +120,6 @@ class Judge:
 
     def rule(self, judgement: Judgement) -> str | None:
         return rule_for(judgement, self._settings.approve)
-
-    def may_confine(self, judgement: Judgement) -> bool:
-        """Whether the mode lets it run unasked in the sandbox."""
-        if judgement.needs or judgement.verdict is Verdict.DENIED:
-            return False
-        if self._settings.approve == "safe":
-            plain = not (judgement.sensitive or judgement.beyond_files)
-            return judgement.verdict is Verdict.CONFIRM and plain
-        return self._settings.approve == "auto"
 
     def remember(self, judgement: Judgement, *, for_project: bool) -> str:
         """Store what the answer `a` offered. Returns a sentence for the user."""

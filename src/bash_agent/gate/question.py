@@ -18,6 +18,13 @@ class Answer:
     """The new command with `edit`; a reason for the model with `no`."""
 
 
+class BlanketYes(Answer):
+    """Given beforehand, whatever the question would show. So nothing can have changed while it waited."""
+
+    def __init__(self) -> None:
+        super().__init__("yes")
+
+
 @dataclass(frozen=True)
 class Question:
     """A view of a proposal for whoever answers it."""

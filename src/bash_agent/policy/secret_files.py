@@ -12,7 +12,7 @@ from bash_agent.policy.findings import FileListing, Findings
 from bash_agent.policy.scope import Scope
 from bash_agent.policy.verdict import Need
 
-_SECRET_NAME = re.compile(
+SECRET_NAME = re.compile(
     r"""(?ix) \.env([._-].*|rc)?
     | .+\.(env|pem|key|p12|pfx|jks|keystore|kdbx|ppk|tfvars|tfstate|keychain(-db)?)
     | id_(rsa|dsa|ecdsa|ed25519).* | ssh_host_\w+_key | [._]netrc | \.(pgpass|npmrc|pypirc|htpasswd|my\.cnf)
@@ -28,7 +28,7 @@ _SECRET_PATH = re.compile(
     | bash-agent/((config|remembered)\.toml|undo/.+)
     | etc/g?shadow-? | etc/master\.passwd | etc/ssl/private/.+ | run/secrets/.+ | proc/.+/environ )$"""
 )
-_PUBLIC = re.compile(
+PUBLIC = re.compile(
     r"(?i)(\.(pub|example|sample|template|dist)|[/.](example|sample)\.env"
     r"|/(ca|cacert|cert|chain|fullchain)\.pem|/ssl/certs/[^/]+)$"
 )
@@ -42,9 +42,9 @@ _MAX_ENTRIES = 3_000
 
 
 def has_secret_name(path: str) -> bool:
-    if len(path) > 4096 or _PUBLIC.search("/" + path):
+    if len(path) > 4096 or PUBLIC.search("/" + path):
         return False
-    return bool(_SECRET_NAME.fullmatch(os.path.basename(path)) or _SECRET_PATH.search(path))
+    return bool(SECRET_NAME.fullmatch(os.path.basename(path)) or _SECRET_PATH.search(path))
 
 
 def may_match_secret(pattern: str) -> bool:

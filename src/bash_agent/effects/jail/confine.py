@@ -35,9 +35,9 @@ def _start_warden(orders: view.Orders, log: int, network: int) -> _socket.socket
             libc.call("setns", network, 0)
             for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {log, theirs.fileno()}:
                 os.closerange(descriptor, descriptor + 1)
-            listener = keep.receive_descriptor(theirs)
+            watcher, listener = warden.Warden(log, orders), keep.receive_descriptor(theirs)
             _thread.start_new_thread(_end_with_command, (listener,))
-            calls.serve(listener, warden.Warden(log, orders).answer)
+            calls.serve(listener, watcher.answer)
     finally:
         os._exit(0)
 
@@ -72,6 +72,8 @@ def main(orders_file: str, log_file: str, *command: str) -> None:
     writable = [*orders["writable"], *orders["private"], "/tmp", "/dev/tty", *WRITABLE_DEVICES]
     landlock.restrict([*writable, *_output_files()])
     rules = seccomp.EVERY_WALL + seccomp.NO_KEYS + seccomp.OWN_LIMITS_ONLY + warden.WATCHED
-    keep.send_descriptor(channel, seccomp.install(rules + warden.READS_WATCHED * bool(orders["hidden"])))
+    keep.send_descriptor(
+        channel, seccomp.install(rules + warden.READS_WATCHED * bool(orders["secret_patterns"]))
+    )
     restore_signals()
     os.execvpe(command[0], command, environment)

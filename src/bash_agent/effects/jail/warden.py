@@ -1,7 +1,7 @@
 """Watches a confined command: keeps its signals and sockets inside, and logs what it changes and is refused.
 
-Files are guarded by mounts and Landlock, so nothing is lost if a command changes a path after the warden has
-read it. The log is a run of records of three NUL-terminated fields: a kind, a subject, and the
+A command can change a path after the warden has read it, so files are guarded by mounts and Landlock.
+ The log is a run of records of three NUL-terminated fields: a kind, a subject, and the
 numbers of the command and the process.
 """
 
@@ -17,6 +17,7 @@ from bash_agent.effects.jail.view import Orders
 _WRITING = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
 _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
+_CONFIG_BYTES = 1 << 20
 _SHELLS = (b"bash\n", b"sh\n", b"dash\n")
 
 WATCHED = [
@@ -40,10 +41,13 @@ READS_WATCHED = [
 
 class Warden:
     def __init__(self, log: int, orders: Orders) -> None:
+        import re  # slow, and only this process needs it
+
         self._log, self._number = log, orders["number"][0]
         self._keeper, self._sandbox = int(orders["keeper"][0]), orders["keeper"][1]
         self._pinned, self._hidden = set(orders["pinned"]), set(orders["hidden"])
         self._hidden_names = {os.path.basename(path) for path in self._hidden}
+        self._secret_name, self._no_secret = map(re.compile, orders["secret_patterns"] or ["(?!)", ""])
         self._private = tuple(f"{path}/" for path in orders["private"])
         self._refused: set[tuple[str, str, int]] = set()
         self._sockets = sockets.Sockets(self._refuse, has_network=bool(orders["network"]))
@@ -96,7 +100,7 @@ class Warden:
             pass
         return errno.EPERM
 
-    def _inspect(self, call: Call) -> int:
+    def _inspect(self, call: Call) -> int | None:
         name = call.name
         if name in calls.OPENS:
             return self._open(call, call.path(calls.OPENS[name]), call.open_flags)
@@ -109,9 +113,7 @@ class Warden:
             if status_of(path := call.path(calls.REMOVES[name]), follow=False):
                 self._enter(call, path)
         elif name in calls.RENAMES:
-            if status_of(call.path(calls.RENAMES[name][0]), follow=False):
-                for place in calls.RENAMES[name]:
-                    self._enter(call, call.path(place), "moved")
+            return self._rename(call, *map(call.path, calls.RENAMES[name]))
         elif name == "execve":
             if program := call.privileged_program():
                 self._refuse(call, "program", program)
@@ -123,6 +125,21 @@ class Warden:
             self._write("failed", "", call.process)
         return 0
 
+    def _rename(self, call: Call, source: str, target: str) -> int | None:
+        os.lstat(source)
+        # Git rewrites its config whenever it deletes a branch, mostly as it was.
+        if (
+            source == f"{target}.lock"
+            and os.statvfs(target).f_flag & os.ST_RDONLY
+            and _is_same(source, target)
+        ):
+            os.unlink(source)
+            call.finish(0)
+            return None
+        for path in (source, target):
+            self._enter(call, path, "moved")
+        return 0
+
     def _open(self, call: Call, path: str, flags: int) -> int:
         if flags & os.O_PATH or path.startswith(calls.OWN_DESCRIPTORS):
             return 0
@@ -131,9 +148,17 @@ class Warden:
             if secret := next((each for each in self._hidden if f"{real}/".startswith(f"{each}/")), None):
                 self._refuse(call, "secrets", secret)
                 return errno.EACCES  # root could open the blank that stands in its place
+        if self._secret_name.fullmatch(path.rpartition("/")[2]) and self._is_others_secret(path):
+            self._refuse(call, "secrets", resolved(path))
+            return errno.EACCES
         if flags & (os.O_ACCMODE | os.O_TRUNC) or (flags & os.O_CREAT and not status_of(path)):
             self._alter(call, path, follow=True, creates=bool(flags & os.O_CREAT))
         return 0
+
+    def _is_others_secret(self, path: str) -> bool:
+        if not os.path.isfile(path) or self._no_secret.search(resolved(path)):
+            return False
+        return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
 
     def _alter(self, call: Call, path: str, *, follow: bool, creates: bool = False) -> None:
         status = status_of(path, follow=follow)
@@ -155,10 +180,20 @@ class Warden:
         self._change(call, path, kind, is_refused=is_locked or path in self._pinned)
 
     def _change(self, call: Call, path: str, kind: str, *, is_refused: bool) -> None:
-        if is_refused:
+        if is_refused and call.name in calls.OPENS and call.open_flags & os.O_EXCL:
+            self._refuse(call, "files", f"{os.path.dirname(path)}/*")  # a temporary name tells nothing
+        elif is_refused:
             self._refuse(call, "secrets" if path in self._hidden else "files", path)
         elif not path.startswith(self._private):
             self._write(kind, path)
+
+
+def _is_same(*paths: str) -> bool:
+    contents = set()
+    for path in paths:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+            contents.add(file.read(_CONFIG_BYTES) if os.path.getsize(path) < _CONFIG_BYTES else path)
+    return len(contents) == 1
 
 
 def _group_of(process: int) -> int:

@@ -14,22 +14,21 @@ from bash_agent.effects.changes import Change
 from bash_agent.effects.versions import read_start
 
 _CONFIG_BYTES = 1 << 20
-_IN_GIT_FOLDER = re.compile(
+_IN_GIT_FOLDER = (
     r"/\.git(?:/modules/.+?|/worktrees/[^/]+)?(?:/(config|config\.worktree|commondir|hooks(?:/.*)?))?$"
 )
-_NAMED_IN_CONFIG = re.compile(r'(?im)^\s*(hookspath|path)\s*=\s*"?([^"\n#;]*[^"\s#;])')
+_NAMED_IN_CONFIG = r'(?im)^\s*(hookspath|path)\s*=\s*"?([^"\n#;]*[^"\s#;])'
 # What `git init` and `git clone` write, and a name to commit under. None of it starts a program.
-_HARMLESS_CONFIG = re.compile(
-    r"""(?ix) \s* ( \[ (core|user|extensions|(remote|branch)\ "[^"\\]*") \]
+_HARMLESS_CONFIG = r"""(?ix) \s* ( \[ (core|user|extensions|(remote|branch)\ "[^"\\]*") \]
     | (repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|precomposeunicode
       |objectformat|refstorage|name|email|url|fetch|remote|merge) \s*=\s* (?!.*::) [^\\]* )? \s*"""
-)
 
 
 @dataclass
 class Guards:
     read_only: list[str] = field(default_factory=list)
     hidden: list[str] = field(default_factory=list)
+    secret_patterns: list[str] = field(default_factory=list)
 
 
 def own_places(others: Iterable[str]) -> list[str]:
@@ -91,7 +90,7 @@ def git_settings(git_folder: str) -> Iterator[str]:
     with contextlib.suppress(OSError):
         hooks = Path(git_folder, "hooks").iterdir()
         yield from [os.path.realpath(hook) for hook in hooks if hook.is_symlink()]
-    for key, value in _NAMED_IN_CONFIG.findall(_text(f"{git_folder}/config")):
+    for key, value in re.findall(_NAMED_IN_CONFIG, _text(f"{git_folder}/config")):
         base = git_folder if key.lower() == "path" else os.path.dirname(git_folder)
         named = os.path.realpath(os.path.join(base, os.path.expanduser(value)))
         yield named.removesuffix("/_")  # husky's hooks call the scripts one folder up
@@ -111,9 +110,9 @@ def runs_later(changes: Iterable[Change], workspace: str, guarded: Sequence[str]
         in_home = places.within(path, home) and places.within(home, workspace)
         if in_home and _is_setting(path[len(home) + 1 :].partition("/")[0]):
             return True
-        if not (found := _IN_GIT_FOLDER.search(path)) or change.kind == "deleted":
+        if not (found := re.search(_IN_GIT_FOLDER, path)) or change.kind == "deleted":
             return False
-        was = _IN_GIT_FOLDER.search(change.source or "")
+        was = re.search(_IN_GIT_FOLDER, change.source or "")
         if (
             path.endswith(".sample")
             or (was and was[0] == found[0])
@@ -121,6 +120,6 @@ def runs_later(changes: Iterable[Change], workspace: str, guarded: Sequence[str]
         ):
             return False
         lines = _text(path).split("\n") if found[1] == "config" and not os.path.islink(path) else ["?"]
-        return not (os.path.isfile(path) and all(map(_HARMLESS_CONFIG.fullmatch, lines)))
+        return not (os.path.isfile(path) and all(re.fullmatch(_HARMLESS_CONFIG, line) for line in lines))
 
     return [change.path for change in changes if is_planted(change)]

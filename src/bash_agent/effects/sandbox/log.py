@@ -48,11 +48,12 @@ class Log:
         taken, self._witnessed = self._witnessed, Witnessed()
         return taken
 
-    def take_refused(self, command: int, forwarded: Collection[int]) -> dict[Need, bool]:
-        """What the sandbox alone kept from a command, each with whether the process then failed."""
+    def take_refused(self, command: int | None, forwarded: Collection[int]) -> dict[Need, bool]:
+        """What the sandbox alone kept from a command, or from any, with whether the process then failed."""
         self._catch_up()
         refused: dict[Need, bool] = {}
-        for kind, subject, who in self._refused.pop(command, ()):
+        commands = [*self._refused] if command is None else [command]
+        for kind, subject, who in (record for each in commands for record in self._refused.pop(each, ())):
             if need := _need(kind, subject, forwarded):
                 refused[need] = refused.get(need, False) or who in self._failed
         return refused

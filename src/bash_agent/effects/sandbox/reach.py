@@ -44,4 +44,6 @@ class Reach:
         return [folder for folder in sorted(nearest) if not places.within_any(folder, nearest - {folder})]
 
     def allows(self, guarded: str) -> bool:
+        if f"{os.path.dirname(guarded)}/*" in self.paths:
+            return True
         return any(places.within(path, guarded) or places.within(guarded, path) for path in self.paths)

@@ -26,6 +26,8 @@ from bash_agent.shell.wall import Wall
 _CACHES = "~/.cache ~/.npm ~/.cargo/registry ~/.cargo/git ~/go/pkg ~/.m2/repository ~/.gradle/caches /dev/shm"
 # Or a failing test would be taken for one that needs the network.
 _NO_UPDATE_CHECKS = {"NPM_CONFIG_UPDATE_NOTIFIER": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+# Or npm would take over a minute to find that there is no network.
+_NO_RETRIES = {"NPM_CONFIG_FETCH_RETRIES": "0", "PIP_RETRIES": "0"}
 
 
 class Sandbox:
@@ -45,7 +47,7 @@ class Sandbox:
                 "Choose a smaller folder with --workspace."
             )
         self._control = make_private_dir(self._scratch / "sandbox")
-        (self._control / "blank").mkdir(mode=0, exist_ok=True)
+        (self._control / "blank").mkdir(mode=0o500, exist_ok=True)
         (self._control / "blank.txt").touch(mode=0)
         self.tmp, self.log = PrivateTmp(self._scratch / "private-tmp"), Log(self._control / "log")
         self._tmpdir = str(make_private_dir(self._scratch / "tmp"))
@@ -119,6 +121,7 @@ class Sandbox:
             "pinned": sorted(above - {*writable}),  # or they could be swapped for other folders
             "read_only": sorted({*own, *read_only}),
             "hidden": sorted(set(command.guarded.hidden)),
+            "secret_patterns": command.guarded.secret_patterns,
             "blank": [str(self._control / name) for name in ("blank.txt", "blank")],  # shown in their place
         }
         (file := self._control / f"orders-{command.number}").write_bytes(marshal.dumps(orders))
@@ -138,7 +141,7 @@ class Confined(Wall):
     is_sandbox = True
 
     def variables(self, cmd: str) -> Mapping[str, str]:
-        return self.sandbox.variables()
+        return {**self.sandbox.variables(), **({} if self.reach.network else _NO_RETRIES)}
 
     def prefix(self, cwd: str) -> Sequence[str]:
         return self.sandbox.entry(self, cwd)

@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from bash_agent import paths
 from bash_agent.effects import places
 from bash_agent.effects.versions import read_start
-from bash_agent.policy.secret_files import has_secret_name
+from bash_agent.policy.secret_files import PUBLIC, SECRET_NAME, has_secret_name
 
 _IN_HOME = ". .ssh .aws .kube .docker .cargo .config .config/gh .config/rclone .cache/huggingface"
 _IN_SYSTEM = ("/etc", "/etc/ssh", "/etc/ssl", "/run")
@@ -29,6 +30,17 @@ def _real(candidates: tuple[str, ...]) -> Iterator[str]:
         # `.env` is often a virtual environment, and ssh's config and known hosts are no secret.
         if os.path.exists(path) and has_secret_name(f"{path}/config" if os.path.isdir(path) else path):
             yield os.path.realpath(path)
+
+
+def patterns(allowed: Sequence[str]) -> list[str]:
+    """For those elsewhere, which nobody can list beforehand: a file's name, and the paths to let through."""
+    folders = "|".join(re.escape(path) for path in ("/usr", "/etc", "/opt", "/nix", *allowed))
+    parts = [
+        f"^({folders})(/|$)",
+        f"/({'|'.join(map(re.escape, _DEPENDENCIES))})/",
+        PUBLIC.pattern.removeprefix("(?i)"),
+    ]
+    return [SECRET_NAME.pattern, "|".join(parts)]
 
 
 def of_the_user() -> Iterator[str]:

@@ -61,6 +61,8 @@ def _from_proc(paths: Collection[str]) -> Iterator[tuple[str, Holder]]:
         with contextlib.suppress(OSError):
             status = os.lstat(path)
             files[status.st_dev, status.st_ino] = path
+    if not files:
+        return
     names = {os.path.basename(path) for path in files.values()}
     opened = []
     for pid in _numbered():
@@ -69,9 +71,10 @@ def _from_proc(paths: Collection[str]) -> Iterator[tuple[str, Holder]]:
                 with contextlib.suppress(OSError):
                     status, writes = os.stat(link), bool(os.lstat(link).st_mode & stat.S_IWUSR)
                     opened.append((status.st_dev, status.st_ino, pid, writes))
-    # Other users' descriptors are hidden, but their locks are not.
+    # Other users' descriptors are hidden, but their locks are not. That table takes 15 ms to read.
+    locks = _read("locks") if os.geteuid() and os.path.exists(f"{_PROC}/locks") else b""
     with contextlib.suppress(OSError):
-        for owner, major, minor, inode in re.findall(rb"POSIX.* (\d+) (\w+):(\w+):(\d+)", _read("locks")):
+        for owner, major, minor, inode in re.findall(rb"POSIX.* (\d+) (\w+):(\w+):(\d+)", locks):
             opened.append((os.makedev(int(major, 16), int(minor, 16)), int(inode), int(owner), True))
     for device, inode, pid, writes in opened:
         if (device, inode) in files:
