@@ -128,11 +128,8 @@ class Warden:
     def _rename(self, call: Call, source: str, target: str) -> int | None:
         os.lstat(source)
         # Git rewrites its config whenever it deletes a branch, mostly as it was.
-        if (
-            source == f"{target}.lock"
-            and os.statvfs(target).f_flag & os.ST_RDONLY
-            and _is_same(source, target)
-        ):
+        is_guarded = os.path.isfile(target) and os.statvfs(target).f_flag & os.ST_RDONLY
+        if is_guarded and source == f"{target}.lock" and _is_same(source, target):
             os.unlink(source)
             call.finish(0)
             return None
