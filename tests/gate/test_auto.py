@@ -377,3 +377,21 @@ def test_a_temporary_name_is_not_what_the_user_is_asked_about(auto, outside):
     session = auto("y")
     assert session.execute(py(f"os._exit(os.system('sed -i s/a/b/ {outside}/f') > 0)")).exit_code == 0
     assert f"needs a change to {outside}/*" in session.told() and (outside / "f").read_text() == "b"
+
+
+def test_npm_keeps_the_users_registry_and_gets_the_login_only_with_the_network(auto, scratch_home):
+    (scratch_home / ".npmrc").write_text(
+        "registry=http://me:pw@127.0.0.1:1/\n//127.0.0.1:1/:_authToken=t0ken\n"
+    )
+    session = auto("y")
+    read = py("print(open(os.environ.get('NPM_CONFIG_USERCONFIG') or os.path.expanduser('~/.npmrc')).read())")
+    assert session.execute(read).stdout.split() == ["registry=http://127.0.0.1:1/"]
+    assert "_authToken" in session.execute(f"true || npm install; {read}").stdout
+    assert len(session.asked) == 1 and "can read ~/.npmrc" in session.told()
+
+
+def test_processes_of_one_command_can_talk_to_each_other(auto):
+    result = auto().execute(
+        py("import multiprocessing as m; print(m.Manager().list([1]), m.Pool(2).map(abs, [-1]))")
+    )
+    assert (result.stdout, result.notes) == ("[1] [1]\n", [])

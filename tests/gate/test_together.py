@@ -43,6 +43,11 @@ def test_they_are_previewed_and_approved_together(turn, work):
     assert len(asked) == 2 and os.listdir(work) == ["docs"] and os.listdir(work / "docs") == ["b"]
 
 
+def test_one_no_declines_them_all(turn, work):
+    assert len(turn(["cp a b", "ls", "rm a"], "together", "no")) == 2
+    assert sorted(os.listdir(work)) == ["a", "docs"]
+
+
 def test_a_call_that_would_now_harm_more_is_asked_about_again(turn, work):
     real_run_differs = f"[ -d /proc/{os.getpid()} ] && mv a b.log; true"
     asked = turn([real_run_differs, "rm -f *.log"], "together", "yes", "no")

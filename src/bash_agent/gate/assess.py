@@ -62,7 +62,7 @@ class Assessor:
     ) -> None:
         self._bash, self._settings, self._judge, self._attended = bash, settings, judge, attended
         self._protection, self._confinement = protection, confinement
-        self.approved = together.Approved()
+        self.joint_answer = together.JointAnswer()
 
     def judgement(self, case: Case) -> Judgement:
         if case.action.touches_nothing:
@@ -107,7 +107,7 @@ class Assessor:
         if (
             rules_apply
             and not (rule or case.edited)
-            and self.approved.covers(case.origin, case.action, judgement, effect)
+            and self.joint_answer.covers(case.origin, case.action, judgement, effect)
         ):
             rule = "user"
         if not rule:

@@ -43,10 +43,14 @@ def in_words(needs: Iterable[Need], workspace: str) -> str:
 
 def reach_in_words(reach: Reach, workspace: str) -> str:
     others = [_near(each, workspace) for each in reach.folders() if not places.within(each, workspace)]
+    secrets = [
+        "the secret files there" if places.within(each, workspace) else _near(each, workspace)
+        for each in reach.secrets
+    ]
     parts = [
         f"writes only in {' and '.join(['the workspace', *others])}",
         "with the network" if reach.network else "no network",
-        *["can read secret files"] * bool(reach.secrets),
+        *(f"can read {what}" for what in dict.fromkeys(secrets)),
     ]
     return f"sandboxed: {', '.join(parts)}"
 
@@ -123,7 +127,7 @@ class Confinement:
             *self._databases_in_use(listings),
         ]
         hidden = [*secret_files.of_the_user()]
-        if not reach.secrets:
+        if not any(places.within(path, workspace) for path in reach.secrets):
             found = secret_files.of_the_workspace(listings, lambda text: self._masker.mask(text) != text)
             hidden += [path for path in found if not log.is_own_work(path)]
         return Guards(

@@ -167,6 +167,8 @@ class Gate:
         judgement = self._assessor.judgement(case)
         self._announce(case, judgement)
         self._check(case, judgement)
+        if self._assessor.joint_answer.refuses(case.origin):
+            raise _NotRun("user", "The user declined this command, together with an earlier one.")
         return self._offer(self._assessor.assess(case, judgement))
 
     def _announce(self, case: Case, judgement: Judgement) -> None:
@@ -236,7 +238,7 @@ class Gate:
         if answer.choice == "outside":
             return replace(now, proposal=replace(now.proposal, reach=None))
         if case.together:
-            self._assessor.approved.remember(now.proposal)
+            self._assessor.joint_answer.remember(now.proposal, is_yes=True)
             return self._assessor.assess(case._replace(together=False), now.proposal.judgement, asked=True)
         return now
 
@@ -245,6 +247,8 @@ class Gate:
         is_edit = answer.choice == "edit" and bool(answer.text.strip())
         approved = is_edit or answer.choice in Question(shown).approvals
         self._emit(Decision(shown.origin.call, answer.choice if approved else "no", "user"))
+        if not approved and shown.together:
+            self._assessor.joint_answer.remember(shown, is_yes=False)
         if not approved:
             reason = f" Their reason: {answer.text}" if answer.choice == "no" and answer.text else ""
             raise _NotRun("user", f"The user declined this command.{self._masker.mask(reason)}")
@@ -273,7 +277,7 @@ class Gate:
             self._emit(Notice("There was no room to save it for undo, so nothing has run yet.", warning=True))
             self._announce(case := Case.after(proposal), proposal.judgement)
             return self._offer(self._assessor.assess(case, proposal.judgement, asked=True))
-        self._assessor.approved.note_run(proposal)
+        self._assessor.joint_answer.note_run(proposal)
         self._tickets.append(ticket := Ticket(readied, reservation.pop_all()))
         return ticket
 

@@ -9,6 +9,7 @@ from bash_agent.config.settings import Settings
 from bash_agent.effects import places
 from bash_agent.effects.preview import Preview, Previewer
 from bash_agent.effects.sandbox import Reach
+from bash_agent.effects.sandbox.tool_settings import NO_RETRIES, NO_UPDATE_CHECKS
 from bash_agent.effects.undo import OUTSIDE, Plan, budget
 from bash_agent.events import Emit, Notice, Waiting
 from bash_agent.gate.confinement import Confinement, reach_in_words
@@ -161,7 +162,7 @@ class Protection:
 
     def _rehearse(self, cmd: str, patience: int) -> Preview | None:
         self._emit(Waiting("Previewing"))
-        state = self._bash.state_for_commands()
+        state = self._bash.state_for_commands().exporting(NO_UPDATE_CHECKS | NO_RETRIES)
         with self._confinement.outside(cmd):
             preview = self._previewer.rehearse(
                 with_earlier_jobs(cmd, self._bash), state, self._cancel, patience

@@ -31,21 +31,26 @@ def as_one(cmd: str, judgement: Judgement, others: list[tuple[Queued, Judgement]
     return script, replace(judgement, verdict=Verdict.CONFIRM, beyond_files=beyond)
 
 
-class Approved:
-    """The calls that a yes has covered, and that have not run yet."""
+class JointAnswer:
+    """What was said of calls that have not had their turn yet."""
 
     def __init__(self) -> None:
         self._calls: dict[tuple[str, str], Queued] = {}
         self._paths: set[str] | None = None
+        self._is_yes = False
 
-    def remember(self, shown: Proposal) -> None:
+    def refuses(self, origin: Origin) -> bool:
+        return not self._is_yes and self._calls.pop((origin.turn, origin.call), None) is not None
+
+    def remember(self, shown: Proposal, *, is_yes: bool) -> None:
+        self._is_yes = is_yes
         self._calls = {(shown.origin.turn, each.call): each for each in shown.siblings.following}
         touched = {path for change in shown.effect.changes for path in change.paths}
         self._paths = touched if shown.effect.previewed else None
 
     def covers(self, origin: Origin, action: Action, judgement: Judgement, effect: Effect) -> bool:
         """Only while it harms no file that the joint preview left alone."""
-        shown = self._calls.get((origin.turn, origin.call))
+        shown = self._calls.get((origin.turn, origin.call)) if self._is_yes else None
         if shown is None or (shown.action, shown.verdict) != (action, judgement.verdict) or effect.warnings:
             return False
         if judgement.sensitive and shown.reason != judgement.reason:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bash_agent.effects import places
+from bash_agent.effects.sandbox.tool_settings import login_files
 from bash_agent.policy.verdict import Need
 
 # They sign in with keys, agents and helpers, none of which the sandbox can give by itself.
@@ -15,7 +16,7 @@ _SIGN_IN = {"git", "gh", "glab", "ssh", "scp", "sftp", "rsync"}
 class Reach:
     network: bool = False
     secrets: tuple[str, ...] = ()
-    """The secret files that it may read. With any, it may also read the workspace's."""
+    """The secret files that it may read. One in the workspace stands for all there."""
     paths: tuple[str, ...] = ()
     """What it may change although that is outside the workspace, or guarded inside."""
     guarded: bool = True
@@ -25,18 +26,19 @@ class Reach:
     def least(cls, needs: Sequence[Need], cwd: str) -> "Reach | None":
         """None if the needs can be met only outside the sandbox."""
         kinds = {need.kind for need in needs}
-        signs_in = any(need.kind == "network" and need.subject.split(" ")[0] in _SIGN_IN for need in needs)
+        programs = sorted({need.subject.split(" ")[0] for need in needs if need.kind == "network"})
+        logins = [path for program in programs for path in login_files(program)]
 
         def subjects(kind: str) -> tuple[str, ...]:
             named = (os.path.expanduser(need.subject) for need in needs if need.kind == kind)
             return tuple(dict.fromkeys(os.path.realpath(os.path.join(cwd, path)) for path in named))
 
-        reach = cls("network" in kinds, subjects("secrets"), subjects("files"))
+        reach = cls("network" in kinds, (*subjects("secrets"), *logins), subjects("files"))
         is_system = any(
             folder == "/" or places.within_any(folder, ("/dev", "/proc", "/sys"))
             for folder in reach.folders()
         )
-        return None if "outside" in kinds or signs_in or is_system else reach
+        return None if "outside" in kinds or _SIGN_IN.intersection(programs) or is_system else reach
 
     def folders(self) -> list[str]:
         """Most programs replace a file rather than write to it, so they need its folder."""

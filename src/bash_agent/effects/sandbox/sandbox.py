@@ -12,7 +12,7 @@ from pathlib import Path
 from bash_agent.effects import bubblewrap, places
 from bash_agent.effects.bubblewrap import SandboxUnavailable
 from bash_agent.effects.jail import confine
-from bash_agent.effects.sandbox import guards
+from bash_agent.effects.sandbox import guards, tool_settings
 from bash_agent.effects.sandbox.guards import Guards
 from bash_agent.effects.sandbox.keeper import Keeper
 from bash_agent.effects.sandbox.log import Log
@@ -24,10 +24,6 @@ from bash_agent.policy.verdict import Need
 from bash_agent.shell.wall import Wall
 
 _CACHES = "~/.cache ~/.npm ~/.cargo/registry ~/.cargo/git ~/go/pkg ~/.m2/repository ~/.gradle/caches /dev/shm"
-# Or a failing test would be taken for one that needs the network.
-_NO_UPDATE_CHECKS = {"NPM_CONFIG_UPDATE_NOTIFIER": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-# Or npm would take over a minute to find that there is no network.
-_NO_RETRIES = {"NPM_CONFIG_FETCH_RETRIES": "0", "PIP_RETRIES": "0"}
 
 
 class Sandbox:
@@ -51,7 +47,7 @@ class Sandbox:
         (self._control / "blank.txt").touch(mode=0)
         self.tmp, self.log = PrivateTmp(self._scratch / "private-tmp"), Log(self._control / "log")
         self._tmpdir = str(make_private_dir(self._scratch / "tmp"))
-        self._variables = {"TMPDIR": self._tmpdir, **_NO_UPDATE_CHECKS}
+        self._variables = {"TMPDIR": self._tmpdir, **tool_settings.NO_UPDATE_CHECKS}
         self._caches = self._find_caches(environment)
         self._numbers = itertools.count()
         self._start()
@@ -88,8 +84,9 @@ class Sandbox:
         self.keeper.close()
         self.ports.refresh()
 
-    def variables(self) -> Mapping[str, str]:
-        return self._variables
+    def variables(self, command: "Confined") -> Mapping[str, str]:
+        offline = {} if command.reach.network else tool_settings.NO_RETRIES
+        return self._variables | offline | tool_settings.without_logins(command.guarded.hidden, self._control)
 
     def entry(self, command: "Confined", cwd: str) -> list[str]:
         """The program and arguments that confine what follows them."""
@@ -141,7 +138,7 @@ class Confined(Wall):
     is_sandbox = True
 
     def variables(self, cmd: str) -> Mapping[str, str]:
-        return {**self.sandbox.variables(), **({} if self.reach.network else _NO_RETRIES)}
+        return self.sandbox.variables(self)
 
     def prefix(self, cwd: str) -> Sequence[str]:
         return self.sandbox.entry(self, cwd)

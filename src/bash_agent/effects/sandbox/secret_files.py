@@ -67,5 +67,6 @@ def of_the_workspace(listings: Mapping[str, bytes], holds_secret: Callable[[str]
                 for root in repositories
                 if places.within(path, root)
             )
-            if not is_tracked or holds_secret(os.fsdecode(read_start(path, _SAMPLE_BYTES) or b"")):
+            is_settings = is_tracked or path.endswith("/.npmrc")
+            if not is_settings or holds_secret(os.fsdecode(read_start(path, _SAMPLE_BYTES) or b"")):
                 yield path
