@@ -395,3 +395,9 @@ def test_processes_of_one_command_can_talk_to_each_other(auto):
         py("import multiprocessing as m; print(m.Manager().list([1]), m.Pool(2).map(abs, [-1]))")
     )
     assert (result.stdout, result.notes) == ("[1] [1]\n", [])
+
+
+def test_a_search_goes_on_without_the_secret_files(auto, work):
+    sh("echo needle=1 > .env; echo needle > a", work)
+    result = auto().execute("grep -r needle .")
+    assert result.stdout == "./a:needle\n" and "secret file .env" in result.note

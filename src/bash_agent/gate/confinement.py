@@ -194,6 +194,9 @@ class Confinement:
             need for need in self.sandbox.log.take_refused(None, ports.values()) if self._is_new(need)
         ]:
             yield f"The sandbox refused a background job {in_words(late, self._workspace)}."
+        if unsearched := [Need("secrets", path) for path in sorted(self.sandbox.log.unsearched)]:
+            self.sandbox.log.unsearched.clear()
+            yield f"The sandbox kept the search from {in_words(unsearched, self._workspace)}."
         for inside, outside in filter(self._is_new, ports.items()):
             yield f"The sandbox's port {inside} is open to this machine at http://localhost:{outside}."
         names = self.sandbox.tmp.own_names() if isinstance(wall, Confined) and "/tmp" in wall.cmd else ()

@@ -18,6 +18,7 @@ _WRITING = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
 _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _CONFIG_BYTES = 1 << 20
+_SEARCHERS = (b"grep\n", b"rg\n", b"ag\n")
 _SHELLS = (b"bash\n", b"sh\n", b"dash\n")
 
 WATCHED = [
@@ -58,12 +59,13 @@ class Warden:
     def _refuse(self, call: Call, kind: str, subject: str) -> None:
         if (record := (kind, subject, process := call.process)) not in self._refused:
             self._refused.add(record)
-            self._write(*record)
-            with open(f"/proc/{process}/comm", "rb") as name:
-                if (
-                    kind in ("files", "secrets", "signal") and name.read() in _SHELLS
-                ):  # a shell goes on after a failure of its own
-                    self._write("failed", "", process)
+            with open(f"/proc/{process}/comm", "rb") as file:
+                program = file.read()
+            self._write(
+                "unsearched" if kind == "secrets" and program in _SEARCHERS else kind, subject, process
+            )
+            if kind in ("files", "secrets", "signal") and program in _SHELLS:  # it goes on after a failure
+                self._write("failed", "", process)
 
     def answer(self, call: Call) -> int | None:
         if call.name in sockets.CALLS:

@@ -19,6 +19,8 @@ class Log:
         self._witnessed = Witnessed()
         self._refused: dict[int, list[tuple[str, str, str]]] = defaultdict(list)
         self._failed: set[str] = set()
+        self.unsearched: set[str] = set()
+        """Secret files that a search passed over. Its result is of use all the same."""
         self._changed_by: dict[str, int] = {}
 
     def is_own_work(self, path: str) -> bool:
@@ -37,6 +39,8 @@ class Log:
                 self._changed_by[subject] = time.time_ns()
             elif kind == "unseen":
                 self._witnessed.is_whole = False
+            elif kind == "unsearched":
+                self.unsearched.add(subject)
             elif kind == "failed":
                 self._failed.add(who)
             else:
