@@ -401,3 +401,29 @@ def test_a_search_goes_on_without_the_secret_files(auto, work):
     sh("echo needle=1 > .env; echo needle > a", work)
     result = auto().execute("grep -r needle .")
     assert result.stdout == "./a:needle\n" and "secret file .env" in result.note
+
+
+def test_a_link_in_the_private_tmp_leads_no_read_to_a_secret(auto, work):
+    (work / ".env").write_text("plain-words")
+    session, link = auto(), f"/tmp/{work.parent.name}-{os.getpid()}"
+    session.execute(py(f"os.symlink('{work}/.env', '{link}')"))
+    result = session.execute(f"ls {link}; cat {link}")
+    assert result.stdout == f"{link}\n" and session.asked == []
+
+
+@pytest.mark.parametrize(("url", "confined"), [("https://example.com/r", True), ("git@example.com:r", False)])
+def test_git_gets_the_network_alone_unless_it_signs_in_by_ssh(auto, work, url, confined):
+    sh(f"git init -q; git remote add origin {url}", work)
+    session = auto(preview=False)
+    assert session.execute("git fetch origin").status == "declined"
+    assert (session.asked[0].reach is not None) == confined
+
+
+def test_a_workspace_too_large_to_save_needs_a_complete_preview(auto, work, monkeypatch):
+    monkeypatch.setattr("bash_agent.effects.undo.coverage.MAX_ENTRIES", 2)
+    monkeypatch.setattr("bash_agent.effects.undo.coverage.MAX_HOME_ENTRIES", 2)
+    sh("touch a b c d", work)
+    session = auto()
+    assert session.execute(py("os.remove('a')")).status == "ran"
+    assert session.execute("sh -c 'rm b; read answer'").status == "declined"
+    assert session.undo_store.undo().complete and sorted(os.listdir(work)) == [*"abcd"]

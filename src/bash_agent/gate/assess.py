@@ -9,10 +9,11 @@ from typing import NamedTuple
 from bash_agent.config.settings import Settings
 from bash_agent.gate import together
 from bash_agent.gate.basis import MOST_REPEATS, RESTLESS, basis_of
-from bash_agent.gate.confinement import Confinement, in_words
+from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.judge import Judge, may_confine, warnings_about
 from bash_agent.gate.proposal import Action, Origin, Proposal, Siblings, Tried
 from bash_agent.gate.protection import Forecast, Protection
+from bash_agent.gate.sandbox_news import in_words
 from bash_agent.policy.verdict import Judgement, Verdict
 from bash_agent.shell.bash import Bash
 
@@ -162,7 +163,7 @@ class Assessor:
     def _forecast(
         self, case: Case, cmd: str, judgement: Judgement, rule: str | None, leeway: int
     ) -> Forecast:
-        reach = self._confinement.once_approved(judgement, by_rule=bool(rule), tries=case.tried.times)
+        reach = self._confinement.once_approved(cmd, judgement, by_rule=bool(rule), tries=case.tried.times)
         # A rehearsal has no network, and a trusted program's would only keep the user waiting.
         is_futile = (reach and reach.network and not reach.paths) or (
             rule == "a grant" and judgement.beyond_files

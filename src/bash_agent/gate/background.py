@@ -7,8 +7,9 @@ from bash_agent.effects.sandbox import Confined
 from bash_agent.effects.undo import Recording, UndoError
 from bash_agent.events import Emit, Notice
 from bash_agent.gate.account import Changed
-from bash_agent.gate.confinement import Confinement, in_words
+from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.proposal import Origin
+from bash_agent.gate.sandbox_news import in_words
 from bash_agent.gate.saving import Saving
 
 LABEL = "(background jobs)"

@@ -1,7 +1,8 @@
-"""Which wall a command runs behind, and what the sandbox then has to say about the run."""
+"""Which wall a command runs behind, and what is kept from it there."""
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -22,37 +23,8 @@ from bash_agent.policy.verdict import Judgement, Need, Verdict
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.wall import Wall
 
-_MOST_NAMED = 3
+_SSH_ADDRESS = r"ssh://|(^|\s)[\w.-]+@[\w.-]+:"
 _DATABASE_ENDINGS = (b"-wal", b"-journal", b".db", b".sqlite", b".sqlite3")
-
-
-def _near(path: str, workspace: str) -> str:
-    shown = places.shown(path, workspace)
-    return f"~{shown[len(places.home()) :]}" if places.within(shown, places.home()) else shown
-
-
-def in_words(needs: Iterable[Need], workspace: str) -> str:
-    forms = {"network": "the network ({})", "secrets": "the secret file {}", "files": "a change to {}"}
-    needs = list(needs)
-    named = [need for need in needs if need.subject or all(n == need or n.kind != need.kind for n in needs)]
-    phrases = [forms.get(need.kind, "{}").format(_near(need.subject, workspace)) for need in named]
-    phrases = [*dict.fromkeys(phrase.removesuffix(" ()") for phrase in phrases)]
-    more = len(phrases) - _MOST_NAMED
-    return ", ".join(phrases[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
-
-
-def reach_in_words(reach: Reach, workspace: str) -> str:
-    others = [_near(each, workspace) for each in reach.folders() if not places.within(each, workspace)]
-    secrets = [
-        "the secret files there" if places.within(each, workspace) else _near(each, workspace)
-        for each in reach.secrets
-    ]
-    parts = [
-        f"writes only in {' and '.join(['the workspace', *others])}",
-        "with the network" if reach.network else "no network",
-        *(f"can read {what}" for what in dict.fromkeys(secrets)),
-    ]
-    return f"sandboxed: {', '.join(parts)}"
 
 
 class Confinement:
@@ -60,7 +32,6 @@ class Confinement:
         self._bash, self._settings, self._workspace, self._masker = bash, settings, str(workspace), masker
         self.sandbox: Sandbox | None = None
         """Started when it is first needed."""
-        self._told: set[object] = set()
         if settings.sandbox and bash.target.remote:
             raise UsageError(f"--sandbox confines only local commands. Leave it out for {bash.target.name}.")
         if settings.sandbox and self.problem:
@@ -90,17 +61,37 @@ class Confinement:
         folder = guards.linked_git_folder(self._workspace)
         return (f"{folder}/HEAD",) if folder else ()
 
-    def once_approved(self, judgement: Judgement, *, by_rule: bool, tries: int) -> Reach | None:
+    def once_approved(self, cmd: str, judgement: Judgement, *, by_rule: bool, tries: int) -> Reach | None:
         """The least that will do, where the mode confines at all."""
         if self._settings.sandbox:
             return Reach(paths=self.linked_repository(), guarded=False)
         is_offered = self._settings.approve == "auto" and judgement.verdict is not Verdict.READ_ONLY
         if not is_offered or by_rule or tries > 1 or self.problem:
             return None
-        return Reach.least(judgement.needs, self._bash.cwd)
+        return None if self._uses_ssh(cmd, judgement) else Reach.least(judgement.needs, self._bash.cwd)
+
+    def _uses_ssh(self, cmd: str, judgement: Judgement) -> bool:
+        if not any(need.kind == "network" and need.subject.startswith("git ") for need in judgement.needs):
+            return False
+        folders = [self._bash.cwd, *places.ancestors(self._bash.cwd)]
+        repositories = [
+            *map(os.path.dirname, self.linked_repository()),
+            *(f"{each}/.git" for each in folders),
+        ]
+        config = next(filter(None, (guards.text_of(f"{each}/config") for each in repositories)), "")
+        return bool(re.search(_SSH_ADDRESS, cmd if "://" in cmd else f"{cmd} {config}"))
 
     def wall(self, cmd: str, judgement: Judgement, reach: Reach | None, plan: Plan | None) -> Wall | None:
         """`plan` says what is in the workspace, and lists as `unsaved` what is to be kept from harm."""
+        if (
+            judgement.verdict is Verdict.READ_ONLY
+            and self.sandbox
+            and self.sandbox.tmp.named_in(self._text(cmd))
+        ):
+            # The guard has not seen those files, and one may be a link to a secret.
+            guarded = self._guards(Reach(), None)
+            guarded.read_only.append(self._workspace)
+            return self.sandbox.wall(Reach(), guarded, cmd)
         if judgement.verdict is Verdict.READ_ONLY and self.read_only:
             return self.read_only
         if reach is None:
@@ -109,10 +100,12 @@ class Confinement:
         return self.sandbox.wall(reach, self._guards(reach, plan) if reach.guarded else None, cmd)
 
     def _guards(self, reach: Reach, plan: Plan | None) -> Guards:
-        assert self.sandbox and plan
+        assert self.sandbox
         workspace, log = self._workspace, self.sandbox.log
         listings = (
-            {folder: each.names for folder, each in plan.survey.listings.items()} if plan.survey else {}
+            {folder: each.names for folder, each in plan.survey.listings.items()}
+            if plan and plan.survey
+            else {}
         )
         listings.setdefault(workspace, b"/".join(os.listdir(os.fsencode(workspace))))
         repositories = [
@@ -123,7 +116,7 @@ class Confinement:
             *(path for repository in repositories for path in guards.git_settings(repository)),
             os.path.realpath(sys.prefix),
             *guards.home_settings(workspace),
-            *plan.unsaved,
+            *(plan.unsaved if plan else ()),
             *self._databases_in_use(listings),
         ]
         hidden = [*secret_files.of_the_user()]
@@ -159,13 +152,19 @@ class Confinement:
     @contextlib.contextmanager
     def outside(self, cmd: str, *, for_good: bool = False) -> Iterator[None]:
         """For a command that does not see the private /tmp."""
-        if not self.sandbox:
+        with (
+            self.sandbox.tmp.lent(self._text(cmd), for_good=for_good)
+            if self.sandbox
+            else contextlib.nullcontext()
+        ):
             yield
-            return
+
+    def _text(self, cmd: str) -> str:
+        """All in which the command may name a file."""
         state = self._bash.state
-        values = (each.value for name, each in state.variables.items() if name in cmd)
-        with self.sandbox.tmp.lent(" ".join([cmd, state.cwd, *values]), for_good=for_good):
-            yield
+        return " ".join(
+            [cmd, state.cwd, *(each.value for name, each in state.variables.items() if name in cmd)]
+        )
 
     def planted(self, wall: Confined, changes: list[Change]) -> list[Need]:
         found = (
@@ -181,30 +180,3 @@ class Confinement:
             need.kind == "secrets" or (need.kind == "files" and places.within(need.subject, self._workspace))
             for need in needs
         )
-
-    def news(self, wall: Wall | None, *, failed: bool) -> Iterator[str]:
-        """Notes for the result of a command that stands."""
-        refused = wall.refused if isinstance(wall, Confined) else {}
-        if worth_telling := [need for need in refused if self._is_new(need) or failed or refused[need]]:
-            yield f"The sandbox refused {in_words(worth_telling, self._workspace)}."
-        if not self.sandbox:
-            return
-        ports = self.sandbox.ports.refresh()
-        if late := [
-            need for need in self.sandbox.log.take_refused(None, ports.values()) if self._is_new(need)
-        ]:
-            yield f"The sandbox refused a background job {in_words(late, self._workspace)}."
-        if unsearched := [Need("secrets", path) for path in sorted(self.sandbox.log.unsearched)]:
-            self.sandbox.log.unsearched.clear()
-            yield f"The sandbox kept the search from {in_words(unsearched, self._workspace)}."
-        for inside, outside in filter(self._is_new, ports.items()):
-            yield f"The sandbox's port {inside} is open to this machine at http://localhost:{outside}."
-        names = self.sandbox.tmp.own_names() if isinstance(wall, Confined) and "/tmp" in wall.cmd else ()
-        if private := sorted(filter(self._is_new, (f"/tmp/{name}" for name in names))):
-            subject = places.some(private, self._workspace)
-            yield f"{subject} in the sandbox's own /tmp, which ends with the conversation."
-
-    def _is_new(self, news: object) -> bool:
-        is_new = news not in self._told
-        self._told.add(news)
-        return is_new

@@ -9,9 +9,10 @@ from bash_agent.effects.undo import Plan, Recording
 from bash_agent.events import Emit, Notice, Result
 from bash_agent.gate.assess import Assessment
 from bash_agent.gate.background import Background
-from bash_agent.gate.confinement import Confinement, in_words
+from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.proposal import Proposal, Tried
 from bash_agent.gate.runner import Invoke, Runner
+from bash_agent.gate.sandbox_news import News, in_words
 from bash_agent.gate.saving import Saving
 from bash_agent.policy.secrets import Masker
 from bash_agent.policy.verdict import Need, Verdict
@@ -43,6 +44,7 @@ class Execution:
     ) -> None:
         self._bash, self._runner, self._confinement, self._saving = bash, runner, confinement, saving
         self._masker, self._emit, self._cancel = masker, emit, cancel
+        self._news = News()
         self.background = Background(confinement, saving, emit)
 
     def ready(self, assessment: Assessment) -> Readied:
@@ -58,9 +60,8 @@ class Execution:
         wall = None
         if proposal.cmd is not None:
             wall = self._confinement.wall(proposal.cmd, proposal.judgement, proposal.reach, seen)
-            if not isinstance(wall, Confined):
-                only_reads = proposal.judgement.verdict is Verdict.READ_ONLY
-                saving.enter_context(self._confinement.outside(proposal.cmd, for_good=not only_reads))
+            if wall is None:
+                saving.enter_context(self._confinement.outside(proposal.cmd, for_good=True))
         with saving:
             label = self._masker.mask(proposal.edited or proposal.action.label or proposal.text)
             recording = saving.enter_context(self._saving.recording(label, proposal, plan))
@@ -80,7 +81,12 @@ class Execution:
             if recording and sandbox:
                 witnessed = sandbox.log.take_witnessed()
                 recording.witnessed = witnessed if isinstance(wall, Confined) else None
-        if isinstance(wall, Confined) and (needs := self._stopped_by(wall, result, recording)):
+        only_reads = proposal.judgement.verdict is Verdict.READ_ONLY
+        if (
+            isinstance(wall, Confined)
+            and not only_reads
+            and (needs := self._stopped_by(wall, result, recording))
+        ):
             for job in self._bash.jobs[jobs:]:
                 job.stop()
             wall.sandbox.ports.refresh()
@@ -101,7 +107,9 @@ class Execution:
                 proposal.tried.times + 1, (*proposal.tried.refused, *needs), output, wall.reach.network
             )
         self._report(readied, result)
-        result.notes += map(self._masker.mask, self._confinement.news(wall, failed=bool(result.exit_code)))
+        if isinstance(wall, Confined):
+            result.notes += map(self._masker.mask, self._news.of_command(wall, failed=bool(result.exit_code)))
+        result.notes += map(self._masker.mask, self._news.of_jobs(sandbox) if sandbox else ())
         if isinstance(wall, Confined) and recording:
             self.background.after(wall, proposal.origin)
         self.background.watch()

@@ -25,13 +25,14 @@ from bash_agent.errors import AgentError, Interrupted
 from bash_agent.events import Cause, Decision, Emit, Event, Notice, Proposed, Result, Running
 from bash_agent.gate.assess import Assessment, Assessor, Case
 from bash_agent.gate.basis import what_changed
-from bash_agent.gate.confinement import Confinement, in_words
+from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.execution import Execution, Readied
 from bash_agent.gate.judge import Judge
 from bash_agent.gate.proposal import Action, Foreseen, Origin, Proposal, Siblings, Tried
 from bash_agent.gate.protection import Protection
 from bash_agent.gate.question import Answer, BlanketYes, Question
 from bash_agent.gate.runner import Invoke, Runner
+from bash_agent.gate.sandbox_news import in_words
 from bash_agent.gate.saving import Saving
 from bash_agent.gate.waiting import NotWaiting, WaitingRoom
 from bash_agent.paths import data_dir
@@ -136,7 +137,7 @@ class Gate:
         """For the agent's own questions to the system: stdout, if the guard finds that `cmd` only reads."""
         with self._reserve(), contextlib.suppress(FolderGoneError):
             if (judgement := self.judge.command(cmd)).verdict is Verdict.READ_ONLY:
-                reach = self.confinement.once_approved(judgement, by_rule=True, tries=0)
+                reach = self.confinement.once_approved(cmd, judgement, by_rule=True, tries=0)
                 return self._runner.quietly(cmd, self.confinement.wall(cmd, judgement, reach, None))
         return None
 

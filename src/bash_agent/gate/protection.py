@@ -12,9 +12,10 @@ from bash_agent.effects.sandbox import Reach
 from bash_agent.effects.sandbox.tool_settings import NO_RETRIES, NO_UPDATE_CHECKS
 from bash_agent.effects.undo import OUTSIDE, Plan, budget
 from bash_agent.events import Emit, Notice, Waiting
-from bash_agent.gate.confinement import Confinement, reach_in_words
+from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.proposal import Effect
 from bash_agent.gate.runner import with_earlier_jobs
+from bash_agent.gate.sandbox_news import reach_in_words
 from bash_agent.gate.saving import DISK_FULL, Saving
 from bash_agent.policy.verdict import Judgement, Verdict
 from bash_agent.shell.bash import Bash
@@ -89,7 +90,7 @@ class Protection:
         """Rehearses also what only reads, and says why if nothing can be."""
         if judgement.verdict is Verdict.DENIED:
             return Effect(True, f"the command is denied: {judgement.reason}")
-        reach = self._confinement.once_approved(judgement, by_rule=True, tries=0)
+        reach = self._confinement.once_approved(cmd, judgement, by_rule=True, tries=0)
         effect = self._full_forecast(cmd, judgement, reach, 1).as_effect([], with_diff=True)
         return effect if effect.previewed else replace(effect, incomplete=self.why_no_preview() or "")
 
@@ -109,7 +110,12 @@ class Protection:
             return Forecast(plan=plan, undoable=True, caveats=_drops(plan), reach=reach, confined=True)
         # Where not all can be saved, only a rehearsal tells what must be.
         forecast = self._full_forecast(cmd, judgement, reach, 1)
-        if forecast.undoable and forecast.preview and not self._leaves(forecast.preview, reach):
+        if (
+            forecast.reach
+            and forecast.undoable
+            and forecast.preview
+            and not self._leaves(forecast.preview, reach)
+        ):
             return forecast
         return None
 

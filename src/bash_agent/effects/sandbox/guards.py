@@ -66,15 +66,15 @@ def _is_setting(name: str) -> bool:
     return name.startswith(".") and name not in (".cache", ".npm", ".git")
 
 
-def _text(path: str) -> str:
+def text_of(path: str) -> str:
     return os.fsdecode(read_start(path, _CONFIG_BYTES) or b"") if os.path.isfile(path) else ""
 
 
 def linked_git_folder(workspace: str) -> str | None:
     """The repository of which `workspace` is a linked worktree. Both must say so."""
     marker = os.path.join(workspace, ".git")
-    own = os.path.realpath(os.path.join(workspace, _text(marker).removeprefix("gitdir:").strip()))
-    points_back = os.path.realpath(os.path.join(own, _text(f"{own}/gitdir").strip())) == marker
+    own = os.path.realpath(os.path.join(workspace, text_of(marker).removeprefix("gitdir:").strip()))
+    points_back = os.path.realpath(os.path.join(own, text_of(f"{own}/gitdir").strip())) == marker
     is_linked = points_back and os.path.basename(os.path.dirname(own)) == "worktrees"
     return os.path.dirname(os.path.dirname(own)) if is_linked else None
 
@@ -90,7 +90,7 @@ def git_settings(git_folder: str) -> Iterator[str]:
     with contextlib.suppress(OSError):
         hooks = Path(git_folder, "hooks").iterdir()
         yield from [os.path.realpath(hook) for hook in hooks if hook.is_symlink()]
-    for key, value in re.findall(_NAMED_IN_CONFIG, _text(f"{git_folder}/config")):
+    for key, value in re.findall(_NAMED_IN_CONFIG, text_of(f"{git_folder}/config")):
         base = git_folder if key.lower() == "path" else os.path.dirname(git_folder)
         named = os.path.realpath(os.path.join(base, os.path.expanduser(value)))
         yield named.removesuffix("/_")  # husky's hooks call the scripts one folder up
@@ -119,7 +119,7 @@ def runs_later(changes: Iterable[Change], workspace: str, guarded: Sequence[str]
             or (change.is_folder and not change.source)
         ):
             return False
-        lines = _text(path).split("\n") if found[1] == "config" and not os.path.islink(path) else ["?"]
+        lines = text_of(path).split("\n") if found[1] == "config" and not os.path.islink(path) else ["?"]
         return not (os.path.isfile(path) and all(re.fullmatch(_HARMLESS_CONFIG, line) for line in lines))
 
     return [change.path for change in changes if is_planted(change)]

@@ -52,14 +52,20 @@ class PrivateTmp:
             path.rmdir() if path.is_dir() else path.unlink()
         self._stand_ins.remove(name)
 
+    def named_in(self, text: str, *, or_listed: bool = True) -> list[str]:
+        """`or_listed` counts all if `text` has /tmp itself, or a pattern in it."""
+        is_vague = any(f"/tmp{ending}" in f"{text} " for ending in (" ", "/ ", "/*", ";", "\n", "/$"))
+        names = self.own_names()
+        return [
+            name for name in names if f"/tmp/{name}" in text or (is_vague and (or_listed or name in text))
+        ]
+
     @contextlib.contextmanager
     def lent(self, text: str, *, for_good: bool) -> Iterator[None]:
-        """Move to the real /tmp what `text` may name, for a command that is not confined."""
-        is_vague = any(f"/tmp{ending}" in f"{text} " for ending in (" ", "/ ", "/*", ";", "\n", "/$"))
+        """Move to the real /tmp what `text` names, for a rehearsal or an approved command."""
         moved = []
-        for name in self.own_names():
-            is_named = f"/tmp/{name}" in text or (is_vague and (name in text or not for_good))
-            if is_named and not os.path.lexists(f"/tmp/{name}"):
+        for name in self.named_in(text, or_listed=False):
+            if not os.path.lexists(f"/tmp/{name}"):
                 with contextlib.suppress(OSError):
                     shutil.move(self.folder / name, f"/tmp/{name}")
                     moved.append(name)

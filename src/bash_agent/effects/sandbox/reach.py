@@ -9,7 +9,7 @@ from bash_agent.effects.sandbox.tool_settings import login_files
 from bash_agent.policy.verdict import Need
 
 # They sign in with keys, agents and helpers, none of which the sandbox can give by itself.
-_SIGN_IN = {"git", "gh", "glab", "ssh", "scp", "sftp", "rsync"}
+_SIGN_IN = {"gh", "glab", "ssh", "scp", "sftp", "rsync"}
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,16 @@ from bash_agent.effects.versions import read_start
 NO_UPDATE_CHECKS = {"NPM_CONFIG_UPDATE_NOTIFIER": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 # Or npm would take over a minute to find that there is no network.
 NO_RETRIES = {"NPM_CONFIG_FETCH_RETRIES": "0", "PIP_RETRIES": "0"}
-_LOGINS = {".npmrc": "npm pnpm yarn bun", ".netrc": "pip uv pipx poetry pdm pipenv go"}
+_LOGINS = {
+    ".npmrc": "npm pnpm yarn bun",
+    ".netrc": "pip uv pipx poetry pdm pipenv go git",
+    ".git-credentials": "git",
+}
 _NPM_LOGIN = r"(?im)^(.*(_auth|_password|key|token|secret)\w*\s*=.*)$|(?<=://)[^/@\s]+@"
 
 
 def login_files(program: str) -> list[str]:
-    """What a package manager reads to sign in to the user's registry."""
+    """What it reads to sign in to the user's registry or server."""
     named = (f"{places.home()}/{name}" for name, programs in _LOGINS.items() if program in programs.split())
     return [os.path.realpath(path) for path in named if os.path.isfile(path)]
 
