@@ -116,6 +116,7 @@ def test_a_server_can_be_called_opened_and_stopped(auto, work):
     assert called.stdout == "inside" and f"http://localhost:{port}" in " ".join(notes + called.notes)
     assert urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url).read() == b"inside"
     assert f"PID {session.execute('echo $!').stdout.strip()})" in notes[0]
+    assert "jobs -l" in session.execute(f"kill $(lsof -ti :{port})").note
     assert session.execute("kill %1").exit_code == 0
     until(lambda: not session.bash.jobs[0].running)
     assert session.execute(f"curl -s {url}").exit_code == 7 and session.asked == []

@@ -1,5 +1,6 @@
 """What the user and the model are told of the sandbox."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from bash_agent.effects import places
@@ -7,6 +8,7 @@ from bash_agent.effects.sandbox import Confined, Reach, Sandbox
 from bash_agent.policy.verdict import Need
 
 _MOST_NAMED = 3
+_LOOKS_FOR_OWNERS = r"\b(lsof|fuser|(ss|netstat) +-\w*p\w*)\b"
 
 
 def _near(path: str, workspace: str) -> str:
@@ -51,6 +53,8 @@ class News:
         if unsearched := [Need("secrets", path) for path in sorted(sandbox.log.unsearched)]:
             sandbox.log.unsearched.clear()
             yield f"The sandbox kept the search from {in_words(unsearched, sandbox.workspace)}."
+        if re.search(_LOOKS_FOR_OWNERS, wall.cmd) and sandbox.keeper.others():
+            yield "In the sandbox, an earlier command's ports and files show no owner. `jobs -l` gives its PID."
         names = sandbox.tmp.own_names() if "/tmp" in wall.cmd else ()
         if private := sorted(filter(self._is_new, (f"/tmp/{name}" for name in names))):
             subject = places.some(private, sandbox.workspace)
