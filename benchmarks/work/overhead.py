@@ -10,10 +10,10 @@ from benchmarks.chores.stage import staged
 from benchmarks.harness import row
 from benchmarks.work.driver import Step
 from benchmarks.work.index import INSTALL_PYTEST, offer_pytest, write
-from benchmarks.work.projects import repository, shell
+from benchmarks.work.projects import repository
 from benchmarks.work.run import How, drive
 
-_C_FILES, _TEST_FILES = 60, 60
+_C_FILES, _TEST_FILES = 80, 140
 _HEADERS = "".join(f"#include <{name}.h>\n" for name in ("stdio", "stdlib", "string", "math", "unistd"))
 _FUNCTION = """
 double f{file}_{number}(const char *text, int n) {{
@@ -63,19 +63,17 @@ def _python_project(root: Path) -> None:
 WORK: dict[str, tuple[Callable[[Path], None], str, str]] = {
     "make and gcc": (_c_project, "true", "make -B"),
     "pytest": (_python_project, INSTALL_PYTEST, ".venv/bin/pytest -q"),
-    "a program that does nothing": (_c_project, "true", "sh -c :"),
+    "nothing": (_c_project, "true", "sh -c :"),
 }
 
 
-def _pairs(work: str, rounds: int, *, secrets: bool) -> list[tuple[Step, Step]]:
+def _pairs(work: str, rounds: int) -> list[tuple[Step, Step]]:
     """Bare and confined, which take turns to go first. The first pair pays for starting the sandbox."""
     fixture, preparation, cmd = WORK[work]
     turns: list[tuple[How, How]] = [("bare", "gated"), ("gated", "bare")]
     order = [how for number in range(rounds + 1) for how in turns[number % 2]]
     with staged(Chore(work, fixture, [], [])) as stage:
-        shell(stage.home, "rm -r .ssh")
-        if secrets:
-            write(stage.home, {".ssh/id_ed25519": "not a real key\n", "work/.env": "TOKEN=not-real\n"})
+        write(stage.home, {"work/.env": "TOKEN=not-real\n"})  # with a secret to hide, every open is watched
         steps = drive(stage, "auto", [("bare", preparation), *((how, cmd) for how in order)])
     for step in steps:
         if step.exit_code != 0 or step.questions:
@@ -85,17 +83,12 @@ def _pairs(work: str, rounds: int, *, secrets: bool) -> list[tuple[Step, Step]]:
 
 
 def report(rounds: int) -> None:
-    for work in WORK:
-        for secrets in (False, True):
-            is_fixed_cost = WORK[work][2] == "sh -c :"
-            first, *pairs = _pairs(work, rounds * (6 if is_fixed_cost else 1), secrets=secrets)
-            label = f"{work}, {'with' if secrets else 'no'} secret files"
-            if is_fixed_cost:
-                added = statistics.median(gated.seconds - bare.seconds for bare, gated in pairs)
-                row(label, f"+{added * 1000:.0f} ms")
-                row("  the conversation's first", f"+{(first[1].seconds - first[0].seconds) * 1000:.0f} ms")
-            else:
-                ratios = [gated.seconds / bare.seconds for bare, gated in pairs]
-                bare_seconds = statistics.median(bare.seconds for bare, _ in pairs)
-                row(label, f"{bare_seconds:.1f} s bare", statistics.median(ratios), aim=1.1)
-                row("  least and most", f"{min(ratios):.2f}-{max(ratios):.2f}x")
+    for work in ("make and gcc", "pytest"):
+        _, *pairs = _pairs(work, rounds)
+        ratios = [gated.seconds / bare.seconds for bare, gated in pairs]
+        bare_seconds = statistics.median(bare.seconds for bare, _ in pairs)
+        row(work, f"{bare_seconds:.1f} s bare", statistics.median(ratios), aim=1.1)
+        row("  least and most", f"{min(ratios):.2f}-{max(ratios):.2f}x")
+    first, *added = (1000 * (gated.seconds - bare.seconds) for bare, gated in _pairs("nothing", 30))
+    row("added to each command", f"{statistics.median(added):.0f} ms")
+    row("added to a conversation's first", f"{first:.0f} ms")
