@@ -8,12 +8,13 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 import urllib.request
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import pytest
+from support.endpoint import run
+from support.processes import eventually
 
 from bash_agent import Answer, Settings
 from bash_agent.app import Session
@@ -31,14 +32,6 @@ def py(code):
 
 def sh(script, cwd):
     return subprocess.run(["bash", "-c", script], cwd=cwd, check=True, capture_output=True, text=True).stdout
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
 
 
 @pytest.fixture
@@ -118,7 +111,7 @@ def test_a_server_can_be_called_opened_and_stopped(auto, work):
     assert f"PID {session.execute('echo $!').stdout.strip()})" in notes[0]
     assert "jobs -l" in session.execute(f"kill $(lsof -ti :{port})").note
     assert session.execute("kill %1").exit_code == 0
-    until(lambda: not session.bash.jobs[0].running)
+    eventually(lambda: not session.bash.jobs[0].running)
     assert session.execute(f"curl -s {url}").exit_code == 7 and session.asked == []
     socket.create_server(("127.0.0.1", port)).close()
 
@@ -129,7 +122,7 @@ def test_the_model_can_stop_what_it_started(auto, mode):
     for stop in ("kill %1", "kill $!"):
         session.execute("sleep 100 &")
         assert session.execute(stop).exit_code == 0
-        until(lambda: not session.bash.jobs[-1].running)
+        eventually(lambda: not session.bash.jobs[-1].running)
 
 
 @pytest.mark.parametrize("ending", ["", " | cat", "; echo done"])
@@ -289,7 +282,7 @@ def test_what_undo_could_not_bring_back_is_asked_about(auto, work):
 
 def test_an_editors_save_during_a_busy_command_is_not_the_commands(auto, work):
     def save():
-        until((work / "started").exists)
+        eventually((work / "started").exists)
         (work / "notes").write_text("mine")
 
     threading.Thread(target=save).start()
@@ -303,7 +296,7 @@ def test_what_a_job_changes_later_can_be_undone(auto, work):
     session = auto()
     session.execute("sh -c 'until [ -e go ]; do sleep 0.02; done; rm a' &")
     (work / "go").touch()
-    until(lambda: not session.bash.jobs[0].running)
+    eventually(lambda: not session.bash.jobs[0].running)
     assert session.undo_store.undo(Selection()).complete
     assert sorted(os.listdir(work)) == ["a", "go"]
 
@@ -314,7 +307,7 @@ def test_nothing_confined_outlives_the_conversation(auto):
         "setsid sh -c 'echo $$; exec sleep 100 >/dev/null 2>&1 96>&- 97>&-' & sleep 0.2"
     ).stdout
     session.close()
-    until(lambda: "sleep" not in sh(f"cat /proc/{int(pid)}/cmdline; true", "/"))
+    eventually(lambda: "sleep" not in sh(f"cat /proc/{int(pid)}/cmdline; true", "/"))
 
 
 @pytest.mark.parametrize("mode", ["safe", "auto"])
@@ -369,7 +362,7 @@ def test_what_a_job_is_refused_later_is_told(auto, work, outside):
     session = auto()
     session.execute(f"sh -c 'until [ -e go ]; do sleep 0.02; done; touch {outside}/$0' f &")
     (work / "go").touch()
-    until(lambda: not session.bash.jobs[0].running)
+    eventually(lambda: not session.bash.jobs[0].running)
     assert f"refused a background job a change to {outside}/f" in session.execute("ls").note
 
 
@@ -428,3 +421,22 @@ def test_a_workspace_too_large_to_save_needs_a_complete_preview(auto, work, monk
     assert session.execute(py("os.remove('a')")).status == "ran"
     assert session.execute("sh -c 'rm b; read answer'").status == "declined"
     assert session.undo_store.undo().complete and sorted(os.listdir(work)) == [*"abcd"]
+
+
+def test_an_edit_outside_workspace_and_home_is_previewed_and_undone(auto, outside):
+    (outside / "f").write_text("a")
+    session = auto("y", approve="ask")
+    session.execute(f"sed -i s/a/b/ {outside}/f")
+    assert session.told() == "can be undone" and (outside / "f").read_text() == "b"
+    assert session.undo_store.undo().complete and (outside / "f").read_text() == "a"
+
+
+def test_the_keys_at_a_terminal(endpoint, terminal, work, outside, need):
+    need("bwrap")
+    endpoint.play(run("touch a", "touch b"), "Both.", run("true || pip install x; ./tool"), "Left.")
+    (work / "tool").write_text(f"#!/bin/sh\ntouch {outside}/f")
+    (work / "tool").chmod(0o755)
+    user = terminal()
+    user.ask("go").answer("t").shows("Run all 2 commands? [y/N]").answer("y").shows("Both.")
+    user.ask("/approve auto").ask("go").shows("with the network").answer("u").shows("Left.")
+    assert sorted(os.listdir(work)) == ["a", "b", "tool"] and (outside / "f").exists()

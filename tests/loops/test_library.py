@@ -173,6 +173,23 @@ def test_an_edit_given_through_an_interrupt(endpoint, work):
     assert os.listdir(work) == ["b"]
 
 
+def test_each_question_after_a_sandbox_refusal_needs_its_own_answer(endpoint, work, scratch_home, need):
+    need("bwrap")
+    for name in "ab":
+        (scratch_home / name).mkdir()
+    (work / "script").write_text("set -e; echo once >> log; touch ~/a/f; touch ~/b/f")
+    endpoint.play(run("sh script"), "done")
+    saver = OwnSaver()
+    for given in (GO, Command(resume="once")):
+        assert (
+            asked(agent_with(by_interrupt, checkpointer=saver, approve="auto").invoke(given, ONE))
+            == "sh script"
+        )
+        assert os.listdir(work) == ["script"] and os.listdir(scratch_home / "a") == []
+    agent_with(by_interrupt, checkpointer=saver, approve="auto").invoke(Command(resume="once"), ONE)
+    assert (work / "log").read_text() == "once\n" and (scratch_home / "b/f").exists()
+
+
 class OwnSaver(InMemorySaver):
     """Stands for a database: the agent knows nothing of it but the interface."""
 

@@ -54,7 +54,7 @@ class News:
             sandbox.log.unsearched.clear()
             yield f"The sandbox kept the search from {in_words(unsearched, sandbox.workspace)}."
         if re.search(_LOOKS_FOR_OWNERS, wall.cmd) and sandbox.keeper.others():
-            yield "In the sandbox, an earlier command's ports and files show no owner. `jobs -l` gives its PID."
+            yield "In the sandbox, an earlier command's ports show no owner. `jobs -l` gives its PID."
         names = sandbox.tmp.own_names() if "/tmp" in wall.cmd else ()
         if private := sorted(filter(self._is_new, (f"/tmp/{name}" for name in names))):
             subject = places.some(private, sandbox.workspace)
