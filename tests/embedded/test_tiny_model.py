@@ -81,7 +81,7 @@ def test_a_second_start_does_not_read_the_fixed_prompt_again(gguf, tmp_path, mon
         events = []
         with started() as endpoint:
             endpoint.preload(prompt, TOOLS, events.append, Cancel())
-            messages = CALL_STYLES["fenced"].opening(prompt, TOOLS)
+            messages = CALL_STYLES[endpoint.options.tool_calls].opening(prompt, TOOLS)
             timings = post(endpoint, "/v1/chat/completions", messages=messages, max_tokens=1).json()[
                 "timings"
             ]

@@ -1,4 +1,4 @@
-"""`--tool-calls fenced`, and what keeps any model from going round in circles."""
+"""`--tool-calls fenced` and `single`, and what keeps any model from going round in circles."""
 
 import json
 import os
@@ -155,3 +155,15 @@ def test_trying_again_after_a_change_or_a_new_request_is_no_loop(endpoint, chat)
     endpoint.play(*steps, run("false"), run("false"), "It fails.", run("false"), "Still.")
     conversation = chat(preview=False)
     assert [conversation.turn(request).commands_run for request in ("go", "again")] == [8, 1]
+
+
+def test_a_tiny_model_is_held_to_one_command_for_each_request(endpoint, chat, work):
+    (work / "a.txt").write_text("otter")
+    endpoint.play("```bash\ncat b.txt\n```", "There is none.", "```bash\ncat a.txt\n```", "An otter.")
+    conversation = chat(tool_calls="single")
+    assert [conversation.turn(name).answer for name in ("b?", "a?")] == ["There is none.", "An otter."]
+    assert roots(endpoint) == ["block | action", "words"] * 2
+    last = endpoint.requests[-1]["messages"]
+    assert last[-1]["content"] == "Output:\notter\n\nNow answer in words."
+    assert all(last[: len(each["messages"])] == each["messages"] for each in endpoint.requests)
+    assert "Files here: a.txt" in endpoint.requests[0]["messages"][-1]["content"]

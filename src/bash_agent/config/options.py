@@ -27,7 +27,11 @@ GROUPS: dict[str, list[Option]] = {
         Option("context_window", "N", "tokens the model can hold; asked of the server if not set"),
         Option("max_tokens", "N", "limit for one reply; the server's own if not set"),
         Option("api", "chat|responses", "which API to speak; chosen from the host if not set"),
-        Option("tool_calls", "native|text|fenced", "text: for no tool calling; fenced: for small models"),
+        Option(
+            "tool_calls",
+            "native|text|fenced|single",
+            "text: for no tool calling; fenced: for small models; single: for tiny ones",
+        ),
         Option("request_timeout", "SECONDS", "how long the endpoint may stay silent before a retry"),
     ],
     "guard": [

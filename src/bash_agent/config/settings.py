@@ -71,7 +71,7 @@ class ModelOptions(BaseModel):
     context_window: Annotated[int, Field(ge=512)] | None = None
     max_tokens: PositiveInt | None = None
     api: Literal["chat", "responses"] | None = None
-    tool_calls: Literal["native", "text", "fenced"] = "native"
+    tool_calls: Literal["native", "text", "fenced", "single"] = "native"
     request_timeout: Seconds = 120
 
 

@@ -38,7 +38,7 @@ class EmbeddedEndpoint(Endpoint):
             "context_window": self._server.context_window,
             "request_timeout": max(settings.request_timeout, _EMBEDDED_STALL_SECONDS),
             "api": "chat",
-            "tool_calls": "fenced" if self._server.fenced else settings.tool_calls,
+            "tool_calls": self._server.tool_calls or settings.tool_calls,
         }
         where = Address(self._server.base_url, self._server.api_key, "")
         super().__init__(where, settings.model_copy(update=update), self._server.sampling, slots=slots)

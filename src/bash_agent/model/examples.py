@@ -86,3 +86,53 @@ EXAMPLES = [
     ),
     *_said("firefox uses the most, 912004 kB."),
 ]
+
+ONE_COMMAND_EXAMPLES = [
+    message
+    for request, call, answer in [
+        ("what time is it?", _ran("", "date +%T", "09:41:07"), "It is 09:41:07."),
+        (
+            "make a folder called drafts",
+            _ran("", "mkdir drafts", changes="created 1: drafts/"),
+            "I made the folder drafts.",
+        ),
+        (
+            "What does motd.txt say?",
+            _ran("", "cat motd.txt", "Back at noon\nLock up"),
+            "It says:\nBack at noon\nLock up",
+        ),
+        (
+            "copy menu.odt to menu2.odt",
+            _ran("", "cp menu.odt menu2.odt", error="The user declined this command."),
+            "The command was declined.",
+        ),
+        ("what is in /opt?", _ran("", "ls /opt", "java\nslack\nzoom"), "It holds java, slack and zoom."),
+        (
+            "save the word yes in vote.txt",
+            _ran("", "echo yes > vote.txt", changes="created 1: vote.txt"),
+            "I saved yes in vote.txt.",
+        ),
+        (
+            "move ticket.pdf into trips",
+            _ran(
+                "",
+                "mv ticket.pdf trips/",
+                stderr="mv: cannot stat 'ticket.pdf': No such file or directory",
+                exit_code=1,
+            ),
+            "That failed: there is no ticket.pdf.",
+        ),
+        (
+            "look up Oslo in capitals.tsv",
+            _ran("", "grep Oslo capitals.tsv", "Norway Oslo"),
+            "The line is: Norway Oslo",
+        ),
+        ("print the word ready", _ran("", "echo ready", "ready"), "It printed: ready"),
+        (
+            "How many bytes is logo.svg?",
+            _ran("", "wc -c logo.svg", "913 logo.svg"),
+            "logo.svg has 913 bytes.",
+        ),
+    ]
+    for message in (*_asked(request), *call, *_said(answer))
+]

@@ -37,8 +37,7 @@ _RETRY_TEMPERATURE = 0.8
 
 class FencedCalls(TextCalls):
     def opening(self, prompt: Prompt, tools: Schemas) -> list[Message]:
-        others = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in _others(tools))
-        system = prompt.instructions + _HOW + (_OTHER_TOOLS + others if others else "")
+        system = prompt.instructions + _HOW + other_tools(tools)
         briefing = [{"role": "user", "content": prompt.briefing}] if prompt.briefing else []
         return [{"role": "system", "content": system}, *self.written([*prompt.examples]), *briefing]
 
@@ -46,15 +45,30 @@ class FencedCalls(TextCalls):
         functions: dict[str, dict[str, str]] = {}
         written, request = [], ""
         for before, message in itertools.pairwise([{"role": ""}, *messages]):
-            functions |= {call["id"]: call["function"] for call in message.get("tool_calls", ())}
+            text, calls = message["content"], message.get("tool_calls", ())
+            functions |= {call["id"]: call["function"] for call in calls}
             if message["role"] == "tool":
                 attempt = Attempt(functions[message["tool_call_id"]], result_of(message))
-                written.append({"role": "user", "content": _in_words(attempt) + _recalled(request)})
+                written.append({"role": "user", "content": self._reported(attempt, request)})
+            elif message["role"] != "assistant":
+                request = _request(message) if message["role"] == "user" else request
+                written.append({**message, "content": self._asked(message)})
+            elif calls:
+                blocks = "\n".join(filter(None, [text, *map(_block, calls)]))
+                written.append({"role": "assistant", "content": blocks})
             else:
-                if message["role"] == "user":
-                    request = _request(message)
-                written.append(_written(message, answers_at_once=before["role"] == "user"))
+                answer = self._answered(text, at_once=before["role"] == "user")
+                written.append({"role": "assistant", "content": answer})
         return written
+
+    def _asked(self, message: Message) -> str:
+        return str(message["content"]) + _REMINDER * bool(_FILE_NAME.search(_request(message)))
+
+    def _reported(self, attempt: Attempt, request: str) -> str:
+        return "\n".join(filter(None, [in_words(attempt), steering.hint(attempt)])) + _recalled(request)
+
+    def _answered(self, text: str, *, at_once: bool) -> str:
+        return steering.JUST_TALK * at_once + text
 
     def fields(
         self, prompt: Prompt, messages: list[Message], tools: Schemas, rejected: int
@@ -64,7 +78,7 @@ class FencedCalls(TextCalls):
             messages,
             rejected=rejected,
             one_call=not prompt.examples,
-            other_tools=bool(_others(tools)),
+            other_tools=bool(other_tools(tools)),
         )
         # Asked the same way again, a model at temperature 0 would say the same.
         return {"grammar": grammar} | ({"temperature": _RETRY_TEMPERATURE} if rejected == 1 else {})
@@ -90,18 +104,10 @@ class FencedCalls(TextCalls):
         return steering.objection(reply, messages, prompt.briefing)
 
 
-def _others(tools: Schemas) -> Schemas:
-    return [tool for tool in tools if tool["name"] != BASH_TOOL]
-
-
-def _written(message: Message, *, answers_at_once: bool) -> Message:
-    text = message["content"]
-    if "tool_calls" in message:
-        calls = map(_block, message["tool_calls"])
-        return {"role": "assistant", "content": "\n".join(filter(None, [text, *calls]))}
-    if message["role"] == "assistant":
-        return {"role": "assistant", "content": steering.JUST_TALK * answers_at_once + text}
-    return {**message, "content": text + _REMINDER * bool(_FILE_NAME.search(_request(message)))}
+def other_tools(tools: Schemas) -> str:
+    """How to call the tools beside bash, if there are any."""
+    others = [json.dumps(tool, ensure_ascii=False) for tool in tools if tool["name"] != BASH_TOOL]
+    return _OTHER_TOOLS + "\n".join(others) if others else ""
 
 
 def _request(message: Message) -> str:
@@ -122,7 +128,7 @@ def _block(call: Message) -> str:
     return f"{fence}bash\n{cmd}\n{fence}"
 
 
-def _in_words(attempt: Attempt) -> str:
+def in_words(attempt: Attempt) -> str:
     result = attempt.result
     if "error" in result:
         return f"Not run. {result['error']}"
@@ -137,6 +143,5 @@ def _in_words(attempt: Attempt) -> str:
         "" if stdout or stderr else "No output.",
         f"It {result['changes']}." if "changes" in result else "",
         result.get("note", ""),
-        steering.hint(attempt),
     ]
     return "\n".join(filter(None, parts))

@@ -19,9 +19,10 @@ from bash_agent.model.endpoint import TEXT_CALLS_HINT, Endpoint
 from bash_agent.model.failures import ContextOverflow, EndpointError
 from bash_agent.model.fenced import FencedCalls
 from bash_agent.model.prompt import SUMMARISE, Prompt
+from bash_agent.model.single import SingleCall
 from bash_agent.model.steering import Objection
 
-CALL_STYLES = {"native": NativeCalls(), "text": TextCalls(), "fenced": FencedCalls()}
+CALL_STYLES = {"native": NativeCalls(), "text": TextCalls(), "fenced": FencedCalls(), "single": SingleCall()}
 _BAD_REPLIES = 3
 _OVERFLOWS = 8
 

@@ -73,7 +73,7 @@ def grammar(
         root = "call" if _is_unfinished(attempts) else "call | answer"
     # One of the examples is in Chinese, and the model is apt to carry on in that.
     in_chinese = any(re.search(f"[{_HAN}]", each["content"]) for each in messages if each["role"] == "user")
-    return _rooted(root, r'"{\"tool\": " [^\n]+' if other_tools else "block", "" if in_chinese else _HAN)
+    return rooted(root, other_tools=other_tools, not_opening="" if in_chinese else _HAN)
 
 
 def _is_unfinished(attempts: list[Attempt]) -> bool:
@@ -137,16 +137,16 @@ def _to_answer(answer: str, messages: list[Message], briefing: str) -> Objection
         return None
     if _CLAIMS.search(answer) and all(map(_surely_changed_nothing, recent_attempts(messages))):
         why = "no file has changed yet; do that with a command"
-        return Objection(why, {"grammar": _rooted("call")})
+        return Objection(why, {"grammar": rooted("call")})
     known = " ".join([briefing, *(json.dumps(message, ensure_ascii=False) for message in messages)])
     code = re.search(r"```python\n(.+)", answer)
     if code and any(word not in known for word in re.findall(r"\w+", code[1])):
         why = "code in an answer is neither saved nor run; write it to a file with a here-document"
-        return Objection(why, {"grammar": _rooted("call")})
+        return Objection(why, {"grammar": rooted("call")})
     for number in re.findall(r"(?<![\d.,])\d{3,}(?![\d,]|\.\d)", answer):
         if number not in known:
             return Objection(
-                f"no result shows {number}; find it out with a command", {"grammar": _rooted("call")}
+                f"no result shows {number}; find it out with a command", {"grammar": rooted("call")}
             )
     return None
 
@@ -173,6 +173,7 @@ def _only_peek(name: str) -> str:
     return f"root ::= {json.dumps(reply, ensure_ascii=False)}\n"
 
 
-def _rooted(root: str, action: str = "block", not_opening: str = "") -> str:
+def rooted(root: str, *, other_tools: bool = False, not_opening: str = "") -> str:
+    action = r'"{\"tool\": " [^\n]+' if other_tools else "block"
     opening = rf'"`"? [^`\n{not_opening}]'
     return f"root ::= {root}\naction ::= {action}\nopening ::= {opening}{_RULES}"

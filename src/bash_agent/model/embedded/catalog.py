@@ -28,8 +28,10 @@ class HubModel:
     sampling: Sampling
     trained_context: int | None = None
     """Memory for a longer context would be taken and never used."""
-    reply_start: str | None = None
-    """For a model that gets our template and writes fenced calls: how each of its replies begins."""
+    tool_calls: str | None = None
+    """Set for a model that gets our template in place of its own."""
+    reply_start: str = ""
+    """How each of its replies begins in that template."""
 
     @property
     def gguf(self) -> Path:
@@ -59,6 +61,7 @@ MODELS = {
         ),
         gigabytes=9,
         sampling={"temperature": 0, "max_tokens": 512},
+        tool_calls="fenced",
         reply_start="<think>\n\n</think>\n",
     ),
     "local:tiny": HubModel(
@@ -74,6 +77,6 @@ MODELS = {
         gigabytes=2,
         sampling={"temperature": 0, "max_tokens": 256},
         trained_context=8192,
-        reply_start="",
+        tool_calls="single",
     ),
 }

@@ -40,8 +40,8 @@ class EmbeddedServer:
     label: str
     sampling: Sampling
     """Request fields that suit the model."""
-    fenced: bool
-    """Whether the model needs `--tool-calls fenced`."""
+    tool_calls: str | None
+    """The value of `--tool-calls` that the model needs, if it needs one."""
     _child: Child
 
     def preload(self, request: dict[str, Any], progress: ShowProgress, cancel: Cancel) -> None:
@@ -62,9 +62,9 @@ def start(spec: str, *, context_window: int | None, progress: ShowProgress, canc
     if known and not known.gguf.exists():
         _fetch(known, progress, cancel)
     gguf = known.gguf if known else _own_file(spec)
-    reply_start = known.reply_start if known else None
+    tool_calls = known.tool_calls if known else None
     wanted = context_window or _DEFAULT_CONTEXT
-    if reply_start is not None:
+    if tool_calls:
         wanted = max(wanted, _SMALLEST_WITH_EXAMPLES)
     if known and known.trained_context:
         wanted = min(wanted, known.trained_context)
@@ -76,7 +76,7 @@ def start(spec: str, *, context_window: int | None, progress: ShowProgress, canc
         "name": name,
         "api_key": api_key,
         "context_window": wanted,
-        "template": "" if reply_start is None else _template(reply_start),
+        "template": _template(known.reply_start) if known and tool_calls else "",
         "saved_prompts": str(paths.cache_dir() / "prompts"),
     }
     progress(f"Loading {name}", 0, None)
@@ -95,7 +95,7 @@ def start(spec: str, *, context_window: int | None, progress: ShowProgress, canc
         context_window=min(wanted, ready["context_window"]),
         label=known.label if known else name,
         sampling=dict(known.sampling) if known else {"max_tokens": _REPLY_TOKENS},
-        fenced=reply_start is not None,
+        tool_calls=tool_calls,
         _child=child,
     )
 
