@@ -126,6 +126,13 @@ def test_skills_are_offered_by_name_description_and_path(repo, read, scratch_hom
     assert read(repo / "a") == ([f"- pdf ({near}): Fills forms.\n- 2048 ({own}): Use: games"], "")
 
 
+def test_a_pasted_skill_is_read_or_the_cause_named(repo, read):
+    pasted, _ = skill(repo, "a"), skill(repo, "b", "\x1b[32mGreen.")
+    pasted.write_text(pasted.read_text().replace(" ", "\xa0"))
+    texts, warnings = read(repo)
+    assert texts == [f"- a ({pasted}): Does it."] and "control character" in warnings
+
+
 @pytest.mark.parametrize(
     "front",
     ["", "name: x", "a: b: c", "- a", "description: [a]", "description: " + "[" * 3000, 'a: "\\U00ffffff"'],

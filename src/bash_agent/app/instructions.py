@@ -166,11 +166,15 @@ def _find_skills(project: _Project, warnings: list[str]) -> list[str]:
 def _describe_skill(path: Path) -> tuple[str, str]:
     import yaml  # slow to import, and most folders have no skill
 
-    if not (front_matter := _FRONT_MATTER.match(_read_start(path, _FRONT_MATTER_CHARS))):
+    # Text pasted from a web page has no-break spaces, which YAML does not take for spaces.
+    start = _read_start(path, _FRONT_MATTER_CHARS).replace("\xa0", " ")
+    if not (front_matter := _FRONT_MATTER.match(start)):
         raise _Unusable("it must begin with a name and a description between two lines of ---")
     try:
         # This loader makes only strings, lists and tables, so `name: 2048` is a name.
         fields = yaml.load(front_matter[1], yaml.BaseLoader)
+    except yaml.reader.ReaderError:
+        raise _Unusable("its front matter holds a control character, such as a colour code") from None
     except (yaml.YAMLError, RecursionError, ValueError):
         raise _Unusable("its front matter is not YAML. Put a value that holds a colon in quotes") from None
     if not isinstance(fields, dict):
