@@ -88,51 +88,39 @@ EXAMPLES = [
 ]
 
 ONE_COMMAND_EXAMPLES = [
-    message
-    for request, call, answer in [
-        ("what time is it?", _ran("", "date +%T", "09:41:07"), "It is 09:41:07."),
-        (
-            "make a folder called drafts",
-            _ran("", "mkdir drafts", changes="created 1: drafts/"),
-            "I made the folder drafts.",
-        ),
-        (
-            "What does motd.txt say?",
-            _ran("", "cat motd.txt", "Back at noon\nLock up"),
-            "It says:\nBack at noon\nLock up",
-        ),
-        (
-            "copy menu.odt to menu2.odt",
-            _ran("", "cp menu.odt menu2.odt", error="The user declined this command."),
-            "The command was declined.",
-        ),
-        ("what is in /opt?", _ran("", "ls /opt", "java\nslack\nzoom"), "It holds java, slack and zoom."),
-        (
-            "save the word yes in vote.txt",
-            _ran("", "echo yes > vote.txt", changes="created 1: vote.txt"),
-            "I saved yes in vote.txt.",
-        ),
-        (
-            "move ticket.pdf into trips",
-            _ran(
-                "",
-                "mv ticket.pdf trips/",
-                stderr="mv: cannot stat 'ticket.pdf': No such file or directory",
-                exit_code=1,
-            ),
-            "That failed: there is no ticket.pdf.",
-        ),
-        (
-            "look up Oslo in capitals.tsv",
-            _ran("", "grep Oslo capitals.tsv", "Norway Oslo"),
-            "The line is: Norway Oslo",
-        ),
-        ("print the word ready", _ran("", "echo ready", "ready"), "It printed: ready"),
-        (
-            "How many bytes is logo.svg?",
-            _ran("", "wc -c logo.svg", "913 logo.svg"),
-            "logo.svg has 913 bytes.",
-        ),
-    ]
-    for message in (*_asked(request), *call, *_said(answer))
+    *_asked("what time is it?"),
+    *_ran("", "date +%T", "09:41:07"),
+    *_said("It is 09:41:07."),
+    *_asked("make a folder called drafts"),
+    *_ran("", "mkdir drafts", changes="created 1: drafts/"),
+    *_said("I made the folder drafts."),
+    *_asked("What does motd.txt say?"),
+    *_ran("", "cat motd.txt", "Back at noon\nLock up"),
+    *_said("It says:\nBack at noon\nLock up"),
+    *_asked("copy menu.odt to menu2.odt"),
+    *_ran("", "cp menu.odt menu2.odt", error="The user declined this command."),
+    *_said("The command was declined."),
+    *_asked("what is in /opt?"),
+    *_ran("", "ls /opt", "java\nslack\nzoom"),
+    *_said("It holds java, slack and zoom."),
+    *_asked("save the word yes in vote.txt"),
+    *_ran("", "echo yes > vote.txt", changes="created 1: vote.txt"),
+    *_said("I saved yes in vote.txt."),
+    *_asked("move ticket.pdf into trips"),
+    *_ran(
+        "",
+        "mv ticket.pdf trips/",
+        stderr="mv: cannot stat 'ticket.pdf': No such file or directory",
+        exit_code=1,
+    ),
+    *_said("That failed: there is no ticket.pdf."),
+    *_asked("look up Oslo in capitals.tsv"),
+    *_ran("", "grep Oslo capitals.tsv", "Norway Oslo"),
+    *_said("The line is: Norway Oslo"),
+    *_asked("print the word ready"),
+    *_ran("", "echo ready", "ready"),
+    *_said("It printed: ready"),
+    *_asked("How many bytes is logo.svg?"),
+    *_ran("", "wc -c logo.svg", "913 logo.svg"),
+    *_said("logo.svg has 913 bytes."),
 ]

@@ -3,6 +3,7 @@
 Below a billion parameters, plans, hints and second tries only make a model babble.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from bash_agent.events import Message
@@ -17,12 +18,8 @@ from bash_agent.model.prompt import Prompt
 class SingleCall(FencedCalls):
     def opening(self, prompt: Prompt, tools: Schemas) -> list[Message]:
         system = "You turn each request into one bash command, then answer from its result."
-        briefing = [{"role": "user", "content": prompt.briefing}] if prompt.briefing else []
-        return [
-            {"role": "system", "content": system + other_tools(tools)},
-            *self.written(ONE_COMMAND_EXAMPLES),
-            *briefing,
-        ]
+        _, *rest = super().opening(replace(prompt, examples=ONE_COMMAND_EXAMPLES), tools)
+        return [{"role": "system", "content": system + other_tools(tools)}, *rest]
 
     def _asked(self, message: Message) -> str:
         return f"Request: {message['content']}"
