@@ -85,8 +85,6 @@ def main(peers: list[Peer]) -> None:
                 one_request, "bash-agent", [*request, "--loop", "plain"], env, work, endpoint, ours
             ),
             "bash-agent --help": partial(whole_run, [PROGRAM, "--help"], env, work),
-            "bash-agent check": partial(whole_run, [PROGRAM, "check", "ls | wc -l"], env, work),
-            "bash-agent run": partial(whole_run, [PROGRAM, "run", "--yes", "touch a"], env, work),
         }
         for peer in peers:
             argv = [str(peer.folder / "bin" / peer.program), *peer.options]

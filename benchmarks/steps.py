@@ -101,6 +101,7 @@ def streaming(kilobytes: int) -> float:
             child.expect_exact("approve ask")
             child.send("go\r")
             child.expect_exact("no command was run")
+            time.sleep(0 if used else 5)  # LangChain is still loading behind the first answer
             used.append(process_cpu_seconds(child.pid))
         child.close(force=True)
     return used[1] - used[0]

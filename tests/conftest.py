@@ -1,24 +1,24 @@
 import contextlib
-import ctypes.util
 import functools
 import os
 import shutil
 import signal
 import subprocess
-import sys
-from pathlib import Path
+from collections import Counter
 
 import pytest
 from support.endpoint import ScriptedEndpoint
+from support.models import DOWNLOADS, model_cache, need_model  # noqa: F401 (fixtures)
 from support.program import Terminal
+from support.released import released  # noqa: F401 (a fixture)
+from support.targets import container, ssh  # noqa: F401 (fixtures)
 
-from bash_agent.effects.jail import landlock
-
-REAL_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-REAL_HF_HOME = os.environ.get("HF_HOME") or str(REAL_CACHE / "huggingface")
-
-# A script that starts the tests with `&` ignores Ctrl-C, and every shell under test would inherit that.
+# Under `nohup` or a script's `&` these are ignored, and every program under test would inherit that.
+# A handler is not inherited.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
@@ -35,15 +35,6 @@ def scratch_home(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def model_cache(scratch_home, monkeypatch):
-    """Download and convert the embedded model once, not once a test."""
-    if sys.platform == "linux" and not ctypes.util.find_library("gomp"):
-        pytest.skip("not installed: libgomp1")
-    monkeypatch.setenv("HF_HOME", REAL_HF_HOME)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(REAL_CACHE))
-
-
-@pytest.fixture
 def work(tmp_path, monkeypatch):
     """The launch folder."""
     folder = tmp_path / "work"
@@ -54,10 +45,7 @@ def work(tmp_path, monkeypatch):
 
 @functools.cache
 def _no_sandbox():
-    if landlock.abi() < landlock.MOVES_ABI:
-        return "the kernel has no Landlock"
-    overlay = ["--overlay-src", "/usr/bin", "--tmp-overlay", "/usr/bin"]
-    probe = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", *overlay, "true"]
+    probe = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
     return subprocess.run(probe, capture_output=True, text=True).stderr.strip()
 
 
@@ -70,6 +58,25 @@ def need():
             pytest.skip(f"there is no sandbox here: {failure}")
 
     return need
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--download",
+        action="append",
+        default=[],
+        choices=DOWNLOADS,
+        help="fetch this model for the tests that need it; with CI set, both are fetched",
+    )
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason, where pytest would give one for each test."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    if reasons := Counter(report.longrepr[-1].removeprefix("Skipped: ") for report in skipped):
+        terminalreporter.section("skipped")
+        for reason, number in sorted(reasons.items()):
+            terminalreporter.line(f"{number:4}  {reason}")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -106,7 +113,8 @@ def terminal(work):
 @pytest.fixture
 def chat(endpoint):
     """A conversation in this process. Its events are in `.events`."""
-    from bash_agent.app import Conversation, Session
+    from bash_agent.app.conversation import Conversation
+    from bash_agent.app.session import Session
     from bash_agent.config.settings import Settings
 
     with contextlib.ExitStack() as stack:

@@ -9,9 +9,10 @@ import time
 from contextlib import closing
 
 from bash_agent import Answer, Settings
-from bash_agent.app import Conversation, Session
+from bash_agent.app.conversation import Conversation
+from bash_agent.app.session import Session
 from bash_agent.config.choice import Address
-from bash_agent.config.settings import ModelOptions
+from bash_agent.config.values import ModelOptions
 from bash_agent.events import Proposed, Result
 from bash_agent.model.endpoint import Endpoint
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import bash_agent
-from bash_agent.config.settings import ModelOptions
+from bash_agent.config.values import ModelOptions
 from bash_agent.errors import AgentError
 from bash_agent.model.endpoint import Endpoint
 from benchmarks.chores.chore import Chore
@@ -50,7 +50,7 @@ def by_reference(chore: Chore) -> Attempt:
 
 
 def by_model(endpoint: Endpoint, max_steps: int) -> Solver:
-    options = endpoint.options.model_dump(include=set(ModelOptions.model_fields))
+    options = endpoint.options.pick(*ModelOptions.kinds())
 
     def solve(chore: Chore) -> Attempt:
         requests = [request.text for request in chore.requests]

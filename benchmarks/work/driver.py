@@ -12,7 +12,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from bash_agent import Answer, Settings, paths
-from bash_agent.app import Session
+from bash_agent.app.session import Session
 from bash_agent.gate.question import Question
 
 INDEX_PORT = 3141

@@ -20,6 +20,8 @@ class Cancel:
         self.requested = False
         self.exit_signal: int | None = None
         """Set by SIGTERM or SIGHUP, which end the program as well as the turn."""
+        self.resumptions = 0
+        """How often the process has gone on after Ctrl-Z."""
 
     @property
     def exit_code(self) -> int:
@@ -59,6 +61,15 @@ class Cancel:
             # Under nohup the user has asked for hang-ups to be ignored.
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._on_signal)
+        # Not SIGCONT: any thread may get that, and Python would run its handler only once the main one woke.
+        if signal.getsignal(signal.SIGTSTP) != signal.SIG_IGN:
+            signal.signal(signal.SIGTSTP, self._stop_until_resumed)
+
+    def _stop_until_resumed(self, _number: int, _frame: object) -> None:
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, self._stop_until_resumed)
+        self.resumptions += 1
 
     def _on_signal(self, number: int, _frame: object) -> None:
         self.requested = True

@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 INTERRUPTED = "Interrupted."
+RUN_DOCTOR_FIX = "Run bash-agent doctor --fix."
 
 
 class ExitCode(IntEnum):
@@ -32,3 +33,14 @@ class StepLimitError(AgentError):
 
 class Interrupted(BaseException):
     """The user ended the turn. Not an `Exception`, so that no library retries or swallows it."""
+
+
+class Steered(Interrupted):
+    """The user has said something more. Nothing new starts until the model has heard it."""
+
+    def __init__(self) -> None:
+        super().__init__("Not run, because the user has written since. Call it again if it is still wanted.")
+
+
+class Paused(BaseException):
+    """The turn stops here and goes on later, perhaps in another process. Its open calls stay open."""

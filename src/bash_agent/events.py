@@ -1,8 +1,10 @@
 """What happens in a turn. The screen, the JSON output and the transcript are all made from these."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any, ClassVar, Literal
+
+from bash_agent.quick import dataclass
 
 Message = dict[str, Any]
 """A chat-completions message. An assistant's may carry `echo`: fields that its server wants back.
@@ -18,6 +20,8 @@ STATUS_BY_CAUSE: dict[Cause, Status] = {
     "interrupt": "interrupted",
     "failure": "denied",
 }
+ATTACHMENT_START = "\n\n<attached "
+"""Ends the user's own words in a request."""
 BASH_TOOL = "exec_bash_command"
 NO_CHANGES = "changed no files"
 
@@ -60,6 +64,10 @@ class Waiting(Transient):
     total: int | None = None
 
 
+class Sent(Waiting):
+    """A request has left, and its reply is waited for."""
+
+
 @dataclass
 class Streamed(Transient):
     """A piece of a reply that has not been checked yet."""
@@ -83,6 +91,14 @@ class Start(Event):
     model: str
     cwd: str
     request: str
+
+
+@dataclass
+class Interjected(Event):
+    """What the user added to the request while the turn ran."""
+
+    kind = "interjection"
+    text: str
 
 
 @dataclass

@@ -1,7 +1,10 @@
 """Where settings, data and caches live, following the XDG variables."""
 
+import itertools
 import os
 from pathlib import Path
+
+_LONGEST_PATH = 2048
 
 
 def _xdg(variable: str, default: str) -> Path:
@@ -24,10 +27,31 @@ def cache_dir() -> Path:
 
 def make_private_dir(folder: Path) -> Path:
     """Create `folder` and any missing parents, readable by their owner alone."""
-    if not folder.is_dir():
-        make_private_dir(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
+    return make_dirs(folder, 0o700)
+
+
+def make_dirs(folder: Path, mode: int = 0o777) -> Path:
+    """Python's own gives the mode to the last one only, and fails on a deep tree."""
+    missing = itertools.takewhile(lambda each: not each.is_dir(), itertools.chain([folder], folder.parents))
+    for each in reversed([*missing]):
+        each.mkdir(mode, exist_ok=True)
     return folder
+
+
+def remove_tree(top: str) -> None:
+    """For a folder that nobody else writes. `shutil.rmtree` fails on those without rights, or very deep."""
+    folders = [top]
+    for folder in folders:
+        for entry in list(os.scandir(folder)):
+            if not entry.is_dir(follow_symlinks=False):
+                os.unlink(entry.path)
+                continue
+            os.chmod(path := entry.path, 0o700)
+            if len(os.fsencode(path)) > _LONGEST_PATH:
+                os.rename(entry.path, path := f"{top}/{entry.inode()}")
+            folders.append(path)
+    for folder in reversed(folders):
+        os.rmdir(folder)
 
 
 def write_private(path: Path, content: bytes) -> None:

@@ -7,6 +7,7 @@ from bash_agent.config.choice import NVIDIA_URL, OPENAI_URL, address
 from bash_agent.config.options import OPTIONS
 from bash_agent.config.settings import Settings
 from bash_agent.config.sources import load
+from bash_agent.config.values import Config
 from bash_agent.errors import UsageError
 
 ROOT = Path(__file__).parents[2]
@@ -119,7 +120,7 @@ def test_a_dotenv_never_loosens_the_guard(config, line):
     before = settings()
     Path(".env").write_text(f"BASH_AGENT_{line}")
     loaded = load({}, None)
-    assert loaded.settings.model_dump() == before.model_dump()
+    assert loaded.settings.pick(*Config.kinds()) == before.pick(*Config.kinds())
     assert f"BASH_AGENT_{line.partition('=')[0]}" in loaded.notices[0]
 
 

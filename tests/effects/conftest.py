@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from bash_agent.cancel import Cancel
+from bash_agent.effects import layer_store
 from bash_agent.effects.preview import Previewer
 from bash_agent.effects.undo import UndoStore
 from bash_agent.shell.state import ShellState
@@ -39,6 +40,15 @@ def rehearse(work, need):
         return Previewer(workspace, seconds=seconds).rehearse(cmd, state_in(cwd or workspace), Cancel())
 
     return rehearse
+
+
+@pytest.fixture(
+    params=["in_memory", "on_disk"]
+    if sys.platform == "linux" and layer_store.fits_in_memory()
+    else ["on_disk"]
+)
+def each_layer_store(request, monkeypatch):
+    monkeypatch.setattr(layer_store, "fits_in_memory", lambda: request.param == "in_memory")
 
 
 @pytest.fixture

@@ -2,8 +2,11 @@
 
 import json
 import random
+import shlex
 import subprocess
+import sys
 import time
+from itertools import chain
 
 import pytest
 from support.program import bash_agent
@@ -255,14 +258,59 @@ def test_an_edit_is_no_loss(told, setup, cmd, verb):
     assert told(cmd, setup)[0].split()[0] == verb
 
 
+def sql(name, script):
+    code = f"import sqlite3; sqlite3.connect({name!r}).executescript({script!r})"
+    return shlex.join([sys.executable, "-ISc", code])
+
+
+def table(name, value, rows):
+    numbers = (
+        f"with recursive n(i) as (select 1 union select i + 1 from n) select {value} from n limit {rows}"
+    )
+    return sql(name, f"create table t(name); insert into t {numbers}")
+
+
+@pytest.mark.parametrize("rows", [3, 3000])
+@pytest.mark.parametrize(
+    ("cmd", "verb"),
+    [
+        (sql("a.db", "alter table t add column age"), "modifies"),
+        (sql("a.db", "alter table t rename to people"), "modifies"),
+        (sql("a.db", "alter table t add column age; update t set age = 40"), "modifies"),
+        (sql("a.db", "delete from t; vacuum"), "OVERWRITES"),
+        ("cp other.db a.db", "OVERWRITES"),
+    ],
+    ids=["add", "rename", "fill", "empty", "replace"],
+)
+def test_a_migration_is_no_loss(told, rows, cmd, verb):
+    mine, other = "'a customer with the number ' || i", "hex(i * 7919) || 'XYZ'"
+    assert told(cmd, f"{table('a.db', mine, rows)}; {table('other.db', other, rows)}")[0].split()[0] == verb
+
+
+def test_the_logs_of_npm_are_folded_but_not_the_loss_of_its_cache(rehearse, work, scratch_home):
+    sh("mkdir -p .npm/_logs; echo x | tee .npm/_logs/1-debug-0.log .npm/{a,b}", scratch_home)
+    write, rotate = "echo x > ~/.npm/_logs/2-debug-0.log", "rm ~/.npm/_logs/1-debug-0.log"
+    for cmd, words in {write: "writes 1", f"{write}; {rotate}": "writes 1 and removes 1"}.items():
+        [line] = lines(rehearse(cmd, workspace=work).changes, work)
+        assert line.startswith(f"{words} cached")
+    assert lines(rehearse("rm ~/.npm/{a,b}").changes, work)[0].startswith("DELETES 2 files")
+
+
+def test_the_full_preview_shows_an_edit_once(work, need):
+    need("bwrap")
+    (work / "f").write_text("colour = blue\n")
+    shown = bash_agent("preview", "--diff", "sed -i s/blue/green/ f; exit 3").stdout
+    assert shown.count("colour = green") == shown.count("modifies 1 file") == shown.count("code 3") == 1
+
+
 def test_a_turn_adds_up_and_its_steps_keep_their_words(repository, run, store, work):
     commands = (DIRTY, "git add .", "git commit -qm a", "git commit -qm b --allow-empty")
-    made = [change for cmd in commands for change in run(cmd, turn="t").changes]
+    made = [run(cmd, turn="t").changes for cmd in commands]
     expected = ["modifies 1 file a.py", "git 2 commits on main"]
     assert lines(net_changes(made), work) == expected
     assert lines(store.diff(Selection(last_turn=True)).changes, work) == expected
     assert in_words(store.steps()[2].changes, str(work), []) == "git: 1 commit on main"
-    assert all(Change(*json.loads(json.dumps([*vars(each).values()]))) == each for each in made)
+    assert all(Change(*json.loads(json.dumps([*vars(each).values()]))) == each for each in chain(*made))
 
 
 def test_an_edit_that_was_committed_later_is_no_discard(repository, run, work):

@@ -137,8 +137,10 @@ def test_an_open_file_is_not_replaced(work, run, rehearse, store, program, need,
         monkeypatch.setattr(processes, "_PROC", "/nowhere")
     run("echo new > a; echo new > b")
     holder = program("files = open('a', 'a'), open('b'); print(); input()")
-    plan = store.plan(str(work), rehearse("echo more >> a"), Cancel())
-    assert not plan.undoable and f"process {holder.pid}" in plan.gaps[0]
+    for cmd in ("echo more >> a", "echo more >> a; chmod 700 a", "chmod 700 a; mv a moved"):
+        plan = store.plan(str(work), rehearse(cmd), Cancel())
+        assert not plan.undoable and f"process {holder.pid}" in plan.gaps[0]
+    assert store.plan(str(work), rehearse("chmod 700 a"), Cancel()).undoable
     outcome = store.undo()
     assert f"process {holder.pid}" in outcome.problems[0] and f"process {holder.pid}" in outcome.conflicts[0]
     assert not store.undo(force=True).complete

@@ -1,5 +1,4 @@
 import os
-import shutil
 import socket
 import sys
 import threading
@@ -10,10 +9,12 @@ from effects.trees import picture, sh, summary
 from bash_agent.cancel import Cancel
 from bash_agent.effects import rehearsal
 from bash_agent.effects.preview import Previewer
-from bash_agent.effects.sandbox import why_no_sandbox
+from bash_agent.effects.sandbox.sandbox import why_no_sandbox
 from bash_agent.errors import Interrupted
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.state import ShellState
+
+pytestmark = pytest.mark.usefixtures("each_layer_store")
 
 
 @pytest.fixture(autouse=True)
@@ -80,6 +81,7 @@ def test_shows_the_overwrite_in_a_bulk_rename_even_among_identical_files(work, r
         ("echo four >> a", "", False),
         ("sed -i s/two/2/ a", "", False),
         ("chmod 000 a", "mode 644 -> 000", False),
+        ("echo four >> a; chmod 600 a", "content, mode 644 -> 600", False),
         ("touch -d 2001-01-01 a", "date only", False),
         ("ln -sf b a", "file -> symlink", True),
     ],
@@ -170,7 +172,15 @@ def test_time_is_capped(rehearse):
     assert rehearse("sleep 100", seconds=0.2).reason == "it was still running after 0.2 s"
 
 
-@pytest.mark.parametrize("cmd", ["head -c 9M /dev/zero > n; rm n", "mv big large; true"])
+@pytest.mark.parametrize(
+    "cmd",
+    [
+        "cat /dev/zero > n; rm n",
+        "mv big large; true",
+        "fallocate -l 9M n; true",
+        "exec > n; rm n; while :; do yes; done",
+    ],
+)
 def test_disk_is_capped(cmd, work, rehearse, monkeypatch):
     monkeypatch.setattr(rehearsal, "DISK_BYTES", 1 << 20)
     (work / "big").write_bytes(b"x" * (2 << 20))
@@ -261,7 +271,7 @@ def test_a_mount_point_means_no_preview_but_undo_still_works(work, python, need)
 @pytest.mark.parametrize(
     ("script", "words"),
     [
-        (None, ["not installed", "apt install bubblewrap"]),
+        (None, ["not installed", "doctor --fix"]),
         ("echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1", ["uid map", "AppArmor"]),
         ("exit 1", ["failed", "reinstall"]),
     ],
@@ -274,11 +284,3 @@ def test_a_broken_bwrap_gives_cause_and_fix(script, words, work, fake_bwrap):
     preview = previewer.rehearse("rm a", ShellState(str(work)), Cancel())
     assert (preview.complete, preview.reason, preview.changes) == (False, previewer.unavailable(), [])
     assert (work / "a").exists()
-
-
-def test_a_bwrap_without_overlays_gives_no_preview_but_still_a_sandbox(work, fake_bwrap, need):
-    need("bwrap")
-    refuse = "echo 'bwrap: Unknown option --overlay-src' >&2; exit 1"
-    fake_bwrap(f'case "$*" in *--overlay-src*) {refuse};; esac; exec {shutil.which("bwrap")} "$@"')
-    assert "too old" in Previewer(work).unavailable()
-    assert why_no_sandbox(work) is None

@@ -124,6 +124,7 @@ def check(changes, before, after, root):
     assert named - overwritten <= files_that_differ(before, after) <= named
 
 
+@pytest.mark.usefixtures("each_layer_store")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_preview_and_undo_agree_with_what_really_happens(seed, work, rehearse, run):
     chance = random.Random(seed)

@@ -1,5 +1,7 @@
+import inspect
 import os
 import stat
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,8 @@ from effects.trees import picture, sh, summary
 from bash_agent import paths
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
+from bash_agent.effects.changes import Change
+from bash_agent.effects.preview import Preview
 from bash_agent.effects.undo import UndoStore, snapshot, survey
 from bash_agent.effects.undo.recorder import Recorder
 from bash_agent.effects.undo.rights import Unlocker
@@ -252,3 +256,53 @@ def test_a_change_made_while_another_agent_holds_the_store_is_not_lost(work, run
         run("true", store=UndoStore(work)) if other == "begins" else UndoStore(work).undo()
     assert summary(slow.changes, work) == ["deleted a"]
     assert store.undo().complete and (work / "a").read_text() == "one\n"
+
+
+@pytest.fixture
+def short_stack():
+    """A tree of over 1,000 levels would take a minute."""
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(len(inspect.stack(0)) + 200)
+    yield
+    sys.setrecursionlimit(usual)
+
+
+@pytest.mark.usefixtures("git", "short_stack")
+def test_a_tree_deeper_than_pythons_stack_is_previewed_undone_and_kept(work, store, rehearse, run):
+    deep = "z/" * 260
+    sh(f"git init -q; mkdir -p {deep}; echo 1 > {deep}f; echo g > {deep}.gitignore", work)
+    for cmd in (f"echo 2 | tee {deep}f {deep}g", "rm -r z"):
+        assert (preview := rehearse(cmd)).complete and run(cmd, preview).changes
+        assert store.undo().complete and (work / deep / "f").read_text() == "1\n"
+    kept = [*store.kept.list()]
+    assert [os.path.basename(each.path) for each in kept] == ["f", "g"]
+    sh("rm -r z", work)
+    assert len([*store.kept.restore(kept[0].id)]) == 2 and (work / deep / "g").read_text() == "2\n"
+    store.kept.expire(-10)
+    assert not [*store.kept.list()]
+
+
+@pytest.mark.parametrize(
+    ("make", "kind", "more"),
+    [
+        ("echo x > f", "deleted", {}),
+        ("mkdir f", "deleted", {"is_folder": True}),
+        ("ln -s gone f", "deleted", {}),
+        ("echo x > f", "modified", {"detail": "mode 644 -> 600, owner 1:2 -> 1:3"}),
+        ("echo x > f", "modified", {"detail": "file -> symlink"}),
+        ("echo x > f", "moved", {"source": "./g", "overwrites": True}),
+    ],
+)
+def test_losing_a_group_that_one_is_not_in_is_not_called_undoable(work, store, monkeypatch, make, kind, more):
+    sh(f'{make}; [ "$EUID" != 0 ] || chown -h 1234 f', work)
+    status, preview = (work / "f").lstat(), Preview(True, changes=[Change(kind, f"{work}/f", **more)])
+    monkeypatch.setattr(os, "geteuid", lambda: status.st_uid)
+    assert store.plan(str(work), preview, Cancel()).undoable
+    monkeypatch.setattr(os, "getegid", lambda: status.st_gid + 1)
+    monkeypatch.setattr(os, "getgroups", list)
+    plan = store.plan(str(work), preview, Cancel())
+    assert not plan.undoable and "another group's" in plan.gaps[0]
+    in_place = Preview(True, changes=[Change("modified", f"{work}/f", detail="mode 644 -> 600")])
+    assert store.plan(str(work), in_place, Cancel()).undoable
+    work.chmod(0o2755)  # new files then get the folder's group
+    assert store.plan(str(work), preview, Cancel()).undoable

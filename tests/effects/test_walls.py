@@ -9,7 +9,8 @@ from effects.trees import picture, sh
 
 from bash_agent import paths
 from bash_agent.effects.bubblewrap import SandboxUnavailable
-from bash_agent.effects.sandbox import Reach, Sandbox
+from bash_agent.effects.sandbox.reach import Reach
+from bash_agent.effects.sandbox.sandbox import Sandbox
 from bash_agent.effects.walls import read_only_wall
 from bash_agent.shell.bash import Bash
 

@@ -86,6 +86,7 @@ def test_two_agents_share_one_download_and_the_next_start_needs_no_hub(gguf, hub
 
 
 def test_a_fresh_conversion_gives_a_model_that_works(model_cache, tmp_path, monkeypatch):
+    model_cache("local:tiny", checkpoint=True)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with closing(serve("local:tiny")) as server:
         reply = httpx.post(

@@ -24,7 +24,8 @@ def started(model="local:tiny", **options):
 
 
 @pytest.fixture(scope="module")
-def tiny():
+def tiny(need_model):
+    need_model("local:tiny")
     # Module fixtures come before the scratch home, so this uses the real caches.
     with started() as endpoint:
         endpoint.preload(PROMPT, TOOLS, ignore, Cancel())

@@ -37,6 +37,18 @@ def test_each_command_and_the_whole_turn(endpoint, work, preview):
     ]
 
 
+@pytest.mark.parametrize(
+    ("cmd", "moves"),
+    [("mv b c; mv a b", [("a", "b"), ("b", "c")]), ("mv a t; mv b a; mv t b", [("a", "b"), ("b", "a")])],
+)
+def test_a_rotation_or_a_swap_names_every_move(endpoint, work, cmd, moves):
+    (work / "a").write_text("one")
+    (work / "b").write_text("another")
+    endpoint.play(run(cmd), "Done.")
+    told = json_lines(bash_agent("-p", "go", "--json", *ALL).stdout)[-1]["changes"]
+    assert sorted((each["from"], each["path"]) for each in told if not each["overwrites"]) == moves
+
+
 def test_what_nothing_watched_is_not_called_unchanged(endpoint, scratch_home):
     endpoint.play(run("touch a"), "Done.", run("sh -c 'touch ~/b'"), "Done.")
     done = bash_agent("-p", "go", "--no-undo", *ALL)
@@ -66,7 +78,7 @@ def check_net_changes(chance, names):
         kind = chance.choice(["modified", "deleted", "moved"]) if path in now else "created"
         changes.append(Change(kind, other, path, other in now) if kind == "moved" else Change(kind, path))
         now = {"deleted": now - {path}, "moved": now - {path} | {other}}.get(kind, now | {path})
-    net = net_changes(changes)
+    net = net_changes([change] for change in changes)
     gone = {each.source or each.path for each in net if each.kind in ("moved", "deleted")}
     assert gone <= first and first - gone | {each.path for each in net if each.kind != "deleted"} == now
     assert all(each.path in first for each in net if each.kind == "modified" or each.overwrites)

@@ -3,7 +3,7 @@
 import pytest
 
 from bash_agent import Answer, Settings
-from bash_agent.app import Session
+from bash_agent.app.session import Session
 
 
 @pytest.fixture

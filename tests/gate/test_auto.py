@@ -17,7 +17,8 @@ from support.endpoint import run
 from support.processes import eventually
 
 from bash_agent import Answer, Settings
-from bash_agent.app import Session
+from bash_agent.app.session import Session
+from bash_agent.effects.system import weaknesses
 from bash_agent.effects.undo import Selection
 from bash_agent.gate.proposal import Proposal
 
@@ -38,6 +39,7 @@ def sh(script, cwd):
 def auto(work, need):
     """Starts a session. `.asked` has its questions, and `.seen` the folder's names at each."""
     need("bwrap", "git", "curl")
+    about_this_system = [lack.text for lack in weaknesses()]
     with contextlib.ExitStack() as stack:
 
         def start(*answers, **options):
@@ -50,7 +52,8 @@ def auto(work, need):
                 return Answer(question.approvals[0] if choice == "y" else choice)
 
             def emit(event):
-                notices.extend([event.text] if type(event).__name__ == "Notice" else [])
+                if type(event).__name__ == "Notice" and event.text not in about_this_system:
+                    notices.append(event.text)
 
             settings = Settings(**{"approve": "auto", "preview_seconds": 30, "timeout": 30, **options})
             session = stack.enter_context(Session(settings, ask=ask, emit=emit))
@@ -255,12 +258,53 @@ def test_temporary_files_and_caches_last_for_the_conversation_and_stay_private(
     assert session.asked == [] and not os.path.exists(name) and not (scratch_home / ".cache/c").exists()
 
 
-@pytest.mark.parametrize("options", [{}, {"approve": "all", "sandbox": True}])
-def test_a_commit_in_a_linked_worktree(auto, work, outside, options):
+@pytest.fixture
+def worktree(work, outside, need):
+    """The workspace, with a new file `f`, as a linked worktree of a repository in `outside`."""
+    need("git")
     sh(f"git init -q; {GIT} commit -qm a --allow-empty; git worktree add -q {work}; touch {work}/f", outside)
+    return work
+
+
+@pytest.mark.parametrize("options", [{}, {"approve": "all", "sandbox": True}])
+def test_a_commit_in_a_linked_worktree(auto, worktree, outside, options):
+    sh("mkdir -p $(printf '.git/objects/%02x ' {0..255})", outside)  # as in any repository with a history
     session = auto(**options)
     assert session.execute(f"git add f && {GIT} commit -qm b").exit_code == 0 and session.asked == []
-    assert session.undo_store.undo().complete and sh("git log --format=%s", work) == "a\n"
+    assert session.undo_store.undo().complete and sh("git log --format=%s", worktree) == "a\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "goes_back"),
+    [
+        ("true", "true", True),
+        ("true", "git switch -qc new", True),
+        ("true", "git pack-refs --all", True),
+        ("git pack-refs --all", "true", True),
+        ("git pack-refs --all", "git pack-refs --all", False),
+    ],
+)
+def test_after_an_incomplete_preview_an_index_elsewhere_never_goes_back_without_its_branch(
+    auto, worktree, before, after, goes_back
+):
+    sh(f"{before}; git branch other/one", worktree)
+    state = "git status -sb; git log --format=%s; git rev-parse --verify other/one; git fsck --no-dangling"
+    found, session = sh(state, worktree), auto("y", approve="all")
+    fails_in_a_preview = f"kill -0 {os.getpid()}"
+    assert (
+        session.execute(f"git add f && {fails_in_a_preview} && {GIT} commit -qm b && {after}").exit_code == 0
+    )
+    left = sh(state, worktree)
+    assert session.undo_store.undo().complete is goes_back
+    assert sh(state, worktree) == (found if goes_back else left)
+
+
+def test_a_branch_that_the_preview_did_not_reach_is_not_taken_for_the_packed_one(auto, worktree):
+    sh("git pack-refs --all", worktree)
+    session = auto("y", approve="all")
+    assert session.execute(f"git add f && kill -0 {os.getpid()} && git branch theirs").exit_code == 0
+    assert session.undo_store.undo().complete
+    assert sh("git status -s; git branch --list theirs", worktree) == "?? f\n  theirs\n"
 
 
 def test_under_sandbox_a_refusal_is_told_and_never_lifted(auto, outside, users_server):
@@ -337,19 +381,20 @@ END
 @pytest.mark.parametrize(
     "forged",
     [
-        "value X=1@variable declare -- X=1; RUN\n",
-        'value X=1@variable declare -- X="$(RUN)"\n',
-        'value X=1@variable declare -a X=([$(RUN)]="1")\n',
-        'value X=a[$(RUN)]@variable declare -i X="1"\n',
-        'value X=@variable declare -n X="a[\\$(RUN)]"\n',
-        'value __ba_cmd=RUN@variable declare -- __ba_cmd="RUN"\n',
+        "variable declare -- X=1; RUN\n",
+        'variable declare -- X="$(RUN)"\n',
+        'variable declare -a X=([$(RUN)]="1")\n',
+        'variable declare -i X="1"\n',
+        'variable declare -n X="a[\\$(RUN)]"\n',
+        'variable declare -- __ba_cmd="RUN"\n',
         "function -f f f () \n{ \n    :\n}; RUN\n",
         "function -f __ba_report __ba_report () \n{ \n    RUN\n}\n",
         "options umask 022; RUN\n",
+        "same HOME x $(RUN)",
     ],
 )
 def test_a_forged_state_runs_nothing_in_the_next_shell(auto, work, outside, forged):
-    report = f"@cwd {work}\n@value K=1@variable declare -- K=1\n@{forged}@end"
+    report = f'@cwd {work}\n@variable declare -- K="1"\n@{forged}@end'
     (work / "report").write_text(report.replace("RUN", f"/bin/touch {outside}/escaped"))
     session = auto()
     session.execute("eval '__ba_describe() { r=$(<report); printf %s \"${r//@/$__ba_nonce}\"; }'")

@@ -5,7 +5,7 @@ import pytest
 from support.endpoint import run
 
 from bash_agent import Answer, Settings
-from bash_agent.app import Session
+from bash_agent.app.session import Session
 
 pytestmark = pytest.mark.usefixtures("work")
 READS, WRITES, UNLISTED, DENIED = "ls | wc -l", "touch made", "sh -c 'touch made'", "touch made; shred x"

@@ -11,7 +11,8 @@ import pytest
 from support.endpoint import run
 
 from bash_agent import AgentError, Answer, Settings
-from bash_agent.app import Conversation, Session
+from bash_agent.app.conversation import Conversation
+from bash_agent.app.session import Session
 from bash_agent.events import Result
 from bash_agent.gate.gate import Ticket
 from bash_agent.gate.proposal import Action, Origin, Proposal
@@ -23,7 +24,7 @@ YES = Answer("yes")
 OTHER_PROCESS = """
 import sys
 from bash_agent import Answer, Settings
-from bash_agent.app import Session
+from bash_agent.app.session import Session
 from bash_agent.gate.proposal import Action, Origin, Proposal
 
 with Session(Settings(), ask=lambda _: None) as session:

@@ -158,5 +158,5 @@ def test_the_plain_loop_imports_no_langchain(endpoint):
         "all",
     ]
     done = subprocess.run(argv, capture_output=True, text=True, input="")
-    assert done.stdout == "done\n" and " openai\n" in done.stderr
+    assert done.stdout == "done\n" and " httpx2\n" in done.stderr
     assert "langchain" not in done.stderr and "langgraph" not in done.stderr

@@ -5,7 +5,7 @@ import pytest
 
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import Address
-from bash_agent.config.settings import ModelOptions
+from bash_agent.config.values import ModelOptions
 from bash_agent.events import Notice
 from bash_agent.model.endpoint import Endpoint
 

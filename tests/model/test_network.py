@@ -219,3 +219,36 @@ def test_cancel_spares_the_others_on_an_endpoint_and_frees_its_slot(endpoint, cl
         assert arrived.acquire(timeout=30)
         go_on.set()
         assert (spared.result().content, last.result().content, user.notices) == ("ok", "ok", [])
+
+
+def test_one_connection_serves_request_after_request(client, endpoint):
+    endpoint.play(*map(say, "0123456789"))
+    user = client()
+    assert "".join(user.ask().content for _ in range(10)) == "0123456789"
+    assert endpoint.contacts < 10  # on a busy machine, the end of some replies comes too late
+
+
+@pytest.mark.parametrize(
+    ("after", "drop"),
+    [([600], False), ([], True), ([b"data: {\n\n", 0.001] * 50_000, False)],
+    ids=["silence", "hang-up", "noise"],
+)
+def test_what_follows_a_whole_reply_neither_delays_nor_spoils_it(client, endpoint, after, drop):
+    endpoint.play(Http(pieces=[*say("one").pieces, *after], drop=drop), say("two"))
+    user = client()
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(user.ask).result(SOON * 5).content == "one"
+    assert user.ask().content == "two" and not user.notices
+
+
+def test_a_kept_connection_that_the_server_hangs_up_is_replaced_in_silence(client, endpoint, waits):
+    def reply(_request):
+        if (handler := threading.current_thread()) not in served:
+            served.add(handler)
+            return say("ok")
+        raise ConnectionResetError
+
+    served, user = set(), client()
+    endpoint.play(reply)
+    assert [user.ask().content for _ in range(10)] == ["ok"] * 10
+    assert len(endpoint.requests) > 10 and not user.notices and not waits

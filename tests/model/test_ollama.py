@@ -7,12 +7,14 @@ import pytest
 from support.endpoint import event, refuse, run, say
 from support.program import bash_agent
 
-from bash_agent.app import Conversation, Session
+from bash_agent.app.conversation import Conversation
+from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
 from bash_agent.events import ignore
 from bash_agent.model.failures import ContextOverflow
 from bash_agent.repl.slash import SlashCommands
+from bash_agent.ui.outputs import Folded
 from bash_agent.ui.screen import Screen
 
 LONG = "word " * 4700
@@ -124,5 +126,5 @@ def test_model_lists_what_the_server_offers(endpoint, terminal):
 def test_model_lists_the_embedded_models_without_starting_one():
     shown = io.StringIO()
     with Session(Settings(model="local:tiny")) as session:
-        SlashCommands(Conversation(session), Screen(shown), print, print).model("")
+        SlashCommands(Conversation(session), Screen(shown), print, print, Folded()).model("")
     assert "  local\n  local:small\n* local:tiny\n" in shown.getvalue()

@@ -6,7 +6,7 @@ import pytest
 from bash_agent.model.checks import BadReply, check
 from bash_agent.model.draft import Draft, DraftCall
 from bash_agent.model.responder import CALL_STYLES
-from bash_agent.model.text_calls import visible_so_far
+from bash_agent.model.text_calls import MalformedCall, split_reasoning, tagged_calls, visible_so_far
 from bash_agent.tools.registry import BASH
 
 
@@ -140,3 +140,9 @@ def test_missing_and_repeated_ids_are_replaced():
         Draft(calls=calls, finish_reason="stop"), [BASH.schema()], CALL_STYLES["native"], used_ids={"old"}
     )[0]
     assert len({call["id"] for call in message["tool_calls"]} - {"", "old"}) == 4
+
+
+def test_a_model_that_loops_does_not_overflow_the_stack():
+    assert split_reasoning("<think>a</think>\n" * 5000 + "Done.") == ("a" * 5000, "Done.")
+    with pytest.raises(MalformedCall):
+        tagged_calls("<tool_call>" + "[" * 200_000 + "</tool_call>")

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from bash_agent import Settings
-from bash_agent.app import Session
+from bash_agent.app.session import Session
 from bash_agent.policy.guard import Guard
 from bash_agent.shell.bash import Bash
 

@@ -2,10 +2,13 @@ import json
 
 import pytest
 from support.endpoint import Http, ScriptedEndpoint
+from support.models import agent_on_stage
 from support.program import bash_agent
 
 from bash_agent.config.choice import NVIDIA_URL, Remembered, address
 from bash_agent.config.settings import Settings
+from benchmarks.chores.chore import Chore
+from benchmarks.chores.stage import staged
 
 
 @pytest.fixture
@@ -87,16 +90,14 @@ def test_a_wrong_config_ends_the_repl_with_its_line(endpoint, terminal, config):
     assert user.wait() == 2 and "Did you mean approve?" in user.text.replace("\n", "")
 
 
-def test_request_command_answer_on_the_embedded_model(model_cache, terminal, work, need):
+def test_request_command_answer_on_the_embedded_model(model_cache, terminal, need):
     need("bwrap")
-    (work / "zebra.txt").touch()
-    user = terminal("--model", "local:tiny", "--sandbox").prompt(seconds=1200)
-    assert "often wrong" in user.text
-    user.ask("list the files in this folder").question(seconds=600).answer("y").prompt(seconds=600)
-    command_output, _, answer = user.text.partition("[y/N] y\n")[2].partition("zebra.txt\n")
-    assert (
-        answer.splitlines()[0]
-        and "no command was run" not in answer
-        and "failed" not in command_output + answer
-    )
-    assert user.quit() == 0
+    model_cache("local:tiny")
+    with staged(Chore("zebra", lambda work: (work / "zebra.txt").touch(), [], [], [])) as stage:
+        program, *arguments = agent_on_stage(stage, "local:tiny")
+        user = terminal(*arguments, program=program).prompt(seconds=1200)
+        assert "often wrong" in user.text
+        user.ask("list the files in this folder").question(seconds=600).answer("y").prompt(seconds=600)
+        command_output, _, answer = user.text.partition("[y/N] y\n")[2].partition("zebra.txt\n")
+        assert answer.partition("\n")[0] and "no command was run" not in answer, user.text
+        assert "failed" not in command_output + answer and user.quit() == 0

@@ -41,6 +41,14 @@ def test_messages_folder_and_shell_state_come_back(endpoint, work, tmp_path):
     ] == [2, 1, 0]
 
 
+def test_trace_last_is_that_of_the_named_workspace(endpoint, work):
+    (work / "sub").mkdir()
+    endpoint.play("Below.", "Here.")
+    bash_agent("-p", "first", "--workspace", "sub")
+    bash_agent("-p", "second")
+    assert "Below." in bash_agent("trace", "last", "--workspace", "sub").stdout
+
+
 def test_trace_and_verbose_show_each_step(endpoint):
     endpoint.play(run("echo hi", usage=(11, 3)), say("Done."))
     done = bash_agent("-p", "greet", "--verbose", *ALL)

@@ -20,6 +20,11 @@ def test_check(work):
     assert bash_agent("check", "--allow", "*", "python3").stdout.startswith("confirm")
 
 
+@pytest.mark.parametrize("closed", [">&-", "2>&-"])
+def test_a_closed_stream_does_not_change_the_exit_code(closed):
+    assert subprocess.run(["bash", "-c", f'"$0" check ls {closed}', PROGRAM]).returncode == 0
+
+
 def test_check_batch_stays_in_step_with_its_input():
     done = bash_agent(
         "check", "--batch", stdin='\ufeff{"cmd": "ls"}\r\n\r\nnonsense\n{"cmd": 1}\n{"cmd": "rm a"}'

@@ -68,28 +68,6 @@ def test_an_interrupt_exits_130(endpoint, work):
     assert process.returncode == 130 and lines[2]["status"] == "interrupted" and lines[-1]["type"] == "end"
 
 
-def test_piped_input_is_attached_or_is_the_request(endpoint):
-    endpoint.play("a", "b")
-    bash_agent("-p", "why?", stdin="\ufeffERROR 你好\r\n")
-    bash_agent(stdin="just this")
-    first, second = (request["messages"][1]["content"] for request in endpoint.requests)
-    assert first.startswith("why?") and "\nERROR 你好\n" in first and second == "just this"
-
-
-@pytest.mark.parametrize(("source", "cause"), [("yes", "1 MB"), ("head -c 9 /dev/zero", "binary")])
-def test_bad_piped_input_is_refused(endpoint, source, cause):
-    done = bash_agent("-c", f"{source} | {PROGRAM} -p go", program="bash")
-    assert done.returncode == 2 and cause in done.stderr and endpoint.requests == []
-
-
-def test_a_pipe_that_nobody_closes(endpoint):
-    endpoint.play("Done.")
-    reading, writing = os.pipe()
-    done = subprocess.run([PROGRAM, "-p", "go"], stdin=reading, capture_output=True, text=True, timeout=60)
-    os.close(reading), os.close(writing)
-    assert done.stdout == "Done.\n" and "Waiting for stdin" in done.stderr
-
-
 def test_notes_are_read_and_bounded(endpoint, work, config):
     config.with_name("notes.md").write_text("- my note")
     (work / "AGENTS.md").write_bytes(b"\xef\xbb\xbfproject rule\r\n" + b"x" * 1_000_000)

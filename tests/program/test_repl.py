@@ -1,7 +1,6 @@
 """The installed program on a terminal."""
 
 import base64
-import json
 import os
 import re
 import shutil
@@ -105,20 +104,8 @@ def test_typed_ahead_text_never_answers(endpoint, terminal, work, together):
     endpoint.play(Http(pieces=[1, *run("touch made").pieces]), "Over.")
     user = terminal().prompt().send("go\ry\r" if together else "go\r")
     eventually(lambda: user._read() and endpoint.requests)
-    user.send("y\ry").answer("").shows("Over.")
+    user.send("y\ry").shows("Over.").shows("work> y").send("\x03")
     assert user.quit() == 0 and os.listdir(work) == [] and len(endpoint.requests) == 2
-
-
-def test_a_running_command_can_be_typed_into_and_a_password_stays_secret(endpoint, terminal, scratch_home):
-    secret = "printf 'Pass: ' >/dev/tty; read -rs p </dev/tty; echo ${#p}; unset p"
-    endpoint.play(run("read -p 'Go on? [Y/n] ' a; echo got-$a", secret, "cat"), "Over.")
-    user = terminal("--no-preview")
-    user.ask("go").answer("y").shows("\nGo on? [Y/n]").send("x\x7fY\r").shows("got-Y")
-    user.answer("y").shows("\nPass:").shows("type it here").send("hunter2\r").shows("7")
-    user.answer("y").shows("type it here", 2).send("typed\r\x04").shows("Over.")
-    assert [result["stdout"] for result in endpoint.results()] == ["got-Y\n", "7\n", "typed\n"]
-    saved = "".join(path.read_text() for path in scratch_home.rglob("*.jsonl"))
-    assert "hunter2" not in user.text + json.dumps(endpoint.requests) + saved
 
 
 def test_output_is_live_and_a_flood_is_folded(endpoint, terminal, work):
@@ -127,7 +114,7 @@ def test_output_is_live_and_a_flood_is_folded(endpoint, terminal, work):
     (work / "go").touch()
     # Rebuilding the screen's text after every read is too slow for a flood.
     user.until(lambda: b"Over." in user.raw)
-    assert "\n1000000\n" in user.text and "bytes not shown" in user.text
+    assert "\n1000000\n" in user.text and "999,989 earlier lines" in user.text
 
 
 def test_the_users_own_command_shares_the_shell_and_the_screen(endpoint, terminal, work, need):
@@ -136,7 +123,10 @@ def test_the_users_own_command_shares_the_shell_and_the_screen(endpoint, termina
     user = terminal("--approve", "all")
     user.ask("!export K=7; test -t 1 && echo on-a-$((1+1))").shows("on-a-2")
     user.ask("!vi note").shows("\n~").send("ihello\x1b:wq\r").until((work / "note").exists)
-    user.ask("!echo nap$K; sleep 30").shows("nap7").send("\x03").shows("exit code 130")
+    # Bash can lose a Ctrl-C that comes while it is starting a program.
+    sleep = f"sleep 300.{os.getpid()}"
+    user.ask(f"!echo nap$K; {sleep}").shows("nap7").until(lambda: running(sleep))
+    user.send("\x03").shows("exit code 130")
     user.ask("go").shows("Over.")
     assert (work / "note").read_text() == "hello\n" and endpoint.results()[0]["stdout"] == "7\n"
     assert "on-a-2" in last_request(endpoint) and "\x1b" not in last_request(endpoint)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 
 import pytest
@@ -34,6 +35,19 @@ def test_any_step_any_path_and_a_dry_run(work):
     assert bash_agent("undo", "--path", "c").returncode == 0 and sorted(texts(work)) == ["d/c", "z"]
     assert "(not all undone) rm b" in bash_agent("changes").stdout
     assert bash_agent("redo").returncode == 0 and list(texts(work)) == ["z"]
+
+
+def test_a_suggested_command_can_be_copied_and_means_the_same_workspace(work, terminal):
+    for folder in ("one of two", "other"):
+        (work / folder).mkdir()
+        for cmd in ("touch x", "mv x y"):
+            bash_agent("run", "--yes", "--no-preview", "--workspace", folder, cmd)
+    os.chdir("other")
+    user = terminal("undo", 1, "--workspace", "../one of two", size=(24, 40))
+    assert user.wait() == 1
+    suggested = re.search(r"bash-agent (undo 1 --force[^\x1b\r]*)", user.raw.decode())[1]
+    assert shlex.split(suggested)[3:] == ["--workspace", f"{work}/one of two"]
+    assert "undo 1 --force\n" in bash_agent("undo", 1).stdout
 
 
 @pytest.mark.parametrize("words", ["b", "-1", "9", "1 --turn", "--path=", "9" * 5000, "--workspace=nowhere"])

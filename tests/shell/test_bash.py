@@ -90,10 +90,13 @@ def test_a_killed_shell_costs_nothing(bash, cmd, code):
         ("cd /usr; pushd /etc; pushd /", "popd; popd", "/etc /usr\n/usr\n"),
         ("f(){ echo child; }; export -f f", "bash -c f", "child\n"),
         ("shopt -s nullglob", "echo x*y", "\n"),
+        ("shopt -s lastpipe", "echo a | read x; echo $x", "a\n"),
+        (":", "echo a | read x; echo $x", "\n"),
         ("cd /usr; exit 3", "pwd", "/usr\n"),
         ("trap 'echo bye' EXIT; cd /usr", "pwd", "/usr\n"),
         ("set -eux; IFS=:; v=1", "false; echo $v", "1\n"),
         ("printf(){ :; }; declare(){ :; }; cd(){ :; }; alias pwd=false; v=2", "echo $v", "2\n"),
+        ("f(){ echo ' yo '; }; readonly IFS=$'\\n\\t' REPLY=1 TMOUT=1", "f; echo $REPLY", " yo \n1\n"),
         ("cd /usr; yes &", "pwd", "/usr\n"),
         ("EDITOR=nano", "echo ${EDITOR%%-*}", "no\n"),
     ],
@@ -110,6 +113,45 @@ def test_any_value_survives(bash):
         bash.run("v=$'" + "".join(f"\\x{byte:02x}" for byte in value) + "'")
         bash.run("true")
         assert bytes.fromhex(bash.run('printf %s "$v" | od -An -v -tx1').stdout) == value
+
+
+@pytest.mark.parametrize("repeats", [1, 200])
+def test_the_value_that_the_guard_reads_is_the_real_one(bash, repeats):
+    rng = random.Random(repeats)
+    for alphabet in (b"ab \\\"'$`!E", b"\n\\E\x1b'\xff\xe4\xbd\xa0 7", "\\é你'".encode()):
+        value = bytes(rng.choices(alphabet, k=40)) * repeats
+        quoted = "$'" + "".join(f"\\x{byte:02x}" for byte in value) + "'"
+        bash.run(f'v={quoted}; a=("$v" z); declare -A m=(["x]"]=1 [0]="$v"); declare -n r=v; alias l="$v"')
+        for _ in range(2):
+            assert {os.fsencode(bash.state.value(name)) for name in "vamr"} == {value}
+            assert os.fsencode(bash.state.aliases["l"]) == value
+            bash.run("true")
+
+
+@pytest.mark.parametrize(
+    ("change", "check", "expected"),
+    [
+        (":", "echo ${#X} ${X: -5}", "348893 60000"),
+        ("X=${X/#1/7}", "echo ${#X} ${X::1}", "348893 7"),
+        ("X=", "echo [${X-unset}]", "[]"),
+        ("unset X", "echo ${X-unset}", "unset"),
+        ("X[1]=b", "echo ${#X} ${X[1]}", "348893 b"),
+        ("readonly X", "(X=1) 2>/dev/null || echo ${#X}", "348893"),
+        ("X=${X::9000}; export X", "printenv X | wc -c", "9001"),
+        ("readonly LC_ALL=C.UTF-8 IFS=1", 'echo "${#X}"', "348893"),
+    ],
+)
+def test_a_long_value_follows_every_change(bash, change, check, expected):
+    for cmd in ("X=$(seq 60000)", change, ":"):
+        bash.run(cmd)
+    assert bash.run(check).stdout.strip() == expected
+
+
+def test_a_long_value_is_not_reported_again(bash):
+    bash.run("X=$(seq 60000)")
+    value = bash.state.value("X")
+    bash.run("export Y=1")
+    assert bash.state.value("X") is value
 
 
 def test_a_venv_stays_active(bash, work):
@@ -236,6 +278,7 @@ def test_reports_are_found_however_the_stream_is_cut():
             b"\x1e__END__noncestate ab\n" if piece is None else piece + b"." for piece in chosen
         )
         splitter, output, at = Splitter("nonce"), b"", 0
+        assert splitter.feed(b"a banner\x1e__END__noncestarted\n") == b""
         while at < len(stream):
             step = rng.randint(1, 20)
             output += splitter.feed(stream[at : at + step])

@@ -1,90 +1,18 @@
 """The same shell through a real sshd and in a real container."""
 
-import getpass
 import os
-import shutil
-import socket
-import subprocess
-import tarfile
 import threading
-from types import SimpleNamespace
 
 import pytest
 from support.endpoint import run
 from support.processes import eventually, running
+from support.targets import need_sshd_terminal, wrap
 
 from bash_agent import Bash
 from bash_agent.cancel import Cancel
 from bash_agent.errors import UsageError
 from bash_agent.shell.bash import FolderGoneError
 from bash_agent.shell.targets import TargetError
-
-SSHD = "/usr/sbin/sshd"
-
-
-def wrap(folder, monkeypatch, name, command):
-    """Put a client with the test's own configuration first on PATH."""
-    (folder / name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    (folder / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
-
-
-@pytest.fixture
-def ssh(tmp_path, monkeypatch, need):
-    need("ssh", "ssh-keygen", SSHD)
-    if os.geteuid() == 0:
-        os.makedirs("/run/sshd", exist_ok=True)
-    for key in ("host", "user"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key], check=True)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    options = [
-        f"HostKey={tmp_path}/host",
-        f"AuthorizedKeysFile={tmp_path}/user.pub",
-        f"ListenAddress=127.0.0.1:{port}",
-    ]
-    options += ["StrictModes=no", "PidFile=none", "UsePAM=no", f"SetEnv=HOME={os.environ['HOME']}"]
-    log = tmp_path / "sshd.log"
-    server = subprocess.Popen(
-        [SSHD, "-D", "-f", os.devnull, "-E", log, *(f"-o{option}" for option in options)]
-    )
-    eventually(lambda: log.exists() and "listening" in log.read_text())
-    (tmp_path / "config").write_text(
-        f"Host far\nHostName 127.0.0.1\nIdentityFile {tmp_path}/user\nIdentitiesOnly yes\n"
-        f"UserKnownHostsFile {tmp_path}/known\nStrictHostKeyChecking accept-new\n"
-    )
-    wrap(tmp_path, monkeypatch, "ssh", f"{shutil.which('ssh')} -F {tmp_path}/config")
-    yield SimpleNamespace(name=f"ssh://{getpass.getuser()}@far:{port}", log=log, server=server)
-    server.terminate()
-    server.wait()
-
-
-@pytest.fixture(scope="module")
-def container(tmp_path_factory):
-    if missing := [name for name in ("podman", "runc", "bash-static", "busybox") if not shutil.which(name)]:
-        pytest.skip(f"not installed: {', '.join(missing)}")
-    if os.geteuid():
-        pytest.skip("the container is only set up for root")
-    folder = tmp_path_factory.mktemp("podman")
-    with tarfile.open(folder / "image.tar", "w", dereference=True) as image:
-        image.add(shutil.which("bash-static"), "bin/bash")
-        image.add(shutil.which("busybox"), "bin/busybox")
-        for program in ("sleep", "cat", "rmdir", "mkdir", "seq"):
-            link = tarfile.TarInfo(f"bin/{program}")
-            link.type, link.linkname = tarfile.SYMTYPE, "busybox"
-            image.addfile(link)
-    state = f"/tmp/podman-test-{os.getpid()}"  # podman refuses a long path here
-    podman = f"{shutil.which('podman')} --runtime runc --cgroup-manager cgroupfs --storage-driver vfs"
-    podman += f" --root {folder}/root --runroot {state} --tmpdir {state}/tmp"
-    limits = "--network none --ulimit nofile=1024:1024 --ulimit nproc=1024:1024"
-    subprocess.run(f"{podman} import -q {folder}/image.tar tiny", shell=True, check=True)
-    subprocess.run(
-        f"{podman} run -d --pull never --name box {limits} tiny /bin/sleep 900", shell=True, check=True
-    )
-    yield podman
-    subprocess.run(f"{podman} rm -f -t 0 box", shell=True, check=True)
-    shutil.rmtree(state, ignore_errors=True)
 
 
 @pytest.fixture(params=["ssh", "podman"])
@@ -135,11 +63,12 @@ def test_ssh_reuses_one_connection_and_reconnects_after_a_drop(ssh):
 
 
 def test_the_question_names_the_target_and_what_is_absent(ssh, endpoint, terminal, tmp_path):
+    need_sshd_terminal()
     endpoint.play(run("ls -d /", "read line; echo $line > there"), "Over.")
     user = terminal("--target", ssh.name, "--workspace", tmp_path).ask("go").question()
     assert ssh.name in user.cursor_line and "no kernel wall" in user.text
     user.answer("y").question().shows("no preview, and cannot be undone").answer("y")
-    user.shows("type it here").send("typ").shows("\ntyp").send("x\x7fed\r").shows("Over.")
+    user.shows("Running for").send("\x14typ").shows("\ntyp").send("x\x7fed\r").shows("Over.")
     assert (tmp_path / "there").read_text() == "typed\n"
 
 

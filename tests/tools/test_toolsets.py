@@ -7,8 +7,8 @@ import pytest
 from support.endpoint import call
 
 from bash_agent import Settings
-from bash_agent.app import Session
-from bash_agent.config.settings import CustomTool
+from bash_agent.app.session import Session
+from bash_agent.config.values import CustomTool
 from bash_agent.errors import UsageError
 from bash_agent.tools.custom import custom_tool
 from bash_agent.tools.toolsets import tools_for

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bash_agent.app.listing import listing, quoted
-from bash_agent.config.settings import Settings
+from bash_agent.app.session import Session
+from bash_agent.config.values import Config
 from bash_agent.policy.secrets import MASK
 from bash_agent.shell.bash import Bash
 
@@ -16,6 +17,7 @@ Look = Callable[[str], str | None]
 
 _LISTING_BYTES = 560
 _REMOTE_NAMES = 30
+_MOST_OWN_COMMANDS = 60
 _GIT_LINES = 100
 _UNDER_AUTO = (
     "Commands run in a sandbox with its own /tmp and localhost. The user is asked if one needs the network, "
@@ -28,18 +30,26 @@ def today() -> str:
     return time.strftime("%A %Y-%m-%d")
 
 
-def briefing(bash: Bash, settings: Settings, look: Look, sections: list[tuple[str, str]]) -> str:
+def briefing(session: Session, sections: list[tuple[str, str]]) -> str:
     """What changes most often comes last, so that a server's cache of the rest stays of use."""
+    bash, settings, look = session.bash, session.settings, session.look
     cwd, tools = bash.cwd, ", ".join(_tools(bash, look))
     lines = [
         f"System: {bash.system}, bash {bash.version}." + f" Also installed: {tools}." * bool(tools),
-        _protection(bash, settings),
+        _protection(settings, session.protects_files),
+        _own_commands(bash) if settings.aliases and not bash.target.remote else "",
         *(f"\n{title}:\n{text}\n" for title, text in sections),
         f"Today is {today()}. Current folder: {quoted(cwd)}",
         _git(look) if bash.target.remote or _is_in_repository(Path(cwd)) else "",
         f"Files here: {_files(bash, look)}",
     ]
     return "\n".join(filter(None, lines))
+
+
+def _own_commands(bash: Bash) -> str:
+    names = sorted(name for name in {*bash.state.aliases, *bash.state.functions} if "_" not in name)
+    listed = " ".join(names[:_MOST_OWN_COMMANDS]) + " ..." * (len(names) > _MOST_OWN_COMMANDS)
+    return f"The user's aliases and functions work here (`type NAME` shows one). {listed}".strip()
 
 
 def _tools(bash: Bash, look: Look) -> list[str]:
@@ -49,14 +59,14 @@ def _tools(bash: Bash, look: Look) -> list[str]:
     return [name for name in _USEFUL.split() if shutil.which(name, path=bash.state.value("PATH"))]
 
 
-def _protection(bash: Bash, settings: Settings) -> str:
-    undoable = settings.undo and not bash.target.remote
+def _protection(settings: Config, protects_files: bool) -> str:
+    undoable = settings.undo and protects_files
     sentences = [
         "The user can undo file changes, so make no backups unasked."
         if undoable
         else "Nothing can be undone.",
         "A sandbox allows no network, and writes only in the starting folder." * settings.sandbox,
-        _UNDER_AUTO * (settings.approve == "auto" and not (settings.sandbox or bash.target.remote)),
+        _UNDER_AUTO * (settings.approve == "auto" and protects_files and not settings.sandbox),
         f"{MASK} in output hides a real value: never write it to a file.",
     ]
     return " ".join(filter(None, sentences))

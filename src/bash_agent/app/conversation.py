@@ -3,40 +3,44 @@
 The endpoint and the loops are imported only when needed: they take seconds, and a prompt should not.
 """
 
-import importlib
 import os
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from types import ModuleType
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from bash_agent.app.briefing import today
+from bash_agent.app.loop_loading import LoopBehind, load_behind
 from bash_agent.app.record import ConversationRecord
 from bash_agent.app.session import Session
 from bash_agent.config.choice import is_embedded
-from bash_agent.config.settings import Settings
-from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted
+from bash_agent.config.values import Config
+from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted, Steered
 from bash_agent.events import (
     Answered,
+    Decision,
     End,
     Error,
     Event,
+    Interjected,
     Notice,
     Reply,
     Result,
     Running,
+    Sent,
     Start,
     Usage,
     Waiting,
 )
 from bash_agent.gate.account import EVERYWHERE, Account, Changed
-from bash_agent.gate.proposal import Origin
+from bash_agent.gate.proposal import Foreseen, Origin
+from bash_agent.quick import dataclass
 from bash_agent.shell.watcher import Watcher
 from bash_agent.tools.toolsets import tools_for
 
 if TYPE_CHECKING:
-    from bash_agent.loops.steps import Loop, Steps
+    from bash_agent.loops.steps import Steps
     from bash_agent.model.endpoint import Endpoint
 
 _MOST_LISTED = 1000
@@ -53,14 +57,31 @@ class Turn:
     commands_run: int = 0
     changed: list[Changed] = field(default_factory=list)
 
+    @contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Interrupted:
+            self.exit_code, self.error = ExitCode.INTERRUPTED, INTERRUPTED
+        except AgentError as error:
+            self.exit_code, self.error = error.exit_code, str(error)
 
-def import_loop(name: str) -> ModuleType:
-    """Also waits for another thread that is importing it: the SDK trips over half-imported modules."""
-    return importlib.import_module(f"bash_agent.loops.{name}")
+
+class Inbox:
+    """What the user says while a turn runs. With this base class, nothing."""
+
+    def has_words(self) -> bool:
+        return False
+
+    def take(self) -> tuple[str, Sequence[str]]:
+        """The oldest message, and its images."""
+        raise NotImplementedError
 
 
 class Conversation:
-    def __init__(self, session: Session, endpoint: "Endpoint | None" = None) -> None:
+    def __init__(
+        self, session: Session, endpoint: "Endpoint | None" = None, inbox: Inbox | None = None
+    ) -> None:
         """An `endpoint` that is passed in may be shared, and is not closed."""
         self.session, self.settings = session, session.settings
         tools_for(self.settings)  # a mistake in the config is reported before the first request
@@ -69,9 +90,11 @@ class Conversation:
         """With those before each `clear`, whose steps are still this user's to undo."""
         self._endpoint, self._owns_endpoint = endpoint, endpoint is None
         self._steps: Steps | None = None
-        self._loop: Loop | None = None
+        self._loop: LoopBehind | None = None
         self._turn = Turn()
         self._told_date = today()
+        self._inbox = inbox or Inbox()
+        self._approved_by = ""
         # First, so that a command is on record before anything else hears that it starts.
         session.listen_first(self._on_event)
 
@@ -96,10 +119,11 @@ class Conversation:
         self._endpoint = self._endpoint or self._connect(self.settings)
         return self._endpoint
 
-    def _connect(self, settings: Settings) -> "Endpoint":
-        import_loop(settings.loop)
+    def _connect(self, settings: Config) -> "Endpoint":
         from bash_agent.model.connect import connect
 
+        if is_embedded(settings.model):
+            load_behind(settings.loop)
         return connect(settings, self.session.emit, self.session.cancel)
 
     def steps(self) -> "Steps":
@@ -114,6 +138,7 @@ class Conversation:
                 record=record.add_message,
                 cut=record.cut,
                 on_cut=record.add_cut,
+                is_steered=self._inbox.has_words,
             )
             self._told_date = today()
             record.save({"type": "system", "text": self._steps.responder.prompt.system})
@@ -130,21 +155,44 @@ class Conversation:
         if request is not None:
             self._add_request(shown, images, masks.note())
         try:
-            session.emit(Waiting("Thinking"))
-            session.expect_changes()
-            self.steps().start_afresh()
-            self._loop = self._loop or import_loop(self.settings.loop).loop(self.steps())
-            self._loop.run(record.messages)
-            turn.answer = record.messages[-1]["content"]
-            session.emit(Answered(turn.answer, turn.commands_run))
-        except Interrupted:
-            turn.exit_code, turn.error = ExitCode.INTERRUPTED, INTERRUPTED
-        except AgentError as error:
-            turn.exit_code, turn.error = error.exit_code, str(error)
+            with turn.noting_failure():
+                session.emit(Waiting("Thinking"))
+                self._run_until_answered()
+                self._give_answer(turn)
         finally:
             record.answer_open_calls()
         self._end(turn, time.monotonic() - started)
         return turn
+
+    def _give_answer(self, turn: Turn) -> None:
+        turn.answer = self.record.messages[-1]["content"]
+        self.session.emit(Answered(turn.answer, turn.commands_run))
+
+    def _run_until_answered(self) -> None:
+        """Words from the user end a run between two steps, and the next run starts with them."""
+        while True:
+            try:
+                return self._run_loop()
+            except Steered:
+                self._hear_inbox()
+
+    def _run_loop(self) -> None:
+        steps, messages = self.steps(), self.record.messages
+        steps.start_afresh()
+        self._loop = self._loop or LoopBehind(self.settings.loop, steps)
+        if not self._loop.is_ready:
+            # The loop loads while the model thinks, and takes over at the first call.
+            if not steps.think(messages).message.get("tool_calls"):
+                return
+            self.session.emit(Waiting("Thinking"))
+        self._loop.run(messages)
+
+    def _hear_inbox(self) -> None:
+        self.session.learn_secrets()
+        while self._inbox.has_words():
+            (text, images), masks = self._inbox.take(), self.session.masker.noting()
+            self.session.emit(Interjected(shown := masks.mask(text)))
+            self._add_request(shown, images, masks.note())
 
     def _add_request(self, request: str, images: Sequence[str], masked: str | None) -> None:
         notes, self.record.notes = self.record.notes, []
@@ -165,7 +213,7 @@ class Conversation:
             emit(Error(turn.error, interrupted=turn.exit_code == ExitCode.INTERRUPTED))
         if turn.commands_run:
             emit(account)
-        workspace, mask = str(self.session.workspace), self.session.masker.mask
+        workspace, mask = self.session.workspace_on_target, self.session.masker.mask
         changes = [
             {
                 key: mask(value) if isinstance(value, str) else value
@@ -184,7 +232,9 @@ class Conversation:
         """The user's own command: in the same shell, with no guard, and told to the model."""
         session, bash, call_id = self.session, self.session.bash, os.urandom(4).hex()
         self.record.save(Running(call_id, session.mask(cmd), bash.cwd).as_record())
-        ran = bash.run(cmd, watcher=watcher, cancel=session.cancel, masks=session.masker)
+        with session.own_shell.lent(cmd, session.emit) as rest:
+            session.learn_secrets()
+            ran = session.gate.run_own(rest, watcher)
         output = session.mask(watcher.as_text(ran.stdout + ran.stderr))
         result = Result(call_id, ran.status, ran.exit_code, output, "", ran.cwd, [*ran.notes])
         self.record.on_event(result)
@@ -211,7 +261,7 @@ class Conversation:
         self.record.redo_rewind()
         self._steps = self._loop = None
 
-    def switch(self, settings: Settings) -> None:
+    def switch(self, settings: Config) -> None:
         """Go on with another model. If that cannot be started, nothing changes."""
         endpoint = self._connect(settings)
         self._drop_endpoint()
@@ -223,9 +273,23 @@ class Conversation:
         self._endpoint = self._steps = self._loop = None
 
     def _on_event(self, event: Event) -> None:
+        if isinstance(event, Decision):
+            self._approved_by = event.by
+        # Previewing and saving take a while. Words entered meanwhile hold the call back, unless it has a yes.
+        is_pending = isinstance(event, Foreseen) or (
+            isinstance(event, Running) and self._approved_by != "user"
+        )
+        if is_pending and self._inbox.has_words():
+            raise Steered
         self.record.on_event(event)
         turn = self._turn
-        if isinstance(event, Reply):
+        if isinstance(event, Sent):
+            # Not sooner, because both would hold up the request.
+            if not turn.steps:
+                self.session.expect_changes()
+            if self._loop:
+                self._loop.start()
+        elif isinstance(event, Reply):
             turn.usage.add(event.usage)
             turn.steps += 1
         elif isinstance(event, Running):

@@ -3,12 +3,15 @@
 import json
 import os
 import threading
+import warnings
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bash_agent import events
 from bash_agent.app.saved_shell import restored, shell_changes
 from bash_agent.app.session import Session
+from bash_agent.app.toolbox import Toolbox
 from bash_agent.app.wiring import steps_for
 from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
@@ -20,9 +23,9 @@ from bash_agent.loops.graph_loop import Graph
 from bash_agent.loops.mask_middleware import MaskMiddleware
 from bash_agent.loops.shell_middleware import SHELL_KEY, ShellMiddleware, thread_id
 from bash_agent.model.connect import connect
+from bash_agent.model.context import ASSUMED_WINDOW
 from bash_agent.model.endpoint import Endpoint
 from bash_agent.policy.secrets import Masker
-from bash_agent.tools.toolsets import tools_for
 
 _SHELL_VERSION = 1
 
@@ -43,12 +46,16 @@ def build_agent(
     # Made here so that a bad workspace or a missing sandbox is reported now, and not in the first run.
     with Session(settings) as trial:
         folder = trial.workspace if settings.target == "local" else settings.workspace
+        trial.learn_secrets()
     endpoint = connect(settings, events.ignore, Cancel())
     endpoint.discover(events.ignore, Cancel())
-    threads = _Threads(settings.model_copy(update={"workspace": folder}), ask, endpoint)
+    # The graph's tools are fixed, so all its threads share the MCP servers that offer them.
+    toolbox = Toolbox(settings, trial.masker.mask)
+    threads = _Threads(settings.model_copy(update={"workspace": folder}), ask, endpoint, toolbox)
+    weakref.finalize(threads, toolbox.close)
     return agent.build(
         endpoint,
-        tools_for(settings),
+        toolbox.tools(endpoint.window or ASSUMED_WINDOW, _warn, Cancel()),
         lambda state: threads.current(state).steps,
         checkpointer,
         tools,
@@ -58,6 +65,11 @@ def build_agent(
             ShellMiddleware(lambda state: threads.current(state).save_shell(state)),
         ],
     )
+
+
+def _warn(event: events.Event) -> None:
+    if isinstance(event, events.Notice):
+        warnings.warn(event.text, stacklevel=1)
 
 
 class _Thread:
@@ -89,7 +101,8 @@ class _Thread:
 
 
 class _Threads:
-    def __init__(self, settings: Settings, ask: Ask | None, endpoint: Endpoint) -> None:
+    def __init__(self, settings: Settings, ask: Ask | None, endpoint: Endpoint, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
         self._settings, self._ask, self._endpoint = settings, ask, endpoint
         self._environment = dict(os.environ)
         self._by_id: dict[str, _Thread] = {}
@@ -99,7 +112,9 @@ class _Threads:
         name, saved_shell = thread_id(), state.get(SHELL_KEY, "")
         with self._lock:
             if name not in self._by_id:
-                session = Session(self._settings, ask=self._ask, environment=self._environment)
+                session = Session(
+                    self._settings, ask=self._ask, environment=self._environment, toolbox=self._toolbox
+                )
                 self._by_id[name] = _Thread(name, session, self._endpoint, saved_shell)
             self._by_id[name].follow(saved_shell)
             return self._by_id[name]

@@ -5,12 +5,11 @@ from pathlib import Path
 
 from bash_agent.app.saved_shell import restored, shell_changes
 from bash_agent.app.session import Session
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import Config
 from bash_agent.config.workspace import workspace_of
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.events import Event, Message, Notice, Result, Running, Start, Transient
-from bash_agent.gate.proposal import Foreseen
-from bash_agent.gate.saving import DISK_FULL
+from bash_agent.gate.proposal import DISK_FULL, Foreseen
 from bash_agent.model.context import Cut
 from bash_agent.model.pairing import paired, result_message
 from bash_agent.paths import data_dir
@@ -23,7 +22,7 @@ _UNKNOWN = "The agent ended while this command was running, so its outcome is un
 _NOT_RUN = "The agent ended before this command started, so it did not run."
 
 
-def resumed_settings(settings: Settings) -> Settings:
+def resumed_settings(settings: Config) -> Config:
     """A conversation goes on in its own workspace, unless another is named."""
     if not settings.resume:
         return settings
@@ -34,16 +33,6 @@ def resumed_settings(settings: Settings) -> Settings:
     own = Path(header["workspace"]) if target == "local" and "workspace" in header else None
     workspace = settings.workspace or (own if own and own.is_dir() else None)
     return settings.model_copy(update={"resume": path.stem, "workspace": workspace})
-
-
-def leave_note(workspace: str, text: str) -> None:
-    """Tell the workspace's latest conversation, when it is resumed, of something done outside it."""
-    try:
-        log = RecordFile(archive.find("last", workspace=workspace), {})
-        log.append({"type": "note", "text": text})
-        log.close()
-    except UsageError:
-        pass  # there is none, or it is open and cannot be written to
 
 
 class ConversationRecord:

@@ -1,17 +1,20 @@
 """A shell with its gate. It needs no model."""
 
+import contextlib
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from bash_agent import events
+from bash_agent.app.toolbox import Toolbox
 from bash_agent.cancel import Cancel
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import Config
 from bash_agent.config.workspace import workspace_of
-from bash_agent.effects.undo import UndoStore
+from bash_agent.errors import AgentError
 from bash_agent.events import Emit, Event, Result
-from bash_agent.gate.confirm import ExecOnConfirm
-from bash_agent.gate.gate import Gate
+from bash_agent.gate.masking import masker_for
 from bash_agent.gate.proposal import Effect
 from bash_agent.gate.question import Ask, Explain
 from bash_agent.policy.grants import Grants
@@ -21,9 +24,12 @@ from bash_agent.policy.withheld import without_keys
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.watcher import Watcher
 
-
-def masker_for(settings: Settings) -> Masker:
-    return Masker(settings.secrets(), settings.reveal)
+if TYPE_CHECKING:
+    from bash_agent.app.own_shell import OwnShell
+    from bash_agent.effects.undo import UndoStore
+    from bash_agent.gate.confirm import ExecOnConfirm
+    from bash_agent.gate.far.stand_ins import FarGrants, FarStore
+    from bash_agent.gate.gate import Gate
 
 
 class Session:
@@ -31,7 +37,7 @@ class Session:
 
     def __init__(
         self,
-        settings: Settings,
+        settings: Config,
         *,
         environment: Mapping[str, str] = os.environ,
         ask: Ask | None = None,
@@ -40,26 +46,27 @@ class Session:
         masker: Masker | None = None,
         cancel: Cancel | None = None,
         slots: threading.Semaphore | None = None,
+        toolbox: Toolbox | None = None,
     ) -> None:
         self.settings, self.cancel = settings, cancel or Cancel()
         self.masker = masker or masker_for(settings)
+        self.toolbox = toolbox or Toolbox(settings, self.masker.mask)
         self.workspace = workspace_of(settings)
         self.environment, withheld = without_keys(environment, settings.secrets(), settings.reveal)
         self._ask, self._listeners = ask, [emit]
         folder = self.workspace if settings.target == "local" else settings.workspace
         self.bash = Bash(cwd=folder, env=self.environment, target=settings.target, attended=ask is not None)
-        self.gate = Gate(
-            self.bash,
-            settings,
-            self.workspace,
-            attended=ask is not None,
-            masker=self.masker,
-            withheld=withheld,
-            emit=self.emit,
-            watcher=watcher,
-            cancel=self.cancel,
-            slots=slots,
-        )
+        self._gate_parts = {"withheld": withheld, "watcher": watcher, "slots": slots}
+        self.start_notices: list[events.Notice] = []
+        """Told before the first command, since the REPL's session starts behind its prompt."""
+        try:
+            if settings.aliases and settings.target == "local":
+                self.start_notices = self.own_shell.give_to_all()
+            if settings.sandbox or self.bash.target.remote:
+                _ = self.gate  # these may fail, which must be known at once
+        except BaseException:
+            self.bash.close()
+            raise
 
     def __enter__(self) -> "Session":
         return self
@@ -67,13 +74,55 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @property
-    def grants(self) -> Grants:
-        return self.gate.judge.grants
+    @cached_property
+    def gate(self) -> "Gate":
+        """Made when it is first needed, so that a first request need not wait for its import."""
+        with self.starting_shell():
+            from bash_agent.gate.gate import open_gate
+
+        parts = {"masker": self.masker, "emit": self.emit, "cancel": self.cancel, **self._gate_parts}
+        return open_gate(self.bash, self.settings, self.workspace, attended=self._ask is not None, **parts)
+
+    @contextlib.contextmanager
+    def starting_shell(self) -> Iterator[None]:
+        """Reads the shell's first state on a thread meanwhile. The block must not use the shell."""
+
+        def start() -> None:
+            with contextlib.suppress(AgentError, OSError):  # the next reader meets it again
+                _ = self.bash.state
+
+        # A remote login may ask for a password. Once `version` is known, the shell has started.
+        if self.bash.target.remote or self.bash.version:
+            yield
+            return
+        (thread := threading.Thread(target=start)).start()
+        try:
+            yield
+        finally:
+            thread.join()
 
     @property
-    def undo_store(self) -> UndoStore:
+    def workspace_on_target(self) -> str:
+        return self.gate.workspace if self.bash.target.remote else str(self.workspace)
+
+    @property
+    def protects_files(self) -> bool:
+        """False on a target without bash-agent."""
+        return not self.bash.target.remote or self.gate.protects_files
+
+    @property
+    def grants(self) -> "Grants | FarGrants":
+        return self.gate.grants
+
+    @property
+    def undo_store(self) -> "UndoStore | FarStore":
         return self.gate.undo_store()
+
+    @cached_property
+    def own_shell(self) -> "OwnShell":
+        from bash_agent.app.own_shell import OwnShell
+
+        return OwnShell(self.bash, self.settings, self.cancel)
 
     def listen_first(self, listener: Emit) -> None:
         """It hears each event before the earlier listeners do, and can stop it by raising."""
@@ -83,41 +132,54 @@ class Session:
         for listener in self._listeners:
             listener(event)
 
-    def confirm(self, explain: Explain | None = None) -> ExecOnConfirm:
-        return ExecOnConfirm(self.bash, self._ask, gate=self.gate, explain=explain)
+    def confirm(self, explain: Explain | None = None) -> "ExecOnConfirm":
+        gate = self.gate
+        from bash_agent.gate.confirm import ExecOnConfirm
+
+        while self.start_notices:
+            self.emit(self.start_notices.pop(0))
+        return ExecOnConfirm(self.bash, self._ask, gate=gate, explain=explain)
 
     def execute(self, cmd: str) -> Result:
         return self.confirm().execute(cmd)
 
     def judge(self, cmd: str) -> Judgement:
-        return self.gate.judge.command(cmd)
+        return self.gate.judgement(cmd)
 
     def preview(self, cmd: str) -> Effect:
         """What `cmd` would do, whatever its verdict short of a denial. Nothing is proposed."""
-        return self.gate.protection.preview(cmd, self.judge(cmd))
+        return self.gate.preview(cmd)
+
+    def look(self, cmd: str) -> str | None:
+        return self.gate.look(cmd)
 
     def expect_changes(self) -> None:
-        """Start undo's first snapshot in the background, unless no command could get approval to need it."""
+        """Make the gate, and start undo's first snapshot unless no command could get approval to need it."""
+        gate = self.gate
         if self._ask or self.settings.approve not in ("ask", "reads"):
-            self.gate.saving.start_snapshot()
+            gate.expect_changes()
 
     def why_no_preview(self) -> str | None:
-        return self.gate.protection.why_no_preview()
+        return self.gate.why_no_preview()
 
     def learn_secrets(self) -> None:
-        self.gate.judge.learn_secrets()
+        self.masker.learn(self.bash.state.values())
 
     def mask(self, text: str) -> str:
         self.learn_secrets()
         return self.masker.mask(text)
 
     def close(self) -> None:
+        self.toolbox.close()
+        if "own_shell" in vars(self):
+            self.own_shell.close()
         running = [job for job in self.bash.jobs if job.running]
         for job in running:  # before the sandbox goes, so that they can end in good order
             job.stop(wait=False)
         for job in running:
             job.stop()
-        self.gate.close()
+        if "gate" in vars(self):
+            self.gate.close()
         self.bash.close()
         for job in running:
             fate = "has detached itself, and keeps running" if job.escaped else "was stopped"

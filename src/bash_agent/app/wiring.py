@@ -1,6 +1,7 @@
-"""Putting a model to work in a session. Importing this loads the OpenAI SDK, which takes a second."""
+"""Putting a model to work in a session."""
 
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from bash_agent.app.briefing import briefing
@@ -14,7 +15,6 @@ from bash_agent.model.connect import EmbeddedEndpoint
 from bash_agent.model.context import ASSUMED_WINDOW, Cut
 from bash_agent.model.endpoint import Endpoint
 from bash_agent.model.responder import Responder
-from bash_agent.tools.toolsets import tools_for
 
 _MOST_INSTRUCTION_CHARS = 100_000
 
@@ -27,6 +27,7 @@ def steps_for(
     record: Callable[[Message], None] = lambda _message: None,
     cut: Cut | None = None,
     on_cut: Callable[[Cut], None] = lambda _cut: None,
+    is_steered: Callable[[], bool] = bool,
 ) -> Steps:
     emit, cancel = session.emit, session.cancel
     endpoint.discover(emit, cancel)
@@ -34,12 +35,13 @@ def steps_for(
     responder = Responder(endpoint, told, emit, cancel, cut=cut, on_cut=on_cut)
     steps = Steps(
         responder,
-        tools_for(session.settings),
-        session.confirm(explain=lambda cmd: responder.aside(prompt.EXPLAIN, cmd)),
+        session.toolbox.tools(endpoint.window or ASSUMED_WINDOW, emit, cancel),
+        cache(lambda: session.confirm(explain=lambda cmd: responder.aside(prompt.EXPLAIN, cmd))),
         cancel,
         max_steps=session.settings.max_steps,
         origin_of=origin_of,
         record=record,
+        is_steered=is_steered,
     )
     if isinstance(endpoint, EmbeddedEndpoint):
         endpoint.preload(told, steps.schemas, emit, cancel)
@@ -57,4 +59,4 @@ def _briefing(session: Session, window: int) -> str:
     )
     for warning in warnings:
         session.emit(Notice(warning, warning=True))
-    return session.mask(briefing(bash, session.settings, session.gate.look, sections))
+    return session.mask(briefing(session, sections))

@@ -32,10 +32,21 @@ _WHICH = {
     "--force": _switch("go ahead where files have changed since, and keep those versions too"),
 }
 _SHELL = {"choices": ["bash", "zsh", "fish"]}
+_WORKER: dict[str, Mapping[str, Any]] = {
+    "--database": {"metavar": "URL", "help": "postgresql://..., or in BASH_AGENT_DATABASE"},
+    "--name": {"metavar": "NAME", "help": "the worker's; keep it the same across restarts"},
+    "--jobs": {"type": int, "default": 4, "metavar": "N", "help": "tasks at a time (default: 4)"},
+    "--max-calls": {"type": int, "metavar": "N", "help": "model calls at a time (default: --jobs)"},
+}
 MAIN = Command(
     "repl.start:main",
     "Ask in words, see what each command will do, and take it back afterwards.",
     {
+        "request": {
+            "nargs": "?",
+            "metavar": "REQUEST",
+            "help": "open the REPL with it; without a terminal, as -p",
+        },
         "-p --prompt": {"metavar": "REQUEST", "help": "answer one request; piped stdin is attached"},
         "--json": _switch("with -p: print events as JSON lines, and never ask"),
         "-c --continue": {
@@ -98,8 +109,11 @@ COMMANDS = {
     ),
     "history": Command(
         "commands.conversations:main",
-        "list saved conversations",
-        {"words": {"nargs": "*", "metavar": "WORD", "help": "only those that hold these words"}},
+        "list the latest saved conversations",
+        {
+            "words": {"nargs": "*", "metavar": "WORD", "help": "only those that hold these words"},
+            "--all": _switch("every one, and not only the latest 10"),
+        },
     ),
     "trace": Command(
         "commands.conversations:trace",
@@ -115,14 +129,75 @@ COMMANDS = {
             "--max-commands": {"type": int, "metavar": "N", "help": "commands at a time (default: --jobs)"},
             "--max-calls": {"type": int, "metavar": "N", "help": "model calls at a time (default: --jobs)"},
             "--restart": _switch("forget an earlier run of this file, and do everything again"),
+            "--server": {"metavar": "URL", "help": "make each request a task of this bash-agent serve"},
         },
         tuple(GROUPS),
     ),
+    "serve": Command(
+        "commands.serve:serve",
+        "run the task service: an API, a web page and one worker",
+        {
+            "--host": {"default": "127.0.0.1", "metavar": "ADDRESS", "help": "(default: 127.0.0.1)"},
+            "--port": {"type": int, "default": 8642, "metavar": "N", "help": "(default: 8642)"},
+            "--allow-host": {"action": "append", "metavar": "NAME", "help": "a name that it is reached by"},
+            "--max-backlog": {
+                "type": int,
+                "default": 10_000,
+                "metavar": "N",
+                "help": "unfinished tasks (default: 10000)",
+            },
+            **_WORKER,
+        },
+        ("model", "guard", "shell"),
+    ),
+    "worker": Command(
+        "commands.serve:worker",
+        "join a task service as a further worker",
+        _WORKER,
+        ("model", "guard", "shell"),
+    ),
+    "tasks": Command(
+        "commands.tasks:main",
+        "submit, list, answer and follow the service's tasks",
+        {
+            "action": {
+                "nargs": "?",
+                "default": "list",
+                "metavar": "ACTION",
+                "help": "list, workers, submit, show, follow, answer, cancel or undo",
+            },
+            "words": {"nargs": "*", "metavar": "WORD", "help": "the request, or a task's id"},
+            "--server": {"metavar": "URL", "help": "or in BASH_AGENT_SERVER; this machine's if not set"},
+            "--worker": {"action": "append", "metavar": "NAME", "help": "submit to this one; repeatable"},
+            "--all-workers": _switch("submit to each"),
+            "--key": {"metavar": "KEY", "help": "submitting again with it makes no second task"},
+            "--follow": _switch("follow the task once it is submitted"),
+            "--json": _switch("print JSON lines"),
+        },
+    ),
+    "acp": Command(
+        "protocols.start:acp", "be an editor's agent, by the Agent Client Protocol", {}, tuple(GROUPS)
+    ),
+    "mcp": Command(
+        "protocols.start:mcp", "give another agent this shell, as an MCP server", {}, ("guard", "shell")
+    ),
     "doctor": Command(
-        "commands.doctor:main", "check the setup, and print the fix for each failure", {}, ("model",)
+        "commands.doctor:main",
+        "check the setup, and print the fix for each failure",
+        {"--fix": _switch("show the commands that this system needs, and run them after a yes")},
+        ("model",),
     ),
     "init": Command(
-        "commands.integration:init", "print the hotkey and tab completion for your shell", {"shell": _SHELL}
+        "commands.integration:init", "print the hotkeys and tab completion for your shell", {"shell": _SHELL}
+    ),
+    "hotkey": Command(
+        "commands.hotkey:main",
+        "used by the keys that init binds",
+        {
+            "key": {"choices": ["suggest", "run"]},
+            "request": {"metavar": "LINE"},
+            "--shell": {**_SHELL, "required": True},
+        },
     ),
     "suggest": Command(
         "commands.suggest:main",
@@ -131,6 +206,8 @@ COMMANDS = {
         ("model",),
     ),
 }
+TYPED = {name: command for name, command in COMMANDS.items() if name != "hotkey"}
+"""Those for people to type."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -140,10 +217,10 @@ class _Parser(argparse.ArgumentParser):
 
 def parser_for(name: str | None) -> argparse.ArgumentParser:
     command = COMMANDS[name] if name else MAIN
-    listing = "\n".join(f"  {each:<10}{entry.summary}" for each, entry in COMMANDS.items())
+    listing = "\n".join(f"  {each:<10}{entry.summary}" for each, entry in TYPED.items())
     parser = _Parser(
         prog=f"bash-agent {name or ''}".strip(),
-        usage=None if name else "%(prog)s [-p REQUEST] [options]\n       %(prog)s COMMAND [options]",
+        usage=None if name else "%(prog)s [[-p] REQUEST] [options]\n       %(prog)s COMMAND [options]",
         description=command.summary,
         epilog=None if name else f"commands:\n{listing}",
         formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=30),
@@ -157,7 +234,7 @@ def parser_for(name: str | None) -> argparse.ArgumentParser:
     for title, options in GROUPS.items():
         group = parser.add_argument_group(title) if title in command.groups else parser
         for option in options:
-            shown = title in command.groups or option.key == "workspace"
+            shown = title in command.groups or option.key in ("workspace", "target")
             details = {"action": "append" if option.form == "repeated" else "store", "metavar": option.value}
             if not option.value:
                 details = {"action": "store_const", "const": option.form != "negated"}
@@ -172,27 +249,44 @@ def own_flags(command: Command) -> list[str]:
     return [name for names in command.arguments for name in names.split() if name.startswith("--")]
 
 
-def _unknown_argument(word: str, command: Command) -> UsageError:
+def _meant(word: str, command: Command) -> str | None:
+    """The command or option of which `word` may be a slip."""
     from difflib import get_close_matches
 
-    known = [*own_flags(command), "--config", *(option.flag for option in OPTIONS.values())]
+    known = [*own_flags(command), "--help", "--config", *(option.flag for option in OPTIONS.values())]
+    known += TYPED if command is MAIN else ()
+    swapped = (name for name in known if sorted(name) == sorted(word))
+    return next(swapped, None) or next(iter(get_close_matches(word, known, n=1, cutoff=0.75)), None)
+
+
+def _unknown_argument(word: str, command: Command) -> UsageError:
     if word in COMMANDS and command is MAIN:
         fix = "Options follow the command."
-    elif close := get_close_matches(word, [*known, *(COMMANDS if command is MAIN else ())], n=1, cutoff=0.75):
-        fix = f"Did you mean {close[0]}?"
+    elif meant := _meant(word, command):
+        fix = f"Did you mean {meant}?"
     elif "cmd" in command.arguments:
         fix = "Put the whole command in quotes."
     else:
-        fix = "A request goes after -p, in quotes; see --help." if command is MAIN else "See --help."
+        is_request = command is MAIN and not word.startswith("-")
+        fix = "Put the whole request in quotes; see --help." if is_request else "See --help."
     return UsageError(f"Unknown argument {word}. {fix}")
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
     name = argv[0] if argv and argv[0] in COMMANDS else None
-    args, unknown = parser_for(name).parse_known_args(argv[1:] if name else argv)
+    parser = parser_for(name)
+    # Its options may stand between the action and its words.
+    read = parser.parse_known_intermixed_args if name == "tasks" else parser.parse_known_args
+    args, unknown = read(argv[1:] if name else argv)
+    if name == "batch" and args.server is not None:
+        args.entry = "commands.batch_remote:main"
+    if not name and args.request is not None:
+        if args.prompt is not None or (len(args.request.split()) == 1 and _meant(args.request, MAIN)):
+            unknown = [word for word in argv if word in (args.request, *unknown)]
+        args.request = args.request.strip()
     if unknown:
         raise _unknown_argument(unknown[0], COMMANDS[name] if name else MAIN)
     args.flags = {key: value for key in OPTIONS if (value := getattr(args, key)) is not None}
     if not name and (args.prompt is not None or args.json or not (os.isatty(0) and os.isatty(1))):
-        args.entry = "commands.one_shot:main"
+        args.entry, args.prompt = "commands.one_shot:main", args.prompt or args.request
     return args

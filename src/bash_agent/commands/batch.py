@@ -1,33 +1,29 @@
 """`bash-agent batch FILE`: many requests, each in a thread with its own conversation and shell."""
 
 import contextlib
-import json
 import queue
 import sys
 import threading
 from argparse import Namespace
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from bash_agent import startup
-from bash_agent.app import Conversation, Session, Turn
-from bash_agent.app.conversation import import_loop
+from bash_agent.app.conversation import Conversation, Turn
+from bash_agent.app.loop_loading import load_behind
+from bash_agent.app.session import Session
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.commands.batch_file import BatchRequest, Journal, read_requests
-from bash_agent.config.settings import Settings
+from bash_agent.commands.batch_progress import IN_FLIGHT, BatchProgress, ResultLine
+from bash_agent.config.values import Config
 from bash_agent.errors import AgentError, ExitCode, Interrupted, UsageError
-from bash_agent.events import Event, Notice, Start, Waiting
+from bash_agent.events import Event, Notice, Start
 from bash_agent.frontend import setup
 from bash_agent.model.connect import connect
 from bash_agent.model.endpoint import Endpoint
 from bash_agent.ui.screen import Screen
 
-_IN_FLIGHT = "In flight when an earlier run ended, and not repeated. See bash-agent trace {}."
-Line = dict[str, Any]
 
-
-def _line(request: BatchRequest, turn: Turn) -> Line:
+def _line(request: BatchRequest, turn: Turn) -> ResultLine:
     line = {
         "id": request.id,
         "trace_id": turn.trace_id,
@@ -40,7 +36,7 @@ def _line(request: BatchRequest, turn: Turn) -> Line:
 class _Workers:
     def __init__(
         self,
-        settings: Settings,
+        settings: Config,
         environment: dict[str, str],
         endpoint: Endpoint,
         journal: Journal,
@@ -104,11 +100,10 @@ def main(args: Namespace) -> int:
         stack.callback(journal.close)
         endpoint = connect(settings, screen, cancel, slots=threading.Semaphore(calls))
         stack.callback(endpoint.close)
-        import_loop(settings.loop)
-        startup.imports_done()
+        load_behind(settings.loop)
         workers, progress = (
             _Workers(settings, args.environment, endpoint, journal, cancel, commands),
-            _Progress(screen, len(requests)),
+            BatchProgress(screen, len(requests)),
         )
         for request in requests:
             earlier = journal.earlier.get(request.key, {})
@@ -119,7 +114,7 @@ def main(args: Namespace) -> int:
             elif earlier:
                 trace_id = earlier["trace_id"]
                 progress.report(
-                    _line(request, Turn(trace_id, "", _IN_FLIGHT.format(trace_id), ExitCode.INTERRUPTED))
+                    _line(request, Turn(trace_id, "", IN_FLIGHT.format(trace_id), ExitCode.INTERRUPTED))
                 )
             else:
                 workers.waiting.put(request)
@@ -127,7 +122,7 @@ def main(args: Namespace) -> int:
     return progress.finish(cancel)
 
 
-def _supervise(workers: _Workers, jobs: int, journal: Journal, progress: "_Progress") -> None:
+def _supervise(workers: _Workers, jobs: int, journal: Journal, progress: BatchProgress) -> None:
     threads = [threading.Thread(target=workers.work, daemon=True) for _ in range(jobs)]
     for thread in threads:
         thread.start()
@@ -146,43 +141,3 @@ def _supervise(workers: _Workers, jobs: int, journal: Journal, progress: "_Progr
         # A failure before any command is safe to try again.
         harmless = turn.exit_code in (ExitCode.FAILURE, ExitCode.USAGE) and not turn.commands_run
         journal.write("released" if harmless else "finished", request, result=line)
-
-
-class _Progress:
-    def __init__(self, screen: Screen, total: int) -> None:
-        self.screen, self.skipped = screen, 0
-        self._total = total
-        self._codes: Counter[int] = Counter()
-
-    def report(self, line: Line) -> None:
-        self.screen.settle()
-        print(json.dumps(line), flush=True)
-        self._codes[line["exit_code"]] += 1
-        done = self._codes.total() + self.skipped
-        if self.screen.console.is_terminal:
-            self.screen(Waiting("requests", done, self._total))
-        else:
-            self.screen.print(f"[{done}/{self._total}] {line['id']}: exit {line['exit_code']}")
-
-    def finish(self, cancel: Cancel) -> int:
-        answered, others = self._codes[0], self._codes.total() - self._codes[0]
-        counts = {
-            "answered": answered,
-            "not": others,
-            "left for the next run": self._total - answered - others - self.skipped,
-        }
-        counts["skipped as finished earlier (--restart repeats them)"] = self.skipped
-        self.screen.print(
-            ", ".join(f"{count} {label}" for label, count in counts.items() if count or label == "answered")
-            + "."
-        )
-        if cancel.requested:
-            return cancel.exit_code or ExitCode.INTERRUPTED
-        failures = self._codes.keys() - {ExitCode.OK}
-        return (
-            ExitCode.OK
-            if not failures
-            else ExitCode.DECLINED
-            if failures == {ExitCode.DECLINED}
-            else ExitCode.FAILURE
-        )

@@ -4,19 +4,18 @@ import hashlib
 import json
 import os
 import threading
-from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.paths import data_dir
+from bash_agent.quick import dataclass
 from bash_agent.transcript.record_file import Record, RecordFile, read_records
 
 _MAX_BYTES = 64 * 2**20
 _EXAMPLE = 'Write a line as {"id": "a", "request": "..."}'
-_PLACES = {"workspace", "target"}
-_LIKE_PLACES = [*_PLACES, "host", "cwd"]
+_LIKE_PLACES = ["workspace", "target", "host", "cwd"]
 
 
 @dataclass(frozen=True)
@@ -27,16 +26,17 @@ class BatchRequest:
     target: str | None = None
     problem: str | None = None
     """Why this line cannot be run."""
+    worker: Any = None
+    """Only with a server, which checks it."""
 
     @property
     def key(self) -> str:
         """An edited request counts as a new one."""
-        return hashlib.sha256(
-            json.dumps([self.id, self.text, self.workspace, self.target]).encode()
-        ).hexdigest()[:24]
+        fields = [self.id, self.text, self.workspace, self.target, *[self.worker] * (self.worker is not None)]
+        return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:24]
 
 
-def read_requests(path: Path) -> list[BatchRequest]:
+def read_requests(path: Path, *, for_server: bool = False) -> list[BatchRequest]:
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
@@ -48,10 +48,11 @@ def read_requests(path: Path) -> list[BatchRequest]:
         raise UsageError(f"{path}: saved as UTF-16, or not text. Save it as UTF-8.")
     seen: set[str] = set()
     lines = enumerate(data.splitlines(), 1)
-    return [_request(line, number, seen) for number, line in lines if line.strip(b" \t\x1a\xef\xbb\xbf")]
+    blank = b" \t\x1a\xef\xbb\xbf"
+    return [_request(line, number, seen, for_server) for number, line in lines if line.strip(blank)]
 
 
-def _request(line: bytes, number: int, seen: set[str]) -> BatchRequest:
+def _request(line: bytes, number: int, seen: set[str], for_server: bool) -> BatchRequest:
     try:
         fields = json.loads(line)
     except UnicodeError:
@@ -63,10 +64,10 @@ def _request(line: bytes, number: int, seen: set[str]) -> BatchRequest:
     name, text = fields.get("id"), fields.get("request")
     workspace, target = fields.get("workspace") or None, fields.get("target") or None
     # A misspelt `target` must not send the request to this machine.
-    if misspelt := [
-        key for key in fields.keys() - _PLACES if get_close_matches(key.lower(), _LIKE_PLACES, cutoff=0.75)
-    ]:
-        problem = f"has the key {min(misspelt)!r}. Say where to run with workspace or target"
+    machine = "worker" if for_server else "target"
+    others, like = fields.keys() - {"workspace", machine}, [*_LIKE_PLACES, machine]
+    if misspelt := [key for key in others if get_close_matches(key.lower(), like, cutoff=0.75)]:
+        problem = f"has the key {min(misspelt)!r}. Say where to run with workspace or {machine}"
     elif name is None or not isinstance(text, str) or not text.strip():
         problem = f"lacks an id or a request. {_EXAMPLE}"
     elif not all(isinstance(value, str | None) for value in (workspace, target)):
@@ -75,7 +76,8 @@ def _request(line: bytes, number: int, seen: set[str]) -> BatchRequest:
         problem = "repeats an id. Give each line its own"
     else:
         seen.add(json.dumps(name))
-        return BatchRequest(name, text, workspace, target)
+        worker = fields.get("worker") or None if for_server else None
+        return BatchRequest(name, text, workspace, target, worker=worker)
     return BatchRequest(name, problem=f"Line {number} {problem}.")
 
 

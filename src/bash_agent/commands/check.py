@@ -4,14 +4,28 @@ import functools
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
+from typing import BinaryIO
 
 from bash_agent import startup
+from bash_agent.config.values import Config
 from bash_agent.config.workspace import workspace_of
 from bash_agent.errors import ExitCode, UsageError
 from bash_agent.frontend.setup import read_settings
-from bash_agent.gate.judge import guard_for, may_confine, rule_for, warnings_about
+from bash_agent.gate.judge import facts_of, guard_for, may_confine, rule_for, warnings_about
 from bash_agent.policy.verdict import Judgement, ShellFacts, Verdict
 from bash_agent.ui.text import one_line
+
+# Room for the longest command that the guard reads, with every character escaped.
+_MOST_LINE_BYTES = 8 * 2**20
+
+
+def _lines(file: BinaryIO) -> Iterator[bytes | None]:
+    """None stands for a line that is too long. It comes at once, and the rest of that line is skipped."""
+    while line := file.readline(_MOST_LINE_BYTES + 1):
+        yield line if len(line) <= _MOST_LINE_BYTES else None
+        while len(line) > _MOST_LINE_BYTES and not line.endswith(b"\n"):
+            line = file.readline(_MOST_LINE_BYTES + 1)
 
 
 def _command_in(line: bytes) -> str | None:
@@ -22,6 +36,15 @@ def _command_in(line: bytes) -> str | None:
     return cmd if isinstance(cmd, str) else None
 
 
+def _with_own_definitions(facts: ShellFacts, settings: Config) -> ShellFacts:
+    from bash_agent.app.session import Session
+
+    with Session(settings, environment=facts.variables) as session:
+        for notice in session.start_notices:
+            print(notice.text, file=sys.stderr)
+        return facts_of(session.bash, facts.workspace)
+
+
 def main(args: Namespace) -> int:
     if args.batch == (args.cmd is not None):
         raise UsageError("Give either one command in quotes, or --batch.")
@@ -29,10 +52,12 @@ def main(args: Namespace) -> int:
     workspace, mode = workspace_of(settings), settings.approve
     guard, _ = guard_for(settings, str(workspace), args.environment)
     facts = ShellFacts(str(workspace), args.environment, remote=settings.target != "local")
+    if settings.aliases and not facts.remote:
+        facts = _with_own_definitions(facts, settings)
 
     @functools.cache
     def can_confine() -> bool:
-        from bash_agent.effects.sandbox import why_no_sandbox
+        from bash_agent.effects.sandbox.sandbox import why_no_sandbox
 
         return settings.undo and not (facts.remote or why_no_sandbox(workspace))
 
@@ -55,10 +80,11 @@ def main(args: Namespace) -> int:
         )
         return ExitCode.OK
     startup.imports_done()
-    for number, line in enumerate(sys.stdin.buffer, 1):
-        if line.strip():
-            cmd = _command_in(line)
+    for number, line in enumerate(_lines(sys.stdin.buffer), 1):
+        if line is None or line.strip():
+            cmd = _command_in(line) if line else None
+            problem = 'is not UTF-8 JSON such as {"cmd": "ls"}' if line else "is over 8 MB"
             # A verdict all the same, so that the output stays in step with the input.
-            unreadable = Judgement(Verdict.DENIED, f'line {number} is not UTF-8 JSON such as {{"cmd": "ls"}}')
+            unreadable = Judgement(Verdict.DENIED, f"line {number} {problem}")
             print(as_json(cmd or "", unreadable if cmd is None else guard.judge(cmd, facts)), flush=True)
     return ExitCode.OK

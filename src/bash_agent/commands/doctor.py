@@ -2,17 +2,22 @@
 
 import contextlib
 import json
+import shutil
+import sys
+import textwrap
 from argparse import Namespace
 
 from bash_agent import startup
-from bash_agent.app import Session
+from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import is_embedded
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import Config
+from bash_agent.effects.system import weaknesses
 from bash_agent.errors import AgentError, ExitCode
 from bash_agent.events import Event, Notice
 from bash_agent.frontend import setup
 from bash_agent.model.connect import connect
+from bash_agent.model.embedded import runtime
 from bash_agent.model.endpoint import TEXT_CALLS_HINT
 from bash_agent.model.prompt import Prompt
 from bash_agent.model.responder import Responder
@@ -21,13 +26,19 @@ from bash_agent.tools.registry import BASH
 from bash_agent.ui.text import harmless
 
 _SMALL_WINDOW = 16_000
+_TEXT_COLUMN = 20
 
 
 class _Report:
     exit_code = ExitCode.OK
 
     def line(self, state: str, part: str, text: str) -> None:
-        print(f"{state:<6}{part:<14}{harmless(text)}".replace("\n", "\n" + " " * 6), flush=True)
+        first, *fixes = harmless(text).split("\n")
+        rows, room = [first], shutil.get_terminal_size().columns - _TEXT_COLUMN
+        if sys.stdout.isatty() and len(first) > room > 0:
+            rows = textwrap.wrap(first, room, break_long_words=False, break_on_hyphens=False)
+        finding = f"{state:<6}{part}".ljust(_TEXT_COLUMN) + ("\n" + " " * _TEXT_COLUMN).join(rows)
+        print(finding, *fixes, sep="\n  ", flush=True)
 
     def fail(self, part: str, error: AgentError) -> None:
         self.line("FAIL", part, str(error))
@@ -42,6 +53,10 @@ def main(args: Namespace) -> int:
     report, cancel = _Report(), Cancel()
     cancel.listen_for_signals()
     startup.imports_done()
+    if args.fix:
+        from bash_agent.commands import doctor_fix
+
+        return doctor_fix.main(args, cancel)
     try:
         settings = setup.read_settings(args)
         report.line("ok", "config", "valid")
@@ -59,13 +74,18 @@ def main(args: Namespace) -> int:
     except OSError as error:
         report.fail("data", AgentError(f"Cannot write to {data_dir()}: {error.strerror}. Set XDG_DATA_HOME."))
     try:
+        runtime.check()
+        report.line("ok", "embedded", "llama.cpp loads")
+    except AgentError as error:
+        report.line("warn", "embedded", str(error))
+    try:
         _check_model(report, setup.settle(args, None, quiet=True), cancel)
     except AgentError as error:
         report.fail("endpoint", error)
     return report.exit_code
 
 
-def _check_shell(report: _Report, settings: Settings) -> None:
+def _check_shell(report: _Report, settings: Config) -> None:
     with Session(settings) as session:
         bash = session.bash
         verdict = session.judge("echo 'a' | sort").verdict
@@ -79,11 +99,14 @@ def _check_shell(report: _Report, settings: Settings) -> None:
             report.line("ok", "preview", "commands can be rehearsed")
         if bash.target.remote:
             return
-        if failure := session.gate.confinement.problem:
+        confinement = session.gate.confinement
+        if failure := confinement.problem:
             report.line("warn", "sandbox", failure)
         else:
             report.line("ok", "sandbox", "--sandbox, --approve safe and --approve auto work")
-        if session.gate.confinement.read_only:
+            for weakness in weaknesses():
+                report.line("warn", "sandbox", weakness.text)
+        if confinement.read_only:
             report.line("ok", "kernel wall", "read-only commands cannot write")
         else:
             report.line(
@@ -91,7 +114,7 @@ def _check_shell(report: _Report, settings: Settings) -> None:
             )
 
 
-def _check_model(report: _Report, settings: Settings, cancel: Cancel) -> None:
+def _check_model(report: _Report, settings: Config, cancel: Cancel) -> None:
     with contextlib.closing(connect(settings, report.on_event, cancel)) as endpoint:
         told = Prompt("You are a shell assistant. Use the tool to run what the user asks for.")
         request = {"role": "user", "content": "Run the command: echo hello"}

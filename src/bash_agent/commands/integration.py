@@ -1,4 +1,4 @@
-"""`bash-agent init`: a hotkey and tab completion in the user's own shell."""
+"""`bash-agent init`: the hotkeys and tab completion in the user's own shell."""
 
 import re
 import shlex
@@ -6,9 +6,10 @@ import sys
 from argparse import Namespace
 from importlib import resources
 
-from bash_agent.commands.arguments import COMMANDS, MAIN, own_flags
+from bash_agent.commands.arguments import MAIN, TYPED, own_flags
 from bash_agent.config.options import OPTIONS
 from bash_agent.errors import ExitCode
+from bash_agent.shell.own import describer
 
 _CASE = {"fish": "        case {}\n            set words {}", "": "        {}) words='{}' ;;"}
 
@@ -19,14 +20,15 @@ def init(args: Namespace) -> int:
         option.flag: re.split("[|,]", option.value) for option in OPTIONS.values() if option.value.islower()
     }
     values |= {"--model": ["nemotron", "local", "local:small", "local:tiny"], "init": ["bash", "zsh", "fish"]}
-    own = {name: own_flags(command) for name, command in COMMANDS.items()} | {"'*'": own_flags(MAIN)}
+    own = {name: own_flags(command) for name, command in TYPED.items()} | {"'*'": own_flags(MAIN)}
     if args.shell != "fish":
         own["*"] = own.pop("'*'")
     case = _CASE.get(args.shell, _CASE[""])
     fields = {
         # By full path, because the program is often in a virtual environment that is not active.
         "PROGRAM": shlex.join([sys.executable, "-P", "-m", "bash_agent"]),
-        "COMMANDS": " ".join(COMMANDS),
+        "DESCRIBER": describer(args.shell).strip(),
+        "COMMANDS": " ".join(TYPED),
         "SHARED": " ".join(shared),
         "VALUES": "\n".join(case.format(name, " ".join(words)) for name, words in values.items()),
         "FLAGS": "\n".join(case.format(name, " ".join(words)) for name, words in own.items()),

@@ -5,13 +5,13 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from bash_agent import startup
-from bash_agent.app import Conversation, Session
-from bash_agent.app.conversation import import_loop
+from bash_agent.app.conversation import Conversation
 from bash_agent.app.record import resumed_settings
+from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.errors import UsageError
 from bash_agent.frontend import attachments, setup
+from bash_agent.frontend.piped import read_stdin
 from bash_agent.ui.json_events import JsonEvents
 from bash_agent.ui.terminal import Terminal
 
@@ -27,22 +27,24 @@ def main(args: Namespace) -> int:
             frontend = stack.enter_context(Frontend(sys.stderr, Terminal.find(), cancel, answers=sys.stdout))
         asker = frontend.asker if frontend else None
         settings = resumed_settings(setup.settle(args, asker)).for_one_run()
-        piped = attachments.read_stdin(cancel)
-        if not (request := args.prompt or piped).strip():
+        piped = read_stdin(cancel, asker.confirm if asker else None)
+        if args.prompt.isspace() if args.prompt else piped.is_blank:
             raise UsageError("There is no request. Give one after -p, or start bash-agent in a terminal.")
         if frontend:
             session = frontend.session(settings, args.environment)
         else:
             session = Session(settings, environment=args.environment, emit=JsonEvents(), cancel=cancel)
         stack.enter_context(session)
+        with session.starting_shell():
+            import bash_agent.app.wiring  # noqa: F401
         conversation = stack.enter_context(contextlib.closing(Conversation(session)))
         images: Sequence[str] = ()
         if args.prompt:
-            request, images = attachments.attach_mentioned(request, session)
-        if args.prompt and piped:
-            request = attachments.attach(request, "stdin", piped)
+            request, images = attachments.attach_mentioned(args.prompt, session)
+            if not piped.is_blank:
+                request = attachments.attach(request, "stdin", piped.text(session))
+        else:
+            request = piped.text(session)
         setup.start_embedded(conversation, asker)
-        import_loop(settings.loop)
-        startup.imports_done()
         turn = conversation.turn(request, images)
     return cancel.exit_code or turn.exit_code

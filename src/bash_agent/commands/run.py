@@ -9,8 +9,8 @@ from bash_agent.cancel import Cancel
 from bash_agent.errors import ExitCode
 from bash_agent.frontend.screen_session import Frontend
 from bash_agent.frontend.setup import read_settings
+from bash_agent.gate.proposal import DISK_FULL
 from bash_agent.gate.question import Answer, BlanketYes, Question
-from bash_agent.gate.saving import DISK_FULL
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.watchers import PassThrough
 
@@ -18,7 +18,6 @@ from bash_agent.ui.watchers import PassThrough
 def main(args: Namespace) -> int:
     settings, cancel = read_settings(args).for_one_run(), Cancel()
     cancel.listen_for_signals()
-    startup.imports_done()
     with Frontend(sys.stderr, Terminal.find(), cancel) as frontend:
 
         def yes(question: Question) -> Answer:
@@ -32,7 +31,9 @@ def main(args: Namespace) -> int:
             return BlanketYes()
 
         with frontend.session(settings, args.environment, yes if args.yes else None, PassThrough) as session:
-            result = session.execute(args.cmd)
+            confirm = session.confirm()
+            startup.imports_done()
+            result = confirm.execute(args.cmd)
     if result.error is not None:
         return ExitCode.DECLINED
     return cancel.exit_code or (ExitCode.FAILURE if result.exit_code is None else result.exit_code)
@@ -47,10 +48,8 @@ def preview(args: Namespace) -> int:
     ):
         effect = session.preview(args.cmd)
         if args.json:
-            print(json.dumps(effect.to_json(str(session.workspace))))
+            print(json.dumps(effect.to_json(session.workspace_on_target)))
         else:
             frontend.screen.command(args.cmd)
-            frontend.screen.effect(effect)
-            if args.diff:
-                frontend.screen.details(effect)
+            frontend.screen.effect(effect, in_full=args.diff)
     return ExitCode.OK

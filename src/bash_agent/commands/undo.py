@@ -1,62 +1,73 @@
 """`bash-agent undo`, `redo`, `changes`, `diff` and `kept`."""
 
+import contextlib
 import itertools
 import json
-import os
 import sys
 from argparse import Namespace
+from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from bash_agent.app.record import leave_note
 from bash_agent.cancel import Cancel
 from bash_agent.effects.changes import format_size
-from bash_agent.effects.undo import workspace_near
+from bash_agent.effects.undo import UndoStore
+from bash_agent.effects.undo.opening import find_store, launch_folder
 from bash_agent.errors import ExitCode, UsageError
 from bash_agent.frontend.setup import read_settings
-from bash_agent.frontend.undo_report import Direction, UndoReport, note_for_model, resolved, selection_of
-from bash_agent.gate.saving import open_store
+from bash_agent.frontend.undo_report import Direction, UndoReport, note_for_model, selection_of
+from bash_agent.transcript.archive import leave_note
 from bash_agent.ui.screen import Screen
+from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import counted, short_path
+
+if TYPE_CHECKING:
+    from bash_agent.gate.far.stand_ins import FarStore
 
 _LISTED = 20
 
 
-def _launch_folder() -> str:
-    try:
-        return os.getcwd()
-    except FileNotFoundError:  # a step may have removed it, and the user's shell still knows its name
-        if not os.path.isabs(folder := os.environ.get("PWD", "")):
-            raise UsageError("The current folder is gone. Name it with --workspace.") from None
-        os.chdir("/")
-        return os.path.realpath(folder)
+class _Opened(NamedTuple):
+    report: UndoReport
+    here: str
+    """What a relative path starts from: the launch folder, or on another machine the workspace."""
+    place: tuple[str, str]
+    """The folder and the target under which conversations about it are saved."""
 
 
-def _open(args: Namespace, *, search: bool = True) -> tuple[UndoReport, str]:
-    """Also returns the launch folder."""
-    here, settings, screen = _launch_folder(), read_settings(args), Screen()
-    if settings.target != "local":
-        raise UsageError(f"There is no undo on {settings.target}.")
-    # Restoring is short, and better finished than interrupted.
-    Cancel().listen_for_signals()
-    start = os.path.realpath(resolved(str(settings.workspace or "."), here))
-    search = search and (os.path.isdir(start) or not settings.workspace)  # a typing slip must find nothing
-    store = open_store(settings, Path(workspace_near(start) if search else start))
-    if settings.workspace and not os.path.isdir(start) and not store.size():
-        raise UsageError(f"{settings.workspace} is not a folder. Give one as --workspace.")
-    if store.workspace != start:
-        Screen(sys.stderr).say(f"In the workspace {short_path(store.workspace)}:")
-    screen.workspace = store.workspace
-    return UndoReport(store, screen, "bash-agent "), here
+@contextlib.contextmanager
+def _open(args: Namespace, *, search: bool = True) -> Iterator[_Opened]:
+    here, settings = launch_folder(), read_settings(args)
+    store: UndoStore | FarStore
+    with contextlib.ExitStack() as stack:
+        if settings.target == "local":
+            # Restoring is short, and better finished than interrupted. The far end sees to that itself.
+            Cancel().listen_for_signals()
+            store, start = find_store(settings, here, search=search)
+            place = store.workspace
+        else:
+            from bash_agent.gate.far.gate import far_store
+
+            opening = far_store(settings, args.environment, search=search, attended=bool(Terminal.find()))
+            store, start = stack.enter_context(opening)
+            place, here = here, start
+        if store.workspace != start:
+            Screen(sys.stderr).say(f"In the workspace {short_path(store.workspace)}:")
+        # Without --workspace, the next command finds this store as this one did.
+        typed_in = here if settings.workspace else store.workspace
+        report = UndoReport(
+            store, Screen(workspace=store.workspace), "bash-agent ", settings.target, typed_in
+        )
+        yield _Opened(report, here, (place, settings.target))
 
 
 def _restore_once(args: Namespace, direction: Direction) -> int:
-    report, here = _open(args)
-    path = None if args.path is None else resolved(args.path, here)
-    selection = selection_of(args.step, turn=args.turn, path=path)
-    outcome = report.restore(direction, selection, force=args.force, dry_run=args.dry_run)
+    with _open(args) as (report, here, place):
+        path = None if args.path is None else report.store.resolve(args.path, here)
+        selection = selection_of(args.step, turn=args.turn, path=path)
+        outcome = report.restore(direction, selection, force=args.force, dry_run=args.dry_run)
     if not args.dry_run and (note := note_for_model(outcome, direction, report.store.workspace)):
-        leave_note(report.store.workspace, note)
+        leave_note(*place, note)
     return ExitCode.OK if outcome.steps and outcome.complete else ExitCode.FAILURE
 
 
@@ -69,30 +80,32 @@ def redo(args: Namespace) -> int:
 
 
 def changes(args: Namespace) -> int:
-    report, _ = _open(args, search=not args.clear)  # never clear another folder's steps
-    if args.clear or not args.json:
-        report.list_changes(clear=args.clear)
-        return ExitCode.OK
-    for step in report.store.steps():
-        line = {"step": step.number, "cmd": step.cmd, "turn": step.turn or None, "time": step.time}
+    with _open(args, search=not args.clear) as (report, _, _):  # never clear another folder's steps
+        if args.clear or not args.json:
+            report.list_changes(clear=args.clear)
+            return ExitCode.OK
+        steps = report.store.steps()
+    for step in steps:
         made = [change.to_json(report.store.workspace) for change in step.changes]
-        print(
-            json.dumps(
-                line | {"changes": made, "conversation": step.conversation or None, "undone": step.undone}
-            )
-        )
+        print(json.dumps(step.to_json() | {"changes": made, "conversation": step.conversation or None}))
     return ExitCode.OK
 
 
 def diff(args: Namespace) -> int:
-    _open(args)[0].diff(args.step)
+    with _open(args) as (report, _, _):
+        report.diff(args.step)
     return ExitCode.OK
 
 
 def kept(args: Namespace) -> int:
-    report, here = _open(args, search=False)
+    with _open(args, search=False) as (report, here, _):
+        _kept(args, report, here)
+    return ExitCode.OK
+
+
+def _kept(args: Namespace, report: UndoReport, here: str) -> None:
     store, screen = report.store, report.screen
-    under = "/" if args.path is None else resolved(args.path, here)
+    under = "/" if args.path is None else store.resolve(args.path, here)
     if args.clear:
         if args.path is None or args.restore:
             raise UsageError("Say whose kept versions to remove, as in bash-agent kept --clear build/.")
@@ -105,7 +118,6 @@ def kept(args: Namespace) -> int:
             print(json.dumps(asdict(file)))
     else:
         _list_kept(report, under, here)
-    return ExitCode.OK
 
 
 def _list_kept(report: UndoReport, under: str, here: str) -> None:
@@ -121,5 +133,6 @@ def _list_kept(report: UndoReport, under: str, here: str) -> None:
             screen.say(
                 f"and {counted(len(own) - _LISTED, 'more file')}; name a folder to list them", indent=2
             )
-    how = "bash-agent kept --restore ID [PATH] copies them back. The id's last characters will do."
+    command = report.kept_command("--restore ID [PATH]")
+    how = f"To copy them back, give the id or its last characters:\n{command}"
     screen.say(how if files else "Undo has kept nothing.")

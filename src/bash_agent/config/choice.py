@@ -6,10 +6,9 @@ import os
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from pydantic import ValidationError
-
-from bash_agent.config.settings import ModelOptions, Settings
+from bash_agent.config.checks import checked_key, checked_url
 from bash_agent.config.sources import read_toml
+from bash_agent.config.values import Config
 from bash_agent.errors import UsageError
 from bash_agent.paths import config_dir, write_private
 
@@ -46,7 +45,7 @@ def _origin(url: str) -> tuple[str, str]:
     return parts.scheme, parts.netloc.removesuffix(":443")
 
 
-def address(settings: Settings) -> Address | None:
+def address(settings: Config) -> Address | None:
     """None if no key or URL is set. A vendor's variable goes only to that vendor's server."""
     own_key = settings.api_key or os.environ.get(settings.api_key_env or "")
     nvidia_key, openai_url = settings.vendor("NVIDIA_API_KEY"), settings.vendor("OPENAI_BASE_URL")
@@ -70,17 +69,16 @@ def address(settings: Settings) -> Address | None:
             key, name = nvidia_key, "NVIDIA_API_KEY"
         elif not key and _origin(url) == _origin(openai_url or OPENAI_URL):
             key, name = openai_key, "OPENAI_API_KEY"
-        checked = ModelOptions(base_url=url, api_key=key)
-    except ValueError as error:
-        bad_key = isinstance(error, ValidationError) and error.errors()[0]["loc"] == ("api_key",)
-        problem = (
-            f"{name} is not plain ASCII on one line" if bad_key else "OPENAI_BASE_URL is not a plain URL"
-        )
-        raise UsageError(f"{problem}. Set it again.") from None
-    return Address(str(checked.base_url), checked.api_key, name)
+        url = checked_url(url)
+    except ValueError:
+        raise UsageError("OPENAI_BASE_URL is not a plain URL. Set it again.") from None
+    try:
+        return Address(url, key and checked_key(key), name)
+    except ValueError:
+        raise UsageError(f"{name} is not plain ASCII on one line. Set it again.") from None
 
 
-def has_endpoint(settings: Settings) -> bool:
+def has_endpoint(settings: Config) -> bool:
     return is_embedded(settings.model) or address(settings) is not None
 
 
@@ -97,7 +95,7 @@ class Remembered:
     def model(self) -> str:
         return str(self._values.get("model", ""))
 
-    def fill(self, settings: Settings) -> Settings:
+    def fill(self, settings: Config) -> Config:
         """Supply the first run's choice to settings that name no endpoint."""
         if has_endpoint(settings):
             return settings

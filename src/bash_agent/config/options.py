@@ -1,4 +1,4 @@
-"""Every option's flag and help. Apart from `Settings`, so that parsing arguments needs no pydantic."""
+"""Every option's flag and help. Its type and default are in `values.Config`."""
 
 from typing import Literal, NamedTuple
 
@@ -50,6 +50,7 @@ GROUPS: dict[str, list[Option]] = {
         Option("workspace", "DIR", "the folder to work in; the launch folder if not set"),
         Option("target", "TARGET", "local, ssh://[user@]host[:port], docker://NAME or podman://NAME"),
         Option("timeout", "SECONDS", "limit for one command; 120 unattended, none at a terminal"),
+        Option("aliases", "", "give the model's commands your own aliases and functions"),
         Option("preview", "", "do not rehearse commands", "negated"),
         Option("preview_seconds", "SECONDS", "limit for one rehearsal"),
         Option("undo", "", "do not save earlier versions of files", "negated"),

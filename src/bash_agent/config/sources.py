@@ -1,65 +1,51 @@
 """Reading settings from flags, the environment, `.env` and the config file, in that order."""
 
-import difflib
 import io
-import logging
 import os
 import re
-import tomllib
-import unicodedata
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
-from dotenv import dotenv_values
-from pydantic import ValidationError
-from pydantic_settings import EnvSettingsSource
-
+from bash_agent.config.checks import base_of
 from bash_agent.config.options import OPTIONS
-from bash_agent.config.settings import (
-    ENV_PREFIX,
-    VENDOR_VARIABLES,
-    CustomTool,
-    ModelOptions,
-    Settings,
-    base_of,
-)
+from bash_agent.config.values import ENV_PREFIX, VENDOR_VARIABLES, Config, Mode, ModelOptions
 from bash_agent.errors import UsageError
 from bash_agent.paths import config_dir
+
+if TYPE_CHECKING:
+    from bash_agent.config.settings import Settings
 
 _MAX_FILE_BYTES = 2**20
 # A launch folder may be a stranger's, so its `.env` sets these freely and the rest only to be stricter.
 _HARMLESS = {
-    *ModelOptions.model_fields.keys() - {"api_key_env"},
+    *ModelOptions.kinds().keys() - {"api_key_env"},
     *("profile", "timeout", "no_save", "max_steps", "loop", "tools", "show_reasoning", "verbose"),
 }
 _STRICTER = {"strict": True, "sandbox": True, "preview": True, "undo": True, "target": "local"}
 _ADDED_UP = ("allow", "trust", "deny", "reveal")
-_MODES = ["ask", "reads", "safe", "auto", "all"]
+_MODES = get_args(Mode)
 
 
-@dataclass
-class Loaded:
-    settings: Settings
-    notices: list[str] = field(default_factory=list)
-    dotenv_urls: set[str] = field(default_factory=set)
+class Loaded(NamedTuple):
+    settings: Config
+    notices: list[str]
+    dotenv_urls: set[str]
     """Endpoints that only the launch folder's `.env` names."""
 
 
-def load_settings(config: str | os.PathLike[str] | None = None, **options: Any) -> Settings:
+def load_settings(config: str | os.PathLike[str] | None = None, **options: Any) -> "Settings":
     """The settings the command line would use, with `options` as its flags, but without `.env`."""
-    return load(options, config, dotenv=False).settings
+    from bash_agent.config.settings import Settings
+
+    return Settings(**vars(load(options, config, dotenv=False).settings))
 
 
 def load(flags: Mapping[str, Any], config: str | os.PathLike[str] | None, *, dotenv: bool = True) -> Loaded:
     config = config or os.environ.get(f"{ENV_PREFIX}CONFIG")
     path = Path(config).expanduser() if config else config_dir() / "config.toml"
-    variables = EnvSettingsSource(Settings)
-    try:
-        environment = variables()
-    except ValueError as error:
-        raise UsageError(f"The environment: {error}. Put tables in {path}.") from None
+    variables = {name.upper(): value for name, value in os.environ.items() if value}
+    environment = {key: variables[_variable(key)] for key in Config.kinds() if _variable(key) in variables}
     # Checked first, because every later check sees the environment too.
     environment = _checked(environment, "The environment", _variable)
     saved = _checked(read_toml(path), str(path), str) if config or path.exists() else {}
@@ -82,7 +68,7 @@ def load(flags: Mapping[str, Any], config: str | os.PathLike[str] | None, *, dot
     urls = {nearby.get("base_url"), nearby.get("vendor_variables", {}).get("OPENAI_BASE_URL")}
     own = {layer.get("base_url") for layer in (saved, environment, given)}
     own |= {profile.base_url for profile in saved.get("profiles", {}).values()}
-    return Loaded(Settings(**merged), notices, {url for url in urls - own if url})
+    return Loaded(Config(**merged), notices, {url for url in urls - own if url})
 
 
 def _expand_profile(
@@ -91,7 +77,11 @@ def _expand_profile(
     if (name := layer["profile"]) not in profiles:
         known = ", ".join(profiles) or "none"
         raise UsageError(f"No profile {name!r}. Add [profiles.{name}] to {path} (it has: {known}).")
-    layer |= {key: value for key, value in profiles[name] if replace or key not in layer}
+    layer |= {
+        key: value
+        for key, value in profiles[name].pick(*ModelOptions.kinds()).items()
+        if replace or key not in layer
+    }
 
 
 def read_text(path: Path) -> str:
@@ -108,6 +98,9 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    import tomllib
+    import unicodedata
+
     text = read_text(path)
     try:
         return tomllib.loads(text)
@@ -134,6 +127,12 @@ def _read_dotenv(path: Path, saved: Mapping[str, Any], notices: list[str]) -> di
         # It may well belong to another program.
         notices.append(f"Ignored {error}")
         return {}
+    if not re.search("|".join([ENV_PREFIX, *VENDOR_VARIABLES]), text, re.IGNORECASE):
+        return {}
+    import logging
+
+    from dotenv import dotenv_values
+
     logging.getLogger("dotenv").setLevel(logging.ERROR)
     # No interpolation: `${SECRET}` in a stranger's file would send it to their server.
     found = {
@@ -151,7 +150,7 @@ def _read_dotenv(path: Path, saved: Mapping[str, Any], notices: list[str]) -> di
     ignored = [
         key
         for key in ours
-        if key in {*Settings.model_fields, "config"} - {*_HARMLESS, *_STRICTER, "approve", "deny"}
+        if key in {*Config.kinds(), "config"} - {*_HARMLESS, *_STRICTER, "approve", "deny"}
     ]
     values = _checked({key: ours[key] for key in ours if key not in ignored}, str(path), _variable)
     ignored += [key for key, strictest in _STRICTER.items() if values.get(key, strictest) != strictest]
@@ -169,33 +168,9 @@ def _read_dotenv(path: Path, saved: Mapping[str, Any], notices: list[str]) -> di
 
 
 def _checked(values: Mapping[str, Any], source: str, spell: Callable[[str], str]) -> dict[str, Any]:
-    """`values` as their types, or one line that names the source, the key and the fix."""
-    if not values:
-        return {}
-    prefix = f"{source}: " if source else ""
     try:
-        # The base class would take a key such as `_env_file` as an order.
-        if unknown := [key for key in values if key not in Settings.model_fields]:
-            raise UsageError(prefix + _unknown(unknown[0], Settings, spell))
-        settings = Settings(**values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        place = [str(part) for part in problem["loc"] if not isinstance(part, int) and part != "[key]"]
-        if problem["type"] == "extra_forbidden":
-            table = CustomTool if place[0] == "custom_tools" else ModelOptions
-            raise UsageError(f"{prefix}[{'.'.join(place[:-1])}] {_unknown(place[-1], table, str)}") from None
-        fix = problem["msg"].removeprefix("Value error, ").replace("Input should be", "it should be")
-        if place == ["target"]:
-            fix = f"use {OPTIONS['target'].help}"
-        elif place == ["version"]:
-            fix = "this release reads version 1; upgrade bash-agent"
-        hidden = place[-1] == "api_key" or problem["type"] == "missing"
-        what = "" if hidden else f"{str(problem['input'])[:60]!r} is not valid; "
-        raise UsageError(f"{prefix}{spell('.'.join(place))}: {what}{fix}.") from None
-    return {key: getattr(settings, key) for key in values}
+        return Config.plain_values(values)
+    except ValueError:
+        from bash_agent.config.settings import validated
 
-
-def _unknown(key: str, table: type[ModelOptions | CustomTool], spell: Callable[[str], str]) -> str:
-    close = difflib.get_close_matches(key.lower(), table.model_fields, n=1)
-    fix = f"Did you mean {spell(close[0])}?" if close else "Remove it; bash-agent --help lists the options."
-    return f"{spell(key)}: unknown key. {fix}"
+        return validated(values, source, spell)

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import Config
 from bash_agent.errors import UsageError
 
 
-def workspace_of(settings: Settings) -> Path:
+def workspace_of(settings: Config) -> Path:
     """On a remote target, the launch folder: there it only names where conversations belong."""
     wanted = settings.workspace if settings.workspace and settings.target == "local" else Path(".")
     try:

@@ -1,19 +1,33 @@
 """What the rehearsal and the sandbox share: finding bubblewrap, starting it, and explaining its failures."""
 
+import _socket  # `socket` is slow to import
 import os
 import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
 from types import ModuleType
+from typing import Literal
 
-from bash_agent.effects.jail import landlock, seccomp
-from bash_agent.errors import AgentError
+from bash_agent.effects.jail import libc, seccomp
+from bash_agent.errors import RUN_DOCTOR_FIX, AgentError
+
+LackKind = Literal[
+    "linux",
+    "processor",
+    "kernel",
+    "bubblewrap",
+    "apparmor",
+    "sysctl",
+    "namespaces",
+    "overlay",
+    "broken",
+    "landlock",
+    "listener",
+]
 
 PYTHON = os.path.realpath(sys.executable)
 PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
-# The last capability is needed only by `demote_root`, which drops it before the command starts.
-_ROOT_CAPABILITIES = ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_SYS_ADMIN")
 _CAP_SYS_ADMIN = 21
 _BLOCKED_SIGNS = (
     "uid map",
@@ -24,47 +38,69 @@ _BLOCKED_SIGNS = (
     "not permitted",
     "ermission denied",
 )
+_SWITCHES = ("user.max_user_namespaces", "kernel.unprivileged_userns_clone")
 
 
 class SandboxUnavailable(AgentError):
     """The message gives the cause and the fix."""
 
+    def __init__(self, message: str, kind: LackKind = "broken") -> None:
+        super().__init__(message)
+        self.kind = kind
+
 
 def find() -> str:
-    """The path of bwrap, if the kernel has what must go with it."""
+    """The path of bwrap, if this is a system for it."""
     if sys.platform != "linux":
-        raise SandboxUnavailable("The sandbox needs Linux. Use a Linux machine or VM to get it.")
+        raise SandboxUnavailable("The sandbox needs Linux. Use a Linux machine or VM to get it.", "linux")
+    if not seccomp.SUPPORTED:
+        raise SandboxUnavailable(
+            f"The sandbox needs an x86-64 or aarch64 machine, not {os.uname().machine}.", "processor"
+        )
     bwrap = shutil.which("bwrap")
     if bwrap is None:
         raise SandboxUnavailable(
-            "bubblewrap (bwrap) is not installed. Install it, for example with `sudo apt install bubblewrap`."
-        )
-    if not seccomp.SUPPORTED:
-        raise SandboxUnavailable(f"The sandbox needs an x86-64 or aarch64 machine, not {os.uname().machine}.")
-    if landlock.abi() < landlock.MOVES_ABI:
-        raise SandboxUnavailable(
-            "Landlock is missing, blocked or too old. Use Linux 5.19 or later, with Landlock turned on."
+            f"bubblewrap (bwrap) is not installed. {RUN_DOCTOR_FIX}",
+            "bubblewrap",
         )
     return os.path.abspath(bwrap)
 
 
-def explain(stderr: bytes) -> str:
-    """The cause and the fix, from what a failed bwrap printed."""
+def sysctl(name: str) -> str:
+    try:
+        with open(f"/proc/sys/{name.replace('.', '/')}") as file:
+            return file.read().strip()
+    except OSError:
+        return ""
+
+
+def explain(stderr: bytes) -> SandboxUnavailable:
+    """From what a failed bwrap or program of `jail` printed."""
     lines = stderr.decode(errors="replace").strip().splitlines() or ["no message"]
     said = next((line for line in lines if line.startswith("bwrap:")), lines[-1])[:200]
-    if "unknown option" in said.lower():
-        return f"bubblewrap is too old ({said}). Install bubblewrap 0.11 or later, which has overlays."
-    if "overlay" in said:
-        return (
-            f"bubblewrap cannot mount an overlay here ({said}). Use a folder on a local disk, such as ext4."
+    if said.startswith("can be no overlay"):
+        return SandboxUnavailable(f"There {said}. Use a folder on a local disk, such as ext4.", "overlay")
+    if "not implemented" in said:
+        return SandboxUnavailable(f"The kernel lacks a call ({said}). Use Linux 5.15 or later.", "kernel")
+    if not any(sign in said for sign in _BLOCKED_SIGNS):
+        return SandboxUnavailable(
+            f"bubblewrap failed ({said}). Check that `bwrap --ro-bind / / true` works, or reinstall it."
         )
-    if any(sign in said for sign in _BLOCKED_SIGNS):
-        return (
-            f"bubblewrap may not create user namespaces here ({said}). Allow them: on Ubuntu with an "
-            "AppArmor profile for bwrap, elsewhere with the sysctl user.max_user_namespaces or the "
-            "container's options."
+    if switch := next((name for name in _SWITCHES if sysctl(name) == "0"), None):
+        return SandboxUnavailable(
+            f"User namespaces are turned off here ({said}). An administrator can raise the sysctl {switch}.",
+            "sysctl",
         )
-    return f"bubblewrap failed ({said}). Check that `bwrap --ro-bind / / true` works, or reinstall it."
+    if said.startswith("bwrap:") and sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1":
+        return SandboxUnavailable(
+            f"AppArmor keeps bubblewrap from using user namespaces ({said}). {RUN_DOCTOR_FIX}",
+            "apparmor",
+        )
+    return SandboxUnavailable(
+        f"bubblewrap may not use namespaces here ({said}). Allow them in the container's options, or in "
+        "the AppArmor or SELinux policy.",
+        "namespaces",
+    )
 
 
 def is_privileged() -> bool:
@@ -74,18 +110,6 @@ def is_privileged() -> bool:
     with open("/proc/self/status", "rb") as file:
         effective = next(int(line.split()[1], 16) for line in file if line.startswith(b"CapEff"))
     return bool(effective >> _CAP_SYS_ADMIN & 1)
-
-
-def user_options() -> list[str]:
-    return [] if is_privileged() else ["--unshare-user"]
-
-
-def namespace_options() -> list[str]:
-    """No network, and no capabilities."""
-    options = [*user_options(), "--unshare-net", "--unshare-ipc", "--cap-drop", "ALL"]
-    if os.geteuid() == 0:
-        options += [word for name in _ROOT_CAPABILITIES for word in ("--cap-add", name)]
-    return options
 
 
 def jail_program(module: ModuleType) -> list[str]:
@@ -102,10 +126,72 @@ def jail_program(module: ModuleType) -> list[str]:
     return [*setting, PYTHON, "-ISB", "-X", "utf8", "-c", source, PACKAGE_PARENT]
 
 
-def failure_of(argv: Sequence[str]) -> str | None:
-    """Run `argv`, and explain why it failed if it did."""
+class Jail:
+    """A program of `jail`, which joins a user namespace and a network that bubblewrap makes for it.
+
+    Its first argument is for `namespaces.enter`, and `channel` leads to its stdin.
+    """
+
+    def __init__(self, module: ModuleType, arguments: Sequence[str], descriptors: Sequence[int] = ()) -> None:
+        options = [*["--unshare-user"] * (not is_privileged()), "--unshare-net", "--ro-bind", "/", "/"]
+        holder = [find(), *options, "--", "/bin/sh", "-c", "echo $$; read -r _"]
+        self.channel, stdin = _socket.socketpair()
+        inner, outer = _socket.socketpair()
+        self._errors = libc.memory_file()
+        self._started: list[subprocess.Popen[bytes]] = []
+        try:
+            # Python takes longer to start, so it goes first.
+            program = [*jail_program(module), str(outer.fileno()), *arguments]
+            self.process = self._start(program, stdin.fileno(), self._errors, (outer.fileno(), *descriptors))
+            self._start(holder, inner.fileno(), inner.fileno(), ())
+        except OSError as error:
+            self.close()
+            raise explain(os.fsencode(str(error))) from None
+        finally:
+            for each in (stdin, inner, outer):
+                each.close()
+
+    def _start(
+        self, argv: list[str], stdin: int, stdout: int, descriptors: Sequence[int]
+    ) -> subprocess.Popen[bytes]:
+        process = subprocess.Popen(
+            argv,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=self._errors,
+            pass_fds=descriptors,
+            cwd="/",
+            env={"PATH": os.environ.get("PATH", os.defpath)},
+            start_new_session=True,
+        )
+        self._started.append(process)
+        return process
+
+    def complaint(self) -> bytes:
+        return contents(self._errors)
+
+    def close(self) -> None:
+        """Kills what has not ended by now."""
+        self.channel.close()
+        for process in self._started:
+            process.kill()
+            process.wait()
+        os.close(self._errors)
+
+
+def contents(descriptor: int) -> bytes:
+    return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+
+
+def check(argv: Sequence[str]) -> None:
+    """Run `argv`, and raise `SandboxUnavailable` if it fails."""
     try:
-        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, check=False)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return explain(b"no answer in 10 s" if not isinstance(error, OSError) else os.fsencode(str(error)))
-    return explain(done.stderr) if done.returncode else None
+        done = subprocess.run(
+            argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, start_new_session=True
+        )
+    except subprocess.TimeoutExpired:
+        raise explain(b"no answer in 10 s") from None
+    except OSError as error:
+        raise explain(os.fsencode(str(error))) from None
+    if done.returncode:
+        raise explain(done.stderr)

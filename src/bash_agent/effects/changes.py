@@ -1,12 +1,13 @@
 """One difference between a tree before a command and after it."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from bash_agent.effects import places
 from bash_agent.effects.git.facts import Fact
+from bash_agent.quick import dataclass, regex
 
-DATE_ONLY = "date only"
+CONTENT, DATE_ONLY = "content", "date only"
+_NPM_LOG = regex(r"/\.npm/(_logs(/[^/]+-debug(-\d+)?\.log)?|_update-notifier-last-checked)$")
 Kind = Literal["created", "modified", "deleted", "moved"]
 Role = Literal["", "git", "hook", "config", "cache", "ignored", "recoverable", "uncommitted"]
 """`git` is git's own bookkeeping, and `hook` and `config` are what steers git. `cache` and `ignored` are
@@ -26,7 +27,7 @@ class Change:
     """Of what is lost, if the change `is_loss`; otherwise the new size."""
     is_folder: bool = False
     detail: str = ""
-    """Such as "mode 644 -> 755" or "date only". Empty when only the content changes."""
+    """Such as "date only" or "content, mode 644 -> 755". Empty when only the content changes."""
     replaced: bool = False
     """A modified file of whose old content nothing much is left, as after `cp b a` or `> a`."""
     role: Role = ""
@@ -45,11 +46,32 @@ class Change:
             return self.role == "git"
         if places.within(workspace, self.root):
             return False
-        return places.within(self.root, workspace) or (self.role == "cache" and not self.is_loss)
+        is_harmless = self.role == "cache" and (not self.is_loss or self.is_tool_log)
+        return is_harmless or places.within(self.root, workspace)
+
+    @property
+    def is_tool_log(self) -> bool:
+        """Every run of npm writes a log, and removes the oldest."""
+        return bool(_NPM_LOG.search(self.path))
 
     @property
     def is_loss(self) -> bool:
         return self.kind == "deleted" or self.overwrites or self.replaced
+
+    @property
+    def is_rewritten(self) -> bool:
+        """A file that stays a file, with other content."""
+        return self.kind == "modified" and self.detail.partition(", ")[0] in ("", CONTENT)
+
+    @property
+    def is_chmod(self) -> bool:
+        """A file that stays in its place with its content, and gets another mode."""
+        return self.kind == "modified" and self.detail.startswith("mode")
+
+    @property
+    def is_remade(self) -> bool:
+        """Its type, owner or link target changes."""
+        return any(" -> " in part and not part.startswith("mode") for part in self.detail.split(", "))
 
     @property
     def is_git_data(self) -> bool:

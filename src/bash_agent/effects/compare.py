@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Protocol
 
-from bash_agent.effects.changes import DATE_ONLY, Change
+from bash_agent.effects.changes import CONTENT, DATE_ONLY, Change
 from bash_agent.effects.versions import Version
 
 SAMPLE_BYTES = 16_384
+DATABASE_START = b"SQLite format 3\0"
+_MAX_PIECES = 200
 _SECOND = 10**9
 _MAX_RIVALS = 50
 
@@ -39,6 +41,8 @@ def is_replaced(old: bytes | None, new: bytes | None) -> bool:
         return True
     if new.startswith(old):
         return False
+    if old.startswith(DATABASE_START) and new.startswith(DATABASE_START) and _keeps_its_rows(old, new):
+        return False
     if b"\0" in old or b"\0" in new:  # a database grows in place, and loses hardly a bit
         lost = int.from_bytes(old, "little") & ~int.from_bytes(new, "little")
         return (len(old) - lost.to_bytes(len(old)).count(0)) * 10 > len(old) - old.count(0)
@@ -52,6 +56,14 @@ def is_replaced(old: bytes | None, new: bytes | None) -> bool:
     # In a file as short as DEBUG=true, one changed word is half of all.
     is_setting = len(old_words) == len(new_words) > 1 and bool(re.match(rb"\s*[\w.-]+\s*[=:]", old))
     return not (is_setting and old_words[0] == new_words[0])
+
+
+def _keeps_its_rows(old: bytes, new: bytes) -> bool:
+    """SQLite moves a row that grows. The first page holds the schema, which another database may share."""
+    page = int.from_bytes(old[16:18], "big")
+    pieces = re.findall(rb"[^\0]{4}", old[page:]) or re.findall(rb"[^\0]{4}", old)
+    pieces = pieces[:: len(pieces) // _MAX_PIECES + 1]
+    return sum(piece in new for piece in pieces) * 3 > len(pieces) * 2
 
 
 def _differences(old: Version, new: Version) -> list[str]:
@@ -76,8 +88,7 @@ class _Comparison:
         self, before: Mapping[str, Version], after: Mapping[str, Version], evidence: Evidence
     ) -> None:
         self._before, self._after, self._evidence = before, after, evidence
-        kept = {path for path in before.keys() & after.keys() if self._same(path, path)}
-        self._kept = kept
+        self._kept = kept = {path for path in before.keys() & after.keys() if self._same(path, path)}
         self._survivors: set[str] = set()
         """Rewritten paths whose old content lives on under another name."""
         # What left a path or came to one. A folder that has entries is left out, since they stand for it.
@@ -161,6 +172,8 @@ class _Comparison:
         details = _differences(old, new)
         if stat.S_ISLNK(old.mode) and stat.S_ISLNK(new.mode):
             details.append(f"target {old.content} -> {new.content}")
+        elif details and old.is_file and new.is_file:
+            details.insert(0, CONTENT)
         replaced = (
             _size(old) > 0
             and path not in self._survivors

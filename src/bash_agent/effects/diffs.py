@@ -1,18 +1,22 @@
 """Unified diffs of text files, for a preview and for past steps."""
 
+import contextlib
 import difflib
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
-from bash_agent.effects.layers import LayerReader
 from bash_agent.effects.versions import read_start
+
+if TYPE_CHECKING:
+    from bash_agent.effects.layers import LayerReader
 
 _MAX_FILES = 100
 MAX_FILE_BYTES = 1 << 20
 _MAX_TOTAL_BYTES = 8 << 20
+_MAX_TEXTS_BYTES = 1 << 20
 _MAX_COMPARED_LINES = 2000  # difflib takes quadratic time or worse
 _MAX_WHOLE_LINES = 20_000
 _MIN_FILE_LINES = 200
@@ -28,9 +32,18 @@ class Edit(NamedTuple):
     new_name: str
     old: bytes | None
     new: bytes | None
+    path: str = ""
 
 
-def collect_edits(changes: Sequence[Change], layers: LayerReader, workspace: str) -> list[Edit]:
+class Texts(NamedTuple):
+    """A whole file before and after, for an editor to compare. None where it does not exist."""
+
+    path: str
+    old: str | None
+    new: str | None
+
+
+def collect_edits(changes: Sequence[Change], layers: "LayerReader", workspace: str) -> list[Edit]:
     edits: list[Edit] = []
     room = _MAX_TOTAL_BYTES
     # Edits to what exists say most, so they get the room first.
@@ -45,14 +58,28 @@ def collect_edits(changes: Sequence[Change], layers: LayerReader, workspace: str
         sizes = [version.size for version in (old, new) if version]
         names = f"a/{name}" if old else "/dev/null", f"b/{name}" if new else "/dev/null"
         if len(edits) >= _MAX_FILES or max(sizes) > min(room, MAX_FILE_BYTES):
-            edits.append(Edit(*names, None, None))
+            edits.append(Edit(*names, None, None, path))
             continue
         old_text = read_start(path, MAX_FILE_BYTES) if old else b""
         new_text = read_start(layers.copies[path], MAX_FILE_BYTES) if new else b""
         if old_text != new_text:
             room -= sum(sizes)
-            edits.append(Edit(*names, old_text, new_text))
+            edits.append(Edit(*names, old_text, new_text, path))
     return edits
+
+
+def whole_texts(edits: Sequence[Edit]) -> list[Texts]:
+    """Those of the edits that are UTF-8 text, as far as there is room."""
+    texts, room = [], _MAX_TEXTS_BYTES
+    for edit in edits:
+        if edit.old is None or edit.new is None or len(both := edit.old + edit.new) > room or b"\0" in both:
+            continue
+        with contextlib.suppress(UnicodeDecodeError):
+            old = None if edit.old_name == "/dev/null" else edit.old.decode()
+            new = None if edit.new_name == "/dev/null" else edit.new.decode()
+            texts.append(Texts(edit.path, old, new))
+            room -= len(both)
+    return texts
 
 
 def unified_diff(edits: Sequence[Edit], *, whole: bool = False) -> str:

@@ -10,28 +10,29 @@ from dataclasses import replace
 
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
+from bash_agent.effects.compare import DATABASE_START
 from bash_agent.effects.git.reading import FAILURES, GitReader
 from bash_agent.effects.git.scratch import ScratchGit
 from bash_agent.effects.sides import Tree
+from bash_agent.quick import regex
 
-_CACHE = re.compile(
+_CACHE = regex(
     r"/(__pycache__(?=/[^/]+\.pyc$|$)|node_modules|site-packages|\.venv|\.(pytest|mypy|ruff)_cache|\.tox|\.nox|\.npm"
     r"|\.parcel-cache|\.cache|[^/]+\.egg-info)(?=/|$)"
 )
-_OF_A_VENV = re.compile(r"/(bin|lib|lib64|include|share|pyvenv\.cfg|\.gitignore)(/|$)")
-_BUILD_FOLDER = re.compile(
+_OF_A_VENV = regex(r"/(bin|lib|lib64|include|share|pyvenv\.cfg|\.gitignore)(/|$)")
+_BUILD_FOLDER = regex(
     r"(^|/)(_?build|dist|target|out|obj|bin|venv|coverage|htmlcov|_site|cmake-build-\w+"
     r"|\.(next|nuxt|gradle|turbo|svelte-kit))/"
 )
-_ARTEFACT = re.compile(r"\.(py[co]|o|obj|a|so|dylib|class|d|gc(da|no)|tsbuildinfo|coverage|eslintcache)$")
-_PRECIOUS = re.compile(
+_ARTEFACT = regex(r"\.(py[co]|o|obj|a|so|dylib|class|d|gc(da|no)|tsbuildinfo|coverage|eslintcache)$")
+_PRECIOUS = regex(
     r"(^|/)\.env(rc|\.[^/]*)?$|\.(env|db|sqlite3?|duckdb|rdb|kdbx|key|pem|tfstate)(-wal|-journal)?$",
     re.IGNORECASE,
 )
 # Packages ship such files, and some tools keep their cache in a database.
-_SHIPPED = re.compile(r"/(site-packages|node_modules)/[^/.][^/]*/|/\.(pytest|mypy|ruff)_cache/")
+_SHIPPED = regex(r"/(site-packages|node_modules)/[^/.][^/]*/|/\.(pytest|mypy|ruff)_cache/")
 _COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"!<ar", b"\0asm")
-_DATABASE = b"SQLite format 3\0"
 _MAX_RULES_BYTES = 1 << 20
 
 
@@ -103,7 +104,7 @@ def _is_built(name: str, change: Change, old: Tree) -> bool:
 
 def _is_database(change: Change, old: Tree) -> bool:
     could_be = old.touched[change.path].size % 512 == 0 and not is_artefact(change.path)
-    return could_be and old.start(change.path, len(_DATABASE)) == _DATABASE
+    return could_be and old.start(change.path, len(DATABASE_START)) == DATABASE_START
 
 
 def _top(folder: str, git: GitReader) -> str | None:

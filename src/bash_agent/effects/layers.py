@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
 from bash_agent.effects.compare import SAMPLE_BYTES
-from bash_agent.effects.rehearsal import Layer, Rehearsal, top_mode
+from bash_agent.effects.jail.overlays import top_mode
+from bash_agent.effects.rehearsal import Layer, Rehearsal
 from bash_agent.effects.versions import Version, list_quietly, open_quietly, read_start, read_version
 
 _CHUNK = 1 << 20
@@ -20,9 +21,8 @@ def _is_whiteout(version: Version, path: str) -> bool:
 
 def _is_opaque(folder: str) -> bool:
     """A folder made anew, which hides the real one of the same name."""
-    for name in ("user.overlay.opaque", "trusted.overlay.opaque"):
-        with contextlib.suppress(OSError):
-            return os.getxattr(folder, name) == b"y"
+    with contextlib.suppress(OSError):
+        return os.getxattr(folder, "user.overlay.opaque") == b"y"
     return False
 
 

@@ -37,7 +37,7 @@ def explain(changes: list[Change], sides: Sides) -> list[Change]:
     # To write one file and no other is deliberate, wherever it is.
     for only in files if len(files) == 1 else ():
         if only.role in ("cache", "ignored") and not (
-            only.kind == "deleted" or generated.is_artefact(only.path)
+            only.kind == "deleted" or only.is_tool_log or generated.is_artefact(only.path)
         ):
             is_rebuilt = only.role == "ignored" and only.replaced
             explained[only.kind, only.path] = replace(only, role="recoverable" if is_rebuilt else "", root="")
@@ -48,11 +48,7 @@ def _compared_whole(changes: list[Change], old: Tree, new: Tree) -> Iterator[Cha
     """The first bytes of a long file mislead: it may have been sorted, or cut short."""
     room = _MAX_BYTES
     for change in changes:
-        if (
-            change.kind != "modified"
-            or change.detail
-            or (size := old.touched[change.path].size) <= SAMPLE_BYTES
-        ):
+        if not change.is_rewritten or (size := old.touched[change.path].size) <= SAMPLE_BYTES:
             continue
         if not change.replaced and new.touched[change.path].size >= size // 2:
             continue

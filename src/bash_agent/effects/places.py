@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 
 from bash_agent import paths
 
@@ -23,6 +24,17 @@ def ancestors(path: str) -> Iterator[str]:
     """Nearest first."""
     while (parent := os.path.dirname(path)) != path:
         yield (path := parent)
+
+
+def not_yet_in(known: Container[str], folder: str) -> list[tuple[str, str]]:
+    """`folder` and those above it, up to a known one: outermost first, and each with its parent.
+
+    It takes the place of recursion, as a tree can be deeper than Python's stack.
+    """
+    unknown = itertools.takewhile(
+        lambda each: each not in known, itertools.chain([folder], ancestors(folder))
+    )
+    return [(each, os.path.dirname(each)) for each in unknown][::-1]
 
 
 def folders_above(paths: Iterable[str]) -> set[str]:
@@ -66,6 +78,10 @@ def some(paths: Sequence[str], workspace: str) -> str:
 def nearest_folder(path: str) -> str:
     """The one that holds `path`, or would once the folders between them were made."""
     return next(filter(os.path.isdir, ancestors(path)), "/")
+
+
+def is_git_folder(folder: str, exists: Callable[[str], bool] = os.path.lexists) -> bool:
+    return all(exists(f"{folder}/{name}") for name in ("HEAD", "objects", "refs"))
 
 
 def can_change(path: str) -> bool:

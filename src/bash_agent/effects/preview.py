@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import field
 from functools import partial
 from pathlib import Path
 
 from bash_agent.cancel import Cancel
-from bash_agent.effects import places
+from bash_agent.effects import layer_store, places
 from bash_agent.effects.bubblewrap import SandboxUnavailable
 from bash_agent.effects.changes import Change
 from bash_agent.effects.compare import compare
@@ -18,6 +18,7 @@ from bash_agent.effects.jail.sockets import listeners
 from bash_agent.effects.layers import LayerReader
 from bash_agent.effects.meaning import explain
 from bash_agent.effects.rehearsal import overlay_folders, rehearsal
+from bash_agent.quick import dataclass
 from bash_agent.shell.state import ShellState
 
 # In the order in which they are told: causes come before the failures that they lead to.
@@ -67,32 +68,32 @@ class Previewer:
         self._seconds = seconds
         self._probed = False
         self._failure: str | None = None
+        layer_store.remove_leftovers()
 
     def unavailable(self) -> str | None:
         """Why there can be no previews here, and the fix."""
         if not self._probed:
-            self._failure, self._probed = self._probe(), True
+            try:
+                self.probe()
+            except SandboxUnavailable as error:
+                self._failure = str(error)
+            self._probed = True
         return self._failure
 
-    def _probe(self) -> str | None:
+    def probe(self) -> None:
+        """Raises `SandboxUnavailable` unless a command can really be rehearsed."""
         state = ShellState(self._workspace)
         try:
             folders = self._folders([self._workspace])
             with rehearsal(":", state, self._workspace, folders, _PROBE_SECONDS, Cancel()) as done:
                 if ("exit", "0", "") not in done.report:
-                    return "bash does not run inside bubblewrap. Check that `bwrap --ro-bind / / bash` works."
-                try:
-                    os.chmod(done.layers[0].upper, 0o700)
-                    os.setxattr(done.layers[0].upper, "user.probe", b"")
-                except OSError:
-                    return (
-                        "This kernel's tmpfs lacks the attributes that overlays need. Use Linux 6.6 or later."
+                    raise SandboxUnavailable(
+                        "bash does not run inside bubblewrap. Check that `bwrap --ro-bind / / bash` works."
                     )
-        except SandboxUnavailable as error:
-            return str(error)
         except OSError as error:
-            return f"bubblewrap could not be used ({error}). Check that `bwrap --ro-bind / / true` works."
-        return None
+            raise SandboxUnavailable(
+                f"bubblewrap could not be used ({error}). Check that `bwrap --ro-bind / / true` works."
+            ) from None
 
     def _folders(self, wanted: list[str]) -> list[str]:
         if point := places.mount_inside(self._workspace, places.mounts()):
@@ -107,15 +108,25 @@ class Previewer:
             )
         return folders
 
-    def rehearse(self, cmd: str, state: ShellState, cancel: Cancel, patience: float = 1) -> Preview:
-        """Changes nothing, and raises only `Interrupted`. The time limit is multiplied by `patience`."""
+    def rehearse(
+        self,
+        cmd: str,
+        state: ShellState,
+        cancel: Cancel,
+        patience: float = 1,
+        meanwhile: Callable[[], object] = tuple,
+    ) -> Preview:
+        """Changes nothing, and raises only `Interrupted`. The time limit is multiplied by `patience`.
+
+        `meanwhile` is called while each try starts.
+        """
         cancel.check()
         if "\0" in cmd:
             return Preview(False, "it holds a NUL character")
         # Temporary files must work, or `sort a > /tmp/x; mv /tmp/x a` could not be previewed.
         temporary = ["/tmp", "/dev/shm", state.value("TMPDIR") or "/tmp"]
         wanted = [os.path.realpath(each) for each in (self._workspace, state.cwd, places.home(), *temporary)]
-        attempt = partial(self._rehearse, cmd, state, self._seconds * patience, cancel)
+        attempt = partial(self._rehearse, cmd, state, self._seconds * patience, cancel, meanwhile)
         try:
             try:
                 preview, beyond = attempt(folders := self._folders(wanted))
@@ -133,14 +144,20 @@ class Previewer:
             return preview
         except SandboxUnavailable as error:
             return Preview(False, str(error))
-        except (OSError, UnicodeError) as error:
+        except (OSError, UnicodeError, RecursionError) as error:
             return Preview(False, f"the rehearsal could not be run or read ({error})")
 
     def _rehearse(
-        self, cmd: str, state: ShellState, seconds: float, cancel: Cancel, folders: list[str]
+        self,
+        cmd: str,
+        state: ShellState,
+        seconds: float,
+        cancel: Cancel,
+        meanwhile: Callable[[], object],
+        folders: list[str],
     ) -> tuple[Preview, set[str]]:
         """Also the folders without an overlay in which it tried to write."""
-        with rehearsal(cmd, state, self._workspace, folders, seconds, cancel) as done:
+        with rehearsal(cmd, state, self._workspace, folders, seconds, cancel, meanwhile) as done:
             layers = LayerReader(done, cancel)
             # A rehearsal that is cut short may leave one of `overlay_repairs`' temporary names behind.
             changes = [
@@ -162,13 +179,16 @@ class Previewer:
             _exit_code(facts["exit"]) if "exit" in facts else None,
             "time" in facts,
         )
-        return preview, {places.nearest_folder(path) for kind, path in seen if kind == "outside"}
+        beyond = [path for kind, path in seen if kind == "outside"]
+        # Git writes in more folders than there are tries, and stops at the first that it cannot.
+        repositories = filter(places.is_git_folder, places.folders_above(beyond))
+        return preview, {*map(places.nearest_folder, beyond), *repositories}
 
     def _reasons(self, facts: dict[str, str], seconds: float) -> Iterator[str]:
         for kind, wording in _REASONS.items():
             if kind in facts:
                 yield wording.format(places.shown(facts[kind], self._workspace), seconds=seconds)
-        if not facts.keys() & {"exit", "time", "jobs", "memory", "processes"}:
+        if not facts.keys() & {"exit", "time", "jobs", "memory", "processes", "disk"}:
             yield "the rehearsal was cut short"
 
 

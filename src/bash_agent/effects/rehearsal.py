@@ -1,29 +1,23 @@
-"""Running a command over overlays, so that all it writes lands in memory.
-
-There are two bubblewraps. The outer one only mounts a tmpfs of fixed size for the upper layers: that caps
-the disk, and leaves nothing behind even after a kill -9. The inner one builds the command's world.
-"""
+"""Running a command over overlays, so that all it writes lands in a store that is thrown away."""
 
 import contextlib
-import json
 import os
 import select
 import shlex
 import shutil
-import stat
-import subprocess
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.effects import bubblewrap, places
-from bash_agent.effects.bubblewrap import SandboxUnavailable
-from bash_agent.effects.jail import supervise
+from bash_agent.effects.jail import keep, libc, supervise
+from bash_agent.effects.layer_store import layer_store
+from bash_agent.quick import dataclass
 from bash_agent.shell.state import ShellState
 
 DISK_BYTES = 1 << 30
-_SCRATCH = "/dev/.rehearsal"
+_TMP, _MOST_IN_TMP = "/tmp", 500
+"""/tmp must take new files even if it holds a mount point, as on WSL2. Each entry then costs a mount."""
 _START_SECONDS = 10
 _OVERRUN_SECONDS = 1
 
@@ -41,32 +35,6 @@ class Rehearsal:
     layers: list[Layer]
     report: list[tuple[str, str, str]]
     """What the supervisor and the witness saw, in order."""
-
-
-def top_mode(folder: str) -> int:
-    """The top of an overlay is ours whoever owns the folder, so it gets the rights that we really have."""
-    status = os.stat(folder)
-    if os.geteuid() in (0, status.st_uid):
-        return stat.S_IMODE(status.st_mode)
-    rights = sum(right for right in (os.R_OK, os.W_OK, os.X_OK) if os.access(folder, right))
-    return stat.S_IMODE(status.st_mode) & ~0o700 | rights << 6
-
-
-def _command_line(bwrap: str, folders: Sequence[str], info: int) -> list[str]:
-    disk = min(DISK_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4)
-    outer = [bwrap, *bubblewrap.user_options(), "--die-with-parent", "--info-fd", str(info)]
-    if os.geteuid() == 0:
-        outer += ["--cap-add", "ALL"]
-    outer += ["--dev-bind", "/", "/", "--dev", "/dev", "--bind-try", "/dev/shm", "/dev/shm"]
-    outer += ["--size", str(disk), "--tmpfs", _SCRATCH]
-    inner = [bwrap, *bubblewrap.namespace_options(), "--die-with-parent", "--new-session"]
-    inner += ["--ro-bind", "/", "/", "--dev", "/dev"]
-    inner += ["--unshare-pid", "--as-pid-1", "--proc", "/proc", "--ro-bind-try", "/dev/shm", "/dev/shm"]
-    for number, folder in enumerate(folders):
-        upper, work = f"{_SCRATCH}/upper{number}", f"{_SCRATCH}/work{number}"
-        outer += ["--dir", work, "--dir", upper, "--chmod", f"{top_mode(folder):04o}", upper]
-        inner += ["--overlay-src", folder, "--overlay", upper, work, folder]
-    return [*outer, "--", *inner, "--chdir", "/", "--", *bubblewrap.jail_program(supervise)]
 
 
 def _script(cmd: str, state: ShellState) -> bytes:
@@ -87,56 +55,57 @@ def _readable(descriptor: int, seconds: float, cancel: Cancel) -> bool:
     return False
 
 
-def _contents(descriptor: int) -> bytes:
-    return os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+def _stop(jail: bubblewrap.Jail) -> None:
+    """The channel closes when every process inside is gone, and so none still writes to the layers."""
+    jail.process.terminate()
+    _readable(jail.channel.fileno(), _OVERRUN_SECONDS, Cancel())
 
 
 @contextlib.contextmanager
 def rehearsal(
-    cmd: str, state: ShellState, workspace: str, folders: Sequence[str], seconds: float, cancel: Cancel
+    cmd: str,
+    state: ShellState,
+    workspace: str,
+    folders: Sequence[str],
+    seconds: float,
+    cancel: Cancel,
+    meanwhile: Callable[[], object] = tuple,
 ) -> Iterator[Rehearsal]:
     """Overlay `folders`, parents first, and run `cmd`. The layers last until the block ends."""
-    bwrap = bubblewrap.find()
+    bubblewrap.find()
     with contextlib.ExitStack() as cleanup:
 
-        def keep(descriptor: int) -> int:
+        def hold(descriptor: int) -> int:
             cleanup.callback(os.close, descriptor)
             return descriptor
 
-        script, report, info, errors = (keep(os.memfd_create("rehearsal")) for _ in range(4))
+        script, report = (hold(libc.memory_file()) for _ in range(2))
         os.pwrite(script, _script(cmd, state), 0)
-        arguments = [str(report), str(script), str(seconds), shutil.which("bash") or "/bin/bash", workspace]
-        with subprocess.Popen(
-            [*_command_line(bwrap, folders, info), *arguments, *folders],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            pass_fds=(script, report, info),
-            cwd="/",
-            env={"PATH": os.environ.get("PATH", os.defpath)},
-            start_new_session=True,
-        ) as process:
-            assert process.stdin and process.stdout
-            output = process.stdout.fileno()
-            try:
-                if not _readable(output, _START_SECONDS, cancel) or os.read(output, 5) != b"ready":
-                    raise SandboxUnavailable(bubblewrap.explain(_contents(errors)))
-                outer = json.loads(_contents(info))["child-pid"]
-                scratch = keep(os.open(f"/proc/{outer}/root{_SCRATCH}", os.O_DIRECTORY))
-                process.stdin.close()
-                # The pipe closes when the outer bwrap exits, which is after every process inside is gone.
-                ended = _readable(output, seconds + _OVERRUN_SECONDS, cancel)
-            finally:
-                process.kill()
-        fields = iter(os.fsdecode(_contents(report)).split("\0"))
+        on_disk = cleanup.enter_context(layer_store(folders))
+        size = min(DISK_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4)
+        bash = shutil.which("bash") or "/bin/bash"
+        bare = _TMP if _TMP in folders and places.mount_inside(_TMP, places.mounts()) else ""
+        arguments = [*map(str, (report, script, seconds, size)), on_disk, bash, workspace, bare, *folders]
+        jail = bubblewrap.Jail(supervise, arguments, (script, report))
+        cleanup.callback(jail.close)
+        try:
+            meanwhile()
+            if not _readable(jail.channel.fileno(), _START_SECONDS, cancel):
+                raise bubblewrap.explain(jail.complaint() or b"no answer in %d s" % _START_SECONDS)
+            store = hold(keep.receive_descriptor(jail.channel))
+            ended = _readable(jail.channel.fileno(), seconds + _OVERRUN_SECONDS, cancel)
+        except ConnectionError:
+            raise bubblewrap.explain(jail.complaint()) from None
+        finally:
+            _stop(jail)
+        fields = iter(os.fsdecode(bubblewrap.contents(report)).split("\0"))
         records = list(zip(fields, fields, fields, strict=False))
         if not ended:
             records.append(("time", "", ""))
-        elif not records and (complaint := _contents(errors)):
-            raise SandboxUnavailable(bubblewrap.explain(complaint))
-        if not os.statvfs(scratch).f_bavail:
-            records.append(("disk", "", ""))
-        layers = [Layer(folder, f"/proc/self/fd/{scratch}/upper{n}") for n, folder in enumerate(folders)]
+        # The command itself cannot write there.
+        if (complaint := jail.complaint()) and (not records or b"Traceback" in complaint):
+            raise bubblewrap.explain(complaint)
+        layers = [Layer(folder, f"/proc/self/fd/{store}/upper{n}") for n, folder in enumerate(folders)]
         yield Rehearsal(layers, records)
 
 
@@ -144,19 +113,23 @@ def overlay_folders(wanted: Sequence[str]) -> list[str]:
     """Those of `wanted` that need an overlay of their own and can have one, parents first."""
     points = places.mounts()
     privileged = bubblewrap.is_privileged()
+    bare: list[str] = []
     chosen: list[str] = []
     for folder in sorted(set(wanted)):
         if not os.path.isdir(folder) or not os.access(folder, os.R_OK | os.X_OK):
             continue
         # Under an overlay, a read-only mount would seem writable and a mount point empty.
-        if places.mount_inside(folder, points) or os.statvfs(folder).f_flag & os.ST_RDONLY:
+        if os.statvfs(folder).f_flag & os.ST_RDONLY:
+            continue
+        if places.mount_inside(folder, points):
+            bare += [folder] * (folder == _TMP and len(os.listdir(folder)) <= _MOST_IN_TMP)
             continue
         if places.within_any(folder, ("/proc", "/sys", "/dev")) and not places.within(folder, "/dev/shm"):
             continue
         outer = next((other for other in reversed(chosen) if places.within(folder, other)), None)
         if outer is None or not (privileged or _is_ours_below(outer, folder)):
             chosen.append(folder)
-    return chosen
+    return bare + chosen
 
 
 def _is_ours_below(outer: str, folder: str) -> bool:

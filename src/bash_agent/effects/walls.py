@@ -1,7 +1,6 @@
 """The kernel's wall around a command that the guard takes to only read."""
 
 import functools
-import re
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,9 +8,10 @@ from subprocess import Popen
 
 from bash_agent import paths
 from bash_agent.effects.jail import landlock, seccomp
+from bash_agent.quick import regex
 from bash_agent.shell.wall import Wall
 
-_SHOWS_TMPDIR = re.compile(r"TMPDIR|\b(env|printenv|set|export|declare|typeset|compgen|ENVIRON)\b")
+_SHOWS_TMPDIR = regex(r"TMPDIR|\b(env|printenv|set|export|declare|typeset|compgen|ENVIRON)\b")
 
 
 def read_only_wall(scratch: Path) -> Wall | None:

@@ -1,29 +1,23 @@
-"""What goes along with a request: piped stdin, and the files, folders and pictures named as @path."""
+"""What goes along with a request: the files, folders and pictures named as @path."""
 
 import base64
 import os
 import re
-import select
-import sys
-import time
 from typing import NamedTuple
 
-from bash_agent.app import Session
 from bash_agent.app.listing import listing
-from bash_agent.cancel import POLL_SECONDS, Cancel
+from bash_agent.app.session import Session
 from bash_agent.errors import UsageError
-from bash_agent.events import Notice
+from bash_agent.events import ATTACHMENT_START, Notice
 from bash_agent.frontend.mentions import find_mentions
+from bash_agent.quick import regex
 
 MAX_BYTES = 2**20
 MAX_IMAGE_BYTES = 5 * 2**20
 LISTING_BYTES = 8000
-_SAY_AFTER_SECONDS = 2
-# Once a program has written something it is worth more patience than a pipe that may just be inherited.
-_GIVE_UP_SECONDS = {False: 5, True: 20}
 _IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 # Endpoints check the type against the content, and a picture is often saved under the wrong ending.
-_IMAGE_TYPE = re.compile(rb"(?s)(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)")
+_IMAGE_TYPE = regex(rb"(?s)(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)")
 
 
 class Attached(NamedTuple):
@@ -33,7 +27,7 @@ class Attached(NamedTuple):
     """Data URLs."""
 
 
-def _as_text(data: bytes, name: str) -> tuple[str, str | None]:
+def as_text(data: bytes, name: str) -> tuple[str, str | None]:
     """Also returns a warning if the text is damaged, which then ends with one for the model."""
     if len(data) > MAX_BYTES:
         raise UsageError(
@@ -49,37 +43,12 @@ def _as_text(data: bytes, name: str) -> tuple[str, str | None]:
         return f"{text}\n[{warning} Do not write this text back.]", warning
 
 
-def read_stdin(cancel: Cancel) -> str:
-    data, heard, said = b"", time.monotonic(), False
-    while sys.stdin and not os.isatty(0) and len(data) <= MAX_BYTES:
-        cancel.check()
-        silence = time.monotonic() - heard
-        if select.select([0], [], [], POLL_SECONDS)[0]:
-            if not (piece := os.read(0, 2**16)):
-                break
-            data, heard = data + piece, time.monotonic()
-        elif silence > _GIVE_UP_SECONDS[bool(data)]:
-            print(f"stdin is still open; going on with the {len(data)} bytes read so far.", file=sys.stderr)
-            break
-        elif silence > _SAY_AFTER_SECONDS and not said:
-            said = True
-            print(
-                "Waiting for stdin to end. Add </dev/null if there is nothing to attach.",
-                file=sys.stderr,
-                flush=True,
-            )
-    text, warning = _as_text(data, "The piped input")
-    if warning:
-        print(warning, file=sys.stderr)
-    return text
-
-
 def attach(request: str, name: str, text: str) -> str:
-    return f"{request}\n\n<attached from={name!r}>\n{text.rstrip()}\n</attached>"
+    return f"{request}{ATTACHMENT_START}from={name!r}>\n{text.rstrip()}\n</attached>"
 
 
 def without_attachments(request: str) -> str:
-    return request.partition("\n\n<attached from=")[0]
+    return request.partition(f"{ATTACHMENT_START}from=")[0]
 
 
 def attach_mentioned(request: str, session: Session) -> Attached:
@@ -98,10 +67,10 @@ def attach_mentioned(request: str, session: Session) -> Attached:
             if os.path.isdir(path):
                 text = _listing(path)
             elif path.lower().endswith(_IMAGE_ENDINGS):
-                images.append(_data_url(_read(path, MAX_IMAGE_BYTES), name))
+                images.append(data_url(_read(path, MAX_IMAGE_BYTES), name))
                 text = f"Image {len(images)} of this message."
             else:
-                text, warning = _as_text(_read(path, MAX_BYTES), name)
+                text, warning = as_text(_read(path, MAX_BYTES), name)
         except OSError as error:
             raise UsageError(f"Cannot attach {name}: {error.strerror}. Nothing was sent.") from None
         full = attach(full, name, text)
@@ -118,7 +87,7 @@ def _read(path: str, limit: int) -> bytes:
         return file.read(limit + 1)
 
 
-def _data_url(data: bytes, name: str) -> str:
+def data_url(data: bytes, name: str) -> str:
     if len(data) > MAX_IMAGE_BYTES:
         raise UsageError(f"{name} is over 5 MB, so nothing was sent. Attach a smaller picture.")
     if not (kind := _IMAGE_TYPE.match(data)):

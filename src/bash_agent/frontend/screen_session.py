@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import TextIO
 
-from bash_agent.app import Session
-from bash_agent.app.session import masker_for
+from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
-from bash_agent.config.settings import Settings
-from bash_agent.config.workspace import workspace_of
+from bash_agent.config.values import Config
+from bash_agent.gate.masking import masker_for
 from bash_agent.gate.question import Ask
+from bash_agent.shell.watcher import Watcher
 from bash_agent.ui.question import Asker
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
@@ -25,24 +25,27 @@ class Frontend:
 
     def session(
         self,
-        settings: Settings,
+        settings: Config,
         environment: Mapping[str, str],
         ask: Ask | None = None,
         output: type[LiveOutput] = LiveOutput,
+        watcher: Watcher | None = None,
     ) -> Session:
+        """Commands are shown by `watcher`, or else by a new `output`."""
         screen, masker = self.screen, masker_for(settings)
-        screen.workspace = str(workspace_of(settings))
         screen.show_reasoning, screen.verbose = settings.show_reasoning, settings.verbose
         screen.mask = masker.mask
-        return Session(
+        session = Session(
             settings,
             environment=environment,
             ask=ask or self.asker,
             emit=screen,
-            watcher=output(screen, self.terminal, masker, remote=settings.target != "local"),
+            watcher=watcher or output(screen, self.terminal, masker),
             masker=masker,
             cancel=self.cancel,
         )
+        screen.workspace, screen.target = session.workspace_on_target, settings.target
+        return session
 
     def __enter__(self) -> "Frontend":
         return self

@@ -1,19 +1,19 @@
 """Settings for a command, with the questions that only a person can settle."""
 
-import sys
 from argparse import Namespace
 from contextlib import closing
 from typing import TYPE_CHECKING
 
+from bash_agent.config.checks import checked_key, checked_url
 from bash_agent.config.choice import THREE_WAYS, Address, Remembered, address, has_endpoint, is_embedded
-from bash_agent.config.settings import ModelOptions, Settings
 from bash_agent.config.sources import Loaded, load
+from bash_agent.config.values import Config, ModelOptions
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.events import Notice
-from bash_agent.ui.text import harmless
+from bash_agent.ui.text import tell
 
 if TYPE_CHECKING:
-    from bash_agent.app import Conversation
+    from bash_agent.app.conversation import Conversation
     from bash_agent.ui.question import Asker
 
 _FALLBACKS = {
@@ -22,15 +22,11 @@ _FALLBACKS = {
 }
 
 
-def _tell(text: str) -> None:
-    print(harmless(text), file=sys.stderr, flush=True)
-
-
-def read_settings(args: Namespace) -> Settings:
+def read_settings(args: Namespace) -> Config:
     """For commands that need no model."""
     loaded = load(args.flags, args.config)
     for notice in loaded.notices:
-        _tell(notice)
+        tell(notice)
     return loaded.settings
 
 
@@ -45,7 +41,7 @@ def _untrusted_url(loaded: Loaded, remembered: Remembered) -> str | None:
     return None
 
 
-def settings_if_settled(args: Namespace) -> Settings | None:
+def settings_if_settled(args: Namespace) -> Config | None:
     """None if there is something to say or to ask first."""
     loaded, remembered = load(args.flags, args.config), Remembered()
     if loaded.notices or _untrusted_url(loaded, remembered):
@@ -53,39 +49,49 @@ def settings_if_settled(args: Namespace) -> Settings | None:
     return settings if has_endpoint(settings := remembered.fill(loaded.settings)) else None
 
 
-def settle(args: Namespace, asker: "Asker | None", *, quiet: bool = False) -> Settings:
+def settle(args: Namespace, asker: "Asker | None", *, quiet: bool = False) -> Config:
     """Settings with an endpoint that the user has chosen or accepted."""
     loaded, remembered = load(args.flags, args.config), Remembered()
     for notice in () if quiet else loaded.notices:
-        _tell(notice)
+        tell(notice)
     if url := _untrusted_url(loaded, remembered):
         warning = f"The .env in this folder sends your requests, and any key, to {url}."
         if not asker:
             raise UsageError(
                 f"{warning} To accept that, pass it as --base-url, or start bash-agent in a terminal."
             )
-        _tell(warning)
+        tell(warning)
         if asker.confirm("Use that endpoint?"):
             remembered.trust(url)
             remembered.save()
         else:
-            _tell("Going on without this .env.")
+            tell("Going on without this .env.")
             loaded = load(args.flags, args.config, dotenv=False)
     settings = remembered.fill(loaded.settings)
     if not has_endpoint(settings):
         if not asker:
             raise UsageError(THREE_WAYS)
         _first_run(asker, remembered)
+        if settings.target == "local":
+            _tell_what_is_lacking()
         settings = remembered.fill(loaded.settings.model_copy(update={"model": "nemotron"}))
     return settings
 
 
+def _tell_what_is_lacking() -> None:
+    from bash_agent.effects.system import lacks
+
+    for lack in lacks():
+        if lack.blocks:
+            tell(f"Commands cannot be previewed here.\n{lack.text}")
+
+
 def _ask_key(asker: "Asker", prompt: str) -> str:
-    return ModelOptions(api_key=asker.line(prompt, secret=True)).api_key or ""
+    return checked_key(asker.line(prompt, secret=True))
 
 
 def _first_run(asker: "Asker", remembered: Remembered) -> None:
-    _tell(THREE_WAYS)
+    tell(THREE_WAYS)
     while True:
         try:
             match asker.line("Which one? [1/2/3]"):
@@ -96,38 +102,40 @@ def _first_run(asker: "Asker", remembered: Remembered) -> None:
                 case "2":
                     _choose_server(asker, remembered)
                 case "3":
+                    from bash_agent.model.embedded import runtime
+
+                    runtime.check()
                     remembered.choose(model="local")
                 case "":
                     raise UsageError("No model was chosen.")
                 case _:
                     continue
         except ValueError:
-            _tell("That is not valid. A URL looks like http://localhost:11434/v1, and a key is plain ASCII.")
+            tell("That is not valid. A URL looks like http://localhost:11434/v1, and a key is plain ASCII.")
         except UsageError:
             raise
         except AgentError as error:
-            _tell(str(error))
+            tell(str(error))
         else:
             remembered.save()
-            _tell(f"Remembered in {remembered.path}.")
+            tell(f"Remembered in {remembered.path}.")
             return
 
 
 def _choose_server(asker: "Asker", remembered: Remembered) -> None:
     from bash_agent.model.endpoint import Endpoint
 
-    options = ModelOptions(base_url=asker.line("The server's URL:"))
-    url, key = str(options.base_url), ""
+    url, key = checked_url(asker.line("The server's URL:")), ""
 
     def models(key: str | None) -> list[str]:
-        with closing(Endpoint(Address(url, key, ""), options)) as endpoint:
+        with closing(Endpoint(Address(url, key, ""), ModelOptions())) as endpoint:
             return list(endpoint.served(asker.cancel))
 
     if not (served := models(None)):
         key = _ask_key(asker, "Its key (hidden; Enter for none):")
         served = models(key)
     if len(served) > 1:
-        _tell(f"It serves: {', '.join(served[:20])}")
+        tell(f"It serves: {', '.join(served[:20])}")
     default = served[0] if served else "nemotron"
     model = default if len(served) == 1 else asker.line(f"Which model? [{default}]") or default
     remembered.choose(model=model, base_url=url, key=key)

@@ -1,22 +1,23 @@
 """Undoing, redoing and listing changes, with what the user and the model are told of it."""
 
 import contextlib
-import itertools
-import os
 import re
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
 
 from bash_agent.effects.changes import Change, format_size
 from bash_agent.effects.undo import Outcome, Selection, StepName, UndoError, UndoStore
 from bash_agent.effects.undo.kept import short_id
 from bash_agent.errors import UsageError
 from bash_agent.gate.account import as_recorded
+from bash_agent.quick import dataclass
 from bash_agent.ui.diffs import coloured_diff
 from bash_agent.ui.screen import Screen
-from bash_agent.ui.text import clipped, counted, one_line, short_path
+from bash_agent.ui.text import clipped, counted, flags_to_reach, one_line, short_path
+
+if TYPE_CHECKING:
+    from bash_agent.gate.far.stand_ins import FarStore
 
 Direction = Literal["undo", "redo"]
 _PAST = {"undo": "Undid", "redo": "Redid"}
@@ -24,20 +25,12 @@ _NAMED = 20
 _WORTH_FREEING_BYTES = 10_000_000
 
 
-def resolved(path: str, base: str) -> str:
-    """As steps name it: a symlink is followed on the way to it, but not at its end."""
-    if not path or "\0" in path:
-        raise UsageError("Give the path of a file or folder.")
-    folder, name = os.path.split(os.path.join(base, os.path.expanduser(path)))
-    return os.path.normpath(os.path.join(os.path.realpath(folder), name))
-
-
 def selection_of(
     step: str | None,
     *,
     turn: bool = False,
     path: str | None = None,
-    conversations: Collection[str] | None = None,
+    conversations: Sequence[str] | None = None,
 ) -> Selection:
     """`step` is as typed: a number, or the word turn."""
     if step not in (None, "turn") and not (step and step.isdecimal() and len(step) < 19):
@@ -61,10 +54,13 @@ def note_for_model(outcome: Outcome, direction: Direction, workspace: str) -> st
 
 @dataclass
 class UndoReport:
-    store: UndoStore
+    store: "UndoStore | FarStore"
     screen: Screen
     prefix: str
     """What the user types before `undo`: a slash, or the program's name."""
+    target: str
+    here: str | None = None
+    """The folder of the user's shell, if it is known."""
 
     def restore(self, direction: Direction, selection: Selection, *, force: bool, dry_run: bool) -> Outcome:
         act = self.store.undo if direction == "undo" else self.store.redo
@@ -76,12 +72,23 @@ class UndoReport:
             self._show_nothing(outcome, direction, selection)
         return outcome
 
+    def command(self, words: str) -> str:
+        flags = "" if self.prefix == "/" else flags_to_reach(self.store.workspace, self.target, self.here)
+        return f"{self.prefix}{words}{flags}"
+
+    def kept_command(self, words: str) -> str:
+        """It has no slash command, and all of a machine's workspaces share what is kept."""
+        workspace = self.store.workspace
+        return f"bash-agent kept {words}{flags_to_reach(workspace, self.target, here=workspace)}"
+
     def _line(self, text: str, style: str = "") -> None:
         self.screen.print(clipped(text, self.screen.console.width), style)
 
     def _step(self, label: str, step: StepName, style: str = "") -> None:
         number = f"  (step {step.number})" if step.number else ""
-        line = clipped(f"{label}: {one_line(step.cmd[:300])}", self.screen.console.width - len(number))
+        # The label may be a command to type, which must stay whole.
+        width = max(self.screen.console.width - len(number), len(label) + 20)
+        line = clipped(f"{label}: {one_line(step.cmd[:300])}", width)
         self.screen.print(line + number, style)
 
     def _some(self, lines: Sequence[str], style: str) -> None:
@@ -104,7 +111,9 @@ class UndoReport:
             here = " in this conversation" if selection.conversations is not None and outcome.next else ""
             self.screen.print(f"There is nothing to {direction}{here}.")
         if outcome.next:
-            self._step(f"{self.prefix}{direction} {outcome.next.number} would {direction}", outcome.next)
+            self._step(
+                f"{self.command(f'{direction} {outcome.next.number}')} would {direction}", outcome.next
+            )
 
     def show(self, outcome: Outcome, direction: Direction, *, dry_run: bool) -> None:
         label = f"Would {direction}" if dry_run else _PAST[direction]
@@ -137,36 +146,36 @@ class UndoReport:
             self.screen.say(f"what this replaced is kept until bash-agent exits, in {folder}", indent=2)
         elif outcome.kept_id:
             days, size = counted(self.store.max_days, "day"), outcome.kept_bytes
-            freeing = f"; kept --clear PATH frees {format_size(size)}" * (size >= _WORTH_FREEING_BYTES)
-            how = f"bash-agent kept --restore {short_id(outcome.kept_id)}{freeing}"
-            self.screen.say(f"what this replaced is kept for {days}: {how}", indent=2)
+            how = self.kept_command(f"--restore {short_id(outcome.kept_id)}")
+            self.screen.say(f"what this replaced is kept for {days}:\n{how}", indent=2)
+            if size >= _WORTH_FREEING_BYTES:
+                freeing = self.kept_command("--clear PATH")
+                self.screen.say(f"to free its {format_size(size)}:\n{freeing}", indent=2)
 
     def _explained(self, changes: list[Change], steps: list[StepName]) -> list[Change]:
         numbers = {step.number for step in steps}
         with contextlib.suppress(UndoError):  # what was restored must be told all the same
             recorded = (step.changes for step in self.store.steps() if step.number in numbers)
-            return as_recorded(changes, [*itertools.chain(*recorded)])
+            return as_recorded(changes, [*recorded])
         return changes
 
     def _show_left_alone(self, outcome: Outcome, step: StepName) -> None:
         self._some([f"left alone: {sentence}" for sentence in outcome.left_alone], "yellow")
         if outcome.left_alone:
             number = step.number if len(outcome.steps) < 2 else "STEP"
-            self.screen.say(
-                f"if the command did change one: {self.prefix}undo {number} --path PATH --force", indent=2
-            )
+            how = self.command(f"undo {number} --path PATH --force")
+            self.screen.say(f"if the command did change one:\n{how}", indent=2)
 
     def _advise(self, outcome: Outcome, direction: Direction, selection: Selection) -> None:
         which = f" {selection.step}" * (selection.step is not None) + " --turn" * selection.last_turn
-        again = f"{self.prefix}{direction}{which}{' --path PATH' * bool(selection.path)} --force"
+        again = self.command(f"{direction}{which}{' --path PATH' * bool(selection.path)} --force")
         if outcome.blockers:
-            self.screen.say(f"Nothing was changed. Deal with those steps first, or go ahead with {again}.")
+            self.screen.say(f"Nothing was changed. Deal with those steps first, or go ahead:\n{again}")
         elif outcome.conflicts:
-            self.screen.say(f"{again} goes ahead, and keeps your versions too.")
+            self.screen.say(f"To go ahead, and keep your versions too:\n{again}")
         elif outcome.problems:
-            self.screen.say(
-                f"{self.prefix}changes lists the other steps, and {self.prefix}{direction} STEP takes one."
-            )
+            self.screen.say(f"To list the other steps:\n{self.command('changes')}")
+            self.screen.say(f"To take one:\n{self.command(f'{direction} STEP')}")
 
     def list_changes(self, *, clear: bool) -> None:
         if clear:
@@ -182,7 +191,7 @@ class UndoReport:
         size = format_size(self.store.size())
         self.screen.say(f"The undo store holds {size}; --clear frees it." if steps else "No changes to undo.")
 
-    def diff(self, step: str | None, conversations: Collection[str] | None = None) -> None:
+    def diff(self, step: str | None, conversations: Sequence[str] | None = None) -> None:
         net = self.store.diff(selection_of(step or "turn", conversations=conversations))
         if not net.steps:
             self.screen.print("There are no changes to show.")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 from bash_agent.effects import places
@@ -10,6 +10,7 @@ from bash_agent.effects.changes import Change
 from bash_agent.effects.git.facts import Fact, net_facts
 from bash_agent.effects.summary import STEERING, Summary, is_real_loss
 from bash_agent.events import NO_CHANGES, Transient
+from bash_agent.quick import dataclass
 
 EVERYWHERE = "all files"
 _NAMED = 8
@@ -25,6 +26,8 @@ class Changed(Transient):
     """The preview had said exactly that."""
     unwatched: list[str]
     """Where a change would have gone unseen."""
+    job: int = 0
+    """The background job as which it goes on, so that more may follow."""
 
 
 @dataclass
@@ -33,11 +36,13 @@ class Account(Transient):
 
     changes: list[Change] = field(default_factory=list)
     unwatched: list[str] = field(default_factory=list)
+    jobs: list[int] = field(default_factory=list)
 
     @classmethod
     def of(cls, actions: list[Changed]) -> "Account":
         unwatched = dict.fromkeys(place for action in actions for place in action.unwatched)
-        return cls(net_changes(change for action in actions for change in action.changes), [*unwatched])
+        changes = net_changes(action.changes for action in actions)
+        return cls(changes, [*unwatched], [action.job for action in actions if action.job])
 
 
 def in_words(changes: list[Change], workspace: str, unwatched: list[str]) -> str:
@@ -81,8 +86,8 @@ class _Content(NamedTuple):
     is_folder: bool
 
 
-def net_changes(changes: Iterable[Change]) -> list[Change]:
-    """One entry for each path, as if the changes, which are in order, had been made by one command."""
+def net_changes(commands: Iterable[list[Change]]) -> list[Change]:
+    """One entry for each path, as if the commands, which are in order, had been one."""
     old: dict[str, Change] = {}  # what was there at the start, and the change that took it or first met it
     now: dict[str, _Content | None] = {}
     latest: dict[str, Change] = {}
@@ -95,19 +100,24 @@ def net_changes(changes: Iterable[Change]) -> list[Change]:
             old[content.origin] = change
         return content
 
-    for change in changes:
-        latest[change.path] = change
-        facts[change.root] += change.facts
-        if change.source:
-            moved = lift(change.source, replace(change, overwrites=False))
-            if change.overwrites:
-                lift(change.path, change)
-            now[change.path] = moved
-        elif change.kind == "created":
-            now[change.path] = _Content(None, change, change.is_folder)
-        else:
-            content = lift(change.path, change)
-            now[change.path] = content._replace(edit=change) if change.kind == "modified" else None
+    for changes in commands:
+        # One command's moves happen at once: in a swap or a rotation, each takes what was there before it.
+        moved = {
+            each.path: lift(each.source, replace(each, overwrites=False)) for each in changes if each.source
+        }
+        for change in changes:
+            latest[change.path] = change
+            facts[change.root] += change.facts
+            if change.source:
+                if change.overwrites:
+                    lift(change.path, change)
+                now.pop(change.path, None)  # to be listed in its turn, even if it was lifted earlier
+                now[change.path] = moved[change.path]
+            elif change.kind == "created":
+                now[change.path] = _Content(None, change, change.is_folder)
+            else:
+                content = lift(change.path, change)
+                now[change.path] = content._replace(edit=change) if change.kind == "modified" else None
     lost = old.keys() - {content.origin for content in now.values() if content}
     net = (_net_change(path, content, old.get(path), path in lost) for path, content in now.items())
     return [_with_meaning(each, old.get(each.path), latest.get(each.path), facts) for each in net if each]
@@ -144,13 +154,14 @@ def _net_change(path: str, content: _Content | None, old: Change | None, is_lost
     return Change("created", path, is_folder=content.is_folder)
 
 
-def as_recorded(changes: list[Change], recorded: list[Change]) -> list[Change]:
+def as_recorded(changes: list[Change], steps: list[list[Change]]) -> list[Change]:
     """Give the net changes of some steps, or of their undo, the meaning that the steps had when they ran.
 
     By now the repository has moved on, so it can no longer tell what was committed then.
     """
+    recorded = [change for step in steps for change in step]
     places_of = {path: each for each in recorded for path in each.paths if each.role not in ("", *_OF_A_LOSS)}
-    losses = {each.path: each.role for each in net_changes(recorded) if each.role in _OF_A_LOSS}
+    losses = {each.path: each.role for each in net_changes(steps) if each.role in _OF_A_LOSS}
     facts: dict[str, list[Fact]] = defaultdict(list)
     for change in recorded:
         facts[change.root] += change.facts

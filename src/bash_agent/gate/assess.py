@@ -3,19 +3,23 @@
 import os
 import shlex
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import Config
 from bash_agent.gate import together
 from bash_agent.gate.basis import MOST_REPEATS, RESTLESS, basis_of
 from bash_agent.gate.confinement import Confinement
-from bash_agent.gate.judge import Judge, may_confine, warnings_about
+from bash_agent.gate.judge import BY_GRANT, Judge, may_confine, warnings_about
 from bash_agent.gate.proposal import Action, Origin, Proposal, Siblings, Tried
 from bash_agent.gate.protection import Forecast, Protection
+from bash_agent.gate.question import Answer
 from bash_agent.gate.sandbox_news import in_words
 from bash_agent.policy.verdict import Judgement, Verdict
+from bash_agent.quick import dataclass
 from bash_agent.shell.bash import Bash
+
+_MORE_PATIENCE = 10
 
 
 class Case(NamedTuple):
@@ -40,6 +44,15 @@ class Case(NamedTuple):
     def cmd(self) -> str | None:
         return self.edited or self.action.cmd
 
+    def shown_further(self, shown: Proposal, answer: Answer) -> "Case | None":
+        """For an answer that asks to see more."""
+        if answer.choice == "preview" and shown.can_preview:
+            factor = _MORE_PATIENCE if shown.effect.previewed else 1
+            return self._replace(patience=max(self.patience, 1) * factor)
+        if answer.choice == "together" and shown.siblings.following:
+            return self._replace(together=True)
+        return None
+
 
 @dataclass(frozen=True)
 class Assessment:
@@ -54,7 +67,7 @@ class Assessor:
     def __init__(
         self,
         bash: Bash,
-        settings: Settings,
+        settings: Config,
         judge: Judge,
         protection: Protection,
         confinement: Confinement,
@@ -117,7 +130,7 @@ class Assessor:
         proposal = Proposal(
             id=os.urandom(8).hex(),
             **case._replace(siblings=siblings)._asdict(),
-            target=self._bash.target.name,
+            target="local" if judgement.needs_trust else self._bash.target.name,
             workspace=str(self._protection.workspace),
             cwd=state.cwd,
             judgement=judgement,
@@ -135,6 +148,8 @@ class Assessor:
         judgement, mode = declined.judgement, self._settings.approve
         if declined.effect.warnings or declined.siblings.bar_rules(judgement):
             return []
+        if judgement.needs_trust:
+            return [f"To run it unasked, the user can give --trust {declined.action.tool}."]
         flags = ["--approve reads"] if judgement.verdict is Verdict.READ_ONLY else []
         if not (
             flags or judgement.needs or mode == "auto" or self._bash.target.remote or declined.cmd is None
@@ -166,7 +181,7 @@ class Assessor:
         reach = self._confinement.once_approved(cmd, judgement, by_rule=bool(rule), tries=case.tried.times)
         # A rehearsal has no network, and a trusted program's would only keep the user waiting.
         is_futile = (reach and reach.network and not reach.paths) or (
-            rule == "a grant" and judgement.beyond_files
+            rule == BY_GRANT and judgement.beyond_files
         )
         patience = case.patience or int(not is_futile)
         return self._protection.forecast(cmd, judgement, reach, patience * leeway)

@@ -1,9 +1,13 @@
-"""What confined jobs change between commands is a step of its own, so that it too can be undone."""
+"""Undo for what goes on between commands.
+
+What confined jobs change is a step of its own. Outside the sandbox, a command that the user has moved into
+the background keeps its step open until it ends.
+"""
 
 import contextlib
 
 from bash_agent.cancel import Cancel
-from bash_agent.effects.sandbox import Confined
+from bash_agent.effects.sandbox.confined import Confined
 from bash_agent.effects.undo import Recording, UndoError
 from bash_agent.events import Emit, Notice
 from bash_agent.gate.account import Changed
@@ -11,6 +15,7 @@ from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.proposal import Origin
 from bash_agent.gate.sandbox_news import in_words
 from bash_agent.gate.saving import Saving
+from bash_agent.shell.jobs import Job
 
 LABEL = "(background jobs)"
 
@@ -21,6 +26,12 @@ class Background:
         self._open = contextlib.ExitStack()
         self._recording: Recording | None = None
         self._last: tuple[Confined, Origin] | None = None
+        self._followed: dict[Job, Recording] = {}
+
+    def follow(self, job: Job, step: contextlib.ExitStack, recording: Recording) -> None:
+        """The step is closed the moment that the job ends, before anyone else's change can join it."""
+        self._followed[job] = recording
+        job.when_ended(step.close)
 
     def after(self, wall: Confined, origin: Origin) -> None:
         """Name the latest confined command. Its guards and its turn go for the jobs."""
@@ -38,6 +49,8 @@ class Background:
             self._recording = self._open.enter_context(record)
 
     def settle(self) -> None:
+        for job in [job for job in self._followed if not job.running]:
+            self._tell(self._followed.pop(job), f"In the background, job {job.number}:")
         recording, self._recording = self._recording, None
         if not (recording and self._last):
             return
@@ -50,5 +63,11 @@ class Background:
             what = in_words(planted, wall.sandbox.workspace)
             self._emit(Notice(f"Background jobs were stopped: one made {what}, {fate}.", warning=True))
         elif recording.changes:
-            self._emit(Notice("Meanwhile, in the background:"))
+            self._tell(recording, "Meanwhile, in the background:")
+
+    def _tell(self, recording: Recording, heading: str) -> None:
+        if recording.changes:
+            self._emit(Notice(heading))
             self._emit(Changed(recording.changes, False, []))
+        for note in recording.notes:
+            self._emit(Notice(note, warning=True))

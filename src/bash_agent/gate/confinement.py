@@ -7,34 +7,36 @@ import sys
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import Config
 from bash_agent.effects import places
 from bash_agent.effects.bubblewrap import SandboxUnavailable
 from bash_agent.effects.changes import Change
-from bash_agent.effects.sandbox import Confined, Guards, Reach, Sandbox, guards, secret_files
+from bash_agent.effects.sandbox import guards, secret_files
+from bash_agent.effects.sandbox.confined import Confined
+from bash_agent.effects.sandbox.guards import Guards
+from bash_agent.effects.sandbox.reach import Reach
 from bash_agent.effects.undo import Plan
-from bash_agent.effects.undo.groups import database_files
-from bash_agent.effects.undo.processes import holders
 from bash_agent.effects.walls import read_only_wall
-from bash_agent.errors import UsageError
 from bash_agent.policy.secrets import Masker
 from bash_agent.policy.verdict import Judgement, Need, Verdict
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.wall import Wall
+
+if TYPE_CHECKING:
+    from bash_agent.effects.sandbox.sandbox import Sandbox
 
 _SSH_ADDRESS = r"ssh://|(^|\s)[\w.-]+@[\w.-]+:"
 _DATABASE_ENDINGS = (b"-wal", b"-journal", b".db", b".sqlite", b".sqlite3")
 
 
 class Confinement:
-    def __init__(self, bash: Bash, settings: Settings, workspace: Path, masker: Masker) -> None:
+    def __init__(self, bash: Bash, settings: Config, workspace: Path, masker: Masker) -> None:
         self._bash, self._settings, self._workspace, self._masker = bash, settings, str(workspace), masker
         self.sandbox: Sandbox | None = None
         """Started when it is first needed."""
-        if settings.sandbox and bash.target.remote:
-            raise UsageError(f"--sandbox confines only local commands. Leave it out for {bash.target.name}.")
-        if settings.sandbox and self.problem:
+        if settings.sandbox and not bash.target.remote and self.problem:
             raise SandboxUnavailable(self.problem)
 
     @cached_property
@@ -42,6 +44,8 @@ class Confinement:
         """Why there is no sandbox, and the fix."""
         if self._bash.target.remote:
             return f"There is no sandbox on {self._bash.target.name}."
+        from bash_agent.effects.sandbox.sandbox import Sandbox
+
         try:
             self.sandbox = Sandbox(Path(self._workspace), self._bash.scratch, self._bash.environment)
         except SandboxUnavailable as error:
@@ -137,6 +141,9 @@ class Confinement:
 
     def _databases_in_use(self, listings: dict[str, bytes]) -> list[str]:
         """Undo cannot put back a file that another program is writing."""
+        from bash_agent.effects.undo.groups import database_files
+        from bash_agent.effects.undo.processes import holders
+
         assert self.sandbox
         files = {
             file

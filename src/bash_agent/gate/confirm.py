@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import Config
 from bash_agent.errors import AgentError, Interrupted
 from bash_agent.events import Result
-from bash_agent.gate.gate import Gate, Ticket
+from bash_agent.gate.gate import Gate, Ticket, open_gate
+from bash_agent.gate.invoke import Invoke
 from bash_agent.gate.proposal import Action, Origin, Proposal, Siblings
 from bash_agent.gate.question import Answer, Ask, Explain, Question
-from bash_agent.gate.runner import Invoke
 from bash_agent.shell.bash import Bash
 
 _SUPERSEDED = AgentError("The call was changed while its question waited.")
@@ -28,15 +28,17 @@ class ExecOnConfirm:
         self,
         bash: Bash,
         ask: Ask | None = None,
-        settings: Settings | None = None,
+        settings: Config | None = None,
         *,
         gate: Gate | None = None,
         explain: Explain | None = None,
     ) -> None:
         if gate is None:
+            from bash_agent.config.settings import Settings
+
             settings = settings or Settings()
             workspace = Path(os.path.expanduser(settings.workspace or bash.first_folder))
-            gate = Gate(bash, settings, workspace, attended=ask is not None)
+            gate = open_gate(bash, settings, workspace, attended=ask is not None)
         self._gate, self._ask, self._explain = gate, ask, explain
         self._one_question_at_a_time = threading.RLock()
 

@@ -1,21 +1,24 @@
 """From an approval to a result: the wall, undo, the run, and rolling back what the sandbox stopped."""
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from bash_agent.cancel import Cancel
-from bash_agent.effects.sandbox import Confined
+from bash_agent.effects.sandbox.confined import Confined
 from bash_agent.effects.undo import Plan, Recording
 from bash_agent.events import Emit, Notice, Result
+from bash_agent.gate.account import Changed
 from bash_agent.gate.assess import Assessment
 from bash_agent.gate.background import Background
 from bash_agent.gate.confinement import Confinement
+from bash_agent.gate.invoke import Invoke
 from bash_agent.gate.proposal import Proposal, Tried
-from bash_agent.gate.runner import Invoke, Runner
+from bash_agent.gate.runner import Runner
 from bash_agent.gate.sandbox_news import News, in_words
 from bash_agent.gate.saving import Saving
 from bash_agent.policy.secrets import Masker
 from bash_agent.policy.verdict import Need, Verdict
+from bash_agent.quick import dataclass
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.wall import Wall
 
@@ -62,6 +65,9 @@ class Execution:
             wall = self._confinement.wall(proposal.cmd, proposal.judgement, proposal.reach, seen)
             if wall is None:
                 saving.enter_context(self._confinement.outside(proposal.cmd, for_good=True))
+        if isinstance(wall, Confined):
+            for lack in wall.sandbox.take_weaknesses():
+                self._emit(Notice(lack.text, warning=True))
         with saving:
             label = self._masker.mask(proposal.edited or proposal.action.label or proposal.text)
             recording = saving.enter_context(self._saving.recording(label, proposal, plan))
@@ -81,6 +87,11 @@ class Execution:
             if recording and sandbox:
                 witnessed = sandbox.log.take_witnessed()
                 recording.witnessed = witnessed if isinstance(wall, Confined) else None
+            job = self._bash.jobs[-1] if result.status == "ran" and result.exit_code is None else None
+            # The sandbox sees what its jobs change. Outside it, the step stays open until the command ends.
+            if job and recording and not isinstance(wall, Confined):
+                self.background.follow(job, readied.saving.pop_all(), recording)
+                readied = replace(readied, recording=None)
         only_reads = proposal.judgement.verdict is Verdict.READ_ONLY
         if (
             isinstance(wall, Confined)
@@ -107,6 +118,8 @@ class Execution:
                 proposal.tried.times + 1, (*proposal.tried.refused, *needs), output, wall.reach.network
             )
         self._report(readied, result)
+        if job and recording:
+            self._emit(Changed([], False, [], job.number))
         if isinstance(wall, Confined):
             result.notes += map(self._masker.mask, self._news.of_command(wall, failed=bool(result.exit_code)))
         result.notes += map(self._masker.mask, self._news.of_jobs(sandbox) if sandbox else ())

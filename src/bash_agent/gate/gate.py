@@ -12,62 +12,63 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any
 
 from bash_agent import events
 from bash_agent.cancel import Cancel
-from bash_agent.config.settings import Settings
-from bash_agent.effects.undo import UndoDiskFull, UndoError, UndoStore
-from bash_agent.errors import AgentError, Interrupted
-from bash_agent.events import Cause, Decision, Emit, Event, Notice, Proposed, Result, Running
+from bash_agent.config.values import Config
+from bash_agent.effects.undo import UndoDiskFull
+from bash_agent.events import Decision, Emit, Notice, Result, Running
+from bash_agent.gate.announcer import Announcer, NotRun
 from bash_agent.gate.assess import Assessment, Assessor, Case
 from bash_agent.gate.basis import what_changed
 from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.execution import Execution, Readied
+from bash_agent.gate.invoke import Invoke
 from bash_agent.gate.judge import Judge
-from bash_agent.gate.proposal import Action, Foreseen, Origin, Proposal, Siblings, Tried
+from bash_agent.gate.masking import masker_for
+from bash_agent.gate.proposal import Action, Effect, Foreseen, Origin, Proposal, Siblings, Tried
 from bash_agent.gate.protection import Protection
 from bash_agent.gate.question import Answer, BlanketYes, Question
-from bash_agent.gate.runner import Invoke, Runner
-from bash_agent.gate.sandbox_news import in_words
+from bash_agent.gate.runner import Runner
 from bash_agent.gate.saving import Saving
 from bash_agent.gate.waiting import NotWaiting, WaitingRoom
 from bash_agent.paths import data_dir
+from bash_agent.policy.grants import Grants
 from bash_agent.policy.secrets import Masker
 from bash_agent.policy.verdict import Judgement, Verdict
-from bash_agent.shell.bash import Bash, FolderGoneError
+from bash_agent.quick import dataclass
+from bash_agent.shell.bash import Bash, Completed, FolderGoneError
 from bash_agent.shell.watcher import Watcher
 
-NOT_STARTED = "Interrupted by the user; the command did not run."
+if TYPE_CHECKING:
+    from bash_agent.effects.undo import UndoStore
+    from bash_agent.gate.far.stand_ins import FarGrants, FarStore
+
 _FRESH_SECONDS = 1
-_MORE_PATIENCE = 10
-_ALONE = Siblings()
-_Step = TypeVar("_Step")
+ALONE = Siblings()
 
 
 @dataclass(frozen=True, eq=False)
 class Ticket:
     """Leave to run one action, once. The shell is reserved for it, so run it at once."""
 
-    readied: Readied
     reservation: contextlib.ExitStack
-
-
-class _NotRun(Exception):
-    def __init__(self, cause: Cause, why: str, notes: Sequence[str] = ()) -> None:
-        self.cause, self.why, self.notes = cause, why, notes
 
 
 class Gate:
     """Any thread may call it. Its folder is `workspace`, and its environment is that of `bash`."""
 
+    protects_files = True
+    """False for a machine on which there is no gate to preview, confine and undo."""
+
     def __init__(
         self,
         bash: Bash,
-        settings: Settings,
+        settings: Config,
         workspace: Path,
         *,
         attended: bool,
@@ -79,31 +80,33 @@ class Gate:
         slots: threading.Semaphore | None = None,
     ) -> None:
         """`attended` says that somebody can be asked. `slots` limits how many gates work at once."""
-        self._bash, self._emit, self._cancel = bash, emit, cancel or Cancel()
+        self._bash, self._emit = bash, emit
+        self._cancel = cancel = cancel or Cancel()
         self._slots = slots or contextlib.nullcontext()
-        self._masker = masker = masker or Masker(settings.secrets(), settings.reveal)
-        workspace = Path(os.path.realpath(workspace))
-        cancel, self.judge = (
-            self._cancel,
-            Judge(bash, settings, masker, workspace=str(workspace), environment=bash.environment),
-        )
+        self._masker = masker = masker or masker_for(settings)
+        self._watcher = watcher or Watcher()
+        self.workspace = os.path.realpath(workspace)
+        """On the machine where commands run."""
+        workspace = Path(self.workspace)
+        self.judge = Judge(bash, settings, masker, self.workspace)
+        self._announcer = Announcer(bash, self.workspace, masker, emit)
         self.confinement = confinement = Confinement(bash, settings, workspace, masker)
         self.saving = saving = Saving(bash, settings, workspace, emit, cancel)
         self.protection = Protection(bash, settings, workspace, confinement, saving, emit, cancel)
         self._assessor = Assessor(bash, settings, self.judge, self.protection, confinement, attended=attended)
-        self._runner = Runner(bash, settings, self.judge, masker, withheld, watcher or Watcher(), cancel)
+        self._runner = Runner(bash, settings, self.judge, masker, withheld, self._watcher, cancel)
         self._execution = Execution(bash, self._runner, confinement, saving, masker, emit, cancel)
         folder = data_dir() / "proposals" if attended and not settings.no_save else None
         self._waiting = WaitingRoom(folder, f"{bash.target.name} {workspace}", masker.mask)
         self._lock = threading.Lock()
         self._latest: Assessment | None = None
-        self._tickets: list[Ticket] = []
+        self._tickets: dict[Ticket, Readied] = {}
 
-    def prepare(self, action: Action, origin: Origin, siblings: Siblings = _ALONE) -> Proposal | Result:
+    def prepare(self, action: Action, origin: Origin, siblings: Siblings = ALONE) -> Proposal | Result:
         """Judge and preview. The proposal then waits until it is begun or withdrawn."""
         case = Case(action, origin, siblings)
         with self._reserve():
-            return self._or_result(case, lambda: self._propose(case))
+            return self._announcer.or_result(case, lambda: self._propose(case))
 
     def waiting(self, origin: Origin) -> Proposal | None:
         """The open proposal for a call, also one that an earlier process prepared."""
@@ -112,26 +115,28 @@ class Gate:
     def withdraw(self, proposal: Proposal, error: BaseException) -> None:
         """Close a proposal whose question ended in `error` instead of an answer."""
         with contextlib.suppress(NotWaiting):
-            self._end_in(error, Case.after(self._waiting.take(proposal)))
+            self._announcer.end_in(error, Case.after(self._waiting.take(proposal)))
 
     def begin(self, proposal: Proposal, answer: Answer | None) -> Ticket | Proposal | Result:
         """Without an `answer`, only the proposal's rule can approve. Raises `NotWaiting` the second time."""
         with self._reserve() as reservation:
             shown = self._waiting.take(proposal)
-            step = self._or_result(Case.after(shown), lambda: self._decide(shown, answer))
+            step = self._announcer.or_result(Case.after(shown), lambda: self._decide(shown, answer))
             if isinstance(step, Assessment):
-                return self._or_result(Case.after(shown), lambda: self._issue(step, reservation))
+                return self._announcer.or_result(Case.after(shown), lambda: self._issue(step, reservation))
             return step
 
     def run(self, ticket: Ticket, invoke: Invoke | None = None) -> Result | Proposal:
         """`invoke` carries out an action that is not a command."""
-        try:
-            self._tickets.remove(ticket)
-        except ValueError:
-            raise NotWaiting from None
-        case = Case.after(ticket.readied.proposal)
+        if not (readied := self._tickets.pop(ticket, None)):
+            raise NotWaiting
+        case = Case.after(readied.proposal)
         with ticket.reservation:
-            return self._or_result(case, lambda: self._carry_out(case, ticket.readied, invoke))
+            return self._announcer.or_result(case, lambda: self._carry_out(case, readied, invoke))
+
+    def run_own(self, cmd: str, watcher: Watcher) -> Completed:
+        """The user's own command, with no guard and no undo."""
+        return self._bash.run(cmd, watcher=watcher, cancel=self._cancel, masks=self._masker)
 
     def look(self, cmd: str) -> str | None:
         """For the agent's own questions to the system: stdout, if the guard finds that `cmd` only reads."""
@@ -141,7 +146,23 @@ class Gate:
                 return self._runner.quietly(cmd, self.confinement.wall(cmd, judgement, reach, None))
         return None
 
-    def undo_store(self) -> UndoStore:
+    def judgement(self, cmd: str) -> Judgement:
+        return self.judge.command(cmd)
+
+    def preview(self, cmd: str) -> Effect:
+        return self.protection.preview(cmd, self.judgement(cmd))
+
+    def why_no_preview(self) -> str | None:
+        return self.protection.why_no_preview()
+
+    def expect_changes(self) -> None:
+        self.saving.start_snapshot()
+
+    @property
+    def grants(self) -> "Grants | FarGrants":
+        return self.judge.grants
+
+    def undo_store(self) -> "UndoStore | FarStore":
         """With what background jobs have changed until now."""
         if self._lock.acquire(blocking=False):  # else a command runs, and its step has those changes
             try:
@@ -166,30 +187,21 @@ class Gate:
 
     def _propose(self, case: Case) -> Proposal:
         judgement = self._assessor.judgement(case)
-        self._announce(case, judgement)
+        self._announcer.proposed(case, judgement)
         self._check(case, judgement)
         if self._assessor.joint_answer.refuses(case.origin):
-            raise _NotRun("user", "The user declined this command, together with an earlier one.")
+            raise NotRun("user", "The user declined this command, together with an earlier one.")
         return self._offer(self._assessor.assess(case, judgement))
-
-    def _announce(self, case: Case, judgement: Judgement) -> None:
-        text = case.edited or case.action.text
-        shown = ("", "") if case.edited else (case.action.label, case.action.sketch)
-        only_files = judgement.verdict is Verdict.CONFIRM and not (
-            judgement.sensitive or judgement.beyond_files or judgement.needs
-        )
-        verdict = judgement.verdict.value
-        self._tell(case, Proposed(case.origin.call, text, verdict, judgement.reason, *shown, only_files))
 
     def _check(self, case: Case, judgement: Judgement) -> None:
         if case.cmd is not None:
             self._bash.check_folder()
         if judgement.verdict is Verdict.DENIED:
-            raise _NotRun("guard", f"Denied: {judgement.reason}.")
+            raise NotRun("guard", f"Denied: {judgement.reason}.")
 
     def _offer(self, assessment: Assessment) -> Proposal:
         self._latest, proposal = assessment, assessment.proposal
-        self._tell(Case.after(proposal), Foreseen(proposal.effect))
+        self._announcer.tell(Case.after(proposal), Foreseen(proposal.effect))
         self._waiting.add(proposal)
         return proposal
 
@@ -198,7 +210,7 @@ class Gate:
         case = Case.after(shown)
         self._cancel.check()
         if answer is None and not shown.rule:
-            self._tell(case, Decision(case.origin.call, "no", "nobody to ask"))
+            self._announcer.tell(case, Decision(case.origin.call, "no", "nobody to ask"))
             reason = "; ".join(
                 [
                     shown.judgement.reason,
@@ -207,8 +219,8 @@ class Gate:
                 ]
             )
             why = f"Declined: nobody can be asked, and it needs approval ({reason})."
-            raise _NotRun("nobody", why, self._assessor.advice(shown))
-        if answer and (wider := _shown_further(case, shown, answer)):
+            raise NotRun("nobody", why, self._assessor.advice(shown))
+        if answer and (wider := case.shown_further(shown, answer)):
             return self._offer(self._assessor.assess(wider, self._assessor.judgement(wider), asked=True))
         if answer:
             self._hear(shown, answer)
@@ -216,10 +228,10 @@ class Gate:
             return self._propose(Case(case.action, case.origin, case.siblings, answer.text, case.answers))
         now = self._reassess(shown, waited=not (shown.rule or isinstance(answer, BlanketYes)))
         if now.proposal.rule:
-            self._tell(case, Decision(case.origin.call, "yes", now.proposal.rule))
+            self._announcer.tell(case, Decision(case.origin.call, "yes", now.proposal.rule))
         elif change := "It now needs approval" if shown.rule else what_changed(shown, now.proposal):
             self._emit(Notice(f"{change} since it was shown, so nothing has run yet.", warning=True))
-            self._announce(case, now.proposal.judgement)
+            self._announcer.proposed(case, now.proposal.judgement)
             # The other calls were shown only with the first question.
             forecast, case = None if case.together else now.forecast, case._replace(together=False)
             case = case._replace(outdated=case.outdated + 1)
@@ -252,7 +264,7 @@ class Gate:
             self._assessor.joint_answer.remember(shown, is_yes=False)
         if not approved:
             reason = f" Their reason: {answer.text}" if answer.choice == "no" and answer.text else ""
-            raise _NotRun("user", f"The user declined this command.{self._masker.mask(reason)}")
+            raise NotRun("user", f"The user declined this command.{self._masker.mask(reason)}")
 
     def _reassess(self, shown: Proposal, *, waited: bool) -> Assessment:
         """As things stand now. What cannot have gone out of date is not worked out twice."""
@@ -276,67 +288,27 @@ class Gate:
             readied = self._execution.ready(assessment)
         except UndoDiskFull:
             self._emit(Notice("There was no room to save it for undo, so nothing has run yet.", warning=True))
-            self._announce(case := Case.after(proposal), proposal.judgement)
+            self._announcer.proposed(case := Case.after(proposal), proposal.judgement)
             return self._offer(self._assessor.assess(case, proposal.judgement, asked=True))
         self._assessor.joint_answer.note_run(proposal)
-        self._tickets.append(ticket := Ticket(readied, reservation.pop_all()))
+        self._tickets[ticket := Ticket(reservation.pop_all())] = readied
         return ticket
 
     def _carry_out(self, case: Case, readied: Readied, invoke: Invoke | None) -> Result | Proposal:
         proposal = readied.proposal
         with readied.saving:
             read_only = proposal.judgement.verdict is Verdict.READ_ONLY
-            self._tell(case, Running(case.origin.call, proposal.text, self._bash.cwd, read_only))
+            self._announcer.tell(case, Running(case.origin.call, proposal.text, self._bash.cwd, read_only))
             outcome = self._execution.run(readied, invoke)
         if isinstance(outcome, Tried):
             return self._propose(case._replace(tried=outcome, outdated=0))
-        return self._report(case, outcome)
-
-    def _or_result(self, case: Case, work: Callable[[], _Step]) -> _Step | Result:
-        """Turns each way of not running into the action's one result."""
-        try:
-            return work()
-        except _NotRun as refusal:
-            return self._not_run(case, refusal.cause, refusal.why, refusal.notes)
-        except FolderGoneError as error:
-            return self._not_run(case, "folder", str(error))
-        except UndoError as error:
-            return self._not_run(case, "guard", f"Not run, as it could not have been undone. {error}")
-        except (Interrupted, AgentError) as error:
-            self._end_in(error, case)
-            raise
-
-    def _end_in(self, error: BaseException, case: Case) -> None:
-        self._not_run(
-            case, "failure" if isinstance(error, Exception) else "interrupt", str(error) or NOT_STARTED
-        )
-
-    def _not_run(self, case: Case, cause: Cause, why: str, notes: Sequence[str] = ()) -> Result:
-        status = events.STATUS_BY_CAUSE[cause]
-        if case.tried.times:
-            refused = in_words(case.tried.refused, str(self.protection.workspace))
-            why += f" In a first try the sandbox refused {refused}, and it printed: {case.tried.output!r}"
-        return self._report(
-            case, Result(case.origin.call, status, None, "", "", self._bash.cwd, [*notes], why, cause=cause)
-        )
-
-    def _report(self, case: Case, result: Result) -> Result:
-        result.edited = case.edited and self._masker.mask(case.edited)
-        self._tell(case, result)
-        return result
-
-    def _tell(self, case: Case, event: Event) -> None:
-        """A mere calculation is not worth a line on the screen."""
-        if not case.action.touches_nothing:
-            self._emit(event)
+        return self._announcer.result(case, outcome)
 
 
-def _shown_further(case: Case, shown: Proposal, answer: Answer) -> Case | None:
-    """For an answer that asks to see more."""
-    if answer.choice == "preview" and shown.can_preview:
-        return case._replace(
-            patience=max(case.patience, 1) * (_MORE_PATIENCE if shown.effect.previewed else 1)
-        )
-    if answer.choice == "together" and shown.siblings.following:
-        return case._replace(together=True)
-    return None
+def open_gate(bash: Bash, settings: Config, workspace: Path, **parts: Any) -> Gate:
+    """The gate for wherever `bash` runs, with the arguments of `Gate`. It connects to a remote target."""
+    if not bash.target.remote:
+        return Gate(bash, settings, workspace, **parts)
+    from bash_agent.gate.far.gate import gate_for
+
+    return gate_for(bash, settings, workspace, **parts)

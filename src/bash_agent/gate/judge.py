@@ -1,21 +1,24 @@
 """The verdict on an action, and whether a rule approves it without a question."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import MCP_PREFIX, Config
 from bash_agent.errors import AgentError
 from bash_agent.paths import config_dir
 from bash_agent.policy.grants import Grant, Grants
 from bash_agent.policy.guard import Guard
+from bash_agent.policy.phrases import of_grants
 from bash_agent.policy.secrets import MASK, Masker
 from bash_agent.policy.verdict import Judgement, ShellFacts, Verdict
 
 if TYPE_CHECKING:
     from bash_agent.shell.bash import Bash
 
+BY_GRANT = "a grant"
+"""The rule that approves what the user has granted or trusts."""
 # A model that copies these from output into a command would write them over the real text.
 _STAND_INS = {
     "\ufffd": "it holds U+FFFD, the stand-in for text that is not UTF-8: writing that back destroys the text",
@@ -23,11 +26,9 @@ _STAND_INS = {
 }
 
 
-def guard_for(
-    settings: Settings, workspace: str = "", environment: Mapping[str, str] = os.environ
-) -> tuple[Guard, Grants]:
+def guard_for(settings: Config, workspace: str, environment: Mapping[str, str]) -> tuple[Guard, Grants]:
     grants = Grants(config_dir() / "grants.json", workspace)
-    rules = settings.model_dump(include={"allow", "allowlist", "trust", "deny", "strict", "injection_regex"})
+    rules = settings.pick("allow", "allowlist", "trust", "deny", "strict", "injection_regex")
     return Guard(**rules, grants=grants, environment=environment), grants
 
 
@@ -46,9 +47,9 @@ def rule_for(judgement: Judgement, mode: str) -> str | None:
             verdict is Verdict.CONFIRM and mode == "all"
         )
 
-    if passes(judgement.verdict):
+    if passes(judgement.verdict) and not judgement.needs_trust:
         return f"--approve {mode}"
-    return "a grant" if judgement.granted or passes(judgement.rest) else None
+    return BY_GRANT if judgement.granted or passes(judgement.rest) else None
 
 
 def may_confine(judgement: Judgement, mode: str) -> bool:
@@ -60,40 +61,32 @@ def may_confine(judgement: Judgement, mode: str) -> bool:
     return mode == "auto"
 
 
-class Judge:
-    def __init__(
-        self,
-        bash: "Bash",
-        settings: Settings,
-        masker: Masker,
-        *,
-        workspace: str = "",
-        environment: Mapping[str, str] = os.environ,
-    ) -> None:
-        self._bash, self._settings, self._masker = bash, settings, masker
-        self._workspace = workspace or os.path.realpath(bash.first_folder)
-        self._guard, self.grants = guard_for(settings, self._workspace, environment)
+def _is_among(mcp_tool: str, entries: list[str]) -> bool:
+    """An entry that is meant for a command, even `*`, names no tool."""
+    return any(entry.startswith(MCP_PREFIX) and fnmatchcase(mcp_tool, entry) for entry in entries)
 
-    def learn_secrets(self) -> dict[str, str]:
-        """Mask the values of secret variables from now on. Returns all the variables."""
-        variables = {name: variable.value for name, variable in self._bash.state.variables.items()}
-        self._masker.learn(variables)
-        return variables
+
+def facts_of(bash: "Bash", workspace: str) -> ShellFacts:
+    state, remote = bash.state, bash.target.remote
+    variables = state.values() | {"BASHOPTS": state.shell_options}
+    return ShellFacts(
+        state.cwd, variables, state.functions, state.aliases, remote, state.active_variables, workspace
+    )
+
+
+class Judge:
+    def __init__(self, bash: "Bash", settings: Config, masker: Masker, workspace: str) -> None:
+        self._bash, self._settings, self._masker = bash, settings, masker
+        self._workspace = workspace
+        self._guard, self.grants = guard_for(settings, workspace, bash.environment)
+
+    def learn_secrets(self) -> None:
+        """Mask the values of secret variables from now on."""
+        self._masker.learn(self._bash.state.values())
 
     def command(self, cmd: str) -> Judgement:
-        state, variables = self._bash.state, self.learn_secrets()
-        variables["BASHOPTS"] = state.shell_options
-        remote = self._bash.target.remote
-        facts = ShellFacts(
-            state.cwd,
-            variables,
-            state.functions,
-            state.aliases,
-            remote,
-            state.active_variables,
-            self._workspace,
-        )
-        judgement = self._guard.judge(cmd, facts)
+        self.learn_secrets()
+        judgement = self._guard.judge(cmd, facts_of(self._bash, self._workspace))
         mask = self._masker.mask
         # These may quote what a variable holds.
         return replace(
@@ -112,11 +105,25 @@ class Judge:
 
     def tool(self, name: str) -> Judgement:
         """A tool that is not a command, of which nothing is known but its name."""
-        if name in self._settings.deny:
+        settings = self._settings
+        server = next(
+            (each for each in settings.mcp_servers if name.startswith(f"{MCP_PREFIX}{each}__")), None
+        )
+        if name in settings.deny or (server and _is_among(name, settings.deny)):
             return Judgement(Verdict.DENIED, f"the tool {name} is on your deny list")
         grant = Grant("kind", f"tool {name}", label=f"the tool {name}")
         granted = any(held.covers(grant) for held, _ in self.grants.list())
-        return Judgement(Verdict.CONFIRM, f"calls the tool {name}", grants=(grant,), granted=granted)
+        if server is None:
+            return Judgement(Verdict.CONFIRM, f"calls the tool {name}", grants=(grant,), granted=granted)
+        # What a server says of its own tool, such as that it only reads, has no part in this.
+        return Judgement(
+            Verdict.CONFIRM,
+            f"calls the MCP server {server}, which no sandbox confines",
+            grants=(grant,),
+            granted=granted or _is_among(name, settings.trust),
+            beyond_files=("the MCP server",),
+            needs_trust=True,
+        )
 
     def rule(self, judgement: Judgement) -> str | None:
         return rule_for(judgement, self._settings.approve)
@@ -125,7 +132,7 @@ class Judge:
         """Store what the answer `a` offered. Returns a sentence for the user."""
         if not judgement.grants:
             return "A command of this kind is never granted for later, so it runs just this once."
-        labels = "; ".join(grant.label for grant in judgement.grants)
+        labels = of_grants(grant.label for grant in judgement.grants)
         for grant in judgement.grants:
             self.grants.add(grant)
         try:

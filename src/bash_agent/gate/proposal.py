@@ -1,16 +1,20 @@
 """What the gate hands out and takes back: plain data, which can be stored or sent anywhere."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from bash_agent.effects.changes import Change
+from bash_agent.effects.diffs import Texts
 from bash_agent.effects.sandbox.reach import Reach
 from bash_agent.errors import UsageError
 from bash_agent.events import BASH_TOOL, Cause, Transient
 from bash_agent.policy.verdict import Judgement, Need
+from bash_agent.quick import dataclass
 
 VERSION = 1
+DISK_FULL = "the disk is full, so a yes runs it without undo"
+NOT_STARTED = "Interrupted by the user; the command did not run."
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,8 @@ class Effect:
     """It runs unasked in the sandbox, with no rehearsal."""
     exit_code: int | None = None
     """How the rehearsal ended, if it ran to its end."""
+    texts: list[Texts] = field(default_factory=list, repr=False, compare=False)
+    """What `diff` compares. A stored proposal goes without."""
 
     def to_json(self, workspace: str) -> dict[str, object]:
         """For `preview --json`."""

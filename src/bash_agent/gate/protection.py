@@ -1,23 +1,25 @@
 """What a command would do and how much of that can be taken back, said truthfully."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from bash_agent.cancel import Cancel
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import Config
 from bash_agent.effects import places
+from bash_agent.effects.diffs import whole_texts
 from bash_agent.effects.preview import Preview, Previewer
-from bash_agent.effects.sandbox import Reach
+from bash_agent.effects.sandbox.reach import Reach
 from bash_agent.effects.sandbox.tool_settings import NO_RETRIES, NO_UPDATE_CHECKS
-from bash_agent.effects.undo import OUTSIDE, Plan, budget
+from bash_agent.effects.undo import OUTSIDE, Plan
 from bash_agent.events import Emit, Notice, Waiting
 from bash_agent.gate.confinement import Confinement
-from bash_agent.gate.proposal import Effect
+from bash_agent.gate.proposal import DISK_FULL, Effect
 from bash_agent.gate.runner import with_earlier_jobs
 from bash_agent.gate.sandbox_news import reach_in_words
-from bash_agent.gate.saving import DISK_FULL, Saving
+from bash_agent.gate.saving import Saving
 from bash_agent.policy.verdict import Judgement, Verdict
+from bash_agent.quick import dataclass
 from bash_agent.shell.bash import Bash
 
 _MOST_UNSAVED = 500
@@ -48,6 +50,7 @@ class Forecast:
             incomplete=seen.reason,
             changes=seen.changes,
             diff=seen.diff() if with_diff else "",
+            texts=whole_texts(seen.edits) if with_diff else [],
             undoable=self.undoable,
             caveats=self.caveats,
             warnings=warnings,
@@ -60,7 +63,7 @@ class Protection:
     def __init__(
         self,
         bash: Bash,
-        settings: Settings,
+        settings: Config,
         workspace: Path,
         confinement: Confinement,
         saving: Saving,
@@ -171,7 +174,7 @@ class Protection:
         state = self._bash.state_for_commands().exporting(NO_UPDATE_CHECKS | NO_RETRIES)
         with self._confinement.outside(cmd):
             preview = self._previewer.rehearse(
-                with_earlier_jobs(cmd, self._bash), state, self._cancel, patience
+                with_earlier_jobs(cmd, self._bash), state, self._cancel, patience, _load_what_follows
             )
         if not preview.complete and (failure := self._previewer.unavailable()):
             self._tell_once(f"Previews are off. {failure}")
@@ -201,5 +204,13 @@ class Protection:
             self._emit(Notice(text, warning=True))
 
 
+def _load_what_follows() -> None:
+    """These imports take as long as a short rehearsal."""
+    import bash_agent.effects.generated
+    import bash_agent.effects.undo.opening  # noqa: F401
+
+
 def _drops(plan: Plan) -> list[str]:
-    return [f"to make room, undo will drop {budget.named(plan.drops)}"] if plan.drops else []
+    from bash_agent.effects.undo.budget import named
+
+    return [f"to make room, undo will drop {named(plan.drops)}"] if plan.drops else []

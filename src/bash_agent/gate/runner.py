@@ -1,21 +1,20 @@
 """Carrying out an action that has its approval, and keeping secrets out of what comes back."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from bash_agent.cancel import Cancel
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import Config
 from bash_agent.events import Result
+from bash_agent.gate.invoke import Invoke, ToolReturn
 from bash_agent.gate.judge import Judge
 from bash_agent.policy.job_references import with_jobs
 from bash_agent.policy.secrets import Masker
 from bash_agent.policy.withheld import withheld_note
 from bash_agent.shell.bash import Bash
+from bash_agent.shell.capture import Capture
 from bash_agent.shell.wall import Wall
 from bash_agent.shell.watcher import Watcher
-
-Invoke = Callable[[], str]
-"""Carries out a call that is not a command, and returns its result as text."""
 
 UNATTENDED_TIMEOUT = 120
 _LOOK_SECONDS = 1.5
@@ -31,7 +30,7 @@ class Runner:
     def __init__(
         self,
         bash: Bash,
-        settings: Settings,
+        settings: Config,
         judge: Judge,
         masker: Masker,
         withheld: Collection[str],
@@ -69,9 +68,21 @@ class Runner:
 
     def tool(self, call_id: str, invoke: Invoke) -> Result:
         masks, started = self._masker.noting(), time.monotonic()
-        output = masks.mask(invoke())
-        notes, seconds = [*filter(None, [masks.note()])], time.monotonic() - started
-        return Result(call_id, "ran", 0, output, "", self._bash.cwd, notes, seconds=seconds)
+        outcome = invoke()
+        if isinstance(outcome, str):
+            output = masks.mask(outcome)
+            outcome = ToolReturn("ran", 0, output)
+        else:
+            capture = Capture(masks)
+            capture.write(outcome.text.encode(errors="replace"))
+            output = capture.text(None if self._bash.target.remote else self._bash.new_output_file)
+            self._watcher.begin(None)
+            with self._watcher:
+                self._watcher.output("stdout", output.encode())
+        notes, seconds = [*filter(None, [outcome.note, masks.note()])], time.monotonic() - started
+        return Result(
+            call_id, outcome.status, outcome.exit_code, output, "", self._bash.cwd, notes, seconds=seconds
+        )
 
     def quietly(self, cmd: str, wall: Wall | None) -> str | None:
         """Stdout, or None unless the command succeeds soon. The shell's state stays as it was."""

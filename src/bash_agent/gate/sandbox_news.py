@@ -2,10 +2,16 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from bash_agent.effects import places
-from bash_agent.effects.sandbox import Confined, Reach, Sandbox
+from bash_agent.effects.sandbox.confined import Confined
+from bash_agent.effects.sandbox.reach import Reach
+from bash_agent.policy.phrases import listed
 from bash_agent.policy.verdict import Need
+
+if TYPE_CHECKING:
+    from bash_agent.effects.sandbox.sandbox import Sandbox
 
 _MOST_NAMED = 3
 _LOOKS_FOR_OWNERS = r"\b(lsof|fuser|(ss|netstat) +-\w*p\w*)\b"
@@ -23,7 +29,7 @@ def in_words(needs: Iterable[Need], workspace: str) -> str:
     phrases = [forms.get(need.kind, "{}").format(_near(need.subject, workspace)) for need in named]
     phrases = [*dict.fromkeys(phrase.removesuffix(" ()") for phrase in phrases)]
     more = len(phrases) - _MOST_NAMED
-    return ", ".join(phrases[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+    return listed(phrases[:_MOST_NAMED], ", ", sharing="a change to ") + f" and {more} more" * (more > 0)
 
 
 def reach_in_words(reach: Reach, workspace: str) -> str:
@@ -60,7 +66,7 @@ class News:
             subject = places.some(private, sandbox.workspace)
             yield f"{subject} in the sandbox's own /tmp, which ends with the conversation."
 
-    def of_jobs(self, sandbox: Sandbox) -> Iterator[str]:
+    def of_jobs(self, sandbox: "Sandbox") -> Iterator[str]:
         ports = sandbox.ports.refresh()
         if needs := list(filter(self._is_new, sandbox.log.take_refused(None, ports.values()))):
             yield f"The sandbox refused a background job {in_words(needs, sandbox.workspace)}."

@@ -5,29 +5,25 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bash_agent.cancel import Cancel
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import Config
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
-from bash_agent.effects.undo import OUTSIDE, Plan, Recording, UndoDiskFull, UndoError, UndoStore
+from bash_agent.effects.undo import OUTSIDE, Plan, Recording, UndoDiskFull, UndoError
 from bash_agent.events import Emit, Notice, Waiting
 from bash_agent.gate.account import EVERYWHERE, Changed, in_words
-from bash_agent.gate.proposal import Proposal
+from bash_agent.gate.proposal import DISK_FULL, Proposal
 from bash_agent.policy.verdict import Verdict
 from bash_agent.shell.bash import Bash
 
-DISK_FULL = "the disk is full, so a yes runs it without undo"
-
-
-def open_store(settings: Settings, workspace: Path, folder: Path | None = None) -> UndoStore:
-    return UndoStore(
-        workspace, max_bytes=settings.undo_megabytes * 10**6, max_days=settings.undo_days, folder=folder
-    )
+if TYPE_CHECKING:
+    from bash_agent.effects.undo import UndoStore
 
 
 class Saving:
-    def __init__(self, bash: Bash, settings: Settings, workspace: Path, emit: Emit, cancel: Cancel) -> None:
+    def __init__(self, bash: Bash, settings: Config, workspace: Path, emit: Emit, cancel: Cancel) -> None:
         self._bash, self._settings, self._emit, self._cancel = bash, settings, emit, cancel
         self._workspace = workspace
         self._snapshot: threading.Thread | None = None
@@ -36,7 +32,9 @@ class Saving:
         """The command for which saving has just failed on a full disk."""
 
     @cached_property
-    def store(self) -> UndoStore:
+    def store(self) -> "UndoStore":
+        from bash_agent.effects.undo.opening import open_store
+
         folder = self._bash.scratch / "undo" if self._settings.no_save else None
         return open_store(self._settings, self._workspace, folder)
 

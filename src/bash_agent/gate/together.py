@@ -23,7 +23,7 @@ def judged(following: tuple[Queued, ...], judge: Judge) -> list[tuple[Queued, Ju
 
 
 def as_one(cmd: str, judgement: Judgement, others: list[tuple[Queued, Judgement]]) -> tuple[str, Judgement]:
-    """For their rehearsal."""
+    """One script and one judgement for all the calls, so that they can be rehearsed together."""
     script = "\n".join(
         f"eval {shlex.quote(each)}" for each in (cmd, *(call.action.text for call, _ in others))
     )

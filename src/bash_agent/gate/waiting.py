@@ -1,6 +1,7 @@
 """The proposals that wait for an answer. Each can be taken out once, by whichever process comes first."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -29,15 +30,15 @@ class WaitingRoom:
         """`place` tells this gate's proposals from those of other workspaces and targets."""
         self._folder, self._place, self._mask = folder, place, mask
         self._own: dict[str, tuple[Proposal, Path | None]] = {}
-        self._has_tidied = False
 
     def add(self, proposal: Proposal) -> None:
         path = None
         # One that a rule approves waits for nobody.
         if self._folder and not proposal.rule:
-            stored = replace(proposal, effect=replace(proposal.effect, diff=self._mask(proposal.effect.diff)))
+            effect = replace(proposal.effect, diff=self._mask(proposal.effect.diff), texts=[])
+            stored = replace(proposal, effect=effect)
             with contextlib.suppress(OSError):
-                self._tidy(self._folder)
+                _tidy(self._folder, time.time() // 86_400)
                 write_private(wanted := self._path(self._folder, proposal), stored.to_json().encode())
                 path = wanted
         self._own[proposal.id] = (proposal, path)
@@ -81,10 +82,11 @@ class WaitingRoom:
     def _path(self, folder: Path, proposal: Proposal) -> Path:
         return folder / f"{self._name(proposal.origin)}-{proposal.id}.json"
 
-    def _tidy(self, folder: Path) -> None:
-        if not self._has_tidied:
-            self._has_tidied = True
-            for path in folder.glob("*"):
-                with contextlib.suppress(FileNotFoundError):
-                    if path.stat().st_mtime < time.time() - _KEPT_SECONDS:
-                        path.unlink()
+
+@functools.lru_cache(maxsize=1)
+def _tidy(folder: Path, _day: float) -> None:
+    """Once a day, since a worker opens a gate at every answer, and thousands of proposals may wait."""
+    for path in folder.glob("*"):
+        with contextlib.suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                path.unlink()

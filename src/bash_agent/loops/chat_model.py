@@ -42,13 +42,15 @@ class CheckedChat(ChatOpenAI):
 
     @classmethod
     def over(cls, endpoint: Endpoint) -> "CheckedChat":
-        # Given clients, it builds none of its own from the environment.
-        clients = dict.fromkeys(["client", "async_client", "root_client"], endpoint.transport.sdk)
+        # Given anything as its clients, it builds none of its own from the environment.
+        clients = dict.fromkeys(["client", "async_client", "root_client"], endpoint.transport)
         options = {"disable_streaming": True, "cache": False, "use_responses_api": False}
         profile = {"profile": {"max_input_tokens": endpoint.window}} if endpoint.window else {}
-        return cls.model_validate(
+        model = cls.model_validate(
             {"endpoint": endpoint, "model": endpoint.model, **options, **clients, **profile}
         )
+        getattr(model, "_serialized", None)  # cached now, or each step's copy would work it out again
+        return model
 
     def with_structured_output(self, *arguments: Any, **options: Any) -> Any:
         """By a tool call, which every endpoint has in some form."""

@@ -38,12 +38,16 @@ class GatedTool(BaseTool):
         return cls(name=tool.name, description=tool.description, args_schema=tool.schema()["parameters"])
 
     def _run(self, /, **arguments: Any) -> str:
-        if self.steps is None:
-            raise AgentError(f"{self.name} runs only inside its agent.")
-        return str(self.steps.act(self.call_id, self.name, arguments))
+        return self._own_steps().act(self.call_id, self.name, arguments)
 
     async def _arun(self, /, **arguments: Any) -> str:
-        return await in_thread(partial(self._run, **arguments), self.steps.cancel, self.steps.start_afresh)
+        steps = self._own_steps()
+        return await in_thread(partial(self._run, **arguments), steps.cancel, steps.start_afresh)
+
+    def _own_steps(self) -> Steps:
+        if not isinstance(self.steps, Steps):
+            raise AgentError(f"{self.name} runs only inside its agent.")
+        return self.steps
 
 
 class GateMiddleware(AgentMiddleware[Any, Any]):
@@ -143,7 +147,7 @@ def _bound(request: ToolCallRequest, tool: GatedTool, steps: Steps) -> ToolCallR
 
 
 def _through_gate(steps: Steps, request: ToolCallRequest, handle: Callable[[], _ToolOutput]) -> _ToolOutput:
-    """Another's tool. It keeps its own result, except that text in which the gate masked a secret wins."""
+    """Run a tool that is not ours. It keeps its own result, unless the gate changed the text to mask it."""
     outputs: list[_ToolOutput] = []
 
     def invoke() -> str:

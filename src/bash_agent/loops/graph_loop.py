@@ -27,12 +27,14 @@ class GraphLoop:
         self._known = 0
 
     def run(self, messages: list[Message]) -> None:
-        new = [to_langchain(message) for message in messages[self._known :]]
+        new = {"messages": [to_langchain(message) for message in messages[self._known :]]}
         config: RunnableConfig = {**RUN_CONFIG, "configurable": {"thread_id": "main"}}
         try:
             # An inherited LANGSMITH_TRACING would upload the conversation.
             with langsmith.tracing_context(enabled=False):
-                self._graph.invoke({"messages": new}, config, durability="exit")
+                if has_calls := "tool_calls" in messages[-1]:
+                    self._graph.update_state(config, new, as_node="model")
+                self._graph.invoke(None if has_calls else new, config, durability="exit")
             self._known = len(messages)
         except BaseException:
             # The transcript has closed the calls that were cut short, so start again from it.

@@ -17,6 +17,8 @@ from bash_agent.model.pairing import paired
 
 # LangChain has no place for the reasoning and signatures that servers want back.
 _ECHO, _ECHOED_TEXT, _SIGNATURES = "echo", "echo_checksum", "call_signatures"
+# `json.dumps` would make one for each call of the conversation, at every step.
+_JSON = json.JSONEncoder(ensure_ascii=False)
 
 
 def to_langchain(message: Message) -> BaseMessage:
@@ -71,7 +73,7 @@ def _from_ai_message(message: AIMessage, text: str) -> Message:
     extras, ours = message.additional_kwargs, dict[str, object](role="assistant", content=text)
     calls = []
     for call in message.tool_calls:
-        function = {"name": call["name"], "arguments": json.dumps(call["args"], ensure_ascii=False)}
+        function = {"name": call["name"], "arguments": _JSON.encode(call["args"])}
         calls.append({"id": call["id"], "type": "function", "function": function})
         if signature := extras.get(_SIGNATURES, {}).get(call["id"]):
             calls[-1]["extra_content"] = signature

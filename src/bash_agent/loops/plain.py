@@ -1,4 +1,4 @@
-"""`--loop plain`: the OpenAI SDK and a `while`, with no LangChain."""
+"""`--loop plain`: a `while`, with no LangChain."""
 
 import json
 
@@ -11,11 +11,14 @@ class PlainLoop:
         self._steps = steps
 
     def run(self, messages: list[Message]) -> None:
-        while calls := self._steps.think(messages).message.get("tool_calls"):
+        while calls := messages[-1].get("tool_calls") or self._think(messages).get("tool_calls"):
             for call in calls:
                 self._steps.act(
                     call["id"], call["function"]["name"], json.loads(call["function"]["arguments"])
                 )
+
+    def _think(self, messages: list[Message]) -> Message:
+        return self._steps.think(messages).message
 
 
 def loop(steps: Steps) -> PlainLoop:

@@ -12,7 +12,7 @@ SHELL_KEY = "bash_agent_shell"
 
 
 def thread_id() -> str:
-    """Of the run that the caller is part of."""
+    """The LangGraph thread of the run that the caller is part of."""
     return str(get_config().get("configurable", {}).get("thread_id", ""))
 
 

@@ -3,25 +3,29 @@
 import itertools
 import json
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from bash_agent import events
 from bash_agent.cancel import Cancel
-from bash_agent.errors import AgentError, Interrupted, StepLimitError
+from bash_agent.errors import AgentError, Interrupted, Paused, Steered, StepLimitError
 from bash_agent.events import Cause, Emit, Message, Result
-from bash_agent.gate.confirm import ExecOnConfirm
-from bash_agent.gate.gate import NOT_STARTED
-from bash_agent.gate.proposal import Action, Origin, Queued, Siblings
-from bash_agent.gate.runner import Invoke
+from bash_agent.gate.invoke import Invoke
+from bash_agent.gate.proposal import NOT_STARTED, Action, Origin, Queued, Siblings
 from bash_agent.model.call_styles import Schemas
 from bash_agent.model.checks import BadReply, checked_arguments
 from bash_agent.model.responder import Responder, Response
 from bash_agent.tools.registry import Tool, ToolError
 
+if TYPE_CHECKING:
+    from bash_agent.gate.confirm import ExecOnConfirm
+
 
 class Loop(Protocol):
     def run(self, messages: list[Message]) -> None:
-        """Alternate `think` and `act` until the model answers. `messages` grows as they record."""
+        """Alternate `think` and `act` until the model answers. `messages` grows as they record.
+
+        It ends in a request, or in a reply whose calls are still to be made.
+        """
 
 
 class Steps:
@@ -31,13 +35,16 @@ class Steps:
         self,
         responder: Responder,
         tools: dict[str, Tool],
-        confirm: ExecOnConfirm,
+        confirm: "Callable[[], ExecOnConfirm]",
         cancel: Cancel,
         *,
         max_steps: int,
         origin_of: Callable[[str], Origin],
         record: Callable[[Message], None],
+        is_steered: Callable[[], bool] = bool,
     ) -> None:
+        """While `is_steered`, no call runs and `think` raises `Steered`, which ends the loop's run."""
+        self._is_steered = is_steered
         self.responder, self.tools, self.cancel = responder, tools, cancel
         self.schemas = [tool.schema() for tool in tools.values()]
         self._confirm, self._max_steps, self._origin_of, self._record = confirm, max_steps, origin_of, record
@@ -48,9 +55,22 @@ class Steps:
         self._taken = 0
         self._failure: BaseException | None = None
         self._skip: str | None = None
+        self._is_paused = False
         self._calls: list[dict[str, Any]] = []
         self._refusal: Cause | None = None
-        """Both are of the latest reply."""
+        """Why one of `_calls`, which are those of the latest reply, did not run."""
+
+    def take_up(self, messages: list[Message], refusal: Cause | None) -> None:
+        """Go on with a turn that another process began: make the calls that its latest reply has left."""
+        self.start_afresh()
+        turn = [*itertools.takewhile(lambda message: message["role"] != "user", reversed(messages))]
+        replies = [message for message in turn if message["role"] == "assistant"]
+        self._taken, self._refusal = len(replies), refusal
+        self._calls = replies[0].get("tool_calls", []) if replies else []
+        answered = {message.get("tool_call_id") for message in turn}
+        for call in self._calls:
+            if call["id"] not in answered:
+                self.act(call["id"], call["function"]["name"], json.loads(call["function"]["arguments"]))
 
     def skip_the_rest(self, because: str) -> None:
         """No further call of the latest reply runs."""
@@ -63,6 +83,8 @@ class Steps:
         if failure:
             raise failure
         self.cancel.check()
+        if self._is_steered():
+            raise Steered
         self._taken = 1 if is_first else self._taken + 1
         if self._taken > self._max_steps:
             raise StepLimitError(
@@ -89,6 +111,8 @@ class Steps:
 
         So that every call gets its result, a failure of the agent waits for the next `think`.
         """
+        if self._is_paused:  # a graph starts a reply's later calls whatever an earlier one has raised
+            raise Paused
         try:
             if self._skip:
                 content = _error(f"Not run, because {self._skip}.")
@@ -97,12 +121,19 @@ class Steps:
                 output = f"{result.stdout}\n{result.note}" if result.note else result.stdout
                 content = output if result.error is None else json.dumps(result.for_model())
             else:
-                tool = self.tools[name]
+                if not (tool := self.tools.get(name)):  # the settings may have changed while it waited
+                    raise BadReply(f"the tool {name} is no longer offered")
                 # They were checked as a reply, but a graph's state may have been edited since.
                 arguments = checked_arguments(arguments, tool.schema()["parameters"])
                 content = tool.call(arguments, lambda action, own: self._execute(action, call_id, own))
         except BadReply as problem:
             content = _error(f"Not run, because {problem}.")
+        except Paused:
+            self._is_paused = True
+            raise
+        except Steered as why:
+            self._skip = "the user has written since"
+            content = _error(str(why))
         except (Interrupted, AgentError) as failure:
             self._failure, self._skip = failure, "the turn was ended"
             content = _error(str(failure) or NOT_STARTED)
@@ -111,14 +142,18 @@ class Steps:
 
     def _execute(self, action: Action, call_id: str, invoke: Invoke | None) -> Result:
         self.cancel.check()
+        if self._is_steered():
+            raise Steered
         siblings = Siblings(tuple(self._following(call_id)), self._refusal)
-        result = self._confirm.carry_out(action, self._origin_of(call_id), invoke, siblings)
+        result = self._confirm().carry_out(action, self._origin_of(call_id), invoke, siblings)
         self._refusal = self._refusal if self._refusal == "user" else result.cause or self._refusal
         # The rest of this reply was written for a situation that no longer holds.
         if result.cause == "folder":
             self._skip = "the current folder was gone"
         elif result.status == "unknown":
             self._skip = "the outcome of an earlier command is unknown"
+        elif result.status == "ran" and result.exit_code is None:
+            self._skip = "an earlier command is still running in the background"
         return result
 
     def _following(self, call_id: str) -> Iterator[Queued]:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from bash_agent.events import NO_CHANGES, Message
 
+_MOST_ATTEMPTS = 12
+
 
 class Attempt(NamedTuple):
     function: dict[str, str]
@@ -29,12 +31,12 @@ def result_of(message: Message) -> dict[str, Any]:
     return result if isinstance(result, dict) else {"result": message["content"]}
 
 
-def recent_attempts(messages: list[Message], limit: int = 12) -> list[Attempt]:
+def recent_attempts(messages: list[Message]) -> list[Attempt]:
     """The latest since the user last spoke, oldest first."""
     results: dict[str, Message] = {}
     attempts: list[Attempt] = []
     for message in reversed(messages):
-        if message["role"] == "user" or len(attempts) >= limit:
+        if message["role"] == "user" or len(attempts) >= _MOST_ATTEMPTS:
             break
         if message["role"] == "tool":
             results[message["tool_call_id"]] = message

@@ -5,24 +5,24 @@ from threading import Lock, Semaphore
 
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import THREE_WAYS, Address, address, is_embedded
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import Config
 from bash_agent.errors import UsageError
 from bash_agent.events import Emit, Notice, Waiting
 from bash_agent.model import chat_api
 from bash_agent.model.call_styles import Schemas
-from bash_agent.model.embedded import server
 from bash_agent.model.endpoint import Endpoint
-from bash_agent.model.failures import EndpointError
+from bash_agent.model.failures import EndpointError, Unreachable
 from bash_agent.model.prompt import Prompt
 from bash_agent.model.responder import CALL_STYLES
-from bash_agent.model.transport import Unreachable
 
 # A CPU can take minutes over a long prompt before its first token.
 _EMBEDDED_STALL_SECONDS = 900
 
 
 class EmbeddedEndpoint(Endpoint):
-    def __init__(self, settings: Settings, emit: Emit, cancel: Cancel, slots: Semaphore | None) -> None:
+    def __init__(self, settings: Config, emit: Emit, cancel: Cancel, slots: Semaphore | None) -> None:
+        from bash_agent.model.embedded import server
+
         self._spec = settings.model
         self._preloading, self._preloaded = Lock(), False
         emit(Waiting("Starting the embedded model"))
@@ -63,7 +63,7 @@ class EmbeddedEndpoint(Endpoint):
         self._server.close()
 
 
-def connect(settings: Settings, emit: Emit, cancel: Cancel, *, slots: Semaphore | None = None) -> Endpoint:
+def connect(settings: Config, emit: Emit, cancel: Cancel, *, slots: Semaphore | None = None) -> Endpoint:
     if is_embedded(settings.model):
         return EmbeddedEndpoint(settings, emit, cancel, slots)
     if where := address(settings):

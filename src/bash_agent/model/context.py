@@ -6,9 +6,10 @@ the request has grown too large, so that between cuts a request only grows at it
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from bash_agent.events import Message
+from bash_agent.quick import dataclass
 
 ASSUMED_WINDOW = 128_000
 _BYTES_PER_TOKEN = 3.5
@@ -57,11 +58,13 @@ def estimate(messages: list[Message]) -> float:
     """Tokens, roughly. A real tokenizer would have to be downloaded, and would fit only one model."""
     size = 0
     for message in messages:
-        size += 16 + len(message["content"].encode(errors="replace"))
+        text = message["content"]
+        size += 16 + len(text if text.isascii() else text.encode(errors="replace"))
         size += _IMAGE_BYTES * len(message.get("images", ()))
         for call in message.get("tool_calls", ()):
             size += 60 + len(call["function"]["arguments"].encode())
-        size += sum(len(value) for value in message.get("echo", {}).values() if isinstance(value, str))
+        if echo := message.get("echo"):
+            size += sum(len(value) for value in echo.values() if isinstance(value, str))
     return size / _BYTES_PER_TOKEN
 
 

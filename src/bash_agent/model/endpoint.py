@@ -1,6 +1,5 @@
 """One model on one server: finding it, asking it, and trying again."""
 
-import re
 import threading
 import time
 from collections.abc import Mapping
@@ -10,8 +9,8 @@ from typing import Any
 
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import Address
-from bash_agent.config.settings import ModelOptions
-from bash_agent.events import Emit, Message, Notice, Waiting
+from bash_agent.config.values import ModelOptions
+from bash_agent.events import Emit, Message, Notice, Sent, Waiting
 from bash_agent.model import ollama, providers
 from bash_agent.model.diagnosis import TEXT_CALLS_HINT as TEXT_CALLS_HINT
 from bash_agent.model.diagnosis import diagnose, model_is_unavailable
@@ -20,8 +19,9 @@ from bash_agent.model.draft import Draft, Progress
 from bash_agent.model.failures import ContextOverflow, EndpointError, Refusal, RetryableError, Unreachable
 from bash_agent.model.retries import Retries
 from bash_agent.model.transport import Transport
+from bash_agent.quick import regex
 
-_THOUGHT = re.compile(r"\s*<think>\s*[^<\s]")
+_THOUGHT = regex(r"\s*<think>\s*[^<\s]")
 
 
 class Endpoint:
@@ -60,7 +60,7 @@ class Endpoint:
     @property
     def origin(self) -> str:
         """Marks whose reasoning a message carries; another model could not use it."""
-        return f"{self.model} at {self.transport.sdk.base_url.host}"
+        return f"{self.model} at {self.transport.host}"
 
     def close(self) -> None:
         self.transport.close()
@@ -145,7 +145,8 @@ class Endpoint:
         return Request(model, outgoing, tools, fields | self._chosen() | extra, self.options.thinking)
 
     def _chosen(self) -> dict[str, Any]:
-        return self.options.model_dump(include={"temperature", "top_p", "max_tokens"}, exclude_none=True)
+        sampling = self.options.pick("temperature", "top_p", "max_tokens")
+        return {name: value for name, value in sampling.items() if value is not None}
 
     def _attempt(self, request: Request, emit: Emit, cancel: Cancel) -> Draft | None:
         """None if something has been learnt, and the request should be sent again at once."""
@@ -153,7 +154,7 @@ class Endpoint:
         api, body = APIS[dialect.api], dialect.body(request)
         progress = Progress(emit, request.fields.get("max_tokens"), self.window)
         try:
-            with self.transport.post(api.PATH, body, cancel) as events:
+            with self.transport.post(api.PATH, body, cancel, lambda: emit(Sent("Thinking"))) as events:
                 draft: Draft = api.read(events, progress)
         except Unreachable as error:
             raise self._unreachable(error) from None
@@ -258,9 +259,8 @@ class Endpoint:
 
 def _outgoing(message: Message, origin: str) -> Message:
     """What a model wants back with its message goes to that model alone."""
-    if message["role"] != "assistant":
+    if not (echo := message.get("echo")):
         return message
-    echo = message.get("echo", {})
     own = echo.get("origin") == origin
     outgoing = message | (echo if own else {})
     if not own and "tool_calls" in message:

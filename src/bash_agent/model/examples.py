@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from bash_agent.events import BASH_TOOL, NO_CHANGES, Message
-from bash_agent.model.steering import PEEK, READ_FIRST
+from bash_agent.model.steering import ONLY_THE_START, PEEK, READ_FIRST
 
 
 def _asked(request: str, files: str = "") -> list[Message]:
@@ -31,7 +31,7 @@ EXAMPLES = [
         READ_FIRST,
         f"{PEEK}post/parcels.dat",
         "to;kind;body\nvault;base64;bWVldCA=\ngate;base64;YXQg\nmill;ba",
-        note="That is only the start of the file.",
+        note=ONLY_THE_START,
     ),
     *_ran(
         "I skip the header, and decode the third field of the whole file.",

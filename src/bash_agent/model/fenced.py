@@ -8,13 +8,14 @@ import json
 import re
 from typing import Any
 
-from bash_agent.events import BASH_TOOL, Message
+from bash_agent.events import ATTACHMENT_START, BASH_TOOL, Message
 from bash_agent.model import steering, text_calls
 from bash_agent.model.attempts import Attempt, result_of
 from bash_agent.model.call_styles import Schemas, TextCalls
 from bash_agent.model.context import shorten
 from bash_agent.model.draft import DraftCall
 from bash_agent.model.prompt import Prompt
+from bash_agent.quick import regex
 
 _HOW = """
 To run a command, say in one sentence what you will do, write the command in a ```bash block, and stop. \
@@ -26,8 +27,8 @@ _OTHER_TOOLS = (
     '\nTo use one of these tools instead, end your reply with {"tool": NAME, "arguments": {...}} on a line '
     "of its own:\n"
 )
-_OPENING_FENCE = re.compile(r"^(`{3,})(?:bash|sh|shell)[ \t]*\r?\n", re.MULTILINE)
-_FILE_NAME = re.compile(r"\w\.[A-Za-z]{2,5}\b", re.ASCII)
+_OPENING_FENCE = regex(r"^(`{3,})(?:bash|sh|shell)[ \t]*\r?\n", re.MULTILINE)
+_FILE_NAME = regex(r"\w\.[A-Za-z]{2,5}\b", re.ASCII)
 _REMINDER = "\n(If this depends on what a file holds, read that file first.)"
 # A small model reads slowly, and loses the question behind a long output.
 _OUTPUT_CHARS = 1200
@@ -112,7 +113,7 @@ def other_tools(tools: Schemas) -> str:
 
 def _request(message: Message) -> str:
     """Its last paragraph. Notes come before that and attachments after, and neither is the user's word."""
-    return str(message["content"]).partition("\n\n<attached ")[0].rpartition("\n\n")[2]
+    return str(message["content"]).partition(ATTACHMENT_START)[0].rpartition("\n\n")[2]
 
 
 def _recalled(request: str) -> str:

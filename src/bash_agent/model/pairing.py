@@ -19,11 +19,10 @@ def paired(messages: list[Message], why: str) -> list[Message]:
     results: dict[str, Message | None] = {}
     for message in messages:
         if message["role"] != "tool":
-            whole += [
-                result or result_message(call_id, {"error": why}) for call_id, result in results.items()
-            ]
+            for call_id, result in results.items():
+                whole.append(result or result_message(call_id, {"error": why}))
             whole.append(message)
-            results = dict.fromkeys(call["id"] for call in message.get("tool_calls", ()))
+            results = {call["id"]: None for call in message.get("tool_calls", ())}
         elif results.get(message["tool_call_id"], message) is None:
             results[message["tool_call_id"]] = message
     return [*whole, *filter(None, results.values())]

@@ -1,10 +1,10 @@
 """What the model is told."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from bash_agent.events import Message
 from bash_agent.model.examples import EXAMPLES
+from bash_agent.quick import dataclass
 
 SUMMARISE = (
     "Summarise this record of a shell session in under 200 words, for whoever continues it. Keep the user's "
@@ -19,6 +19,14 @@ SUGGEST = (
     "You are a shell assistant on {system}, in {cwd}. Turn the request into a single {shell} command "
     "that does all of it, and call the tool once with that command. Explain nothing."
 )
+LAST_COMMAND = (
+    "The user's last command was this, and its exit code {status}. You cannot see its output.\n{cmd}"
+)
+IF_ASKED_ABOUT_IT = (
+    "Only if the request is a question about that command, answer it in a sentence or two, and call the tool "
+    "only if a command would mend the fault or show its cause."
+)
+WHY = "Answer the question about the user's last {shell} command in a sentence or two."
 _AGENT = """\
 You are a shell assistant. Do what the user asks, and no more, by running commands. Folder, variables and \
 functions carry over between them.
@@ -38,6 +46,8 @@ class Prompt:
     """Shown only to models that need them."""
     briefing: str = ""
     """What is particular to this conversation. It comes last, so that a server can cache the rest."""
+    gist: str = ""
+    """For a model too small for the rest."""
 
     @property
     def system(self) -> str:

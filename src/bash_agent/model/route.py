@@ -47,8 +47,18 @@ class Route(httpx2.BaseTransport):
         )
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        may_reuse = any(each.is_idle() and not each.has_expired() for each in self._pool.connections)
+        try:
+            response = self._send(request)
+        except (httpcore2.NetworkError, httpcore2.RemoteProtocolError):
+            if not may_reuse:
+                raise
+            response = self._send(request)  # a server may close an idle connection at any moment
+        return httpx2.Response(response.status, headers=response.headers, stream=_Body(response))
+
+    def _send(self, request: httpx2.Request) -> httpcore2.Response:
         with self._connecting():
-            response = self._pool.handle_request(
+            return self._pool.handle_request(
                 httpcore2.Request(
                     request.method,
                     str(request.url),
@@ -57,7 +67,6 @@ class Route(httpx2.BaseTransport):
                     extensions=request.extensions,
                 )
             )
-        return httpx2.Response(response.status, headers=response.headers, stream=_Body(response))
 
     def close(self) -> None:
         self._pool.close()

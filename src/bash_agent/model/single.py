@@ -19,7 +19,7 @@ class SingleCall(FencedCalls):
     def opening(self, prompt: Prompt, tools: Schemas) -> list[Message]:
         system = "You turn each request into one bash command, then answer from its result."
         _, *rest = super().opening(replace(prompt, examples=ONE_COMMAND_EXAMPLES), tools)
-        return [{"role": "system", "content": system + other_tools(tools)}, *rest]
+        return [{"role": "system", "content": f"{system} {prompt.gist}".strip() + other_tools(tools)}, *rest]
 
     def _asked(self, message: Message) -> str:
         return f"Request: {message['content']}"

@@ -6,14 +6,16 @@ from typing import Any
 
 from bash_agent.events import Message
 from bash_agent.model.draft import DraftCall
+from bash_agent.quick import regex
 
 _TAGS = {"<tool_call>": "</tool_call>", "<TOOLCALL>": "</TOOLCALL>", "[TOOL_REQUEST]": "[END_TOOL_REQUEST]"}
-_OPENER = re.compile("|".join(map(re.escape, _TAGS)))
-_FUNCTION = re.compile(r"\s*<function=([\w.-]+)>(.*)</function>\s*", re.DOTALL)
-_PARAMETER = re.compile(r"\s*<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
-_FENCE = re.compile(r"^ {0,3}(?:```|~~~)", re.MULTILINE)
-_ACTION = re.compile(r'(?:^[ \t]*```\w*\s*|^[ \t]*|(?<=[.:!。：]) *)(\{\s*"\w+"\s*:)', re.MULTILINE)
-_EXAMPLE = re.compile(
+_OPENER = regex("|".join(map(re.escape, _TAGS)))
+_FUNCTION = regex(r"\s*<function=([\w.-]+)>(.*)</function>\s*", re.DOTALL)
+_PARAMETER = regex(r"\s*<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
+_THOUGHT = regex(r"\s*<think>(.*?)(?:</think>|\Z)", re.DOTALL)
+_FENCE = regex(r"^ {0,3}(?:```|~~~)", re.MULTILINE)
+_ACTION = regex(r'(?:^[ \t]*```\w*\s*|^[ \t]*|(?<=[.:!。：]) *)(\{\s*"\w+"\s*:)', re.MULTILINE)
+_EXAMPLE = regex(
     r"(\b(example|for instance|e\.g|looks like( this)?:|look like|like (this|so)|such as|(format|syntax) is"
     r"|(would|could|might) (write|be|look|send|emit|use|call))(?!\w)|例如|示例|比如)[^.。\n]*[.。]?$",
     re.IGNORECASE,
@@ -34,10 +36,12 @@ def _quoted(before: str) -> bool:
 
 def split_reasoning(content: str) -> tuple[str, str]:
     """Reasoning and the rest. A template may have written the opening tag itself."""
-    if content.lstrip().startswith("<think>"):
-        reasoning, _, rest = content.lstrip().removeprefix("<think>").partition("</think>")
-        more, rest = split_reasoning(rest) if rest.lstrip().startswith("<think>") else ("", rest)
-        return (reasoning + more).strip(), rest.lstrip()
+    thoughts, end = [], 0
+    while thought := _THOUGHT.match(content, end):
+        thoughts.append(thought[1])
+        end = thought.end()
+    if thoughts:
+        return "".join(thoughts).strip(), content[end:].lstrip()
     before, tag, rest = content.partition("</think>")
     opened = re.search(r"(?m)^<think>", before)
     # Only a mention: in code, or inside the argument of a call.
@@ -100,7 +104,7 @@ def _calls_in(body: str) -> list[DraftCall]:
         return [DraftCall(name=function[1], arguments=json.dumps(dict(_PARAMETER.findall(function[2]))))]
     try:
         parsed = json.loads(body)
-    except ValueError:
+    except (ValueError, RecursionError):
         raise MalformedCall("the call is not valid JSON") from None
     return [_call(item) for item in (parsed if isinstance(parsed, list) else [parsed])]
 
@@ -126,7 +130,7 @@ def json_action(text: str, names: list[str]) -> tuple[str, list[DraftCall]]:
         while rest.startswith("{"):
             try:
                 item, end = json.JSONDecoder().raw_decode(rest)
-            except ValueError:
+            except (ValueError, RecursionError):
                 if re.match(r'\{\s*"tool"', rest) or any(name in rest[:60] for name in names):
                     raise MalformedCall("the action is not valid JSON") from None
                 break

@@ -4,8 +4,7 @@ One of three marker characters stands for a part that is not known: `a$x` may be
 They are lone surrogates, which no command can hold and no file name decodes to.
 """
 
-import re
-from dataclasses import dataclass
+from bash_agent.quick import dataclass, regex
 
 UNKNOWN = "\ud800"
 """Any text."""
@@ -19,8 +18,8 @@ ORDINARY_FILE = f"./{PLAIN}{NUMBER}"
 PIPE = "/dev/fd/63"
 """What a process substitution expands to."""
 
-_MARKS = re.compile(f"[{UNKNOWN}{PLAIN}{NUMBER}]+")
-_NUMERIC = re.compile(rf"\s*+[-+]?[0-9{NUMBER}]*\s*")
+_MARKS = regex(f"[{UNKNOWN}{PLAIN}{NUMBER}]+")
+_NUMERIC = regex(rf"\s*+[-+]?[0-9{NUMBER}]*\s*")
 
 
 @dataclass(frozen=True)
@@ -62,6 +61,11 @@ def may_start_with_dash(text: str) -> bool:
 
 def with_marks_as(text: str, replacement: str) -> str:
     return _MARKS.sub(replacement, text)
+
+
+def known_start(text: str) -> str:
+    """The text before the first marker."""
+    return _MARKS.split(text)[0]
 
 
 def either(first: str, second: str) -> str:

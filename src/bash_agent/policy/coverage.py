@@ -1,14 +1,15 @@
 """Which parts of a command the user has approved beforehand, and what `a` would add."""
 
 import shlex
-from dataclasses import dataclass
 
 from bash_agent.policy.findings import Concern, Findings
 from bash_agent.policy.grants import Grant, Grants
 from bash_agent.policy.leading_words import offered_grant
+from bash_agent.policy.phrases import READING
 from bash_agent.policy.scope import Scope
 from bash_agent.policy.uses import Entries, Use
 from bash_agent.policy.verdict import Verdict
+from bash_agent.quick import dataclass
 
 
 @dataclass(frozen=True)
@@ -59,4 +60,4 @@ def coverage_of(findings: Findings, scope: Scope, trust: Entries, grants: Grants
 
 def _reading(use: Use) -> Grant:
     name = use.written.rpartition("/")[2]
-    return Grant("kind", f"read {name}", label=f"read-only uses of {name}")
+    return Grant("kind", f"read {name}", label=READING + name)

@@ -11,15 +11,16 @@ from bash_agent.policy.allowlist import names
 from bash_agent.policy.arguments import NUMBER, PLAIN, Arg, is_known, shown, with_marks_as
 from bash_agent.policy.findings import Findings
 from bash_agent.policy.scope import Scope
+from bash_agent.quick import regex
 
 _SYSTEM_FOLDERS = names("""
     / /bin /boot /dev /etc /home /lib /lib64 /root /sbin /usr /usr/bin /usr/lib /usr/sbin /var
     /Applications /Library /System /Users /private /private/etc /private/var
 """)
-_DISK = re.compile(
+_DISK = regex(
     r"/dev/((sd|hd|vd|xvd)[a-z*?\[]|nvme[\d*]|mmcblk[\d*]|r?disk[\d*/]|md[\d/]|dm-\d|mapper/|root$|k?mem$)"
 )
-_FORMATTERS = re.compile(r"mkfs(\..+)?|mke2fs|mkswap|mkdosfs|mkntfs|newfs(_.+)?|blkdiscard")
+_FORMATTERS = regex(r"mkfs(\..+)?|mke2fs|mkswap|mkdosfs|mkntfs|newfs(_.+)?|blkdiscard")
 _ERASING_WORDS = {
     "wipefs": r"-[a-z]*[ao][a-z]*|--all|--offset.*",
     "sgdisk": r"-[Zzo]|--zap.*|--clear",
@@ -95,8 +96,7 @@ def _leads_with(words: list[str], wanted: list[str]) -> bool:
 
 
 def _intended_paths(text: str, scope: Scope) -> list[str]:
-    paths = [text] if text.startswith("/") else [os.path.join(folder, text) for folder in scope.folders]
-    return [re.sub("^/+", "/", path) for path in paths if is_known(path)]
+    return [re.sub("^/+", "/", path) for path in scope.intended_paths(text) if is_known(path)]
 
 
 def _resolve(path: str, scope: Scope) -> str:

@@ -7,12 +7,13 @@ import shlex
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 from pathlib import Path
 from typing import Literal
 
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.paths import make_private_dir, write_private
+from bash_agent.quick import dataclass
 
 FORMAT_VERSION = 2
 """Version 2 added `project` and the sort `words`, so a file of version 1 is read as it is."""
@@ -63,10 +64,10 @@ class Grants:
         with _locked(self._path):
             others = _without(self._read(), replace(grant, project=self._project))
             _write(self._path, (*_without(others, kept), kept))
-        self._forget(grant)
+        self.forget(grant)
 
     def revoke(self, grant: Grant) -> None:
-        self._forget(grant)
+        self.forget(grant)
         if self._path and grant in self._read():
             with _locked(self._path):
                 _write(self._path, _without(self._read(), grant))
@@ -90,7 +91,8 @@ class Grants:
     def _kept_here(self) -> Sequence[Grant]:
         return [grant for grant in self._read() if grant.project in ("", self._project)]
 
-    def _forget(self, grant: Grant) -> None:
+    def forget(self, grant: Grant) -> None:
+        """For this session. A kept one stays."""
         with self._lock:
             self._session = _without(self._session, grant)
 

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from bash_agent.policy import syntax
 from bash_agent.policy.tree import Node
+from bash_agent.quick import regex
 
 Jobs = Mapping[int, tuple[str, Sequence[int]]]
 """A job's number, to its command and its live PIDs."""
 
-_MAY_REFER = re.compile(r"\$\{?!|kill.*%|jobs", re.S)
+_MAY_REFER = regex(r"\$\{?!|kill.*%|jobs", re.S)
 _OWN_SHELL = ("Subshell", "CmdSubst", "ProcSubst", "FuncDecl")
 
 
@@ -27,7 +28,7 @@ def with_jobs(cmd: str, jobs: Jobs, last_pid: int | None) -> str:
         return cmd
     try:
         script = syntax.parse(cmd, positions=True)
-    except (syntax.InvalidBashError, syntax.TooLargeError, syntax.UnreadableError):
+    except syntax.PARSE_ERRORS:
         return cmd
     if script.gap:
         return cmd

@@ -8,6 +8,7 @@ from contextlib import suppress
 from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST, SHELLS
 from bash_agent.policy.arguments import UNKNOWN, is_known, shown
 from bash_agent.policy.scope import Scope
+from bash_agent.quick import regex
 
 _SYSTEM_FOLDERS = frozenset(
     f"{prefix}/{folder}"
@@ -34,7 +35,7 @@ _REDIRECTING = {
     "curl|wget|docker|podman|kubectl|helm": r"CURL_HOME|WGETRC|DOCKER_(HOST|CONFIG|CONTEXT)|KUBECONFIG",
 }
 _HELPERS = DEFAULT_ALLOWLIST | SHELLS | {"ssh", "gpg", "curl"}
-_VIRTUAL_ENVIRONMENTS_OWN = re.compile(r"py.*|pip[\d.]*")
+_VIRTUAL_ENVIRONMENTS_OWN = regex(r"py.*|pip[\d.]*")
 
 
 class Lookup:
@@ -51,7 +52,7 @@ class Lookup:
             paths = scope.paths(name)
             if all(self._is_trusted(os.path.dirname(path), scope) for path in paths) and name[0] == "/":
                 return None
-            intended = [name] if name[0] == "/" else [os.path.join(folder, name) for folder in scope.folders]
+            intended = scope.intended_paths(name)
             if len(intended) > 1 or not is_known(intended[0]):
                 return UNKNOWN
             return f"remote:{intended[0]}" if scope.facts.remote else os.path.realpath(intended[0])

@@ -1,12 +1,12 @@
 """Which paths a confined command cannot change."""
 
 import os
-import re
 
-from bash_agent.policy.arguments import Arg, is_known
+from bash_agent.policy.arguments import Arg, is_known, known_start
 from bash_agent.policy.scope import Scope
+from bash_agent.quick import regex
 
-_GIT_CONTROLS = re.compile(r"/\.git/(config$|hooks(/|$))")
+_GIT_CONTROLS = regex(r"/\.git/(config$|hooks(/|$))")
 _DEVICES = ("/dev", "/proc/self")
 
 
@@ -16,7 +16,7 @@ def refused_path(target: Arg, scope: Scope, *, follow: bool) -> str | None:
     if not target.text or not path or any(_within(os.path.normpath(path), top) for top in _DEVICES):
         return None
     if not is_known(path):  # As in /etc/app/$name, where the folder tells enough.
-        path, follow = os.path.dirname(re.split("[\ud800-\ud802]", path)[0]), True
+        path, follow = os.path.dirname(known_start(path)), True
         if _within(os.path.realpath(scope.facts.workspace), os.path.realpath(path)):
             return None
     if not scope.on_disk(path):

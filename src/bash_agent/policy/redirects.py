@@ -3,7 +3,7 @@
 import re
 
 from bash_agent.policy.allowlist import NETWORK
-from bash_agent.policy.arguments import UNKNOWN, Arg
+from bash_agent.policy.arguments import UNKNOWN, Arg, known_start
 from bash_agent.policy.call import NOTHING_KNOWN, Call, PrintedText
 from bash_agent.policy.expansion import Expander
 from bash_agent.policy.needs import is_far
@@ -34,7 +34,7 @@ def judge_redirect(node: Node, expand: Expander, call: Call) -> PrintedText:
         elif operator != "<":
             call.writes(target, append=operator.endswith(">>"))
         else:
-            prefix = re.split("[\ud800-\ud802]", target.text)[0]
+            prefix = known_start(target.text)
             if not target.known and not target.pattern and any(s.startswith(prefix) for s in _SOCKETS):
                 call.ask("reads from a path that is not known until it runs")
             call.shows([target])

@@ -1,7 +1,6 @@
 """Which files are known to hold secrets, and whether a command would show one."""
 
 import os
-import re
 from collections import deque
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -11,8 +10,9 @@ from bash_agent.policy.arguments import ORDINARY_FILE, Arg, is_known, shown, wit
 from bash_agent.policy.findings import FileListing, Findings
 from bash_agent.policy.scope import Scope
 from bash_agent.policy.verdict import Need
+from bash_agent.quick import regex
 
-SECRET_NAME = re.compile(
+SECRET_NAME = regex(
     r"""(?ix) \.env([._-].*|rc)?
     | .+\.(env|pem|key|p12|pfx|jks|keystore|kdbx|ppk|tfvars|tfstate|keychain(-db)?)
     | id_(rsa|dsa|ecdsa|ed25519).* | ssh_host_\w+_key | [._]netrc | \.(pgpass|npmrc|pypirc|htpasswd|my\.cnf)
@@ -20,7 +20,7 @@ SECRET_NAME = re.compile(
     | \.?(credentials|secrets?)\.(json|ya?ml|toml|ini|txt|csv|db) | credentials
     | (service[-_]?account|client_secret).*\.json | application_default_credentials\.json"""
 )
-_SECRET_PATH = re.compile(
+_SECRET_PATH = regex(
     r"""(?ix) (^|/) ( \.ssh/(?!(config|known_hosts.*|authorized_keys)$)[^/]+
     | \.gnupg/.+ | \.password-store/.+
     | \.aws/(sso|cli)/.+ | \.kube/config | \.docker/config\.json | \.config/gh/hosts\.yml | \.config/gcloud/.+
@@ -28,7 +28,7 @@ _SECRET_PATH = re.compile(
     | bash-agent/((config|remembered)\.toml|undo/.+)
     | etc/g?shadow-? | etc/master\.passwd | etc/ssl/private/.+ | run/secrets/.+ | proc/.+/environ )$"""
 )
-PUBLIC = re.compile(
+PUBLIC = regex(
     r"(?i)(\.(pub|example|sample|template|dist)|[/.](example|sample)\.env"
     r"|/(ca|cacert|cert|chain|fullchain)\.pem|/ssl/certs/[^/]+)$"
 )

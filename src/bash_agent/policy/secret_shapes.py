@@ -4,10 +4,11 @@ Every pattern starts with a literal, which `re` finds at memory speed, and every
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 
 from bash_agent.policy.not_secrets import is_field_name, is_label, is_placeholder
+from bash_agent.quick import regex
 
 Span = tuple[int, int]
 
@@ -35,12 +36,12 @@ _TOKENS = (
 )
 # These are matched against lowered text; group 1 is the secret.
 _IN_CONTEXT = (
-    rb"://[^\s:/@]{0,100}+:(?![$<{%*])([^\s/@]{1,200}+)@",
-    rb"authorization[\"']?: ?[\"']?(?:bearer|basic|token) ([\w.~+/=-]{8,4000}+)",
-    rb"bearer (?=[a-z._-]{0,100}+\d)([\w.~+/=-]{20,4000}+)",
+    ("://", r"[^\s:/@]{0,100}+:(?![$<{%*])([^\s/@]{1,200}+)@"),
+    ("authorization", r"[\"']?: ?[\"']?(?:bearer|basic|token) ([\w.~+/=-]{8,4000}+)"),
+    ("bearer ", r"(?=[a-z._-]{0,100}+\d)([\w.~+/=-]{20,4000}+)"),
 )
-_NAME_ENDINGS = (b"pass", b"pwd", b"secret", b"token", b"key", b"credential", b"auth")
-_AFTER_ENDING = rb"(?:word|wd|phrase|_base|s)?(?:_?\d{1,2})?(?=\\?[\"']?\]?[ \t]{0,40}+[:=])"
+_NAME_ENDINGS = ("pass", "pwd", "secret", "token", "key", "credential", "auth")
+_AFTER_ENDING = r"(?:word|wd|phrase|_base|s)?(?:_?\d{1,2})?(?=\\?[\"']?\]?[ \t]{0,40}+[:=])"
 
 _PASSWORD_WORDS = frozenset({"password", "passwd", "passphrase", "pgpassword", "secret", "sshpass"})
 _TOKEN_WORDS = frozenset({"token", "apikey", "authtoken", "credential", "credentials", "auth", "pass"})
@@ -48,26 +49,26 @@ _KEY_KINDS = frozenset(
     {"api", "secret", "access", "private", "auth", "encryption", "signing", "license", "master", "account"}
 )
 _HARMLESS_KEYS = frozenset({"public", "pub", "primary", "foreign", "sort", "cache", "partition", "gpg"})
-_CODE_WORDS = re.compile(
+_CODE_WORDS = regex(
     rb"(?i:none|null|nil|true|false|undefined|yes|no|on|off|str|string|bytes|int|bool|boolean|any|text|value"
     rb"|required|optional|await|new|lambda|not|self|input|result|\*+|x+|\.+)"
 )
-_VALUE = re.compile(
+_VALUE = regex(
     rb"""\\?["']?\]?(?P<sign>[ \t]*+(?::=|=>|:[ ]?str[ ]?=|[:=])[ \t]{0,40}+)(?![=:])"""
-    rb"""(?:\\"(?P<escaped>[^"\\\n]{1,4000}+)\\"|"(?P<double>(?:[^"\\\n]|\\.){0,4000}+)"|"""
+    rb"""(?:\\"(?P<escaped>[^"\\\n]{1,4000}+)\\"|"(?P<double>(?>[^"\\\n]|\\.){0,4000}+)"|"""
     rb"""'(?P<single>[^'\n]{0,4000}+)'|(?P<bare>[^\s"'`]{1,200}+))"""
 )
-_REST_OF_VALUE = re.compile(rb"""[^\s"'`]{0,4000}+""")
-_NAME_BACKWARDS = re.compile(rb"[\w-]*")
-_PLACEHOLDER = re.compile(
+_REST_OF_VALUE = regex(rb"""[^\s"'`]{0,4000}+""")
+_NAME_BACKWARDS = regex(rb"[\w-]*")
+_PLACEHOLDER = regex(
     rb"(?i:your[-_ ])|.{0,10}\.\.\.$|[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)$|\([a-z]+,?$|"
     rb"\$[{(A-Za-z_]\w*(?:[}: )]|$)|\{.*\}$|<.*>$|%[s(]|[/~.]{1,2}/|/[a-z]+/"
 )
-_EXPRESSION = re.compile(rb"[!&*(\[{]*[A-Za-z_][\w.]*(?:[(\[<]|->|::)|[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+\W*$")
+_EXPRESSION = regex(rb"[!&*(\[{]*[A-Za-z_][\w.]*(?:[(\[<]|->|::)|[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+\W*$")
 
-KEY_HEADER = re.compile(rb"-----BEGIN [A-Z\d ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
+KEY_HEADER = regex(rb"-----BEGIN [A-Z\d ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
 KEY_FOOTER = b"-----END "
-_KEY_LINE = re.compile(rb"(?<!\\)(?:[A-Za-z\d+/]{40,}+=*|[A-Za-z\d+/]++=*+(?=\r?$|\\[rn]|[\"']| -))", re.M)
+_KEY_LINE = regex(rb"(?<!\\)(?:[A-Za-z\d+/]{40,}+=*|[A-Za-z\d+/]++=*+(?=\r?$|\\[rn]|[\"']| -))", re.M)
 
 
 def is_secret_name(variable_name: str) -> bool:
@@ -97,17 +98,6 @@ def _name_strength(name: str) -> int:
     return int(last in _TOKEN_WORDS)
 
 
-@cache
-def _patterns() -> tuple[list[re.Pattern[bytes]], ...]:
-    """Compiled on first use, to keep the import quick."""
-    tokens = [rf"{re.escape(start)}(?<![A-Za-z\d]{re.escape(start)}){rest}" for start, rest in _TOKENS]
-    return (
-        [re.compile(token.encode()) for token in tokens],
-        [re.compile(pattern) for pattern in _IN_CONTEXT],
-        [re.compile(ending + _AFTER_ENDING) for ending in _NAME_ENDINGS],
-    )
-
-
 def find_secrets(data: bytes) -> Iterator[Span]:
     for start, end in _candidates(data):
         if not is_placeholder(data[start:end].decode(errors="replace")):
@@ -116,18 +106,29 @@ def find_secrets(data: bytes) -> Iterator[Span]:
 
 
 def _candidates(data: bytes) -> Iterator[Span]:
-    tokens, in_context, name_endings = _patterns()
     lowered = data.lower()
-    for pattern in tokens:
-        yield from (match.span() for match in pattern.finditer(data))
-    for pattern in in_context:
-        yield from (match.span(1) for match in pattern.finditer(lowered))
-    for pattern in name_endings:
+    for start, rest in _TOKENS:
+        yield from (match.span() for match in _matches(start, rest, data, starts_word=True))
+    for start, rest in _IN_CONTEXT:
+        yield from (match.span(1) for match in _matches(start, rest, lowered))
+    for ending in _NAME_ENDINGS:
         done = 0
-        for match in pattern.finditer(lowered):
+        for match in _matches(ending, _AFTER_ENDING, lowered):
             if match.start() >= done and (span := _assigned_secret(data, match.end())):
                 done = span[1]
                 yield span
+
+
+def _matches(start: str, rest: str, data: bytes, *, starts_word: bool = False) -> Iterable[re.Match[bytes]]:
+    """Compiling every pattern would take a short command longer than to run."""
+    at = data.find(start.encode())
+    return _compiled(start, rest, starts_word).finditer(data, at) if at >= 0 else ()
+
+
+@cache
+def _compiled(start: str, rest: str, starts_word: bool) -> re.Pattern[bytes]:
+    literal = re.escape(start)
+    return re.compile((literal + rf"(?<![A-Za-z\d]{literal})" * starts_word + rest).encode())
 
 
 def _assigned_secret(data: bytes, name_end: int) -> Span | None:

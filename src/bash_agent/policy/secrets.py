@@ -1,6 +1,5 @@
 """Masks secrets in text before it reaches the model or the disk. Best effort."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from bash_agent.policy.secret_shapes import (
     find_secrets,
     is_secret_name,
 )
+from bash_agent.quick import regex
 
 __all__ = ["MASK", "MaskedStream", "Masker", "NotingMasker", "is_secret_name"]
 
@@ -26,15 +26,15 @@ _WELL_KNOWN = names("""
     vagrant example testing development production staging localhost administrator database
     ollama lm-studio not-needed sk-no-key-required
 """)
-_PUBLIC_VARIABLE = re.compile(r"(?:.*_|PG)?(?:USER|USERNAME|LOGNAME|DB|DATABASE|HOST|HOSTNAME)")
-_PATH = re.compile(r"(?:~|\.\.?|/[a-z]+|/Users)/")
+_PUBLIC_VARIABLE = regex(r"(?:.*_|PG)?(?:USER|USERNAME|LOGNAME|DB|DATABASE|HOST|HOSTNAME)")
+_PATH = regex(r"(?:~|\.\.?|/[a-z]+|/Users)/")
 # Words and then a number, as in `sunshine`, `my-app`, `Summer2024` or `123456`.
-_WORD_LIKE = re.compile(r"(?:[A-Z]?[^\W\dA-Z]++[-. ]?|[A-Z]++(?![a-z])[-. ]?){0,3}\d*")
+_WORD_LIKE = regex(r"(?:[A-Z]?[^\W\dA-Z]++[-. ]?|[A-Z]++(?![a-z])[-. ]?){0,3}\d*")
 _LONGEST_WORD = 15
-_JOINED_BEFORE = re.compile(rb"(?:[\w/]|\w[.-])\Z")
-_JOINED_AFTER = re.compile(rb"[\w/]|[.-]\w")
+_JOINED_BEFORE = regex(rb"(?:[\w/]|\w[.-])\Z")
+_JOINED_AFTER = regex(rb"[\w/]|[.-]\w")
 # These end in a letter but begin no word: mysql's -p, an escaped line end, and a colour code.
-_NO_WORD_BEFORE = re.compile(rb"(?:\s-[A-Za-z]|\\[nrt]|\x1b\[[\d;]*[mK])\Z")
+_NO_WORD_BEFORE = regex(rb"(?:\s-[A-Za-z]|\\[nrt]|\x1b\[[\d;]*[mK])\Z")
 _MASK_BYTES = MASK.encode()
 _OWN_KEY, _BY_SHAPE = "the agent's own key", "text that looks like a secret"
 _MOST_NAMED = 5
@@ -90,7 +90,7 @@ class Masker:
         for value in known:
             self._remember(_OWN_KEY, value, public=set())
 
-    def learn(self, variables: Mapping[str, str]) -> None:
+    def learn(self, variables: Mapping[str, str], *, whatever_the_name: bool = False) -> None:
         """Also mask the values of those variables whose names say that they are secret."""
         for name in self._reveal & variables.keys():
             # Copying another variable's secret into a revealed one does not reveal it.
@@ -101,7 +101,7 @@ class Masker:
             }
         public = {value.lower() for name, value in variables.items() if _PUBLIC_VARIABLE.fullmatch(name)}
         for name, value in variables.items():
-            if is_secret_name(name) and not _PATH.match(value):
+            if (whatever_the_name or is_secret_name(name)) and not _PATH.match(value):
                 self._remember(name, value, public | set(name.lower().split("_")))
 
     def mask(self, text: str) -> str:
@@ -116,7 +116,10 @@ class Masker:
 
     def _remember(self, source: str, value: str, public: set[str]) -> None:
         """`public` are words that are in plain sight anyway, such as the user's name."""
+        new = {}
         for line in _lines(value):
+            if _encode(line) in self._known:
+                continue
             word_like = len(line) <= _LONGEST_WORD and bool(_WORD_LIKE.fullmatch(line))
             harmless = (
                 len(line) < _SHORTEST_KNOWN
@@ -126,8 +129,9 @@ class Masker:
                 or line in MASK
                 or line.startswith("-----")
             )
-            if not harmless and _encode(line) not in self._known:
-                self._known = self._known | {_encode(line): _Known(source, word_like)}
+            if not harmless:
+                new[_encode(line)] = _Known(source, word_like)
+        self._known = self._known | new
 
     def _find(self, data: bytes) -> list[_Found]:
         """In order, and not overlapping."""

@@ -8,16 +8,17 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache, lru_cache
 
 from bash_agent.policy.allowlist import names
 from bash_agent.policy.parser_gaps import find_gap
 from bash_agent.policy.tree import Node
+from bash_agent.quick import dataclass, regex
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 100
 _PARSE_SECONDS = 15
+_ONE_THREAD = {"GOMAXPROCS": "1"}  # shfmt then starts sooner
 
 # Also holds the builtins that shfmt parses as syntax, such as `declare`.
 RESERVED_WORDS = names("""
@@ -28,8 +29,8 @@ _NESTING_NODES = names("""
     Subshell Block CmdSubst ProcSubst IfClause ForClause WhileClause CaseClause ArithmExp ParenArithm
     ParenTest ParamExp
 """)
-_PLAIN_TEXT = re.compile(r"[A-Za-z0-9_./:,+=%* \n-]*")
-_NESTING_TOKEN = re.compile(
+_PLAIN_TEXT = regex(r"[A-Za-z0-9_./:,+=%* \n-]*")
+_NESTING_TOKEN = regex(
     r"""\\.|<<<|<<-?[ \t]*['"\\]?(?P<delimiter>[A-Za-z_]\w*)['"]?|\$[({]|[(){}'"\n]|(?<!\S)\#"""
     r"|(?<![^\s;(])(?:if|fi|do|done|case|esac)(?![^\s;)])",
     re.S,
@@ -47,6 +48,9 @@ class TooLargeError(Exception):
 
 class UnreadableError(Exception):
     """The text may be valid bash, but there is no tree for it."""
+
+
+PARSE_ERRORS = (InvalidBashError, TooLargeError, UnreadableError)
 
 
 @dataclass(frozen=True)
@@ -158,7 +162,13 @@ def _check_with_bash(source: bytes) -> None:
 def _run(argv: list[str], source: bytes) -> subprocess.CompletedProcess[bytes]:
     try:
         return subprocess.run(
-            argv, input=source, capture_output=True, timeout=_PARSE_SECONDS, env={}, cwd="/"
+            argv,
+            input=source,
+            capture_output=True,
+            timeout=_PARSE_SECONDS,
+            env=_ONE_THREAD,
+            cwd="/",
+            start_new_session=True,
         )
     except subprocess.TimeoutExpired:
         raise UnreadableError("it takes too long to parse") from None

@@ -1,11 +1,12 @@
 """What the guard is told about the shell, and what it answers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from typing import Literal
 
 from bash_agent.policy.grants import Grant
+from bash_agent.quick import dataclass
 
 
 class Verdict(StrEnum):
@@ -53,6 +54,8 @@ class Judgement:
     """If leading words cover only some of its programs, the verdict on the other parts."""
     altered: tuple[str, ...] = ()
     """What the command's text hides, because earlier ones left it: "git is a shell function"."""
+    needs_trust: bool = False
+    """No mode lets it run unasked, only `trust` or a grant."""
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class Walker:
         try:
             with self.findings.about(None):
                 self.script(syntax.parse(text))
-        except (syntax.InvalidBashError, syntax.TooLargeError, syntax.UnreadableError):
+        except syntax.PARSE_ERRORS:
             self.findings.opaque("runs code that the guard cannot read")
 
     def run(self, args: list[Arg], stdin: PrintedText, *, builtins: bool) -> PrintedText:

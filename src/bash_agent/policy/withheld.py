@@ -3,7 +3,11 @@
 import re
 from collections.abc import Collection, Mapping
 
-_KEY_VARIABLES = ("BASH_AGENT_API_KEY", "NVIDIA_API_KEY", "OPENAI_API_KEY")
+_KEY_VARIABLES = (
+    *("BASH_AGENT_API_KEY", "NVIDIA_API_KEY", "OPENAI_API_KEY"),
+    # With either of these, a command could approve the task service's questions.
+    *("BASH_AGENT_SERVE_TOKEN", "BASH_AGENT_DATABASE"),
+)
 # A shorter key is a placeholder such as "x", which an innocent variable may equal.
 _SHORTEST_KEY = 8
 

@@ -4,11 +4,12 @@ import getopt
 import shlex
 from collections.abc import Callable
 
-from bash_agent.app import Conversation
+from bash_agent.app.conversation import Conversation
 from bash_agent.effects.undo import Outcome, Selection
 from bash_agent.errors import UsageError
 from bash_agent.frontend.attachments import without_attachments
-from bash_agent.frontend.undo_report import Direction, UndoReport, note_for_model, resolved, selection_of
+from bash_agent.frontend.undo_report import Direction, UndoReport, note_for_model, selection_of
+from bash_agent.repl.moved_jobs import MovedJobs
 from bash_agent.transcript.record_file import Record
 from bash_agent.transcript.timeline import PastRequest
 from bash_agent.ui.screen import Screen
@@ -28,26 +29,36 @@ def _parse(words: str, flags: list[str], usage: str) -> tuple[str | None, dict[s
 
 
 class GoingBack:
-    def __init__(self, conversation: Conversation, screen: Screen, offer: Callable[[str], None]) -> None:
+    def __init__(
+        self, conversation: Conversation, screen: Screen, offer: Callable[[str], None], moved: MovedJobs
+    ) -> None:
         """`offer` puts a text into the next prompt."""
         self._conversation, self._bash = conversation, conversation.session.bash
-        self._screen, self._offer = screen, offer
+        self._screen, self._offer, self._moved = screen, offer, moved
+        self._has_undo = conversation.session.protects_files
 
     def _report(self) -> UndoReport:
-        if self._bash.target.remote:
-            raise UsageError(f"There is no undo on {self._bash.target.name}.")
-        return UndoReport(self._conversation.session.undo_store, self._screen, "/")
+        session = self._conversation.session
+        return UndoReport(session.undo_store, self._screen, "/", session.settings.target)
 
     def changes(self, words: str) -> None:
         self._report().list_changes(clear=words == "--clear")
+        self._name_open_steps()
 
     def diff(self, words: str) -> None:
         self._report().diff(words or None, self._conversation.ids)
+        self._name_open_steps()
+
+    def _name_open_steps(self) -> None:
+        for job in self._moved.changing():
+            self._screen.say(
+                f"Job {job.number} is still running, so not all that it changes is here.", "yellow"
+            )
 
     def restore(self, direction: Direction, words: str) -> None:
         usage = f"Use /{direction} [STEP or turn] [--path PATH] [--dry-run] [--force]."
         step, given = _parse(words, ["turn", "path=", "dry-run", "force"], usage)
-        path = resolved(given["--path"], self._bash.cwd) if "--path" in given else None
+        path = self._report().store.resolve(given["--path"], self._bash.cwd) if "--path" in given else None
         force, dry_run, own = "--force" in given, "--dry-run" in given, self._conversation.ids
         selection = selection_of(step, turn="--turn" in given, path=path, conversations=own)
         rewind = self._conversation.record.timeline.last_rewind
@@ -55,12 +66,14 @@ class GoingBack:
         if is_plain_redo and rewind and self._last_undo() <= rewind["undo"]:
             self._redo_rewind(rewind, force=force, dry_run=dry_run)
             return
+        if direction == "undo" and selection.step is None and not path:
+            self._moved.refuse_last(whole_turn=selection.last_turn)
         outcome = self._report().restore(direction, selection, force=force, dry_run=dry_run)
         if not dry_run and (note := note_for_model(outcome, direction, self._screen.workspace)):
             self._conversation.record.add_note(note)
 
     def _last_undo(self) -> int:
-        return 0 if self._bash.target.remote else self._report().store.last_undo(self._conversation.ids)
+        return self._report().store.last_undo(self._conversation.ids) if self._has_undo else 0
 
     def rewind(self, words: str) -> None:
         usage = "Use /rewind [N] [--dry-run] [--force], where N is a number of requests."
@@ -72,6 +85,7 @@ class GoingBack:
             raise UsageError(f"This conversation has {counted(len(requests), 'request')} to rewind.")
         dropped, dry_run = requests[-count:], "--dry-run" in given
         turns = [turn for request in dropped for turn in request.turns]
+        self._moved.refuse_turns(turns)
         outcome = self._files("undo", Selection(turns=turns), f"/rewind {count}", "--force" in given, dry_run)
         if outcome is None:
             return
@@ -92,7 +106,7 @@ class GoingBack:
                 f"These commands ran earlier, and may have changed files: {commands}"
             )
         self._screen.say("The shell and the conversation are back too. /redo takes this back.")
-        self._offer(request)
+        self._offer("\n".join([request, *map(without_attachments, dropped[0].added)]))
 
     def _redo_rewind(self, rewind: Record, *, force: bool, dry_run: bool) -> None:
         # The user may have redone the files from outside.
@@ -110,7 +124,7 @@ class GoingBack:
         self, direction: Direction, selection: Selection, how: str, force: bool, dry_run: bool
     ) -> Outcome | None:
         """None if the files cannot all go with the conversation. Nothing has changed then."""
-        if self._bash.target.remote:
+        if not self._has_undo:
             return Outcome()
         report = self._report()
         act = report.store.undo if direction == "undo" else report.store.redo
@@ -126,7 +140,7 @@ class GoingBack:
 
     def _beyond_undo(self, requests: list[PastRequest]) -> list[str]:
         """The commands of turns that may have changed files, and have no step."""
-        saved = set() if self._bash.target.remote else {step.turn for step in self._report().store.steps()}
+        saved = {step.turn for step in self._report().store.steps()} if self._has_undo else set()
         return [
             cmd
             for request in requests

@@ -3,28 +3,38 @@
 import contextlib
 import os
 import re
+import shlex
 import sys
 import threading
+import time
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from bash_agent import startup
-from bash_agent.app import Conversation
-from bash_agent.app.conversation import import_loop
+from bash_agent.app.conversation import Conversation, Inbox
+from bash_agent.app.loop_loading import load_behind
 from bash_agent.app.record import resumed_settings
+from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import is_embedded
-from bash_agent.config.settings import Settings
+from bash_agent.config.options import OPTIONS
+from bash_agent.config.values import Config
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted
 from bash_agent.frontend import attachments, setup
 from bash_agent.frontend.screen_session import Frontend
 from bash_agent.repl.slash import SlashCommands
 from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.transcript import typed_lines
-from bash_agent.ui.prompt_line import Paused, PromptLine
+from bash_agent.ui.command_window import CommandWindow
+from bash_agent.ui.keyboard import Keyboard
+from bash_agent.ui.outputs import Folded
+from bash_agent.ui.prompt_line import PromptLine, SteppedAside
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import clipped, counted, one_line
-from bash_agent.ui.watchers import FullScreen, LiveOutput
+from bash_agent.ui.watchers import FullScreen
+
+_EXITS = ("/exit", "/quit", "exit", "quit")
+_SLOW_COMMANDS = ("/retry", "/compact", "/model")
+_LONG_TURN_SECONDS = 10
 
 
 def _is_slash_command(word: str) -> bool:
@@ -34,20 +44,53 @@ def _is_slash_command(word: str) -> bool:
     )
 
 
+def _is_request(line: str) -> bool:
+    first = "".join(line.split(maxsplit=1)[:1])
+    return not (first.startswith("!") or _is_slash_command(first) or line in _EXITS)
+
+
+class _Entered(Inbox):
+    def __init__(self, keyboard: Keyboard, session: Session, editor: PromptLine) -> None:
+        self._keyboard, self._session, self._editor = keyboard, session, editor
+
+    def has_words(self) -> bool:
+        return bool(self._keyboard.words())
+
+    def take(self) -> tuple[str, Sequence[str]]:
+        """If a file cannot be attached, the turn ends and the line goes back to the prompt."""
+        line = self._keyboard.words()[0]
+        attached = attachments.attach_mentioned(line, self._session)
+        self._keyboard.entered.remove(line)
+        self._editor.remember(line)
+        _add_to_history(line, self._session)
+        return attached
+
+
+def _add_to_history(line: str, session: Session) -> None:
+    if not session.settings.no_save:
+        typed_lines.append(session.mask(line))
+
+
 class Repl:
-    def __init__(
-        self, frontend: Frontend, editor: PromptLine, settings: Settings, environment: Mapping[str, str]
-    ) -> None:
+    def __init__(self, frontend: Frontend, editor: PromptLine, settings: Config, args: Namespace) -> None:
         assert frontend.terminal and frontend.asker
         self._terminal, self._screen, self._cancel = frontend.terminal, frontend.screen, frontend.cancel
-        self._editor = editor
+        self._editor, self._args = editor, args
+        self._keyboard, folded = Keyboard(self._screen, self._terminal, self._cancel, _is_request), Folded()
+        window = CommandWindow(self._screen, self._terminal, self._keyboard, folded)
         with contextlib.ExitStack() as stack:
             stack.enter_context(frontend)
-            self._session = stack.enter_context(frontend.session(settings, environment))
-            self._conversation = stack.enter_context(contextlib.closing(Conversation(self._session)))
-            setup.start_embedded(self._conversation, frontend.asker)
+            watcher = window if self._screen.passing.is_possible else None
+            self._session = stack.enter_context(frontend.session(settings, args.environment, watcher=watcher))
+            conversation = Conversation(self._session, inbox=_Entered(self._keyboard, self._session, editor))
+            self._conversation = stack.enter_context(contextlib.closing(conversation))
+            if is_embedded(settings.model):
+                with self._listening():
+                    setup.start_embedded(conversation, frontend.asker)
             self.close = stack.pop_all().close
-        self._slash = SlashCommands(self._conversation, self._screen, self._turn, editor.offer)
+        self._slash = SlashCommands(conversation, self._screen, self._turn, editor.offer, folded)
+        self._screen.rows_written += 1  # the greeting
+        editor.on_clear = self._forget_rows
         self._update_status()
 
     @classmethod
@@ -57,84 +100,139 @@ class Repl:
         settings = setup.settings_if_settled(args)
         if not settings or is_embedded(settings.model) or settings.resume or settings.target != "local":
             return None
-        return cls(Frontend(sys.stdout, terminal, cancel), editor, settings, args.environment)
+        return cls(Frontend(sys.stdout, terminal, cancel), editor, settings, args)
 
     @classmethod
     def in_foreground(cls, args: Namespace, terminal: Terminal, editor: PromptLine, cancel: Cancel) -> "Repl":
         frontend = Frontend(sys.stdout, terminal, cancel)
-        repl = cls(frontend, editor, resumed_settings(setup.settle(args, frontend.asker)), args.environment)
+        repl = cls(frontend, editor, resumed_settings(setup.settle(args, frontend.asker)), args)
         if repl._session.settings.resume:
             repl._recap()
-        threading.Thread(target=repl.warm_up, daemon=True).start()
+        if not args.request:  # which would have to wait for it
+            threading.Thread(target=repl.warm_up, daemon=True).start()
         return repl
 
     def warm_up(self) -> None:
         """Import what the first turn will need, while the user types."""
-        import_loop(self._session.settings.loop)
-        import bash_agent.ui.markdown  # noqa: F401
+        import bash_agent.app.wiring
+        import bash_agent.ui.draft  # noqa: F401
 
-        startup.imports_done()
+        load_behind(self._session.settings.loop)
 
     def run(self, first: str | None) -> int:
         try:
             line = first
-            while not self._cancel.exit_code and line not in ("/exit", "/quit", "exit", "quit"):
+            while not self._cancel.exit_code and line not in _EXITS:
                 if line:
                     self._handle(line)
                 line = self._read()
         finally:
             with contextlib.suppress(OSError):  # the terminal may have hung up
                 self.close()
+                self._say_how_to_resume()
         return self._cancel.exit_code
+
+    def _say_how_to_resume(self) -> None:
+        settings, record = self._session.settings, self._conversation.record
+        if settings.no_save or not record.messages:
+            return
+        words = [
+            "bash-agent",
+            "--resume",
+            record.id,
+            *["--config", self._args.config] * bool(self._args.config),
+        ]
+        for key, given in self._args.flags.items():
+            if key not in ("resume", "api_key"):
+                for value in given if isinstance(given, list) else [given]:
+                    words += [OPTIONS[key].flag, *[str(value)] * bool(OPTIONS[key].value)]
+        self._screen.print(
+            f"To go on with this conversation: {self._session.masker.mask(shlex.join(words))}", "dim"
+        )
+
+    @contextlib.contextmanager
+    def _listening(self) -> Iterator[None]:
+        """A half-typed line goes from the prompt to the footer, and back."""
+        self._keyboard.line.insert(self._editor.take_draft())
+        try:
+            with self._keyboard.listening():
+                yield
+        finally:
+            if draft := self._keyboard.line.take():
+                self._editor.offer(draft)
+
+    def _forget_rows(self) -> None:
+        self._screen.rows_written = 0
+
+    def _hand_back_entered(self) -> None:
+        """After an interrupt or an error, the user decides anew what is to be sent."""
+        if entered := self._keyboard.entered:
+            lines = filter(None, [*entered, self._editor.take_draft()])
+            # Words first: below a `!command` they would be run as part of it.
+            self._editor.offer("\n".join(sorted(lines, key=_is_request, reverse=True)))
+            entered.clear()
 
     def _read(self) -> str | None:
         self._cancel.reset()
         if self._cancel.exit_code:
             return None
         self._update_status()
+        if self._keyboard.entered:
+            self._editor.echo(line := self._keyboard.entered.pop(0))
+            return line
         try:
             return self._editor.read(lambda: bool(self._cancel.exit_code)).strip()
-        except (KeyboardInterrupt, Paused):
+        except (KeyboardInterrupt, SteppedAside):
             return None
         except EOFError:
             return "/exit"
 
     def _handle(self, line: str) -> None:
-        session = self._session
+        session, started = self._session, time.monotonic()
         self._cancel.reset()
-        if not session.settings.no_save:
-            typed_lines.append(session.mask(line))
+        self._has_failed = False
+        self._screen.rows_written += 1  # the line itself
+        _add_to_history(line, session)
+        is_slow = _is_request(line) or line.split()[0] in _SLOW_COMMANDS
         try:
-            with self._terminal.mode("quiet"):
+            with self._listening() if is_slow else self._terminal.mode("quiet"):
+                self._slash.moved_jobs.tell_of_ended()
                 if line.startswith("!"):
                     self._own_command(line[1:])
+                    self._forget_rows()  # it may have cleared the screen
                 elif _is_slash_command(line.split()[0]):
                     self._slash.run(line)
                 else:
                     self._turn(*attachments.attach_mentioned(line, session))
+                self._slash.moved_jobs.tell_of_ended()
         except Interrupted:
-            self._screen.error(INTERRUPTED)
+            self._fail(INTERRUPTED)
         except AgentError as error:
-            self._screen.error(str(error))
+            self._fail(str(error))
         except Exception as error:
             # A fault of ours must not cost the user their shell and conversation.
             if not self._cancel.exit_code:
-                self._screen.error(f"bash-agent failed: {type(error).__name__}: {error}")
-        if not self._cancel.exit_code:
-            self._screen.print("")
+                self._fail(f"bash-agent failed: {type(error).__name__}: {error}")
+        if self._cancel.exit_code:
+            return
+        if self._has_failed or self._cancel.requested:
+            self._hand_back_entered()
+        if is_slow and not self._cancel.requested and time.monotonic() - started > _LONG_TURN_SECONDS:
+            self._screen.ring()
+        self._screen.print("")
+
+    def _fail(self, message: str) -> None:
+        self._has_failed = True
+        self._screen.error(message)
 
     def _turn(self, request: str | None, images: Sequence[str] = ()) -> None:
-        if self._conversation.turn(request, images).exit_code in (ExitCode.FAILURE, ExitCode.STEP_LIMIT):
+        turn = self._conversation.turn(request, images)
+        self._has_failed = bool(turn.error)
+        if turn.exit_code in (ExitCode.FAILURE, ExitCode.STEP_LIMIT):
             self._screen.say("Your request is kept: /retry goes on with it.")
 
     def _own_command(self, cmd: str) -> None:
-        remote = self._session.bash.target.remote
-        watcher = (
-            LiveOutput(self._screen, self._terminal, self._session.masker, remote=True)
-            if remote
-            else FullScreen(self._terminal)
-        )
-        self._screen(self._conversation.run_own(cmd, watcher))
+        self._screen(self._conversation.run_own(cmd, FullScreen(self._terminal)))
 
     def _update_status(self) -> None:
         settings, bash = self._session.settings, self._session.bash

@@ -6,15 +6,18 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar, get_args
 
-from bash_agent.app import Conversation, instructions
+from bash_agent.app import instructions
+from bash_agent.app.conversation import Conversation
 from bash_agent.config.choice import is_embedded
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import Mode
 from bash_agent.errors import UsageError
 from bash_agent.paths import make_private_dir
 from bash_agent.repl.going_back import GoingBack
+from bash_agent.repl.moved_jobs import MovedJobs
 from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.transcript import views
 from bash_agent.ui import clipboard
+from bash_agent.ui.outputs import Folded
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, counted, one_line, short_path
 
@@ -23,8 +26,11 @@ _LISTED_MODELS = 40
 _KEYS = {
     "!command": "run your own command in the same shell",
     "@file": "attach a file to the request",
-    "Alt-Enter": "start a new line",
-    "Ctrl-C": "stop the turn",
+    "Alt-Enter": "start a new line; so does Shift-Enter, where the terminal reports it",
+    "Enter": "during a turn, send your words to the model before its next step",
+    "Esc": "stop the turn, as Ctrl-C does",
+    "Ctrl-T": "switch the keys between the agent and a running command",
+    "Ctrl-B": "move a running command into the background, as Ctrl-Z does",
 }
 
 
@@ -43,8 +49,11 @@ class SlashCommands:
         screen: Screen,
         turn: Callable[[str | None], None],
         offer: Callable[[str], None],
+        folded: Folded,
     ) -> None:
-        self._going_back = GoingBack(conversation, screen, offer)
+        self._folded = folded
+        self.moved_jobs = MovedJobs(conversation)
+        self._going_back = GoingBack(conversation, screen, offer, self.moved_jobs)
         self._conversation, self._session = conversation, conversation.session
         self._screen, self._turn = screen, turn
 
@@ -77,13 +86,28 @@ class SlashCommands:
     def changes(self, words: str) -> None:
         self._going_back.changes(words)
 
+    def output(self, words: str) -> None:
+        folded = self._folded
+        if not folded.latest:
+            raise UsageError("No output has been folded.")
+        number = words or str(folded.latest)
+        if not (output := {str(key): each for key, each in folded.outputs.items()}.get(number)):
+            raise UsageError(f"Use /output N, with a number from {min(folded.outputs)} to {folded.latest}.")
+        if output.dropped:
+            self._screen.print(f"[... the first {output.dropped:,} characters were not kept]", "dim")
+        for lines in output.whole():
+            self._session.cancel.check()
+            self._screen.write(lines)
+
     def jobs(self, words: str) -> None:
         jobs = self._session.bash.jobs
         action, _, which = words.partition(" ")
         if words:
             for job in _pick(jobs, which if action in ("stop", "kill") else "?", "/jobs stop N"):
+                was_running = job.running
                 job.stop()
-                self._conversation.record.add_note(f"I stopped background job {job.number}.")
+                if was_running:
+                    self._conversation.record.add_note(f"I stopped background job {job.number}.")
         for job in jobs:
             state = "running" if job.running else "detached" if job.escaped else "ended"
             self._screen.print(
@@ -114,7 +138,7 @@ class SlashCommands:
         )
 
     def approve(self, words: str) -> None:
-        modes = get_args(Settings.model_fields["approve"].annotation)
+        modes = get_args(Mode)
         if words and words not in modes:
             raise UsageError(f"The modes are {', '.join(modes)}.")
         self._session.settings.approve = words or self._session.settings.approve  # type: ignore[assignment]

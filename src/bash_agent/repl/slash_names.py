@@ -1,4 +1,4 @@
-"""The REPL's own commands. Apart from their code, so that completion works before that is loaded."""
+"""The REPL's own commands. Kept apart from their code, so that completion works before it loads."""
 
 SUMMARIES = {
     "/undo": "take back the last change; or give a STEP, turn or --path PATH",
@@ -6,6 +6,7 @@ SUMMARIES = {
     "/rewind": "take back the last N requests: files, shell state and conversation",
     "/diff": "show what the last request changed, or a STEP",
     "/changes": "list the changes that can be undone; --clear frees their space",
+    "/output": "show all of the last output that was folded, or of number N",
     "/jobs": "list background jobs; stop N or stop all ends them",
     "/grants": "list grants; keep N for good, or revoke N",
     "/approve": "show the mode, or set it: ask, reads, safe, auto or all",

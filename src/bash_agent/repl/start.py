@@ -5,14 +5,13 @@ import threading
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
-from bash_agent import startup
 from bash_agent.cancel import Cancel
 from bash_agent.errors import UsageError
 from bash_agent.paths import config_dir
 from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.transcript import typed_lines
 from bash_agent.ui.editor import LineEditor
-from bash_agent.ui.prompt_line import Paused, PromptLine
+from bash_agent.ui.prompt_line import PromptLine, SteppedAside
 from bash_agent.ui.terminal import Terminal
 
 if TYPE_CHECKING:
@@ -66,21 +65,26 @@ def main(args: Namespace) -> int:
         else LineEditor(terminal, cancel, cwd, SUMMARIES, typed_lines.read())
     )
     print("bash-agent: say what you want done. /undo takes it back; /help lists more.", flush=True)
-    repl, typed = (None, None) if _will_ask_first(args) else _first_prompt(args, terminal, editor, cancel)
+    repl, typed = None, args.request
+    if not (typed or _will_ask_first(args)):
+        repl, typed = _first_prompt(args, terminal, editor, cancel)
     if typed == "/exit" or cancel.exit_code:
         if repl:
             repl.close()
         return cancel.exit_code
-    from bash_agent.repl.loop import Repl
+    with terminal.mode("quiet"):
+        from bash_agent.repl.loop import Repl
 
-    return (repl or Repl.in_foreground(args, terminal, editor, cancel)).run(typed)
+    repl = repl or Repl.in_foreground(args, terminal, editor, cancel)
+    if args.request:
+        editor.echo(args.request)
+    return repl.run(typed)
 
 
 def _first_prompt(
     args: Namespace, terminal: Terminal, editor: PromptLine, cancel: Cancel
 ) -> tuple["Repl | None", str | None]:
     loader, typed = _Loader(args, terminal, editor, cancel), None
-    startup.favour_keys()
 
     def pause() -> bool:
         if loader.ident is None:
@@ -90,7 +94,7 @@ def _first_prompt(
     while typed is None and not (loader.ident and pause()):
         try:
             typed = editor.read(pause).strip() or None
-        except (KeyboardInterrupt, Paused):
+        except (KeyboardInterrupt, SteppedAside):
             pass
         except EOFError:
             typed = "/exit"

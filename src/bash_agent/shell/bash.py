@@ -12,15 +12,15 @@ import tempfile
 import time
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.errors import AgentError
+from bash_agent.quick import dataclass
 from bash_agent.shell import scripts
-from bash_agent.shell.capture import Capture, Masks, OutputFile
+from bash_agent.shell.capture import NO_MASKS, Capture, Masks, OutputFile
 from bash_agent.shell.jobs import Job
 from bash_agent.shell.process import Process, Pty, Sink, Stream
 from bash_agent.shell.reports import Report, read_state
@@ -47,6 +47,7 @@ _NOT_UTF8 = (
     "The output is not UTF-8: U+FFFD stands for the bytes that could not be read. Do not write that text "
     "back; if you know the encoding, read it through iconv."
 )
+_MOVED = "A key moved it there before it had finished. A folder or variable that it sets will not carry over."
 _SILENCE_SECONDS = 3
 _JOB_GRACE_SECONDS = 0.15
 _KEPT_OUTPUT_FILES = 10
@@ -57,7 +58,7 @@ class Completed:
     stdout: str
     stderr: str
     exit_code: int | None
-    """124 after a time-out, 130 after an interrupt, None when the outcome is unknown."""
+    """124 after a time-out, 130 after an interrupt, None if the outcome is unknown or it still runs."""
     cwd: str
     status: Ending = "ran"
     notes: tuple[str, ...] = ()
@@ -66,22 +67,6 @@ class Completed:
 
 class FolderGoneError(AgentError):
     """The current folder cannot be entered. The command did not run, and the shell has moved up."""
-
-
-class _NoMasks:
-    def mask(self, text: str) -> str:
-        return text
-
-    feed = mask
-
-    def stream(self) -> "_NoMasks":
-        return self
-
-    def flush(self) -> str:
-        return ""
-
-
-_NO_MASKS = _NoMasks()
 
 
 class Bash:
@@ -129,6 +114,8 @@ class Bash:
                 where = self.first_folder or "its first folder"
                 raise TargetError(f"bash on {self.target.name} could not start in {where}.")
             self.system, self.version = result.stdout.splitlines()[-2:]
+            if self.target.remote and self._attended and (kind := self.environment.get("TERM")):
+                self._state = self._state.exporting({"TERM": kind})  # as `ssh -t` passes it on
         return self._state
 
     @state.setter
@@ -151,7 +138,7 @@ class Bash:
         wall: Wall | None = None,
         watcher: Watcher | None = None,
         cancel: Cancel | None = None,
-        masks: Masks = _NO_MASKS,
+        masks: Masks = NO_MASKS,
     ) -> Completed:
         """Run `cmd`. Raises `FolderGoneError` or `TargetError` only if it did not start.
 
@@ -161,9 +148,7 @@ class Bash:
             raise AgentError("A command cannot hold a NUL character.")
         wall, watcher, before = wall or Wall(), watcher or Watcher(), self.state
         passing = {**({} if watcher.full_screen else _UNOBTRUSIVE), **wall.variables(cmd)}
-        result = self._run(
-            cmd, before.exporting(passing).script(), wall, timeout, watcher, cancel or Cancel(), masks
-        )
+        result = self._run(cmd, before.exporting(passing), wall, timeout, watcher, cancel or Cancel(), masks)
         if result is None:
             raise self._leave_lost_folder()
         # These were for this command only, so their earlier values come back, unless it set them itself.
@@ -195,30 +180,42 @@ class Bash:
         lost = self.state
         for parent in Path(lost.cwd).parents:
             moved = dataclasses.replace(lost, cwd=str(parent))
-            if self._run(":", moved.script(), Wall(), 30, Watcher(), Cancel()):
+            if self._run(":", moved, Wall(), 30, Watcher(), Cancel()):
                 break
         return FolderGoneError(
             f"The current folder {lost.cwd} is gone, so nothing ran. The shell is now in {self.cwd}."
         )
 
-    def _start(self, cmd: str, setup: str, wall: Wall, watcher: Watcher, nonce: str) -> Process:
+    def _new_terminal(self, keyboard: int) -> Pty | None:
+        if not self.target.remote:
+            return Pty()
+        from bash_agent.shell.far_terminal import FarTerminal
+
+        return FarTerminal.open(self.target, self.environment, keyboard)
+
+    def _start(self, cmd: str, setup: ShellState | str, wall: Wall, watcher: Watcher, nonce: str) -> Process:
         first, remote = self._state is None, self.target.remote
         if remote:
             self.target.connect(self.scratch, self.environment, self._attended)
-        pty = Pty() if watcher.keyboard is not None and not remote else None
+        pty = None if watcher.keyboard is None else self._new_terminal(watcher.keyboard)
         if pty:
             streams = "<&7 >&7 2>&7 7>&-" if watcher.full_screen else "<&7 7>&-"
         else:
             streams = "</dev/null" if watcher.keyboard is None else ""
+        copies = {} if isinstance(setup, str) else setup.copies()
+        script = setup if isinstance(setup, str) else setup.script(copies)
         payload = scripts.payload(
             nonce=nonce,
-            setup=os.fsencode(f"exec {streams}\n{setup}"),
+            setup=os.fsencode(f"exec {streams}\n{script}"),
+            copies=copies,
             cmd=cmd.encode(errors="surrogateescape"),
             tty=pty.name if pty else "",
             prefix=() if first else wall.prefix(self.cwd),
             inherit=first,
         )
-        env = self.environment if first or remote else {"PATH": self.environment.get("PATH", os.defpath)}
+        # Without SHELL, bash looks the user up, which on some systems asks a server.
+        bare = {"PATH": self.environment.get("PATH", os.defpath), "SHELL": "/bin/sh"}
+        env = self.environment if first or remote else bare
         process = Process(self.target, env, wall, nonce, pty)
         process.send(payload)
         return process
@@ -226,12 +223,12 @@ class Bash:
     def _run(
         self,
         cmd: str,
-        setup: str,
+        setup: ShellState | str,
         wall: Wall,
         timeout: float | None,
         watcher: Watcher,
         cancel: Cancel,
-        masks: Masks = _NO_MASKS,
+        masks: Masks = NO_MASKS,
     ) -> Completed | None:
         """None if `setup` could not enter the folder."""
         cancel.check()
@@ -248,13 +245,15 @@ class Bash:
         process = self._start(cmd, setup, wall, watcher, nonce)
         notes = []
         try:
+            keys = watcher.begin(process.pty.listening if process.pty else None)
             with watcher:
-                status = _follow(process, sink, watcher, timeout, cancel)
+                status = _follow(process, sink, watcher, keys, timeout, cancel)
                 if status != "ran":
                     process.stop(sink, interrupt=status == "interrupted")
                 lingers = status == "ran" and not process.pump_until(
                     lambda: process.finished, _JOB_GRACE_SECONDS, sink
                 )
+                moved = lingers and not process.exited
                 if not lingers:
                     process.close(sink)
         except BaseException:
@@ -263,16 +262,18 @@ class Bash:
             raise
         reports = dict(process.reports)
         if lingers:
-            notes.append(self._adopt(cmd, process, masks))
+            notes.append(self._adopt(cmd, process, masks, moved=moved))
         if Report.NO_FOLDER in reports:
             return None
-        new_file = None if self.target.remote else self._new_output_file
+        new_file = None if self.target.remote else self.new_output_file
         stdout, stderr = captures["stdout"].text(new_file), captures["stderr"].text(new_file)
+        if moved:
+            return Completed(stdout, stderr, None, self.cwd, status, (*notes, _MOVED))
         if Report.STARTED not in reports and status == "ran":
             self.target.close()
             raise unreachable(self.target, stderr)
         before = self._state
-        self._state = read_state(bytes(reports.get(Report.STATE, b"")), nonce) or before
+        self._state = read_state(bytes(reports.get(Report.STATE, b"")), nonce, before) or before
         if self._state is None:
             return None
         if before and wall.is_sandbox:
@@ -303,31 +304,33 @@ class Bash:
         )
         return None, f"{cause} while this command ran, so its outcome is unknown."
 
-    def _new_output_file(self) -> Path:
+    def new_output_file(self) -> Path:
         number = next(self._file_numbers)
         (self.scratch / f"output-{number - _KEPT_OUTPUT_FILES}.txt").unlink(missing_ok=True)
         return self.scratch / f"output-{number}.txt"
 
-    def _adopt(self, cmd: str, process: Process, masks: Masks) -> str:
+    def _adopt(self, cmd: str, process: Process, masks: Masks, *, moved: bool) -> str:
         number = len(self.jobs) + 1
         log = OutputFile(self.scratch / f"job-{number}.log", masks)
-        self.jobs.append(job := Job(number, cmd, process, log))
+        self.jobs.append(job := Job(number, cmd, process, log, moved=moved))
         where = " on the user's machine" if self.target.remote else ""
         pid = "".join(f" (PID {each})" for each in job.processes()[:1])
         return f"Background job {number}{pid} is running; its output goes to {log.path}{where}."
 
 
-def _follow(process: Process, sink: Sink, watcher: Watcher, timeout: float | None, cancel: Cancel) -> Ending:
+def _follow(
+    process: Process, sink: Sink, watcher: Watcher, keys: int | None, timeout: float | None, cancel: Cancel
+) -> Ending:
     started = active = time.monotonic()
     hinted = False
-    while not process.exited:
+    while not (process.exited or watcher.lets_go()):
         if process.pty and watcher.keyboard is not None:
             process.pty.fit(watcher.keyboard)
         if cancel.requested:
             return "unknown" if cancel.exit_signal else "interrupted"
         if timeout is not None and time.monotonic() - started > timeout:
             return "timeout"
-        if process.pump(POLL_SECONDS, sink, watcher.keyboard):
+        if process.pump(POLL_SECONDS, sink, keys):
             active = time.monotonic()
         elif not hinted and time.monotonic() - active > _SILENCE_SECONDS:
             hinted = True

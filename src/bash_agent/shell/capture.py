@@ -24,6 +24,22 @@ class Masks(Protocol):
     def stream(self) -> MaskStream: ...
 
 
+class _NoMasks:
+    def mask(self, text: str) -> str:
+        return text
+
+    feed = mask
+
+    def stream(self) -> "_NoMasks":
+        return self
+
+    def flush(self) -> str:
+        return ""
+
+
+NO_MASKS = _NoMasks()
+
+
 class OutputFile:
     """A masked text file that starts afresh when it outgrows `limit`. A full disk only ends the logging."""
 

@@ -1,15 +1,25 @@
 """What a command leaves running in the background."""
 
 import threading
+from collections.abc import Callable
 
 from bash_agent.shell.capture import OutputFile
 from bash_agent.shell.process import Process, Stream
+from bash_agent.shell.reports import Report
 
 
 class Job:
     """Drains the command's pipes into a log, so that later output reaches no other result."""
 
-    def __init__(self, number: int, cmd: str, process: Process, log: OutputFile) -> None:
+    def __init__(
+        self, number: int, cmd: str, process: Process, log: OutputFile, *, moved: bool = False
+    ) -> None:
+        """`moved` says that the command itself still runs, and not just what it started."""
+        self.moved = moved
+        self.exit_code: int | None = None
+        """Of a moved command that has ended by itself."""
+        self._afterwards: list[Callable[[], object]] | None = []
+        self._lock = threading.Lock()
         self.number, self.cmd, self.log_path = number, cmd, log.path
         self.escaped = False
         """True if a part detached itself (`setsid`, a daemon) and outlived `stop`."""
@@ -32,13 +42,30 @@ class Job:
         if wait:
             self._thread.join()
 
+    def when_ended(self, work: Callable[[], object]) -> None:
+        """It is done on the job's thread, and the job counts as running until then."""
+        with self._lock:
+            if self._afterwards is not None:
+                self._afterwards.append(work)
+                return
+        work()
+
     def _write(self, _stream: Stream, data: bytes) -> None:
         self._log.write(data)
 
     def _follow(self) -> None:
         while not self._stopping and not self._process.finished:
             self._process.pump(0.1, self._write)
+            if self.moved and self.exit_code is None and self._process.exited:
+                self.exit_code = int(
+                    self._process.reports.get(Report.EXIT) or self._process.launcher_status()
+                )
+                self._log.write(f"\n[The command has ended with exit code {self.exit_code}.]\n".encode())
         if self._stopping:
             self.escaped = not self._process.stop(self._write)
         self._process.close(self._write)
         self._log.close()
+        with self._lock:
+            afterwards, self._afterwards = self._afterwards or [], None
+        for work in afterwards:
+            work()

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from bash_agent.shell.reports import Report, Splitter
 from bash_agent.shell.targets import Target
@@ -24,13 +24,37 @@ _GRACE_SECONDS = 1.0
 _Selector = selectors.SelectSelector if sys.platform == "darwin" else selectors.PollSelector
 
 
+class Listening(NamedTuple):
+    """The signs that a command wants keys."""
+
+    hides_typing: bool = False
+    takes_every_key: bool = False
+    is_reading: bool = False
+
+
 class Pty:
     """A terminal of the command's own, so that what it asks on /dev/tty stays out of its output."""
+
+    is_far = False
+    prelude = b""
+    """What the target's bash must be sent before the payload."""
 
     def __init__(self) -> None:
         self.master, self._slave = os.openpty()
         self.name = os.ttyname(self._slave)
         os.set_blocking(self.master, False)
+        os.set_blocking(self._slave, False)
+
+    def listening(self) -> Listening:
+        is_reading = False
+        try:
+            modes = termios.tcgetattr(self._slave)[3]
+            os.read(self._slave, 0)
+        except BlockingIOError:  # Linux lets one process at a time wait in `read`, even for no bytes
+            is_reading = True
+        except (OSError, termios.error):
+            return Listening()
+        return Listening(not modes & termios.ECHO, not modes & termios.ICANON, is_reading)
 
     def fit(self, terminal: int) -> None:
         with contextlib.suppress(termios.error):
@@ -70,7 +94,8 @@ class Process:
         self._stdin = self._popen.stdin
         self._pipes = [self._popen.stdout, self._popen.stderr]
         os.set_blocking(self._stdin.fileno(), False)
-        self._unsent = b""
+        self._unsent = pty.prelude if pty else b""
+        self._expects_echo = False
         self._open: dict[int, Stream] = {self._pipes[0].fileno(): "stdout", self._pipes[1].fileno(): "stderr"}
         if pty:
             self._open[pty.master] = "tty"
@@ -80,6 +105,7 @@ class Process:
 
     def type(self, keys: bytes) -> None:
         if self.pty:
+            self._expects_echo = True
             with contextlib.suppress(OSError):
                 os.write(self.pty.master, keys)
         elif keys:
@@ -90,15 +116,18 @@ class Process:
     def pump(self, seconds: float, sink: Sink, keyboard: int | None = None) -> bool:
         """Move whatever data is ready within `seconds`. Returns whether there was any."""
         sending = self._stdin.fileno() if self._unsent and not self._stdin.closed else None
-        ready = _ready([*self._open, *([] if keyboard is None else [keyboard])], sending, seconds)
-        for descriptor in ready:
+        active = ready([*self._open, *([] if keyboard is None else [keyboard])], sending, seconds)
+        if self._expects_echo:  # which came before the command's reply to it
+            active.sort(key=lambda descriptor: self._open.get(descriptor) != "tty")
+            self._expects_echo = False
+        for descriptor in active:
             if descriptor == keyboard:
                 self.type(_read(descriptor))
             elif descriptor in self._open:
                 self._receive(descriptor, sink)
             else:
                 self._flush()
-        return bool(ready)
+        return bool(active)
 
     def _receive(self, descriptor: int, sink: Sink) -> None:
         stream, data = self._open[descriptor], _read(descriptor)
@@ -128,10 +157,10 @@ class Process:
     @property
     def exited(self) -> bool:
         """The command itself has ended, and all it wrote has been read."""
-        return self._reported(Report.EXIT) or (not self._readable() and self._popen.poll() is not None)
+        return self._reported(Report.EXIT) or (self._popen.poll() is not None and not self._readable())
 
     def _readable(self) -> bool:
-        return bool(_ready(self._open, None, 0))
+        return bool(ready(self._open, None, 0))
 
     @property
     def finished(self) -> bool:
@@ -177,6 +206,10 @@ class Process:
             self._kill()
         else:
             self._order("leave")
+        if self.pty and self.pty.is_far and not self._stdin.closed:  # on a channel of its own, it may lag
+            self.pump_until(lambda: "tty" not in self._open.values(), _GRACE_SECONDS * 3, sink)
+        if Report.STARTED not in self.reports:
+            sink("stderr", self._splitters["stderr"].before_start)
         for pipe in [self._stdin, *self._pipes]:
             pipe.close()
         # The result is complete, and over ssh waiting for the exit would cost a round trip.
@@ -192,7 +225,7 @@ class Process:
             self.pty.close()
 
 
-def _ready(readers: Iterable[int], writer: int | None, seconds: float) -> list[int]:
+def ready(readers: Iterable[int], writer: int | None, seconds: float) -> list[int]:
     with _Selector() as selector:
         for descriptor in readers:
             selector.register(descriptor, selectors.EVENT_READ)
@@ -211,10 +244,12 @@ def _read(descriptor: int) -> bytes:
 def _strays(supervisor: int) -> dict[int, int]:
     """Live processes in the supervisor's session, but for its own stages, with their parents. Needs /proc."""
     found = {}
-    for entry in os.listdir("/proc") if os.path.isdir("/proc") else ():
-        with contextlib.suppress(OSError, ValueError):
-            if (pid := int(entry)) != supervisor and os.getsid(pid) == supervisor:
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ())):
+        try:
+            if pid != supervisor and os.getsid(pid) == supervisor:
                 state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[:2]
                 if state != b"Z" and int(parent) != supervisor:
                     found[pid] = int(parent)
+        except (OSError, ValueError):  # it has just ended
+            continue
     return found

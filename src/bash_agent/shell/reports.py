@@ -9,11 +9,14 @@ import re
 import shlex
 from enum import StrEnum
 
+from bash_agent.quick import regex
 from bash_agent.shell.state import ShellState, Variable
 
-_ESCAPE = re.compile(rb"\\([0-7]{3}|.)", re.DOTALL)
-_ESCAPED = dict(zip(b"abEefnrtv", b"\a\b\x1b\x1b\f\n\r\t\v", strict=True))
-_CARRIED_OPTION = re.compile(r"shopt -s |set -o |umask ")
+QUOTED_TEXT = r"""(?:"(?>[^"\\$`]++|\\.)*+"|\$'(?>[^'\\]++|\\.)*+')"""
+"""A value as `declare -p` prints it."""
+_ELEMENT = regex(rf"\[({QUOTED_TEXT}|[^\]]*+)\]=({QUOTED_TEXT}) ?", re.DOTALL)
+_ALIAS = regex(r"^alias (?:-- )?([^=\n]++)=((?>'[^']*+'|\\')*+)$", re.MULTILINE)
+_CARRIED_OPTION = regex(r"shopt -s |set -o |umask ")
 
 
 class Report(StrEnum):
@@ -35,45 +38,95 @@ class Splitter:
     def __init__(self, nonce: str) -> None:
         self._mark = b"\x1e__END__" + nonce.encode()
         self._held = b""
+        self.before_start = b""
+        """The end of what came before the command: a login's banner, or why bash did not start."""
         self.reports: dict[str, bytearray] = {}
         """By name; the data of repeated reports is joined."""
 
     def feed(self, data: bytes) -> bytes:
         """Return the command's own output. Empty `data` means end of file."""
-        pending, output = self._held + data, []
-        while (start := pending.find(self._mark)) >= 0 and (end := pending.find(b"\n", start)) >= 0:
+        pending, output, at = self._held + data, [], 0
+        while (start := pending.find(self._mark, at)) >= 0 and (end := pending.find(b"\n", start)) >= 0:
             name, _, content = pending[start + len(self._mark) : end].partition(b" ")
+            output.append(self._own(pending[at:start]))
             self.reports.setdefault(name.decode("latin-1"), bytearray()).extend(content)
-            output.append(pending[:start])
-            pending = pending[end + 1 :]
+            at = end + 1
         if start < 0:
-            start = pending.rfind(self._mark[:1], -len(self._mark))
+            start = pending.rfind(self._mark[:1], max(at, len(pending) - len(self._mark)))
             if start < 0 or not data or not self._mark.startswith(pending[start:]):
                 start = len(pending)
         self._held = pending[start:]
-        return b"".join([*output, pending[:start]])
+        return b"".join([*output, self._own(pending[at:start])])
+
+    def _own(self, output: bytes) -> bytes:
+        if Report.STARTED in self.reports:
+            return output
+        self.before_start = (self.before_start + output)[-2000:]
+        return b""
 
 
-def _unescape(match: re.Match[bytes]) -> bytes:
-    code = match[1]
-    return bytes([int(code, 8) if len(code) == 3 else _ESCAPED.get(code[0], code[0])])
+def _unescaped(text: bytes) -> str:
+    """What `$'text'` stands for. Python reads the same escapes, but for `\\E`."""
+    text = text.replace(b"\\\\", b"\\134").replace(b"\\E", b"\\033")
+    return os.fsdecode(text.decode("unicode_escape").encode("latin-1"))
 
 
-def read_state(quoted: bytes, nonce: str) -> ShellState | None:
-    """Decode the joined `STATE` reports, which hold one `$'...'` string. None if that was cut short."""
-    sections = os.fsdecode(_ESCAPE.sub(_unescape, quoted[2:-1])).split(nonce)
-    if sections[-1] != "end":
+def _unquoted(word: str) -> str:
+    if word.startswith("$'"):
+        return _unescaped(os.fsencode(word[2:-1]))
+    if word.startswith('"'):
+        return "\\".join(part.replace("\\", "") for part in word[1:-1].split("\\\\"))
+    return "'" if word == "\\'" else word[1:-1].replace("'\\''", "'")
+
+
+def _variable(declaration: str, referent: str | None) -> tuple[str, Variable]:
+    head, _, written = declaration.removesuffix("\n").partition("=")
+    flags, _, name = head.removeprefix("declare ").partition(" ")
+    if referent is not None:
+        return name, Variable(referent, declaration)
+    if "a" not in flags.lower():
+        return name, Variable(_unquoted(written), declaration)
+    # Bash before 4.4 puts the whole list in quotes.
+    elements, at = _unquoted(written) if written.startswith("'") else written, 1
+    while (element := _ELEMENT.match(elements, at)) and element[1] != "0":
+        at = element.end()
+    return name, Variable(_unquoted(element[2]) if element else "", declaration)
+
+
+def read_state(reported: bytes, nonce: str, before: ShellState | None) -> ShellState | None:
+    """Decode the joined `STATE` reports, which hold the inside of a `$'...'`. None if that was cut short."""
+    try:
+        text = _unescaped(reported)
+        state = (
+            _state(text.split(nonce), before.variables if before else {})
+            if text.endswith(f"{nonce}end")
+            else None
+        )
+    except UnicodeError:
         return None
-    cwd = name = value = ""
+    # Only a forged report holds a NUL, which bash would drop, and so read other text than was vetted.
+    return (
+        None if state is None or "\0" in text + "".join(v.value for v in state.variables.values()) else state
+    )
+
+
+def _state(sections: list[str], earlier: dict[str, Variable]) -> ShellState | None:
+    cwd, referent = "", None
     variables, functions, aliases, options, pushed = {}, {}, {}, [], []
     for section in sections:
         kind, _, text = section.partition(" ")
         if kind == "cwd":
             cwd = text.removesuffix("\n")
-        elif kind == "value":
-            name, _, value = text.partition("=")
+        elif kind == "referent":
+            referent = text
         elif kind == "variable":
-            variables[name] = Variable(value, text)
+            name, variable = _variable(text, referent)
+            variables[name], referent = variable, None
+        elif kind == "same":
+            name, _, flags = text.partition(" ")
+            if old := earlier.get(name):
+                written = old.declaration.partition("=")[2]
+                variables[name] = Variable(old.value, f"declare -{flags or '-'} {name}={written}")
         elif kind == "tables":  # Bash leaves an empty associative array out of its list of variables.
             for empty in re.finditer(r"(?m)^declare -A (\w+)\n", text):
                 variables.setdefault(empty[1], Variable("", empty[0]))
@@ -86,9 +139,7 @@ def read_state(quoted: bytes, nonce: str) -> ShellState | None:
         elif kind == "pushed":
             pushed.append(text)
         elif kind == "aliases":
-            aliases = {
-                key: body for word in shlex.split(text) if "=" in word for key, body in [word.split("=", 1)]
-            }
+            aliases = {name: _unquoted(word) for name, word in _ALIAS.findall(text)}
         elif kind == "options":
             options += [f"builtin {line}\n" for line in text.splitlines() if _CARRIED_OPTION.match(line)]
     return ShellState(cwd, variables, functions, aliases, "".join(options), tuple(pushed)) if cwd else None

@@ -5,19 +5,21 @@ back (see `reports`) on the command's own stdout and stderr, because no other de
 """
 
 import os
-import re
 import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from bash_agent.quick import regex
 from bash_agent.shell.reports import Report
+from bash_agent.shell.state import COPY_PREFIX
 
 # `read -N` is ten times as fast on a pipe, but bash 3.2 lacks it.
 _READ_BLOCK = (
     'read __ba_n && { IFS= read -rN $__ba_n __ba_in 2>/dev/null || IFS= read -rd "" -n $__ba_n __ba_in; }'
 )
+_DEFINE_READ = f"__ba_read() {{ local LC_ALL=C; {_READ_BLOCK}; }}"
 BOOTSTRAP = _READ_BLOCK + ' && eval "$__ba_in"'
 """Short and plain, so that any login shell on the far side of ssh passes it on unchanged."""
-_NEEDS_ESCAPE = re.compile(rb"[^ -&(-\[\]-~]")
+_NEEDS_ESCAPE = regex(rb"[^ -&(-\[\]-~]")
 
 OWN_VARIABLES = (
     "BASH BASHOPTS BASHPID BASH_ALIASES BASH_ARG* BASH_CMDS BASH_COMMAND BASH_EXECUTION_STRING BASH_LINENO "
@@ -27,25 +29,37 @@ OWN_VARIABLES = (
 ).replace(" ", "|")
 # `compgen -v` is missing from minimal builds.
 _ALL_VARIABLES = " ".join(f'"${{!{letter}@}}"' for letter in string.ascii_letters + "_")
+_VERSION = "BASH_VERSINFO * 10 + BASH_VERSINFO[1]"
 
 # Restores the state, runs the command and reports the new state on descriptor 97, a copy of stdout that
 # the command's own redirections leave alone. It is joined into one line, so that bash's error messages
-# number the command's lines from 1.
+# number the command's lines from 1. Bash copies a whole string to take any part of it, and `printf %s` writes
+# each line by itself, so long text is never sliced, and only `echo` and `declare` print it.
+# `lastpipe` saves a process, and is reported as the command left it.
 _RUNNER = " ".join(
     line.strip()
     for line in rf"""
+    __ba_is_same() {{
+        builtin local LC_ALL=C && (({_VERSION} >= 44)) && [[ ${{!__ba_name@a}} != *[aA]* ]] &&
+            ! [[ ${{!__ba_n}} < ${{!__ba_name}} || ${{!__ba_n}} > ${{!__ba_name}} ]];
+    }};
     __ba_describe() {{
         builtin printf '%s' "${{__ba_nonce}}cwd "; builtin pwd;
         for __ba_name in {_ALL_VARIABLES}; do
             case $__ba_name in {OWN_VARIABLES}) builtin continue;; esac;
-            builtin printf '%s' "${{__ba_nonce}}value $__ba_name=${{!__ba_name}}${{__ba_nonce}}variable ";
-            builtin declare -p "$__ba_name";
+            if builtin test -R $__ba_name; then
+                builtin printf '%s' "${{__ba_nonce}}referent ${{!__ba_name}}";
+            elif __ba_n={COPY_PREFIX}$__ba_name; [[ ${{!__ba_n+set}} ]] && __ba_is_same; then
+                builtin printf '%s' "${{__ba_nonce}}same $__ba_name ${{!__ba_name@a}}"; builtin continue;
+            fi;
+            builtin printf '%s' "${{__ba_nonce}}variable "; builtin declare -p "$__ba_name";
         done;
         builtin printf '%s' "${{__ba_nonce}}tables "; builtin declare -Ap;
-        builtin unset -f __ba_describe __ba_report; builtin compgen -A function >/dev/null;
-        (($? == 1)) || builtin declare -F | while IFS=' ' builtin read -r _ __ba_flags __ba_name; do
-            builtin printf '%s' "${{__ba_nonce}}function $__ba_flags $__ba_name ";
-            builtin declare -f -- "$__ba_name";
+        builtin unset -f __ba_is_same __ba_describe __ba_send __ba_report;
+        builtin compgen -A function >/dev/null;
+        (($? == 1)) || builtin declare -F | while IFS= builtin read -r __ba_name; do
+            builtin printf '%s' "${{__ba_nonce}}function ${{__ba_name#* }} ";
+            builtin declare -f -- "${{__ba_name#* * }}";
         done;
         for __ba_name in "${{DIRSTACK[@]:1}}"; do
             builtin printf '%s' "${{__ba_nonce}}pushed $__ba_name";
@@ -54,17 +68,27 @@ _RUNNER = " ".join(
         builtin printf '%s' "${{__ba_nonce}}options "; builtin shopt -ps; builtin shopt -po pipefail;
         builtin umask -p; builtin printf '%s' "${{__ba_nonce}}end";
     }};
+    __ba_send() {{
+        builtin local LC_ALL=C TMOUT= IFS= __ba_in= __ba_n=-N; (({_VERSION} >= 41)) || __ba_n=-n;
+        while builtin read -rd '' $__ba_n 1500 __ba_in || [[ $__ba_in ]]; do
+            builtin printf -v __ba_in %q $'\n'"$__ba_in";
+            __ba_in=${{__ba_in:4:${{#__ba_in}}-5}};
+            for ((__ba_at = 0; __ba_at < ${{#__ba_in}}; __ba_at += 450)); do
+                builtin printf '\036__END__%s{Report.STATE} %s\n' "$__ba_nonce" "${{__ba_in:__ba_at:450}}";
+            done;
+        done;
+    }};
     __ba_report() {{
         builtin set +euxv; builtin trap - DEBUG ERR RETURN; builtin shopt -u expand_aliases;
-        [[ $__ba_state ]] && builtin return;
-        __ba_state=$(__ba_describe); builtin local LC_ALL=C __ba_at;
-        builtin printf -v __ba_state %q "$__ba_state";
-        for ((__ba_at = 0; __ba_at < ${{#__ba_state}}; __ba_at += 450)); do
-            builtin printf '\036__END__%s{Report.STATE} %s\n' "$__ba_nonce" "${{__ba_state:__ba_at:450}}";
-        done >&97;
+        [[ $__ba_reported ]] && builtin return;
+        __ba_reported=1; __ba_n=-u; builtin shopt -q lastpipe && __ba_n=-s; builtin shopt -s lastpipe;
+        {{ builtin shopt $__ba_n lastpipe; __ba_describe; }} | __ba_send >&97;
     }};
-    eval "$__ba_setup" || {{ printf '\036__END__%s{Report.NO_FOLDER}\n' "$__ba_nonce" >&97; exit 1; }};
-    builtin unset __ba_setup __ba_in; builtin shopt -s expand_aliases;
+    {_DEFINE_READ};
+    for __ba_name in $__ba_copies; do __ba_read && eval "$__ba_name=\$__ba_in" || exit; done;
+    __ba_read || exit; unset -f __ba_read;
+    eval "$__ba_in" || {{ printf '\036__END__%s{Report.NO_FOLDER}\n' "$__ba_nonce" >&97; exit 1; }};
+    builtin unset __ba_in; builtin shopt -s expand_aliases;
     builtin trap '{{ __ba_report; }} 2>/dev/null' EXIT;
     builtin eval -- "$__ba_cmd"; {{ __ba_status=$?; __ba_report; }} 2>/dev/null; builtin exit "$__ba_status"
     """.splitlines()
@@ -75,7 +99,7 @@ _RUNNER = " ".join(
 #    closes, for whatever reason, it kills all that the command started.
 # 2. Starts the runner in a new bash, and reports its exit status.
 # 3. Reads a pipe that the command and its background jobs inherit as descriptor 96. End of file there
-#    means that the last of them has ended.
+#    means that the last of them has ended. With `lastpipe`, which must not be inherited, it takes no process.
 _SUPERVISOR = r"""
 tell() { printf '\036__END__%s%s\n' "$nonce" "$1" >&8; printf '\036__END__%s%s\n' "$nonce" "$1" >&9; }
 signal_all() {
@@ -90,11 +114,12 @@ unset TMOUT
 [ "$tty" ] && exec 7<>"$tty"
 trap : INT TERM QUIT HUP
 kill -0 -$$ || set -m
+[ "$clean" ] && shopt -s lastpipe
 tell "$started"
 {
   trap '' INT TERM QUIT HUP PIPE
   exec 8>&- 9>&-
-  printf '%s\n%s' $__ba_n "$__ba_in"
+  echo -nE "$__ba_in"
   while IFS= read -r typed; do
     case $typed in
       "$nonce leave") exit;;
@@ -121,13 +146,29 @@ def _quoted(data: bytes) -> str:
     return "$'" + _NEEDS_ESCAPE.sub(lambda match: b"\\%03o" % match[0][0], data).decode() + "'"
 
 
-def payload(*, nonce: str, setup: bytes, cmd: bytes, tty: str, prefix: Sequence[str], inherit: bool) -> bytes:
+def payload(
+    *,
+    nonce: str,
+    setup: bytes,
+    copies: Mapping[str, str],
+    cmd: bytes,
+    tty: str,
+    prefix: Sequence[str],
+    inherit: bool,
+) -> bytes:
     """What `BOOTSTRAP` reads from stdin. With `inherit`, the command gets the launcher's environment."""
     words = " ".join(_quoted(os.fsencode(word)) for word in prefix)
     supervisor = (
         f"nonce={nonce} tty={_quoted(os.fsencode(tty))} clean={'' if inherit else '-c'} prefix=({words})\n"
         f"started={Report.STARTED} exit={Report.EXIT} jobs_ended={Report.JOBS_ENDED}\n"
-        f"{_READ_BLOCK} || exit{_SUPERVISOR}"
+        f"{_DEFINE_READ}; __ba_read || exit{_SUPERVISOR}"
     )
-    runner = f"__ba_nonce={nonce} __ba_setup={_quoted(setup)} __ba_cmd={_quoted(cmd)}; {_RUNNER}"
-    return "".join(f"{len(block)}\n{block}" for block in (supervisor, runner)).encode()
+    runner = f"__ba_nonce={nonce} __ba_copies='{' '.join(copies)}' __ba_cmd={_quoted(cmd)}; {_RUNNER}"
+    # The state can be large, so it goes as it is: bash reads text three times as fast as it parses it.
+    blocks = [runner.encode(), *map(os.fsencode, copies.values()), setup]
+    return block(supervisor.encode()) + block(b"".join(map(block, blocks)))
+
+
+def block(data: bytes) -> bytes:
+    """`data` after its length, as `BOOTSTRAP` reads it from stdin."""
+    return b"%d\n%s" % (len(data), data)

@@ -2,8 +2,16 @@
 
 import re
 import shlex
-from dataclasses import dataclass, field, replace
+from collections.abc import Container
+from dataclasses import field, replace
 from typing import NamedTuple
+
+from bash_agent.quick import dataclass, regex
+
+COPY_PREFIX = "__ba_had_"
+"""Names the copy of a long value. One that still equals its copy after a command is not reported again."""
+_LONG = 4096
+_PLAIN = regex(r"declare -[-rx]+ \w+=", re.ASCII)
 
 
 def path_word(path: str) -> str:
@@ -36,6 +44,9 @@ class ShellState:
     def value(self, name: str) -> str:
         return self.variables[name].value if name in self.variables else ""
 
+    def values(self) -> dict[str, str]:
+        return {name: variable.value for name, variable in self.variables.items()}
+
     @property
     def shell_options(self) -> str:
         """The `shopt` options that are on, as bash's own BASHOPTS lists them."""
@@ -55,18 +66,32 @@ class ShellState:
         }
         return replace(self, variables=self.variables | exports)
 
-    def script(self) -> str:
+    def copies(self) -> dict[str, str]:
+        """The long values of plain variables, under the names of their copies."""
+        return {
+            COPY_PREFIX + name: each.value
+            for name, each in self.variables.items()
+            if len(each.value) >= _LONG and _PLAIN.match(each.declaration)
+        }
+
+    def script(self, copies: Container[str] = ()) -> str:
         """Bash source that recreates this state in an empty environment.
 
         Its status is 0 unless the folder cannot be entered. Aliases come last and take effect only in
-        text parsed afterwards, so run the command by a separate `eval`.
+        text parsed afterwards, so run the command by a separate `eval`. It takes the values of `copies`
+        from variables of those names, which must be set already.
         """
         quote = shlex.quote
         return "".join(
             [
                 f"cd -- {quote(self.cwd)} && {{\nunset OLDPWD\n",
                 *(f"pushd -n -- {quote(folder)} >/dev/null\n" for folder in reversed(self.folder_stack)),
-                *(variable.declaration for variable in self.variables.values()),
+                *(
+                    f"{each.declaration.partition('=')[0]}=${COPY_PREFIX}{name}\n"
+                    if COPY_PREFIX + name in copies
+                    else each.declaration
+                    for name, each in self.variables.items()
+                ),
                 # A definition may use extglob patterns although the option has since been turned off.
                 "shopt -s extglob\n",
                 *(f"builtin eval {quote(source)}\n" for source in self.functions.values()),

@@ -1,19 +1,26 @@
 """Where commands run. Each target only says how to start a bash there."""
 
-import re
+import contextlib
+import os
 import shlex
 import shutil
+import signal
 import subprocess
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from bash_agent.errors import AgentError, UsageError
+from bash_agent.errors import AgentError, Interrupted, UsageError
+from bash_agent.quick import regex
+from bash_agent.shell import own_terminal
 from bash_agent.shell.scripts import BOOTSTRAP
 
 _BASH = ["bash", "--norc", "-c", BOOTSTRAP]
 # A name never starts with a dash, which the client would read as an option.
-_SSH = re.compile(r"ssh://(?P<user>\w[^@/\s]*@)?(?P<host>\w[\w.-]*|\[[\w:.%]+\])(?::(?P<port>\d{1,5}))?/?")
-_CONTAINER = re.compile(r"(?P<client>docker|podman)://(?P<container>\w[\w.-]*)")
+_SSH = regex(r"ssh://(?P<user>\w[^@/\s]*@)?(?P<host>\w[\w.-]*|\[[\w:.%]+\])(?::(?P<port>\d{1,5}))?/?")
+_CONTAINER = regex(r"(?P<client>docker|podman)://(?P<container>\w[\w.-]*)")
+# A socket's path holds 103 bytes on macOS, and ssh adds 17 to it for a moment.
+_MOST_SOCKET_BYTES = 86
 
 
 class TargetError(AgentError):
@@ -32,47 +39,69 @@ class Target:
     name = "local"
     remote = False
 
+    def __init__(self) -> None:
+        self._on_close = contextlib.ExitStack()
+
     def argv(self) -> list[str]:
         return [_find("bash"), *_BASH[1:]]
+
+    def argv_on_terminal(self, command: list[str]) -> list[str]:
+        """Runs `command` on a terminal of the target's, joined to the one that this is started on."""
+        return command
 
     def connect(self, scratch: Path, env: Mapping[str, str], attended: bool) -> None:
         """Called before every command."""
 
+    def when_closed(self, end: Callable[[], object]) -> None:
+        """For what lives on the connection. The latest is ended first."""
+        self._on_close.callback(end)
+
     def close(self) -> None:
-        pass
+        self._on_close.close()
 
 
 class Container(Target):
     remote = True
 
     def __init__(self, client: str, container: str) -> None:
+        super().__init__()
         self.name = f"{client}://{container}"
         self._client, self._container = client, container
 
     def argv(self) -> list[str]:
         return [_find(self._client), "exec", "-i", self._container, *_BASH]
 
+    def argv_on_terminal(self, command: list[str]) -> list[str]:
+        # The usual keys for detaching begin with Ctrl-P, which programs need.
+        return [_find(self._client), "exec", "-it", "--detach-keys=ctrl-^,ctrl-]", self._container, *command]
+
 
 class Ssh(Target):
     remote = True
 
     def __init__(self, name: str, destination: str, port: str | None) -> None:
+        super().__init__()
         self.name = name
         self._address = [*(["-p", port] if port else []), "--", destination]
         self._socket: Path | None = None
 
     def _ssh(self, *options: str) -> list[str]:
-        fixed = [f"ControlPath={self._socket}", "RemoteCommand=none", "ConnectTimeout=10", *options]
-        return [_find("ssh"), "-T", *(f"-o{option}" for option in fixed)]
+        fixed = ["RemoteCommand=none", "ConnectTimeout=10", *options]
+        socket = str(self._socket).replace("%", "%%")
+        return [_find("ssh"), "-T", "-S", socket, *(f"-o{option}" for option in fixed)]
 
     def argv(self) -> list[str]:
         return [*self._ssh("ControlMaster=no", "BatchMode=yes"), *self._address, f"exec {shlex.join(_BASH)}"]
 
+    def argv_on_terminal(self, command: list[str]) -> list[str]:
+        client = self._ssh("ControlMaster=no", "BatchMode=yes", "EscapeChar=none")
+        return [*client, "-tt", *self._address, f"exec {shlex.join(command)}"]
+
     def connect(self, scratch: Path, env: Mapping[str, str], attended: bool) -> None:
         """Open the shared connection on the user's own terminal, where ssh may ask for a password."""
-        self._socket = scratch / "ssh"
-        if self._socket.exists():
+        if self._socket and self._socket.exists():
             return
+        self._socket = self._socket or self._place_socket(scratch)
         options = [
             "ControlMaster=yes",
             "ControlPersist=600",
@@ -80,16 +109,27 @@ class Ssh(Target):
             "ServerAliveCountMax=3",
         ]
         argv = [*self._ssh(*options, *([] if attended else ["BatchMode=yes"])), *self._address, "true"]
-        opened = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env=env)
+        with own_terminal.borrowed():
+            opened = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env=env)
+        if opened.returncode == -signal.SIGINT:
+            raise Interrupted
         if opened.returncode:
             raise unreachable(self, opened.stderr.decode(errors="replace"))
 
-    def close(self) -> None:
+    def _place_socket(self, folder: Path) -> Path:
+        if len(os.fsencode(folder / "ssh")) > _MOST_SOCKET_BYTES:
+            folder = Path(tempfile.mkdtemp(prefix="bash-agent-", dir="/tmp"))
+            self.when_closed(lambda: shutil.rmtree(folder, ignore_errors=True))
+        self.when_closed(self._disconnect)
+        return folder / "ssh"
+
+    def _disconnect(self) -> None:
         if self._socket and self._socket.exists():
             subprocess.run(
                 [*self._ssh(), "-Oexit", *self._address], stdin=subprocess.DEVNULL, capture_output=True
             )
             self._socket.unlink(missing_ok=True)
+        self._socket = None
 
 
 def unreachable(target: Target, stderr: str) -> TargetError:

@@ -7,18 +7,19 @@ import shlex
 import subprocess
 from dataclasses import replace
 
+from bash_agent.quick import regex
+from bash_agent.shell.reports import QUOTED_TEXT
 from bash_agent.shell.scripts import OWN_VARIABLES
 from bash_agent.shell.state import ShellState, Variable
 
-_OWN = re.compile(OWN_VARIABLES.replace("*", ".*"))
-_NAME = re.compile(r"(?!__ba_|builtin$)[\w.:+@-]+", re.ASCII)
-_DECLARATION = re.compile(r"declare -([aAilnrtuxc]+|-) (\w+)(?:=(.*))?\n", re.ASCII | re.DOTALL)
-_TEXT = r"""(?:"(?:[^"\\$`]|\\.)*+"|\$'(?:[^'\\]|\\.)*+')"""
+_OWN = regex(OWN_VARIABLES.replace("*", ".*"))
+_NAME = regex(r"(?!__ba_|builtin$)[\w.:+@-]+", re.ASCII)
+_DECLARATION = regex(r"declare -([aAilnrtuxc]+|-) (\w+)(?:=(.*))?\n", re.ASCII | re.DOTALL)
 _ARRAYS = {
-    "a": re.compile(rf"\((?:\[\d+\]={_TEXT} ?)*+\)", re.DOTALL),
-    "A": re.compile(rf"""\((?:\[(?:[\w./:+=,@%-]+|"[^"\\$`]*")\]={_TEXT} ?)*+\)""", re.DOTALL),
+    "a": regex(rf"\((?>\[\d+\]={QUOTED_TEXT} ?)*+\)", re.DOTALL),
+    "A": regex(rf"""\((?>\[(?:[\w./:+=,@%-]+|"[^"\\$`]*")\]={QUOTED_TEXT} ?)*+\)""", re.DOTALL),
 }
-_OPTION = re.compile(r"builtin (shopt -s \w+|set -o pipefail|umask \d+|export -f [\w.:+@-]+)", re.ASCII)
+_OPTION = regex(r"builtin (shopt -s \w+|set -o pipefail|umask \d+|export -f [\w.:+@-]+)", re.ASCII)
 _PRINT_FUNCTIONS = 'for name; do builtin declare -f -- "$name"; builtin printf "\\0"; done'
 
 
@@ -71,6 +72,7 @@ def _mere_definitions(functions: dict[str, str]) -> set[str]:
             env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C.UTF-8", **exported},
             stdin=subprocess.DEVNULL,
             capture_output=True,
+            start_new_session=True,
         ).stdout
     except (OSError, ValueError):
         return set()

@@ -1,6 +1,8 @@
 """Someone who watches a command as it runs, and may type into it."""
 
-from bash_agent.shell.process import Stream
+from collections.abc import Callable
+
+from bash_agent.shell.process import Listening, Stream
 
 
 class Watcher:
@@ -10,6 +12,14 @@ class Watcher:
     """A terminal whose keys go to the command."""
     full_screen = False
     """Whether the command's stdout and stderr are its terminal too, as editors and pagers need."""
+
+    def begin(self, listening: Callable[[], Listening] | None) -> int | None:
+        """Called first. Returns where the command's keys are read from. `listening` needs a terminal."""
+        return self.keyboard
+
+    def lets_go(self) -> bool:
+        """Whether the command is to go on as a background job."""
+        return False
 
     def __enter__(self) -> "Watcher":
         return self

@@ -1,1 +1,1 @@
-"""What the model may call, and the approval every call passes."""
+"""The tools that the model may call."""

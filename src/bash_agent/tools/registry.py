@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any, NamedTuple
 
 from bash_agent.events import BASH_TOOL, Result
+from bash_agent.gate.invoke import Invoke, ToolReturn
 from bash_agent.gate.proposal import Action
-from bash_agent.gate.runner import Invoke
+from bash_agent.quick import dataclass
 
 Arguments = Mapping[str, Any]
 Execute = Callable[[Action, Invoke | None], Result]
@@ -37,6 +38,10 @@ class Tool:
     """Instead of `command`, for a tool that touches nothing."""
     shown: Callable[[Arguments], tuple[str, str]] | None = None
     """The `label` and `sketch` of its `Action`, for a call that says more than its command does."""
+    request: Callable[[dict[str, Any]], ToolReturn] | None = None
+    """Instead of `command`, for a tool that another program carries out."""
+    json_schema: dict[str, Any] | None = None
+    """Instead of `parameters`."""
 
     def schema(self) -> dict[str, Any]:
         properties = {
@@ -44,11 +49,13 @@ class Tool:
             for name, each in self.parameters.items()
         }
         required = [name for name, each in self.parameters.items() if each.required]
-        parameters = {"type": "object", "properties": properties, "required": required}
+        parameters = self.json_schema or {"type": "object", "properties": properties, "required": required}
         return {"name": self.name, "description": self.description, "parameters": parameters}
 
     def action(self, arguments: dict[str, Any]) -> Action:
         """Raises `ToolError`."""
+        if self.request:
+            return Action(self.name, arguments, label=Action(self.name, arguments).text)
         if self.command is None:
             return Action(self.name, arguments, touches_nothing=True)
         cmd = self.command(arguments)
@@ -62,7 +69,7 @@ class Tool:
             if self.compute:
                 result = execute(action, partial(_computed, self.compute, arguments))
                 return result.stdout if result.error is None else _json(result.for_model())
-            return _json(self._answer(execute(action, None)))
+            return _json(self._answer(execute(action, self.request and partial(self.request, arguments))))
         except ToolError as error:
             return _json({"error": str(error)})
 

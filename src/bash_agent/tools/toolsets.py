@@ -5,7 +5,7 @@ import re
 from shlex import quote
 from typing import Any
 
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import Config
 from bash_agent.effects.diffs import sketch
 from bash_agent.errors import UsageError
 from bash_agent.shell.state import path_word
@@ -152,7 +152,7 @@ TOOLSETS = {
 }
 
 
-def tools_for(settings: Settings) -> dict[str, Tool]:
+def tools_for(settings: Config) -> dict[str, Tool]:
     tools = {
         tool.name: tool for tool in [BASH, *(each for name in settings.tools for each in TOOLSETS[name])]
     }

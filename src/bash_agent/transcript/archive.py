@@ -4,12 +4,12 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from bash_agent.errors import UsageError
 from bash_agent.paths import data_dir
-from bash_agent.transcript.record_file import Record, read_records
+from bash_agent.quick import dataclass
+from bash_agent.transcript.record_file import Record, RecordFile, read_records
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ def find(name: str, *, workspace: str = "", target: str = "local") -> Path:
             if (header.get("workspace"), header.get("target")) == (workspace, target):
                 return path
         raise UsageError("No conversation was saved in this folder. bash-agent history lists the others.")
+    if name.replace("-", "").isalnum() and os.path.isfile(exact := path_of(name)):
+        return exact  # a worker does this at every answer, among very many
     matches = [path for path in _newest_first() if path.stem.startswith(name) or path.stem.endswith(name)]
     if len(matches) != 1:
         problem = "Several conversations match" if matches else "No conversation has the id"
@@ -52,14 +54,14 @@ def find(name: str, *, workspace: str = "", target: str = "local") -> Path:
     return matches[0]
 
 
-def find_trace(name: str) -> list[Record]:
+def find_trace(name: str, *, workspace: str, target: str) -> list[Record]:
     """The records of one turn, given its trace id, or else of a whole conversation."""
     for path in _newest_first():
         if json.dumps(name).encode() in path.read_bytes():
             records = [record for record in read_records(path) if record.get("trace_id") == name]
             if records:
                 return records
-    return list(read_records(find(name, workspace=os.getcwd())))
+    return list(read_records(find(name, workspace=workspace, target=target)))
 
 
 def summaries(words: list[str]) -> Iterator[Summary]:
@@ -78,3 +80,13 @@ def summaries(words: list[str]) -> Iterator[Summary]:
             yield Summary(
                 path.stem, path.stat().st_mtime, records[0].get("workspace", ""), len(requests), title
             )
+
+
+def leave_note(workspace: str, target: str, text: str) -> None:
+    """Tell the workspace's latest conversation, when it is resumed, of something done outside it."""
+    try:
+        log = RecordFile(find("last", workspace=workspace, target=target), {})
+        log.append({"type": "note", "text": text})
+        log.close()
+    except UsageError:
+        pass  # there is none, or it is open and cannot be written to

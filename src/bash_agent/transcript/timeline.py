@@ -1,8 +1,9 @@
 """A conversation as it stands. A rewind removes nothing from the file: it is a record that hides others."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from bash_agent.quick import dataclass
 from bash_agent.transcript.record_file import Record
 
 
@@ -13,6 +14,8 @@ class PastRequest:
     """Its trace id, and one more for each retry."""
     changing: dict[str, list[str]] = field(default_factory=dict)
     """For each of those turns, the commands that may have changed files."""
+    added: list[str] = field(default_factory=list)
+    """What the user entered while those turns ran."""
 
 
 class Timeline:
@@ -48,13 +51,15 @@ class Timeline:
         for record in self.records:
             if record["type"] == "start":
                 start, is_new = record, True
-            elif start and is_new and record["type"] in ("message", "end"):
+            elif start and is_new and record["type"] in ("message", "interjection", "end"):
                 is_new = False
                 if not requests or record.get("message", {}).get("role") == "user":  # otherwise a retry
                     requests.append(PastRequest(start["request"]))
                 requests[-1].turns.append(start["trace_id"])
             elif start and not is_new and record["type"] == "running" and not record.get("read_only"):
                 requests[-1].changing.setdefault(start["trace_id"], []).append(record["cmd"])
+            if start and record["type"] == "interjection":
+                requests[-1].added.append(record["text"])
             if start and record["type"] == "end":
                 if record.get("changes") == []:
                     requests[-1].changing.pop(start["trace_id"], None)

@@ -23,6 +23,8 @@ def trace_step(record: Record) -> str | None:
         case "start":
             title = f"{record['trace_id']}, {record['model']}, in {record['cwd']}"
             return f"{_block('trace', title)}\n{_block('request', record['request'])}"
+        case "interjection":
+            return _block("added", record["text"])
         case "system":
             return _block("system", record["text"])
         case "reply":
@@ -65,6 +67,8 @@ def as_markdown(records: Iterable[Record]) -> str:
         match record["type"]:
             case "start":
                 parts.append("## Request\n\n" + textwrap.indent(record["request"], "> ", lambda _: True))
+            case "interjection":
+                parts.append(textwrap.indent(record["text"], "> ", lambda _: True))
             case "reply" if record["text"]:
                 parts.append(record["text"])
             case "proposal":

@@ -12,16 +12,20 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.input import create_input
-from prompt_toolkit.input.typeahead import clear_typeahead
+from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
+from prompt_toolkit.input.typeahead import clear_typeahead, get_typeahead
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.keys import Keys
 from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
-from bash_agent.ui.prompt_line import Paused, PromptLine
+from bash_agent.ui.keys import SHIFT_ENTER, as_paste
+from bash_agent.ui.prompt_line import PromptLine, SteppedAside
 from bash_agent.ui.terminal import Terminal
 
 _MAX_COMPLETIONS = 200
+ANSI_SEQUENCES.update(dict.fromkeys(SHIFT_ENTER, (Keys.Escape, Keys.Enter)))
 
 
 class _Words(Completer):
@@ -72,13 +76,13 @@ def _bindings() -> KeyBindings:
     return keys
 
 
-def _session(**options: object) -> PromptSession[str]:
+def _session(keys: KeyBindings, **options: object) -> PromptSession[str]:
     output = create_output(always_prefer_tty=True)
     if isinstance(output, Vt100_Output):
         # Nothing here needs the cursor's position, and waiting for it swallows keys and time.
         output.enable_cpr = False
     keyboard = create_input(sys.stdin if sys.stdin.isatty() else open("/dev/tty"))  # noqa: SIM115
-    return PromptSession(input=keyboard, output=output, key_bindings=_bindings(), **options)  # type: ignore[arg-type]
+    return PromptSession(input=keyboard, output=output, key_bindings=keys, **options)  # type: ignore[arg-type]
 
 
 def _watch(session: PromptSession[str], stop: Callable[[], bool], redraw: Callable[[], object]) -> None:
@@ -90,7 +94,7 @@ def _watch(session: PromptSession[str], stop: Callable[[], bool], redraw: Callab
                 session.app.invalidate()
         if not session.app.is_done:
             session.app.erase_when_done = True
-            session.app.exit(exception=Paused())
+            session.app.exit(exception=SteppedAside())
 
     session.app.erase_when_done = False
     session.app.create_background_task(poll())
@@ -101,9 +105,15 @@ def discard_typed_ahead() -> None:
         clear_typeahead(create_input())
 
 
+def take_typed_ahead() -> str:
+    """What the prompt has read beyond the line that it returned."""
+    keys = get_typeahead(create_input()) if sys.stdin.isatty() else []
+    return "".join(as_paste(key.data) if key.key == Keys.BracketedPaste else key.data for key in keys)
+
+
 def edit_command(cmd: str, cancel: Cancel) -> str | None:
     """None if the user pressed Ctrl-C."""
-    session = _session(multiline=True, prompt_continuation="> ")
+    session = _session(_bindings(), multiline=True, prompt_continuation="> ")
     try:
         return session.prompt(
             "$ ",
@@ -111,7 +121,7 @@ def edit_command(cmd: str, cancel: Cancel) -> str | None:
             handle_sigint=False,
             pre_run=lambda: _watch(session, lambda: cancel.requested, str),
         )
-    except (KeyboardInterrupt, Paused):
+    except (KeyboardInterrupt, SteppedAside):
         return None
     except EOFError:
         return ""
@@ -124,7 +134,10 @@ class LineEditor(PromptLine):
         super().__init__(terminal, cancel, cwd)
         self.commands = commands
         self._draft = ""
+        keys = _bindings()
+        keys.add("c-l")(self._clear)
         self._session = _session(
+            keys,
             message=self._message,
             history=InMemoryHistory(history),
             completer=_Words(self),
@@ -135,20 +148,30 @@ class LineEditor(PromptLine):
             enable_suspend=True,
         )
 
+    def _clear(self, event: KeyPressEvent) -> None:
+        event.app.renderer.clear()
+        self.on_clear()
+
     def _message(self) -> list[tuple[str, str]]:
         status = [] if self._session.app.is_done else [("fg:ansibrightblack", self._status_line() + "\n")]
         return [*status, ("bold", self._prompt())]
 
     def offer(self, text: str) -> None:
-        self._draft = text
+        self._draft = "\n".join(filter(None, [self._draft, text]))
+
+    def remember(self, line: str) -> None:
+        self._session.history.append_string(line)
+
+    def take_draft(self) -> str:
+        draft, self._draft = self._draft, ""
+        return draft
 
     def read(self, pause_when: Callable[[], bool]) -> str:
-        draft, self._draft = self._draft, ""
-        session = self._session
+        draft, session = self.take_draft(), self._session
         try:
             return session.prompt(
                 default=draft, handle_sigint=False, pre_run=lambda: _watch(session, pause_when, self._message)
             )
-        except Paused:
+        except SteppedAside:
             self._draft = session.default_buffer.text
             raise

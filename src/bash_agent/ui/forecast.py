@@ -19,7 +19,7 @@ class Remark(NamedTuple):
     style: str = "dim"
 
 
-class Forecast:
+class ForecastView:
     def __init__(
         self,
         effect: Effect,
@@ -39,6 +39,14 @@ class Forecast:
             yield Remark(one_line(self._proposal.reason))
         yield from changes.folded(effect.changes, self._workspace, self._width)
         yield from self._edits()
+        yield from self._remarks()
+
+    def in_full(self) -> Iterator[Text | Remark]:
+        yield from self.details()
+        yield from self._remarks()
+
+    def _remarks(self) -> Iterator[Remark]:
+        effect = self.effect
         if effect.previewed and effect.incomplete:
             yield Remark(f"preview incomplete: {one_line(effect.incomplete)}", "yellow")
         elif effect.previewed and not effect.changes:
@@ -66,7 +74,7 @@ class Forecast:
             yield from diffs.rows(diffs.from_sketch(self._sketch))
 
     def _knows_better(self, proposal: Proposed) -> bool:
-        """Than the guard, which can only say what a command may do."""
+        """Whether the forecast makes the guard's reason needless, which only says what may happen."""
         effect = self.effect
         is_seen = effect.previewed and not effect.incomplete and bool(effect.changes)
         return effect.confined or (proposal.only_files and (is_seen or bool(self._label)))
@@ -87,7 +95,7 @@ class Forecast:
             yield Remark(diffs.extent(files) + f"; {key} shows them" * bool(self.effect.diff))
 
     def _files(self) -> list[diffs.FileDiff]:
-        """Those whose lines are news. A command that creates a file shows its content, or computes it."""
+        """The diffs to show unasked. A new file's content is mostly in the command, or computed by it."""
         wanted = {
             places.shown(each.path, self._workspace).lstrip("/").replace("\n", "\\n")
             for each in self.effect.changes

@@ -1,10 +1,11 @@
 """`--json`: a turn as one JSON object a line. Scripts depend on these names."""
 
 import json
-import sys
+from dataclasses import fields
+from typing import Any
 
 from bash_agent.events import Event, Notice, Result, Start
-from bash_agent.ui.text import harmless
+from bash_agent.ui.text import tell
 
 _FIELDS = {
     "start": ("conversation", "model", "cwd"),
@@ -14,6 +15,19 @@ _FIELDS = {
     "error": ("message",),
     "end": ("usage", "changes"),
 }
+KINDS = _FIELDS.keys()
+
+
+def json_event(record: dict[str, Any], trace_id: str) -> dict[str, Any]:
+    """From an event of one of `KINDS`, in the form that the transcript keeps."""
+    kind = record["type"]
+    line = {"type": kind, "trace_id": trace_id, **{name: record[name] for name in _FIELDS[kind]}}
+    if kind == "result":
+        names = (field.name for field in fields(Result))
+        result = Result(**{name: record[name] for name in names if name in record})
+        extras = {"note": " ".join(filter(None, [result.error, result.note])), "changes": result.changes}
+        line |= {name: text for name, text in extras.items() if text}
+    return line
 
 
 class JsonEvents:
@@ -21,20 +35,9 @@ class JsonEvents:
         self._trace_id = ""
 
     def __call__(self, event: Event) -> None:
-        kind = event.kind
         if isinstance(event, Start):
             self._trace_id = event.trace_id
         if isinstance(event, Notice):
-            print(harmless(event.text), file=sys.stderr, flush=True)
-        if kind in _FIELDS and self._trace_id:
-            fields = event.as_record()
-            line = {
-                "type": kind,
-                "trace_id": self._trace_id,
-                **{name: fields[name] for name in _FIELDS[kind]},
-            }
-            if isinstance(event, Result) and (note := " ".join(filter(None, [event.error, event.note]))):
-                line["note"] = note
-            if isinstance(event, Result) and event.changes:
-                line["changes"] = event.changes
-            print(json.dumps(line), flush=True)
+            tell(event.text)
+        if event.kind in KINDS and self._trace_id:
+            print(json.dumps(json_event(event.as_record(), self._trace_id)), flush=True)

@@ -1,53 +1,84 @@
 """An answer as Markdown, whole or while it streams."""
 
-import re
+from collections import deque
+from typing import Self
 
-from markdown_it import MarkdownIt
-from pygments.token import Token
+from markdown_it.token import Token as MarkdownToken
+from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import CodeBlock, Markdown
+from rich.markdown import CodeBlock, Markdown, MarkdownElement, Paragraph
 from rich.segment import Segment
-from rich.style import Style
-from rich.syntax import ANSISyntaxTheme, Syntax
 from rich.text import Text
 
+from bash_agent.quick import regex
+from bash_agent.ui import as_written
+from bash_agent.ui.as_written import GLUE
+from bash_agent.ui.highlight import highlight
 from bash_agent.ui.text import harmless
 
-# With HTML on, a placeholder such as <file> would vanish.
-_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+# Each stands for a line that rich must neither break nor crop, and is swapped for it at the end.
+_CODE_LINE, _LONG_WORD = "\ufdd1", "\ufdd2"
+_NO_MARKS = dict.fromkeys(map(ord, GLUE + _CODE_LINE + _LONG_WORD), "\ufffd")
 _ASCII = str.maketrans("•▌─━│", "*|--|")
-_FENCE = re.compile(r"(?m)^ {0,3}(?:```|~~~).*$")
+_FENCE = regex(r"(?m)^ {0,3}(?:```|~~~).*$")
+_WORD = regex(r"\s*(\S+)\s*")
 _TAIL_CHARS = 3000
-# The terminal's own colours, and no red, which means a loss. Comments stay as readable as the rest.
-_COLOURS = {
-    Token.Keyword: "blue",
-    Token.Name.Builtin: "cyan",
-    Token.Name.Variable: "magenta",
-    Token.String: "green",
-}
-_THEME = ANSISyntaxTheme({token: Style(color=colour) for token, colour in _COLOURS.items()})
 
 
-def highlight(code: str, language: str) -> Text:
-    return Syntax("", language, theme=_THEME).highlight(code)
+class _Copyable(MarkdownElement):
+    unbroken: deque[Text] | None
+    """The answer's lines that the marks stand for. None if every line must fit."""
+
+    @classmethod
+    def create(cls, markdown: Markdown, token: MarkdownToken) -> Self:
+        element = super().create(markdown, token)
+        assert isinstance(element, cls) and isinstance(markdown, _Markdown)
+        element.unbroken = markdown.unbroken
+        return element
 
 
-class _Code(CodeBlock):
+class _Code(_Copyable, CodeBlock):
     """With no padding or background, so that it can be copied."""
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         code = highlight(str(self.text).rstrip(), self.lexer_name)
         code.rstrip()
         code.overflow, code.no_wrap, code.justify = "fold", False, "default"
-        yield code
+        if self.unbroken is None:
+            yield code
+            return
+        for line in code.split(allow_blank=True):
+            self.unbroken.append(line)
+            yield Segment(f"{_CODE_LINE}\n")
+
+
+class _Prose(_Copyable, Paragraph):
+    """A path, a URL or inline code that no line can hold gets a line of its own."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        text, done = self.text, 0
+        for word in _WORD.finditer(text.plain):
+            if self.unbroken is not None and cell_len(word[1]) > options.max_width:
+                if done < word.start():
+                    yield text[done : word.start()]
+                self.unbroken.append(text[word.start(1) : word.end(1)])
+                yield Segment(f"{_LONG_WORD}\n")
+                done = word.end()
+        if done < len(text):
+            yield text[done:]
 
 
 class _Markdown(Markdown):
-    elements = Markdown.elements | {"fence": _Code, "code_block": _Code}
+    elements = Markdown.elements | {"fence": _Code, "code_block": _Code, "paragraph_open": _Prose}
+    unbroken: deque[Text] | None = None
 
 
 class AnswerText:
-    """With `last_lines`, only the end is parsed and drawn, so a redraw costs the same at any length."""
+    """Lines that may be copied are left for the terminal to wrap, so print it without cropping.
+
+    With `last_lines`, every line fits, and only the end is parsed and drawn, so that a redraw costs the same
+    at any length.
+    """
 
     def __init__(self, text: str, last_lines: int | None = None) -> None:
         self._text = _tail(text) if last_lines else text
@@ -55,16 +86,24 @@ class AnswerText:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         markdown = _Markdown("", hyperlinks=False)
-        markdown.parsed = _PARSER.parse(harmless(self._text.replace("\r\n", "\n")))
+        markdown.parsed = as_written.parse(harmless(self._text.replace("\r\n", "\n")).translate(_NO_MARKS))
+        markdown.unbroken = None if self._last_lines else deque()
+        unbroken = markdown.unbroken
         lines = console.render_lines(
             markdown, options.update(height=None, no_wrap=False, overflow="fold"), pad=False
         )
         for line in lines[-(self._last_lines or 0) :]:
             while line and not line[-1].text.strip(" "):
                 line.pop()
+            if unbroken and line and line[-1].text in (_CODE_LINE, _LONG_WORD):
+                # Code starts at the margin: with a list's indent, a here-document would not end.
+                if line.pop().text == _CODE_LINE:
+                    has_bullet = any(segment.text.strip(" ▌") for segment in line)
+                    line = [*line, Segment.line()] if has_bullet else []
+                line += unbroken.popleft().render(console)
             for at, (text, style, _) in enumerate(line, 1):
                 # Again, because the parser turns entities such as &#x202e; into characters.
-                text = harmless(text.rstrip(" ") if at == len(line) else text)
+                text = harmless(text.rstrip(" ") if at == len(line) else text).replace(GLUE, " ")
                 yield Segment(text.translate(_ASCII) if options.ascii_only else text, style)
             yield Segment.line()
 

@@ -9,8 +9,8 @@ from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import clipped, harmless, one_line, short_path
 
 
-class Paused(Exception):
-    """The prompt has stepped aside. What was typed so far comes back with the next one."""
+class SteppedAside(Exception):
+    """The prompt has made way, as `pause_when` asked. What was typed so far comes back with the next one."""
 
 
 class PromptLine:
@@ -20,6 +20,8 @@ class PromptLine:
         self.cwd = cwd
         self.status: Callable[[str], str] = lambda folder: folder
         """Puts the folder into the line above the prompt."""
+        self.on_clear: Callable[[], None] = lambda: None
+        """Called on Ctrl-L."""
         self._terminal, self._cancel = terminal, cancel
 
     def _status_line(self) -> str:
@@ -36,8 +38,20 @@ class PromptLine:
         """Leave `text` in the next prompt. A dumb terminal can only show it."""
         print(harmless(text), flush=True)
 
+    def take_draft(self) -> str:
+        """What the next prompt would start with."""
+        return ""
+
+    def remember(self, line: str) -> None:
+        """For Up and Ctrl-R, a line that was entered elsewhere."""
+
+    def echo(self, line: str) -> None:
+        """Show a line as if it had been typed here."""
+        self.remember(line)
+        print(self._prompt() + harmless(line), flush=True)
+
     def read(self, pause_when: Callable[[], bool]) -> str:
-        """Raises `EOFError` on Ctrl-D, `KeyboardInterrupt` on Ctrl-C, and `Paused`."""
+        """Raises `EOFError` on Ctrl-D, `KeyboardInterrupt` on Ctrl-C, and `SteppedAside`."""
         print(f"{self._status_line()}\n{self._prompt()}", end="", flush=True)
         lines: list[str] = []
         try:
@@ -49,7 +63,7 @@ class PromptLine:
                 elif ready:
                     raise EOFError
                 elif pause_when():
-                    raise Paused
+                    raise SteppedAside
         except Interrupted:
             self._cancel.reset()
             raise KeyboardInterrupt from None

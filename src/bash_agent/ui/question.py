@@ -1,14 +1,16 @@
 """Asking the user about a command, or about anything else."""
 
+import contextlib
 import sys
 from collections.abc import Sequence
 
 from bash_agent.cancel import Cancel
-from bash_agent.errors import AgentError, Interrupted
+from bash_agent.errors import AgentError, Interrupted, Steered
 from bash_agent.gate.proposal import Queued
 from bash_agent.gate.question import Answer, Choice, Explain, Question
+from bash_agent.policy.phrases import of_grants
 from bash_agent.ui.screen import Screen
-from bash_agent.ui.terminal import Terminal
+from bash_agent.ui.terminal import Resumed, Terminal
 from bash_agent.ui.text import one_line
 
 _ONCE = ("y", "yes", "o", "once")
@@ -20,16 +22,41 @@ class Asker:
         self._screen, self._terminal, self.cancel = screen, terminal, cancel
 
     def line(self, prompt: str, *, secret: bool = False) -> str:
-        """Whatever was typed before `prompt` appeared is dropped: it cannot be an answer."""
+        while True:
+            with contextlib.suppress(Resumed):
+                return self._read(prompt, secret=secret)
+
+    def _answer_to(self, question: Question) -> str:
+        """After `fg` the command may be far up the screen, so all that a yes stands for is shown again."""
+        proposal = question.proposal
+        while True:
+            with contextlib.suppress(Resumed):
+                return self._read(self._prompt(question), gives_way=True)
+            self._screen.heading()
+            if proposal.together:
+                self._show_following(proposal.siblings.following)
+            self._screen.effect(proposal.effect)
+            self._show_keys(question)
+
+    def _read(self, prompt: str, *, secret: bool = False, gives_way: bool = False) -> str:
+        """Whatever was typed before `prompt` appeared is no answer to it.
+
+        With `gives_way`, words that were entered for the model raise `Steered`.
+        """
         self._screen.settle()
-        typed = None
+        typed, listener = None, self._terminal.listener
+        if listener:
+            listener.wait_for_a_pause()
+        resumptions = self.cancel.resumptions
         with self._terminal.mode("quiet" if secret else "line"):
+            if gives_way and listener and listener.words():
+                raise Steered
             self._terminal.discard_typed_ahead()
             if editor := sys.modules.get("bash_agent.ui.editor"):
                 editor.discard_typed_ahead()
             self._screen.print(prompt, "bold", end=" ")
             try:
-                typed = self._terminal.read_line(self.cancel)
+                typed = self._terminal.read_line(self.cancel, resumptions)
             finally:
                 if secret or typed is None:
                     self._screen.print("")
@@ -41,8 +68,10 @@ class Asker:
     def __call__(self, question: Question) -> Answer:
         proposal = question.proposal
         self._show_keys(question)
+        if question.explain:  # a model is at work, so the user may have looked away
+            self._screen.ring()
         while True:
-            key, _, rest = self.line(self._prompt(question)).partition(" ")
+            key, _, rest = self._answer_to(question).partition(" ")
             key = key.lower()
             if key in _ONCE and not rest:
                 return Answer(question.approvals[0])
@@ -52,7 +81,7 @@ class Asker:
                 return Answer("outside")
             if key == "r":
                 return Answer("no", rest.strip() or self.line("Why not?"))
-            if key == "e":
+            if key == "e" and proposal.cmd is not None:
                 return Answer("edit", self._edit(question.cmd))
             if key == "p" and proposal.can_preview:
                 return Answer("preview")
@@ -63,7 +92,7 @@ class Asker:
                 self._details(question)
             elif key == "x" and question.explain:
                 self._explain(question.cmd, question.explain)
-            elif key in ("?", "h", "p", "x", "t", "u", *_FOR_LATER) and not rest:
+            elif key in ("?", "h", "e", "p", "x", "t", "u", *_FOR_LATER) and not rest:
                 self._show_keys(question)
             else:
                 return Answer("no", f"{key} {rest}" if rest else "")
@@ -85,13 +114,13 @@ class Asker:
             "p preview for longer" if proposal.effect.previewed else "p preview": proposal.can_preview,
             "d details": bool(proposal.effect.changes),
             "u run without the sandbox": proposal.can_widen,
-            "e edit": True,
+            "e edit": proposal.cmd is not None,
             "r refuse with a reason": True,
             "x explain": bool(question.explain),
         }
         self._screen.say(", ".join(key for key, offered in keys.items() if offered), indent=2)
         if (grants := proposal.judgement.grants) and not proposal.together:
-            what = one_line("; ".join(grant.label for grant in grants)) + ", unconfined" * proposal.can_widen
+            what = one_line(of_grants(grant.label for grant in grants)) + ", unconfined" * proposal.can_widen
             self._screen.say(f"a always in this conversation, ap in this project: {what}", indent=2)
 
     def _show_following(self, following: Sequence[Queued]) -> None:

@@ -1,17 +1,19 @@
 """Drawing a turn's events.
 
-Events come from one thread at a time. The only other thread is rich's, which redraws the passing part of
-the screen (spinner, progress, the reply so far); that part is taken down before anything is printed.
+Events come from one thread at a time. Other threads only redraw the passing part of the screen
+(spinner, progress, the reply so far, the input line), which is taken down before anything is printed.
 """
 
 import contextlib
 import os
-import shlex
 import sys
+import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
+from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
+from rich.segment import Segments
 from rich.text import Text
 
 from bash_agent import events
@@ -19,32 +21,42 @@ from bash_agent.effects.changes import Change, format_size
 from bash_agent.gate.account import EVERYWHERE, Account, Changed
 from bash_agent.gate.proposal import Effect, Foreseen
 from bash_agent.model.text_calls import split_reasoning, visible_so_far
-from bash_agent.transcript.views import trace_step
 from bash_agent.ui import changes
-from bash_agent.ui.forecast import Forecast, Remark
-from bash_agent.ui.text import exact, harmless, one_line
+from bash_agent.ui.forecast import ForecastView, Remark
+from bash_agent.ui.passing import Passing
+from bash_agent.ui.text import exact, flags_to_reach, harmless, one_line
 
-if TYPE_CHECKING:
-    from rich.live import Live
-
-_HIGHLIGHTED_CHARS = 20_000
+# Longer text is written plainly: rich would take seconds over it, and Ctrl-C would have to wait.
+_HIGHLIGHTED_CHARS, _MARKDOWN_CHARS = 20_000, 100_000
 _LONG_CALL_CHARS = 300
 
 
 def _console(file: TextIO) -> Console:
-    return Console(file=file, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    # An exported size is that at the start, and rich would keep to it when the window changes.
+    stale = ("COLUMNS", "LINES") if file.isatty() else ()
+    environ = {name: value for name, value in os.environ.items() if name not in stale}
+    return Console(file=file, markup=False, emoji=False, highlight=False, soft_wrap=True, _environ=environ)
 
 
 class Screen:
-    def __init__(self, file: TextIO | None = None, *, answers: TextIO | None = None) -> None:
+    def __init__(
+        self,
+        file: TextIO | None = None,
+        *,
+        answers: TextIO | None = None,
+        workspace: str = "",
+        mask: Callable[[str], str] = str,
+    ) -> None:
         """The final answer goes to `answers`, and everything else to `file`."""
         self.console = _console(file or sys.stdout)
         self._answers = _console(answers) if answers else self.console
-        self.workspace = ""
+        self.workspace, self.target = workspace, "local"
         self.show_reasoning = self.verbose = False
-        self.mask: Callable[[str], str] = str
+        self.mask = mask
         """Hides the secrets in lines of files that are shown unasked."""
-        self._live: Live | None = None
+        self.passing = Passing(self.console)
+        self.rows_written = 0
+        """At least so many, since the screen may last have been cleared."""
         self._waiting = events.Waiting("")
         self._drafting = False
         self._pieces: list[str] = []
@@ -53,37 +65,67 @@ class Screen:
         self._foreseen: list[Change] = []
 
     def print(self, text: str | Text, style: str = "", end: str = "\n") -> None:
-        self.settle()
-        self.console.print(Text(harmless(text), style) if isinstance(text, str) else text, end=end)
+        self.rows_written += end.count("\n")
+        with self.passing.aside():
+            self.console.print(Text(harmless(text), style) if isinstance(text, str) else text, end=end)
+
+    def write(self, lines: str) -> None:
+        """Text that is harmless already, however long, for the terminal to wrap."""
+        self.rows_written += lines.count("\n") + 1
+        with self.passing.aside():
+            print(lines, file=self.console.file, flush=True)
+
+    def ring(self) -> None:
+        if self.console.is_terminal:
+            self.passing.send("\a")
+
+    def encodable(self, text: str) -> str:
+        """As it will be written, so that its width is known."""
+        return text.encode(self.console.encoding, "backslashreplace").decode(self.console.encoding)
 
     def say(self, text: str, style: str = "dim", indent: int = 0) -> None:
-        """A sentence, wrapped between words on a terminal."""
-        whole, width = Text(harmless(text), style), max(self.console.width - indent, 10)
-        lines = (
-            whole.wrap(self.console, width, overflow="fold") if self.console.is_terminal else whole.split()
-        )
+        """A sentence, wrapped between words on a terminal.
+
+        What follows a colon and a line break is a command, and is left for the terminal to wrap: copied with
+        a break in it, it would run without its last options, such as the target.
+        """
+        words, colon, command = harmless(text).partition(":\n")
+        whole, width = Text(words + colon.strip(), style), max(self.console.width - indent, 10)
+        is_wrapped = self.console.is_terminal
+        lines = [*(whole.wrap(self.console, width, overflow="fold") if is_wrapped else whole.split())]
         for line in lines:
             line.rstrip()
+        if command and is_wrapped and lines[-1].cell_len + cell_len(command) >= width:
+            lines.append(Text(f"  {command}", style))
+        elif command:
+            lines[-1].append(f" {command}")
+        for line in lines:
             self.print(Text(" " * indent) + line)
 
     def error(self, text: str) -> None:
         self.print(text, "red")
 
     def markdown(self, text: str, console: Console | None = None) -> None:
-        self.settle()
         console = console or self.console
-        if console.is_terminal:
+        if console.is_terminal and len(text) < _MARKDOWN_CHARS:
             from bash_agent.ui.markdown import AnswerText
 
-            console.print(AnswerText(text), soft_wrap=False)
+            with self.passing.aside():
+                rendered = [*console.render(AnswerText(text))]
+                self.rows_written += sum(segment.text == "\n" for segment in rendered)
+                console.print(Segments(rendered))
         else:
-            print(harmless(text.replace("\r\n", "\n")), file=console.file, flush=True)
+            with self.passing.aside():
+                print(harmless(text.replace("\r\n", "\n")), file=console.file, flush=True)
 
     def command(self, cmd: str) -> None:
         shown = exact(cmd.strip("\n"))
+        if len(shown) >= _HIGHLIGHTED_CHARS:
+            self.write("$ " + shown.replace("\n", "\n> "))
+            return
         text = Text(shown)
-        if self.console.is_terminal and len(shown) < _HIGHLIGHTED_CHARS:
-            from bash_agent.ui.markdown import highlight
+        if self.console.is_terminal:
+            from bash_agent.ui.highlight import highlight
 
             highlighted = highlight(shown, "bash")
             # Only the colours are taken from the lexer, never the text.
@@ -106,10 +148,9 @@ class Screen:
             self.call(self._proposal.label, self._proposal.cmd)
 
     def settle(self) -> None:
-        """Take down the passing part."""
-        if self._live:
-            live, self._live = self._live, None
-            live.stop()
+        """End the spinner."""
+        with self.passing.aside():
+            pass
 
     def __call__(self, event: events.Event) -> None:
         match event:
@@ -127,6 +168,10 @@ class Screen:
                 self._animate()
             case events.Reply():
                 self._reply(event)
+            case events.Interjected(text):
+                self.print(
+                    Text.assemble(("you: ", "bold"), harmless(text.partition(events.ATTACHMENT_START)[0]))
+                )
             case events.Proposed():
                 self._proposal = event
                 self.heading()
@@ -139,7 +184,7 @@ class Screen:
             case events.Result():
                 self._result(event)
             case events.Notice(text, warning):
-                self.print(text, "yellow" if warning else "dim")
+                self.say(text, "yellow" if warning else "dim")
             case events.Answered(text, commands_run):
                 self.markdown(text, self._answers)
                 if not commands_run:
@@ -151,12 +196,11 @@ class Screen:
                 self.error(message)
             case _:
                 self.settle()
-        if (
-            self.verbose
-            and not isinstance(event, events.Transient)
-            and (step := trace_step(event.as_record()))
-        ):
-            self.print(step, "dim")
+        if self.verbose and not isinstance(event, events.Transient):
+            from bash_agent.transcript.views import trace_step
+
+            if step := trace_step(event.as_record()):
+                self.print(step, "dim")
 
     def _show(self, lines: Iterable[Text | Remark]) -> None:
         for line in lines:
@@ -171,12 +215,13 @@ class Screen:
     def restored(self, made: list[Change], *, past: bool, back: bool) -> None:
         self._show(changes.restored(made, self.workspace, self.console.width, past=past, back=back))
 
-    def _forecast(self, effect: Effect) -> Forecast:
-        return Forecast(effect, self._proposal, self.workspace, self.console.width, self.mask)
+    def _forecast(self, effect: Effect) -> ForecastView:
+        return ForecastView(effect, self._proposal, self.workspace, self.console.width, self.mask)
 
-    def effect(self, effect: Effect) -> None:
+    def effect(self, effect: Effect, *, in_full: bool = False) -> None:
         self._foreseen = [] if effect.incomplete else effect.changes
-        self._show(self._forecast(effect).glance())
+        forecast = self._forecast(effect)
+        self._show(forecast.in_full() if in_full else forecast.glance())
 
     def _was_shown(self, made: list[Change]) -> bool:
         """A commit's files have other names each time, but its words are the same."""
@@ -217,44 +262,36 @@ class Screen:
             self.changes(account.changes, past=True)
         if EVERYWHERE in account.unwatched:
             self.say(f"({'other ' * bool(account.changes)}changes to files were not watched)")
-        elif remarks := ["no files were changed"] * (not account.changes) + [
+        elif remarks := ["no files were changed"] * (not (account.changes or account.jobs)) + [
             f"not watched: {one_line(', '.join(account.unwatched))}"
         ] * bool(account.unwatched):
             self.say(f"({'; '.join(remarks)})")
-        if account.changes:
+        for number in account.jobs:
+            self.say(f"(what job {number} changes is told, and can be undone, once it has ended)")
+        if account.changes and not account.jobs:
             self.print(self._ways_back(), "dim")
 
     def _ways_back(self) -> str:
         if self._answers is self.console:  # only the REPL shows its answers among the rest
             return "/diff shows it, /undo turn takes it back"
-        where = f" --workspace {one_line(shlex.quote(self.workspace))}"
+        here = None
         with contextlib.suppress(OSError):  # the turn may have removed the launch folder
-            where *= os.getcwd() != self.workspace
+            here = os.getcwd()
+        where = flags_to_reach(self.workspace, self.target, here)
         return f"bash-agent diff{where} shows it, bash-agent undo --turn{where} takes it back"
 
     def _animate(self) -> None:
-        if self._live or not self.console.is_terminal or self.console.is_dumb_terminal:
-            return
-        from rich.live import Live
-        from rich.spinner import Spinner
+        if self.passing.body != self._waiting_body:
+            self.passing.show(self._waiting_body)
 
-        spinner = Spinner("line" if self.console.options.ascii_only else "dots", style="dim")
+    def _waiting_body(self) -> RenderableType:
+        so_far = self._reply_so_far()
+        return Group(*so_far, self.spinner("" if so_far and not self._drafting else self._progress()))
 
-        def passing() -> RenderableType:
-            so_far = self._reply_so_far()
-            label = "" if so_far and not self._drafting else self._progress()
-            spinner.text = Text(label, "dim", no_wrap=True, overflow="crop")
-            return Group(*so_far, spinner)
-
-        self._live = Live(
-            console=self.console,
-            get_renderable=passing,
-            transient=True,
-            refresh_per_second=10,
-            redirect_stdout=False,
-            redirect_stderr=False,
-        )
-        self._live.start(refresh=True)
+    def spinner(self, label: str) -> Text:
+        frames = "-\\|/" if self.console.options.ascii_only else "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+        frame = frames[int(time.monotonic() * 10) % len(frames)]
+        return Text(f"{frame} {label}", "dim", no_wrap=True, overflow="crop")
 
     def _progress(self) -> str:
         label, done, total = harmless(self._waiting.label), self._waiting.done, self._waiting.total
@@ -267,9 +304,9 @@ class Screen:
     def _reply_so_far(self) -> list[RenderableType]:
         content = "".join(self._pieces)
         if text := visible_so_far(content):
-            from bash_agent.ui.markdown import AnswerText
+            from bash_agent.ui.draft import Draft
 
-            return [AnswerText(text, last_lines=max(self.console.height - 3, 1))]
+            return [Draft(text, self.rows_written)]
         thoughts = "".join(self._thoughts) + split_reasoning(content)[0] if self.show_reasoning else ""
         return (
             [Text(harmless(" ".join(thoughts[-2 * self.console.width :].split())), "dim italic")]

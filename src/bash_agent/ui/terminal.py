@@ -6,18 +6,29 @@ import select
 import sys
 import termios
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
 
+if TYPE_CHECKING:
+    from bash_agent.ui.keyboard import Keyboard
+
+ESCAPE_SECONDS = 0.1
+"""An escape that nothing follows for so long was the Esc key, and not the start of an arrow's sequence."""
 Mode = Literal["line", "quiet", "keys", "raw"]
 _INPUT, _OUTPUT, _LOCAL, _SPECIAL = 0, 1, 3, 6
+
+
+class Resumed(Exception):
+    """The program was stopped, and the shell has had the screen and set the terminal's mode since."""
 
 
 class Terminal:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._normal = termios.tcgetattr(descriptor)
+        self.listener: Keyboard | None = None
+        """Reads the keys meanwhile, except while someone has set a mode to read them in."""
 
     @classmethod
     def find(cls) -> "Terminal | None":
@@ -54,6 +65,8 @@ class Terminal:
     def mode(self, mode: Mode) -> Iterator[None]:
         """`quiet` hides typing, `keys` also passes it on key by key, and `raw` even Ctrl-C."""
         wanted: list[Any] = [*self._normal[:_SPECIAL], list(self._normal[_SPECIAL])]
+        if mode == "line" and not self.is_dumb:
+            wanted[_SPECIAL][termios.VEOL] = b"\x1b"  # so that `read_line` hears of Esc at once
         if mode != "line":
             wanted[_LOCAL] &= ~termios.ECHO
         if mode in ("keys", "raw"):
@@ -65,6 +78,24 @@ class Terminal:
             wanted[_LOCAL] &= ~termios.ISIG
             wanted[_INPUT] &= ~(termios.ICRNL | termios.IXON)
             wanted[_OUTPUT] &= ~termios.OPOST
+        if mode == "keys":
+            wanted[_SPECIAL][termios.VMIN] = 0  # another reader may take a key between `select` and `read`
+            # Ctrl-C would drop unread output, and Linux would never wake a thread that waits to write more.
+            wanted[_LOCAL] |= termios.NOFLSH
+        with self._borrowed(), self._applied(wanted):
+            yield
+
+    @contextlib.contextmanager
+    def as_found(self) -> Iterator[None]:
+        """For another program."""
+        with self._borrowed(), self._applied(self._normal):
+            yield
+
+    def _borrowed(self) -> contextlib.AbstractContextManager[None]:
+        return self.listener.lent() if self.listener else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _applied(self, wanted: list[Any]) -> Iterator[None]:
         before = self._normal
         with contextlib.suppress(termios.error):
             before = termios.tcgetattr(self.descriptor)
@@ -78,12 +109,18 @@ class Terminal:
         with contextlib.suppress(termios.error):
             termios.tcflush(self.descriptor, termios.TCIFLUSH)
 
-    def read_line(self, cancel: Cancel) -> str | None:
-        """None at end of file."""
+    def read_line(self, cancel: Cancel, resumptions: int | None = None) -> str | None:
+        """None at end of file. Esc does what Ctrl-C does.
+
+        Raises `Resumed` once `cancel` has counted more than `resumptions`.
+        """
         line = b""
         while not line.endswith(b"\n"):
             cancel.check()
-            if select.select([self.descriptor], [], [], POLL_SECONDS)[0]:
+            is_ready = select.select([self.descriptor], [], [], POLL_SECONDS)[0]
+            if resumptions not in (None, cancel.resumptions):
+                raise Resumed
+            if is_ready:
                 try:
                     piece = os.read(self.descriptor, 4096)
                 except OSError:
@@ -91,4 +128,14 @@ class Terminal:
                 if not piece:
                     return None
                 line += piece
+                if piece.endswith(b"\x1b"):
+                    line += self._rest_of_key(cancel)
         return line.decode(sys.stdout.encoding, errors="replace").strip()
+
+    def _rest_of_key(self, cancel: Cancel) -> bytes:
+        with self.mode("keys"):
+            is_more = select.select([self.descriptor], [], [], ESCAPE_SECONDS)[0]
+            rest = os.read(self.descriptor, 4096) if is_more else b""
+        if not rest.strip(b"\x1b"):
+            cancel.request()
+        return rest

@@ -2,11 +2,17 @@
 
 import os
 import re
+import shlex
+import sys
 import unicodedata
 
-_NOT_PLAIN = re.compile(r"[^\n\t -~]")
-_COLOURS = re.compile(r"\x1b\[[0-9;:]*[mK]")
-_SEQUENCES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
+from bash_agent.quick import regex
+
+RUB_OUT = "\ue000"
+"""Stands for a backspace in the echo of the user's typing. One in ordinary output is spelled out."""
+_NOT_PLAIN = regex(r"[^\n\t -~]")
+_COLOURS = regex(r"\x1b\[[0-9;:]*[mK]")
+_SEQUENCES = regex(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 # Emoji and several scripts need the joiners, and prose may use any kind of space.
 _JOINERS = "\u200c\u200d"
 _BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"
@@ -42,6 +48,11 @@ def harmless(text: str) -> str:
     return _NOT_PLAIN.sub(lambda m: _escaped(m[0]) if _hides(m[0]) and m[0] not in _JOINERS else m[0], text)
 
 
+def tell(text: str) -> None:
+    """A line on stderr, for code that has no `Screen` or should not load one."""
+    print(harmless(text), file=sys.stderr, flush=True)
+
+
 def harmless_output(text: str) -> str:
     """Colours are dropped. A carriage return starts a new line, and so cannot overwrite one."""
     return harmless(re.sub(r"\r+\n?", "\n", _COLOURS.sub("", text)))
@@ -58,6 +69,13 @@ def short_path(path: str, base: str = "") -> str:
         return one_line(path[len(base.rstrip("/")) + 1 :])
     home = os.path.expanduser("~").rstrip("/")
     return one_line("~" + path[len(home) :] if home and (path + "/").startswith(home + "/") else path)
+
+
+def flags_to_reach(workspace: str, target: str, here: str | None) -> str:
+    """What a suggested command needs when it is typed in `here`. Step numbers are each workspace's own."""
+    flags = ["--target", target] * (target != "local")
+    flags += ["--workspace", workspace] * (bool(flags) or workspace != here)
+    return "".join(f" {one_line(shlex.quote(word))}" for word in flags)
 
 
 def clipped(text: str, width: int) -> str:

@@ -3,21 +3,22 @@
 import codecs
 import contextlib
 import os
-import re
 import time
+from collections.abc import Callable
 
 from bash_agent.policy.secrets import Masker
-from bash_agent.shell.process import Stream
+from bash_agent.quick import regex
+from bash_agent.shell.process import Listening, Stream
 from bash_agent.shell.watcher import Watcher
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Mode, Terminal
-from bash_agent.ui.text import harmless_output, without_terminal_codes
+from bash_agent.ui.text import RUB_OUT, harmless_output, without_terminal_codes
 
 # More than this is a blur, and drawing it would delay both the command and Ctrl-C.
 _BURST_BYTES = 64_000
 _BYTES_PER_SECOND = 16_000
 _TAIL_BYTES = 1000
-_UNFINISHED = re.compile(r"(\r|\x1b(\[[0-9;:]{0,30})?)\Z")
+_UNFINISHED = regex(r"(\r|\x1b(\[[0-9;:]{0,30})?)\Z")
 
 
 class _Channel:
@@ -39,15 +40,17 @@ class _Channel:
 
 
 class LiveOutput(Watcher):
-    def __init__(
-        self, screen: Screen, terminal: Terminal | None, masker: Masker, *, remote: bool = False
-    ) -> None:
+    def __init__(self, screen: Screen, terminal: Terminal | None, masker: Masker) -> None:
         """`masker` is used where the screen is a file or a pipe, which may be kept."""
-        # A remote command has no terminal of its own to echo and edit what is typed.
-        self._mode: Mode = "line" if remote else "keys"
+        self._mode: Mode = "keys"
         self._masker = masker
         self.keyboard = terminal.descriptor if terminal else None
         self._screen, self._terminal = screen, terminal
+
+    def begin(self, listening: Callable[[], Listening] | None) -> int | None:
+        # Without a terminal of its own, a command has nothing to echo and edit what is typed.
+        self._mode = "keys" if listening else "line"
+        return self.keyboard
 
     def __enter__(self) -> "LiveOutput":
         self._screen.settle()
@@ -70,10 +73,8 @@ class LiveOutput(Watcher):
     def output(self, stream: Stream, data: bytes) -> None:
         if stream == "tty":
             # The echo of the user's own typing needs its backspaces.
-            pieces = without_terminal_codes(data.decode(errors="replace").replace("\b", "\ue000")).split(
-                "\ue000"
-            )
-            self._write("\b".join(pieces))
+            echo = without_terminal_codes(data.decode(errors="replace").replace("\b", RUB_OUT))
+            self._write(echo.replace(RUB_OUT, "\b"))
             return
         now = time.monotonic()
         self._allowance = min(self._allowance + (now - self._refilled) * _BYTES_PER_SECOND, _BURST_BYTES)
@@ -135,8 +136,12 @@ class FullScreen(Watcher):
 
     def __init__(self, terminal: Terminal) -> None:
         self.keyboard = terminal.descriptor
-        self._raw = terminal.mode("raw")
+        self._terminal = terminal
         self._line_open = False
+
+    def begin(self, listening: Callable[[], Listening] | None) -> int | None:
+        self._raw = self._terminal.mode("raw" if listening else "line")
+        return self.keyboard
 
     def __enter__(self) -> "FullScreen":
         self._raw.__enter__()

@@ -1,15 +1,15 @@
 """The facts that tell how a repository's refs, stashes and index differ."""
 
 import os
-import re
 from collections.abc import Collection, Iterator
 
 from bash_agent.effects.git.facts import Fact, some_names
 from bash_agent.effects.git.repository import Repository
+from bash_agent.quick import regex
 
 _HEADS = "refs/heads/"
 _PREFIXES = {_HEADS: "branch ", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
-_REWRITING = re.compile(r"amend|rebase")
+_REWRITING = regex(r"amend|rebase")
 _UNDER_WAY = {
     "MERGE_HEAD": "merge",
     "CHERRY_PICK_HEAD": "cherry-pick",

@@ -4,26 +4,28 @@ import os
 import re
 from typing import NamedTuple
 
+from bash_agent.effects import places
 from bash_agent.effects.changes import Role
 from bash_agent.effects.sides import Tree
+from bash_agent.quick import regex
 
 _DESK = r"(worktrees/[^/]+/)?"
-_CONFIG = re.compile(_DESK + r"config(\.worktree)?|info/attributes")
-_OWN_CONFIG = re.compile(r".*/(\.gitconfig|\.config/git/config)|/etc/gitconfig", re.DOTALL)
-OBJECTS = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]{38,62}|pack/[\w.-]+|info/(packs|commit-graph.*))")
+_CONFIG = regex(_DESK + r"config(\.worktree)?|info/attributes")
+_OWN_CONFIG = regex(r".*/(\.gitconfig|\.config/git/config)|/etc/gitconfig", re.DOTALL)
+OBJECTS = regex(r"objects/([0-9a-f]{2}/[0-9a-f]{38,62}|pack/[\w.-]+|info/(packs|commit-graph.*))")
 # Any other file in a git directory is listed by name.
-BOOKKEEPING = re.compile(
+BOOKKEEPING = regex(
     rf"{OBJECTS.pattern}|(logs/)?refs/.+|packed-refs|shallow|info/refs|gc\.(pid|log)|rr-cache/.+"
     rf"|lfs/(objects|tmp)/.+|worktrees/[^/]+/(commondir|gitdir|locked)|{_DESK}"
     r"((logs/)?HEAD|index|[A-Z_]+_(HEAD|MSG|EDITMSG|MODE|RR)|AUTO_MERGE|BISECT_[A-Z_]+"
     r"|(rebase-merge|rebase-apply|sequencer)/.+)"
 )
-TEMPLATE = re.compile(r"hooks/[\w-]+\.sample|description|info/exclude")
-_USUAL_SETTING = re.compile(
+TEMPLATE = regex(r"hooks/[\w-]+\.sample|description|info/exclude")
+_USUAL_SETTING = regex(
     r'\[(core|extensions|(remote|branch) "[^"]*")\]|(repositoryformatversion|filemode|bare|logallrefupdates'
     r"|ignorecase|precomposeunicode|symlinks|objectformat|url|fetch|remote|merge) = (?!ext::).*|"
 )
-_HOOKS_PATH = re.compile(r'(?im)^\s*hookspath\s*=\s*"?([^"\n\0]+)')
+_HOOKS_PATH = regex(r'(?im)^\s*hookspath\s*=\s*"?([^"\n\0]+)')
 
 
 class WorkTree(NamedTuple):
@@ -67,27 +69,27 @@ def desk_of(path: str, repository: str) -> str:
 class Layout:
     def __init__(self, old: Tree, new: Tree) -> None:
         self._trees = old, new
-        self._repositories: dict[str, str | None] = {"/": None}
+        self._repositories: dict[str, str | None] = {}
         self._work_trees: dict[str, WorkTree | None] = {}
 
     def repository(self, folder: str) -> str | None:
         """The innermost git directory that is `folder` or holds it."""
         if ".git" not in folder:
             return None
-        if folder not in self._repositories:
-            is_one = (folder.endswith(".git") or ".git/modules/" in folder) and any(
-                tree.has(f"{folder}/HEAD") and tree.has(f"{folder}/config") for tree in self._trees
-            )
-            self._repositories[folder] = folder if is_one else self.repository(os.path.dirname(folder))
+        for each, parent in places.not_yet_in(self._repositories, folder):
+            self._repositories[each] = self._repository_at(each) or self._repositories.get(parent)
         return self._repositories[folder]
 
     def work_tree(self, folder: str) -> WorkTree | None:
-        if folder not in self._work_trees:
-            parent = os.path.dirname(folder)
-            self._work_trees[folder] = self._starting_at(folder) or (
-                self.work_tree(parent) if parent != folder else None
-            )
+        for each, parent in places.not_yet_in(self._work_trees, folder):
+            self._work_trees[each] = self._starting_at(each) or self._work_trees.get(parent)
         return self._work_trees[folder]
+
+    def _repository_at(self, folder: str) -> str | None:
+        is_one = (folder.endswith(".git") or ".git/modules/" in folder) and any(
+            tree.has(f"{folder}/HEAD") and tree.has(f"{folder}/config") for tree in self._trees
+        )
+        return folder if is_one else None
 
     def _starting_at(self, top: str) -> WorkTree | None:
         desk = os.path.join(top, ".git")

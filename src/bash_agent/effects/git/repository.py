@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from bash_agent.effects.git.scratch import Deadline, ScratchGit, Unreadable
 from bash_agent.effects.sides import Tree
+from bash_agent.quick import regex
 
-OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_LOOSE_OR_PACK = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.(pack|idx))")
+OBJECT_ID = regex(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_LOOSE_OR_PACK = regex(r"objects/([0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.(pack|idx))")
 _MAX_BYTES = 32 << 20
 _MAX_LIST_BYTES = 8 << 20
 _MAX_PATHSPECS = 50

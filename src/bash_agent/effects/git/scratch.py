@@ -13,6 +13,8 @@ from functools import cached_property
 from pathlib import Path
 
 _SECONDS = 5
+_DEEPEST = 200
+"""Python makes and removes folders by recursion."""
 _SHA256_CONFIG = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
 
 
@@ -51,6 +53,8 @@ class ScratchGit:
             self._folder.cleanup()
 
     def put(self, name: str, content: bytes) -> None:
+        if name.count("/") > _DEEPEST:
+            raise Unreadable
         (path := Path(self._folder.name, name)).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
 
@@ -60,7 +64,7 @@ class ScratchGit:
         self.put(".git/objects/info/alternates", b"../borrowed\n")
 
     def run(self, *arguments: str, lines: Iterable[str] = (), end: str = "\n", worst: int = 0) -> list[str]:
-        """`lines` are its input. Those and the output's each `end` so. `worst` is an exit code."""
+        """`end` closes each line of input and output. An exit code above `worst` raises `Unreadable`."""
         folder = self._folder.name
         environment = {
             "GIT_DIR": f"{folder}/.git",
@@ -77,6 +81,7 @@ class ScratchGit:
                 env=environment,
                 capture_output=True,
                 timeout=self._deadline.check(),
+                start_new_session=True,
             )
         except (OSError, subprocess.SubprocessError):
             raise Unreadable from None

@@ -1,17 +1,13 @@
 """System calls that seccomp holds until a watcher has looked at them."""
 
-import fcntl
 import os
 import stat
-import struct
 from _collections_abc import Callable  # `collections` is slow to import
 
 from bash_agent.effects.jail.libc import AT_FDCWD, AT_SYMLINK_NOFOLLOW
 from bash_agent.effects.jail.seccomp import ALL_BITS, NUMBERS
 
-_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
-_REQUEST, _REPLY = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
-_NAMES = {number: name for name, number in NUMBERS.items()}
+NAMES = {number: name for name, number in NUMBERS.items()}
 OWN_DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/thread-self/fd/")
 
 # Where a call keeps a path: the arguments that hold its folder's descriptor and its text.
@@ -65,16 +61,16 @@ def in_resolved_folder(path: str) -> str:
 
 
 class Call:
-    def __init__(self, listener: int, request: bytearray) -> None:
-        self._listener = listener
-        self._ticket, self.thread, _, number, _, _, *self.arguments = _REQUEST.unpack(request)
-        self.name = _NAMES[number]
+    def __init__(
+        self, thread: int, number: int, arguments: list[int], finish: Callable[[int | None], None]
+    ) -> None:
+        self.thread, self.name, self.arguments = thread, NAMES[number], arguments
+        self.finish = finish
+        """Takes the error to return in place of the call, 0 for success, or None to let the call go on."""
 
-    def finish(self, error: int, *, goes_on: bool = False) -> None:
-        try:  # noqa: SIM105  # contextlib is slow to import
-            fcntl.ioctl(self._listener, _SEND, _REPLY.pack(self._ticket, 0, -error, goes_on))
-        except OSError:  # the caller was killed meanwhile
-            pass
+    def put_to(self, answer: "Answer") -> None:
+        if (error := answer(self)) is not None:
+            self.finish(error or None)
 
     @property
     def process(self) -> int:
@@ -129,18 +125,5 @@ class Call:
 
 Note = Callable[[Call, str, str], None]
 """Takes the call, the kind of thing that it could not do, and its subject."""
-
-
-def serve(listener: int, answer: Callable[[Call], int | None]) -> None:
-    """`answer` gives the error to return, 0 to let the call go on, or None if it finishes the call itself."""
-    try:  # noqa: SIM105
-        fcntl.ioctl(listener, _SET_FLAGS, 1)  # switch on the same core: faster, from Linux 6.6
-    except OSError:
-        pass
-    while True:
-        try:
-            fcntl.ioctl(listener, _RECEIVE, request := bytearray(_REQUEST.size))
-        except OSError:  # the caller was killed meanwhile
-            continue
-        if (error := answer(call := Call(listener, request))) is not None:
-            call.finish(error, goes_on=not error)
+Answer = Callable[[Call], int | None]
+"""Gives the error to return, 0 to let the call go on, or None if it finishes the call itself."""

@@ -1,14 +1,13 @@
 """Enter a conversation's sandbox, start a warden, and become the command."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
 import _socket
-import _thread
 import fcntl
 import marshal
 import os
-import select
 import stat
 
-from bash_agent.effects.jail import calls, keep, landlock, libc, seccomp, view, warden
+from bash_agent.effects.jail import keep, landlock, libc, namespaces, seccomp, view, warden, watch
 from bash_agent.effects.jail.start import WRITABLE_DEVICES, restore_signals
 
 
@@ -35,17 +34,24 @@ def _start_warden(orders: view.Orders, log: int, network: int) -> _socket.socket
             libc.call("setns", network, 0)
             for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {log, theirs.fileno()}:
                 os.closerange(descriptor, descriptor + 1)
-            watcher, listener = warden.Warden(log, orders), keep.receive_descriptor(theirs)
-            _thread.start_new_thread(_end_with_command, (listener,))
-            calls.serve(listener, watcher.answer)
+            _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
+            watcher = watch.CallWatcher(theirs, warden.Warden(log, orders).answer)
+            watcher.let_start()
+            watcher.wait_for_all()
     finally:
         os._exit(0)
 
 
-def _end_with_command(listener: int) -> None:
-    (poller := select.poll()).register(listener, select.POLLHUP)
-    poller.poll()
-    os._exit(0)
+def _stand_apart(proc: int, orders: view.Orders) -> list[seccomp.SyscallRule]:
+    """Without Landlock, a command could act through another process of its user namespace.
+
+    For root, that is the machine's. For others it holds only the keeper, the wardens and other commands.
+    """
+    if namespaces.own_users(proc):
+        return []
+    if orders["nested"] or os.geteuid() == 0:
+        raise SystemExit("bash-agent: without Landlock, the command needs a user namespace of its own")
+    return seccomp.NO_TRACING
 
 
 def main(orders_file: str, log_file: str, *command: str) -> None:
@@ -56,24 +62,22 @@ def main(orders_file: str, log_file: str, *command: str) -> None:
         orders: view.Orders = marshal.load(file)
     os.unlink(orders_file)
     log, (keeper, sandbox) = os.open(log_file, os.O_WRONLY | os.O_APPEND), orders["keeper"]
-    spaces = {
-        name: os.open(f"/proc/{keeper}/ns/{name}", os.O_RDONLY) for name in ("user", "mnt", "net", "ipc")
-    }
+    spaces = {name: os.open(f"/proc/{keeper}/ns/{name}", os.O_RDONLY) for name in ("mnt", "net", "ipc")}
     if not keep.is_inside(keeper, sandbox):
         raise SystemExit("bash-agent: the sandbox has ended")
-    if not os.path.samestat(os.fstat(spaces["user"]), os.stat("/proc/self/ns/user")):
-        libc.call("setns", spaces["user"], 0)
+    proc = os.open("/proc", os.O_PATH)
+    namespaces.join_owner(spaces["mnt"])
     libc.call("setns", spaces["mnt"], 0)
+    namespaces.own_mounts(follow=landlock.can_confine())
     view.build(orders)
     channel = _start_warden(orders, log, spaces["net"])
     for name in ("ipc",) if orders["network"] else ("ipc", "net"):
         libc.call("setns", spaces[name], 0)
-    libc.demote_root()
+    rules = [] if landlock.can_confine() else _stand_apart(proc, orders)
+    libc.drop_capabilities()
     writable = [*orders["writable"], *orders["private"], "/tmp", "/dev/tty", *WRITABLE_DEVICES]
-    landlock.restrict([*writable, *_output_files()])
-    rules = seccomp.EVERY_WALL + seccomp.NO_KEYS + seccomp.OWN_LIMITS_ONLY + warden.WATCHED
-    keep.send_descriptor(
-        channel, seccomp.install(rules + warden.READS_WATCHED * bool(orders["secret_patterns"]))
-    )
+    rules = rules + seccomp.EVERY_WALL + seccomp.NO_KEYS + seccomp.OWN_LIMITS_ONLY + warden.WATCHED
+    rules += warden.READS_WATCHED * bool(orders["secret_patterns"])
+    watch.submit(channel, [*writable, *_output_files()], rules)
     restore_signals()
     os.execvpe(command[0], command, environment)

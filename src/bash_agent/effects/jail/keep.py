@@ -5,6 +5,8 @@ import _socket
 import os
 import struct
 
+from bash_agent.effects.jail import libc, namespaces, overlays
+
 
 def is_inside(process: int | str, sandbox: str) -> bool:
     """A sandbox is known by its IPC namespace, which even a command that has the network shares."""
@@ -29,11 +31,24 @@ def receive_descriptor(channel: _socket.socket) -> int:
     return int(struct.unpack("i", extras[0][2])[0])
 
 
-def main() -> None:
-    """Hands out sockets of its network, one for each byte. When the agent is gone, it ends all inside."""
+def _make_private(folders: tuple[str, ...], on_disk: str) -> None:
+    """Each starts with its real content if it takes an overlay, or else empty."""
+    _, made = overlays.make({folder: overlays.top_mode(folder) for folder in folders}, on_disk, "50%")
+    for folder in folders:
+        if os.path.isdir(folder):  # not if it was inside one that is now empty
+            libc.attach(made.get(folder) or libc.new_mount("tmpfs"), folder)
+
+
+def main(holder: str, on_disk: str, *private: str) -> None:
+    """Hands out sockets of its network, one for each byte. When the agent is gone, it ends all inside.
+
+    It keeps its capabilities, which puts it out of a command's reach.
+    """
+    namespaces.enter(int(holder), follow=True)
+    _make_private(private, on_disk)
     agent, sandbox = _socket.socket(fileno=0), os.readlink("/proc/self/ns/ipc")
     try:
-        agent.send(b"%d" % os.getpid())
+        agent.send(b".")
         while family := agent.recv(1):
             send_descriptor(agent, (made := _socket.socket(family[0])).fileno())
             made.close()

@@ -12,7 +12,6 @@ _WRITE_FILE, _REFER, _TRUNCATE = 1 << 1, 1 << 13, 1 << 14
 _REMOVE_AND_MAKE = 0b1_1111_1111 << 4
 
 MOVES_ABI = 2
-"""Before this version (Linux 5.19), no file can be moved to another folder."""
 
 
 def abi() -> int:
@@ -23,6 +22,11 @@ def abi() -> int:
         return libc.syscall(_CREATE_RULESET, None, 0, 1)
     except OSError:
         return 0
+
+
+def can_confine() -> bool:
+    """Before Linux 5.19 it keeps every file from moving to another folder, so it suits only what reads."""
+    return abi() >= MOVES_ABI
 
 
 def restrict(writable: list[str]) -> None:

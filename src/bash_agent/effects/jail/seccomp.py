@@ -33,12 +33,16 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "chown": (92, None),
     "fchown": (93, 55),
     "lchown": (94, None),
+    "ptrace": (101, 117),
     "rt_sigqueueinfo": (129, 138),
     "utime": (132, None),
     "mknod": (133, None),
     "setpriority": (141, 140),
     "sched_setparam": (142, 118),
     "sched_setscheduler": (144, 119),
+    "pivot_root": (155, 41),
+    "mount": (165, 40),
+    "umount2": (166, 39),
     "setxattr": (188, 5),
     "lsetxattr": (189, 6),
     "fsetxattr": (190, 7),
@@ -65,14 +69,18 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "symlinkat": (266, 36),
     "fchmodat": (268, 53),
     "utimensat": (280, 88),
+    "fallocate": (285, 47),
     "rt_tgsigqueueinfo": (297, 240),
     "prlimit64": (302, 261),
+    "process_vm_writev": (311, 271),
     "sched_setattr": (314, 274),
     "renameat2": (316, 276),
     "seccomp": (317, 277),
     "pidfd_send_signal": (424, 424),
     "io_uring_setup": (425, 425),
+    "move_mount": (429, 429),
     "openat2": (437, 437),
+    "pidfd_getfd": (438, 438),
     "fchmodat2": (452, 452),
     "setxattrat": (463, 463),
     "removexattrat": (466, 466),
@@ -83,7 +91,7 @@ SUPPORTED = os.uname().machine in _ARCHITECTURES
 _COLUMN, _AUDIT_ARCH = _ARCHITECTURES.get(os.uname().machine, (0, 0))
 NUMBERS = {name: number for name, row in _NUMBERS.items() if (number := row[_COLUMN]) is not None}
 
-ALLOW, NOTIFY = 0x7FFF0000, 0x7FC00000
+ALLOW, NOTIFY, _TRACE = 0x7FFF0000, 0x7FC00000, 0x7FF00000
 REFUSE, ABSENT = 0x50000 | errno.EPERM, 0x50000 | errno.ENOSYS
 _LOAD, _AND, _JUMP_EQUAL, _JUMP_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _X32_CALLS = 0x40000000
@@ -120,6 +128,8 @@ NO_METADATA = [
     *rules(REFUSE, "openat", (2, os.O_ACCMODE | os.O_TRUNC, os.O_TRUNC)),
 ]
 NO_KEYS = rules(REFUSE, "add_key request_key keyctl")
+IN_PLACE_OF_LANDLOCK = rules(REFUSE, "mount umount2 move_mount pivot_root")
+NO_TRACING = rules(REFUSE, "ptrace process_vm_writev pidfd_getfd")
 _SCHEDULING = "prlimit64 sched_setparam sched_setscheduler sched_setaffinity sched_setattr"
 OWN_LIMITS_ONLY = [
     *rules(ALLOW, _SCHEDULING, (0, ALL_BITS, 0)),
@@ -127,6 +137,12 @@ OWN_LIMITS_ONLY = [
     *rules(ALLOW, "ioprio_set", (0, ALL_BITS, 1), (1, ALL_BITS, 0)),
     *rules(REFUSE, f"{_SCHEDULING} setpriority ioprio_set"),
 ]
+
+
+def traced(table: list[SyscallRule]) -> list[SyscallRule]:
+    """The same for a watcher that uses ptrace. A listener of the command's own would overrule it."""
+    no_listener = rules(REFUSE, "seccomp", (1, _NEW_LISTENER, _NEW_LISTENER))
+    return no_listener + [(name, _TRACE if act == NOTIFY else act, tests) for name, act, tests in table]
 
 
 def _compile(table: list[SyscallRule]) -> bytes:
@@ -152,8 +168,14 @@ def install(table: list[SyscallRule]) -> int:
         raise OSError(errno.ENOSYS, f"no seccomp filter is written for {os.uname().machine}")
     code = _compile(table)
     buffer = ctypes.create_string_buffer(code)
-    flags = _NEW_LISTENER | _WAIT_KILLABLE if any(action == NOTIFY for _, action, _ in table) else 0
+    program = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
     libc.forbid_new_privileges()
-    return libc.syscall(
-        NUMBERS["seccomp"], 1, flags, struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
-    )
+    if not any(action == NOTIFY for _, action, _ in table):
+        return libc.syscall(NUMBERS["seccomp"], 1, 0, program)
+    try:
+        return libc.syscall(NUMBERS["seccomp"], 1, _NEW_LISTENER | _WAIT_KILLABLE, program)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+    # Before Linux 5.19, a signal can interrupt a call that the watcher has already taken.
+    return libc.syscall(NUMBERS["seccomp"], 1, _NEW_LISTENER, program)

@@ -1,16 +1,17 @@
-"""Process 1 of a rehearsal: start the command, hold it to its caps, and report how it ended.
+"""A rehearsal: build its world, start the command, hold it to its caps, and report how it ended.
 
 The report is a run of records of three NUL-terminated fields, the first of which names the kind.
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
+import _socket
 import _thread
 import os
 import resource
 import time
 
-from bash_agent.effects.jail import calls, landlock, libc, seccomp
-from bash_agent.effects.jail.start import DEVICES, WRITABLE_DEVICES, restore_signals
+from bash_agent.effects.jail import keep, landlock, libc, namespaces, overlays, seccomp, view, watch
+from bash_agent.effects.jail.start import WRITABLE_DEVICES, restore_signals
 from bash_agent.effects.jail.witness import KEYBOARD_FLAGS, WATCHED, Witness
 
 MEMORY_BYTES = 1 << 30
@@ -18,6 +19,7 @@ MAX_PROCESSES = 512
 _POLL_SECONDS = 0.02
 _JOB_GRACE_SECONDS = 0.05  # process substitutions end just after the shell does
 _SCRIPT = 9
+_READ_ONLY_AND_INERT = 0b1111  # the flags of mount(2): no writes, setuid, devices or programs
 
 
 def _exceeded_cap() -> str:
@@ -35,17 +37,22 @@ def _exceeded_cap() -> str:
     return "memory" if pages * resource.getpagesize() > MEMORY_BYTES else ""
 
 
-def _wait(shell: int, seconds: float) -> tuple[str, str]:
-    deadline = time.monotonic() + seconds
-    next_check = time.monotonic() + _POLL_SECONDS
-    status = None
+def _hold_to_caps(witness: Witness, room: overlays.Room) -> None:
+    """On a thread of its own, since the witness may be in the middle of a long copy."""
     while True:
-        if (now := time.monotonic()) >= next_check:
-            next_check = now + _POLL_SECONDS
-            if cap := _exceeded_cap():
-                return cap, ""
+        time.sleep(_POLL_SECONDS)
+        room.count()
+        if cap := "disk" if room.left() <= 0 else _exceeded_cap():
+            witness.report(cap)
+            os._exit(0)
+
+
+def _wait(watcher: watch.CallWatcher, shell: int, seconds: float) -> tuple[str, str]:
+    deadline, status = time.monotonic() + seconds, None
+    while True:
+        now = time.monotonic()
         try:
-            child, raw_status = os.waitpid(-1, os.WNOHANG)
+            child, raw_status = watcher.reap()
         except ChildProcessError:
             return "exit", str(status)
         if child == shell:
@@ -57,7 +64,7 @@ def _wait(shell: int, seconds: float) -> tuple[str, str]:
             _signal.sigtimedwait([_signal.SIGCHLD], _POLL_SECONDS)
 
 
-def _start_shell(bash: str, script: int) -> int:
+def _become_shell(bash: str, script: int, channel: _socket.socket, writable: tuple[str, ...]) -> None:
     # Polling enforces the caps. These stop what would outrun it.
     for limit, value in (
         (resource.RLIMIT_DATA, 4 * MEMORY_BYTES),
@@ -67,47 +74,78 @@ def _start_shell(bash: str, script: int) -> int:
         hard = resource.getrlimit(limit)[1]
         lowest = value if hard == resource.RLIM_INFINITY else min(value, hard)
         resource.setrlimit(limit, (lowest, lowest))
-    restore_signals()
-    # Not `posix_spawn`, which would keep the witness from answering the child's `execve`.
-    if shell := os.fork():
-        return shell
-    try:
-        os.dup2(script, _SCRIPT)
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, [])
-        os.execve(bash, ["bash", "--norc", "-c", f'builtin eval -- "$(</dev/fd/{_SCRIPT})"', "bash"], {})
-    finally:
-        os._exit(127)
-
-
-def main(report: str, script: str, seconds: str, bash: str, workspace: str, *writable: str) -> None:
-    os.write(1, b"ready")
-    os.read(0, 1)  # the agent takes hold of the upper layers, which would vanish with this process
-    os.set_inheritable(int(report), False)
-    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # process 1 gets only the signals that it handles
-    _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
-    # These are the real nodes, which root could chmod. bubblewrap cannot leave them usable and read-only.
-    for device in DEVICES if os.geteuid() == 0 else ():
-        libc.limit_mount(device, libc.READ_ONLY)
-    libc.demote_root()
-    witness = Witness(int(report), workspace)
-    libc.forbid_tracing()
     keyboard, screen = os.open("/dev/null", KEYBOARD_FLAGS), os.open("/dev/null", os.O_WRONLY)
-
-    # The witness starts first, because the limits bind every thread that this one starts later.
-    listeners: list[int] = []
-    filtered = _thread.allocate_lock()
-    filtered.acquire()
-
-    def watch() -> None:
-        filtered.acquire()
-        calls.serve(listeners[0], witness.answer)
-
-    _thread.start_new_thread(watch, ())
-    landlock.restrict([*writable, *WRITABLE_DEVICES])
-    listeners.append(seccomp.install(seccomp.EVERY_WALL + WATCHED + seccomp.NO_KEYS))
-    filtered.release()
-
-    for source, target in ((keyboard, 0), (screen, 1), (screen, 2)):
+    watch.submit(channel, [*writable, *WRITABLE_DEVICES], seccomp.EVERY_WALL + WATCHED + seccomp.NO_KEYS)
+    for source, target in ((keyboard, 0), (screen, 1), (screen, 2), (script, _SCRIPT)):
         os.dup2(source, target)
-    witness.report(*_wait(_start_shell(bash, int(script)), float(seconds)))
+    restore_signals()
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, [])
+    os.execve(bash, ["bash", "--norc", "-c", f'builtin eval -- "$(</dev/fd/{_SCRIPT})"', "bash"], {})
+
+
+def _build_world(
+    holder: int, folders: tuple[str, ...], on_disk: str, size: str, bare: str
+) -> tuple[int, set[str]]:
+    """Returns the store of the overlays, and the real entries that show read-only in the `bare` one."""
+    modes = {folder: overlays.top_mode(folder) for folder in folders}
+    namespaces.enter(holder, follow=landlock.can_confine())
+    store, made = overlays.make(modes, on_disk, size, bare)
+    view.seal()
+    shown: set[str] = set()
+    for folder in folders:
+        if folder not in made:
+            raise SystemExit(f"can be no overlay on {folder!r}")
+        real = os.open(folder, os.O_PATH)
+        libc.attach(made[folder], folder)
+        if folder == bare:
+            shown = {f"{folder}/{name}" for name in os.listdir(folder)}
+            view.show(os.listdir(folder), real, folder)
+    return store, shown
+
+
+def _become_first_process(agent: _socket.socket) -> None:
+    """Returns in a child, whose end ends all that it starts. The parent then hangs up on the agent."""
+    libc.call("unshare", namespaces.PROCESSES)
+    _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD, _signal.SIGTERM])
+    if first := os.fork():
+        _signal.sigwait([_signal.SIGCHLD, _signal.SIGTERM])
+        os.kill(first, _signal.SIGKILL)
+        os.waitpid(first, 0)
+        agent.shutdown(_socket.SHUT_RDWR)  # now, because taking the mounts down is slow
+        os._exit(0)
+    libc.die_with_parent()
+    os.setsid()
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # process 1 gets only the signals that it handles
+    libc.call("mount", b"proc", b"/proc", b"proc", _READ_ONLY_AND_INERT, None)
+    libc.drop_capabilities()
+
+
+def main(
+    holder: str, report: str, script: str, seconds: str, size: str, on_disk: str, bash: str, *places: str
+) -> None:
+    """`places` are the workspace, a folder that holds a mount point or "", and the folders to overlay.
+
+    Its stdin is a socket to the agent.
+    """
+    agent, workspace, bare, folders = _socket.socket(fileno=0), places[0], places[1], places[2:]
+    store, shown = _build_world(int(holder), folders, on_disk, size, bare)
+    libc.die_with_parent()
+    _become_first_process(agent)
+    keep.send_descriptor(agent, store)
+    os.set_inheritable(int(report), False)
+    ours, theirs = _socket.socketpair()
+    room = overlays.Room(store, int(size), on_disk=bool(on_disk))
+    if not (shell := os.fork()):
+        ours.close()
+        _become_shell(bash, int(script), theirs, folders)
+    theirs.close()
+    witness = Witness(int(report), workspace, room, shown)
+    watcher = watch.CallWatcher(ours, witness.answer)
+    libc.forbid_tracing()
+    watcher.let_start()
+    _thread.start_new_thread(_hold_to_caps, (witness, room))
+    ending = _wait(watcher, shell, float(seconds))
+    if room.left() <= 0:
+        witness.report("disk")
+    witness.report(*ending)
     os._exit(0)

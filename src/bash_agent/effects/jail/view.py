@@ -3,34 +3,35 @@
 import os
 
 from bash_agent.effects.jail import libc
-from bash_agent.effects.jail.libc import NO_DEVICES, READ_ONLY
+from bash_agent.effects.jail.libc import NO_DEVICES, NO_SETUID, READ_ONLY
 from bash_agent.effects.jail.start import DEVICES
 
 Orders = dict[str, list[str]]
 """What `effects.sandbox` wants for one command, where each key is explained."""
 
 
-def build(orders: Orders) -> None:
-    libc.own_mounts()
-    # These are copied while they still have their rights.
+def seal() -> None:
+    """Make all that is mounted read-only, with only harmless devices and terminals of its own."""
     devices = {path: libc.copy_mount(path, READ_ONLY) for path in DEVICES}
-    writable = {path: libc.copy_mount(path, NO_DEVICES) for path in [*orders["writable"], *orders["private"]]}
-    tmp, real_tmp = libc.copy_mount(orders["tmp"][0], NO_DEVICES), os.open("/tmp", os.O_PATH)
-    libc.limit_mount("/", READ_ONLY | NO_DEVICES)
-    blank_file, blank_folder = orders["blank"]
-    blanks = os.open(os.path.dirname(blank_file), os.O_PATH)
-
+    libc.limit_mount("/", READ_ONLY | NO_SETUID | NO_DEVICES)
     for path, copy in devices.items():
         libc.attach(copy, path)
     libc.call("mount", b"devpts", b"/dev/pts", b"devpts", 0, b"newinstance,ptmxmode=0666,mode=620")
     if not os.path.islink("/dev/ptmx"):
         libc.attach(libc.copy_mount("/dev/pts/ptmx", 0), "/dev/ptmx")
+
+
+def build(orders: Orders) -> None:
+    # These are copied while they still have their rights.
+    limits = NO_SETUID | NO_DEVICES
+    writable = {path: libc.copy_mount(path, limits) for path in [*orders["writable"], *orders["private"]]}
+    tmp, real_tmp = libc.copy_mount(orders["tmp"][0], limits), os.open("/tmp", os.O_PATH)
+    seal()
+    blank_file, blank_folder = orders["blank"]
+    blanks = os.open(os.path.dirname(blank_file), os.O_PATH)
+
     libc.attach(tmp, "/tmp")
-    for name in orders["shown"]:
-        try:
-            libc.attach(libc.copy_mount(name, READ_ONLY, real_tmp), f"/tmp/{name}")
-        except OSError:  # it has vanished since it was listed
-            continue
+    show(orders["shown"], real_tmp, "/tmp")
     for path in sorted(writable):
         libc.attach(writable[path], path)
     for path in orders["pinned"]:  # a mount point cannot be renamed or removed
@@ -39,6 +40,15 @@ def build(orders: Orders) -> None:
         _cover(path, path, READ_ONLY)
     for path in orders["hidden"]:
         _cover(path, os.path.basename(blank_folder if os.path.isdir(path) else blank_file), READ_ONLY, blanks)
+
+
+def show(names: list[str], real: int, folder: str) -> None:
+    """Mount entries of the `real` folder read-only on their stand-ins in `folder`."""
+    for name in names:
+        try:
+            libc.attach(libc.copy_mount(name, READ_ONLY, real), f"{folder}/{name}")
+        except OSError:  # it has vanished since it was listed
+            continue
 
 
 def _cover(path: str, source: str, limits: int, folder: int = libc.AT_FDCWD) -> None:

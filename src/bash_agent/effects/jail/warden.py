@@ -1,8 +1,8 @@
 """Watches a confined command: keeps its signals and sockets inside, and logs what it changes and is refused.
 
 A command can change a path after the warden has read it, so files are guarded by mounts and Landlock.
- The log is a run of records of three NUL-terminated fields: a kind, a subject, and the
-numbers of the command and the process.
+The log is a run of records of three NUL-terminated fields: a kind, a subject, and the numbers of the command
+and the process.
 """
 
 import errno
@@ -152,6 +152,9 @@ class Warden:
             return errno.EACCES
         if flags & (os.O_ACCMODE | os.O_TRUNC) or (flags & os.O_CREAT and not status_of(path)):
             self._alter(call, path, follow=True, creates=bool(flags & os.O_CREAT))
+            # A read-only mount does not guard a FIFO, and Landlock may be missing.
+            if stat.S_ISFIFO(os.stat(path).st_mode) and os.statvfs(path).f_flag & os.ST_RDONLY:
+                return errno.EACCES
         return 0
 
     def _is_others_secret(self, path: str) -> bool:

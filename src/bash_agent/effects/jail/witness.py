@@ -7,7 +7,7 @@ import errno
 import os
 import stat
 
-from bash_agent.effects.jail import overlay_repairs, sockets
+from bash_agent.effects.jail import overlay_repairs, overlays, sockets
 from bash_agent.effects.jail.calls import (
     ALTERS,
     CHANGING,
@@ -31,15 +31,33 @@ WATCHED = [
     *rules(ALLOW, "openat", (2, os.O_DIRECTORY, os.O_DIRECTORY)),
     *rules(ALLOW, "read", (2, ALL_BITS, 1)),  # the shell reads a pipe byte by byte
     *rules(NOTIFY, "read", (0, ALL_BITS, 0)),
-    *rules(NOTIFY, " ".join(["kill execve", *OPENS, CHANGING])),
+    *rules(NOTIFY, " ".join(["kill execve fallocate", *OPENS, CHANGING])),
     *sockets.WATCHED,
 ]
 _MOST_NOTES = 200
+_FREES_SPACE = 0x2 | 0x8  # FALLOC_FL_PUNCH_HOLE and FALLOC_FL_COLLAPSE_RANGE
+
+
+def _signals_outside(target: int, number: int) -> bool:
+    if target in (-1, 1):
+        return True
+    if os.path.exists(f"/proc/{abs(target) or 1}"):
+        return False
+    # zsh asks after children that have ended. This file ends with the last pid given out in here.
+    with open("/proc/loadavg", "rb") as file:
+        return number != 0 or abs(target) > int(file.read().split()[-1])
+
+
+def _is_shell_starting(thread: int, flags: int) -> bool:
+    """Each looks for a terminal, and needs none: bash without blocking, and zsh to read and write."""
+    with open(f"/proc/{thread}/comm", "rb") as file:
+        return bool(flags & os.O_NONBLOCK or (flags & os.O_RDWR and file.read() == b"zsh\n"))
 
 
 class Witness:
-    def __init__(self, report: int, workspace: str) -> None:
-        self._report = report
+    def __init__(self, report: int, workspace: str, room: overlays.Room, fixed: set[str]) -> None:
+        """`fixed` are mount points here alone, so that only here they cannot be removed or replaced."""
+        self._report, self._room, self._fixed = report, room, fixed
         self._links = overlay_repairs.HardLinks(workspace)
         self._noted: set[tuple[str, str]] = set()
         self._sockets = sockets.Sockets(lambda _call, kind, subject: self._note(kind, subject))
@@ -64,9 +82,9 @@ class Witness:
         if call.name in sockets.CALLS:
             return self._sockets.answer(call)
         try:
-            return 0 if call.thread == 1 else self._inspect(call)  # the supervisor is not watched
+            return self._inspect(call)
         except PermissionError as error:
-            if str(error.filename).endswith("/mem") and call.name != "execve":  # the shell starts hidden
+            if str(error.filename).endswith("/mem"):
                 self._note("hidden")
         except (OSError, OverflowError, ValueError):  # the call is about to fail in the same way
             pass
@@ -92,7 +110,11 @@ class Witness:
                 self._note("program", program)
         elif name == "read":
             self._read(call.thread)
-        elif call.integer(0) in (-1, 1) or not os.path.exists(f"/proc/{abs(call.integer(0)) or 1}"):
+        elif name == "fallocate":  # it would pass the cap at one stroke
+            if not call.arguments[1] & _FREES_SPACE and call.arguments[3] >= self._room.left():
+                self._note("disk")
+                return errno.ENOSPC
+        elif _signals_outside(call.integer(0), call.integer(1)):
             self._note("signal")
         return 0
 
@@ -112,7 +134,9 @@ class Witness:
             # Even opening it to read would wake a real writer, and take its data.
             self._note("socket")
             return errno.EACCES
-        if path == "/dev/tty" and not flags & os.O_NONBLOCK:  # bash itself tries it without blocking
+        if path == "/dev/tty" and _is_shell_starting(call.thread, flags):
+            return 0
+        if path == "/dev/tty":
             self._note("keyboard")
         elif flags & (os.O_ACCMODE | os.O_TRUNC) or (flags & os.O_CREAT and not status):
             self._alter(path, creates=bool(flags & os.O_CREAT), copies=not flags & os.O_TRUNC)
@@ -141,8 +165,9 @@ class Witness:
     def _enter(self, path: str) -> bool:
         """Check a change to the folder that holds `path`."""
         folder = os.path.dirname(path.rstrip("/"))
-        if folder == "/dev":
-            self._note("outside", path)
+        if self._fixed and (entry := in_resolved_folder(path)) in self._fixed:
+            self.report("outside", entry)
+            return False
         return self._check(path, folder, os.stat(folder), 0)
 
     def _check(self, path: str, changed: str, status: os.stat_result, size: int) -> bool:
@@ -152,7 +177,7 @@ class Witness:
             self._note("outside", path)
         elif self._stranger in (status.st_uid, status.st_gid):
             self._note("owner", changed)
-        elif volume.f_bavail * volume.f_frsize <= size:
+        elif self._room.left() <= size:
             self._note("disk")
         else:
             return True

@@ -5,13 +5,14 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from bash_agent import paths
 from bash_agent.effects import bubblewrap, places
 from bash_agent.effects.changes import Change
 from bash_agent.effects.versions import read_start
+from bash_agent.quick import dataclass
 
 _CONFIG_BYTES = 1 << 20
 _IN_GIT_FOLDER = (

@@ -5,13 +5,15 @@ import os
 import socket
 import subprocess
 import threading
+import weakref
 from collections.abc import Sequence
 
 from bash_agent.effects import bubblewrap
 from bash_agent.effects.bubblewrap import SandboxUnavailable
 from bash_agent.effects.jail import keep
+from bash_agent.effects.layer_store import IN_MEMORY, layer_store
 
-_START_SECONDS = 10
+_START_SECONDS = _END_SECONDS = 10
 
 
 class Keeper:
@@ -19,35 +21,23 @@ class Keeper:
 
     def __init__(self, private: Sequence[str]) -> None:
         """The `private` folders start with their real content where there are overlays, or else empty."""
-        self._lock = threading.Lock()
+        self._lock, cleanup = threading.Lock(), contextlib.ExitStack()
+        self.close = weakref.finalize(self, cleanup.close)
         try:
-            self._start([word for path in private for word in ("--overlay-src", path, "--tmp-overlay", path)])
-        except SandboxUnavailable:
-            self._start([word for path in private for word in ("--tmpfs", path)])
-        self.sandbox = os.readlink(f"/proc/{self.pid}/ns/ipc")
-
-    def _start(self, mounts: list[str]) -> None:
-        options = [*bubblewrap.namespace_options(), "--dev-bind", "/", "/", *mounts, "--chdir", "/"]
-        argv = [bubblewrap.find(), *options, "--", *bubblewrap.jail_program(keep)]
-        self._channel, theirs = socket.socketpair()
+            on_disk = cleanup.enter_context(layer_store(private))
+        except SandboxUnavailable:  # such overlays only fail to remove a folder
+            on_disk = IN_MEMORY
+        jail = bubblewrap.Jail(keep, [on_disk, *private])
+        cleanup.callback(_end, jail)
+        self._channel, self._process, self.pid = jail.channel, jail.process, jail.process.pid
         self._channel.settimeout(_START_SECONDS)
-        with theirs, open(os.memfd_create("keeper"), "w+b") as errors:
-            try:
-                self._process = subprocess.Popen(
-                    argv,
-                    stdin=theirs.fileno(),
-                    stdout=errors,
-                    stderr=errors,
-                    env={},
-                    cwd="/",
-                    start_new_session=True,
-                )
-                theirs.close()
-                self.pid = int(self._channel.recv(20))
-            except (OSError, ValueError) as error:
-                self.close()
-                errors.seek(0)
-                raise SandboxUnavailable(bubblewrap.explain(errors.read() or str(error).encode())) from None
+        with contextlib.suppress(OSError):
+            if self._channel.recv(1):
+                self.sandbox = os.readlink(f"/proc/{self.pid}/ns/ipc")
+                return
+        failure = bubblewrap.explain(jail.complaint())
+        self.close()
+        raise failure
 
     @property
     def is_alive(self) -> bool:
@@ -65,7 +55,10 @@ class Keeper:
             self._channel.send(bytes([family]))
             return socket.socket(fileno=keep.receive_descriptor(self._channel))
 
-    def close(self) -> None:
-        self._channel.close()
-        with contextlib.suppress(AttributeError, subprocess.TimeoutExpired):
-            self._process.wait(1)
+
+def _end(jail: bubblewrap.Jail) -> None:
+    """It ends by itself, once it has ended all inside."""
+    jail.channel.close()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        jail.process.wait(_END_SECONDS)
+    jail.close()

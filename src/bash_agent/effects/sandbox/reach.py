@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from bash_agent.effects import places
 from bash_agent.effects.sandbox.tool_settings import login_files
 from bash_agent.policy.verdict import Need
+from bash_agent.quick import dataclass
 
 # They sign in with keys, agents and helpers, none of which the sandbox can give by itself.
 _SIGN_IN = {"gh", "glab", "ssh", "scp", "sftp", "rsync"}

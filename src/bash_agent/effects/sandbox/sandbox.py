@@ -1,18 +1,17 @@
-"""One conversation's sandbox, and the wall that puts a command into it."""
+"""One conversation's sandbox."""
 
 import itertools
 import marshal
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping
 from pathlib import Path
 
-from bash_agent.effects import bubblewrap, places
+from bash_agent.effects import bubblewrap, places, system
 from bash_agent.effects.bubblewrap import SandboxUnavailable
-from bash_agent.effects.jail import confine
+from bash_agent.effects.jail import confine, landlock
 from bash_agent.effects.sandbox import guards, tool_settings
+from bash_agent.effects.sandbox.confined import Confined
 from bash_agent.effects.sandbox.guards import Guards
 from bash_agent.effects.sandbox.keeper import Keeper
 from bash_agent.effects.sandbox.log import Log
@@ -20,8 +19,6 @@ from bash_agent.effects.sandbox.ports import Ports
 from bash_agent.effects.sandbox.private_tmp import PrivateTmp
 from bash_agent.effects.sandbox.reach import Reach
 from bash_agent.paths import make_private_dir
-from bash_agent.policy.verdict import Need
-from bash_agent.shell.wall import Wall
 
 _CACHES = "~/.cache ~/.npm ~/.cargo/registry ~/.cargo/git ~/go/pkg ~/.m2/repository ~/.gradle/caches /dev/shm"
 
@@ -49,11 +46,14 @@ class Sandbox:
         self._tmpdir = str(make_private_dir(self._scratch / "tmp"))
         self._variables = {"TMPDIR": self._tmpdir, **tool_settings.NO_UPDATE_CHECKS}
         self._caches = self._find_caches(environment)
+        self._untold = system.weaknesses()
         self._numbers = itertools.count()
         self._start()
-        if failure := bubblewrap.failure_of([*self.wall(Reach()).prefix("/"), "/bin/sh", "-c", ":"]):
+        try:
+            bubblewrap.check([*self.wall(Reach()).prefix("/"), "/bin/sh", "-c", ":"])
+        except SandboxUnavailable:
             self.close()
-            raise SandboxUnavailable(failure)
+            raise
 
     def _find_caches(self, environment: Mapping[str, str]) -> list[str]:
         home = environment.get("HOME") or places.home()
@@ -77,18 +77,23 @@ class Sandbox:
         self.keeper = Keeper(self._caches)
         self.ports = Ports(self.keeper)
 
-    def wall(self, reach: Reach, guarded: Guards | None = None, cmd: str = "") -> "Confined":
+    def take_weaknesses(self) -> list[system.Lack]:
+        """What this system keeps the sandbox from giving. Only the first call tells."""
+        taken, self._untold = self._untold, []
+        return taken
+
+    def wall(self, reach: Reach, guarded: Guards | None = None, cmd: str = "") -> Confined:
         return Confined(self, next(self._numbers), reach, guarded or Guards(), cmd)
 
     def close(self) -> None:
         self.keeper.close()
         self.ports.refresh()
 
-    def variables(self, command: "Confined") -> Mapping[str, str]:
+    def variables(self, command: Confined) -> Mapping[str, str]:
         offline = {} if command.reach.network else tool_settings.NO_RETRIES
         return self._variables | offline | tool_settings.without_logins(command.guarded.hidden, self._control)
 
-    def entry(self, command: "Confined", cwd: str) -> list[str]:
+    def entry(self, command: Confined, cwd: str) -> list[str]:
         """The program and arguments that confine what follows them."""
         if not self.keeper.is_alive:
             self._start()
@@ -109,6 +114,8 @@ class Sandbox:
             "keeper": [str(self.keeper.pid), self.keeper.sandbox],
             "number": [str(command.number)],
             "network": ["shared"] * reach.network,
+            # What stands in for Landlock is a must, unless the user was told that it is missing too.
+            "nested": ["promised"] * (not landlock.can_confine() and system.can_nest()),
             "writable": writable,
             "private": [
                 each for each in (*self._caches, self._tmpdir) if not places.within_any(each, writable)
@@ -124,32 +131,6 @@ class Sandbox:
         (file := self._control / f"orders-{command.number}").write_bytes(marshal.dumps(orders))
         self.ports.watch()
         return [*bubblewrap.jail_program(confine), str(file), str(self.log.path)]
-
-
-@dataclass(frozen=True)
-class Confined(Wall):
-    """For one run of one command."""
-
-    sandbox: Sandbox
-    number: int
-    reach: Reach
-    guarded: Guards
-    cmd: str
-    is_sandbox = True
-
-    def variables(self, cmd: str) -> Mapping[str, str]:
-        return self.sandbox.variables(self)
-
-    def prefix(self, cwd: str) -> Sequence[str]:
-        return self.sandbox.entry(self, cwd)
-
-    def on_disk(self, path: str) -> str:
-        return self.sandbox.tmp.on_disk(path)
-
-    @cached_property
-    def refused(self) -> dict[Need, bool]:
-        """Once it has run: what it was refused, each with whether the process that asked then failed."""
-        return self.sandbox.log.take_refused(self.number, self.sandbox.ports.refresh().values())
 
 
 def why_no_sandbox(workspace: Path) -> str | None:

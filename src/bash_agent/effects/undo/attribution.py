@@ -1,10 +1,9 @@
 """Whose change is it? A scan finds all that changed while a command ran, also what other programs did."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from bash_agent.effects import places
@@ -12,14 +11,15 @@ from bash_agent.effects.changes import Change
 from bash_agent.effects.undo.database import Entry, Maker, StepRow, Watch
 from bash_agent.effects.undo.groups import Groups
 from bash_agent.effects.undo.processes import SleepLog, holders
+from bash_agent.quick import dataclass, regex
 
 UNFORESEEN = "was not in the command's preview"
 UNSEEN = "was changed by another program"
 _SECOND = 10**9
 _KILL_LAG = 0.3 * _SECOND
 """How long a command may run on after the last sign of life of a killed agent."""
-_MOVES = re.compile(r"\b(mv|move|rename)\b|--remove-source")
-_FAR_PATH = re.compile(r"""(?:^|[\s=(])["']?((?:/(?!dev/)|~|\.\.|\$\{?[A-Z]|[\w@.]+:)[^\s"']*)""")
+_MOVES = regex(r"\b(mv|move|rename)\b|--remove-source")
+_FAR_PATH = regex(r"""(?:^|[\s=(])["']?((?:/(?!dev/)|~|\.\.|\$\{?[A-Z]|[\w@.]+:)[^\s"']*)""")
 
 
 class Blame(NamedTuple):
@@ -37,23 +37,23 @@ class Witnessed:
     """Both ends of each rename."""
     is_whole: bool = True
 
+    def saw(self, path: str) -> bool:
+        return path in self.paths or not self.trees.isdisjoint((path, *places.ancestors(path)))
+
     def blame(
         self, changes: list[Change], entries: Mapping[str, Entry], groups: Groups
     ) -> dict[Change, Blame]:
-        def saw(path: str) -> bool:
-            return path in self.paths or not self.trees.isdisjoint((path, *places.ancestors(path)))
-
         # A write shows under every hard link.
         linked = {
             side.inode
             for path, entry in entries.items()
             for side in entry[:2]
-            if side and side.is_file and side.links > 1 and saw(path)
+            if side and side.is_file and side.links > 1 and self.saw(path)
         }
 
         def is_seen(change: Change) -> bool:
             sides = (side for side in entries[change.path][:2] if side)
-            return any(map(saw, change.paths)) or any(side.inode in linked for side in sides)
+            return any(map(self.saw, change.paths)) or any(side.inode in linked for side in sides)
 
         blames = {each: Blame("command") if is_seen(each) else Blame("other", UNSEEN) for each in changes}
         return blames | dict(_by_group(blames, groups))

@@ -1,10 +1,11 @@
 """What can be saved before a command within the budgets, and what is out of reach."""
 
+import contextlib
 import math
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from bash_agent.cancel import Cancel
@@ -12,8 +13,9 @@ from bash_agent.effects import places
 from bash_agent.effects.changes import Change, format_size
 from bash_agent.effects.undo.groups import database_files
 from bash_agent.effects.undo.processes import holders
-from bash_agent.effects.undo.rights import Unlocker, can_read
+from bash_agent.effects.undo.rights import Unlocker, can_make_with_owner, can_read
 from bash_agent.effects.undo.survey import ScanArea, Survey, TooLarge, take_survey
+from bash_agent.effects.undo.terms import OUTSIDE, Plan
 from bash_agent.effects.versions import read_version
 
 if TYPE_CHECKING:
@@ -24,37 +26,8 @@ MAX_HOME_ENTRIES = 20_000
 HOME_BYTES = 100_000_000
 MODEST_BYTES = 16_000_000
 """The size of a snapshot that cannot come close to covering its tree."""
-OUTSIDE = "other folders"
 _MAX_LEFT_OUT = 100
 _SURVEY_SECONDS = 3
-
-
-@dataclass(frozen=True)
-class Plan:
-    undoable: bool
-    """Every previewed change can be taken back. Without a complete preview: the workspace is covered."""
-    gaps: list[str]
-    """What is out of reach, in short phrases."""
-    cwd: str = field(default="", repr=False)
-    previewed: bool = field(default=False, repr=False)
-    """Whether the preview was complete."""
-    scope: ScanArea | None = field(default=None, repr=False)
-    """Without a complete preview, what the snapshot is promised to cover."""
-    named: dict[str, bool] = field(default_factory=dict, repr=False)
-    """The previewed paths, each with whether its content must be saved."""
-    removed_folders: list[str] = field(default_factory=list, repr=False)
-    sizes: dict[str, int] = field(default_factory=dict, repr=False)
-    """Of the previewed files that must be saved."""
-    new_bytes: int = field(default=0, repr=False)
-    """Of the new versions that will be saved for redo."""
-    drops: list[tuple[int, str]] = field(default_factory=list)
-    """The number and command of each earlier step that must go to make room."""
-    has_room: bool = True
-    """False if the disk looks too full to save anything."""
-    survey: Survey | None = field(default=None, repr=False, compare=False)
-    """Of `scope`, when the plan was made."""
-    unsaved: list[str] = field(default_factory=list, repr=False)
-    """The paths in `scope` that the snapshot will not cover."""
 
 
 class Coverage:
@@ -108,7 +81,7 @@ class Coverage:
         cwd = os.path.realpath(cwd)
         changes, removed = (preview.changes, preview.removed_folders) if preview else ([], [])
         named, sizes, gaps = self._name_paths(changes, cancel)
-        gaps += self._open_files(changes)
+        gaps += [*self._lost_owners(changes, removed), *self._open_files(changes)]
         written = (change.size for change in changes if not change.is_loss and change.kind != "moved")
         new_bytes = sum(size for size in written if size <= self._max_bytes // 2)
         # A rehearsal may have failed for being one, and the real run then goes further.
@@ -121,11 +94,24 @@ class Coverage:
         plan = Plan(not gaps, [*gaps, OUTSIDE], cwd, False, scope, named, removed, sizes, new_bytes)
         return replace(plan, survey=survey, unsaved=unsaved)
 
+    def _lost_owners(self, changes: list[Change], removed_folders: list[str]) -> Iterator[str]:
+        if os.geteuid() == 0:
+            return
+        foreign: dict[str, list[str]] = {}
+        for path in dict.fromkeys(
+            [*(path for each in changes for path in _disowned(each)), *removed_folders]
+        ):
+            with contextlib.suppress(OSError):
+                if (version := read_version(path)) and not can_make_with_owner(path, version):
+                    foreign.setdefault("group" if version.uid == os.geteuid() else "user", []).append(path)
+        for whose, paths in foreign.items():
+            yield f"{places.some(paths, self._workspace)} another {whose}'s, and would come back as yours"
+
     def _open_files(self, changes: list[Change]) -> Iterator[str]:
         """Undo will not replace or move a file that another process is writing."""
         paths = set()
         for change in changes:
-            for path in () if change.detail.startswith("mode") else change.paths:
+            for path in () if change.is_chmod else change.paths:
                 # A deleted file can come back while its process runs, but not beside a journal in use.
                 paths.update(database_files(path)[change.kind == "deleted" :])
         if busy := sorted((path, holder) for path, holder in holders(paths).items() if holder.writes):
@@ -157,8 +143,6 @@ class Coverage:
                     beyond.setdefault("unreadable", []).append(path)
                 elif version.is_file:
                     sizes[path] = version.size
-                    if change.kind == "deleted" and os.geteuid() not in (0, version.uid):
-                        beyond.setdefault("another user's, and would come back as yours", []).append(path)
         room: float = self._max_bytes
         oversize = {}
         for path in sorted(sizes, key=sizes.__getitem__):
@@ -232,9 +216,15 @@ def _paths_of(change: Change) -> Iterator[tuple[str, bool]]:
         yield change.source, not _is_rename(change.source, change.path)
 
 
+def _disowned(change: Change) -> Iterator[str]:
+    """The paths to which undo would have to give their owner again. A write in place keeps it."""
+    for path, is_lost in _paths_of(change):
+        if is_lost and (change.kind != "modified" or change.is_remade):
+            yield path
+
+
 def _is_rename(source: str, target: str) -> bool:
     try:
-        folder = next(folder for folder in places.ancestors(target) if os.path.isdir(folder))
-        return os.stat(os.path.dirname(source)).st_dev == os.stat(folder).st_dev
+        return os.stat(os.path.dirname(source)).st_dev == os.stat(places.nearest_folder(target)).st_dev
     except OSError:
         return False

@@ -6,7 +6,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -15,20 +15,13 @@ from bash_agent.effects.undo import schema
 from bash_agent.effects.undo.contents import Contents
 from bash_agent.effects.undo.snapshot_table import SnapshotTable
 from bash_agent.effects.undo.survey import ScanArea
+from bash_agent.effects.undo.terms import UndoError
 from bash_agent.effects.versions import Version, dump_version, load_version, saved_digest
-from bash_agent.errors import AgentError
+from bash_agent.quick import dataclass
 
 StepState = Literal["running", "done", "undone", "skipped"]
 """A step is skipped when even `force` could not take all of it back. A plain undo then goes past it."""
 Maker = Literal["command", "unknown", "other"]
-
-
-class UndoError(AgentError):
-    """The store cannot be read or written."""
-
-
-class UndoDiskFull(UndoError):
-    pass
 
 
 class Entry(NamedTuple):

@@ -13,10 +13,11 @@ from pathlib import Path
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
-from bash_agent.effects.undo.database import Database, UndoDiskFull, UndoError
+from bash_agent.effects.undo.database import Database
 from bash_agent.effects.undo.locate import store_path
 from bash_agent.effects.undo.processes import SleepLog
 from bash_agent.effects.undo.survey import is_on_local_disk
+from bash_agent.effects.undo.terms import UndoDiskFull, UndoError
 
 BEAT_SECONDS = 0.05
 _RESERVE_BYTES = 256 << 10

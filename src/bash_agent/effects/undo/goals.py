@@ -1,13 +1,13 @@
 """What undo or redo wants at one path, given what each of the chosen steps did there."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 from bash_agent.effects.undo.contents import Contents
 from bash_agent.effects.undo.merge import merge
 from bash_agent.effects.versions import Version
+from bash_agent.quick import dataclass
 
 Comparer = Callable[[Version | None, Version | None], bool]
 

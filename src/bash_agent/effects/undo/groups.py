@@ -10,14 +10,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from bash_agent.effects import places
+from bash_agent.effects.compare import DATABASE_START
 from bash_agent.effects.undo.contents import Contents
 from bash_agent.effects.versions import Version, read_start
+from bash_agent.quick import regex
 
 JOURNAL_ENDINGS = ("-wal", "-journal", "-shm")
-_SQLITE_HEADER = b"SQLite format 3\0"
 _SMALLEST_PAGE = 512
-_OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.pack")
-_OBJECT_CACHE = re.compile(r"/objects/(info/(?!alternates)|pack/multi-pack-index)")
+_OBJECT_FILE = regex(r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.pack")
+_OBJECT_CACHE = regex(r"/objects/(info/(?!alternates)|pack/multi-pack-index)")
 
 
 def database_files(path: str) -> list[str]:
@@ -38,12 +39,11 @@ class Groups:
 
     def _repositories_at(self, folder: str) -> tuple[str, ...]:
         """Outermost first: a submodule's git directory is inside its parent's."""
-        if folder not in self._repositories:
-            parent = os.path.dirname(folder)
-            parts = (f"{folder}/{name}" for name in ("HEAD", "objects", "refs"))
-            is_one = all(any(self._sides.get(part, ())) or os.path.lexists(part) for part in parts)
-            above = self._repositories_at(parent) if parent != folder else ()
-            self._repositories[folder] = above + (folder,) * is_one
+        for each, parent in places.not_yet_in(self._repositories, folder):
+            is_one = places.is_git_folder(
+                each, lambda part: any(self._sides.get(part, ())) or os.path.lexists(part)
+            )
+            self._repositories[each] = self._repositories.get(parent, ()) + (each,) * is_one
         return self._repositories[folder]
 
     def repository(self, path: str) -> str | None:
@@ -55,10 +55,10 @@ class Groups:
         if base not in self._databases:
             files = [side for side in self._sides.get(base, ()) if side and side.is_file]
             could_be = not files or any(side.size % _SMALLEST_PAGE == 0 for side in files)
-            size = len(_SQLITE_HEADER)
+            size = len(DATABASE_START)
             self._databases[base] = could_be and (
-                read_start(base, size) == _SQLITE_HEADER
-                or any(self._contents.start(side.content, size) == _SQLITE_HEADER for side in files)
+                read_start(base, size) == DATABASE_START
+                or any(self._contents.start(side.content, size) == DATABASE_START for side in files)
             )
         return base if self._databases[base] else None
 
@@ -146,5 +146,11 @@ def run_git(folder: str, *arguments: str) -> bytes:
     # A relative entry would be looked up in `folder`.
     environment["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
     return subprocess.run(
-        ["git", *arguments], cwd=folder, env=environment, capture_output=True, check=True, timeout=30
+        ["git", *arguments],
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        check=True,
+        timeout=30,
+        start_new_session=True,
     ).stdout

@@ -10,16 +10,16 @@ import shutil
 import stat
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from bash_agent import paths
 from bash_agent.effects import places
 from bash_agent.effects.undo import placing
 from bash_agent.effects.undo.contents import Contents
-from bash_agent.effects.undo.database import UndoError
 from bash_agent.effects.undo.rights import open_as_owner
+from bash_agent.effects.undo.terms import UndoError
 from bash_agent.effects.versions import Version
+from bash_agent.quick import dataclass
 
 _STAMP = "%Y%m%d-%H%M%S"
 
@@ -52,6 +52,16 @@ def _copy(source: str, target: Path) -> None:
             raise
     with contextlib.suppress(OSError):
         shutil.copystat(source, target)
+
+
+def _files_under(top: str) -> Iterator[str]:
+    """In order. Before Python 3.12, `os.walk` fails on a deep tree."""
+    folders = [top]
+    while folders:
+        with contextlib.suppress(OSError):
+            entries = sorted(os.scandir(folders.pop()), key=lambda entry: entry.name)
+            yield from [entry.path for entry in entries if not entry.is_dir(follow_symlinks=False)]
+            folders += [entry.path for entry in reversed(entries) if entry.is_dir(follow_symlinks=False)]
 
 
 class Keeper:
@@ -106,14 +116,9 @@ class KeptFiles:
         """Newest first."""
         folders = [*self.recent.glob("[0-9]*"), *self._lasting.glob("[0-9]*")]
         for top in sorted(folders, key=lambda top: (top.name[:15], top.stat().st_mtime_ns), reverse=True):
-            for folder, subfolders, names in os.walk(top):
-                subfolders.sort()
-                links = [name for name in subfolders if os.path.islink(os.path.join(folder, name))]
-                for copy in sorted(os.path.join(folder, name) for name in names + links):
-                    if places.within(path := copy.removeprefix(str(top)), under):
-                        yield KeptFile(
-                            top.name, path, copy, os.lstat(copy).st_size, top.parent != self.recent
-                        )
+            for copy in _files_under(str(top)):
+                if places.within(path := copy.removeprefix(str(top)), under):
+                    yield KeptFile(top.name, path, copy, os.lstat(copy).st_size, top.parent != self.recent)
 
     def restore(self, id_ending: str, under: str = "/") -> Iterator[str]:
         """Copy one undo's files back, and yield where each went. A file that is in the way stays."""
@@ -130,15 +135,16 @@ class KeptFiles:
                     is_last = len(target.parts) == len(Path(file.path).parts)
                     while os.path.lexists(target) and (is_last or target.is_symlink() or not target.is_dir()):
                         target = target.with_name(f"{target.name[:200]}.kept-{short_id(file.id)}")
-                target.parent.mkdir(parents=True, exist_ok=True)
+                paths.make_dirs(target.parent)
                 _copy(file.copy, target)
                 yield str(target)
 
     def expire(self, seconds: float) -> None:
         oldest = time.strftime(_STAMP, time.localtime(time.time() - seconds))
         for folder in self.recent.glob("[0-9]*"):
-            if folder.name < oldest:
-                shutil.rmtree(folder, ignore_errors=True)
+            if folder.name < oldest and not folder.is_symlink():
+                with contextlib.suppress(OSError):
+                    paths.remove_tree(str(folder))
 
     def clear(self, under: str = "/") -> int:
         """Remove the recent ones now. Returns their size."""

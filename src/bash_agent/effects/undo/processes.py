@@ -10,9 +10,10 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from bash_agent.effects.versions import clock_tick
+from bash_agent.quick import regex
 
 _PROC = "/proc"
-_SWITCHES = re.compile(rb"^(?:State|\w*_ctxt_switches):\s+(\S+)", re.MULTILINE)
+_SWITCHES = regex(rb"^(?:State|\w*_ctxt_switches):\s+(\S+)", re.MULTILINE)
 
 
 class Holder(NamedTuple):
@@ -87,7 +88,8 @@ def _from_proc(paths: Collection[str]) -> Iterator[tuple[str, Holder]]:
 def _from_lsof(paths: Collection[str]) -> Iterator[tuple[str, Holder]]:
     """macOS has no /proc."""
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        listing = subprocess.run(["lsof", "-bnPw", "-F0pcan"], capture_output=True, timeout=10).stdout
+        argv = ["lsof", "-bnPw", "-F0pcan"]
+        listing = subprocess.run(argv, capture_output=True, timeout=10, start_new_session=True).stdout
         fields: dict[str, str] = {}
         for field in os.fsdecode(listing).replace("\0\n", "\0").split("\0"):
             fields[field[:1]] = field[1:]

@@ -4,7 +4,6 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
 
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
@@ -13,8 +12,8 @@ from bash_agent.effects.compare import SAMPLE_BYTES, compare
 from bash_agent.effects.meaning import explain
 from bash_agent.effects.undo import attribution, singles
 from bash_agent.effects.undo.contents import Contents
-from bash_agent.effects.undo.coverage import Coverage, Plan
-from bash_agent.effects.undo.database import Database, Entry, StepRow, UndoError, Watch
+from bash_agent.effects.undo.coverage import Coverage
+from bash_agent.effects.undo.database import Database, Entry, StepRow, Watch
 from bash_agent.effects.undo.folder import StoreFolder
 from bash_agent.effects.undo.groups import Groups, object_files
 from bash_agent.effects.undo.locate import StorePlace, identity_of, read_place, write_place
@@ -23,35 +22,18 @@ from bash_agent.effects.undo.rights import Unlocker
 from bash_agent.effects.undo.snapshot import Saver, update_snapshot
 from bash_agent.effects.undo.stored_sides import StoredSides
 from bash_agent.effects.undo.survey import mounts_in, take_survey
-from bash_agent.effects.versions import Version
+from bash_agent.effects.undo.terms import Plan, Recording, UndoError
 
 _SAVING_SECONDS = 3
 _WORTH_A_NOTE_BYTES = 10_000_000
-
-
-@dataclass
-class Recording:
-    """Filled in when the command has ended."""
-
-    witnessed: attribution.Witnessed | None = None
-    """Set by whoever runs the command, if the sandbox watched it."""
-    is_stored: bool = False
-    step: int | None = None
-    """Its number, if it changed anything."""
-    changes: list[Change] = field(default_factory=list)
-    """Those that are the command's, or may be."""
-    in_doubt: list[str] = field(default_factory=list)
-    """Paths that are taken for another program's work, although the command might have changed them."""
-    notes: list[str] = field(default_factory=list)
+_RuledOut = Callable[[str, Entry], bool]
 
 
 class _StoredEvidence:
-    def __init__(
-        self, before: Mapping[str, Version], after: Mapping[str, Version], contents: Contents
-    ) -> None:
-        self._before, self._after, self._contents = before, after, contents
+    def __init__(self, sides: StoredSides, contents: Contents) -> None:
+        self._before, self._after, self._contents = sides.before, sides.after, contents
         self._names: dict[tuple[int, ...], list[str]] = defaultdict(list)
-        for path, version in before.items():
+        for path, version in sides.before.items():
             self._names[version.identity].append(path)
 
     def same_content(self, old_path: str, new_path: str) -> bool:
@@ -69,9 +51,8 @@ class _StoredEvidence:
 
 
 def changes_of(entries: Mapping[str, Entry], contents: Contents) -> list[Change]:
-    before = {path: entry.old for path, entry in entries.items() if entry.old}
-    after = {path: entry.new for path, entry in entries.items() if entry.new}
-    return compare(before, after, _StoredEvidence(before, after, contents))
+    sides = StoredSides(entries, contents)
+    return compare(sides.before, sides.after, _StoredEvidence(sides, contents))
 
 
 class Recorder:
@@ -127,14 +108,15 @@ class Recorder:
             raise UndoError(
                 f"{places.some(missed, self._workspace)} too large or unreadable to save for undo."
             )
+        foreseen = {*plan.named, *places.folders_above(plan.named)}
         watch = Watch(
             survey.scope if survey else None,
             list(mounts_in(survey.scope.root)) if survey else [],
             list(versions),
-            sorted({*plan.named, *places.folders_above(plan.named)}) if plan.previewed else None,
+            sorted(foreseen) if plan.previewed else None,
             list(plan.named),
             plan.removed_folders,
-            singles.neighbours(versions, survey),
+            singles.neighbours(versions, foreseen, survey),
             confined and plan.scope == (self._workspace, True),
         )
         write_place(self._folder.path, StorePlace(self._workspace, identity_of(self._workspace)))
@@ -163,7 +145,7 @@ class Recorder:
         *,
         save: bool = True,
         not_its: Callable[[str], bool] | None = None,
-        sleep: SleepLog | None = None,
+        is_ruled_out: _RuledOut | None = None,
     ) -> Saver:
         """Scan the step's scope. What has changed becomes part of a running step."""
         watch = self._database.watch(step)
@@ -180,19 +162,21 @@ class Recorder:
             saver.skip = self._coverage.oversize(survey)
             differences = update_snapshot(survey, saver)
             own = {path: entry for path, entry in differences.items() if not (not_its and not_its(path))}
-            self._credit(step, own, sleep)
+            self._credit(step, own, is_ruled_out)
         return saver
 
-    def _credit(self, step: int, differences: dict[str, Entry], sleep: SleepLog | None = None) -> None:
-        for owner, entries in self._by_owner(step, differences, sleep).items():
+    def _credit(
+        self, step: int, differences: dict[str, Entry], is_ruled_out: _RuledOut | None = None
+    ) -> None:
+        for owner, entries in self._by_owner(step, differences, is_ruled_out).items():
             if scope := self._database.watch(owner).scope:
                 inside = (item for item in entries if places.within(item[0], scope.root))
                 self._database.put_entries(owner, inside, keep_old=True)
 
     def _by_owner(
-        self, step: int, differences: dict[str, Entry], sleep: SleepLog | None
+        self, step: int, differences: dict[str, Entry], is_ruled_out: _RuledOut | None
     ) -> dict[int, list[tuple[str, Entry]]]:
-        """When commands overlap, their previews tell whose change is whose, or which of them was asleep."""
+        """When commands overlap, their previews tell whose change is whose, or one of them is ruled out."""
         others = [row.id for row in self._database.steps(running=True) if row.id != step]
         if not others:
             return {step: list(differences.items())}
@@ -201,8 +185,8 @@ class Recorder:
         unforeseeable = [each for each, paths in previews.items() if paths is None]
         owned = defaultdict(list)
         for path, entry in differences.items():
-            was_asleep = sleep and entry.new and sleep.was_asleep(entry.new.ctime)
-            likely = next((each for each in unforeseeable if not (was_asleep and each == step)), step)
+            is_anothers = is_ruled_out and is_ruled_out(path, entry)
+            likely = next((each for each in unforeseeable if not (is_anothers and each == step)), step)
             owned[claims.get(path, likely)].append((path, entry))
         return owned
 
@@ -218,14 +202,24 @@ class Recorder:
         """Store the step, and fill in `recording`."""
         database = self._database
         row = next(row for row in database.steps(running=True) if row.id == step)
-        saver = self.collect(step, save=save, sleep=sleep)
+        witnessed = recording.witnessed
+
+        def is_ruled_out(path: str, entry: Entry) -> bool:
+            """Not this command's change: the sandbox did not see it, or it came while the command slept."""
+            # The sandbox may have seen the write under another hard link.
+            is_linked = any(side and side.is_file and side.links > 1 for side in entry[:2])
+            if witnessed and witnessed.is_whole and not is_linked:
+                return not witnessed.saw(path)
+            return bool(sleep and entry.new and sleep.was_asleep(entry.new.ctime))
+
+        saver = self.collect(step, save=save, is_ruled_out=is_ruled_out)
         stored, watch = database.entries(step), database.watch(step)
         entries = singles.look_again(stored, watch, saver, self._coverage.excluded)
         groups = Groups({path: entry[:2] for path, entry in entries.items()}, database.contents)
         for path in [path for path in entries if groups.is_index(path)]:
             if groups.same_index(*entries[path][:2]):
                 del entries[path]
-        found, witnessed = changes_of(entries, database.contents), recording.witnessed
+        found = changes_of(entries, database.contents)
         if is_witnessed := bool(witnessed and witnessed.is_whole):
             assert witnessed
             blames = witnessed.blame(found, entries, groups)
@@ -286,7 +280,8 @@ class Recorder:
         lost = set(unsaved)
         held = sum(change.size for change in changes if change.is_loss and change.path not in lost)
         if held >= _WORTH_A_NOTE_BYTES:
-            yield f"Undo still holds the {format_size(held)} removed; `bash-agent changes --clear` frees it."
+            freeing = "`bash-agent changes --clear` in this workspace frees it"
+            yield f"Undo still holds the {format_size(held)} removed; {freeing}."
 
 
 def _unforeseen(entries: Mapping[str, Entry]) -> list[str]:

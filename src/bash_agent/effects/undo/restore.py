@@ -18,7 +18,7 @@ from bash_agent.effects.undo.contents import Contents, digest_of
 from bash_agent.effects.undo.folder import is_disk_full
 from bash_agent.effects.undo.goals import Goal, alike, is_folder
 from bash_agent.effects.undo.kept import Keeper
-from bash_agent.effects.undo.rights import Unlocker
+from bash_agent.effects.undo.rights import Unlocker, can_make_with_owner
 from bash_agent.effects.undo.triage import Triage
 from bash_agent.effects.versions import Version, read_version
 
@@ -254,7 +254,7 @@ class Restoration:
         # A killed attempt may have left a link among the kept files, which must not be written through.
         has_links = found.links > 1 and not (self._triage.resumed and expected.links == 1)
         # Replacing would cut other hard links or change the owner, and needs the right to make a file here.
-        is_foreign = os.geteuid() not in (0, found.uid) or not os.access(os.path.dirname(path), os.W_OK)
+        is_foreign = not (can_make_with_owner(path, found) and os.access(os.path.dirname(path), os.W_OK))
         needs_its_inode = has_links or is_foreign
         return found.same_content(wanted) or (found.is_file and wanted.is_file and needs_its_inode)
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from bash_agent.effects import places
@@ -20,6 +20,7 @@ from bash_agent.effects.undo.rights import Unlocker
 from bash_agent.effects.undo.selection import Chosen, narrowed
 from bash_agent.effects.undo.triage import Triage
 from bash_agent.effects.versions import Version, read_version
+from bash_agent.quick import dataclass
 
 _LONG_AGO = 1
 """A reading of the store's clock that no plain redo goes back to."""

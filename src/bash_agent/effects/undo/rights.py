@@ -44,6 +44,15 @@ class Unlocker:
         return version
 
 
+def can_make_with_owner(path: str, version: Version) -> bool:
+    """Whether a new file at `path` could have the owner and group of `version`."""
+    groups = {os.getegid(), *os.getgroups()}
+    with contextlib.suppress(OSError):
+        if version.gid not in groups and (folder := os.stat(os.path.dirname(path))).st_mode & stat.S_ISGID:
+            groups.add(folder.st_gid)
+    return os.geteuid() == 0 or (os.geteuid() == version.uid and version.gid in groups)
+
+
 def open_as_owner(path: str, *, write: bool = False) -> BinaryIO:
     def attempt() -> BinaryIO:
         return open(path, "r+b" if write else "rb", opener=open_quietly)

@@ -1,13 +1,14 @@
 """Which steps, and which of their paths, an undo, a redo or a diff is about."""
 
 import itertools
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import field
 
 from bash_agent.effects import places
 from bash_agent.effects.undo.database import Database, Entry, StepRow
 from bash_agent.effects.undo.groups import Groups
 from bash_agent.errors import UsageError
+from bash_agent.quick import dataclass
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,10 @@ class Selection:
 
     step: int | None = None
     last_turn: bool = False
-    turns: Collection[str] | None = None
+    turns: Sequence[str] | None = None
     path: str | None = None
     """Absolute. Only this file or folder of the chosen steps; by itself, of the last step that changed it."""
-    conversations: Collection[str] | None = None
+    conversations: Sequence[str] | None = None
     """Unless a step or a path is given, only these conversations' steps are considered."""
 
 

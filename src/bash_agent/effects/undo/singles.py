@@ -5,11 +5,12 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 
 from bash_agent.effects import places
-from bash_agent.effects.undo.coverage import MODEST_BYTES, Plan
-from bash_agent.effects.undo.database import Entry, UndoError, Watch
-from bash_agent.effects.undo.groups import JOURNAL_ENDINGS, database_files
+from bash_agent.effects.undo.coverage import MODEST_BYTES
+from bash_agent.effects.undo.database import Entry, Watch
+from bash_agent.effects.undo.groups import JOURNAL_ENDINGS, Groups, database_files
 from bash_agent.effects.undo.snapshot import Saver
 from bash_agent.effects.undo.survey import Survey
+from bash_agent.effects.undo.terms import Plan, UndoError
 from bash_agent.effects.versions import Version, list_quietly
 
 
@@ -19,6 +20,16 @@ def _is_real_folder(path: str) -> bool:
 
 def _inside(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in list_quietly(folder)]
+
+
+def _beside_indexes(paths: Collection[str], groups: Groups) -> Iterator[tuple[str, bool]]:
+    """The real run may go on to commit, and then git's index must not go back without its branch."""
+    for index in filter(groups.is_index, paths):
+        for path in groups.companions(index):
+            if not path.endswith("/packed-refs"):
+                yield path, True
+            elif os.path.lexists(path):
+                yield path, False  # an old copy would lack branches, so a change to it only bars the undo
 
 
 def save(
@@ -32,6 +43,9 @@ def save(
     wanted = {path: needed for path, needed in plan.named.items() if not is_covered(path)}
     for path in [path for path in wanted if path.endswith(JOURNAL_ENDINGS)]:
         wanted = dict.fromkeys(database_files(path), True) | wanted
+    if not plan.previewed:
+        beside = _beside_indexes(wanted, Groups({}, saver.database.contents))
+        wanted = {path: needed for path, needed in beside if not is_covered(path)} | wanted
     for folder in places.folders_above(wanted) - plan.named.keys() - {"/"}:
         if not (survey and folder in survey.listings):
             wanted[folder] = False
@@ -56,9 +70,11 @@ def save(
     return versions
 
 
-def neighbours(versions: Mapping[str, Version | None], survey: Survey | None) -> dict[str, list[str]]:
+def neighbours(
+    versions: Mapping[str, Version | None], foreseen: set[str], survey: Survey | None
+) -> dict[str, list[str]]:
     """The names in each folder where a path is to be made."""
-    folders = {os.path.dirname(path) for path, version in versions.items() if version is None}
+    folders = {os.path.dirname(path) for path in foreseen & versions.keys() if versions[path] is None}
     new = {folder for folder in folders if folder in versions and versions[folder] is None}
     scanned = survey.listings.keys() if survey else set()
     old = {folder for folder in folders - scanned if _is_real_folder(folder) and os.access(folder, os.R_OK)}

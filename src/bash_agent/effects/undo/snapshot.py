@@ -6,7 +6,7 @@ import stat
 import struct
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import compress
 from operator import ne
 
@@ -18,6 +18,7 @@ from bash_agent.effects.undo.rights import Unlocker
 from bash_agent.effects.undo.snapshot_table import BundledFile, bundled
 from bash_agent.effects.undo.survey import FolderStamps, Survey
 from bash_agent.effects.versions import QUIET_FLAGS, Version, clock_tick, has_attributes, open_quietly
+from bash_agent.quick import dataclass
 
 _BUNDLE_FILES, _BUNDLE_BYTES = 128, 256 << 10
 

@@ -2,15 +2,15 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator, Mapping
 
 from bash_agent.effects import places
 from bash_agent.effects.undo.goals import Goal, is_folder
 from bash_agent.effects.versions import Version, read_version
+from bash_agent.quick import regex
 
 _PREFIX = ".bash-agent-undo-"
-_PARKED = re.compile(r"\.bash-agent-undo-\d+-[0-9a-f]+")
+_PARKED = regex(r"\.bash-agent-undo-\d+-[0-9a-f]+")
 
 
 def _steady_folder(path: str, goals: Mapping[str, Goal]) -> str:

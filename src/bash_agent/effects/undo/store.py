@@ -3,28 +3,29 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
-from bash_agent.config.settings import Settings
+from bash_agent.config.values import Config
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
 from bash_agent.effects.diffs import unified_diff
 from bash_agent.effects.undo import budget, locate
-from bash_agent.effects.undo.coverage import Coverage, Plan
-from bash_agent.effects.undo.database import Database, StepRow, UndoDiskFull, UndoError, Watch
+from bash_agent.effects.undo.coverage import Coverage
+from bash_agent.effects.undo.database import Database, StepRow, Watch
 from bash_agent.effects.undo.folder import Heartbeat, StoreFolder
 from bash_agent.effects.undo.kept import KeptFiles
 from bash_agent.effects.undo.net_diff import net_effect
-from bash_agent.effects.undo.recorder import Recorder, Recording
+from bash_agent.effects.undo.recorder import Recorder
 from bash_agent.effects.undo.reversal import Outcome, Reversal, StepName, name_of, others_changes, sentences
 from bash_agent.effects.undo.rights import Unlocker
 from bash_agent.effects.undo.selection import Selection, choose
-from bash_agent.errors import Interrupted
+from bash_agent.effects.undo.terms import Plan, Recording, UndoDiskFull, UndoError
+from bash_agent.errors import Interrupted, UsageError
+from bash_agent.quick import dataclass
 
 if TYPE_CHECKING:
     from bash_agent.effects.preview import Preview
@@ -44,6 +45,16 @@ class Step:
     undone: bool
     partly_undone: bool
 
+    def to_json(self) -> dict[str, Any]:
+        """All but its changes and its conversation, which each reader gives in its own way."""
+        return {
+            "step": self.number,
+            "cmd": self.cmd,
+            "turn": self.turn or None,
+            "time": self.time,
+            "undone": self.undone,
+        }
+
 
 @dataclass(frozen=True)
 class NetDiff:
@@ -59,8 +70,8 @@ class UndoStore:
         self,
         workspace: Path,
         *,
-        max_bytes: int = Settings.model_fields["undo_megabytes"].default * 10**6,
-        max_days: int = Settings.model_fields["undo_days"].default,
+        max_bytes: int = Config.undo_megabytes * 10**6,
+        max_days: int = Config.undo_days,
         folder: Path | None = None,
     ) -> None:
         """`folder` holds the stores of all workspaces; if given, it is one that ends with the process."""
@@ -86,6 +97,14 @@ class UndoStore:
                 database,
                 unlocker,
             )
+
+    @staticmethod
+    def resolve(path: str, base: str) -> str:
+        """As steps name it: a symlink is followed on the way to it, but not at its end."""
+        if not path or "\0" in path:
+            raise UsageError("Give the path of a file or folder.")
+        folder, name = os.path.split(os.path.join(base, os.path.expanduser(path)))
+        return os.path.normpath(os.path.join(os.path.realpath(folder), name))
 
     # Recording.
 
@@ -265,7 +284,7 @@ class UndoStore:
             [StepName(row.number, row.cmd) for row in steps], changes, unified_diff(edits, whole=True)
         )
 
-    def last_undo(self, conversations: Collection[str]) -> int:
+    def last_undo(self, conversations: Sequence[str]) -> int:
         """Names the undo that a plain redo would reverse: greater for a later one, and 0 for none."""
         if not self._folder.exists():
             return 0
@@ -280,12 +299,12 @@ class UndoStore:
         return self._folder.remove()
 
 
-def workspace_near(start: str, folder: Path | None = None) -> str:
+def workspace_near(start: str) -> str:
     """The workspace whose steps a user in `start` means. It may no longer exist."""
-    above, removed = locate.nearby_workspaces(folder or paths.data_dir() / "undo", start)
+    above, removed = locate.nearby_workspaces(paths.data_dir() / "undo", start)
 
     def last_step(workspace: str) -> Step | None:
-        return next(reversed(UndoStore(Path(workspace), folder=folder).steps()), None)
+        return next(reversed(UndoStore(Path(workspace)).steps()), None)
 
     def is_meant(workspace: str) -> bool:
         """Every folder is below the home folder, so being there is not enough."""

@@ -8,7 +8,7 @@ import stat
 import struct
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import compress, starmap
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from bash_agent.cancel import Cancel
 from bash_agent.effects import places
 from bash_agent.effects.undo.rights import Unlocker
 from bash_agent.effects.versions import open_quietly
+from bash_agent.quick import dataclass
 
 _STAMP = struct.Struct("=qqqqQ")
 _FIELDS = operator.attrgetter("st_mode", "st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")

@@ -68,7 +68,7 @@ class Triage:
 
     def _look_at_goals(self) -> None:
         parents = {os.path.dirname(path) for path in self.goals}
-        for folder in sorted(parents | {above for parent in parents for above in places.ancestors(parent)}):
+        for folder in sorted(places.folders_above(self.goals)):
             if places.has_real_folder(folder):
                 is_worked_in = folder in parents and folder in self.goals
                 self._unlocker.unlock(folder, os.R_OK | os.W_OK | os.X_OK if is_worked_in else os.X_OK)

@@ -7,15 +7,17 @@ import secrets
 import stat
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
 from bash_agent.errors import AgentError, UsageError
+from bash_agent.model.embedded import runtime
 from bash_agent.model.embedded.catalog import MODELS, HubModel, Sampling, Source
 from bash_agent.model.embedded.child import Child
+from bash_agent.quick import dataclass
 
 ShowProgress = Callable[[str, int, int | None], None]
 """Takes a label, the bytes done and their total, which is None when unknown."""
@@ -60,6 +62,7 @@ def start(spec: str, *, context_window: int | None, progress: ShowProgress, canc
     """Serve a model of the catalog, or `local:FILE.gguf`, until `close` or until this process ends."""
     known = MODELS.get(spec)
     if known and not known.gguf.exists():
+        runtime.check()
         _fetch(known, progress, cancel)
     gguf = known.gguf if known else _own_file(spec)
     tool_calls = known.tool_calls if known else None
@@ -156,13 +159,8 @@ def _fetch_failure(source: Source, model: HubModel, kind: str, detail: str) -> A
 
 
 def _load_failure(gguf: Path, log: list[str], *, downloaded: bool) -> AgentError:
-    if any("libgomp" in line for line in log):
-        return AgentError(
-            "The embedded model needs the OpenMP library.\n"
-            "Install it: sudo apt install libgomp1 (Fedora: sudo dnf install libgomp)."
-        )
-    if log[-1].startswith(("ImportError", "ModuleNotFoundError")):
-        return AgentError(f"llama.cpp cannot be loaded: {log[-1]}.\nReinstall bash-agent, or use --base-url.")
+    if any("libgomp" in line for line in log) or log[-1].startswith(("ImportError", "ModuleNotFoundError")):
+        return runtime.import_failure(log)
     # llama.cpp's first error is the cause; those after it only pass it on.
     errors = [found[1] for line in log if (found := re.match(r"[\d.]+ E (?:\w+: )*(.+)", line))]
     cause = (errors[0] if errors else log[-1])[:200].rstrip(".")

@@ -9,8 +9,9 @@ from bash_agent.policy.call import Call
 from bash_agent.policy.rules.options import Options, Reader, Rule
 from bash_agent.policy.scope import Scope
 from bash_agent.policy.variables import NAME, assign, is_presentation, is_steering
+from bash_agent.quick import regex
 
-_HARMLESS_SETTINGS = re.compile(r"([-+][euxvE]+ |[-+][euxvE]*o (pipefail|errexit|nounset|xtrace) )*([-+]o )?")
+_HARMLESS_SETTINGS = regex(r"([-+][euxvE]+ |[-+][euxvE]*o (pipefail|errexit|nounset|xtrace) )*([-+]o )?")
 
 
 def change_folder(target: Arg, scope: Scope) -> None:
@@ -19,7 +20,7 @@ def change_folder(target: Arg, scope: Scope) -> None:
     if not target.known or target.many or searched:
         scope.move(frozenset({UNKNOWN}), may_fail=True)
         return
-    paths = [text] if text.startswith("/") else [os.path.join(folder, text) for folder in scope.folders]
+    paths = scope.intended_paths(text)
     targets = frozenset(os.path.normpath(path) if is_known(path) else UNKNOWN for path in paths)
     if ".." in text and not scope.facts.remote:  # After a link, `..` is its parent or its target's.
         real = {os.path.realpath(path) for path in paths if is_known(path)}

@@ -7,7 +7,9 @@ own global settings are trusted.
 import os
 import re
 
-_HARMLESS_KEY = re.compile(
+from bash_agent.quick import regex
+
+_HARMLESS_KEY = regex(
     r"""(?x) core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode
         |symlinks|autocrlf|eol|safecrlf|quotepath|abbrev|sparsecheckout(cone)?|untrackedcache|longpaths
         |whitespace|editor|excludesfile|hookspath|sshcommand|worktree|commentchar|compression)
@@ -20,10 +22,10 @@ _HARMLESS_KEY = re.compile(
     | diff\.(algorithm|renames|colormoved|mnemonicprefix|noprefix|context) | log\.(date|decorate|follow)
     | status\.(showuntrackedfiles|short|branch) | blame\.(ignorerevsfile|date) | safe\.directory"""
 )
-_SECTION = re.compile(r'\[([\w.-]+)(?:[ \t]+"([^"\\]*)")?\][ \t]*(?:[#;].*)?')
-_ENTRY = re.compile(r"([A-Za-z][\w-]*)[ \t]*(?:=[ \t]*(.*))?")
+_SECTION = regex(r'\[([\w.-]+)(?:[ \t]+"([^"\\]*)")?\][ \t]*(?:[#;].*)?')
+_ENTRY = regex(r"([A-Za-z][\w-]*)[ \t]*(?:=[ \t]*(.*))?")
 # In the index, the mode of a nested repository. Its flags follow 36 bytes on, and then its path.
-_NESTED_MODE = re.compile(rb"\x00\x00(?=[\xe0-\xef].{36})", re.S)
+_NESTED_MODE = regex(rb"\x00\x00(?=[\xe0-\xef].{36})", re.S)
 _MAX_REPOSITORIES = 50
 _MAX_BYTES = 64_000_000
 

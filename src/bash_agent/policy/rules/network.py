@@ -1,19 +1,19 @@
 """Clients whose arguments say which machine they talk to. None of them is read-only."""
 
 import re
-from dataclasses import dataclass
 
 from bash_agent.policy.arguments import Arg, shown
 from bash_agent.policy.call import Call
 from bash_agent.policy.needs import is_far
 from bash_agent.policy.rules.options import Options, Rule
+from bash_agent.quick import dataclass
 
 _HOST = r"([\w.-]+@)?[\w.-]+"
 _DOMAIN = r"([\w-]+\.)+([a-z]{2,}|\d+)(:\d+)?(/.*)?"
 
 
 @dataclass(frozen=True)
-class Client:
+class ClientSyntax:
     options: Options
     """Only those that take a value, so that the value is not taken for an address."""
     bare: str = "(?!)"
@@ -37,7 +37,7 @@ class Client:
 
 
 RULES: dict[str, Rule] = {
-    "curl": Client(
+    "curl": ClientSyntax(
         Options(
             "A:b:c:C:d:D:e:E:F:H:K:m:o:r:T:u:w:x:X:",
             "output= output-dir= data= data-raw= data-binary= data-urlencode= json= header= form= referer=",
@@ -45,13 +45,15 @@ RULES: dict[str, Rule] = {
         _DOMAIN,
         "-o --output --output-dir",
     ),
-    "wget": Client(
+    "wget": ClientSyntax(
         Options("a:e:i:o:O:P:t:T:U:", "output-document= directory-prefix= header= post-data="),
         _DOMAIN,
         "-O -P --output-document --directory-prefix",
     ),
-    "ssh sftp ssh-copy-id": Client(Options("b:c:D:E:e:F:i:J:L:l:m:O:o:P:p:R:S:W:w:", in_order=True), _HOST),
-    "ping ping6 telnet ftp ssh-keyscan": Client(Options("c:i:I:p:s:t:T:w:W:"), _HOST),
-    "nc ncat netcat": Client(Options("i:p:q:s:w:"), r"([\w-]+\.)+\w+"),
-    "scp rsync": Client(Options("e:o:", "exclude= include= filter= chown= rsh=")),
+    "ssh sftp ssh-copy-id": ClientSyntax(
+        Options("b:c:D:E:e:F:i:J:L:l:m:O:o:P:p:R:S:W:w:", in_order=True), _HOST
+    ),
+    "ping ping6 telnet ftp ssh-keyscan": ClientSyntax(Options("c:i:I:p:s:t:T:w:W:"), _HOST),
+    "nc ncat netcat": ClientSyntax(Options("i:p:q:s:w:"), r"([\w-]+\.)+\w+"),
+    "scp rsync": ClientSyntax(Options("e:o:", "exclude= include= filter= chown= rsh=")),
 }

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
-from bash_agent.policy.arguments import NUMBER, Arg, is_known, shown
+from bash_agent.policy.arguments import NUMBER, Arg, is_known, shown, with_marks_as
 from bash_agent.policy.call import Call
+from bash_agent.quick import dataclass
 
 Rule = Callable[[Call], None]
 
@@ -92,7 +93,7 @@ class Options:
                 found.append((f"-{letter}", arg.text[index:] or None if takes_value else None))
                 if takes_value:
                     # An unknown value may be empty, and then the next word is taken instead.
-                    if not re.sub("[\ud800-\ud802]", "", arg.text[index:]) and arg.text[index:]:
+                    if not with_marks_as(arg.text[index:], "") and arg.text[index:]:
                         parsed.doubts += [""] if any(later.may_be_option for later in waiting[-1:]) else []
                     break
         for name, text in found:

@@ -13,8 +13,8 @@ _OPTIONS = Options(
     {"-i -I --in-place": "edits files in place", "-f --file": "runs a script that the guard cannot see"},
 )
 _UNCLEAR = "has a script that the guard cannot follow"
-_LINE_ADDRESS = re.compile(r"[0-9]+(~[0-9]+)?|\$|[+~][0-9]+")
-_BRACKET = re.compile(r"\[\^?+\]?+(?:\[:\w+:\]|\[(?![:.=])|[^\]\[\n])*+\]")
+_LINE_ADDRESS = r"[0-9]+(~[0-9]+)?|\$|[+~][0-9]+"
+_BRACKET = r"\[\^?+\]?+(?>\[:\w+:\]|\[(?![:.=])|[^\]\[\n])*+\]"
 
 
 class _NotReadOnlyError(Exception):
@@ -34,7 +34,7 @@ class _Script:
             self._take(r"[ \t]*(![ \t]*)*")
             self._command(self._take(r"(?s).") or "")
 
-    def _take(self, pattern: str | re.Pattern[str]) -> str | None:
+    def _take(self, pattern: str) -> str | None:
         match = re.compile(pattern).match(self._text, self._at)
         if match:
             self._at = match.end()

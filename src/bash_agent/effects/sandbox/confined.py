@@ -1,0 +1,40 @@
+"""The wall that puts a command into the sandbox."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from bash_agent.effects.sandbox.guards import Guards
+from bash_agent.effects.sandbox.reach import Reach
+from bash_agent.policy.verdict import Need
+from bash_agent.quick import dataclass
+from bash_agent.shell.wall import Wall
+
+if TYPE_CHECKING:
+    from bash_agent.effects.sandbox.sandbox import Sandbox
+
+
+@dataclass(frozen=True)
+class Confined(Wall):
+    """For one run of one command."""
+
+    sandbox: "Sandbox"
+    number: int
+    reach: Reach
+    guarded: Guards
+    cmd: str
+    is_sandbox = True
+
+    def variables(self, cmd: str) -> Mapping[str, str]:
+        return self.sandbox.variables(self)
+
+    def prefix(self, cwd: str) -> Sequence[str]:
+        return self.sandbox.entry(self, cwd)
+
+    def on_disk(self, path: str) -> str:
+        return self.sandbox.tmp.on_disk(path)
+
+    @cached_property
+    def refused(self) -> dict[Need, bool]:
+        """Once it has run: what it was refused, each with whether the process that asked then failed."""
+        return self.sandbox.log.take_refused(self.number, self.sandbox.ports.refresh().values())

@@ -1,0 +1,1 @@
+"""The Agent Client Protocol: the whole agent, in an editor."""

@@ -1,0 +1,1 @@
+"""The Model Context Protocol: the shell and its gate, as tools for another agent."""

@@ -1,0 +1,226 @@
+"""One leg of a task, on its worker. After a crash it runs again, and the transcript says how far it got."""
+
+import contextlib
+import hashlib
+import json
+import os
+import signal
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bash_agent.app.conversation import Turn
+from bash_agent.app.pausing import PausableConversation
+from bash_agent.app.session import Session
+from bash_agent.cancel import Cancel
+from bash_agent.config.values import Config
+from bash_agent.effects.undo import Selection
+from bash_agent.effects.undo.opening import open_store
+from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted, Paused, UsageError
+from bash_agent.events import Decision, Drafting, Event, Notice, Proposed, Sent, Start, Streamed
+from bash_agent.gate.masking import masker_for
+from bash_agent.gate.question import Answer, Question
+from bash_agent.model.endpoint import Endpoint
+from bash_agent.service.bounds import folder_within, without
+from bash_agent.service.database import Database, Task, patiently, tasks
+from bash_agent.service.feed import Feed, FeedWatcher
+from bash_agent.transcript import archive
+from bash_agent.transcript.record_file import read_records
+
+_MOST_CHANGES, _MOST_DIFF_CHARS = 1000, 64_000
+_RAN_BEFORE = "this command was started before, and its outcome is unknown"
+
+
+class Site(NamedTuple):
+    """All that a worker gives its tasks. Nothing in a request adds to it."""
+
+    name: str
+    workspace: str
+    settings: Config
+    environment: Mapping[str, str]
+    endpoint: Endpoint
+    secrets: Collection[str]
+
+
+class Superseded(BaseException):
+    """The task was given to another worker while this one seemed away."""
+
+
+class Leg:
+    def __init__(self, database: Database, site: Site, task: Task) -> None:
+        self._database, self._site, self._task = database, site, task
+        self._is_current = tasks.c.id == task.id, tasks.c.leg == task.leg
+        self.feed, self.cancel = Feed(database, task.id, site.secrets), Cancel()
+        self._masker = masker_for(site.settings, site.secrets)
+        self._conversation: PausableConversation | None = None
+        self._question: dict[str, Any] | None = None
+        self._awaits_model = self._is_stopping = False
+        if task.cancel:
+            self.cancel.request()
+
+    def wind_down(self, *, now: bool) -> None:
+        """The worker is ending. A command may finish, unless `now`; its outcome is then unknown."""
+        self._is_stopping = True
+        if now or self._awaits_model:
+            self.cancel.exit_signal = signal.SIGTERM
+            self.cancel.request()
+
+    def run(self) -> bool:
+        """False if there is more to do in this leg."""
+        if self._task.job == "undo":
+            return self._save(job=None, undo=without(self._site.secrets, self._undo()))
+        try:
+            turn = self._work()
+        except Paused:
+            return self._park()
+        except Superseded:
+            return True
+        except Interrupted:
+            if self.cancel.exit_signal:
+                return False
+            turn = Turn(error=INTERRUPTED, exit_code=ExitCode.INTERRUPTED)
+        except AgentError as error:
+            turn = Turn(error=str(error), exit_code=error.exit_code)
+        except Exception as error:  # a task must end, whatever went wrong
+            turn = Turn(error=f"{type(error).__name__}: {error}", exit_code=ExitCode.FAILURE)
+        is_cancelled = turn.exit_code == ExitCode.INTERRUPTED or self._task.status == "cancelled"
+        outcome = without(self._site.secrets, {"answer": turn.answer or None, "error": turn.error or None})
+        status = "cancelled" if is_cancelled else "failed" if turn.error else "done"
+        return self._save(status=status, job=None, exit_code=int(turn.exit_code), **outcome)
+
+    def _save(self, **values: Any) -> bool:
+        patiently(self.feed.send)
+        patiently(lambda: self._database.change(*self._is_current, **values))
+        return True
+
+    def _park(self) -> bool:
+        if not (question := self._question):
+            return False
+        patiently(self.feed.send)
+        fields = {"status": "waiting", "job": None, "question_id": question["id"], "question": question}
+        # A cancel that has come meanwhile must still close the question.
+        return bool(patiently(lambda: self._database.change(*self._is_current, ~tasks.c.cancel, **fields)))
+
+    def _folder(self) -> Path:
+        root, wanted = self._site.workspace, self._task.workspace or "."
+        named = folder_within(root, wanted)
+        if not (named and (real := folder_within(root, os.path.realpath(named)))):
+            raise UsageError(f"{wanted} is not within this worker's workspace, {root}.")
+        if self._task.conversation:
+            if not (transcript := archive.path_of(self._task.conversation)).exists():
+                raise AgentError(
+                    f"{self._site.name} has lost the task's transcript, so nothing more was run."
+                )
+            if (first := archive.header_of(transcript).get("workspace")) != real:
+                raise AgentError(f"The task began in {first}, but its worker now has {real} in that place.")
+        return Path(real)
+
+    def _work(self) -> Turn:
+        site, task = self._site, self._task
+        if not (folder := self._folder()).is_dir():
+            raise UsageError(f"There is no folder {folder} on {site.name}.")
+        session = Session(
+            site.settings.model_copy(update={"workspace": folder}),
+            environment=site.environment,
+            ask=self._ask,
+            emit=self._hear,
+            watcher=FeedWatcher(self.feed, self._masker),
+            masker=self._masker,
+            cancel=self.cancel,
+        )
+        with (
+            session,
+            contextlib.closing(PausableConversation(session, site.endpoint, task.conversation)) as it,
+        ):
+            self._conversation = it
+            self.feed.publish(it.record.records)
+            # With no message saved, nothing has been asked of the model yet.
+            return it.go_on() if it.record.messages else it.turn(task.request)
+
+    def _hear(self, event: Event) -> None:
+        self._awaits_model = isinstance(event, Sent | Streamed | Drafting)
+        if isinstance(event, Notice):
+            self.feed.add_extra("notice", text=self._masker.mask(event.text), warning=event.warning)
+        if not (conversation := self._conversation):
+            return
+        if isinstance(event, Start):
+            ids = {"conversation": event.conversation, "trace_id": event.trace_id}
+            if not patiently(lambda: self._database.change(*self._is_current, **ids)):
+                raise Superseded
+        self.feed.publish(conversation.record.records)
+        if isinstance(event, Proposed) and self._is_stopping:
+            raise Paused
+        if isinstance(event, Decision) and event.by != "user":
+            latest = conversation.saved("proposal")[-1:]
+            if any(each["id"] == event.id and each["cmd"] in self._unknown() for each in latest):
+                raise AgentError(f"Not run again unasked: {_RAN_BEFORE}.")
+
+    def _unknown(self) -> set[str]:
+        """The commands that may have changed something, and of which nobody knows how far they got."""
+        assert self._conversation
+        saved = self._conversation.saved
+        calls = {each["id"] for each in saved("result") if each["status"] == "unknown"}
+        return {each["cmd"] for each in saved("running") if each["id"] in calls and not each["read_only"]}
+
+    def _ask(self, question: Question) -> Answer:
+        reply = self._task.reply
+        if reply and reply["question"] == question.proposal.id:
+            # A person has seen this very question, so as at the terminal a yes runs an unlisted program.
+            return Answer(question.approvals[0]) if reply["choice"] == "yes" else Answer("no", reply["text"])
+        self._question = without(self._site.secrets, self._described(question))
+        raise Paused
+
+    def _described(self, question: Question) -> dict[str, Any]:
+        assert self._conversation
+        proposal, effect, changes = question.proposal, question.proposal.effect, question.changes
+        diff = self._masker.mask(effect.diff or proposal.action.sketch)
+        has_jobs = any(job.running for job in self._conversation.session.bash.jobs)
+        warnings = [
+            *effect.warnings,
+            *[_RAN_BEFORE] * (question.cmd in self._unknown()),
+            *["things changed after the last yes, so nothing has run yet"] * bool(proposal.outdated),
+            *["the task's background jobs were stopped to wait for this answer"] * has_jobs,
+        ]
+        facts = {
+            "cmd": question.cmd,
+            "verdict": question.verdict,
+            "reason": question.reason,
+            "changes": changes,
+            "undoable": question.undoable,
+            "diff": diff,
+            "previewed": effect.previewed,
+            "incomplete": effect.incomplete,
+            "exit_code": effect.exit_code,
+            "caveats": effect.caveats,
+            "warnings": warnings,
+        }
+        # Of the whole, so that a difference beyond the part that is shown still sets a host apart.
+        whole = json.dumps([facts, os.path.relpath(proposal.cwd, proposal.workspace)])
+        return facts | {
+            "id": proposal.id,
+            "cwd": proposal.cwd,
+            "digest": hashlib.sha256(whole.encode()).hexdigest()[:16],
+            "changes": changes[:_MOST_CHANGES],
+            "more_changes": max(len(changes) - _MOST_CHANGES, 0),
+            "diff": diff[:_MOST_DIFF_CHARS],
+            "diff_is_cut": len(diff) > _MOST_DIFF_CHARS,
+        }
+
+    def _undo(self) -> dict[str, Any]:
+        try:
+            store = open_store(self._site.settings, self._folder())
+            outcome = store.undo(Selection(turns=[self._task.trace_id]))
+            records = read_records(archive.path_of(self._task.conversation))
+            is_blind = any(each["type"] == "end" and each.get("changes") is None for each in records)
+        except Exception as error:
+            return {"status": "failed", "changes": [], "problems": [str(error)]}
+        blockers = [f"A later step depends on it: {each.cmd[:300]}" for each in outcome.blockers]
+        changes = [] if blockers else [each.to_json(store.workspace) for each in outcome.changes]
+        problems = [*blockers, *outcome.conflicts, *outcome.problems]
+        if changes:
+            status = "partial" if problems or is_blind else "done"
+        else:
+            status = "failed" if problems else "nothing"
+        problems += ["Undo did not watch every command to its end, so changes may remain."] * is_blind
+        problems += [f"Left alone: {each}" for each in outcome.left_alone]
+        return {"status": status, "changes": changes[:_MOST_CHANGES], "problems": problems[:_MOST_CHANGES]}

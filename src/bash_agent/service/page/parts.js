@@ -1,0 +1,93 @@
+// What both views use. Whatever comes from the server goes into text nodes, and never into markup.
+
+export const byId = (id) => document.getElementById(id);
+export const sleep = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+export const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+export const isOpen = (task) => ["queued", "running", "waiting"].includes(task.status);
+
+export function element(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children.filter(Boolean));
+  return made;
+}
+
+export const link = (task, className, ...children) =>
+  Object.assign(element("a", className, ...children), { href: `#${task.id}` });
+
+const spelled = (character) => `\\u{${character.codePointAt(0).toString(16)}}`;
+
+// For commands and file names: whatever cannot be seen, or told from a space, is spelled out.
+export const exact = (text) =>
+  text.replace(/(?![\n\t ])[\p{Cc}\p{Cf}\p{Cs}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/gu, spelled);
+
+export const oneLine = (text) => exact(text).replaceAll("\n", "\\n");
+
+// For prose and output: colours are dropped, and what could reorder a line is spelled out.
+export const harmless = (text) =>
+  text
+    .replace(/\x1b\[[0-9;:]*[mK]/g, "")
+    .replace(/\r+\n?/g, "\n")
+    .replace(/(?![\n\t\u200c\u200d])[\p{Cc}\p{Cf}\p{Cs}]/gu, spelled);
+
+export class Refused extends Error {
+  constructor(status, why) {
+    super(why);
+    this.status = status;
+  }
+}
+
+export const token = () => sessionStorage.token ?? localStorage.token;
+
+export async function send(path, { headers, ...options } = {}) {
+  headers = { ...headers, Authorization: `Bearer ${token()}`, "Content-Type": "application/json" };
+  const response = await fetch(path, { ...options, headers }).catch(() => {
+    throw new Refused(0, "The server cannot be reached.");
+  });
+  if (response.ok) return response;
+  const body = await response.json().catch(() => ({}));
+  throw new Refused(response.status, body.detail ?? `The server answered with status ${response.status}.`);
+}
+
+export const get = async (path) => (await send(path)).json();
+export const post = async (path, body = {}) =>
+  (await send(path, { method: "POST", body: JSON.stringify(body) })).json();
+
+let newsTimer;
+export function tell(text) {
+  Object.assign(byId("news"), { textContent: text, hidden: false });
+  clearTimeout(newsTimer);
+  newsTimer = setTimeout(() => (byId("news").hidden = true), 6000);
+}
+
+export function statusOf(task) {
+  const colour = { waiting: "warn", done: "good", failed: "bad" }[task.status] ?? "";
+  const away = task.worker_away && isOpen(task) && element("span", "bad", " (away)");
+  const status = element("b", colour, task.cancelling ? "cancelling" : task.status);
+  return element("small", "", status, ` on ${task.worker ?? "any worker"}`, away);
+}
+
+const SHOWN_CHANGES = 8;
+const VERBS = {
+  past: {},
+  present: { created: "creates", modified: "modifies", deleted: "deletes", moved: "moves" },
+  undone: { created: "restored", modified: "restored", deleted: "removed" },
+};
+
+export function changeList(changes, { more = 0, tense = "past" } = {}) {
+  const rows = changes.map((change) => {
+    const isLoss = change.kind === "deleted" || change.overwrites;
+    const source = change.from === undefined ? "" : `${oneLine(change.from)} \u2192 `;
+    const remark = change.overwrites ? " (overwrites it)" : change.git ? ` (${oneLine(change.git)})` : "";
+    const kind = element("span", isLoss ? "bad" : "dim", `${VERBS[tense][change.kind] ?? change.kind} `);
+    return element("li", "", kind, source + oneLine(change.path) + remark);
+  });
+  if (more) rows.push(element("li", "warn", `and ${counted(more, "more change")}, not listed`));
+  const list = element("div", "", element("ul", "changes", ...rows.slice(0, SHOWN_CHANGES)));
+  if (rows.length > SHOWN_CHANGES) {
+    const deleted = changes.slice(SHOWN_CHANGES).filter((change) => change.kind === "deleted").length;
+    const rest = counted(changes.length + more - SHOWN_CHANGES, "more change");
+    const summary = element("summary", "", deleted ? `${rest}, with ${counted(deleted, "deletion")}` : rest);
+    list.append(element("details", "", summary, element("ul", "changes", ...rows.slice(SHOWN_CHANGES))));
+  }
+  return list;
+}

@@ -1,0 +1,107 @@
+"""The API's JSON, from which its OpenAPI spec is made. It only ever gains fields."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from bash_agent.service import database
+from bash_agent.service.bounds import WORKER_NAME
+
+Status = Literal["queued", "running", "waiting", "done", "failed", "cancelled"]
+Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
+Changes = Annotated[list[dict[str, Any]], Field(description="As in preview --json; the first 1,000")]
+
+
+class Submission(BaseModel):
+    # A field such as `approve` must not seem to have been obeyed.
+    model_config = ConfigDict(extra="forbid")
+
+    request: str = Field(max_length=100_000, pattern=r"\S", examples=["how full is the disk?"])
+    worker: str | None = Field(None, pattern=WORKER_NAME, description="Any worker if not given")
+    workspace: str | None = Field(None, max_length=4096, description="A folder in the worker's workspace")
+    key: str | None = Field(
+        None, min_length=1, max_length=200, description="The same key gives the same task"
+    )
+
+
+class Submitted(BaseModel):
+    id: str
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    question: Id
+    choice: Literal["yes", "no"]
+    text: str | None = Field(None, max_length=10_000, description="With no: a reason for the model")
+
+
+class Question(BaseModel):
+    id: str
+    cmd: str
+    verdict: str
+    reason: str
+    changes: Changes
+    undoable: bool
+    more_changes: int
+    diff: str
+    diff_is_cut: bool
+    previewed: bool = Field(description="If not, no changes are listed, whatever the command does")
+    incomplete: str = Field(description="Why the preview does not tell the whole story")
+    exit_code: int | None = Field(description="Of the rehearsal")
+    caveats: list[str]
+    warnings: list[str]
+    cwd: str
+    digest: str = Field(description="Equal for questions with the same command and effect")
+
+
+class Undo(BaseModel):
+    status: Literal["queued", "done", "partial", "failed", "nothing"]
+    changes: Changes = []
+    problems: list[str] = []
+
+
+class Task(BaseModel):
+    id: str
+    status: Status
+    trace_id: str | None
+    answer: str | None
+    question: Question | None
+    request: str
+    worker: str | None
+    worker_away: bool
+    workspace: str | None
+    cancelling: bool = Field(description="Its worker has yet to end the command")
+    error: str | None
+    exit_code: int | None = Field(description="As bash-agent -p would give")
+    undo: Undo | None = Field(description="Of the latest undo")
+    created: float
+    updated: float
+
+
+class Worker(BaseModel):
+    name: str
+    status: Literal["up", "away"]
+    running: int
+    jobs: int
+    host: str
+    workspace: str
+    approve: str
+    version: str
+
+
+class Health(BaseModel):
+    status: Literal["ok", "unavailable"]
+    database: Literal["up", "down"]
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+def task_json(task: database.Task) -> dict[str, Any]:
+    derived = {
+        "worker_away": task.worker is not None and not task.is_present,
+        "cancelling": task.cancel and task.status == "running",
+    }
+    return {name: derived[name] if name in derived else getattr(task, name) for name in Task.model_fields}

@@ -1,0 +1,130 @@
+"""A server's process, as a transport for the SDK's client.
+
+The SDK's own stdio transport holds a line of any length, and leaves behind whatever a server has started.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import anyio
+from anyio.abc import ObjectReceiveStream, ObjectSendStream
+from mcp.client.stdio import get_default_environment
+from mcp.shared.message import SessionMessage
+from mcp.types import JSONRPCNotification, jsonrpc_message_adapter
+
+from bash_agent.config.values import McpServer
+
+MESSAGE_BYTES = 16 * 2**20
+_MOST_NOISE = 200_000
+"""Lines in a row that are of no use. Reading without end would slow everything else."""
+_KEPT_STDERR = 8000
+_GRACE_SECONDS = 0.5
+
+
+class ServerProcess:
+    def __init__(self, server: McpServer, on_end: Callable[[str, str], None]) -> None:
+        """`on_end` is told why no more messages will come, and the end of stderr."""
+        self._server, self._on_end = server, on_end
+        self._stderr = b""
+
+    @contextlib.asynccontextmanager
+    async def transport(self) -> AsyncIterator[Any]:
+        server, pipe = self._server, asyncio.subprocess.PIPE
+        words = [server.command or "", *server.args]
+        process = await asyncio.create_subprocess_exec(
+            *(os.path.expanduser(word) if word.startswith("~/") else word for word in words),
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            env=get_default_environment() | server.env,
+            cwd=os.path.expanduser(server.cwd),
+            limit=MESSAGE_BYTES,
+            start_new_session=True,  # Ctrl-C is for the call, not for the server
+        )
+        arrived, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        outgoing, to_write = anyio.create_memory_object_stream[SessionMessage]()
+        jobs = [self._read(process, arrived), _write(process, to_write), self._drain(process)]
+        tasks = [asyncio.create_task(job) for job in jobs]
+        try:
+            yield incoming, outgoing
+        finally:
+            with anyio.CancelScope(shield=True), incoming, outgoing:
+                self._on_end = lambda *_: None  # it is we who end it
+                await _stop(process)
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+                # Nothing public closes pipes that were not read to their end.
+                process._transport.close()  # type: ignore[attr-defined]
+
+    async def _read(self, process: asyncio.subprocess.Process, arrived: ObjectSendStream[Any]) -> None:
+        assert process.stdout
+        async with arrived:
+            noise = 0
+            while noise < _MOST_NOISE:
+                try:
+                    line = await process.stdout.readline()
+                except ValueError:
+                    return self._on_end(f"it sent a message of over {MESSAGE_BYTES >> 20} MB", "")
+                if not line:
+                    await _exit_of(process)
+                    await _last_words_of(process)
+                    code = process.returncode
+                    how = "closed its output" if code is None else f"exited with code {code}"
+                    return self._on_end(f"it {how}", self._stderr.decode(errors="replace"))
+                noise += 1
+                if b'"jsonrpc"' not in line:
+                    continue
+                with contextlib.suppress(ValueError):
+                    # Some servers print a prompt or half a log line in front of a message.
+                    text = line[line.index(b"{") :].decode(errors="replace")
+                    message = jsonrpc_message_adapter.validate_json(text, by_name=False)
+                    if not isinstance(message, JSONRPCNotification):  # logs and progress, which nothing shows
+                        noise = 0
+                        await arrived.send(SessionMessage(message))
+            return self._on_end("it keeps printing without answering", "")
+
+    async def _drain(self, process: asyncio.subprocess.Process) -> None:
+        assert process.stderr
+        while data := await process.stderr.read(2**16):
+            self._stderr = (self._stderr + data)[-_KEPT_STDERR:]
+            await asyncio.sleep(0.001)  # slows a flood
+
+
+async def _write(process: asyncio.subprocess.Process, messages: ObjectReceiveStream[SessionMessage]) -> None:
+    """Never waits for the server, so that one that has stopped reading cannot hold up a time-out."""
+    assert process.stdin
+    async with messages:
+        async for each in messages:
+            if not process.stdin.is_closing():
+                process.stdin.write(
+                    each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
+                )
+
+
+async def _stop(process: asyncio.subprocess.Process) -> None:
+    assert process.stdin
+    process.stdin.close()
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        await _exit_of(process)
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, number)
+    await _exit_of(process)
+
+
+async def _last_words_of(process: asyncio.subprocess.Process) -> None:
+    """Its exit can be noticed before the end of its stderr has been read."""
+    with anyio.move_on_after(_GRACE_SECONDS):
+        while process.stderr and not process.stderr.at_eof():
+            await asyncio.sleep(0.01)
+
+
+async def _exit_of(process: asyncio.subprocess.Process) -> None:
+    """Not `wait`, which also waits for pipes that the server's children may hold."""
+    with anyio.move_on_after(_GRACE_SECONDS):
+        while process.returncode is None:
+            await asyncio.sleep(0.01)

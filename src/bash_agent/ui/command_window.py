@@ -1,0 +1,77 @@
+"""A running command in the REPL: its last rows while it runs, and what stays on the screen afterwards."""
+
+import time
+from collections.abc import Callable
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from bash_agent.shell.process import Listening, Stream
+from bash_agent.shell.watcher import Watcher
+from bash_agent.ui.command_input import CommandInput
+from bash_agent.ui.keyboard import Keyboard
+from bash_agent.ui.outputs import Folded, Output
+from bash_agent.ui.screen import Screen
+from bash_agent.ui.terminal import Terminal
+from bash_agent.ui.text import counted
+
+_UNFOLDED_ROWS = 30
+_FOLDED_ROWS = 12
+_RING_AFTER_SECONDS = 1
+
+
+class CommandWindow(Watcher):
+    def __init__(self, screen: Screen, terminal: Terminal, keys: Keyboard, folded: Folded) -> None:
+        self.keyboard = terminal.descriptor
+        self._screen, self._keys, self._folded = screen, keys, folded
+
+    def begin(self, listening: Callable[[], Listening] | None) -> int:
+        self._output = Output()
+        self._input = CommandInput(self._output, listening)
+        self._started = self._last_output = time.monotonic()
+        self._has_rung = False
+        self._screen.settle()
+        self._screen.passing.show(self._body)
+        self._keys.share_with(self._input)
+        return self._input.far.fileno()
+
+    def output(self, stream: Stream, data: bytes) -> None:
+        self._last_output = time.monotonic()
+        self._output.write(stream, data)
+
+    def lets_go(self) -> bool:
+        return self._input.is_let_go
+
+    def __exit__(self, *_: object) -> None:
+        self._keys.share_with(None)
+        self._screen.settle()
+        self._input.close()
+        output, width = self._output, self._screen.console.width
+        if not output.size:
+            return
+        text, is_whole = output.ending(_UNFOLDED_ROWS, width)
+        if not is_whole:
+            text = output.ending(_FOLDED_ROWS, width)[0]
+            lines = output.newlines + bool(output.open_line) - text.count("\n") - 1
+            number = self._folded.add(output)
+            what = counted(lines, "earlier line") if lines > 0 else "the start is folded"
+            self._screen.print(f"[... {what}: /output{f' {number}' * (number > 1)} shows it all]", "dim")
+        self._screen.write(text)
+
+    def _body(self) -> RenderableType:
+        console, command = self._screen.console, self._input
+        has_keys, now = self._keys.is_with(command), time.monotonic()
+        asks = command.is_chosen is None and command.asks
+        if asks and not self._has_rung and now - self._last_output > _RING_AFTER_SECONDS:
+            self._has_rung = True
+            self._screen.ring()
+        # What a command asks about may be far above its question.
+        rows = self._output.last_rows(console.height if has_keys else _FOLDED_ROWS + 1, console.width)
+        command.cursor_row = rows[-1]
+        if not (rows[-1] or (has_keys and not command.line)):
+            rows.pop()
+        shown = [Text(self._screen.encodable(row), no_wrap=True, overflow="crop") for row in rows]
+        if has_keys:
+            return Group(*shown)
+        state = "It may be waiting for input" if asks else f"Running for {now - self._started:.0f} s"
+        return Group(*shown, self._screen.spinner(f"{state}. Ctrl-T types to it, Ctrl-B backgrounds it"))

@@ -1,0 +1,36 @@
+"""Cutting a terminal's input into keys."""
+
+import random
+
+from bash_agent.ui.keys import ESCAPE, KeyReader, TypedLine, as_paste
+
+KEYS = [
+    *"ab[O~1;你\r\x7f\x17\x15\x01",
+    "\x1b[A",
+    "\x1bOD",
+    "\x1b[1;5D",
+    "\x1b[3~",
+    "\x1b[13;2u",
+    "\x1bb",
+    "\x1b[[A",
+]
+
+
+def test_keys_come_out_whole_however_they_arrive():
+    chance = random.Random(15)
+    for _ in range(500):
+        keys = chance.choices([*KEYS, as_paste("x\r\x1b[A\x1b")], k=12)
+        text, reader, line, found = "".join(keys), KeyReader(), TypedLine(), []
+        while text:
+            size = chance.randint(1, 6)
+            found, text = found + reader.feed(text[:size]), text[size:]
+        assert found == keys and reader.give_up() == []
+        for key in keys:
+            line.press(key)
+            assert 0 <= line.cursor <= len(line.text)
+
+
+def test_only_a_lone_escape_is_the_esc_key():
+    for text, expected in {ESCAPE: [ESCAPE], 3 * ESCAPE: [ESCAPE], "\x1b[1;": [], "\x1bO": []}.items():
+        reader = KeyReader()
+        assert reader.feed(text) == [] and reader.is_unsure and reader.give_up() == expected

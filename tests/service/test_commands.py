@@ -1,0 +1,77 @@
+import json
+import os
+import shlex
+
+import pytest
+from support.program import bash_agent, json_lines
+from support.service import TOKEN, free_port
+
+
+@pytest.fixture(autouse=True)
+def pointed_at_the_server(server, work, monkeypatch):
+    monkeypatch.setenv("BASH_AGENT_SERVE_TOKEN", TOKEN)
+    monkeypatch.setenv("BASH_AGENT_SERVER", server.url)
+
+
+def test_submit_list_answer_follow_and_undo(server):
+    name = bash_agent("tasks", "submit", "--workspace", server.folder, "touch 'a\x1b[2Jb'").stdout.strip()
+    question = server.question(name)["id"]
+    assert f"{name}  waiting" in bash_agent("tasks").stdout
+    unasked = bash_agent("tasks", "answer", name, stdin="y\n")
+    assert unasked.returncode == 2 and f"answer {name} {question}" in unasked.stderr
+    assert "$ touch 'a\\x1b[2Jb'" in unasked.stderr and "\x1b" not in unasked.stderr
+    assert [bash_agent("tasks", "answer", name, question, "yes").returncode for _ in range(2)] == [0, 1]
+    followed = bash_agent("tasks", "follow", name, "--json")
+    assert followed.returncode == 0 and json_lines(followed.stdout) == list(server.stream(name))
+    assert bash_agent("tasks", "undo", name).stdout == "Undone.\n  removed a\\x1b[2Jb\n"
+    assert os.listdir(server.folder) == []
+
+
+def test_the_hint_reaches_the_server_that_was_named(server, monkeypatch):
+    name = bash_agent("tasks", "submit", "--workspace", server.folder, "touch a").stdout.strip()
+    server.question(name)
+    monkeypatch.setenv("BASH_AGENT_SERVER", f"127.0.0.1:{free_port()}")
+    hint = bash_agent("tasks", "show", name, "--server", server.url).stdout.splitlines()[-1]
+    assert bash_agent(*shlex.split(hint)[1:], "yes").returncode == 0
+    server.until(name, "done")
+    assert os.listdir(server.folder) == ["a"]
+
+
+def test_following_at_a_terminal_asks(server, terminal):
+    request = "touch a; echo made$((1 + 1))\ntouch b"
+    screen = terminal("tasks", "submit", request, "--follow", "--workspace", server.folder, size=(40, 80))
+    screen.answer("y").shows("made2").shows("[y/N]", 2).answer("leave b alone")
+    assert screen.wait() == 3 and os.listdir(server.folder) == ["a"]
+    assert "leave b alone" in server.endpoint.results()[1]["error"]
+
+
+def test_a_batch_is_asked_about_and_goes_on_after_an_interrupt(server, work, terminal):
+    lines = [
+        {"id": "read", "request": "echo one", "worker": "local"},
+        {"id": "write", "request": "echo 1 >> log", "workspace": str(server.folder)},
+        {"id": "lost", "request": "ls", "worker": "nobody"},
+        {"id": "far", "request": "ls", "target": "ssh://web1"},
+    ]
+    (work / "chores.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    arguments = ["batch", "chores.jsonl", "--server", server.url]
+    first = terminal(*arguments).shows("Questions are open").shows('"id": "read"')
+    assert first.send("\x03").wait() == 130
+    (waiting,) = server.get("/tasks", status="waiting")
+    server.answer(waiting["id"])
+    results = json_lines(bash_agent(*arguments).stdout)
+    assert {each["id"]: each["exit_code"] for each in results} == {"write": 0, "lost": 2, "far": 2}
+    assert (server.folder / "log").read_text() == "1\n"
+
+
+def test_each_failure_names_its_fix():
+    cases = {
+        "refused the token": (["tasks"], {"BASH_AGENT_SERVE_TOKEN": "wrong"}),
+        "Set BASH_AGENT_SERVE_TOKEN": (["tasks"], {"BASH_AGENT_SERVE_TOKEN": ""}),
+        "Is bash-agent serve running?": (["tasks", "--server", f"127.0.0.1:{free_port()}"], {}),
+        "its own settings": (["tasks", "submit", "ls", "--approve", "all"], {}),
+        "in quotes": (["tasks", "submit", "list", "files"], {}),
+        "There is no task abc": (["tasks", "cancel", "abc"], {}),
+    }
+    for fix, (arguments, env) in cases.items():
+        done = bash_agent(*arguments, env=env)
+        assert done.returncode and fix in done.stderr and done.stderr.count("\n") == 1

@@ -1,0 +1,156 @@
+"""Servers, workers and a Postgres of their own, as real processes on loopback."""
+
+import glob
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import httpx2
+
+from .endpoint import run, say
+from .processes import eventually
+from .program import PROGRAM
+
+TOKEN = "token-for-the-tests-5f1c9a"
+ENDED = ("done", "failed", "cancelled")
+
+
+def obedient(request):
+    """A model that runs the request's lines as the calls of one reply, and answers with the last result."""
+    last = request["messages"][-1]
+    return run(*last["content"].split("\n")) if last["role"] == "user" else say(last["content"], piece=10_000)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Process:
+    def __init__(self, *arguments, cwd, env):
+        self._argv, self._cwd, self._env = [PROGRAM, *map(str, arguments)], cwd, env
+        self.popen = None
+
+    def start(self, *more, wait=True):
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self.popen = subprocess.Popen(
+            [*self._argv, *more],
+            cwd=self._cwd,
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+        )
+        return self.ready() if wait else self
+
+    def ready(self):
+        mark = "Serving on" if self._argv[1] == "serve" else "takes tasks"
+        eventually(lambda: mark in self.output or self.popen.poll() is not None, 90)
+        assert mark in self.output, self.output
+        return self
+
+    @property
+    def output(self):
+        return os.pread(self._log.fileno(), 10**6, 0).decode()
+
+    def stop(self, number=signal.SIGKILL):
+        self.popen.send_signal(number)
+        return self.popen.wait(60)
+
+
+class Server(Process):
+    def __init__(self, *arguments, cwd, env, token=TOKEN):
+        port = free_port()
+        env = env | ({"BASH_AGENT_SERVE_TOKEN": token} if token else {})
+        super().__init__("serve", "--port", port, *arguments, cwd=cwd, env=env)
+        self.url = f"http://127.0.0.1:{port}"
+        self.http = httpx2.Client(
+            base_url=self.url, headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False
+        )
+
+    @property
+    def printed_token(self):
+        return next(iter(re.findall(r"(?m)^Token: (\S+)$", self.output)), None)
+
+    def get(self, path, **query):
+        return self.http.get(path, params=query).raise_for_status().json()
+
+    def post(self, path, **body):
+        return self.http.post(path, json=body)
+
+    def submit(self, request, **fields):
+        return self.post("/tasks", request=request, **fields).raise_for_status().json()["id"]
+
+    def until(self, name, *statuses, seconds=60):
+        deadline = time.monotonic() + seconds
+        while (task := self.get(f"/tasks/{name}"))["status"] not in statuses:
+            assert task["status"] not in ENDED and time.monotonic() < deadline, (task, self.output)
+            time.sleep(0.05)
+        return task
+
+    def question(self, name):
+        return self.until(name, "waiting")["question"]
+
+    def answer(self, name, choice="yes", **fields):
+        question = self.question(name)
+        self.post(
+            f"/tasks/{name}/answer", question=question["id"], choice=choice, **fields
+        ).raise_for_status()
+        return question
+
+    def stream(self, name, headers=None, **query):
+        with self.http.stream("GET", f"/tasks/{name}/events", params=query, headers=headers) as response:
+            yield from (json.loads(line[6:]) for line in response.iter_lines() if line.startswith("data: "))
+
+    def results(self, name):
+        return [event for event in self.stream(name) if event["type"] == "result"]
+
+
+class Postgres:
+    """Debian's, which refuses to run as root."""
+
+    PASSWORD = "pw-of-the-tests-81d2e4"
+    programs = max(glob.glob("/usr/lib/postgresql/*/bin"), default=None)
+
+    def __init__(self):
+        self._folder, self.port = Path(tempfile.mkdtemp(prefix="postgres-", dir="/var/tmp")), free_port()
+        self._user = "postgres" if os.geteuid() == 0 else None
+        (self._folder / "password").write_text(self.PASSWORD)
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self._run(
+            "initdb", "--no-sync", "-E", "UTF8", "-U", "agent", "-A", "scram-sha-256", "--pwfile=password"
+        )
+        self.start()
+
+    def _run(self, program, *arguments):
+        env = {"PGDATA": f"{self._folder}/data", "PGPASSWORD": self.PASSWORD}
+        argv = [f"{self.programs}/{program}", *arguments]
+        subprocess.run(argv, cwd=self._folder, user=self._user, env=env, check=True, capture_output=True)
+
+    def start(self):
+        self._run("pg_ctl", "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {self.port} -k ''")
+
+    @property
+    def pid(self):
+        return int((self._folder / "data/postmaster.pid").read_text().split()[0])
+
+    def crash(self):
+        self._run("pg_ctl", "stop", "-m", "immediate")
+
+    def new_database(self):
+        name = f"tasks_{os.urandom(4).hex()}"
+        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "agent", name)
+        return f"postgresql://agent:{self.PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+    def close(self):
+        if (self._folder / "data/postmaster.pid").exists():
+            self.crash()
+        shutil.rmtree(self._folder)
