@@ -69,7 +69,8 @@ def test_while_ssh_connects_the_host_is_not_called_unreachable(terminal, need):
 
 def test_while_the_guard_parses_the_command_is_not_called_invalid(tmp_path):
     """This bash presses Ctrl-C for the program that started it, which lives on as the agent does."""
-    (bash := tmp_path / "bash").write_text("#!/bin/sh\nkill -s INT -- -$PPID\n")
+    # An orphan's parent is 1, and -1 would mean every process.
+    (bash := tmp_path / "bash").write_text("#!/bin/sh\n[ $PPID -gt 1 ] && kill -s INT -- -$PPID\n")
     bash.chmod(0o755)
     program = (
         "import signal; signal.signal(signal.SIGINT, lambda *_: print('pressed'))\n"
