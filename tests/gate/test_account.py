@@ -37,6 +37,13 @@ def test_each_command_and_the_whole_turn(endpoint, work, preview):
     ]
 
 
+def test_content_that_undo_holds_is_not_called_lost(endpoint, work):
+    (work / "a").write_text("a first line\n" * 20)
+    endpoint.play(run("echo x > a"), "Done.")
+    bash_agent("-p", "go", *ALL)
+    assert endpoint.results()[0]["changes"].startswith("modified 1: a (overwritten)")
+
+
 @pytest.mark.parametrize(
     ("cmd", "moves"),
     [("mv b c; mv a b", [("a", "b"), ("b", "c")]), ("mv a t; mv b a; mv t b", [("a", "b"), ("b", "a")])],

@@ -74,7 +74,7 @@ def _name(change: Change, workspace: str) -> str:
     if change.source:
         name = f"{places.shown(change.source, workspace)} -> {name}"
     is_overwritten = is_real_loss(change) and change.kind != "deleted"
-    details = [change.detail, "its old content is lost" * is_overwritten]
+    details = [change.detail, "overwritten" * is_overwritten]
     return f"{name} ({', '.join(filter(None, details))})" if any(details) else name
 
 
