@@ -27,6 +27,15 @@ def test_submit_list_answer_follow_and_undo(server):
     assert os.listdir(server.folder) == []
 
 
+def test_a_question_tells_an_overwrite_from_an_edit(server, need):
+    need("bwrap")
+    for name in ("edited", "lost"):
+        (server.folder / name).write_text("a first line\n" * 20)
+    server.question(name := server.ask("echo more >> edited; cp /dev/null lost"))
+    shown = bash_agent("tasks", "answer", name).stderr
+    assert "  modifies edited\n" in shown and "  overwrites lost\n" in shown and "modifies lost" not in shown
+
+
 def test_the_hint_reaches_the_server_that_was_named(server, monkeypatch):
     name = bash_agent("tasks", "submit", "--workspace", server.folder, "touch a").stdout.strip()
     server.question(name)

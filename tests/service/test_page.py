@@ -73,13 +73,16 @@ def test_answering_submitting_and_undoing(server, page):
     assert [len(os.listdir(host)) for host in hosts] == [1, 1, 3]
 
     (server.folder / "markup.txt").write_text(MARKUP + "\n")
-    page.get_by_label("Request").fill("cat markup.txt; until [ -e go ]; do sleep 0.1; done\ntouch made.txt")
+    page.get_by_label("Request").fill(
+        "cat markup.txt; until [ -e go ]; do sleep 0.1; done\ntouch made.txt; : >markup.txt"
+    )
     page.get_by_label("Folder").fill(server.folder.name)
     page.get_by_role("button", name="Submit").click()
     expect(page.locator(".output").first).to_contain_text(MARKUP)
     expect(page.locator("#task-facts")).to_contain_text("running")
     (server.folder / "go").touch()
     expect(page.locator("#task-question")).to_contain_text("creates made.txt")
+    expect(page.locator("#task-question .changes .bad")).to_have_text("overwrites")
     look(page, "task-question")
     page.get_by_role("button", name="Yes").click()
     expect(page.locator("#task-outcome")).to_contain_text("exit_code")

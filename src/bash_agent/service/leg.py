@@ -14,6 +14,7 @@ from bash_agent.app.pausing import PausableConversation
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.values import Config
+from bash_agent.effects.summary import is_real_loss
 from bash_agent.effects.undo import Selection
 from bash_agent.effects.undo.opening import open_store
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted, Paused, UsageError
@@ -181,11 +182,17 @@ class Leg:
             *["things changed after the last yes, so nothing has run yet"] * bool(proposal.outdated),
             *["the task's background jobs were stopped to wait for this answer"] * has_jobs,
         ]
+        overwritten = [
+            shown["path"]
+            for change, shown in zip(effect.changes, changes, strict=True)
+            if change.replaced and is_real_loss(change)
+        ]
         facts = {
             "cmd": question.cmd,
             "verdict": question.verdict,
             "reason": question.reason,
             "changes": changes,
+            "overwritten": overwritten,
             "undoable": question.undoable,
             "diff": diff,
             "previewed": effect.previewed,
@@ -201,6 +208,7 @@ class Leg:
             "cwd": proposal.cwd,
             "digest": hashlib.sha256(whole.encode()).hexdigest()[:16],
             "changes": changes[:_MOST_CHANGES],
+            "overwritten": overwritten[:_MOST_CHANGES],
             "more_changes": max(len(changes) - _MOST_CHANGES, 0),
             "diff": diff[:_MOST_DIFF_CHARS],
             "diff_is_cut": len(diff) > _MOST_DIFF_CHARS,

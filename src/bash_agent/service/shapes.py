@@ -46,6 +46,7 @@ class Question(BaseModel):
     more_changes: int
     diff: str
     diff_is_cut: bool
+    overwritten: list[str] = Field(description="The modified paths of whose content little or nothing stays")
     previewed: bool = Field(description="If not, no changes are listed, whatever the command does")
     incomplete: str = Field(description="Why the preview does not tell the whole story")
     exit_code: int | None = Field(description="Of the rehearsal")

@@ -12,7 +12,13 @@ from bash_agent.ui.text import clipped, counted, exact, harmless, harmless_outpu
 Json = dict[str, Any]
 LIVE_OUTPUT_ENDS = "\n[The rest is shown when the command ends.]\n"
 _MOST_CHANGES, _MOST_DIFF_LINES = 20, 40
-_PRESENT = {"created": "creates", "modified": "modifies", "deleted": "deletes", "moved": "moves"}
+_PRESENT = {
+    "created": "creates",
+    "modified": "modifies",
+    "overwritten": "overwrites",
+    "deleted": "deletes",
+    "moved": "moves",
+}
 _RESTORED = {"created": "restored", "modified": "restored", "deleted": "removed"}
 _UNDONE = {
     "queued": "The undo is queued, and will be done when the worker can.",
@@ -83,7 +89,11 @@ def _command(cmd: str) -> str:
 def question(task: Json, *, with_command: bool = True) -> list[str]:
     asked = task["question"]
     reason = "  " + one_line(asked["reason"])
-    changes = _changes(asked["changes"], _PRESENT, asked["more_changes"])
+    overwritten = set(asked["overwritten"])
+    listed = [
+        each | {"kind": "overwritten"} if each["path"] in overwritten else each for each in asked["changes"]
+    ]
+    changes = _changes(listed, _PRESENT, asked["more_changes"])
     diff = asked["diff"].removesuffix("\n").split("\n") if asked["diff"] else []
     remarks = [
         "no changes to files" * (asked["previewed"] and not asked["incomplete"] and not asked["changes"]),

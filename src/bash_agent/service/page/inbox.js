@@ -36,7 +36,7 @@ function effectOf(question) {
   const changesNothing = question.previewed && !question.incomplete && !question.changes.length;
   return [
     remark(question.verdict === "unlisted" ? "warn" : "dim", question.reason),
-    changeList(question.changes, { more: question.more_changes, tense: "present" }),
+    changeList(question.changes, { more: question.more_changes, tense: "present", overwritten: question.overwritten }),
     question.diff && diffOf(question),
     remark("", changesNothing && "no changes to files"),
     remark("warn", question.previewed && question.incomplete && `preview incomplete: ${question.incomplete}`),

@@ -73,12 +73,14 @@ const VERBS = {
   undone: { created: "restored", modified: "restored", deleted: "removed" },
 };
 
-export function changeList(changes, { more = 0, tense = "past" } = {}) {
+export function changeList(changes, { more = 0, tense = "past", overwritten = [] } = {}) {
   const rows = changes.map((change) => {
-    const isLoss = change.kind === "deleted" || change.overwrites;
+    const isOverwritten = overwritten.includes(change.path);
+    const isLoss = change.kind === "deleted" || change.overwrites || isOverwritten;
+    const verb = isOverwritten ? "overwrites" : (VERBS[tense][change.kind] ?? change.kind);
     const source = change.from === undefined ? "" : `${oneLine(change.from)} \u2192 `;
     const remark = change.overwrites ? " (overwrites it)" : change.git ? ` (${oneLine(change.git)})` : "";
-    const kind = element("span", isLoss ? "bad" : "dim", `${VERBS[tense][change.kind] ?? change.kind} `);
+    const kind = element("span", isLoss ? "bad" : "dim", `${verb} `);
     return element("li", "", kind, source + oneLine(change.path) + remark);
   });
   if (more) rows.push(element("li", "warn", `and ${counted(more, "more change")}, not listed`));
