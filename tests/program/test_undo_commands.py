@@ -37,6 +37,20 @@ def test_any_step_any_path_and_a_dry_run(work):
     assert bash_agent("redo").returncode == 0 and list(texts(work)) == ["z"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "ending", "is_watched"),
+    [([], "", True), (["--no-preview"], "", False), ([], "; false", False), ([], "; sleep 1 &", False)],
+)
+def test_undo_says_so_if_changes_elsewhere_may_remain(need, flags, ending, is_watched):
+    need("bwrap")
+    bash_agent("run", "--yes", *flags, "rm b" + ending)
+    note = "other folders were not watched, so any changes there remain"
+    assert (note in bash_agent("undo", "--dry-run").stdout) != is_watched
+    undone = bash_agent("undo")
+    assert undone.returncode == 0 and (note in undone.stdout) != is_watched
+    assert note not in bash_agent("redo").stdout + bash_agent("undo", "--path", "b").stdout
+
+
 def test_a_suggested_command_can_be_copied_and_means_the_same_workspace(work, terminal):
     for folder in ("one of two", "other"):
         (work / folder).mkdir()

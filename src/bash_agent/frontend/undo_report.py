@@ -134,6 +134,8 @@ class UndoReport:
         self._some([f"{self._short(path)} is merged: later edits stay" for path in outcome.merged], "")
         self._some([*(f"conflict: {conflict}" for conflict in outcome.conflicts), *outcome.problems], "red")
         self._show_left_alone(outcome, outcome.steps[0])
+        if outcome.limit:
+            self.screen.say(outcome.limit, "yellow", indent=2)
         folded = {change.path for change in changes if change.is_folded(self.store.workspace)}
         if unsure := [path for path in outcome.unsure if path not in folded]:
             names = ", ".join(map(self._short, unsure[:_NAMED]))

@@ -230,5 +230,6 @@ class Leg:
         else:
             status = "failed" if problems else "nothing"
         problems += ["Undo did not watch every command to its end, so changes may remain."] * is_blind
+        problems += [f"{outcome.limit.capitalize()}."] * bool(outcome.limit and changes and not is_blind)
         problems += [f"Left alone: {each}" for each in outcome.left_alone]
         return {"status": status, "changes": changes[:_MOST_CHANGES], "problems": problems[:_MOST_CHANGES]}

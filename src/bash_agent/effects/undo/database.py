@@ -68,6 +68,11 @@ class Watch:
     confined: bool = False
     """The command can change nothing outside the scope."""
 
+    @property
+    def is_open_ended(self) -> bool:
+        """Neither a preview nor the sandbox bounds what the command changes."""
+        return self.expected is None and not self.confined
+
 
 class StepRow(NamedTuple):
     id: int
@@ -82,6 +87,8 @@ class StepRow(NamedTuple):
     conversation: str
     turn: str
     has_changes: bool
+    is_open_ended: bool
+    """The command may have changed files that undo did not watch."""
     cmd: str
 
 
@@ -142,8 +149,8 @@ class Database:
     def steps(self, *, running: bool = False) -> list[StepRow]:
         """Oldest first."""
         rows = self._run(
-            "SELECT id, number, position, state, attempt, time, conversation, turn, changes != '[]', cmd "
-            "FROM steps WHERE (state = 'running') = ? ORDER BY position, id",
+            "SELECT id, number, position, state, attempt, time, conversation, turn, changes != '[]', "
+            "watch IS NOT NULL, cmd FROM steps WHERE (state = 'running') = ? ORDER BY position, id",
             (running,),
         )
         return [StepRow._make((*row, json.loads(cmd))) for *row, cmd in rows]
@@ -167,13 +174,15 @@ class Database:
     def finish_step(
         self, step: int, changes: list[Change], git_objects: dict[str, list[str]], *, numbered: bool
     ) -> int | None:
-        """Returns the step's number."""
+        """Returns the step's number. Of its watch, only the scope of an open-ended one is kept."""
+        watch = self.watch(step)
         number = self.tick("last_number") if numbered else None
         names = [field.name for field in dataclasses.fields(Change)]
         self._run(
-            "UPDATE steps SET state = 'done', watch = NULL, "
+            "UPDATE steps SET state = 'done', watch = ?, "
             "changes = ?, git_objects = ?, position = ?, number = ? WHERE id = ?",
             (
+                json.dumps(vars(Watch(watch.scope, [], [], None))) if watch.is_open_ended else None,
                 json.dumps([[getattr(change, name) for name in names] for change in changes]),
                 json.dumps(git_objects),
                 self.tick(),

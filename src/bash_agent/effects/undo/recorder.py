@@ -237,7 +237,7 @@ class Recorder:
         in_doubt = others if watch.expected is None and not is_witnessed else _unforeseen(entries)
         is_numbered = bool(changes or in_doubt)
         # A command that may have changed unwatched files is noted too, so that undo can say so.
-        if is_numbered or not (watch.expected is not None or watch.confined):
+        if is_numbered or watch.is_open_ended:
             changes = explain(changes, StoredSides(entries, database.contents))
             entries = {path: _settled(entry) for path, entry in entries.items()} if is_numbered else {}
             database.drop_entries(step, stored.keys() - entries.keys())

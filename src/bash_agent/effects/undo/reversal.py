@@ -18,12 +18,14 @@ from bash_agent.effects.undo.recorder import changes_of
 from bash_agent.effects.undo.restore import Restoration
 from bash_agent.effects.undo.rights import Unlocker
 from bash_agent.effects.undo.selection import Chosen, narrowed
+from bash_agent.effects.undo.terms import OUTSIDE
 from bash_agent.effects.undo.triage import Triage
 from bash_agent.effects.versions import Version, read_version
 from bash_agent.quick import dataclass
 
 _LONG_AGO = 1
 """A reading of the store's clock that no plain redo goes back to."""
+_UNWATCHED = f"{OUTSIDE} were not watched, so any changes there remain"
 
 
 class StepName(NamedTuple):
@@ -55,6 +57,8 @@ class Outcome:
     unrecorded: StepName | None = None
     next: StepName | None = None
     """As in `Chosen`."""
+    limit: str = ""
+    """A sentence, if the steps may have changed more than undo watched."""
 
     @property
     def cmd(self) -> str | None:
@@ -286,6 +290,7 @@ class Reversal:
         unknown = {
             path for taken in self._taken.values() for path, e in taken.items() if e.maker == "unknown"
         }
+        may_remain = self._back and not self._path and any(step.is_open_ended for step in self._taken)
         return Outcome(
             [StepName(step.number, step.cmd) for step in self._taken],
             changes,
@@ -298,6 +303,7 @@ class Reversal:
             kept_id=keeper.id if keeper and keeper.sizes else "",
             kept_bytes=sum(keeper.sizes.values()) if keeper else 0,
             blockers=self._blockers,
+            limit=_UNWATCHED if may_remain else "",
         )
 
 
