@@ -139,7 +139,7 @@ class Assessor:
             reach=forecast.reach,
             can_widen=forecast.reach is not None and not self._settings.sandbox,
             can_preview=is_question and has_more and not self._protection.why_no_preview(),
-            basis={} if rule else basis_of(text, state, judgement, effect, cut_short=forecast.cut_short),
+            basis={} if rule else basis_of(text, state, judgement, forecast),
         )
         return Assessment(proposal, forecast)
 

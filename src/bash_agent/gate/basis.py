@@ -6,7 +6,8 @@ import os
 import re
 
 from bash_agent.effects.changes import Change
-from bash_agent.gate.proposal import Effect, Proposal
+from bash_agent.gate.proposal import Proposal
+from bash_agent.gate.protection import Forecast
 from bash_agent.policy.verdict import Judgement
 from bash_agent.shell.state import ShellState
 
@@ -15,21 +16,24 @@ MOST_REPEATS = 3
 """A command that picks files at random, or beside a busy program, could otherwise never be approved."""
 
 
-def basis_of(
-    text: str, state: ShellState, judgement: Judgement, effect: Effect, *, cut_short: bool
-) -> dict[str, str]:
-    """A rehearsal that was `cut_short` ends at another point each time, so its changes are left out."""
+def basis_of(text: str, state: ShellState, judgement: Judgement, forecast: Forecast) -> dict[str, str]:
+    """A part is there only if the question promises it."""
     words = {"PATH", *re.findall(r"[\w.:-]+", text), *re.findall(r"\w+", text)}
     tables = (state.variables, state.functions, state.aliases)
     named = [{name: table[name] for name in sorted(words & table.keys())} for table in tables]
+    basis = {"shell": _digest(state.cwd, named, judgement.verdict, judgement.sensitive)}
+    if forecast.plan and forecast.plan.undoable:
+        basis["undo"] = "covered"
+    if forecast.cut_short:  # the next rehearsal ends at another point, or even finishes
+        return basis
+    seen = forecast.preview.changes if forecast.preview else []
     # Git names its own files anew on each run, and editors refresh its index all the time.
-    changes = [] if cut_short else [change for change in effect.changes if change.role != "git"]
+    changes = [change for change in seen if change.role != "git"]
     touched = sorted((each.kind, path) for each in changes for path in existing_paths(each))
     # A new file's name may hold the time, or be random.
     created = sum(change.kind == "created" for change in changes)
-    return {
-        "shell": _digest(state.cwd, named, judgement.verdict, judgement.sensitive),
-        "paths": _digest(touched, created, effect.undoable),
+    return basis | {
+        "paths": _digest(touched, created, forecast.undoable),
         "contents": _digest([_stamp(path) for _, path in touched]),
     }
 
@@ -43,8 +47,8 @@ def what_changed(shown: Proposal, fresh: Proposal) -> str | None:
     if now["shell"] != shown.basis["shell"]:
         return "The shell's folder, or something that the command names, has changed"
     # After one warning about contents, a log that is always growing does not bar the way.
-    parts = ("paths",) if shown.outdated else ("paths", "contents")
-    if shown.outdated < MOST_REPEATS and any(now[part] != shown.basis[part] for part in parts):
+    parts = shown.basis.keys() - ({"contents"} if shown.outdated else set())
+    if shown.outdated < MOST_REPEATS and any(now.get(part) != shown.basis[part] for part in parts):
         return "The effect has changed"
     return None
 
