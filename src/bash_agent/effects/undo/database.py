@@ -172,17 +172,22 @@ class Database:
         return Watch(**fields | {"scope": fields["scope"] and ScanArea(*fields["scope"])})
 
     def finish_step(
-        self, step: int, changes: list[Change], git_objects: dict[str, list[str]], *, numbered: bool
+        self,
+        step: int,
+        changes: list[Change],
+        git_objects: dict[str, list[str]],
+        *,
+        numbered: bool,
+        open_ended: bool,
     ) -> int | None:
-        """Returns the step's number. Of its watch, only the scope of an open-ended one is kept."""
-        watch = self.watch(step)
+        """Returns the step's number. An empty watch stays as the mark of an `open_ended` step."""
         number = self.tick("last_number") if numbered else None
         names = [field.name for field in dataclasses.fields(Change)]
         self._run(
             "UPDATE steps SET state = 'done', watch = ?, "
             "changes = ?, git_objects = ?, position = ?, number = ? WHERE id = ?",
             (
-                json.dumps(vars(Watch(watch.scope, [], [], None))) if watch.is_open_ended else None,
+                "{}" if open_ended else None,
                 json.dumps([[getattr(change, name) for name in names] for change in changes]),
                 json.dumps(git_objects),
                 self.tick(),

@@ -245,7 +245,9 @@ class Recorder:
                 step, (item for item in entries.items() if stored.get(item[0]) != item[1]), keep_old=True
             )
             objects = {repository: object_files(repository) for repository in repositories}
-            recording.step = database.finish_step(step, changes, objects, numbered=is_numbered)
+            recording.step = database.finish_step(
+                step, changes, objects, numbered=is_numbered, open_ended=watch.is_open_ended
+            )
         else:
             database.drop_step(step)
         database.connection.commit()

@@ -174,7 +174,7 @@ class UndoStore:
         if self._folder.exists():
             with contextlib.suppress(UndoError), self._recorder(Cancel()) as (_, database, _):
                 step = database.begin_step(cmd, Watch(None, [], [], None), conversation, turn)
-                database.finish_step(step, [], {}, numbered=False)
+                database.finish_step(step, [], {}, numbered=False, open_ended=True)
 
     def _tidy(self, database: Database) -> None:
         database.contents.sweep()
