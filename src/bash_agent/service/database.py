@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import psycopg
 import sqlalchemy as sa
 from dbos import DBOSClient, DBOSPortableJSONSerializer
+from sqlalchemy.dialects import postgresql, sqlite
 
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.paths import make_private_dir
@@ -151,6 +152,10 @@ class Database:
         except sa.exc.DBAPIError as error:
             cause = str(error.orig).strip().partition("\n")[0]
             raise AgentError(f"The database cannot be used: {cause}") from None
+
+    def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+        """In this database's dialect, which can say what happens on a conflict."""
+        return sqlite.insert(table) if self.file else postgresql.insert(table)
 
     def rows(self, statement: sa.Executable) -> list[Task]:
         with self.engine.begin() as connection:

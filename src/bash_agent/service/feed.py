@@ -7,7 +7,6 @@ from collections.abc import Collection
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from bash_agent.policy.secrets import Masker
 from bash_agent.service.bounds import without
@@ -56,7 +55,7 @@ class Feed:
                 row = {"task": self._task, "number": self._numbered, "is_extra": body["type"] not in KINDS}
                 self._unsent.append(row | {"body": without(self._secrets, body)})
             if self._unsent:
-                insert = sqlite.insert(events) if self._database.file else postgresql.insert(events)
+                insert = self._database.insert(events)
                 with self._database.engine.begin() as connection:
                     connection.execute(insert.on_conflict_do_nothing(), self._unsent)
                 self._unsent = []

@@ -5,7 +5,6 @@ import hashlib
 import ipaddress
 import os
 import socket
-import sys
 import threading
 import time
 from argparse import Namespace
@@ -28,7 +27,7 @@ from bash_agent.service.database import DOWN, Database, checked_url
 from bash_agent.service.leg import Site
 from bash_agent.service.worker import Worker, forget_finished_legs
 from bash_agent.tools.toolsets import tools_for
-from bash_agent.ui.text import harmless, short_path
+from bash_agent.ui.text import short_path, tell
 
 _SHARING_SECONDS, _TIDYING_SECONDS = 3, 3600
 
@@ -139,7 +138,7 @@ def _tidy(board: Board) -> None:
 
 def _tell(text: str) -> None:
     with contextlib.suppress(OSError):  # the terminal may be gone
-        print(harmless(text), file=sys.stderr, flush=True)
+        tell(text)
 
 
 def _tell_notice(event: Event) -> None:

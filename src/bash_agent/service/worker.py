@@ -9,7 +9,6 @@ from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 from dbos import DBOS, DBOSPortableJSONSerializer
-from sqlalchemy.dialects import postgresql, sqlite
 
 from bash_agent import __version__
 from bash_agent.cancel import POLL_SECONDS, Cancel
@@ -120,7 +119,7 @@ class Worker:
             "version": __version__,
         }
         values = {"facts": facts, "seen": database.now, "free": max(self._jobs - len(self._load), 0)}
-        insert = sqlite.insert(workers) if database.file else postgresql.insert(workers)
+        insert = database.insert(workers)
         database.rows(
             insert.values(name=site.name, **values).on_conflict_do_update(
                 index_elements=["name"], set_=values
