@@ -56,24 +56,18 @@ def rc(request, need, scratch_home, monkeypatch, work):
     return file
 
 
-def results(endpoint):
-    return [
-        json.loads(each["content"]) for each in endpoint.requests[-1]["messages"] if each["role"] == "tool"
-    ]
-
-
 def test_own_commands_have_them_and_the_models_do_not(rc, terminal, endpoint, work):
     endpoint.play(run("type ll hi mkcd; echo [$where] [$kept]; pwd"), say("Done."))
     user = terminal("--approve", "all", "--allow", "*")
     user.ask("!ll -x | cat").shows("listing -x").ask("!hi 'a b'").shows("helped a b from-rc")
     user.ask("!mkcd made; kept=1; echo [$NVIDIA_API_KEY]").shows("\n[]")
     user.ask("go").shows("Done.").quit()
-    (result,) = results(endpoint)
+    (result,) = endpoint.results()
     assert result["stdout"] == f"[] [1]\n{work}/made\n" and result["stderr"].count("not found") == 3
     assert "banner" not in user.text and "complaint" not in user.text
     endpoint.play(run("type ll"), say("Done."))
     bash_agent("-c", "-p", "again", "--approve", "reads")
-    assert "not found" in results(endpoint)[-1]["stderr"]
+    assert "not found" in endpoint.results()[-1]["stderr"]
 
 
 def test_sourcing_the_file_reads_it_again(rc, terminal, endpoint, scratch_home):
@@ -88,7 +82,7 @@ def test_sourcing_the_file_reads_it_again(rc, terminal, endpoint, scratch_home):
 def test_with_the_option_the_model_has_them_and_the_guard_reads_them(rc, endpoint):
     endpoint.play(run("ll; plain it"), run("echo [$NVIDIA_API_KEY]"), say("Done."))
     assert bash_agent("-p", "go", "--aliases", "--approve", "reads").returncode == 0
-    assert [each["stdout"] for each in results(endpoint)] == ["listing\nit again\n", "[]\n"]
+    assert [each["stdout"] for each in endpoint.results()] == ["listing\nit again\n", "[]\n"]
     assert " mkcd " in endpoint.requests[0]["messages"][0]["content"]
     lines = "".join(json.dumps({"cmd": cmd}) + "\n" for cmd in ("zap", "ll", "mkcd x"))
     verdicts = bash_agent("check", "--aliases", "--batch", stdin=lines).stdout.splitlines()

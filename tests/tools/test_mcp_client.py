@@ -8,11 +8,11 @@ import re
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 from support.endpoint import Http, ScriptedEndpoint, call, call_delta, run, say, stream
+from support.processes import eventually
 from support.program import PROGRAM, bash_agent, json_lines
 
 from bash_agent import Answer, Settings, build_agent, load_settings
@@ -72,13 +72,6 @@ def offered(endpoint):
 
 def warnings_of(conversation):
     return [event.text for event in conversation.events if getattr(event, "warning", False)]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.mark.parametrize("loop", ["agent", "graph", "plain"])
@@ -261,7 +254,7 @@ def test_servers_that_do_not_start_cost_a_line_each(chat, endpoint, small, tmp_p
     for line, (name, (_, cause)) in zip(warnings_of(talk), causes.items(), strict=True):
         assert re.fullmatch(f"The MCP server {name} is left out: .*{cause}.*", line)
     assert "Wv93" not in talk.notices()
-    eventually(lambda: not broken.alive())
+    eventually(lambda: not broken.alive(), 30)
 
 
 def test_a_url_that_refuses_says_how(chat, endpoint):
@@ -343,7 +336,7 @@ def test_at_the_terminal(terminal, endpoint, small, config):
     assert screen.quit() == 0
     assert b"NOISE" not in screen.raw
     assert (len(small.pids()), len(small.heard("notifications/cancelled"))) == (2, 1)
-    eventually(lambda: not small.alive())
+    eventually(lambda: not small.alive(), 30)
 
 
 def test_one_shot_and_batch(endpoint, small, config):
@@ -373,7 +366,7 @@ def test_the_librarys_threads_share_servers_that_end_with_the_agent(endpoint, sm
     ]
     assert len(small.pids()) == 1
     del agent
-    eventually(lambda: gc.collect() is None or not small.alive())
+    eventually(lambda: gc.collect() is None or not small.alive(), 30)
 
 
 def test_a_project_cannot_name_a_server_and_then_nothing_is_imported(endpoint, small):
