@@ -50,6 +50,20 @@ def test_a_name_in_prose_is_not_markup(name):
     assert shown(f"Look at {name} now.", 80) == f"Look at {name} now.\n"
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("8000.", "8000"),
+        ("The count:\n\n17)", "The count: 17"),
+        ("- 42.", "• 42"),
+        ("3. import os\n120. import re", "3 import os 120 import re"),
+        ("[ERROR]: full", "[ERROR]: full"),
+    ],
+)
+def test_what_only_looks_like_a_list_or_a_link_keeps_its_words(text, words):
+    assert shown(text).split() == words.split()
+
+
 def test_markup_is_still_markup():
     text = "**Note:** *this*, _and that_, **.git**. 这是**重点**。***Both*** a\\_b &amp; [c](d)"
     assert shown(text, 80) == "Note: this, and that, .git. 这是重点。Both a_b & c (d)\n"

@@ -10,8 +10,13 @@ from bash_agent.quick import regex
 
 GLUE = "\ufdd0"
 """A space at which a line must not be broken. Unicode sets this character aside for such inner uses."""
-# With HTML on, a placeholder such as <file> would vanish. Without `text_join`, escapes stay apart.
-_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("text_join")
+# With HTML on, a placeholder such as <file> would vanish, and with `reference` a line such as
+# "[ERROR]: full". Without `text_join`, escapes stay apart.
+_PARSER = (
+    MarkdownIt("commonmark", {"html": False})
+    .enable(["strikethrough", "table"])
+    .disable(["reference", "text_join"])
+)
 _NAME_BEFORE = regex(r"[\w/.*=\\-]\Z", re.ASCII)
 _NAME_AFTER = regex(r"[\w/*]|\.[\w*]|'\B", re.ASCII)
 

@@ -6,7 +6,7 @@ from typing import Self
 from markdown_it.token import Token as MarkdownToken
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import CodeBlock, Markdown, MarkdownElement, Paragraph
+from rich.markdown import CodeBlock, ListItem, Markdown, MarkdownContext, MarkdownElement, Paragraph
 from rich.segment import Segment
 from rich.text import Text
 
@@ -68,8 +68,35 @@ class _Prose(_Copyable, Paragraph):
             yield text[done:]
 
 
+class _Item(ListItem):
+    """Its number may be a line's, or the whole answer, so it is neither counted anew nor left out."""
+
+    number: int
+
+    @classmethod
+    def create(cls, markdown: Markdown, token: MarkdownToken) -> Self:
+        item = cls()
+        item.number = int(token.info or 0)
+        return item
+
+    def on_leave(self, context: MarkdownContext) -> None:
+        super().on_leave(context)
+        if not any(self.elements):
+            self.elements.append(Text())
+
+    def render_number(
+        self, console: Console, options: ConsoleOptions, number: int, last_number: int
+    ) -> RenderResult:
+        return super().render_number(console, options, self.number, max(self.number, last_number))
+
+
 class _Markdown(Markdown):
-    elements = Markdown.elements | {"fence": _Code, "code_block": _Code, "paragraph_open": _Prose}
+    elements = Markdown.elements | {
+        "fence": _Code,
+        "code_block": _Code,
+        "paragraph_open": _Prose,
+        "list_item_open": _Item,
+    }
     unbroken: deque[Text] | None = None
 
 
