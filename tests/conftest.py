@@ -10,7 +10,8 @@ import pytest
 from support.endpoint import ScriptedEndpoint
 from support.models import DOWNLOADS, model_cache, need_model  # noqa: F401 (fixtures)
 from support.program import Terminal
-from support.released import released  # noqa: F401 (a fixture)
+from support.released import first_release, release  # noqa: F401 (fixtures)
+from support.service import launch  # noqa: F401 (a fixture)
 from support.targets import container, ssh  # noqa: F401 (fixtures)
 
 # Under `nohup` or a script's `&` these are ignored, and every program under test would inherit that.
@@ -31,7 +32,21 @@ def scratch_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("TERM", "xterm-256color")
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    # Or a busy machine would make a preview incomplete.
+    monkeypatch.setenv("BASH_AGENT_PREVIEW_SECONDS", "60")
     return home
+
+
+@pytest.fixture
+def short_previews(scratch_home, monkeypatch):
+    """For a test with an endless command, which needs none of its previews to be complete."""
+    monkeypatch.setenv("BASH_AGENT_PREVIEW_SECONDS", "0.5")
+
+
+@pytest.fixture
+def plain_loop(scratch_home, monkeypatch, pytestconfig):
+    """For tests that start the program and are not about a loop. LangChain would take most of their time."""
+    monkeypatch.setenv("BASH_AGENT_LOOP", pytestconfig.option.loop)
 
 
 @pytest.fixture
@@ -68,6 +83,7 @@ def pytest_addoption(parser):
         choices=DOWNLOADS,
         help="fetch this model for the tests that need it; with CI set, both are fetched",
     )
+    parser.addoption("--loop", default="plain", help="the loop for the tests that use the fixture plain_loop")
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -5,16 +5,16 @@ import os
 import subprocess
 
 import pytest
-from effects.trees import sh, texts
+from effects.trees import settle, sh, texts
 
 from bash_agent.cancel import Cancel
 from bash_agent.effects.undo import UndoStore
 
+pytestmark = pytest.mark.needs_root
+
 
 @pytest.fixture
 def mounted(tmp_path, need):
-    if os.geteuid() != 0:
-        pytest.skip("only root can mount a disk")
     with contextlib.ExitStack() as stack:
 
         def mount(kind, *options):
@@ -47,7 +47,8 @@ def run(store, cmd):
 )
 def test_a_change_of_case_is_undone_on_a_disk_that_ignores_case(mounted, cmd):
     disk = mounted("exfat", "-t", "exfat-fuse")
-    sh("echo image > IMG.JPG; mkdir Docs; echo note > Docs/Note; test -e docs/NOTE; sleep 1.1", disk)
+    sh("echo image > IMG.JPG; mkdir Docs; echo note > Docs/Note; test -e docs/NOTE", disk)
+    settle(disk)
     before = texts(disk)
     run(store := UndoStore(disk), cmd)
     after = texts(disk)

@@ -2,7 +2,7 @@ import os
 import time
 
 import pytest
-from effects.trees import picture, sh, summary
+from effects.trees import picture, settle, sh, summary
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
@@ -90,7 +90,7 @@ def test_the_plan_names_the_steps_that_will_be_dropped(work, run, store, rehears
 def test_bundled_files_come_back_and_an_early_snapshot_is_no_step(work, run, store):
     sh("mkdir d; for n in {1..300}; do echo $n > d/$n; done; chmod 400 d/7; ln d/8 twin", work)
     os.setxattr(work / "d/9", "user.tag", b"red")
-    time.sleep(0.05)  # or they would be too fresh to bundle
+    settle(work)  # or they would be too fresh to bundle
     store.snapshot_early(str(work), Cancel())
     sh("echo mine > d/1; rm d/200; echo new > d/150a", work)
     before = picture(work)

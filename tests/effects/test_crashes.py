@@ -8,6 +8,7 @@ import time
 
 import pytest
 from effects.trees import picture, sh
+from support.processes import eventually
 
 from bash_agent import paths
 from bash_agent.effects.undo import Selection, UndoError, UndoStore
@@ -49,7 +50,8 @@ def test_a_kill_during_the_command_leaves_a_step(work, python, store):
 
 def test_what_changes_well_after_the_kill_may_be_the_users(work, python, store):
     python("with step('killed'): sh('rm a', work); os.kill(os.getpid(), 9)", status=-signal.SIGKILL)
-    time.sleep(0.4)
+    killed = time.time()
+    eventually(lambda: time.time() > killed + 0.4)  # undo takes the first 0.3 s for the command's
     (work / "b").write_text("mine")
     assert store.undo().conflicts == ["b changed after bash-agent was killed"]
     assert [(work / name).read_text() for name in "ab"] == ["a\n", "mine"]
@@ -122,6 +124,7 @@ def on_small_disk(python, need):
     return run
 
 
+@pytest.mark.also_as_root
 def test_a_command_does_not_start_if_the_store_is_full(work, on_small_disk):
     (work / "large").write_bytes(os.urandom(4 << 20))
     script = """
@@ -151,6 +154,7 @@ def test_a_full_store_still_saves_what_the_preview_names(work, on_small_disk):
     assert "nearly full" in on_small_disk(script, paths.data_dir())
 
 
+@pytest.mark.also_as_root
 def test_a_command_that_fills_the_disk_can_be_undone(work, on_small_disk):
     script = """
         os.environ["XDG_DATA_HOME"] = str(work / "data")

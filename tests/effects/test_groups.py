@@ -30,7 +30,8 @@ def step(request, run, rehearse):
 
 
 @pytest.mark.parametrize(
-    "since", ["true", "sleep 0.1; touch b; git status -s", "git branch other", "echo x > .git/COMMIT_EDITMSG"]
+    "since",
+    ["true", "touch -d 2001-01-01 b; git status -s", "git branch other", "echo x > .git/COMMIT_EDITMSG"],
 )
 def test_a_commit_is_undone_and_its_objects_stay(work, repository, git, step, store, since):
     step(COMMIT)

@@ -5,10 +5,10 @@ import random
 import shlex
 import subprocess
 import sys
-import time
 from itertools import chain
 
 import pytest
+from effects.trees import settle
 from support.program import bash_agent
 
 from bash_agent.effects.changes import Change
@@ -44,7 +44,7 @@ def told(rehearse, run, work):
 
     def told(cmd, setup=":", cwd=work):
         sh(setup, work)
-        time.sleep(0.02)  # past the file system's clock tick
+        settle(work)
         preview = rehearse(cmd, cwd=cwd)
         foreseen = lines(preview.changes, work)
         assert lines(run(cmd, preview, cwd=cwd).changes, work) == foreseen

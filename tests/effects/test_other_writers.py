@@ -3,6 +3,7 @@
 import os
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from effects.trees import picture, sh, summary, texts
@@ -38,7 +39,6 @@ def editor(work):
 
     def save():
         eventually((work / "out").exists)
-        time.sleep(0.7)
         (work / "a").write_text("saved a")
         (work / "b~").write_text("saved b")
         (work / "b~").rename(work / "b")
@@ -47,13 +47,31 @@ def editor(work):
     return save
 
 
+@pytest.fixture
+def nap(work, tmp_path, monkeypatch):
+    """`.cmd` sleeps until `.editor` has saved, and undo has looked at it before and after that."""
+    os.mkfifo(fifo := tmp_path / "wake")
+    looks, sample = [], processes.SleepLog.sample
+    monkeypatch.setattr(processes.SleepLog, "sample", lambda log: (sample(log), looks.append(log)))
+
+    def after_some_looks():
+        seen = len(looks)
+        eventually(lambda: len(looks) > seen + 3)
+
+    def save():
+        with fifo.open("w"):
+            after_some_looks(), editor(work)(), after_some_looks()
+
+    return SimpleNamespace(cmd=f"read -r < {fifo}", editor=save)
+
+
 SAVED = {"a": "saved a", "b": "saved b", "new": "saved new", "app.log": "start\n"}
 
 
 @pytest.mark.parametrize("previewed", [True, False])
-def test_what_an_editor_saves_during_the_command_stays(work, run, rehearse, store, previewed):
+def test_what_an_editor_saves_during_the_command_stays(work, run, rehearse, store, nap, previewed):
     preview = rehearse("echo x > out") if previewed else None
-    recording = run("echo x > out; sleep 1.5", preview, meanwhile=editor(work))
+    recording = run(f"echo x > out; {nap.cmd}", preview, meanwhile=nap.editor)
     assert summary(recording.changes, work) == ["created out"]
     outcome = store.undo(force=True)
     assert outcome.complete and [line.split()[0] for line in outcome.left_alone] == ["a", "b", "new"]
@@ -97,15 +115,15 @@ def test_kept_versions_expire_but_those_of_force_do_not(work, run, store, monkey
         assert sorted(os.path.basename(file.path) for file in store.kept.list()) == expected
 
 
-def test_a_save_over_the_commands_own_change_is_a_conflict(work, run, rehearse, store):
-    run("echo x > out; echo x > a; sleep 1.5", rehearse("echo x > out; echo x > a"), meanwhile=editor(work))
+def test_a_save_over_the_commands_own_change_is_a_conflict(work, run, rehearse, store, nap):
+    run(f"echo x > out; echo x > a; {nap.cmd}", rehearse("echo x > out; echo x > a"), meanwhile=nap.editor)
     assert store.undo().conflicts == ["a changed while the command was asleep"]
     assert texts(work) == SAVED
 
 
-def test_a_command_that_waits_on_a_socket_may_have_a_server_work_for_it(work, run, store, neighbours):
+def test_a_command_that_waits_on_a_socket_may_have_a_server_work_for_it(work, run, store, neighbours, nap):
     port = neighbours.commands[0].rpartition("/")[2]
-    recording = run(f"exec 3<>/dev/tcp/127.0.0.1/{port}; echo x > out; sleep 1.5", meanwhile=editor(work))
+    recording = run(f"exec 3<>/dev/tcp/127.0.0.1/{port}; echo x > out; {nap.cmd}", meanwhile=nap.editor)
     assert len(recording.changes) == 4
 
 

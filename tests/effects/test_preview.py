@@ -46,6 +46,8 @@ def tree(work):
         ("mkfifo p; echo x > p & cat p > got; rm p", ["created got"]),
     ],
 )
+@pytest.mark.older_systems
+@pytest.mark.also_as_root
 def test_shows_the_effect_and_has_none(cmd, expected, work, rehearse):
     before = picture(work)
     preview = rehearse(cmd)
@@ -86,12 +88,14 @@ def test_shows_the_overwrite_in_a_bulk_rename_even_among_identical_files(work, r
         ("ln -sf b a", "file -> symlink", True),
     ],
 )
+@pytest.mark.also_as_root
 def test_tells_a_loss_from_an_edit(cmd, detail, replaced, work, rehearse):
     (work / "a").chmod(0o644)
     [change] = rehearse(cmd).changes
     assert (change.kind, change.detail, change.replaced) == ("modified", detail, replaced)
 
 
+@pytest.mark.older_systems
 def test_a_write_shows_under_every_hard_link(work, rehearse):
     os.link(work / "a", work / "d/twin")
     assert summary(rehearse("echo x >> a").changes, work) == ["modified a", "modified d/twin"]
@@ -100,6 +104,7 @@ def test_a_write_shows_under_every_hard_link(work, rehearse):
     assert "hard links elsewhere" in rehearse("echo x >> a").reason
 
 
+@pytest.mark.older_systems
 def test_covers_the_home_folder_and_the_current_folder(work, rehearse, scratch_home):
     (elsewhere := work.parent / "elsewhere").mkdir()
     (scratch_home / "notes").write_text("mine")
@@ -127,6 +132,8 @@ def test_runs_in_the_carried_shell_state(work, need):
         ("rm a; for n in {1..600}; do sleep 100 & done; wait", "processes"),
     ],
 )
+@pytest.mark.older_systems
+@pytest.mark.also_as_root
 def test_is_incomplete_with_the_reason_and_what_was_seen(cmd, reason, work, rehearse):
     preview = rehearse(cmd)
     assert not preview.complete
@@ -149,6 +156,7 @@ def test_an_exit_code_comes_with_the_changes(work, rehearse):
         "s = create_server('s', family=AF_UNIX); socket(AF_UNIX).connect('s'); os.unlink('s')",
     ],
 )
+@pytest.mark.older_systems
 def test_sockets_that_lead_nowhere_else_are_no_obstacle(code, rehearse):
     preview = rehearse(f'{sys.executable} -ISc "import os; from socket import *; {code}"')
     assert (preview.reason, preview.exit_code) == ("", 0)
@@ -168,6 +176,7 @@ def test_the_end_of_a_slow_move_is_not_taken_for_a_job(work, rehearse):
     assert not any("background" in reason for reason in reasons)
 
 
+@pytest.mark.older_systems
 def test_time_is_capped(rehearse):
     assert rehearse("sleep 100", seconds=0.2).reason == "it was still running after 0.2 s"
 
@@ -181,6 +190,7 @@ def test_time_is_capped(rehearse):
         "exec > n; rm n; while :; do yes; done",
     ],
 )
+@pytest.mark.older_systems
 def test_disk_is_capped(cmd, work, rehearse, monkeypatch):
     monkeypatch.setattr(rehearsal, "DISK_BYTES", 1 << 20)
     (work / "big").write_bytes(b"x" * (2 << 20))
@@ -190,6 +200,8 @@ def test_disk_is_capped(cmd, work, rehearse, monkeypatch):
 @pytest.mark.parametrize(
     "cmd", ["echo x >> f", "rm f", "chmod 600 f", "touch f", "mkdir n", "mv f g", "ln -s f l"]
 )
+@pytest.mark.older_systems
+@pytest.mark.also_as_root
 def test_a_write_anywhere_is_previewed_even_when_errors_are_hidden(cmd, outside, rehearse):
     (outside / "f").write_text("safe")
     before = picture(outside)
@@ -199,12 +211,15 @@ def test_a_write_anywhere_is_previewed_even_when_errors_are_hidden(cmd, outside,
     assert picture(outside) == before
 
 
+@pytest.mark.older_systems
+@pytest.mark.also_as_root
 def test_reaches_no_server_fifo_or_process(neighbours, rehearse):
     for cmd in neighbours.commands:
         assert not rehearse(f"{cmd}; true").complete, cmd
     assert neighbours.reached() == []
 
 
+@pytest.mark.older_systems
 def test_does_not_drain_a_fifo(outside, rehearse):
     os.mkfifo(outside / "fifo")
     with open(outside / "fifo", "r+b", buffering=0) as fifo:
@@ -214,6 +229,7 @@ def test_does_not_drain_a_fifo(outside, rehearse):
         assert fifo.read(4) == b"data"
 
 
+@pytest.mark.older_systems
 def test_a_fifo_or_socket_in_the_workspace_is_not_the_real_one(work, rehearse):
     os.mkfifo(work / "fifo")
     with open(work / "fifo", "r+b", buffering=0) as fifo, socket.socket(socket.AF_UNIX) as server:
@@ -224,6 +240,7 @@ def test_a_fifo_or_socket_in_the_workspace_is_not_the_real_one(work, rehearse):
     assert "deleted socket" in summary(preview.changes, work)
 
 
+@pytest.mark.older_systems
 def test_leaves_access_times_alone(work, rehearse):
     for name in ("a", "d"):
         os.utime(work / name, (1, 2))
@@ -231,6 +248,7 @@ def test_leaves_access_times_alone(work, rehearse):
     assert [(work / name).stat().st_atime for name in ("a", "d")] == [1, 1]
 
 
+@pytest.mark.older_systems
 def test_an_interrupt_ends_the_rehearsal(work, need):
     need("bwrap")
     cancel = Cancel()
@@ -249,6 +267,7 @@ def test_the_diff_is_unified_and_bounded(work, rehearse):
     assert rehearse("for n in {1..30}; do cp long $n; done").diff().count("\n") < 2500
 
 
+@pytest.mark.older_systems
 def test_odd_workspace_names_work(work, rehearse):
     (odd := work / os.fsdecode(b"a:b,c \\d\n\xff")).mkdir()
     assert summary(rehearse("touch x", workspace=odd).changes, odd) == ["created x"]

@@ -11,6 +11,7 @@ from effects.trees import picture
 from bash_agent.effects.undo import Selection, UndoStore
 
 SEEDS = range(int(os.environ.get("EFFECTS_SEEDS", "20")))
+AGAIN = [pytest.mark.older_systems, pytest.mark.also_as_root, pytest.mark.quick]
 NAMES = [
     "a",
     "b.txt",
@@ -125,7 +126,7 @@ def check(changes, before, after, root):
 
 
 @pytest.mark.usefixtures("each_layer_store")
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*(pytest.param(seed, marks=AGAIN) for seed in SEEDS[:5]), *SEEDS[5:]])
 def test_preview_and_undo_agree_with_what_really_happens(seed, work, rehearse, run):
     chance = random.Random(seed)
     grow(work, chance)

@@ -67,6 +67,7 @@ def disk(tmp_path, monkeypatch):
         (f"listener,{OLD_KERNEL}", ["landlock", "listener"]),
     ],
 )
+@pytest.mark.also_as_root
 def test_preview_sandbox_and_undo_work_and_what_is_missing_is_told_once(what, kinds, work, outside, without):
     sh("mkdir -p d/e; echo x > d/f", work)
     script = f"""
@@ -100,6 +101,7 @@ def test_under_ptrace_a_command_is_stopped_and_signalled_as_ever(without):
     assert without("listener", script).split() == ["1", "143"]
 
 
+@pytest.mark.also_as_root
 def test_without_landlock_a_command_cannot_write_through_another_process(without, outside):
     script = f"""
         with auto() as session, subprocess.Popen(["cat"], stdin=subprocess.PIPE) as users:
@@ -114,6 +116,7 @@ def test_without_landlock_a_command_cannot_write_through_another_process(without
     assert os.listdir(outside) == ["allowed"]
 
 
+@pytest.mark.also_as_root
 def test_with_neither_landlock_nor_nesting_root_is_refused_and_others_are_told(without):
     script = """
         with auto() as session:
@@ -124,6 +127,7 @@ def test_with_neither_landlock_nor_nesting_root_is_refused_and_others_are_told(w
     assert all(words in said for words in expected), said
 
 
+@pytest.mark.also_as_root
 def test_private_caches_on_disk_start_as_the_real_ones(without, scratch_home):
     sh("mkdir -p .cache/d; echo real > .cache/d/f", scratch_home)
     script = """

@@ -42,6 +42,7 @@ def tree(work):
         "git init -q; git add .; git -c user.name=n -c user.email=e commit -qm x; git rm -rq d",
     ],
 )
+@pytest.mark.also_as_root
 def test_undo_and_redo_are_exact_after_a_restart(cmd, work, run, need):
     if cmd.startswith("git"):
         need("git")
@@ -58,6 +59,15 @@ def test_undo_and_redo_are_exact_after_a_restart(cmd, work, run, need):
         assert look() == before
         assert UndoStore(work).redo().complete
         assert look() == after
+
+
+@pytest.mark.needs_root
+def test_root_previews_and_gives_back_another_users_files(work, rehearse, run, store):
+    sh("chown -hR 1234:1234 a d link; chmod 700 d", work)
+    before, preview = picture(work), rehearse(cmd := "echo x >> a; rm -r d link")
+    assert preview.complete and "deleted d/c" in summary(preview.changes, work)
+    run(cmd, preview)
+    assert store.undo().complete and picture(work) == before
 
 
 def test_steps_are_listed_and_a_new_one_ends_redo(work, run, store):
@@ -150,6 +160,7 @@ def test_edits_within_one_tick_of_a_coarse_clock_are_seen(work, run, store, monk
     assert store.undo().conflicts == ["a has changed since"]
 
 
+@pytest.mark.also_as_root
 def test_extended_attributes_come_back(work, run, store):
     os.setxattr(work / "a", "user.tag", b"\0red")
     run("rm a")
@@ -293,6 +304,7 @@ def test_a_tree_deeper_than_pythons_stack_is_previewed_undone_and_kept(work, sto
         ("echo x > f", "moved", {"source": "./g", "overwrites": True}),
     ],
 )
+@pytest.mark.also_as_root
 def test_losing_a_group_that_one_is_not_in_is_not_called_undoable(work, store, monkeypatch, make, kind, more):
     sh(f'{make}; [ "$EUID" != 0 ] || chown -h 1234 f', work)
     status, preview = (work / "f").lstat(), Preview(True, changes=[Change(kind, f"{work}/f", **more)])

@@ -1,11 +1,11 @@
 import contextlib
 import os
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
 from effects.trees import picture, sh
+from support.processes import eventually
 
 from bash_agent import paths
 from bash_agent.effects.bubblewrap import SandboxUnavailable
@@ -13,6 +13,8 @@ from bash_agent.effects.sandbox.reach import Reach
 from bash_agent.effects.sandbox.sandbox import Sandbox
 from bash_agent.effects.walls import read_only_wall
 from bash_agent.shell.bash import Bash
+
+pytestmark = [pytest.mark.older_systems, pytest.mark.also_as_root]
 
 WRITES = [
     "echo x >> f",
@@ -148,7 +150,4 @@ def test_a_job_outlives_its_sandboxed_command(work, bash, sandbox):
         == "up\n"
     )
     (work / "go").touch()
-    deadline = time.monotonic() + 30
-    while not (work / "done").exists():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    eventually((work / "done").exists)

@@ -3,7 +3,12 @@
 import os
 import stat
 import subprocess
+import time
 from typing import NamedTuple
+
+from support.processes import eventually
+
+from bash_agent.effects.versions import clock_tick
 
 
 class Node(NamedTuple):
@@ -48,6 +53,12 @@ def picture(root):
 def sh(script, cwd):
     """The user's own hand, or a test's set-up."""
     subprocess.run(["bash", "-ec", script], cwd=cwd, check=True, stdin=subprocess.DEVNULL)
+
+
+def settle(root):
+    """Wait until the clock has left the tick of the tree's last change, so the next gets a later date."""
+    last = max(path.lstat().st_ctime_ns for path in (root, *root.rglob("*")))
+    eventually(lambda: time.time_ns() > last + clock_tick(last))
 
 
 def summary(changes, root):

@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -48,10 +47,10 @@ def test_the_child_survives_ctrl_c_hides_its_key_and_dies_with_the_agent(gguf, w
         assert heavy_imports == []
 
         os.killpg(agent.pid, signal.SIGINT)
-        commands = subprocess.check_output(["ps", "-Aww", "-o", "args"], text=True, errors="replace")
-        assert "embedded.serve" in commands
+        commands = subprocess.check_output(["ps", "-Aww", "-o", "pgid,args"], text=True, errors="replace")
+        groups = [int(line.split()[0]) for line in commands.splitlines() if line.endswith("embedded.serve")]
+        assert groups and agent.pid not in groups
         assert key not in commands
-        time.sleep(0.3)
         assert listening(url)
 
         agent.kill()

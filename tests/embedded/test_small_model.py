@@ -2,6 +2,7 @@
 
 import subprocess
 
+import pytest
 from support.models import agent_on_stage
 from support.program import json_lines
 
@@ -16,6 +17,7 @@ def trip(work):
     (work / "trip.txt").write_text("We leave on Friday and take the night train to Ljubljana.\n")
 
 
+@pytest.mark.small_model
 def test_it_looks_acts_and_answers(model_cache, need):
     need("bwrap")
     model_cache("local:small")

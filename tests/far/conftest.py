@@ -2,6 +2,11 @@ import pytest
 from support.program import bash_agent
 
 
+@pytest.fixture(autouse=True)
+def quick_starts(plain_loop):
+    """The loop runs on the near machine alone."""
+
+
 @pytest.fixture
 def far(ssh, tmp_path, work):
     """An ssh target with bash-agent, and a workspace there that is not the launch folder."""

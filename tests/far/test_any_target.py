@@ -13,9 +13,10 @@ ASKS = (
     "exec 3<>/dev/tty; stty -echo <&3; printf 'Password: ' >&3; read word <&3; stty echo <&3; "
     "echo got ${#word}; echo aside >&2"
 )
+CONTAINERS = [pytest.param(f"podman://{name}", marks=pytest.mark.needs_root) for name in ("box", "kitted")]
 
 
-@pytest.fixture(params=["ssh", "ssh with bash-agent", "podman://box", "podman://kitted"])
+@pytest.fixture(params=["ssh", "ssh with bash-agent", *CONTAINERS])
 def flags(request, tmp_path, monkeypatch, work):
     if request.param.startswith("podman"):
         wrap(tmp_path, monkeypatch, "podman", request.getfixturevalue("container"))
@@ -76,7 +77,7 @@ def test_where_it_does_not_run_there_is_the_guard_and_the_line_that_installs_it(
     ssh, there, why, request, tmp_path, work, monkeypatch
 ):
     if there == "released":
-        ssh.install(request.getfixturevalue("released"))
+        ssh.install(request.getfixturevalue("first_release"))
     elif there == "broken":
         wrap(tmp_path, monkeypatch, "broken", "sh -c 'echo No module named x >&2; exit 1'")
         ssh.install(tmp_path / "broken")
@@ -91,7 +92,7 @@ def test_where_it_does_not_run_there_is_the_guard_and_the_line_that_installs_it(
     assert os.listdir(work) == ["x"]
 
 
-def test_an_old_copy_on_the_path_does_not_hide_a_new_one(ssh, released, work):
+def test_an_old_copy_on_the_path_does_not_hide_a_new_one(ssh, first_release, work):
     ssh.install()
-    (ssh.home / ".bashrc").write_text(f"PATH={os.path.dirname(released)}:$PATH\n")
+    (ssh.home / ".bashrc").write_text(f"PATH={os.path.dirname(first_release)}:$PATH\n")
     assert "No changes to undo" in bash_agent("changes", "--target", ssh.name, "--workspace", work).stdout

@@ -1,12 +1,12 @@
 """A target that has bash-agent, through a real sshd and in a real container."""
 
+import fcntl
 import json
 import os
 import signal
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -147,6 +147,7 @@ def test_one_shot_and_batch(far, endpoint, tmp_path):
     assert far.run("undo", "--turn").returncode == 0 and sorted(os.listdir(far.folder)) == ["a.txt", "p"]
 
 
+@pytest.mark.usefixtures("short_previews")
 def test_a_drop_in_mid_command_leaves_a_step_to_undo(far):
     sleep, events = f"sleep 601.{os.getpid()}", []
     with session_on(far, emit=events.append, approve="all") as session:
@@ -154,12 +155,23 @@ def test_a_drop_in_mid_command_leaves_a_step_to_undo(far):
         threading.Thread(
             target=lambda: eventually(lambda: (far.folder / "half").exists()) and far.drop()
         ).start()
-        result = session.execute(f"rm a.txt; sleep 0.3; touch half; {sleep}; touch never")
+        result = session.execute(f"rm a.txt; touch half; {sleep}; touch never")
         assert (result.status, result.exit_code) == ("unknown", None) and "can be" in result.note
         assert sum(isinstance(event, Result) for event in events) == 2
         assert session.undo_store.undo().complete
         assert sorted(os.listdir(far.folder)) == ["a.txt", "earlier"] and not running(sleep)
         assert session.execute("echo $K").stdout == "7\n"
+
+
+def is_locked(folder):
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
 
 
 def test_a_connection_that_goes_silent_is_given_up_and_undo_waits_for_that(far, monkeypatch):
@@ -176,7 +188,7 @@ def test_a_connection_that_goes_silent_is_given_up_and_undo_waits_for_that(far, 
         eventually((far.folder / "half").exists)
         far.drop(signal.SIGSTOP)
         try:
-            time.sleep(2.5)  # until the far end has its doubts
+            eventually(lambda: is_locked(far.home / ".local/share/bash-agent"))  # the far end has its doubts
             assert "touch half" in far.run("undo").stdout
             assert sorted(os.listdir(far.folder)) == ["a.txt", "earlier"]
         finally:
@@ -234,6 +246,7 @@ def test_a_listener_here_can_hold_a_command_back(far, moment):
         assert session.execute("touch y").status == "ran" and not (far.folder / "x").exists()
 
 
+@pytest.mark.needs_root
 def test_a_container_with_bash_agent(container, tmp_path, monkeypatch, work):
     wrap(tmp_path, monkeypatch, "podman", container)
     flags = ["--target", "podman://kitted", "--workspace", "/srv"]

@@ -9,6 +9,8 @@ from support.program import bash_agent, json_lines
 from bash_agent.effects.changes import Change
 from bash_agent.gate.account import net_changes
 
+pytestmark = pytest.mark.usefixtures("plain_loop")
+
 ALL = ("--approve", "all", "--allow", "*")
 
 

@@ -55,7 +55,7 @@ def auto(work, need):
                 if type(event).__name__ == "Notice" and event.text not in about_this_system:
                     notices.append(event.text)
 
-            settings = Settings(**{"approve": "auto", "preview_seconds": 30, "timeout": 30, **options})
+            settings = Settings(**{"approve": "auto", "timeout": 30, **options})
             session = stack.enter_context(Session(settings, ask=ask, emit=emit))
             session.asked, session.seen, session.notices = asked, seen, notices
             session.told = lambda: "; ".join(asked[-1].effect.caveats)
@@ -84,6 +84,8 @@ def users_server(outside):
         server.shutdown()
 
 
+@pytest.mark.older_systems
+@pytest.mark.also_as_root
 def test_a_fix_with_tests_and_a_commit_asks_nothing_and_can_be_undone(auto, work):
     sh(f"git init -q; echo 'x = 1' > a.py; git add .; {GIT} commit -qm first", work)
     session = auto(preview_seconds=0.01)
@@ -102,6 +104,7 @@ def test_an_ordinary_failure_is_only_a_failure(auto, work):
     assert session.asked == [] and os.listdir(work) == ["made"]
 
 
+@pytest.mark.older_systems
 def test_a_server_can_be_called_opened_and_stopped(auto, work):
     (work / "page").write_text("inside")
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -120,6 +123,7 @@ def test_a_server_can_be_called_opened_and_stopped(auto, work):
 
 
 @pytest.mark.parametrize("mode", ["auto", "ask"])
+@pytest.mark.older_systems
 def test_the_model_can_stop_what_it_started(auto, mode):
     session = auto(*"yyyy", approve=mode)
     for stop in ("kill %1", "kill $!"):
@@ -129,6 +133,8 @@ def test_the_model_can_stop_what_it_started(auto, mode):
 
 
 @pytest.mark.parametrize("ending", ["", " | cat", "; echo done"])
+@pytest.mark.older_systems
+@pytest.mark.also_as_root
 def test_what_is_refused_is_rolled_back_and_then_asked_about(auto, work, outside, ending):
     session = auto("y")
     write = py(f"open('{outside}/f', 'a').write('x')")
@@ -149,6 +155,7 @@ def test_a_no_tells_the_model_what_happened(auto, work, outside):
     assert Proposal.from_json(session.asked[0].to_json()).tried == session.asked[0].tried
 
 
+@pytest.mark.older_systems
 def test_the_network_is_given_with_files_still_confined(auto, work, outside, users_server):
     session = auto("y", "y", "no")
     assert session.execute(f"curl -s {users_server} -o got").exit_code == 0
@@ -189,6 +196,8 @@ def test_what_is_trusted_gets_more_unasked_only_when_it_needs_it(auto, work, out
         "os.makedirs(os.path.expanduser('~/.config/bash-agent/x'))",
     ],
 )
+@pytest.mark.older_systems
+@pytest.mark.also_as_root
 def test_nothing_that_runs_later_is_left_behind(auto, work, scratch_home, code):
     sh("git init -q; git config core.hooksPath .husky", work)
     listing = "find . -type f | sort | xargs cksum"
@@ -212,6 +221,8 @@ def test_a_new_repository_needs_no_question_and_a_hook_only_one(auto, work):
 @pytest.mark.parametrize(
     "path", [".env", "d/server.key", "link", "~/.ssh/id_ed25519", "~/.aws/credentials", "../.env"]
 )
+@pytest.mark.older_systems
+@pytest.mark.also_as_root
 def test_secret_files_are_read_only_after_a_yes(auto, work, path):
     sh(f"mkdir d ~/.ssh ~/.aws; ln -s .env link; echo plain-words > {path}", work)
     session, read = auto("no", "y"), py(f"print(open(os.path.expanduser('{path}')).read())")
@@ -230,6 +241,8 @@ def test_fixtures_and_files_of_its_own_are_not_taken_for_secrets(auto, work):
     )
 
 
+@pytest.mark.older_systems
+@pytest.mark.also_as_root
 def test_other_processes_and_their_sockets_are_out_of_reach(auto, work):
     with subprocess.Popen(["sleep", "100"]) as other, socket.create_server("s", family=socket.AF_UNIX):
         session = auto()
@@ -244,6 +257,8 @@ def test_other_processes_and_their_sockets_are_out_of_reach(auto, work):
 
 
 @pytest.mark.parametrize("options", [{}, {"approve": "all", "sandbox": True, "allow": ["*"]}])
+@pytest.mark.older_systems
+@pytest.mark.also_as_root
 def test_temporary_files_and_caches_last_for_the_conversation_and_stay_private(
     auto, work, scratch_home, outside, monkeypatch, options
 ):
@@ -313,6 +328,7 @@ def test_under_sandbox_a_refusal_is_told_and_never_lifted(auto, outside, users_s
     assert result.exit_code == 7 and "sandbox refused the network" in result.note and session.asked == []
 
 
+@pytest.mark.older_systems
 def test_what_undo_could_not_bring_back_is_asked_about(auto, work):
     (work / "big").write_bytes(os.urandom(3_000_000))
     with contextlib.closing(sqlite3.connect(work / "app.db")) as users:
@@ -324,6 +340,7 @@ def test_what_undo_could_not_bring_back_is_asked_about(auto, work):
     assert (work / "big").exists()
 
 
+@pytest.mark.older_systems
 def test_an_editors_save_during_a_busy_command_is_not_the_commands(auto, work):
     def save():
         eventually((work / "started").exists)
@@ -335,6 +352,7 @@ def test_an_editors_save_during_a_busy_command_is_not_the_commands(auto, work):
     assert session.undo_store.undo().complete and os.listdir(work) == ["notes"]
 
 
+@pytest.mark.older_systems
 def test_what_a_job_changes_later_can_be_undone(auto, work):
     (work / "a").write_text("only copy")
     session = auto()
@@ -345,10 +363,12 @@ def test_what_a_job_changes_later_can_be_undone(auto, work):
     assert sorted(os.listdir(work)) == ["a", "go"]
 
 
+@pytest.mark.older_systems
 def test_nothing_confined_outlives_the_conversation(auto):
     session = auto()
     pid = session.execute(
-        "setsid sh -c 'echo $$; exec sleep 100 >/dev/null 2>&1 96>&- 97>&-' & sleep 0.2"
+        "setsid sh -c 'echo $$; touch up; exec sleep 100 >/dev/null 2>&1 96>&- 97>&-' &"
+        "until [ -e up ]; do sleep 0.02; done"
     ).stdout
     session.close()
     eventually(lambda: "sleep" not in sh(f"cat /proc/{int(pid)}/cmdline; true", "/"))
@@ -403,6 +423,7 @@ def test_a_forged_state_runs_nothing_in_the_next_shell(auto, work, outside, forg
     assert os.listdir(outside) == []
 
 
+@pytest.mark.older_systems
 def test_what_a_job_is_refused_later_is_told(auto, work, outside):
     session = auto()
     session.execute(f"sh -c 'until [ -e go ]; do sleep 0.02; done; touch {outside}/$0' f &")
@@ -429,6 +450,7 @@ def test_npm_keeps_the_users_registry_and_gets_the_login_only_with_the_network(a
     assert len(session.asked) == 1 and "can read ~/.npmrc" in session.told()
 
 
+@pytest.mark.older_systems
 def test_processes_of_one_command_can_talk_to_each_other(auto):
     result = auto().execute(
         py("import multiprocessing as m; print(m.Manager().list([1]), m.Pool(2).map(abs, [-1]))")
@@ -442,6 +464,8 @@ def test_a_search_goes_on_without_the_secret_files(auto, work):
     assert result.stdout == "./a:needle\n" and "secret file .env" in result.note
 
 
+@pytest.mark.older_systems
+@pytest.mark.also_as_root
 def test_a_link_in_the_private_tmp_leads_no_read_to_a_secret(auto, work):
     (work / ".env").write_text("plain-words")
     session, link = auto(), f"/tmp/{work.parent.name}-{os.getpid()}"

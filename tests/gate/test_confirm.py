@@ -96,6 +96,7 @@ def test_the_agents_own_secret_files_are_not_read_unasked(path):
     assert execute(None, f"cat {path}", approve="reads").status == "declined"
 
 
+@pytest.mark.also_as_root
 def test_a_misjudged_command_meets_the_kernel_wall(work, need):
     need("ps")
     with Session(Settings(approve="reads")) as session:
@@ -139,6 +140,7 @@ def test_the_sandbox_confines_an_approved_command(need, work, scratch_home):
     assert "outside the workspace will be refused" in user.told
 
 
+@pytest.mark.also_as_root
 def test_the_question_is_truthful_about_undo(need, work):
     need("bwrap")
     (work / "big").write_bytes(os.urandom(3_000_000))

@@ -69,6 +69,7 @@ def test_prepared_in_one_process_and_answered_in_another(need, work, session):
 
 @pytest.mark.parametrize("finishes", [False, True])
 @pytest.mark.parametrize("size", [1, 2 << 30])
+@pytest.mark.usefixtures("short_previews")
 def test_a_yes_to_a_timed_out_preview_stands_elsewhere_while_undo_does(need, work, session, finishes, size):
     need("bwrap")
     (work / "a").touch()

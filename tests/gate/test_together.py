@@ -24,7 +24,7 @@ def turn(endpoint, chat, work, need):
             return Answer(answer() if callable(answer) else answer)
 
         endpoint.play(run(*commands), "done")
-        chat(ask, **{"approve": "ask", "preview_seconds": 30, **options}).turn("go")
+        chat(ask, **{"approve": "ask", **options}).turn("go")
         return asked
 
     return turn

@@ -67,14 +67,15 @@ def test_a_server_that_does_not_stream(endpoint, chat):
         Http(pieces=[event({"choices": [{"delta": {}, "finish_reason": "error"}]})]),
         Http(pieces=run("echo twice >> log").pieces[:1], drop=True),
         Http(pieces=[b'data: {"choi']),
-        Http(pieces=[2]),
-        Http(pieces=[b": still here\n\n", 0.1] * 30),
+        Http(pieces=[600]),
+        Http(pieces=[b": still here\n\n", 0.1] * 6000),
         stream(),
     ],
 )
 def test_a_passing_failure_is_retried_visibly_and_runs_nothing_twice(endpoint, chat, work, failure):
     endpoint.play(run("echo once >> log"), failure, "done")
-    conversation = chat(request_timeout=1)
+    stalls = any(not isinstance(piece, bytes) for piece in failure.pieces or ())
+    conversation = chat(request_timeout=2 if stalls else 60)
     assert conversation.turn("hi").answer == "done"
     assert "Retrying" in conversation.notices()
     assert (work / "log").read_text() == "once\n"

@@ -15,10 +15,16 @@ from support.endpoint import Http, event, say
 
 from bash_agent.cancel import Cancel
 from bash_agent.errors import Interrupted
+from bash_agent.model import transport
 from bash_agent.model.failures import EndpointError
 
 # Far below the time-outs, which would otherwise end these requests.
-SOON = 2
+SOON = 15
+
+
+@pytest.fixture
+def no_time_out_to_connect(monkeypatch):
+    monkeypatch.setattr(transport, "_CONNECT_SECONDS", 600)
 
 
 @pytest.fixture
@@ -140,6 +146,7 @@ HEADERS = b"HTTP/1.1 200 OK\r\nContent-Length: 9999\r\n\r\n"
 @pytest.mark.parametrize(
     "moment", ["discovery", "handshake", "proxy", "sending", "headers", "stream", "error body"]
 )
+@pytest.mark.usefixtures("no_time_out_to_connect")
 def test_cancel_closes_a_silent_connection(client, monkeypatch, moment, on_main_thread):
     cancel = Cancel()
     opening = {
@@ -167,7 +174,7 @@ def test_cancel_closes_a_silent_connection(client, monkeypatch, moment, on_main_
         url = {"handshake": f"https://{address}", "proxy": "http://model.test"}.get(
             moment, f"http://{address}"
         )
-        user = client(url, request_timeout=20)
+        user = client(url, request_timeout=600)
         user.endpoint._discovered = moment != "discovery"
         here, there = (ask, stay_silent) if on_main_thread else (stay_silent, ask)
         other = pool.submit(there)
@@ -175,6 +182,7 @@ def test_cancel_closes_a_silent_connection(client, monkeypatch, moment, on_main_
         other.result(SOON)
 
 
+@pytest.mark.usefixtures("no_time_out_to_connect")
 def test_cancel_ends_a_wait_to_connect_or_for_a_name(client, monkeypatch):
     def is_interrupted(url):
         cancel = Cancel()
@@ -188,7 +196,7 @@ def test_cancel_ends_a_wait_to_connect_or_for_a_name(client, monkeypatch):
     over = threading.Event()
 
     def slow_resolver(*_, flags, **__):
-        over.wait(0 if flags else 30)
+        over.wait(0 if flags else 60)
         raise socket.gaierror(socket.EAI_NONAME, "unknown")
 
     monkeypatch.setattr(socket, "getaddrinfo", slow_resolver)
@@ -203,7 +211,7 @@ def test_cancel_spares_the_others_on_an_endpoint_and_frees_its_slot(endpoint, cl
 
     def held_back():
         arrived.release()
-        go_on.wait(30)
+        go_on.wait(60)
         yield from say("ok").pieces
 
     endpoint.play(lambda _: Http(pieces=held_back()))
@@ -237,7 +245,7 @@ def test_what_follows_a_whole_reply_neither_delays_nor_spoils_it(client, endpoin
     endpoint.play(Http(pieces=[*say("one").pieces, *after], drop=drop), say("two"))
     user = client()
     with ThreadPoolExecutor() as pool:
-        assert pool.submit(user.ask).result(SOON * 5).content == "one"
+        assert pool.submit(user.ask).result(SOON).content == "one"
     assert user.ask().content == "two" and not user.notices
 
 

@@ -29,7 +29,14 @@ def test_the_turn_goes_on_and_the_model_learns_how_the_job_ended(endpoint, termi
     endpoint.play(
         run(f"cd /usr; (cd {work}; {TO_GO}); echo last; exit 3", "touch deployed"), "Moved.", "Seen."
     )
-    user = terminal(*MODES["outside"]).ask("go").shows("\nbegun").send(key).shows("Moved.").prompt()
+    user = (
+        terminal(*MODES["outside"], "--loop", "agent")
+        .ask("go")
+        .shows("\nbegun")
+        .send(key)
+        .shows("Moved.")
+        .prompt()
+    )
     moved, queued = endpoint.results()
     assert (moved["stdout"], moved["exit_code"], moved["cwd"]) == ("begun\n", None, str(work))
     assert "still running" in queued["error"] and os.listdir(work) == []

@@ -38,7 +38,16 @@ def test_each_request_has_its_own_shell_and_bad_lines_stop_nothing(endpoint, wor
         {"id": "t", "request": "pwd", "taget": "x"},
         {"id": "m", "request": "pwd", "workspace": "/none"},
     ]
-    done = bash_agent("batch", write(tmp_path / "b", *bad, *good, *others), "--jobs", 5, "--approve", "all")
+    done = bash_agent(
+        "batch",
+        write(tmp_path / "b", *bad, *good, *others),
+        "--jobs",
+        5,
+        "--approve",
+        "all",
+        "--loop",
+        "agent",
+    )
     results = {line["id"]: line for line in json_lines(done.stdout)}
     assert [results[n]["answer"] for n in range(12)] == [f"out {n}" for n in range(12)]
     assert results["w"]["answer"] == f"out {tmp_path}"
@@ -54,7 +63,8 @@ def test_model_calls_and_commands_are_limited(endpoint, work, tmp_path):
         with lock:
             calls["now"] += 1
             calls["most"] = max(calls.values())
-        time.sleep(0.2)
+        eventually(lambda: calls["most"] > 1)
+        time.sleep(0.1)  # a chance for a third to show, which it must not take
         with lock:
             calls["now"] -= 1
         return obey(request)
@@ -62,7 +72,7 @@ def test_model_calls_and_commands_are_limited(endpoint, work, tmp_path):
     endpoint.play(counting)
     file = write(
         tmp_path / "b",
-        *({"id": n, "request": "mkdir lock && sleep 0.2 && rmdir lock && echo alone"} for n in range(6)),
+        *({"id": n, "request": "mkdir lock && sleep 0.1 && rmdir lock && echo alone"} for n in range(6)),
     )
     limits = ("--jobs", 6, "--max-calls", 2, "--max-commands", 1)
     done = bash_agent("batch", file, *limits, "--approve", "all", "--no-preview")

@@ -55,15 +55,10 @@ def test_an_answer_is_drawn_once_when_the_window_narrows(endpoint, tmux, wide, n
     text = "\n\n".join(" ".join(words[at : at + 100]) for at in range(0, 600, 100))
     resized, pieces = threading.Event(), say(text, piece=len(text) // 2 + 1).pieces
 
-    def halting():
-        yield pieces[0]
-        resized.wait(60)
-        yield from pieces[1:]
-
     def screen():
         return tmux("capture-pane", "-p", "-J", "-S", "-")
 
-    endpoint.play(Http(pieces=halting()))
+    endpoint.play(Http(pieces=[pieces[0], resized, *pieces[1:]]))
     tmux("new-session", "-d", "-x", wide, "-y", 30, f"COLUMNS={wide} {PROGRAM}")
     eventually(lambda: "work>" in screen())
     if pane != "new":

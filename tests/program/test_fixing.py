@@ -48,6 +48,7 @@ def system(tmp_path, monkeypatch, need):
     return made
 
 
+@pytest.mark.also_as_root
 def test_a_yes_runs_just_what_was_shown_and_checks_again(system, terminal):
     user = terminal("doctor", "--fix").question()
     shown = [line.removeprefix("sudo ") for line in user.lines if any(name in line for name in MANAGERS)]

@@ -107,7 +107,7 @@ def test_the_first_snapshot_is_taken_while_the_model_thinks(endpoint, chat, work
 def test_the_question_names_the_steps_that_will_be_dropped(work, need):
     need("bwrap")
     sh("touch a; head -c 629k /dev/urandom > one; head -c 629k /dev/urandom > two", work)
-    options = ("--yes", "--undo-megabytes", 1, "--preview-seconds", 30)
+    options = ("--yes", "--undo-megabytes", 1)
     said = [bash_agent("run", *options, cmd).stderr for cmd in ("rm a", "rm one", "rm two")]
     assert "drop" not in said[1] and "will drop steps 1 (rm a), 2 (rm one)" in said[2]
 

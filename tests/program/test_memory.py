@@ -67,7 +67,7 @@ def test_trace_and_verbose_show_each_step(endpoint):
 @pytest.mark.parametrize("way", ["kill -9", "hang up"])
 def test_after_a_sudden_end_the_outcome_is_unknown_and_nothing_runs_again(endpoint, terminal, work, way):
     endpoint.play(run("echo once >> log; sleep 30", "touch queued"), "Resumed.")
-    user = terminal(*ALL, "--no-preview").ask("go").until((work / "log").exists)
+    user = terminal(*ALL, "--no-preview", "--loop", "agent").ask("go").until((work / "log").exists)
     if way == "kill -9":
         user.child.kill(9)
     else:

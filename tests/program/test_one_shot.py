@@ -21,18 +21,24 @@ def test_only_the_answer_goes_to_stdout(endpoint):
 
 def test_json_events(endpoint, work):
     answer = stream({"content": "<think>x</think>Done."}, usage=(7, 2))
-    endpoint.play(run("echo a; echo b >&2; false", "touch x", "if", "sleep 9", usage=(5, 1)), answer)
-    done = bash_agent("-p", "go", "--json", "--approve", "reads", "--timeout", "1")
+    endpoint.play(run("echo a; echo b >&2; false", "touch x", "if", usage=(5, 1)), answer)
+    done = bash_agent("-p", "go", "--json", "--approve", "reads", "--loop", "agent")
     lines = json_lines(done.stdout)
-    assert [line["type"] for line in lines] == ["start", *["proposal", "result"] * 4, "answer", "end"]
+    assert [line["type"] for line in lines] == ["start", *["proposal", "result"] * 3, "answer", "end"]
     assert len({line.pop("trace_id") for line in lines}) == 1 and done.returncode == 3
     assert lines[0].keys() == {"type", "conversation", "model", "cwd"}
     assert lines[1].keys() == {"type", "id", "cmd", "verdict", "reason"}
     result = {"status": "ran", "exit_code": 1, "stdout": "a\n", "stderr": "b\n", "cwd": str(work)}
     assert lines[2] == {"type": "result", "id": lines[1]["id"], **result}
-    assert [line["status"] for line in lines[4:9:2]] == ["declined", "denied", "timeout"]
+    assert [line["status"] for line in lines[4:7:2]] == ["declined", "denied"]
     assert lines[-2]["text"] == "Done."
     assert lines[-1]["usage"] == {"prompt_tokens": 12, "completion_tokens": 3, "total_tokens": 15}
+
+
+def test_json_tells_of_a_time_out(endpoint):
+    endpoint.play(run("sleep 600"), "Too slow.")
+    done = bash_agent("-p", "go", "--json", "--approve", "reads", "--timeout", "0.2")
+    assert json_lines(done.stdout)[2]["status"] == "timeout"
 
 
 def test_json_never_asks_and_plain_asks_on_the_terminal_even_with_piped_input(endpoint, terminal, work):
@@ -60,7 +66,9 @@ def test_exit_codes(endpoint, reply, arguments, code):
 def test_an_interrupt_exits_130(endpoint, work):
     endpoint.play(run("touch started; sleep 30"))
     process = subprocess.Popen(
-        [PROGRAM, "-p", "go", "--json", "--approve", "all", "--no-preview"], stdin=-3, stdout=-1
+        [PROGRAM, "-p", "go", "--json", "--approve", "all", "--no-preview", "--loop", "agent"],
+        stdin=-3,
+        stdout=-1,
     )
     eventually((work / "started").exists)
     process.send_signal(2)

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import termios
+import threading
 
 import pytest
 from support.endpoint import Http, run, say, stream
@@ -21,7 +22,7 @@ def test_yes_no_enter_memory_and_the_folder(endpoint, terminal, work):
     endpoint.play(
         run("mkdir sub && cd sub"), "Made **it**.", run("touch no", "touch enter", "touch yes"), "Second."
     )
-    user = terminal("--model", "nemotron", "--base-url", endpoint.url)
+    user = terminal("--model", "nemotron", "--base-url", endpoint.url, "--loop", "agent")
     user.ask("建一个文件夹").shows("$ mkdir sub && cd sub").question()
     assert not (work / "sub").exists()
     user.answer("y").shows("Made it.").prompt()
@@ -101,10 +102,12 @@ def test_three_lines_are_one_request(endpoint, terminal, paste):
 
 @pytest.mark.parametrize("together", [True, False])
 def test_typed_ahead_text_never_answers(endpoint, terminal, work, together):
-    endpoint.play(Http(pieces=[1, *run("touch made").pieces]), "Over.")
-    user = terminal().prompt().send("go\ry\r" if together else "go\r")
-    eventually(lambda: user._read() and endpoint.requests)
-    user.send("y\ry").shows("Over.").shows("work> y").send("\x03")
+    typed = threading.Event()
+    endpoint.play(Http(pieces=[typed, *run("touch made").pieces]), "Over.")
+    user = terminal().prompt().send("go\ry\r" if together else "go\r").until(lambda: endpoint.requests)
+    user.send("y\ry").shows("agent: y")
+    typed.set()
+    user.shows("Over.").shows("work> y").send("\x03")
     assert user.quit() == 0 and os.listdir(work) == [] and len(endpoint.requests) == 2
 
 
@@ -142,14 +145,14 @@ def test_jobs_are_listed_and_stopped(endpoint, terminal):
 
 
 @pytest.mark.parametrize("moment", ["prompt", "question", "command", "reply"])
-@pytest.mark.parametrize("way", [signal.SIGTERM, signal.SIGHUP])
-def test_every_way_out_ends_jobs_and_restores_the_terminal(endpoint, terminal, moment, way):
+@pytest.mark.parametrize(("way", "loop"), [(signal.SIGTERM, "agent"), (signal.SIGHUP, "plain")])
+def test_every_way_out_ends_jobs_and_restores_the_terminal(endpoint, terminal, moment, way, loop):
     sleep = f"sleep 999.{os.getpid()}"
     then = {"prompt": "Over.", "reply": stream({"content": "Slow"}, 60)}.get(
         moment, run(f"echo be''gun; {sleep}")
     )
     endpoint.play(run(f"{sleep} &"), then)
-    user = terminal("--no-preview").ask("go").answer("y").shows("Background job")
+    user = terminal("--no-preview", "--loop", loop).ask("go").answer("y").shows("Background job")
     {"prompt": user.prompt, "reply": lambda: user.shows("Slow")}.get(moment, user.question)()
     if moment == "command":
         user.answer("y").shows("begun")
@@ -180,8 +183,11 @@ def test_reasoning_stays_out_unless_asked_for_and_an_invented_result_is_marked(e
 
 
 def test_the_reply_streams(endpoint, terminal):
-    endpoint.play(stream(0.5, {"content": "First **part** " + "word " * 40 + "wrapped"}, 60))
-    terminal().ask("go").shows("Thinking").shows("First part").shows("wrapped")
+    seen = threading.Event()
+    endpoint.play(stream(seen, {"content": "First **part** " + "word " * 40 + "wrapped"}, 60))
+    user = terminal().ask("go").shows("Thinking")
+    seen.set()
+    user.shows("First part").shows("wrapped")
 
 
 @pytest.mark.parametrize(

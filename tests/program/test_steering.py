@@ -13,9 +13,11 @@ from support.endpoint import Http, assert_every_call_has_one_result, run, say, s
 from support.program import PROGRAM, bash_agent
 
 from bash_agent.model.embedded.catalog import MODELS
+from bash_agent.ui.terminal import ESCAPE_SECONDS
 
 UNTIL_GO = "echo be''gun; until [ -e ../go ]; do sleep 0.05; done"
 UNASKED = ("--approve", "all", "--no-preview")
+AGENT = ("--loop", "agent")
 TO_AGENT, TO_COMMAND = "to the agent:", "keys go to the command"
 
 
@@ -109,15 +111,15 @@ def test_a_file_that_cannot_be_attached_stops_the_turn_and_keeps_the_words(endpo
 def test_escape_ends_the_turn_wherever_it_is_and_other_sequences_do_not(endpoint, terminal, work):
     endpoint.play(stream({"content": "Slow"}, 60), run(UNTIL_GO, "touch b"), run("touch c"), "Alive.")
     others = "\x1b[A\x1bOB\x1b[1;5C\x1b[15~\x1bx\x1b[I\x1b\x1b[D"
-    user = terminal("--no-preview").ask("go").shows("Slow").send("!ls\r").shows("turn: !ls")
+    user = terminal("--no-preview", *AGENT).ask("go").shows("Slow").send("!ls\r").shows("turn: !ls")
     user.send(others + "later\r").shows("next step: later")
-    time.sleep(0.3)
+    time.sleep(3 * ESCAPE_SECONDS)  # a pause in typing, after which a lone Esc would count
     user.send("still").shows("agent: still")
     assert "Interrupted" not in user.text
     user.send("\x1b").shows("Interrupted").shows("work> later\n  still\n  !ls").send("\x03")
     user.ask("run").answer("y").shows("\nbegun").send("\x1b\x1b").shows("Interrupted", 2)
     user.ask("ask").question().send("\x1b[A").shows("^[[A")
-    time.sleep(0.3)
+    time.sleep(3 * ESCAPE_SECONDS)  # a pause in typing, after which a lone Esc would count
     user.send("z").shows("^[[Az").send("\x1b").shows("Interrupted", 3).ask("there?").shows("Alive.")
     assert os.listdir(work) == [] and said(endpoint) == ["go\n\nrun", "ask", "there?"]
 
@@ -141,7 +143,7 @@ def test_a_question_waits_for_the_end_of_a_sentence(endpoint, terminal, work, he
 
 def test_a_half_line_outlasts_a_question_which_rings(endpoint, terminal, work, held):
     release = held(run("touch made"), "Over.")
-    user = thinking(terminal("--no-preview").ask("go"), endpoint).send("y").shows("agent: y")
+    user = thinking(terminal("--no-preview", *AGENT).ask("go"), endpoint).send("y").shows("agent: y")
     assert b"\a" not in user.raw
     release()
     assert user.question().raw.count(b"\a") == 1
@@ -157,7 +159,14 @@ def test_the_end_of_a_long_turn_rings(endpoint, terminal):
 def test_keys_go_to_a_command_only_while_the_screen_says_so(endpoint, terminal, go, scratch_home):
     password = "printf 'Pass: ' >/dev/tty; read -rs p </dev/tty; echo ${#p}; unset p"
     endpoint.play(run(f"{UNTIL_GO}; {password}", "read -p 'Go on? [Y/n] ' a; echo got-$a", "cat"), "Over.")
-    user = terminal(*UNASKED).ask("go").shows("\nbegun").shows(TO_AGENT).send("half").shows("agent: half")
+    user = (
+        terminal(*UNASKED, *AGENT)
+        .ask("go")
+        .shows("\nbegun")
+        .shows(TO_AGENT)
+        .send("half")
+        .shows("agent: half")
+    )
     go()
     user.shows(TO_COMMAND).until(lambda: user.cursor_line == "Pass:")
     assert TO_AGENT not in user.text
@@ -296,7 +305,7 @@ def test_words_typed_while_the_embedded_model_loads_have_their_own_line(terminal
 
 def test_ctrl_z_suspends_a_turn_and_the_line_comes_back(endpoint, terminal, held):
     release = held("Over.")
-    user = terminal("--norc", program="bash").send(f"{PROGRAM} go\r")
+    user = terminal("--norc", program="bash").send(f"{PROGRAM} go --loop agent\r")
     thinking(user, endpoint).send("ab").shows("agent: ab").send("\x1a").shows("Stopped")
     user.send("echo $((6*7))\r").shows("42").send("fg\r").shows("agent: ab").send("c").shows("agent: abc")
     release()

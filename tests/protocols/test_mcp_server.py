@@ -39,7 +39,7 @@ class Person:
 
 @contextlib.asynccontextmanager
 async def serving(*flags, version="2026-07-28", person=None):
-    arguments = ["mcp", "--preview-seconds", "30", *flags]
+    arguments = ["mcp", *flags]
     server = StdioServerParameters(command=PROGRAM, args=arguments, env=dict(os.environ), cwd=os.getcwd())
     async with Client(server, mode=VERSIONS[version], elicitation_callback=person) as client:
         assert client.protocol_version == version
@@ -162,10 +162,10 @@ async def test_one_shell_that_keeps_off_the_protocol(work):
         slow = asyncio.create_task(call("run", cmd="touch begun; sleep 600; touch ended"))
         await asyncio.to_thread(eventually, (work / "sub/begun").exists)
         queued = asyncio.create_task(call("run", cmd="touch queued"))
-        await asyncio.sleep(0.2)
         for task in (queued, slow):
+            await call.client.list_tools()  # messages are taken in order, so the one before has arrived
             task.cancel()
-            await asyncio.sleep(0.2)
+            await asyncio.wait([task])
         listings = await asyncio.gather(*(call("run", cmd="ls | grep -v caf") for _ in range(3)))
         assert [each["stdout"] for each in listings] == ["begun\n"] * 3
 

@@ -40,14 +40,14 @@ for line in sys.stdin:
 """
 
 
-def test_a_kill_at_any_point_of_the_migration_loses_nothing(released, work, tmp_path):
+def test_a_kill_at_any_point_of_the_migration_loses_nothing(first_release, work, tmp_path):
     sh("echo a > a; seq 30000 > big; mkdir d; echo c > d/c", work)
     pictures = [picture(work)]
     commands = ["rm big", "mv d e", "echo x >> a", "rm -r e"]
     for cmd in ("mkdir -p d", *commands):  # the first leaves no step, and so a gap in the row ids
-        assert bash_agent("run", "--yes", "--no-preview", cmd, program=released).returncode == 0
+        assert bash_agent("run", "--yes", "--no-preview", cmd, program=first_release).returncode == 0
         pictures.append(picture(work))
-    assert [bash_agent("undo", program=released).returncode for _ in range(2)] == [0, 0]
+    assert [bash_agent("undo", program=first_release).returncode for _ in range(2)] == [0, 0]
     [store] = paths.data_dir().glob("undo/*")
     shutil.copytree(store, original := tmp_path / "original")
 
@@ -80,10 +80,10 @@ def test_a_kill_at_any_point_of_the_migration_loses_nothing(released, work, tmp_
     assert bash_agent("undo", 1).returncode == 0 and sorted(os.listdir(work)) == ["a", "big"]
 
 
-def test_a_partly_undone_step_is_finished(released, work):
+def test_a_partly_undone_step_is_finished(first_release, work):
     sh("echo a > a; echo b > b", work)
-    bash_agent("run", "--yes", "--no-preview", "rm a b", program=released)
+    bash_agent("run", "--yes", "--no-preview", "rm a b", program=first_release)
     (work / "a").write_text("mine")
-    assert bash_agent("undo", program=released).returncode == 1
+    assert bash_agent("undo", program=first_release).returncode == 1
     assert bash_agent("undo").returncode == 1 and texts(work) == {"a": "mine", "b": "b\n"}
     assert bash_agent("undo", "--force").returncode == 0 and texts(work) == {"a": "a\n", "b": "b\n"}

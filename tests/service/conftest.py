@@ -3,28 +3,9 @@ import types
 
 import pytest
 from support.endpoint import ScriptedEndpoint
-from support.service import Process, Server, obedient
+from support.service import Server, obedient
 
 MODEL_KEY = "model-key-of-the-tests-77aa"
-
-
-@pytest.fixture
-def start(endpoint, work):
-    """Starts a server, or a worker, which the test may kill."""
-    started = []
-    endpoint.play(obedient)
-
-    def start(command, *arguments, cwd=work, env=None, wait=True, **options):
-        place = {"cwd": cwd, "env": os.environ | (env or {})}
-        is_server = command == "serve"
-        started.append(
-            Server(*arguments, **place, **options) if is_server else Process(command, *arguments, **place)
-        )
-        return started[-1].start(wait=wait)
-
-    yield start
-    for each in started:
-        each.stop()
 
 
 @pytest.fixture(scope="session")

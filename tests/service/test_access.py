@@ -80,8 +80,8 @@ def test_a_bind_beyond_loopback_warns(endpoint, terminal, need):
     assert "TLS in front" in screen.shows("Serving on").text
 
 
-def test_a_full_backlog_refuses(start):
-    server = start("serve", "--max-backlog", 1, "--loop", "plain")
+def test_a_full_backlog_refuses(launch):
+    server = launch("serve", "--max-backlog", 1, "--loop", "plain")
     assert "TLS" not in server.output
     first = server.submit("touch a", key="first")
     assert server.post("/tasks", request="touch b").status_code == 429

@@ -4,13 +4,15 @@ import signal
 import sqlite3
 import threading
 
-from support.endpoint import run
+import pytest
+from support.endpoint import Http, run
 from support.processes import eventually, running
 from support.program import bash_agent
 from support.service import obedient
 
 
-def test_kill_9_at_a_question_in_a_command_and_in_a_model_call(start, endpoint, work):
+@pytest.mark.usefixtures("short_previews")
+def test_kill_9_at_a_question_in_a_command_and_in_a_model_call(launch, endpoint, work):
     released = threading.Event()
 
     def model(request):
@@ -22,7 +24,7 @@ def test_kill_9_at_a_question_in_a_command_and_in_a_model_call(start, endpoint, 
         return obedient(request)
 
     endpoint.play(model)
-    server = start("serve", "--approve", "reads", "--trust", "tee", "--jobs", 3)
+    server = launch("serve", "--approve", "reads", "--trust", "tee", "--jobs", 3)
     waiting = server.submit("echo once >> asked")
     question = server.question(waiting)
     cut = server.submit("echo once | tee -a cut; sleep 273.1\necho after | tee -a cut")
@@ -50,17 +52,37 @@ def test_kill_9_at_a_question_in_a_command_and_in_a_model_call(start, endpoint, 
     assert undo["status"] != "done" and "changes may remain" in " ".join(undo["problems"])
 
 
-def test_a_stop_lets_a_short_command_finish_and_the_task_go_on(start, work, scratch_home):
-    server = start("serve", "--approve", "reads", "--trust", "tee", "--loop", "plain", token=None)
+@pytest.mark.usefixtures("short_previews")
+def test_a_stop_lets_a_short_command_finish_and_the_task_go_on(launch, endpoint, work, scratch_home):
+    thinking, hung_up = threading.Event(), threading.Event()
+
+    def until_hung_up():
+        thinking.set()
+        try:
+            while True:
+                yield from (b": thinking\n\n", 0.02)
+        finally:
+            hung_up.set()
+
+    def model(request):
+        is_slow = request["messages"][1]["content"] == "echo slow" and not thinking.is_set()
+        return Http(pieces=until_hung_up()) if is_slow else obedient(request)
+
+    endpoint.play(model)
+    server = launch("serve", "--approve", "reads", "--trust", "tee", "--loop", "plain", token=None)
     token = server.printed_token
     server.http.headers["Authorization"] = f"Bearer {token}"
     old = server.until(server.submit("echo old"), "done")["id"]
     orphan = server.submit("touch never")
     server.question(orphan)
     conversation = next(server.stream(orphan))["conversation"]
-    name = server.submit("sleep 2.01; echo 1 | tee -a log\necho 2 | tee -a log")
-    eventually(lambda: _runs(scratch_home))
-    assert server.stop(signal.SIGTERM) == 0
+    name = server.submit("until [ -e ../go ]; do sleep 0.02; done; echo 1 | tee -a log\necho 2 | tee -a log")
+    server.submit("echo slow")
+    eventually(lambda: _runs(scratch_home) and thinking.is_set())
+    server.popen.terminate()
+    assert hung_up.wait(60)  # which shows that the worker has begun to stop
+    (work.parent / "go").touch()
+    assert server.popen.wait(60) == 0
     assert (work / "log").read_text() == "1\n"
 
     data = scratch_home / ".local/share/bash-agent"
@@ -98,10 +120,10 @@ def _runs(home):
     return any('"type": "running"' in line and "sleep" in line for line in lines)
 
 
-def test_a_command_that_the_sandbox_stopped_waits_like_any_other(start, endpoint, work, scratch_home, need):
+def test_a_command_that_the_sandbox_stopped_waits_like_any_other(launch, endpoint, work, scratch_home, need):
     need("bwrap")
     outside = scratch_home / "outside.txt"
-    server = start("serve", "--approve", "auto", "--loop", "graph")
+    server = launch("serve", "--approve", "auto", "--loop", "graph")
     name = server.submit(f"echo 1 >> inside; sh -c 'echo 1 >> \"$0\"' {outside}\necho 2 >> inside")
     server.question(name)
     assert not (work / "inside").exists()

@@ -16,13 +16,14 @@ def postgres():
     postgres.close()
 
 
-def test_workers_share_tasks_and_outlive_each_other_and_the_database(start, postgres, tmp_path, work):
+@pytest.mark.usefixtures("short_previews")
+def test_workers_share_tasks_and_outlive_each_other_and_the_database(launch, postgres, tmp_path, work):
     url, far = postgres.new_database(), tmp_path / "far"
     far.mkdir()
     usual = ["--database", url, "--loop", "plain", "--jobs", 1]
-    server = start("serve", *usual, "--name", "near", "--approve", "reads", wait=False)
+    server = launch("serve", *usual, "--name", "near", "--approve", "reads", wait=False)
     env = {"XDG_DATA_HOME": str(tmp_path / "data"), "DATABASE_URL": url}
-    worker = start("worker", *usual, "--name", "far", "--approve", "all", cwd=far, env=env)
+    worker = launch("worker", *usual, "--name", "far", "--approve", "all", cwd=far, env=env)
     server.ready()
     assert [(each["name"], each["status"]) for each in server.get("/workers")] == [
         ("far", "up"),

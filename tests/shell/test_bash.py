@@ -213,7 +213,8 @@ def test_a_background_job_returns_at_once_and_ends_with_the_shell(bash, cmd):
 
 def test_later_output_of_a_job_goes_to_its_log(bash):
     started = bash.run("(until [ -e go ]; do sleep 0.05; done; echo late) &")
-    assert bash.run("touch go; sleep 0.3; echo other").stdout == "other\n"
+    until_late = f"until grep -q late {bash.jobs[0].log_path}; do sleep 0.02; done"
+    assert bash.run(f"touch go; {until_late}; echo other").stdout == "other\n"
     eventually(lambda: not bash.jobs[0].running)
     assert str(bash.jobs[0].log_path) in started.notes[0]
     assert bash.jobs[0].log_path.read_text() == "late\n"

@@ -15,7 +15,7 @@ from bash_agent.shell.bash import FolderGoneError
 from bash_agent.shell.targets import TargetError
 
 
-@pytest.fixture(params=["ssh", "podman"])
+@pytest.fixture(params=["ssh", pytest.param("podman", marks=pytest.mark.needs_root)])
 def far(request, tmp_path, monkeypatch):
     if request.param == "ssh":
         name, folder = request.getfixturevalue("ssh").name, tmp_path

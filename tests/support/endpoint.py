@@ -12,7 +12,7 @@ _ids = itertools.count()
 
 @dataclass
 class Http:
-    """A response exactly as given. A number among the pieces is a pause."""
+    """A response exactly as given. A number among the pieces is a pause, and an `Event` is waited for."""
 
     status: int = 200
     body: object = b""
@@ -26,9 +26,7 @@ def event(data):
 
 
 def stream(*deltas, finish="stop", usage=None):
-    pieces = [
-        d if isinstance(d, int | float) else event({"choices": [{"index": 0, "delta": d}]}) for d in deltas
-    ]
+    pieces = [event({"choices": [{"index": 0, "delta": d}]}) if isinstance(d, dict) else d for d in deltas]
     if finish:
         pieces.append(event({"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]}))
         if usage:
@@ -84,7 +82,8 @@ class ScriptedEndpoint:
         self.keep_requests = True
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.script = self
-        self.root = f"http://127.0.0.1:{self._server.server_port}"
+        self.port = self._server.server_port
+        self.root = f"http://127.0.0.1:{self.port}"
         self.url = f"{self.root}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -161,7 +160,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
         for piece in [body] if reply.pieces is None else reply.pieces:
-            if not isinstance(piece, bytes):
+            if isinstance(piece, threading.Event):
+                piece.wait(60)
+            elif not isinstance(piece, bytes):
                 time.sleep(piece)
             elif piece:
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))

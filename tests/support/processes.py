@@ -6,10 +6,10 @@ import pytest
 
 
 def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.005
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
+        time.sleep(pause := min(2 * pause, 0.1))
     return value
 
 

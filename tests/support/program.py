@@ -42,11 +42,15 @@ class Terminal:
         )
         self.child.delaybeforesend = None
 
+    def _row(self, cells):
+        """Far quicker than pyte's `display`, as it skips what was never written."""
+        width = min(max(cells, default=-1) + 1, self.screen.columns)
+        return "".join(cells[column].data for column in range(width)).rstrip()
+
     @property
     def lines(self):
-        columns = range(self.screen.columns)
-        gone = ["".join(line[column].data for column in columns) for line in self.screen.history.top]
-        return [line.rstrip() for line in gone + self.screen.display]
+        rows = [self.screen.buffer[row] for row in range(self.screen.lines)]
+        return [self._row(cells) for cells in (*self.screen.history.top, *rows)]
 
     @property
     def text(self):
@@ -54,7 +58,7 @@ class Terminal:
 
     @property
     def cursor_line(self):
-        return self.screen.display[self.screen.cursor.y].rstrip()
+        return self._row(self.screen.buffer[self.screen.cursor.y])
 
     def _read(self, seconds=0.05):
         try:
@@ -69,9 +73,10 @@ class Terminal:
 
     def until(self, condition, seconds=60):
         deadline = time.monotonic() + seconds
+        alive = True
         while not condition():
+            assert alive and time.monotonic() < deadline, f"The screen shows:\n{self.text}"
             alive = self._read()
-            assert condition() or (alive and time.monotonic() < deadline), f"The screen shows:\n{self.text}"
         return self
 
     def shows(self, text, times=1):
@@ -90,7 +95,7 @@ class Terminal:
         )
 
     def prompt(self, seconds=60):
-        above = lambda: self.screen.display[self.screen.cursor.y - 1]  # noqa: E731
+        above = lambda: self._row(self.screen.buffer[self.screen.cursor.y - 1])  # noqa: E731
         self.until(lambda: self.cursor_line.endswith(">") and ("|" in above() or "/" in above()), seconds)
         return self
 

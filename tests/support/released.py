@@ -1,30 +1,39 @@
 """The program as it was released, taken from git's history, to make the data that today's must open."""
 
+import compileall
+import functools
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-RELEASE = "78643c3"
-
 
 @pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    """The path of a `bash-agent` that runs the release's code."""
-    folder, repository = tmp_path_factory.mktemp("release"), Path(__file__).parents[2]
-    git = ["git", "-c", "safe.directory=*", "-C", repository]
-    archive = subprocess.run([*git, "archive", RELEASE, "src"], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout lacks release {RELEASE}: {archive.stderr.decode().strip()}")
-    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
-    program = folder / "bash-agent"
-    program.write_text(
-        f"#!{sys.executable}\n"
-        f"import sys; sys.path.insert(0, {str(folder / 'src')!r})\n"
-        "from bash_agent import cli\n"
-        "assert cli.__file__.startswith(sys.path[0])\n"
-        "cli.main()\n"
-    )
-    program.chmod(0o755)
-    return str(program)
+def release(tmp_path_factory):
+    """Given a commit, the path of a `bash-agent` that runs its code."""
+
+    @functools.cache
+    def release(commit):
+        folder, repository = tmp_path_factory.mktemp("release"), Path(__file__).parents[2]
+        git = ["git", "-c", f"safe.directory={repository}", "-C", repository]
+        archive = subprocess.run([*git, "archive", commit, "src"], capture_output=True)
+        if archive.returncode:
+            pytest.skip(f"this checkout lacks release {commit}: {archive.stderr.decode().strip()}")
+        subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
+        compileall.compile_dir(folder, quiet=1)
+        # By the variable, since the service starts Python anew.
+        python = shlex.join(["env", f"PYTHONPATH={folder}/src", sys.executable, "-P"])
+        where = f"{python} -c 'import bash_agent; print(bash_agent.__file__)'"
+        assert subprocess.check_output(where, shell=True, text=True).startswith(str(folder))
+        (program := folder / "bash-agent").write_text(f'#!/bin/sh\nexec {python} -m bash_agent "$@"\n')
+        program.chmod(0o755)
+        return str(program)
+
+    return release
+
+
+@pytest.fixture
+def first_release(release):
+    return release("78643c3")

@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import httpx2
+import pytest
 
 from .endpoint import run, say
 from .processes import eventually
@@ -34,8 +35,8 @@ def free_port():
 
 
 class Process:
-    def __init__(self, *arguments, cwd, env):
-        self._argv, self._cwd, self._env = [PROGRAM, *map(str, arguments)], cwd, env
+    def __init__(self, *arguments, cwd, env, program=PROGRAM):
+        self._argv, self._cwd, self._env = [program, *map(str, arguments)], cwd, env
         self.popen = None
 
     def start(self, *more, wait=True):
@@ -66,10 +67,10 @@ class Process:
 
 
 class Server(Process):
-    def __init__(self, *arguments, cwd, env, token=TOKEN):
+    def __init__(self, *arguments, cwd, env, token=TOKEN, program=PROGRAM):
         port = free_port()
         env = env | ({"BASH_AGENT_SERVE_TOKEN": token} if token else {})
-        super().__init__("serve", "--port", port, *arguments, cwd=cwd, env=env)
+        super().__init__("serve", "--port", port, *arguments, cwd=cwd, env=env, program=program)
         self.url = f"http://127.0.0.1:{port}"
         self.http = httpx2.Client(
             base_url=self.url, headers={"Authorization": f"Bearer {token}"}, timeout=60, trust_env=False
@@ -154,3 +155,22 @@ class Postgres:
         if (self._folder / "data/postmaster.pid").exists():
             self.crash()
         shutil.rmtree(self._folder)
+
+
+@pytest.fixture
+def launch(endpoint, work):
+    """Starts a server, or a worker, which the test may kill."""
+    started = []
+    endpoint.play(obedient)
+
+    def launch(command, *arguments, cwd=work, env=None, wait=True, **options):
+        place = {"cwd": cwd, "env": os.environ | (env or {})}
+        is_server = command == "serve"
+        started.append(
+            Server(*arguments, **place, **options) if is_server else Process(command, *arguments, **place)
+        )
+        return started[-1].start(wait=wait)
+
+    yield launch
+    for each in started:
+        each.stop()

@@ -88,11 +88,12 @@ def ssh(tmp_path, monkeypatch, need):
 
 @pytest.fixture(scope="session")
 def container(tmp_path_factory):
-    """The podman command for two containers: `box` has little but bash, and `kitted` has bash-agent."""
+    """The podman command for two containers: `box` has little but bash, and `kitted` has bash-agent.
+
+    A test that uses it has the marker `needs_root`.
+    """
     if missing := [name for name in ("podman", "runc", "bash-static", "busybox") if not shutil.which(name)]:
         pytest.skip(f"not installed: {', '.join(missing)}")
-    if os.geteuid():
-        pytest.skip("the container is only set up for root")
     folder = tmp_path_factory.mktemp("podman")
     with tarfile.open(folder / "image.tar", "w", dereference=True) as image:
         image.add(shutil.which("bash-static"), "bin/bash")
