@@ -75,6 +75,7 @@ def test_only_llama_cpp_is_left_out_where_it_has_no_wheel(machine, release, vers
     assert left_out == ([] if has_wheel else ["xllamacpp"])
 
 
+@pytest.mark.usefixtures("plain_loop")
 @pytest.mark.parametrize("model", ["local", "local:own.gguf"])
 def test_without_llama_cpp_the_embedded_model_says_why_and_the_rest_works(model, endpoint, work, tmp_path):
     (work / "own.gguf").write_bytes(b"GGUF")

@@ -14,8 +14,6 @@ from bash_agent.errors import Interrupted
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.state import ShellState
 
-pytestmark = pytest.mark.usefixtures("each_layer_store")
-
 
 @pytest.fixture(autouse=True)
 def tree(work):
@@ -48,6 +46,7 @@ def tree(work):
 )
 @pytest.mark.older_systems
 @pytest.mark.also_as_root
+@pytest.mark.usefixtures("each_layer_store")
 def test_shows_the_effect_and_has_none(cmd, expected, work, rehearse):
     before = picture(work)
     preview = rehearse(cmd)
@@ -89,6 +88,7 @@ def test_shows_the_overwrite_in_a_bulk_rename_even_among_identical_files(work, r
     ],
 )
 @pytest.mark.also_as_root
+@pytest.mark.usefixtures("each_layer_store")
 def test_tells_a_loss_from_an_edit(cmd, detail, replaced, work, rehearse):
     (work / "a").chmod(0o644)
     [change] = rehearse(cmd).changes
@@ -96,6 +96,7 @@ def test_tells_a_loss_from_an_edit(cmd, detail, replaced, work, rehearse):
 
 
 @pytest.mark.older_systems
+@pytest.mark.usefixtures("each_layer_store")
 def test_a_write_shows_under_every_hard_link(work, rehearse):
     os.link(work / "a", work / "d/twin")
     assert summary(rehearse("echo x >> a").changes, work) == ["modified a", "modified d/twin"]
@@ -105,6 +106,7 @@ def test_a_write_shows_under_every_hard_link(work, rehearse):
 
 
 @pytest.mark.older_systems
+@pytest.mark.usefixtures("each_layer_store")
 def test_covers_the_home_folder_and_the_current_folder(work, rehearse, scratch_home):
     (elsewhere := work.parent / "elsewhere").mkdir()
     (scratch_home / "notes").write_text("mine")
@@ -191,6 +193,7 @@ def test_time_is_capped(rehearse):
     ],
 )
 @pytest.mark.older_systems
+@pytest.mark.usefixtures("each_layer_store")
 def test_disk_is_capped(cmd, work, rehearse, monkeypatch):
     monkeypatch.setattr(rehearsal, "DISK_BYTES", 1 << 20)
     (work / "big").write_bytes(b"x" * (2 << 20))
@@ -202,6 +205,7 @@ def test_disk_is_capped(cmd, work, rehearse, monkeypatch):
 )
 @pytest.mark.older_systems
 @pytest.mark.also_as_root
+@pytest.mark.usefixtures("each_layer_store")
 def test_a_write_anywhere_is_previewed_even_when_errors_are_hidden(cmd, outside, rehearse):
     (outside / "f").write_text("safe")
     before = picture(outside)
@@ -230,6 +234,7 @@ def test_does_not_drain_a_fifo(outside, rehearse):
 
 
 @pytest.mark.older_systems
+@pytest.mark.usefixtures("each_layer_store")
 def test_a_fifo_or_socket_in_the_workspace_is_not_the_real_one(work, rehearse):
     os.mkfifo(work / "fifo")
     with open(work / "fifo", "r+b", buffering=0) as fifo, socket.socket(socket.AF_UNIX) as server:
@@ -241,6 +246,7 @@ def test_a_fifo_or_socket_in_the_workspace_is_not_the_real_one(work, rehearse):
 
 
 @pytest.mark.older_systems
+@pytest.mark.usefixtures("each_layer_store")
 def test_leaves_access_times_alone(work, rehearse):
     for name in ("a", "d"):
         os.utime(work / name, (1, 2))
@@ -257,6 +263,7 @@ def test_an_interrupt_ends_the_rehearsal(work, need):
         Previewer(work, seconds=600).rehearse("while :; do :; done", ShellState(str(work)), cancel)
 
 
+@pytest.mark.usefixtures("each_layer_store")
 def test_the_diff_is_unified_and_bounded(work, rehearse):
     sh("seq 50000 > long", work)
     assert rehearse("sed -i s/^40000$/x/ long; rm b; printf '\\0' > bin").diff() == (
@@ -268,6 +275,7 @@ def test_the_diff_is_unified_and_bounded(work, rehearse):
 
 
 @pytest.mark.older_systems
+@pytest.mark.usefixtures("each_layer_store")
 def test_odd_workspace_names_work(work, rehearse):
     (odd := work / os.fsdecode(b"a:b,c \\d\n\xff")).mkdir()
     assert summary(rehearse("touch x", workspace=odd).changes, odd) == ["created x"]

@@ -8,10 +8,11 @@ from shlex import quote
 import pytest
 from effects.trees import picture
 
+from bash_agent.effects import layer_store
 from bash_agent.effects.undo import Selection, UndoStore
 
-SEEDS = range(int(os.environ.get("EFFECTS_SEEDS", "20")))
-AGAIN = [pytest.mark.older_systems, pytest.mark.also_as_root, pytest.mark.quick]
+SEEDS = range(int(os.environ.get("EFFECTS_SEEDS", "24")))
+AGAIN = [pytest.mark.older_systems, pytest.mark.also_as_root]
 NAMES = [
     "a",
     "b.txt",
@@ -125,9 +126,10 @@ def check(changes, before, after, root):
     assert named - overwritten <= files_that_differ(before, after) <= named
 
 
-@pytest.mark.usefixtures("each_layer_store")
-@pytest.mark.parametrize("seed", [*(pytest.param(seed, marks=AGAIN) for seed in SEEDS[:5]), *SEEDS[5:]])
-def test_preview_and_undo_agree_with_what_really_happens(seed, work, rehearse, run):
+@pytest.mark.parametrize("seed", [*(pytest.param(seed, marks=AGAIN) for seed in SEEDS[:6]), *SEEDS[6:]])
+def test_preview_and_undo_agree_with_what_really_happens(seed, work, rehearse, run, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr(layer_store, "fits_in_memory", lambda: False)
     chance = random.Random(seed)
     grow(work, chance)
     history = [picture(work)]

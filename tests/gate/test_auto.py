@@ -500,6 +500,7 @@ def test_an_edit_outside_workspace_and_home_is_previewed_and_undone(auto, outsid
     assert session.undo_store.undo().complete and (outside / "f").read_text() == "a"
 
 
+@pytest.mark.usefixtures("plain_loop")
 def test_the_keys_at_a_terminal(endpoint, terminal, work, outside, need):
     need("bwrap")
     endpoint.play(run("touch a", "touch b"), "Both.", run("true || pip install x; ./tool"), "Left.")

@@ -10,8 +10,8 @@ from support.endpoint import assert_every_call_has_one_result, refuse, run
 from support.program import bash_agent, json_lines
 from support.service import obedient
 
+pytestmark = pytest.mark.usefixtures("plain_loop")
 ALL = ("--approve", "all", "--no-preview")
-PLAIN = ("--loop", "plain")
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def holds(now, then):
 def test_a_rewound_conversation(released, endpoint, terminal, work, redo):
     (work / "a").write_text("one")
     endpoint.play(run("export K=1; touch first"), "One.", run("mkdir s; cd s; K=2; rm ../a"), "Two.")
-    user = terminal(*ALL, *PLAIN, program=released).ask("alpha").shows("One.").ask("beta").shows("Two.")
+    user = terminal(*ALL, program=released).ask("alpha").shows("One.").ask("beta").shows("Two.")
     user.ask("/rewind").until(lambda: user.cursor_line == "work> beta")
     assert user.send("\x15").quit() == 0 and sorted(os.listdir(work)) == ["a", "first"]
 
@@ -62,7 +62,7 @@ def test_grants_for_a_project_and_for_good(released, endpoint, terminal, work, t
     commands = ["uname -s", "make --version", "git fetch"]
     assert asks() == [True, True, True]
     endpoint.play(run(commands[0]), "One.", run(commands[1]), "Two.")
-    user = terminal("--no-preview", *PLAIN, program=released)
+    user = terminal("--no-preview", program=released)
     user.ask("alpha").answer("a").shows("One.").ask("/grants keep 1").shows("for good")
     assert user.ask("beta").answer("ap").shows("Two.").quit() == 0
 
@@ -92,7 +92,7 @@ def test_an_undo_store_with_a_turn_an_undone_step_and_kept_files(released, endpo
         }
 
     pictures = [files()]
-    for arguments in (("run", "rm big link"), ("run", commit), ("-p", "go", *PLAIN), ("run", "rm -r e")):
+    for arguments in (("run", "rm big link"), ("run", commit), ("-p", "go"), ("run", "rm -r e")):
         then(*arguments, *ALL)
         pictures.append(files())
     then("run", "echo new > b", *ALL), (work / "b").write_text("mine"), then("undo", "--force")
@@ -105,7 +105,7 @@ def test_an_undo_store_with_a_turn_an_undone_step_and_kept_files(released, endpo
     }
 
     assert holds(json_lines(bash_agent("changes", "--json").stdout), steps)
-    assert holds(json_lines(bash_agent("kept", "--json").stdout), [{**each} for each in kept])
+    assert holds(json_lines(bash_agent("kept", "--json").stdout), kept)
     assert "\n a\n+x\n" in bash_agent("diff", 4).stdout
     assert bash_agent("redo").returncode == 0 and files() == pictures[4]
     for words, expected in zip([[5], ["--turn"], [2], [1]], pictures[3::-1], strict=True):
@@ -122,7 +122,7 @@ def test_a_services_tasks_and_their_waiting_proposals(released, launch, endpoint
     endpoint.play(
         lambda request: refuse("no") if request["messages"][1]["content"] == "fail" else obedient(request)
     )
-    old = launch("serve", *PLAIN, program=released, token=None)
+    old = launch("serve", program=released, token=None)
     old.http.headers["Authorization"] = authorization = f"Bearer {old.printed_token}"
     done, failed, cancelled = old.submit("rm done", key="k"), old.submit("fail"), old.submit("touch never")
     same, changed = old.submit("WORD=kept\nrm same\necho $WORD"), old.submit("rm changed")
@@ -135,7 +135,7 @@ def test_a_services_tasks_and_their_waiting_proposals(released, launch, endpoint
     old.stop()
     (work / "changed").write_text("new work")
 
-    new = launch("serve", token=None)
+    new = launch("serve", "--loop", "agent", token=None)
     new.http.headers["Authorization"] = authorization
     assert holds(new.get("/tasks"), tasks) and new.submit("rm done", key="k") == done
     assert holds({name: list(new.stream(name)) for name in ended}, events)

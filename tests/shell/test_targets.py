@@ -62,6 +62,7 @@ def test_ssh_reuses_one_connection_and_reconnects_after_a_drop(ssh):
         assert ssh.log.read_text().count("Accepted") == 2
 
 
+@pytest.mark.usefixtures("plain_loop")
 def test_the_question_names_the_target_and_what_is_absent(ssh, endpoint, terminal, tmp_path):
     need_sshd_terminal()
     endpoint.play(run("ls -d /", "read line; echo $line > there"), "Over.")

@@ -1,6 +1,5 @@
 """The program as it was released, taken from git's history, to make the data that today's must open."""
 
-import compileall
 import functools
 import shlex
 import subprocess
@@ -22,7 +21,6 @@ def release(tmp_path_factory):
         if archive.returncode:
             pytest.skip(f"this checkout lacks release {commit}: {archive.stderr.decode().strip()}")
         subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
-        compileall.compile_dir(folder, quiet=1)
         # By the variable, since the service starts Python anew.
         python = shlex.join(["env", f"PYTHONPATH={folder}/src", sys.executable, "-P"])
         where = f"{python} -c 'import bash_agent; print(bash_agent.__file__)'"

@@ -4,11 +4,19 @@ import os
 
 import pytest
 
+# Beginnings of test names. The recorded turns pass through every layer.
 QUICK = (
     "tests/app/",
     "tests/config/",
     "tests/frontend/",
-    "tests/policy/",
+    "tests/effects/test_any_step.py",
+    "tests/model/test_dialects.py",
+    "tests/model/test_text_calls.py",
+    "tests/policy/test_cases.py",
+    "tests/policy/test_denylist.py",
+    "tests/policy/test_secrets.py",
+    "tests/test_docs.py::test_links",
+    "tests/turns/",
     "tests/ui/",
 )
 

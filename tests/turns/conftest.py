@@ -63,7 +63,13 @@ def home(monkeypatch):
 
 
 @pytest.fixture
-def turn(endpoint, terminal, home, snapshot, need, monkeypatch, pytestconfig):
+def default_loop(plain_loop, monkeypatch):
+    """A recording holds under every loop, so a few turns do for this slower one."""
+    monkeypatch.delenv("BASH_AGENT_LOOP")
+
+
+@pytest.fixture
+def turn(endpoint, terminal, home, snapshot, need, monkeypatch, plain_loop):
     need("bwrap", "git")
     monkeypatch.delenv("TMPDIR", raising=False)
     for name, value in {**GIT, "PATH": "/usr/bin:/bin"}.items():
@@ -89,7 +95,7 @@ def turn(endpoint, terminal, home, snapshot, need, monkeypatch, pytestconfig):
         parts = {"The screen": user.text, "What the model is sent": sent(endpoint.requests)}
 
         begin(files, replies)
-        done = bash_agent("-p", request, "--json", "--loop", pytestconfig.option.loop, *unattended, *options)
+        done = bash_agent("-p", request, "--json", *unattended, *options)
         parts[f"--json, which exits with {done.returncode}"] = done.stdout + done.stderr
 
         text = "\n\n".join(f"=== {title}\n{part.rstrip()}" for title, part in parts.items()) + "\n"

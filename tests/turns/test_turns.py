@@ -3,6 +3,7 @@
 After a change that users should see, run `./test tests/turns --snapshot-update` and read the diff.
 """
 
+import pytest
 from support.endpoint import call, refuse, run, say
 
 AUTO, READS = ("--approve", "auto"), ("--approve", "reads")
@@ -38,6 +39,7 @@ def test_an_edit_and_its_diff(turn):
     turn("fix add", replies, files=CALC, answers="y", then=["/diff"])
 
 
+@pytest.mark.usefixtures("default_loop")
 def test_a_deletion_undone_and_redone(turn):
     replies = [run("rm logs/*.old"), "Deleted.", "They are back."]
     turn("delete the old logs", replies, files=LOGS, answers="y", then=["/undo", "and now?", "/redo"])
@@ -49,6 +51,7 @@ def test_a_rename_that_overwrites(turn):
     turn("lower-case the extensions", replies, files=files, answers="dy", then=["/changes"])
 
 
+@pytest.mark.usefixtures("default_loop")
 def test_a_no_with_a_reason(turn):
     replies = [run("rm -r logs", "touch cleaned"), run("rm logs/day1.old"), "Only the oldest went."]
     turn("clean up", replies, files=LOGS, answers=["r only the oldest", "", "y"], unattended=())
@@ -85,6 +88,7 @@ def test_git_discards_work(turn):
     turn("start afresh", replies, files=files, answers="y")
 
 
+@pytest.mark.usefixtures("default_loop")
 def test_a_fix_under_auto(turn):
     replies = [
         run("./check"),
