@@ -29,6 +29,7 @@ VARYING = {
     r"[A-Z][a-z]{2} \d\d \d\d:\d\d": "(date, time)",
     r"(?<=store holds )\S+ \w+": "(size)",
     r"/tmp/bash-agent-\w+": "/tmp/bash-agent-(random)",
+    r'(, {"kind": "\w+", "path": ".git/[^"]+", "role": "git"})+': ", (more of git's own files)",
 }
 
 

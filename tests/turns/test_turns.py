@@ -11,7 +11,8 @@ LOGS = (
     "mkdir logs; for day in 1 2 3; do seq ${day}00 > logs/day$day.old; done; echo ERROR disk > logs/app.log"
 )
 CALC = "printf 'add() {\\n    echo $(($1 - $2))\\n}\\n' > calc.sh"
-REPOSITORY = f"{CALC}; git init -qb main; git add .; git commit -qm first"
+# Git treats a file apart if it is as new as the index.
+REPOSITORY = f"{CALC}; touch -d 2020-01-01 *; git init -qb main; git add .; git commit -qm first"
 CHECK = """printf '#!/bin/sh\\n. ./calc.sh; test $(add 2 3) = 5 && echo passed\\n' > check; chmod +x check"""
 
 
