@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import gc
 import os
 import shutil
 import signal
@@ -84,6 +85,11 @@ def pytest_addoption(parser):
         help="fetch this model for the tests that need it; with CI set, both are fetched",
     )
     parser.addoption("--loop", default="plain", help="the loop for the tests that use the fixture plain_loop")
+
+
+def pytest_collection_finish():
+    """All that is loaded by now stays, and each scan of it would halt a test for a quarter of a second."""
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):
