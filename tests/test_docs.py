@@ -52,7 +52,7 @@ def anchors(page):
 
 
 def test_links_lead_somewhere():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    pages = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
     links = [
         (page.name, page.parent / (file or page.name), anchor)
         for page in pages

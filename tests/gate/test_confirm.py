@@ -105,7 +105,8 @@ def test_a_misjudged_command_meets_the_kernel_wall(work, need):
             pytest.skip("this kernel has no Landlock")
         session.gate.judge.command = lambda _: harmless
         assert session.execute("touch made").exit_code == 1 and os.listdir(work) == []
-        assert session.execute("ls -ld / | cut -d' ' -f3; ps -o pid= -p 1").stdout.split() == ["root", "1"]
+        seen = session.execute("ls -ldn / | cut -d' ' -f3; ps -o pid= -p 1").stdout.split()
+        assert seen == [str(os.stat("/").st_uid), "1"]
 
 
 def test_removing_the_home_folder_is_judged_by_the_resolved_path():
