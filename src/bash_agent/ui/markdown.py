@@ -81,7 +81,7 @@ class _Item(ListItem):
 
     def on_leave(self, context: MarkdownContext) -> None:
         super().on_leave(context)
-        if not any(self.elements):
+        if not any(self.elements):  # type: ignore[arg-type]  # rich annotates its iterator wrongly
             self.elements.append(Text())
 
     def render_number(
