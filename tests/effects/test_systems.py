@@ -139,7 +139,7 @@ def test_private_caches_on_disk_start_as_the_real_ones(without, scratch_home):
     assert (scratch_home / ".cache/d/f").exists()
 
 
-def test_a_tmp_that_holds_a_mount_point_takes_new_files_and_shows_the_old(outside, need):
+def test_a_tmp_that_holds_a_mount_point_takes_new_files_and_shows_the_old(outside, need, pytestconfig):
     need("bwrap")
     sh("mkdir -p work tmp/.X11-unix tmp/d; echo 1 > work/a; echo 2 > tmp/f; echo 3 > tmp/d/g", outside)
     script = """
@@ -156,10 +156,15 @@ def test_a_tmp_that_holds_a_mount_point_takes_new_files_and_shows_the_old(outsid
         "mv a /tmp/f; true": "False",
     }
     mounts = ["--dev-bind", "/", "/", "--bind", outside / "tmp", "/tmp", "--tmpfs", "/tmp/.X11-unix"]
+    program = pytestconfig.rootpath
+    if program.is_relative_to("/tmp"):  # the test's own /tmp would hide it
+        (outside / program.relative_to("/")).mkdir(parents=True)
+        mounts += ["--ro-bind", program, program]
+    before = sorted(os.listdir(outside / "tmp"))
     source = textwrap.dedent(PREAMBLE) + textwrap.dedent(script)
     argv = ["bwrap", *mounts, "--chdir", outside / "work", sys.executable, "-c", source, *outcomes]
     assert subprocess.check_output(argv, text=True).splitlines() == [*outcomes.values()]
-    assert sorted(os.listdir(outside / "tmp")) == [".X11-unix", "d", "f"]
+    assert sorted(os.listdir(outside / "tmp")) == before
 
 
 def test_layers_on_disk_are_removed_however_deep_or_locked(disk, rehearse):
