@@ -56,6 +56,8 @@ class Preview:
     """Also those that have no entry in `changes` because their files do."""
     exit_code: int | None = None
     out_of_time: bool = False
+    limits: dict[str, str] = field(default_factory=dict)
+    """Each kind of limit that it ran into, with the first subject."""
 
     def diff(self) -> str:
         """A unified diff of the text files, cut to a size that can be read."""
@@ -178,6 +180,7 @@ class Previewer:
             layers.removed_folders(),
             _exit_code(facts["exit"]) if "exit" in facts else None,
             "time" in facts,
+            {kind: subject for kind, subject in facts.items() if kind in _REASONS},
         )
         beyond = [path for kind, path in seen if kind == "outside"]
         # Git writes in more folders than there are tries, and stops at the first that it cannot.

@@ -21,6 +21,7 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "kill": (62, 129),
     "fcntl": (72, 25),
     "truncate": (76, 45),
+    "ftruncate": (77, 46),
     "rename": (82, None),
     "mkdir": (83, None),
     "rmdir": (84, None),
@@ -34,6 +35,7 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "fchown": (93, 55),
     "lchown": (94, None),
     "ptrace": (101, 117),
+    "setsid": (112, 157),
     "rt_sigqueueinfo": (129, 138),
     "utime": (132, None),
     "mknod": (133, None),
@@ -76,6 +78,7 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "sched_setattr": (314, 274),
     "renameat2": (316, 276),
     "seccomp": (317, 277),
+    "execveat": (322, 281),
     "pidfd_send_signal": (424, 424),
     "io_uring_setup": (425, 425),
     "move_mount": (429, 429),
@@ -145,10 +148,13 @@ def traced(table: list[SyscallRule]) -> list[SyscallRule]:
     return no_listener + [(name, _TRACE if act == NOTIFY else act, tests) for name, act, tests in table]
 
 
-def _compile(table: list[SyscallRule]) -> bytes:
-    # 32-bit calls have other numbers, so none of them is let through.
-    program = [(_LOAD, 0, 0, 4), (_JUMP_EQUAL, 1, 0, _AUDIT_ARCH), (_RETURN, 0, 0, ABSENT)]
-    program += [(_LOAD, 0, 0, 0), (_JUMP_AT_LEAST, 0, 1, _X32_CALLS), (_RETURN, 0, 0, ABSENT)]
+def is_native(architecture: int, number: int) -> bool:
+    return architecture == _AUDIT_ARCH and 0 <= number < _X32_CALLS
+
+
+def _compile(table: list[SyscallRule], foreign: int) -> bytes:
+    program = [(_LOAD, 0, 0, 4), (_JUMP_EQUAL, 1, 0, _AUDIT_ARCH), (_RETURN, 0, 0, foreign)]
+    program += [(_LOAD, 0, 0, 0), (_JUMP_AT_LEAST, 0, 1, _X32_CALLS), (_RETURN, 0, 0, foreign)]
     for name, action, tests in table:
         if name not in NUMBERS:
             continue
@@ -162,14 +168,18 @@ def _compile(table: list[SyscallRule]) -> bytes:
     return b"".join(struct.pack("HBBI", *instruction) for instruction in program)
 
 
-def install(table: list[SyscallRule]) -> int:
-    """If a rule says `NOTIFY`, returns the descriptor on which those calls wait for an answer."""
+def install(table: list[SyscallRule], *, foreign: int = ABSENT, keep_privileges: bool = False) -> int:
+    """If a rule says `NOTIFY`, returns the descriptor on which those calls wait for an answer.
+
+    32-bit calls have other numbers, so all get the action `foreign`. Only root can `keep_privileges`.
+    """
     if not SUPPORTED:
         raise OSError(errno.ENOSYS, f"no seccomp filter is written for {os.uname().machine}")
-    code = _compile(table)
+    code = _compile(table, foreign)
     buffer = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(buffer))
-    libc.forbid_new_privileges()
+    if not keep_privileges:
+        libc.forbid_new_privileges()
     if not any(action == NOTIFY for _, action, _ in table):
         return libc.syscall(NUMBERS["seccomp"], 1, 0, program)
     try:
