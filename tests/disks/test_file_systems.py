@@ -5,12 +5,13 @@ import os
 import subprocess
 
 import pytest
+from effects.steps import BOTH_WAYS, SURE, start
 from effects.trees import settle, sh, texts
 
 from bash_agent.cancel import Cancel
 from bash_agent.effects.undo import UndoStore
 
-pytestmark = pytest.mark.needs_root
+pytestmark = [pytest.mark.needs_root, BOTH_WAYS]
 
 
 @pytest.fixture
@@ -31,9 +32,9 @@ def mounted(tmp_path, need):
         yield mount
 
 
-def run(store, cmd):
-    with store.record(cmd, store.plan(store.workspace, None, Cancel()), Cancel()):
-        sh(cmd, store.workspace)
+def run(store, cmd, way):
+    with store.record(cmd, store.plan(store.workspace, None, Cancel(), way), Cancel()) as recording:
+        assert start(cmd, recording, store.workspace).wait() == 0
 
 
 @pytest.mark.parametrize(
@@ -45,26 +46,27 @@ def run(store, cmd):
         "mv Docs t; mv t docs; mv docs/Note t; mv t docs/note; touch docs/new",
     ],
 )
-def test_a_change_of_case_is_undone_on_a_disk_that_ignores_case(mounted, cmd):
+def test_a_change_of_case_is_undone_on_a_disk_that_ignores_case(mounted, cmd, way):
     disk = mounted("exfat", "-t", "exfat-fuse")
     sh("echo image > IMG.JPG; mkdir Docs; echo note > Docs/Note; test -e docs/NOTE", disk)
     settle(disk)
     before = texts(disk)
-    run(store := UndoStore(disk), cmd)
+    run(store := UndoStore(disk), cmd, way)
     after = texts(disk)
     for _ in range(2):
-        assert (done := store.undo()).complete and texts(disk) == before, done.problems + done.conflicts
+        assert (done := store.undo(SURE)).complete and texts(disk) == before, done.problems + done.conflicts
         assert (done := store.redo()).complete and texts(disk) == after, done.problems + done.conflicts
 
 
-def test_a_snapshot_shares_blocks_where_the_disk_can(mounted):
+def test_a_copy_shares_blocks_where_the_disk_can(mounted, way):
     disk = mounted("btrfs")
     sh("mkdir work; head -c 40M /dev/urandom > work/large; sha256sum work/large > sum; sync -f .", disk)
     free = os.statvfs(disk).f_bfree
     run(
         store := UndoStore(disk / "work", folder=disk / "undo"),
         "printf x | dd of=large conv=notrunc; sync -f .",
+        way,
     )
     assert (free - os.statvfs(disk).f_bfree) * os.statvfs(disk).f_frsize < 5_000_000
-    assert store.undo().complete
+    assert store.undo(SURE).complete
     sh("sha256sum -c sum", disk)

@@ -10,14 +10,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from effects.steps import RECORDED, SCANNED, start
 
 from bash_agent.cancel import Cancel
 from bash_agent.effects import layer_store
 from bash_agent.effects.preview import Previewer
+from bash_agent.effects.recording.support import why_no_recording
 from bash_agent.effects.undo import UndoStore
 from bash_agent.shell.state import ShellState
-
-STREAMS = ("stdin", "stdout", "stderr")
 
 
 def state_in(folder):
@@ -57,14 +57,19 @@ def store(work):
 
 
 @pytest.fixture
-def run(work, store):
+def way():
+    """How `run` saves. Modules for both ways parametrize it with `BOTH_WAYS`."""
+    return SCANNED if why_no_recording() else RECORDED
+
+
+@pytest.fixture
+def run(work, store, way):
     """Run a command for real, as a step."""
 
-    def run(cmd, preview=None, *, store=store, cwd=work, meanwhile=None, **owner):
-        plan, quiet = store.plan(str(cwd), preview, Cancel()), dict.fromkeys(STREAMS, subprocess.DEVNULL)
+    def run(cmd, preview=None, *, store=store, cwd=work, meanwhile=None, way=way, **owner):
         with (
-            store.record(cmd, plan, Cancel(), **owner) as recording,
-            subprocess.Popen(["bash", "-c", cmd], cwd=cwd, **quiet),
+            store.record(cmd, store.plan(str(cwd), preview, Cancel(), way), Cancel(), **owner) as recording,
+            start(cmd, recording, cwd),
         ):
             if meanwhile:
                 meanwhile()
@@ -112,13 +117,18 @@ def python(work):
         import os, sys, subprocess
         from pathlib import Path
         sys.path.insert(0, {tests!r})
+        from effects.steps import RECORDED, SCANNED, SURE, start
         from effects.trees import picture, sh
         from bash_agent.cancel import Cancel
-        from bash_agent.effects.undo import UndoError, UndoStore
+        from bash_agent.effects.undo import Selection, UndoError, UndoStore
         work = Path.cwd()
         store = UndoStore(work)
-        def step(cmd, preview=None):
-            return store.record(cmd, store.plan(str(work), preview, Cancel()), Cancel())
+        def step(cmd, preview=None, way=SCANNED, **owner):
+            return store.record(cmd, store.plan(str(work), preview, Cancel(), way), Cancel(), **owner)
+        def run(cmd, **owner):
+            with step(cmd, None, RECORDED, **owner) as recording:
+                start(cmd, recording, work).wait()
+            return recording
     """
 
     def python(script, *, mounts=(), status=0):

@@ -1,4 +1,4 @@
-"""An agent, a user and a live program share a folder, and then steps are undone in random order."""
+"""An agent shares its folders with a user and a live program, and then its steps are undone."""
 
 import contextlib
 import os
@@ -6,13 +6,18 @@ import random
 import re
 import sqlite3
 import sys
+import threading
 from pathlib import Path
 
 import pytest
+from effects.steps import RECORDED, SCANNED
 from effects.trees import picture, sh
 from support.processes import eventually
 
+from bash_agent import Answer, Settings
+from bash_agent.app.session import Session
 from bash_agent.effects.undo import Selection
+from bash_agent.gate.proposal import Action, Origin
 
 SEEDS = range(int(os.environ.get("EFFECTS_SEEDS", "8")))
 FILES = ["a", "b", "c", "d/e", "d/f", "n"]
@@ -107,7 +112,8 @@ def test_undo_never_harms(seed, work, tmp_path, git, program, run, rehearse, sto
         preview, overlaps = rehearse(f"{cmd}; true") if chance.random() < 0.5 else None, chance.random() < 0.3
         print(cmd, bool(preview), overlaps)
         cmd += "; touch ../done; while [ -e ../done ]; do :; done" * overlaps
-        run(cmd, preview, meanwhile=edit_meanwhile if overlaps else None, turn=str(number // 3))
+        way = chance.choice([RECORDED, RECORDED, SCANNED])
+        run(cmd, preview, meanwhile=edit_meanwhile if overlaps else None, turn=str(number // 3), way=way)
 
     def check(act, selection, force):
         before, rows = on_disk(), live_rows(work / "app.db")
@@ -139,3 +145,92 @@ def test_undo_never_harms(seed, work, tmp_path, git, program, run, rehearse, sto
         check(store.undo, Selection(number), True)
     restored = [path for each in {file.id for file in store.kept.list()} for path in store.kept.restore(each)]
     assert {mark.decode() for mark in on_disk() | marks_in(restored)} == user.written
+
+
+OURS = """
+    mkdir -p own/deep; for n in 1 2 3 4 5; do seq $n 40 > own/$n; seq $n > own/deep/$n; done
+    head -c 1500k /dev/urandom > own/large; truncate -s 17M own/long; echo end >> own/long; ln own/1 own/twin
+"""
+ANYWHERE = [
+    "rm {pick}",
+    "find {top}/own -type f | shuf -n 3 | xargs rm",
+    "mv {pick} {other}/own/moved$RANDOM",
+    "cp {pick} {top}/own/$RANDOM",
+    "echo $RANDOM > {pick}",
+    "echo $RANDOM >> {pick}",
+    "sed -i 1s/^/x/ {top}/own/[1-5]",
+    "echo more >> {top}/own/twin; rm {top}/own/twin",
+    "ln {pick} {top}/own/link$RANDOM",
+    "chmod 600 {pick}; touch {pick}",
+    "rm {top}/own/large",
+    "printf x | dd of={top}/own/large conv=notrunc",
+    "echo more >> {top}/own/long",
+    "mv {top}/own/long {top}/own/long.1; echo new > {top}/own/long",
+    "mv {top}/own/deep {top}/own/deep$RANDOM",
+    "rm -r {top}/own/deep",
+]
+
+
+class Editor(threading.Thread):
+    """Saves, makes and removes files of its own beside the command's, for as long as it runs."""
+
+    def __init__(self, tops, seed):
+        super().__init__()
+        self.tops, self.chance, self.files, self.stop = tops, random.Random(seed), {}, threading.Event()
+
+    def run(self):
+        while not self.stop.wait(0.005):
+            path = self.chance.choice(self.tops) / f"theirs{self.chance.randrange(4)}"
+            self.files[path] = text = self.chance.choice([None, *[str(self.chance.random())] * 3])
+            if text is None:
+                path.unlink(missing_ok=True)
+            else:
+                (saved := self.chance.choice([path, path.with_suffix(".new")])).write_text(text)
+                saved.rename(path)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_commands_changes_are_undone_and_everyone_elses_stay(
+    seed, work, outside, need, monkeypatch, tmp_path
+):
+    """Through the gate, with a budget of 1 MB. Every third system has no namespaces."""
+    need("bwrap")
+    chance, tops = random.Random(seed), [work, outside]
+    if seed % 3 == 0:
+        (bwrap := tmp_path / "bwrap").write_text(
+            "#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2"
+        )
+        bwrap.chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    for top in tops:
+        sh(OURS, top)
+    look = lambda: [picture(top / "own") for top in tops]  # noqa: E731
+    mode = "auto" if seed % 3 == 1 else "ask"
+    settings = Settings(approve=mode, undo_megabytes=1, preview_seconds=0.2)
+    history, editor = [look()], Editor(tops, seed)
+    editor.start()
+    with Session(settings, ask=lambda question: Answer(question.approvals[0])) as session:
+        try:
+            for number in range(4):
+                top, other = chance.choice(tops), chance.choice(tops)
+                pick = f"$(find {top}/own -type f | shuf -n 1)"
+                parts = [each.format(top=top, other=other, pick=pick) for each in chance.sample(ANYWHERE, 2)]
+                print(cmd := chance.choice(["; ", "; sleep 0.3; "]).join(parts))
+                result = session.confirm().carry_out(Action.bash(cmd), Origin(str(number), "turn"))
+                assert result.status == "ran" and "theirs" not in result.changes
+                history += [look()] * (len(session.undo_store.steps()) == len(history))
+            store, after = session.undo_store, look()
+            dated = lambda trees: [{n: e for n, e in tree.items() if e.content is not None} for tree in trees]  # noqa: E731
+            if chance.random() < 0.5:
+                assert (outcome := store.undo(Selection(last_turn=True))).complete, outcome
+                assert dated(look()) == dated(history[0])
+                assert (outcome := store.redo()).complete and dated(look()) == dated(after), outcome
+                assert (outcome := store.undo(Selection(last_turn=True))).complete, outcome
+            else:
+                for expected in history[-2::-1]:
+                    assert (outcome := store.undo()).complete and dated(look()) == dated(expected), outcome
+            assert [[*sorted(tree)] for tree in look()] == [[*sorted(tree)] for tree in history[0]]
+        finally:
+            editor.stop.set(), editor.join()
+    assert {path: path.read_text() if path.exists() else None for path in editor.files} == editor.files
+    assert not [file for file in store.kept.list() if "theirs" in file.path]

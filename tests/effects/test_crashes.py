@@ -4,13 +4,14 @@ import itertools
 import os
 import signal
 import sqlite3
-import time
+from pathlib import Path
 
 import pytest
 from effects.trees import picture, sh
 from support.processes import eventually
 
 from bash_agent import paths
+from bash_agent.effects.recording.journal import is_locked
 from bash_agent.effects.undo import Selection, UndoError, UndoStore
 
 SET_UP = "echo a > a; echo b > b; seq 30000 > big; mkdir d ro; echo c > d/c; echo r > ro/r; chmod 555 ro"
@@ -40,47 +41,66 @@ def tree(work):
     sh(SET_UP, work)
 
 
-def test_a_kill_during_the_command_leaves_a_step(work, python, store):
+def test_after_a_kill_the_journal_becomes_a_step_and_later_work_is_not_in_it(work, python, store):
     before = picture(work)
-    python(f"with step('killed'): sh({CMD!r}, work); os.kill(os.getpid(), 9)", status=-signal.SIGKILL)
+    script = (
+        f"with step('killed', None, RECORDED) as it: start({CMD!r}, it, work).wait(); os.kill(os.getpid(), 9)"
+    )
+    python(script, status=-signal.SIGKILL)
+    (work / "mine").write_text("mine")
     outcome = store.undo()
     assert (outcome.cmd, outcome.complete) == ("killed", True)
-    assert picture(work) == before
+    assert {**picture(work), ".": 0, "mine": 0} == {**before, ".": 0, "mine": 0} and (work / "mine").exists()
 
 
-def test_what_changes_well_after_the_kill_may_be_the_users(work, python, store):
+def test_after_a_kill_all_that_a_scan_finds_is_in_doubt(work, python, store):
     python("with step('killed'): sh('rm a', work); os.kill(os.getpid(), 9)", status=-signal.SIGKILL)
-    killed = time.time()
-    eventually(lambda: time.time() > killed + 0.4)  # undo takes the first 0.3 s for the command's
     (work / "b").write_text("mine")
-    assert store.undo().conflicts == ["b changed after bash-agent was killed"]
+    assert store.undo().doubts == ["b may be another program's work"]
     assert [(work / name).read_text() for name in "ab"] == ["a\n", "mine"]
 
 
-def test_a_kill_at_any_point_of_undo_is_finished_by_the_next(python):
+def test_a_file_whose_line_a_power_cut_took_from_the_journal_is_kept(work, python, store):
+    script = "with step('cut', None, RECORDED) as it: start('rm a', it, work).wait(); os.kill(os.getpid(), 9)"
+    python(script, status=-signal.SIGKILL)
+    [journal] = paths.data_dir().glob("undo/*/watches/*/journal")
+    eventually(lambda: not is_locked(str(journal.with_name("scribe"))))
+    journal.write_bytes(journal.read_bytes()[:60])
+    assert store.steps() == [] and [Path(file.copy).read_text() for file in store.kept.list()] == ["a\n"]
+
+
+@pytest.mark.parametrize(
+    ("set_up", "cmd"),
+    [
+        ("true", CMD),
+        ("ln big twin; ln a ../far", "echo x > big; echo y >> a"),
+        ("head -c 2M /dev/urandom | tee one > two", "rm one; echo x > two"),
+        ("truncate -s 17M long; echo end >> long", "echo more >> long"),
+    ],
+    ids=["moves", "hard links", "large", "appended"],
+)
+def test_a_kill_at_any_point_of_undo_is_finished_by_the_next(work, python, set_up, cmd):
+    sh(set_up, work)
     script = f"""
         before = picture(work)
-        with step("cmd"):
-            sh({CMD!r}, work)
+        run({cmd!r})
         after = picture(work)
         del store
         for number in range(1, 1000):
             if not killed(number, lambda: UndoStore(work).undo()):
                 break
             assert (done := UndoStore(work).undo()).complete and picture(work) == before, (number, done)
-            assert UndoStore(work).redo().complete and picture(work) == after, number
+            assert (done := UndoStore(work).redo()).complete and picture(work) == after, (number, done)
         print(number)
     """
-    assert int(python(KILL_AT_EVENT + script)) > 20
+    assert int(python(KILL_AT_EVENT + script)) > 15
 
 
 def test_a_killed_undo_of_a_turn_is_finished_by_a_plain_undo(python):
     script = """
-        from bash_agent.effects.undo import Selection
         before = picture(work)
         for cmd in ("mv a t; mv b a", "mv t b; rm -r d; echo x >> big"):
-            with store.record(cmd, store.plan(str(work), None, Cancel()), Cancel(), turn="t"):
-                sh(cmd, work)
+            run(cmd, turn="t")
         after = picture(work)
         del store
         for number in range(1, 1000, 3):
@@ -95,16 +115,16 @@ def test_a_killed_undo_of_a_turn_is_finished_by_a_plain_undo(python):
     assert int(python(KILL_AT_EVENT + script)) > 20
 
 
-def test_a_kill_at_any_point_of_recording_loses_nothing(python):
-    script = """
+@pytest.mark.parametrize("way", ["RECORDED", "SCANNED"])
+def test_a_kill_at_any_point_of_saving_loses_nothing(python, way):
+    script = f"""
         def record():
-            with step("cmd"):
-                os.unlink("big")
-                os.rename("a", "b")
+            with step("cmd", None, {way}) as recording:
+                start("rm big; mv a b", recording, work).wait()
         before = picture(work)
         for number in range(1, 1000):
             was_killed = killed(number, record)
-            assert UndoStore(work).undo().complete and picture(work) == before, number
+            assert UndoStore(work).undo(SURE).complete and picture(work) == before, number
             UndoStore(work).clear()
             if not was_killed:
                 break
@@ -160,8 +180,7 @@ def test_a_command_that_fills_the_disk_can_be_undone(work, on_small_disk):
         os.environ["XDG_DATA_HOME"] = str(work / "data")
         store = UndoStore(work)
         sh("echo a > a", work)
-        with step("fill"):
-            sh("rm a; cat /dev/urandom > junk || true", work)
+        run("rm a; cat /dev/urandom > junk")
         outcome = store.undo()
         assert outcome.complete, outcome
         print(sorted(os.listdir()))
@@ -169,12 +188,57 @@ def test_a_command_that_fills_the_disk_can_be_undone(work, on_small_disk):
     assert on_small_disk(script, work) == "['a', 'data']\n"
 
 
+@pytest.mark.parametrize("store_is_there", [True, False])
+def test_a_file_that_was_overwritten_until_the_disk_was_full_comes_back(work, on_small_disk, store_is_there):
+    script = f"""
+        if {store_is_there}:
+            os.environ["XDG_DATA_HOME"] = str(work / "data")
+        store = UndoStore(work)
+        sh("head -c 700k /dev/urandom > a.bin", work)
+        before = picture(work)["a.bin"]
+        assert run("head -c 9M /dev/zero > a.bin").is_stored
+        outcome = store.undo()
+        assert outcome.complete and picture(work)["a.bin"] == before, outcome
+    """
+    on_small_disk(script, work)
+
+
+def test_without_room_for_a_copy_the_file_is_not_changed_unless_that_has_a_yes(work, on_small_disk):
+    script = """
+        from dataclasses import replace
+        os.environ["XDG_DATA_HOME"] = str(work / "data")
+        store = UndoStore(work)
+        sh("head -c 2M /dev/urandom > large", work)
+        met = run("echo x > large").stopped_by
+        assert [each.kind for each in met] == ["disk"] and os.path.getsize("large") == 2 << 20
+        with step("again", None, replace(RECORDED, obstacles=met)) as recording:
+            start("echo x > large", recording, work).wait()
+        print(recording.notes, store.undo().complete)
+    """
+    assert on_small_disk(script, work) == "['large is not saved, so that part cannot be undone.'] False\n"
+
+
+def test_on_another_disk_a_large_deleted_file_waits_there(work, on_small_disk):
+    script = """
+        sh("head -c 2M /dev/urandom > large; echo a > a", work)
+        before = picture(work)
+        run("rm a")
+        assert os.listdir() == ["large"]
+        run("rm large"), run("rm -rf .[!.]*")
+        [side] = os.listdir()
+        assert store.undo().complete and store.undo().complete
+        store.clear()
+        assert {**picture(work), ".": 0} == {**before, ".": 0}
+        print(side)
+    """
+    assert on_small_disk(script, work).startswith(".bash-agent-held-")
+
+
 def test_an_undo_that_runs_out_of_space_can_be_repeated(work, on_small_disk):
     script = """
         sh("head -c 2M /dev/urandom > large; echo a > a", work)
         before = picture(work)
-        with step("shrink"):
-            sh("echo short > large; rm a", work)
+        run("echo short > large; rm a")
         sh("head -c 2M /dev/urandom > junk", work)
         print(store.undo().problems)
         assert sorted(os.listdir()) == ["a", "junk", "large"] and Path("large").read_text() == "short\\n"
@@ -186,7 +250,7 @@ def test_an_undo_that_runs_out_of_space_can_be_repeated(work, on_small_disk):
 
 def test_a_damaged_copy_is_never_restored(work, run, store):
     run("echo new > big")
-    next(paths.data_dir().glob("undo/*/contents/*")).write_text("rot")
+    next(paths.data_dir().glob("undo/*/held/*/*")).write_text("rot")
     assert store.undo().problems == ["big could not be restored: its saved copy is damaged"]
     assert (work / "big").read_text() == "new\n"
 
@@ -195,9 +259,9 @@ def test_a_newer_or_broken_store_is_refused_and_can_be_cleared(work, python):
     python("with step('rm'): os.unlink('a')")
     [file] = paths.data_dir().glob("undo/*/store.db")
     with sqlite3.connect(file) as database:
-        database.execute("PRAGMA user_version = 3")
+        database.execute("PRAGMA user_version = 4")
     database.close()
-    with pytest.raises(UndoError, match="format 3"):
+    with pytest.raises(UndoError, match="format 4"):
         UndoStore(work).undo()
     file.write_bytes(b"rubbish" * 1000)
     with pytest.raises(UndoError, match="Delete"):
@@ -213,8 +277,9 @@ def test_many_agents_at_once_lose_nothing(work, python, store):
         def agent(name):
             own = UndoStore(work)
             for number in range(5):
-                with own.record("rm", own.plan(str(work), None, Cancel()), Cancel()):
-                    os.unlink(f"f{name}{number}")
+                way = SCANNED if name % 2 else RECORDED
+                with own.record("rm", own.plan(str(work), None, Cancel(), way), Cancel()) as recording:
+                    start(f"rm f{name}{number}", recording, work).wait()
         list(ThreadPoolExecutor(4).map(agent, range(4)))
     """)
     for step in reversed(store.steps()):

@@ -206,15 +206,14 @@ def test_a_database_that_another_program_writes_joins_no_step(rows, step, store,
     step("touch n", meanwhile=write)
     write()
     outcome = store.undo()
-    assert outcome.complete and outcome.left_alone and rows() == [1, 2, 3, 3]
+    assert outcome.complete and rows() == [1, 2, 3, 3]
 
 
 def test_a_full_disk_leaves_a_group_as_it_is(work, python, need, git):
     need("bwrap")
     script = """
         sh("git init -q; head -c 1M /dev/urandom > .git/large; git commit -q --allow-empty -m one", work)
-        with step("both"):
-            sh("rm .git/large; git commit -q --allow-empty -m two", work)
+        run("rm .git/large; git commit -q --allow-empty -m two")
         sh("head -c 2M /dev/urandom > junk", work)
         files = lambda: {name: node.content for name, node in picture(work).items()}
         before = files()

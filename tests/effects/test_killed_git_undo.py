@@ -18,8 +18,7 @@ def test_a_repository_is_sound_or_absent_after_every_kill(work, git, python, cmd
     script = f"""
         def works(words):
             return not subprocess.run(["git", "--git-dir=.git", *words.split()]).returncode
-        with step("cmd"):
-            sh({cmd!r}, work)
+        run({cmd!r})
         del store
         for first, second in (("undo", "redo"), ("redo", "undo")):
             for number in range(1, 2000, 7):

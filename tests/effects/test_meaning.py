@@ -309,7 +309,7 @@ def test_a_turn_adds_up_and_its_steps_keep_their_words(repository, run, store, w
     expected = ["modifies 1 file a.py", "git 2 commits on main"]
     assert lines(net_changes(made), work) == expected
     assert lines(store.diff(Selection(last_turn=True)).changes, work) == expected
-    assert in_words(store.steps()[2].changes, str(work), []) == "git: 1 commit on main"
+    assert in_words(store.steps()[2].changes, str(work), [], str(work)) == "git: 1 commit on main"
     assert all(Change(*json.loads(json.dumps([*vars(each).values()]))) == each for each in chain(*made))
 
 

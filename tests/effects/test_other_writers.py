@@ -3,12 +3,13 @@
 import os
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
+from effects.steps import BOTH_WAYS, ONLY_SCANNED, RECORDED, SURE
 from effects.trees import picture, sh, summary, texts
 from support.processes import eventually
 
+from bash_agent import paths
 from bash_agent.cancel import Cancel
 from bash_agent.effects.undo import Selection, UndoStore, processes
 
@@ -47,53 +48,32 @@ def editor(work):
     return save
 
 
-@pytest.fixture
-def nap(work, tmp_path, monkeypatch):
-    """`.cmd` sleeps until `.editor` has saved, and undo has looked at it before and after that."""
-    os.mkfifo(fifo := tmp_path / "wake")
-    looks, sample = [], processes.SleepLog.sample
-    monkeypatch.setattr(processes.SleepLog, "sample", lambda log: (sample(log), looks.append(log)))
-
-    def after_some_looks():
-        seen = len(looks)
-        eventually(lambda: len(looks) > seen + 3)
-
-    def save():
-        with fifo.open("w"):
-            after_some_looks(), editor(work)(), after_some_looks()
-
-    return SimpleNamespace(cmd=f"read -r < {fifo}", editor=save)
-
-
 SAVED = {"a": "saved a", "b": "saved b", "new": "saved new", "app.log": "start\n"}
-
-
-@pytest.mark.parametrize("previewed", [True, False])
-def test_what_an_editor_saves_during_the_command_stays(work, run, rehearse, store, nap, previewed):
-    preview = rehearse("echo x > out") if previewed else None
-    recording = run(f"echo x > out; {nap.cmd}", preview, meanwhile=nap.editor)
-    assert summary(recording.changes, work) == ["created out"]
-    outcome = store.undo(force=True)
-    assert outcome.complete and [line.split()[0] for line in outcome.left_alone] == ["a", "b", "new"]
-    run("touch later")
-    assert texts(work) == SAVED | {"later": ""}
-
-
 BUSY = "echo x > out; until [ -e new ]; do :; done"
 
 
-def test_a_preview_tells_even_while_the_command_is_busy(work, run, rehearse, store):
+def test_what_an_editor_saves_during_the_command_is_not_its_work(work, run, store):
+    recording = run(BUSY, meanwhile=editor(work))
+    assert summary(recording.changes, work) == ["created out"] and not recording.notes
+    assert store.undo(force=True).complete and texts(work) == SAVED
+
+
+@ONLY_SCANNED
+def test_a_scan_leaves_in_doubt_what_the_preview_did_not_name(work, run, rehearse, store):
     recording = run(BUSY, rehearse("echo x > out"), meanwhile=editor(work))
-    assert "not in the preview" in recording.notes[0]
-    assert store.undo().complete and texts(work) == SAVED
-    assert store.undo(Selection(1, path=f"{work}/a"), force=True).complete
+    assert [os.path.basename(path) for path in recording.in_doubt] == ["a", "b", "new"]
+    outcome = store.undo()
+    assert outcome.doubts == [f"{name} may be another program's work" for name in ("a", "b", "new")]
+    assert not outcome.complete and texts(work) == SAVED
+    assert store.undo(Selection(1, path=f"{work}/a", with_doubts=True)).complete
     assert texts(work) == SAVED | {"a": "one\n"}
 
 
-def test_where_nothing_can_tell_the_files_are_listed_and_kept_whatever_runs_next(work, run):
+@ONLY_SCANNED
+def test_what_goes_after_a_yes_to_the_doubts_is_kept_whatever_runs_next(work, run):
     store = UndoStore(work, max_bytes=1_000_000)
     run(BUSY, meanwhile=editor(work), store=store)
-    outcome = store.undo()
+    outcome = store.undo(SURE)
     assert [os.path.basename(path) for path in outcome.unsure] == ["a", "b", "new", "out"]
     for _ in range(4):
         run("head -c 400k /dev/urandom > big", store=store)
@@ -102,6 +82,14 @@ def test_where_nothing_can_tell_the_files_are_listed_and_kept_whatever_runs_next
     written = [Path(path) for path in store.kept.restore(outcome.kept_id[-4:])]
     assert [file.read_text() for file in written] == ["saved a", "saved b", "saved new", "x\n"]
     assert written[2] == work / "new" and (work / "a").read_text() == "one\n"
+
+
+@ONLY_SCANNED
+def test_force_takes_a_repository_in_doubt_back_whole(work, git, run, store):
+    sh("git init -q; git add .; git commit -qm one", work)
+    run("echo two > a; git commit -qam two")
+    assert store.undo().doubts and git("log --format=%s") == "two\none\n"
+    assert store.undo(force=True).complete and git("log --format=%s") == "one\n"
 
 
 def test_kept_versions_expire_but_those_of_force_do_not(work, run, store, monkeypatch):
@@ -115,21 +103,48 @@ def test_kept_versions_expire_but_those_of_force_do_not(work, run, store, monkey
         assert sorted(os.path.basename(file.path) for file in store.kept.list()) == expected
 
 
-def test_a_save_over_the_commands_own_change_is_a_conflict(work, run, rehearse, store, nap):
-    run(f"echo x > out; echo x > a; {nap.cmd}", rehearse("echo x > out; echo x > a"), meanwhile=nap.editor)
-    assert store.undo().conflicts == ["a changed while the command was asleep"]
-    assert texts(work) == SAVED
+def once_settled(work, name, script):
+    """The user's hand, once the scribe has written down how the command left `name`."""
+
+    def act():
+        mark = f'["left", "{work / name}"'.encode()
+        eventually(
+            lambda: any(
+                mark in file.read_bytes() for file in paths.data_dir().glob("undo/*/watches/*/journal")
+            )
+        )
+        sh(f"{script}; touch ../saved", work)
+
+    return act
 
 
-def test_a_command_that_waits_on_a_socket_may_have_a_server_work_for_it(work, run, store, neighbours, nap):
-    port = neighbours.commands[0].rpartition("/")[2]
-    recording = run(f"exec 3<>/dev/tcp/127.0.0.1/{port}; echo x > out; {nap.cmd}", meanwhile=nap.editor)
-    assert len(recording.changes) == 4
+WAIT = "until [ -e ../saved ]; do :; done"
+LINES = "".join(f"{number}\n" for number in range(1, 21))
+
+
+@pytest.mark.parametrize("save", ["sed -i s/^19/mine/ a", "sed s/^19/mine/ a > ../t; cat ../t > a"])
+@pytest.mark.parametrize("then", ["true", "sed -i s/^10/y/ a", "rm a"])
+def test_a_save_to_the_very_file_that_the_command_changes_stays(work, run, store, save, then):
+    (work / "a").write_text(LINES)
+    run(f"sed -i s/^2$/x/ a; {WAIT}; {then}", meanwhile=once_settled(work, "a", save))
+    assert store.undo().complete and texts(work)["a"] == LINES.replace("19", "mine")
+
+
+def test_a_save_that_cannot_be_merged_is_a_conflict(work, run, store):
+    run(f"rm b; echo x > a; {WAIT}", meanwhile=once_settled(work, "a", "echo mine > a; echo mine > b"))
+    assert store.undo().conflicts == ["a has changed since", "b has changed since"]
+    assert (texts(work)["a"], texts(work)["b"]) == ("mine\n", "mine\n")
+
+
+def test_a_save_that_the_command_then_destroys_comes_back_and_the_first_version_is_kept(work, run, store):
+    recording = run(f"echo x > a; {WAIT}; rm a", meanwhile=once_settled(work, "a", "echo mine > a"))
+    assert "another program" in recording.notes[0]
+    assert store.undo().complete and texts(work)["a"] == "mine\n"
+    assert [Path(file.copy).read_text() for file in store.kept.list()] == ["one\n"]
 
 
 @pytest.mark.parametrize("writer", [HOLDS_IT_OPEN, REOPENS_IT], ids=["open", "reopened"])
-@pytest.mark.parametrize("previewed", [True, False])
-def test_a_busy_log_joins_no_step(work, run, rehearse, store, program, writer, previewed):
+def test_a_busy_log_joins_no_step(work, run, store, program, writer):
     program(writer)
     size = lambda: (work / "app.log").stat().st_size  # noqa: E731
 
@@ -138,14 +153,22 @@ def test_a_busy_log_joins_no_step(work, run, rehearse, store, program, writer, p
         eventually(lambda: size() > before)
 
     for cmd in ("rm a", "mv b c"):
-        run(cmd, rehearse(cmd) if previewed else None, meanwhile=let_it_grow)
-        let_it_grow()
+        assert len(run(cmd, meanwhile=let_it_grow).changes) == 1
     inode, length = (work / "app.log").stat().st_ino, size()
-    for cmd in ("mv b c", "rm a"):
-        outcome = store.undo()
-        assert (outcome.cmd, outcome.complete) == (cmd, True) and outcome.left_alone[0].startswith("app.log")
+    assert store.undo().complete and store.undo().complete
     assert sorted(os.listdir(work)) == ["a", "app.log", "b"]
     assert (work / "app.log").stat().st_ino == inode and size() >= length
+
+
+def test_a_removed_file_is_not_changed_through_a_descriptor_or_another_name(
+    work, run, store, program, outside
+):
+    os.link(work / "b", outside / "twin")
+    holder = program("file = open('a', 'r+b', 0); print(); input(); file.write(b'two'); print()")
+    run("rm a b")
+    holder.communicate("\n"), (outside / "twin").write_text("changed")
+    assert store.undo().complete and (texts(work)["a"], texts(work)["b"]) == ("one\n", "bee\n")
+    assert (outside / "twin").read_text() == "changed"
 
 
 @pytest.mark.parametrize("source", ["proc", "lsof"])
@@ -167,16 +190,15 @@ def test_an_open_file_is_not_replaced(work, run, rehearse, store, program, need,
     assert store.undo().complete and texts(work)["a"] == "one\n"
 
 
-def test_a_file_that_arrived_after_the_preview_is_not_removed(work, run, rehearse, store, scratch_home):
+def test_a_file_that_arrived_after_the_preview_goes_back_too(work, run, rehearse, store, scratch_home):
     sh("mkdir Downloads; echo a > Downloads/a.pdf", scratch_home)
     preview = rehearse(cmd := "mv ~/Downloads/*.pdf .")
     sh("echo only > Downloads/b.pdf", scratch_home)
     run(cmd, preview)
-    assert store.undo().left_alone == ["b.pdf was not in the command's preview"]
-    run("touch later")
-    assert (work / "b.pdf").read_text() == "only\n" and os.listdir(scratch_home / "Downloads") == ["a.pdf"]
+    assert store.undo().complete and texts(scratch_home / "Downloads") == {"a.pdf": "a\n", "b.pdf": "only\n"}
 
 
+@BOTH_WAYS
 @pytest.mark.parametrize(
     "cmd",
     [
@@ -197,10 +219,11 @@ def test_a_name_that_depends_on_the_clock_is_undone_as_promised(
     assert store.plan(str(work), preview, Cancel()).undoable
     run(cmd, preview)
     after = look()
-    assert store.undo().complete and look() == before
+    assert store.undo(SURE).complete and look() == before
     assert store.redo().complete and look() == after
 
 
+@ONLY_SCANNED
 def test_a_command_that_changed_only_what_is_not_watched_bars_a_plain_undo(work, run, store, outside):
     run("rm a")
     run(cmd := f"touch {outside}/x")
@@ -212,15 +235,17 @@ def test_a_command_that_changed_only_what_is_not_watched_bars_a_plain_undo(work,
     assert store.undo(Selection(1)).complete and (work / "a").exists()
 
 
+@ONLY_SCANNED
 def test_it_does_so_also_after_an_undone_step(work, run, store):
     run("rm a"), run("rm b"), store.undo(), run("true")
     assert store.undo().unrecorded.cmd == "true" and not (work / "a").exists()
 
 
+@ONLY_SCANNED
 def test_a_command_that_is_known_to_change_nothing_does_not(work, run, rehearse, store):
     run("rm a", turn="t")
     run("true", turn="t")
     run("rm b", turn="t")
     run("true", rehearse("true"))
-    run("true", confined=True)
+    run("true", way=RECORDED)
     assert [store.undo().cmd for _ in range(3)] == ["rm b", "rm a", None]

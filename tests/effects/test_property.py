@@ -6,6 +6,7 @@ import stat
 from shlex import quote
 
 import pytest
+from effects.steps import SCANNED, SURE
 from effects.trees import picture
 
 from bash_agent.effects import layer_store
@@ -127,7 +128,7 @@ def check(changes, before, after, root):
 
 
 @pytest.mark.parametrize("seed", [*(pytest.param(seed, marks=AGAIN) for seed in SEEDS[:6]), *SEEDS[6:]])
-def test_preview_and_undo_agree_with_what_really_happens(seed, work, rehearse, run, monkeypatch):
+def test_preview_and_undo_agree_with_what_really_happens(seed, work, rehearse, run, way, monkeypatch):
     if seed % 2:
         monkeypatch.setattr(layer_store, "fits_in_memory", lambda: False)
     chance = random.Random(seed)
@@ -135,10 +136,10 @@ def test_preview_and_undo_agree_with_what_really_happens(seed, work, rehearse, r
     history = [picture(work)]
     for _ in range(3):
         before = history[-1]
-        print(cmd := invent(before, chance))
+        print(ascii(cmd := invent(before, chance)))
         preview = rehearse(cmd)
         assert picture(work) == before, cmd
-        recording = run(cmd, chance.choice([preview, None]))
+        recording = run(cmd, chance.choice([preview, None]), way=way if seed % 3 else SCANNED)
         after = picture(work)
         check(recording.changes, before, after, work)
         if all(node.mode & stat.S_IRUSR for node in before.values()):
@@ -157,9 +158,9 @@ def test_preview_and_undo_agree_with_what_really_happens(seed, work, rehearse, r
     view = without_folder_dates if after != history[-1] else dict
     store = UndoStore(work)
     for expected in history[-2::-1]:
-        outcome = store.undo()
+        outcome = store.undo(SURE)
         if outcome.unrecorded:  # a command that had no preview, and changed nothing
-            outcome = store.undo(Selection(step=outcome.next.number))
+            outcome = store.undo(Selection(step=outcome.next.number, with_doubts=True))
         assert outcome.complete, outcome
         assert view(picture(work)) == view(expected), outcome.cmd
     assert store.undo().cmd is None

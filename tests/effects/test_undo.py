@@ -2,19 +2,22 @@ import inspect
 import os
 import stat
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from effects.steps import BOTH_WAYS, ONLY_SCANNED, SCANNED, SURE, start
 from effects.trees import picture, sh, summary
+from support.processes import eventually
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
 from bash_agent.effects.preview import Preview
+from bash_agent.effects.rights import Unlocker
 from bash_agent.effects.undo import UndoStore, snapshot, survey
-from bash_agent.effects.undo.recorder import Recorder
-from bash_agent.effects.undo.rights import Unlocker
+from bash_agent.effects.undo.scanning import Scanner
 
 
 @pytest.fixture(autouse=True)
@@ -42,6 +45,7 @@ def tree(work):
         "git init -q; git add .; git -c user.name=n -c user.email=e commit -qm x; git rm -rq d",
     ],
 )
+@BOTH_WAYS
 @pytest.mark.also_as_root
 def test_undo_and_redo_are_exact_after_a_restart(cmd, work, run, need):
     if cmd.startswith("git"):
@@ -54,7 +58,7 @@ def test_undo_and_redo_are_exact_after_a_restart(cmd, work, run, need):
     run(cmd)
     after = look()
     for _ in range(2):
-        outcome = UndoStore(work).undo()
+        outcome = UndoStore(work).undo(SURE)
         assert (outcome.cmd, outcome.conflicts, outcome.problems) == (cmd, [], [])
         assert look() == before
         assert UndoStore(work).redo().complete
@@ -138,12 +142,14 @@ def test_undo_does_not_follow_a_symlink_that_replaced_a_folder(work, run, store,
     assert os.listdir(outside) == []
 
 
+@BOTH_WAYS
 def test_a_same_size_edit_that_keeps_the_date_is_seen(work, run, store):
     run("touch -r a ../date; echo two > a; touch -r ../date a")
-    assert store.undo().complete
+    assert store.undo(SURE).complete
     assert (work / "a").read_text() == "one\n"
 
 
+@ONLY_SCANNED
 def test_edits_within_one_tick_of_a_coarse_clock_are_seen(work, run, store, monkeypatch):
     true_version, now = Unlocker.version, int((work / "a").stat().st_ctime + 100) * 10**9
 
@@ -176,8 +182,11 @@ def test_a_hard_link_outside_the_workspace_is_restored_too(work, run, store):
 
 
 def test_a_step_is_stored_when_the_block_raises(work, store):
-    with pytest.raises(KeyError), store.record("rm", store.plan(str(work), None, Cancel()), Cancel()):
-        (work / "a").unlink()
+    with (
+        pytest.raises(KeyError),
+        store.record("rm", store.plan(str(work), None, Cancel()), Cancel()) as recording,
+    ):
+        start("rm a", recording, work).wait()
         raise KeyError
     assert summary(store.undo().changes, work) == ["created a"]
 
@@ -185,7 +194,7 @@ def test_a_step_is_stored_when_the_block_raises(work, store):
 def test_what_the_preview_names_in_the_home_folder_is_undone(work, rehearse, store, scratch_home):
     sh("mkdir -p h/old/in; echo x > h/old/in/f; echo rc > h/rc; echo log > h/log", scratch_home)
     cmd = "rm -r ~/h/old; echo more >> ~/h/rc; mkdir -p ~/h/new/er; mv a ~/h/new/er"
-    plan = store.plan(str(work), rehearse(cmd), Cancel())
+    plan = store.plan(str(work), rehearse(cmd), Cancel(), SCANNED)
     assert (plan.undoable, plan.gaps) == (True, [])
     sh("echo late > h/old/in/late; echo late >> h/rc", scratch_home)
     before = picture(work), picture(scratch_home / "h")
@@ -199,15 +208,16 @@ def test_what_the_preview_names_in_the_home_folder_is_undone(work, rehearse, sto
     assert (picture(work), picture(scratch_home / "h")) == after
 
 
+@ONLY_SCANNED
 def test_a_file_moved_in_from_out_of_reach_is_not_removed(work, run, store, outside):
     sh("echo only > f; touch -d 2020-01-01 f", outside)
     run(f"mv {outside}/f .")
-    assert store.undo().conflicts == ["f may have been moved in from elsewhere"]
+    assert store.undo().conflicts == ["f may be another program's work"]
     assert (work / "f").exists()
 
 
 def test_files_that_a_new_mount_shows_or_hides_are_not_changes(work, store, monkeypatch):
-    with store.record("mount", store.plan(str(work), None, Cancel()), Cancel()) as recording:
+    with store.record("mount", store.plan(str(work), None, Cancel(), SCANNED), Cancel()) as recording:
         sh("rm a d/c; touch d/on-the-disk", work)
         monkeypatch.setattr(places, "mounts", lambda: {f"{work}/d": "ext4"})
     assert summary(recording.changes, work) == ["deleted a"]
@@ -215,21 +225,26 @@ def test_files_that_a_new_mount_shows_or_hides_are_not_changes(work, store, monk
 
 def test_a_remote_mount_is_named_as_out_of_reach(work, store, monkeypatch):
     monkeypatch.setattr(places, "mounts", lambda: {f"{work}/d": "nfs4"})
-    plan = store.plan(str(work), None, Cancel())
+    plan = store.plan(str(work), None, Cancel(), SCANNED)
     assert (plan.undoable, plan.gaps[0]) == (False, "d is on a remote or virtual file system")
 
 
-def test_the_store_is_private_and_never_saves_itself(scratch_home, run, rehearse):
+@BOTH_WAYS
+def test_the_store_is_private_and_never_saves_itself(scratch_home, run, rehearse, way):
     store = UndoStore(scratch_home)
-    cmd = f"touch n {paths.data_dir()}/transcript"
+    cmd = f"touch n {paths.data_dir()}/undo/*/reserve"
     assert summary(run(cmd, store=store, cwd=scratch_home).changes, scratch_home) == ["created n"]
-    assert store.undo().complete
-    assert (paths.data_dir() / "transcript").exists()
     assert not any(stat.S_IMODE(node.mode) & 0o077 for node in picture(paths.data_dir() / "undo").values())
-    plan = store.plan(str(scratch_home), rehearse("rm -r .local", workspace=scratch_home), Cancel())
-    assert not plan.undoable
-    assert "own data" in plan.gaps[0]
-    assert "removed" in run("rm -r .local", store=store, cwd=scratch_home).notes[0]
+    plan = store.plan(str(scratch_home), rehearse("rm -r .local", workspace=scratch_home), Cancel(), way)
+    assert not plan.undoable and [obstacle.kind for obstacle in plan.obstacles] == ["store"]
+    agreed = replace(way, obstacles=plan.obstacles)
+    assert "removed" in run("rm -r .local", store=store, cwd=scratch_home, way=agreed).notes[0]
+
+
+def test_removing_the_store_stops_the_command(work, run, store):
+    recording = run(f"rm a; rm -r {paths.data_dir()}; rm b")
+    assert [obstacle.kind for obstacle in recording.stopped_by] == ["store"]
+    assert store.undo().complete and (work / "a").exists() and (work / "b").exists()
 
 
 def test_a_store_may_live_in_another_folder_even_in_the_workspace(work, run):
@@ -239,32 +254,50 @@ def test_a_store_may_live_in_another_folder_even_in_the_workspace(work, run):
     assert not paths.data_dir().exists()
 
 
-def test_overlapping_commands_of_two_agents_keep_their_own_changes(work, run, rehearse, store):
+def test_overlapping_commands_of_two_agents_keep_their_own_changes(work, run, store):
     other = UndoStore(work)
-    with store.record("slow", store.plan(str(work), rehearse("rm a d/c"), Cancel()), Cancel()) as slow:
+
+    def quick():
+        eventually(lambda: not (work / "a").exists())
+        assert summary(run("rm link", store=other).changes, work) == ["deleted link"]
+        run("touch n", store=other)
+        eventually(lambda: not (work / "d/c").exists())
+        assert other.undo().cmd == "touch n"
+
+    slow = run(cmd := "rm a; until [ -e n ]; do :; done; rm d/c; while [ -e n ]; do :; done", meanwhile=quick)
+    assert summary(slow.changes, work) == ["deleted a", "deleted d/c"]
+    assert [other.undo().cmd, store.undo().cmd, store.undo().cmd] == [cmd, "rm link", None]
+    assert sorted(os.listdir(work)) == ["a", "b", "d", "link"]
+
+
+@ONLY_SCANNED
+def test_where_two_scans_overlap_their_previews_tell_whose_change_is_whose(work, run, rehearse, store, way):
+    other = UndoStore(work)
+    with store.record("slow", store.plan(str(work), rehearse("rm a d/c"), Cancel(), way), Cancel()) as slow:
         sh("rm a", work)
         quick = run("rm d/c link", rehearse("rm link"), store=other)
-        run("touch n", store=other)
-        assert other.undo().cmd == "touch n"
     assert summary(quick.changes, work) == ["deleted link"]
     assert summary(slow.changes, work) == ["deleted a", "deleted d/c"]
     assert [other.undo().cmd, store.undo().cmd, store.undo().cmd] == ["slow", "rm d/c link", None]
     assert sorted(os.listdir(work)) == ["a", "b", "d", "link"]
 
 
+@ONLY_SCANNED
 @pytest.mark.parametrize("other", ["begins", "undoes"])
-def test_a_change_made_while_another_agent_holds_the_store_is_not_lost(work, run, store, monkeypatch, other):
+def test_a_change_made_while_another_agent_holds_the_store_is_not_lost(
+    work, run, store, monkeypatch, other, way
+):
     run("touch n")
-    catch_up = Recorder.catch_up
+    update_running = Scanner.update_running
 
-    def delete_just_after(self):
-        running = catch_up(self)
+    def delete_just_after(self, **arguments):
+        update_running(self, **arguments)
         (work / "a").unlink(missing_ok=True)
-        return running
 
-    with store.record("slow", store.plan(str(work), None, Cancel()), Cancel()) as slow:
-        monkeypatch.setattr(Recorder, "catch_up", delete_just_after)
-        run("true", store=UndoStore(work)) if other == "begins" else UndoStore(work).undo()
+    with store.record("slow", store.plan(str(work), None, Cancel(), way), Cancel()) as slow:
+        monkeypatch.setattr(Scanner, "update_running", delete_just_after)
+        run("true", store=UndoStore(work)) if other == "begins" else UndoStore(work).undo(SURE)
+    monkeypatch.setattr(Scanner, "update_running", update_running)
     assert summary(slow.changes, work) == ["deleted a"]
     assert store.undo().complete and (work / "a").read_text() == "one\n"
 

@@ -234,7 +234,7 @@ class Conversation:
         self.record.save(Running(call_id, session.mask(cmd), bash.cwd).as_record())
         with session.own_shell.lent(cmd, session.emit) as rest:
             session.learn_secrets()
-            ran = session.gate.run_own(rest, watcher)
+            ran = session.gate.run_own(rest, watcher, self.record.id)
         output = session.mask(watcher.as_text(ran.stdout + ran.stderr))
         result = Result(call_id, ran.status, ran.exit_code, output, "", ran.cwd, [*ran.notes])
         self.record.on_event(result)

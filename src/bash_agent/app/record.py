@@ -9,7 +9,7 @@ from bash_agent.config.values import Config
 from bash_agent.config.workspace import workspace_of
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.events import Event, Message, Notice, Result, Running, Start, Transient
-from bash_agent.gate.proposal import DISK_FULL, Foreseen
+from bash_agent.gate.proposal import Foreseen
 from bash_agent.model.context import Cut
 from bash_agent.model.pairing import paired, result_message
 from bash_agent.paths import data_dir
@@ -100,7 +100,7 @@ class ConversationRecord:
 
     def on_event(self, event: Event) -> None:
         if isinstance(event, Foreseen):
-            self._was_told_disk_is_full = DISK_FULL in event.effect.warnings
+            self._was_told_disk_is_full = event.effect.needs_own_yes
         if isinstance(event, Transient):
             return
         if isinstance(event, Start):

@@ -53,7 +53,7 @@ class Session:
         self.toolbox = toolbox or Toolbox(settings, self.masker.mask)
         self.workspace = workspace_of(settings)
         self.environment, withheld = without_keys(environment, settings.secrets(), settings.reveal)
-        self._ask, self._listeners = ask, [emit]
+        self.ask, self._listeners = ask, [emit]
         folder = self.workspace if settings.target == "local" else settings.workspace
         self.bash = Bash(cwd=folder, env=self.environment, target=settings.target, attended=ask is not None)
         self._gate_parts = {"withheld": withheld, "watcher": watcher, "slots": slots}
@@ -81,7 +81,7 @@ class Session:
             from bash_agent.gate.gate import open_gate
 
         parts = {"masker": self.masker, "emit": self.emit, "cancel": self.cancel, **self._gate_parts}
-        return open_gate(self.bash, self.settings, self.workspace, attended=self._ask is not None, **parts)
+        return open_gate(self.bash, self.settings, self.workspace, attended=self.ask is not None, **parts)
 
     @contextlib.contextmanager
     def starting_shell(self) -> Iterator[None]:
@@ -138,7 +138,7 @@ class Session:
 
         while self.start_notices:
             self.emit(self.start_notices.pop(0))
-        return ExecOnConfirm(self.bash, self._ask, gate=gate, explain=explain)
+        return ExecOnConfirm(self.bash, self.ask, gate=gate, explain=explain)
 
     def execute(self, cmd: str) -> Result:
         return self.confirm().execute(cmd)
@@ -154,9 +154,9 @@ class Session:
         return self.gate.look(cmd)
 
     def expect_changes(self) -> None:
-        """Make the gate, and start undo's first snapshot unless no command could get approval to need it."""
+        """Make the gate, and have it get ready unless no command could get approval."""
         gate = self.gate
-        if self._ask or self.settings.approve not in ("ask", "reads"):
+        if self.ask or self.settings.approve not in ("ask", "reads"):
             gate.expect_changes()
 
     def why_no_preview(self) -> str | None:

@@ -185,9 +185,9 @@ class _FarEnd:
         self._relay.imitate(console)
         return self._session.gate.run(ticket)
 
-    def run_own(self, cmd: str, console: Console) -> Completed:
+    def run_own(self, cmd: str, console: Console, conversation: str) -> Completed:
         self._relay.imitate(console)
-        return self._session.gate.run_own(cmd, self._relay)
+        return self._session.gate.run_own(cmd, self._relay, conversation)
 
     def look(self, cmd: str) -> str | None:
         return self._session.gate.look(cmd)

@@ -9,7 +9,7 @@ from bash_agent.cancel import Cancel
 from bash_agent.errors import ExitCode
 from bash_agent.frontend.screen_session import Frontend
 from bash_agent.frontend.setup import read_settings
-from bash_agent.gate.proposal import DISK_FULL
+from bash_agent.gate.account import Changed
 from bash_agent.gate.question import Answer, BlanketYes, Question
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.watchers import PassThrough
@@ -25,15 +25,21 @@ def main(args: Namespace) -> int:
                 frontend.screen.say(
                     "--yes does not run an unlisted program; add --allow PROGRAM", "yellow", indent=2
                 )
-            if DISK_FULL in question.proposal.effect.warnings:
-                frontend.screen.say("--yes does not give up undo; add --no-undo", "yellow", indent=2)
+            if question.proposal.effect.needs_own_yes:
+                frontend.screen.say(
+                    "--yes does not cover that; --no-undo runs it without undo", "yellow", indent=2
+                )
                 return Answer("no")
             return BlanketYes()
 
         with frontend.session(settings, args.environment, yes if args.yes else None, PassThrough) as session:
-            confirm = session.confirm()
+            confirm, made = session.confirm(), []
+            session.listen_first(
+                lambda event: made.append(event.held) if isinstance(event, Changed) else None
+            )
             startup.imports_done()
             result = confirm.execute(args.cmd)
+            frontend.screen.held(sum(made))
     if result.error is not None:
         return ExitCode.DECLINED
     return cancel.exit_code or (ExitCode.FAILURE if result.exit_code is None else result.exit_code)

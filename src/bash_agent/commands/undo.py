@@ -17,6 +17,7 @@ from bash_agent.errors import ExitCode, UsageError
 from bash_agent.frontend.setup import read_settings
 from bash_agent.frontend.undo_report import Direction, UndoReport, note_for_model, selection_of
 from bash_agent.transcript.archive import leave_note
+from bash_agent.ui.question import Asker
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import counted, short_path
@@ -37,12 +38,12 @@ class _Opened(NamedTuple):
 
 @contextlib.contextmanager
 def _open(args: Namespace, *, search: bool = True) -> Iterator[_Opened]:
-    here, settings = launch_folder(), read_settings(args)
+    here, settings, cancel = launch_folder(), read_settings(args), Cancel()
     store: UndoStore | FarStore
     with contextlib.ExitStack() as stack:
         if settings.target == "local":
             # Restoring is short, and better finished than interrupted. The far end sees to that itself.
-            Cancel().listen_for_signals()
+            cancel.listen_for_signals()
             store, start = find_store(settings, here, search=search)
             place = store.workspace
         else:
@@ -55,9 +56,9 @@ def _open(args: Namespace, *, search: bool = True) -> Iterator[_Opened]:
             Screen(sys.stderr).say(f"In the workspace {short_path(store.workspace)}:")
         # Without --workspace, the next command finds this store as this one did.
         typed_in = here if settings.workspace else store.workspace
-        report = UndoReport(
-            store, Screen(workspace=store.workspace), "bash-agent ", settings.target, typed_in
-        )
+        screen, terminal = Screen(workspace=store.workspace), Terminal.find() if sys.stdout.isatty() else None
+        confirm = Asker(screen, terminal, cancel).confirm if terminal else None
+        report = UndoReport(store, screen, "bash-agent ", settings.target, typed_in, confirm)
         yield _Opened(report, here, (place, settings.target))
 
 
@@ -66,7 +67,7 @@ def _restore_once(args: Namespace, direction: Direction) -> int:
         path = None if args.path is None else report.store.resolve(args.path, here)
         selection = selection_of(args.step, turn=args.turn, path=path)
         outcome = report.restore(direction, selection, force=args.force, dry_run=args.dry_run)
-    if not args.dry_run and (note := note_for_model(outcome, direction, report.store.workspace)):
+    if not args.dry_run and (note := note_for_model(outcome, direction, selection)):
         leave_note(*place, note)
     return ExitCode.OK if outcome.steps and outcome.complete else ExitCode.FAILURE
 

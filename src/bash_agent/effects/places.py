@@ -4,12 +4,12 @@ import contextlib
 import functools
 import itertools
 import os
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 
 from bash_agent import paths
+from bash_agent.effects.mounts import read_mounts
 
 
 def within(path: str, folder: str) -> bool:
@@ -99,22 +99,8 @@ def own_folders() -> list[str]:
 
 def mounts() -> Mapping[str, str]:
     """Each mount point and its file system type. Empty on a system without /proc."""
-    try:
-        with open("/proc/self/mountinfo", "rb") as file:
-            return _parse_mounts(file.read())
-    except OSError:
-        return {}
-
-
-@functools.lru_cache(maxsize=1)
-def _parse_mounts(table: bytes) -> Mapping[str, str]:
-    rows = (line.split(b" ") for line in table.split(b"\n") if line)
-    return {_unescape(row[4]): os.fsdecode(row[row.index(b"-", 6) + 1]) for row in rows}
+    return {mount.point: mount.kind for mount in read_mounts("self")}
 
 
 def mount_inside(folder: str, points: Iterable[str]) -> str | None:
     return next((point for point in points if point != folder and within(point, folder)), None)
-
-
-def _unescape(field: bytes) -> str:
-    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field))

@@ -27,6 +27,10 @@ class Version(NamedTuple):
     """A symlink's target, a file's digest, or empty. None for a file or folder that was not read."""
     attributes: dict[str, str]
     """Extended attributes and ACLs, with their values in hex."""
+    held: str = ""
+    """The file that has its content, from the store's folder. Such a content mostly has no digest."""
+    shared: int = 0
+    """How many of its first bytes the file still has after an append. `held` then has only the rest."""
 
     @property
     def is_file(self) -> bool:
@@ -35,6 +39,11 @@ class Version(NamedTuple):
     @property
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_special(self) -> bool:
+        """A socket or a device, which undo cannot make."""
+        return stat.S_IFMT(self.mode) not in _TYPE_NAMES
 
     @property
     def type_name(self) -> str:
@@ -49,7 +58,10 @@ class Version(NamedTuple):
         if self.is_folder:
             return other.is_folder
         if self.content is None or other.content is None:
-            return self.identity == other.identity
+            is_only_dated = self.inode == other.inode and self.size == other.size == max(
+                self.shared, other.shared
+            )
+            return self.identity == other.identity or (is_only_dated and self.size > 0)
         return (stat.S_IFMT(self.mode), self.content) == (stat.S_IFMT(other.mode), other.content)
 
     def same_rights(self, other: "Version") -> bool:
@@ -84,14 +96,17 @@ def clock_tick(ctime: int) -> int:
 def read_version(path: str) -> Version | None:
     """None if nothing is there. A file's content is not read."""
     try:
-        status = os.lstat(path)
-        content = None if stat.S_ISREG(status.st_mode) else ""
-        if stat.S_ISLNK(status.st_mode):
-            content = os.readlink(path)
+        return version_of(path, os.lstat(path))
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
             return None
         raise
+
+
+def version_of(path: str, status: os.stat_result) -> Version:
+    content = None if stat.S_ISREG(status.st_mode) else ""
+    if stat.S_ISLNK(status.st_mode):
+        content = os.readlink(path)
     return Version(
         status.st_mode,
         status.st_size,

@@ -3,7 +3,8 @@
 import contextlib
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from bash_agent.effects.changes import Change, format_size
@@ -41,15 +42,18 @@ def selection_of(
     return Selection(number, turn or step == "turn", path=path, conversations=conversations)
 
 
-def note_for_model(outcome: Outcome, direction: Direction, workspace: str) -> str | None:
+def note_for_model(outcome: Outcome, direction: Direction, selection: Selection) -> str | None:
+    """Its paths are absolute, since the shell may be anywhere when the model reads it."""
     if not outcome.changes:
         return None
-    names = dict.fromkeys(re.sub(r"(?s)(?<=/\.git/).*", "", change.path) for change in outcome.changes)
-    paths = ", ".join(short_path(path, workspace) for path in [*names][:_NAMED])
-    extent = "" if outcome.complete else " in part"
+    paths = (path for change in outcome.changes for path in change.paths)
+    names = [*dict.fromkeys(re.sub(r"(?s)(?<=/\.git/).*", "", path) for path in paths)]
+    listed = ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
+    extent = f" for {selection.path} alone" if selection.path else "" if outcome.complete else " in part"
     commands = "\n".join(step.cmd[:500] for step in outcome.steps[:_NAMED])
-    subject = "this command" if len(outcome.steps) == 1 else "these commands"
-    return f"I used {direction}{extent} on {subject}: {commands}\nThese files changed: {paths}"
+    subject = "this command" if len(outcome.steps) == 1 else f"these {len(outcome.steps)} commands"
+    changed = f"That changed {counted(len(names), 'file')}: {listed}"
+    return f"I used {direction}{extent} on {subject}: {commands}\n{changed}"
 
 
 @dataclass
@@ -61,9 +65,13 @@ class UndoReport:
     target: str
     here: str | None = None
     """The folder of the user's shell, if it is known."""
+    confirm: Callable[[str], bool] | None = None
+    """Asks the user, where one can be asked."""
 
     def restore(self, direction: Direction, selection: Selection, *, force: bool, dry_run: bool) -> Outcome:
         act = self.store.undo if direction == "undo" else self.store.redo
+        if direction == "undo" and not (force or dry_run):
+            selection = self.with_answer(selection)
         outcome = act(selection, force=force, dry_run=dry_run)
         if outcome.steps:
             self.show(outcome, direction, dry_run=dry_run)
@@ -71,6 +79,14 @@ class UndoReport:
         else:
             self._show_nothing(outcome, direction, selection)
         return outcome
+
+    def with_answer(self, selection: Selection) -> Selection:
+        """List the changes in doubt, if there are any, and ask whether they are to go too."""
+        if not (self.confirm and (doubts := self.store.undo(selection, dry_run=True).doubts)):
+            return selection
+        self.screen.print("Undo cannot tell that the command alone made these changes:")
+        self._some(doubts, "yellow")
+        return replace(selection, with_doubts=self.confirm("Take them back too? What that replaces is kept."))
 
     def command(self, words: str) -> str:
         flags = "" if self.prefix == "/" else flags_to_reach(self.store.workspace, self.target, self.here)
@@ -99,7 +115,9 @@ class UndoReport:
         return short_path(path, self.store.workspace)
 
     def _show_nothing(self, outcome: Outcome, direction: Direction, selection: Selection) -> None:
-        if outcome.unrecorded:
+        if outcome.unrecorded and outcome.is_users_own:
+            self._step("The last command was yours, and undo saved nothing of it", outcome.unrecorded)
+        elif outcome.unrecorded:
             self._step("The last command cannot be undone", outcome.unrecorded)
             self.screen.say("undo saved nothing that it is known to have changed", indent=2)
             self._show_left_alone(outcome, outcome.unrecorded)

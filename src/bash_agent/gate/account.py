@@ -13,6 +13,8 @@ from bash_agent.events import NO_CHANGES, Transient
 from bash_agent.quick import dataclass
 
 EVERYWHERE = "all files"
+HELD_BYTES = 1_000_000
+"""From this size on, the user is told that removed files still take space."""
 _NAMED = 8
 _OF_A_LOSS = ("recoverable", "uncommitted")
 
@@ -28,6 +30,10 @@ class Changed(Transient):
     """Where a change would have gone unseen."""
     job: int = 0
     """The background job as which it goes on, so that more may follow."""
+    held: int = 0
+    """The size of what it removed, which takes space for as long as undo holds it."""
+    as_at_first: list[str] = field(default_factory=list)
+    """The files that it has made what they were before the turn."""
 
 
 @dataclass
@@ -37,30 +43,37 @@ class Account(Transient):
     changes: list[Change] = field(default_factory=list)
     unwatched: list[str] = field(default_factory=list)
     jobs: list[int] = field(default_factory=list)
+    held: int = 0
 
     @classmethod
     def of(cls, actions: list[Changed]) -> "Account":
         unwatched = dict.fromkeys(place for action in actions for place in action.unwatched)
-        changes = net_changes(action.changes for action in actions)
-        return cls(changes, [*unwatched], [action.job for action in actions if action.job])
+        restored: set[str] = set()
+        for action in actions:
+            restored -= {path for change in action.changes for path in change.paths}
+            restored.update(action.as_at_first)
+        net = net_changes(action.changes for action in actions)
+        changes = [change for change in net if not (change.kind == "modified" and change.path in restored)]
+        jobs = [action.job for action in actions if action.job]
+        return cls(changes, [*unwatched], jobs, sum(action.held for action in actions))
 
 
-def in_words(changes: list[Change], workspace: str, unwatched: list[str]) -> str:
+def in_words(changes: list[Change], workspace: str, unwatched: list[str], cwd: str) -> str:
     """Such as "deleted 2: a, b; created 1: c". `unwatched` is where a change would have gone unseen."""
     summary, parts = Summary(changes, workspace), []
     if summary.discarded:
-        names = [places.shown(change.path, workspace) for change in summary.discarded]
+        names = [places.shown(change.path, cwd) for change in summary.discarded]
         parts.append(f"discarded uncommitted changes to {_some(names)}")
     for kind in ("deleted", "moved", "modified", "created"):
-        if names := [_name(change, workspace) for change in summary.files if change.kind == kind]:
+        if names := [_name(change, cwd) for change in summary.files if change.kind == kind]:
             parts.append(f"{kind} {len(names)}: {_some(names)}")
-    parts += [f"{each.kind} {STEERING[each.role]} {_name(each, workspace)}" for each in summary.steering]
+    parts += [f"{each.kind} {STEERING[each.role]} {_name(each, cwd)}" for each in summary.steering]
     for place, facts in summary.git:
-        where = f" in {places.shown(place, workspace)}" if place else ""
+        where = f" in {places.shown(place, cwd)}" if place else ""
         told = _some([fact.words(past=True) for fact in facts])
         parts.append(f"git{where}: {told}" if told else f"updated git's own files{where}")
     if summary.generated:
-        roots = [places.shown(root, workspace) for root in summary.generated_roots]
+        roots = [places.shown(root, cwd) for root in summary.generated_roots]
         parts.append(f"{summary.generated_words(past=True)}: {_some(roots)}")
     return ("; ".join(parts) or NO_CHANGES) + (f" (not watched: {', '.join(unwatched)})" if unwatched else "")
 
@@ -69,10 +82,10 @@ def _some(names: list[str]) -> str:
     return ", ".join(names[:_NAMED]) + ", ..." * (len(names) > _NAMED)
 
 
-def _name(change: Change, workspace: str) -> str:
-    name = places.shown(change.path, workspace) + "/" * change.is_folder
+def _name(change: Change, cwd: str) -> str:
+    name = places.shown(change.path, cwd) + "/" * change.is_folder
     if change.source:
-        name = f"{places.shown(change.source, workspace)} -> {name}"
+        name = f"{places.shown(change.source, cwd)} -> {name}"
     is_overwritten = is_real_loss(change) and change.kind != "deleted"
     details = [change.detail, "overwritten" * is_overwritten]
     return f"{name} ({', '.join(filter(None, details))})" if any(details) else name

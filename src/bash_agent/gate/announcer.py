@@ -59,6 +59,8 @@ class Announcer:
         if case.tried.times:
             refused = in_words(case.tried.refused, self._workspace)
             why += f" In a first try the sandbox refused {refused}, and it printed: {case.tried.output!r}"
+        elif case.tried.output:
+            why += f" A first try was stopped and rolled back. It printed: {case.tried.output!r}"
         return self.result(
             case, Result(case.origin.call, status, None, "", "", self._bash.cwd, [*notes], why, cause=cause)
         )

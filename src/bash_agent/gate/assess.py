@@ -146,6 +146,10 @@ class Assessor:
     def advice(self, declined: Proposal) -> list[str]:
         """The flags with which it would not have needed anybody."""
         judgement, mode = declined.judgement, self._settings.approve
+        if declined.effect.needs_own_yes:
+            return ["To run it unasked and without undo, the user can give --approve all --no-undo."]
+        if any(obstacle.kind == "budget" for obstacle in declined.tried.obstacles):
+            return ["To run it unasked, the user can give a larger --undo-megabytes."]
         if declined.effect.warnings or declined.siblings.bar_rules(judgement):
             return []
         if judgement.needs_trust:
@@ -165,6 +169,7 @@ class Assessor:
         """Under `auto`, even what the user trusts gets no more than it turns out to need."""
         if (
             case.cmd is None
+            or case.tried.obstacles
             or judgement.verdict is Verdict.READ_ONLY
             or not may_confine(judgement, self._settings.approve)
         ):
@@ -184,7 +189,7 @@ class Assessor:
             rule == BY_GRANT and judgement.beyond_files
         )
         patience = case.patience or int(not is_futile)
-        return self._protection.forecast(cmd, judgement, reach, patience * leeway)
+        return self._protection.forecast(cmd, judgement, reach, patience * leeway, case.tried)
 
     def causes(self, case: Case, judgement: Judgement) -> list[str]:
         """Why there is a question where the mode would let the user expect none."""
@@ -197,7 +202,7 @@ class Assessor:
 
     def _remarks(self, case: Case, judgement: Judgement, forecast: Forecast) -> list[str]:
         remarks = self.causes(case, judgement)
-        if case.tried.had_network:
+        if case.tried.had_network and not case.tried.would_repeat:
             remarks.append("what it has done over the network was not rolled back, and may be repeated")
         if (self._settings.approve == "auto" or case.tried.times) and forecast.plan and not forecast.reach:
             remarks.append("a yes runs it outside the sandbox")

@@ -6,6 +6,7 @@ import os
 import re
 
 from bash_agent.effects.changes import Change
+from bash_agent.effects.jail.calls import status_of
 from bash_agent.gate.proposal import Proposal
 from bash_agent.gate.protection import Forecast
 from bash_agent.policy.verdict import Judgement
@@ -25,7 +26,7 @@ def basis_of(text: str, state: ShellState, judgement: Judgement, forecast: Forec
     if forecast.plan and forecast.plan.undoable:
         basis["undo"] = "covered"
     if forecast.cut_short:  # the next rehearsal ends at another point, or even finishes
-        return basis
+        return basis | {"folders": folders_stamp(forecast)}
     seen = forecast.preview.changes if forecast.preview else []
     # Git names its own files anew on each run, and editors refresh its index all the time.
     changes = [change for change in seen if change.role != "git"]
@@ -38,6 +39,18 @@ def basis_of(text: str, state: ShellState, judgement: Judgement, forecast: Forec
     }
 
 
+def folders_stamp(forecast: Forecast) -> str:
+    """Of those in which it changes files. If one has gained a file, that may be changed too."""
+    folders = sorted(
+        {os.path.dirname(path) for path in _harmed(forecast.preview.changes if forecast.preview else [])}
+    )
+    return _digest([(folder, status.st_mtime_ns) for folder in folders if (status := status_of(folder))])
+
+
+def _harmed(changes: list[Change]) -> set[str]:
+    return {path for each in changes if each.role not in ("git", "cache") for path in existing_paths(each)}
+
+
 def what_changed(shown: Proposal, fresh: Proposal) -> str | None:
     now = fresh.basis
     if not {*fresh.effect.warnings} <= {*shown.effect.warnings}:
@@ -47,8 +60,11 @@ def what_changed(shown: Proposal, fresh: Proposal) -> str | None:
     if now["shell"] != shown.basis["shell"]:
         return "The shell's folder, or something that the command names, has changed"
     # After one warning about contents, a log that is always growing does not bar the way.
-    parts = shown.basis.keys() - ({"contents"} if shown.outdated else set())
-    if shown.outdated < MOST_REPEATS and any(now.get(part) != shown.basis[part] for part in parts):
+    parts = shown.basis.keys() - {"folders"} - ({"contents"} if shown.outdated else set())
+    differs = any(now.get(part) != shown.basis[part] for part in parts)
+    if "folders" in shown.basis and now.get("folders") != shown.basis["folders"]:
+        differs |= not _harmed(fresh.effect.changes) <= _harmed(shown.effect.changes)
+    if shown.outdated < MOST_REPEATS and differs:
         return "The effect has changed"
     return None
 

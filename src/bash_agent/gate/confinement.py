@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
@@ -13,11 +14,11 @@ from bash_agent.config.values import Config
 from bash_agent.effects import places
 from bash_agent.effects.bubblewrap import SandboxUnavailable
 from bash_agent.effects.changes import Change
+from bash_agent.effects.recording.support import Recorded
 from bash_agent.effects.sandbox import guards, secret_files
 from bash_agent.effects.sandbox.confined import Confined
 from bash_agent.effects.sandbox.guards import Guards
 from bash_agent.effects.sandbox.reach import Reach
-from bash_agent.effects.undo import Plan
 from bash_agent.effects.walls import read_only_wall
 from bash_agent.policy.secrets import Masker
 from bash_agent.policy.verdict import Judgement, Need, Verdict
@@ -25,10 +26,10 @@ from bash_agent.shell.bash import Bash
 from bash_agent.shell.wall import Wall
 
 if TYPE_CHECKING:
+    from bash_agent.effects.sandbox.listing import Listing
     from bash_agent.effects.sandbox.sandbox import Sandbox
 
 _SSH_ADDRESS = r"ssh://|(^|\s)[\w.-]+@[\w.-]+:"
-_DATABASE_ENDINGS = (b"-wal", b"-journal", b".db", b".sqlite", b".sqlite3")
 
 
 class Confinement:
@@ -36,6 +37,7 @@ class Confinement:
         self._bash, self._settings, self._workspace, self._masker = bash, settings, str(workspace), masker
         self.sandbox: Sandbox | None = None
         """Started when it is first needed."""
+        self._written: dict[str, int] = {}
         if settings.sandbox and not bash.target.remote and self.problem:
             raise SandboxUnavailable(self.problem)
 
@@ -85,48 +87,47 @@ class Confinement:
         config = next(filter(None, (guards.text_of(f"{each}/config") for each in repositories)), "")
         return bool(re.search(_SSH_ADDRESS, cmd if "://" in cmd else f"{cmd} {config}"))
 
-    def wall(self, cmd: str, judgement: Judgement, reach: Reach | None, plan: Plan | None) -> Wall | None:
-        """`plan` says what is in the workspace, and lists as `unsaved` what is to be kept from harm."""
+    def wall(self, cmd: str, judgement: Judgement, reach: Reach | None, watch: str = "") -> Wall | None:
+        """`watch` is the folder for the scribe, if the command is recorded."""
         if (
             judgement.verdict is Verdict.READ_ONLY
             and self.sandbox
             and self.sandbox.tmp.named_in(self._text(cmd))
         ):
             # The guard has not seen those files, and one may be a link to a secret.
-            guarded = self._guards(Reach(), None)
+            guarded = self._guards(Reach())
             guarded.read_only.append(self._workspace)
             return self.sandbox.wall(Reach(), guarded, cmd)
         if judgement.verdict is Verdict.READ_ONLY and self.read_only:
             return self.read_only
         if reach is None:
-            return None
+            return Recorded(watch) if watch else None
         assert self.sandbox
-        return self.sandbox.wall(reach, self._guards(reach, plan) if reach.guarded else None, cmd)
+        return self.sandbox.wall(reach, self._guards(reach) if reach.guarded else None, cmd, watch)
 
-    def _guards(self, reach: Reach, plan: Plan | None) -> Guards:
-        assert self.sandbox
-        workspace, log = self._workspace, self.sandbox.log
-        listings = (
-            {folder: each.names for folder, each in plan.survey.listings.items()}
-            if plan and plan.survey
-            else {}
-        )
-        listings.setdefault(workspace, b"/".join(os.listdir(os.fsencode(workspace))))
-        repositories = [
-            f"{folder}/.git" for folder, names in listings.items() if b"/.git/" in b"/%s/" % names
-        ]
-        repositories += map(os.path.dirname, self.linked_repository())
+    @cached_property
+    def listing(self) -> "Listing":
+        from bash_agent.effects.sandbox.listing import Listing
+
+        return Listing(self._workspace)
+
+    def _guards(self, reach: Reach) -> Guards:
+        workspace, found = self._workspace, self.listing.look()
+        repositories = [*found.repositories, *map(os.path.dirname, self.linked_repository())]
         read_only = [
             *(path for repository in repositories for path in guards.git_settings(repository)),
             os.path.realpath(sys.prefix),
             *guards.home_settings(workspace),
-            *(plan.unsaved if plan else ()),
-            *self._databases_in_use(listings),
+            *self._in_use(found.databases),
         ]
         hidden = [*secret_files.of_the_user()]
-        if not any(places.within(path, workspace) for path in reach.secrets):
-            found = secret_files.of_the_workspace(listings, lambda text: self._masker.mask(text) != text)
-            hidden += [path for path in found if not log.is_own_work(path)]
+        if not (may_read := any(places.within(path, workspace) for path in reach.secrets)):
+            secrets = secret_files.of_the_workspace(
+                found.secrets, found.repositories, lambda text: self._masker.mask(text) != text
+            )
+            hidden += [path for path in secrets if not self._is_own_work(path)]
+        # In a workspace that is too large to list, secret files are known by name as they are opened.
+        listed = [workspace] * (found.is_whole or may_read)
         return Guards(
             [path for path in read_only if not (reach.allows(path) or places.within(workspace, path))],
             [
@@ -134,25 +135,24 @@ class Confinement:
                 for path in hidden
                 if not any(places.within(each, path) for each in (workspace, *reach.secrets, *reach.paths))
             ],
-            secret_files.patterns(
-                [workspace, str(self._bash.scratch.resolve()), *reach.secrets, *reach.paths]
-            ),
+            secret_files.patterns([*listed, str(self._bash.scratch.resolve()), *reach.secrets, *reach.paths]),
         )
 
-    def _databases_in_use(self, listings: dict[str, bytes]) -> list[str]:
+    def note_work(self, changes: list[Change]) -> None:
+        """What a confined command has written is no secret from the next."""
+        written = (each.path for each in changes if each.kind == "created" or each.is_rewritten)
+        self._written |= dict.fromkeys(written, time.time_ns())
+
+    def _is_own_work(self, path: str) -> bool:
+        return path in self._written and os.lstat(path).st_ctime_ns <= self._written[path]
+
+    def _in_use(self, databases: list[str]) -> list[str]:
         """Undo cannot put back a file that another program is writing."""
         from bash_agent.effects.undo.groups import database_files
         from bash_agent.effects.undo.processes import holders
 
         assert self.sandbox
-        files = {
-            file
-            for folder, names in listings.items()
-            if any(ending in names for ending in _DATABASE_ENDINGS)
-            for name in names.split(b"/")
-            if name.endswith(_DATABASE_ENDINGS)
-            for file in database_files(os.path.join(folder, os.fsdecode(name)))
-        }
+        files = {file for path in databases for file in database_files(path)}
         writers = {path: holder.pid for path, holder in holders(files).items() if holder.writes}
         return [path for path, pid in writers.items() if not self.sandbox.keeper.holds(pid)]
 

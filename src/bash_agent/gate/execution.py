@@ -1,11 +1,13 @@
-"""From an approval to a result: the wall, undo, the run, and rolling back what the sandbox stopped."""
+"""From an approval to a result: the wall, undo, the run, and rolling back what was stopped."""
 
 import contextlib
 from dataclasses import replace
+from typing import NamedTuple
 
 from bash_agent.cancel import Cancel
+from bash_agent.effects.recording.journal import Obstacle
 from bash_agent.effects.sandbox.confined import Confined
-from bash_agent.effects.undo import Plan, Recording
+from bash_agent.effects.undo import Plan, Recording, terms
 from bash_agent.events import Emit, Notice, Result
 from bash_agent.gate.account import Changed
 from bash_agent.gate.assess import Assessment
@@ -20,6 +22,7 @@ from bash_agent.policy.secrets import Masker
 from bash_agent.policy.verdict import Need, Verdict
 from bash_agent.quick import dataclass
 from bash_agent.shell.bash import Bash
+from bash_agent.shell.state import ShellState
 from bash_agent.shell.wall import Wall
 
 _KEPT_OUTPUT = 2000
@@ -32,6 +35,14 @@ class Readied:
     wall: Wall | None
     recording: Recording | None
     saving: contextlib.ExitStack
+
+
+class _Before(NamedTuple):
+    """What a rollback returns to, besides the files."""
+
+    state: ShellState
+    jobs: int
+    temporary: set[str]
 
 
 class Execution:
@@ -55,78 +66,99 @@ class Execution:
         proposal, plan, saving = assessment.proposal, assessment.forecast.plan, contextlib.ExitStack()
         if plan:
             self.background.settle()
-        seen = plan
-        if proposal.reach and proposal.reach.guarded and not proposal.effect.confined:
-            # The preview or the question has told what cannot be undone, so nothing is kept from it for that.
-            seen = plan if plan and plan.survey else self._saving.store.plan(proposal.cwd, None, self._cancel)
-            seen = replace(seen, unsaved=[])
-        wall = None
-        if proposal.cmd is not None:
-            wall = self._confinement.wall(proposal.cmd, proposal.judgement, proposal.reach, seen)
-            if wall is None:
-                saving.enter_context(self._confinement.outside(proposal.cmd, for_good=True))
-        if isinstance(wall, Confined):
-            for lack in wall.sandbox.take_weaknesses():
-                self._emit(Notice(lack.text, warning=True))
         with saving:
+            cmd, is_confined = proposal.cmd, proposal.reach is not None
+            if cmd is not None and not is_confined and proposal.judgement.verdict is not Verdict.READ_ONLY:
+                saving.enter_context(self._confinement.outside(cmd, for_good=True))
             label = self._masker.mask(proposal.edited or proposal.action.label or proposal.text)
             recording = saving.enter_context(self._saving.recording(label, proposal, plan))
+            watch = recording.watch if recording else ""
+            wall = (
+                None
+                if cmd is None
+                else self._confinement.wall(cmd, proposal.judgement, proposal.reach, watch)
+            )
+            for lack in wall.sandbox.take_weaknesses() if isinstance(wall, Confined) else ():
+                self._emit(Notice(lack.text, warning=True))
             return Readied(proposal, plan, wall, recording, saving.pop_all())
 
     def run(self, readied: Readied, invoke: Invoke | None) -> Result | Tried:
-        """`Tried` if the sandbox stopped the command, which is then to be proposed anew."""
+        """`Tried` if the command was stopped, and is to be proposed anew."""
         proposal, wall, recording = readied.proposal, readied.wall, readied.recording
-        state, jobs, sandbox = self._bash.state, len(self._bash.jobs), self._confinement.sandbox
-        temporary = sandbox.tmp.own_names() if sandbox else set()
+        sandbox = self._confinement.sandbox
+        before = _Before(
+            self._bash.state, len(self._bash.jobs), sandbox.tmp.own_names() if sandbox else set()
+        )
         with readied.saving:
             if proposal.cmd is not None:
                 result = self._runner.command(proposal.origin.call, proposal.cmd, wall)
             else:
                 assert invoke, "an action that is not a command needs `invoke`"
                 result = self._runner.tool(proposal.origin.call, invoke)
-            if recording and sandbox:
-                witnessed = sandbox.log.take_witnessed()
-                recording.witnessed = witnessed if isinstance(wall, Confined) else None
             job = self._bash.jobs[-1] if result.status == "ran" and result.exit_code is None else None
-            # The sandbox sees what its jobs change. Outside it, the step stays open until the command ends.
             if job and recording and not isinstance(wall, Confined):
                 self.background.follow(job, readied.saving.pop_all(), recording)
                 readied = replace(readied, recording=None)
+        if isinstance(wall, Confined) and recording:
+            self.background.after(wall)
+        output = f"{result.stdout}{result.stderr}"[-_KEPT_OUTPUT:]
+        if readied.recording and (obstacles := readied.recording.stopped_by):
+            return replace(self._after_obstacles(readied, result, before, obstacles), output=output)
         only_reads = proposal.judgement.verdict is Verdict.READ_ONLY
         if (
             isinstance(wall, Confined)
             and not only_reads
             and (needs := self._stopped_by(wall, result, recording))
         ):
-            for job in self._bash.jobs[jobs:]:
-                job.stop()
-            wall.sandbox.ports.refresh()
-            self._bash.state = state
-            if is_clean := self._saving.roll_back(recording):
-                wall.sandbox.tmp.keep_only(temporary)
-            else:
-                self._report(readied, result)
-            fate = (
-                "so it was rolled back" if is_clean else "and what it did until then is NOT all rolled back"
+            self._roll_back(
+                readied, result, before, f"The sandbox refused {in_words(needs, proposal.workspace)}"
             )
-            self._emit(
-                Notice(f"The sandbox refused {in_words(needs, proposal.workspace)}, {fate}.", warning=True)
-            )
-            self.background.watch()
-            output = f"{result.stdout}{result.stderr}"[-_KEPT_OUTPUT:]
-            return Tried(
-                proposal.tried.times + 1, (*proposal.tried.refused, *needs), output, wall.reach.network
+            tried = proposal.tried
+            refused, had_network = (*tried.refused, *needs), wall.reach.network
+            return replace(
+                tried, times=tried.times + 1, refused=refused, output=output, had_network=had_network
             )
         self._report(readied, result)
         if job and recording:
             self._emit(Changed([], False, [], job.number))
         if isinstance(wall, Confined):
+            self._confinement.note_work(recording.changes if recording else [])
             result.notes += map(self._masker.mask, self._news.of_command(wall, failed=bool(result.exit_code)))
         result.notes += map(self._masker.mask, self._news.of_jobs(sandbox) if sandbox else ())
-        if isinstance(wall, Confined) and recording:
-            self.background.after(wall, proposal.origin)
-        self.background.watch()
         return result
+
+    def _after_obstacles(
+        self, readied: Readied, result: Result, before: _Before, met: list[Obstacle]
+    ) -> Tried:
+        proposal, wall, recording = readied.proposal, readied.wall, readied.recording
+        cause = f"Undo stopped the command ({terms.in_words(met[0], proposal.workspace)})"
+        is_clean = self._roll_back(readied, result, before, cause)
+        if proposal.cmd and met[0].bars_recording:
+            self._saving.unrecordable[proposal.cmd] = met
+        has_reached_out = (
+            wall.reach.network if isinstance(wall, Confined) else recording and recording.has_reached_out
+        )
+        obstacles = (*proposal.tried.obstacles, *{each.kind: each for each in reversed(met)}.values())
+        return replace(
+            proposal.tried, obstacles=obstacles, would_repeat=bool(has_reached_out) or not is_clean
+        )
+
+    def _roll_back(self, readied: Readied, result: Result, before: _Before, cause: str) -> bool:
+        for job in self._bash.jobs[before.jobs :]:
+            job.stop()
+        self._bash.state = before.state
+        # What its jobs did as they ended goes first.
+        later = self._saving.settle_jobs_of(readied.recording)
+        if is_clean := all([*map(self._saving.roll_back, later), self._saving.roll_back(readied.recording)]):
+            if isinstance(readied.wall, Confined):
+                readied.wall.sandbox.tmp.keep_only(before.temporary)
+        else:
+            self._report(readied, result)
+        if isinstance(readied.wall, Confined):
+            readied.wall.sandbox.ports.refresh()
+        fate = "so it was rolled back" if is_clean else "and what it did until then is NOT all rolled back"
+        self._emit(Notice(f"{cause}, {fate}.", warning=True))
+        return is_clean
 
     def _stopped_by(self, wall: Confined, result: Result, recording: Recording | None) -> list[Need]:
         """A refusal counts if the command, or the part of it that was refused, then failed."""

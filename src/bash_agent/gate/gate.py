@@ -2,7 +2,7 @@
 
     prepare(action, origin)  ->  a Proposal, or the Result of a denial
     begin(proposal, answer)  ->  a Ticket, a new Proposal to ask about, or the Result of a refusal
-    run(ticket)              ->  the Result, or a new Proposal if the sandbox stopped it
+    run(ticket)              ->  the Result, or a new Proposal if the sandbox or undo stopped it
 
 Between `prepare` and `begin` nothing is locked, and the process may end. Every action that is announced
 gets exactly one `Result` event, also when a phase raises.
@@ -20,11 +20,12 @@ from typing import TYPE_CHECKING, Any
 from bash_agent import events
 from bash_agent.cancel import Cancel
 from bash_agent.config.values import Config
+from bash_agent.effects.recording.journal import Obstacle
 from bash_agent.effects.undo import UndoDiskFull
 from bash_agent.events import Decision, Emit, Notice, Result, Running
 from bash_agent.gate.announcer import Announcer, NotRun
 from bash_agent.gate.assess import Assessment, Assessor, Case
-from bash_agent.gate.basis import what_changed
+from bash_agent.gate.basis import folders_stamp, what_changed
 from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.execution import Execution, Readied
 from bash_agent.gate.invoke import Invoke
@@ -100,6 +101,7 @@ class Gate:
         self._waiting = WaitingRoom(folder, f"{bash.target.name} {workspace}", masker.mask)
         self._lock = threading.Lock()
         self._latest: Assessment | None = None
+        self._confines = settings.approve in ("safe", "auto")
         self._tickets: dict[Ticket, Readied] = {}
 
     def prepare(self, action: Action, origin: Origin, siblings: Siblings = ALONE) -> Proposal | Result:
@@ -134,8 +136,9 @@ class Gate:
         with ticket.reservation:
             return self._announcer.or_result(case, lambda: self._carry_out(case, readied, invoke))
 
-    def run_own(self, cmd: str, watcher: Watcher) -> Completed:
+    def run_own(self, cmd: str, watcher: Watcher, conversation: str = "") -> Completed:
         """The user's own command, with no guard and no undo."""
+        self.saving.note_own(f"!{self._masker.mask(cmd)}", self.judgement(cmd), conversation)
         return self._bash.run(cmd, watcher=watcher, cancel=self._cancel, masks=self._masker)
 
     def look(self, cmd: str) -> str | None:
@@ -143,7 +146,7 @@ class Gate:
         with self._reserve(), contextlib.suppress(FolderGoneError):
             if (judgement := self.judge.command(cmd)).verdict is Verdict.READ_ONLY:
                 reach = self.confinement.once_approved(cmd, judgement, by_rule=True, tries=0)
-                return self._runner.quietly(cmd, self.confinement.wall(cmd, judgement, reach, None))
+                return self._runner.quietly(cmd, self.confinement.wall(cmd, judgement, reach))
         return None
 
     def judgement(self, cmd: str) -> Judgement:
@@ -156,7 +159,8 @@ class Gate:
         return self.protection.why_no_preview()
 
     def expect_changes(self) -> None:
-        self.saving.start_snapshot()
+        """Do now, on a thread, what the first command would wait for."""
+        self.saving.get_ready(self.confinement.listing.look if self._confines else tuple)
 
     @property
     def grants(self) -> "Grants | FarGrants":
@@ -167,16 +171,16 @@ class Gate:
         if self._lock.acquire(blocking=False):  # else a command runs, and its step has those changes
             try:
                 self._execution.background.settle()
-                self._execution.background.watch()
             finally:
                 self._lock.release()
         return self.saving.store
 
     def close(self) -> None:
         """Ends all that is left in the sandbox."""
-        self.saving.stop_snapshot()
+        self.saving.stop_getting_ready()
         self.confinement.close()
-        self._execution.background.settle()
+        self._execution.background.settle(is_last=True)
+        self.saving.close()
 
     def _reserve(self) -> contextlib.ExitStack:
         with contextlib.ExitStack() as reservation:
@@ -278,9 +282,11 @@ class Gate:
         self._check(case, judgement)
         forecast = None
         if latest and (judgement, self._bash.cwd) == (shown.judgement, shown.cwd) and not shown.rule:
-            forecast = latest.forecast if latest.forecast.cut_short else None
+            is_as_it_was = shown.basis.get("folders") == folders_stamp(latest.forecast)
+            forecast = latest.forecast if latest.forecast.cut_short and is_as_it_was else None
         # A rehearsal that only just ended in time must not now fail to.
-        return self._assessor.assess(case, judgement, asked=not shown.rule, forecast=forecast, leeway=2)
+        leeway = 1 if "folders" in shown.basis else 2
+        return self._assessor.assess(case, judgement, asked=not shown.rule, forecast=forecast, leeway=leeway)
 
     def _issue(self, assessment: Assessment, reservation: contextlib.ExitStack) -> Ticket | Proposal:
         proposal = assessment.proposal
@@ -288,7 +294,8 @@ class Gate:
             readied = self._execution.ready(assessment)
         except UndoDiskFull:
             self._emit(Notice("There was no room to save it for undo, so nothing has run yet.", warning=True))
-            self._announcer.proposed(case := Case.after(proposal), proposal.judgement)
+            tried = replace(proposal.tried, obstacles=(*proposal.tried.obstacles, Obstacle("disk")))
+            self._announcer.proposed(case := Case.after(proposal)._replace(tried=tried), proposal.judgement)
             return self._offer(self._assessor.assess(case, proposal.judgement, asked=True))
         self._assessor.joint_answer.note_run(proposal)
         self._tickets[ticket := Ticket(reservation.pop_all())] = readied

@@ -6,6 +6,7 @@ from typing import Any
 
 from bash_agent.effects.changes import Change
 from bash_agent.effects.diffs import Texts
+from bash_agent.effects.recording.journal import Obstacle
 from bash_agent.effects.sandbox.reach import Reach
 from bash_agent.errors import UsageError
 from bash_agent.events import BASH_TOOL, Cause, Transient
@@ -13,7 +14,6 @@ from bash_agent.policy.verdict import Judgement, Need
 from bash_agent.quick import dataclass
 
 VERSION = 1
-DISK_FULL = "the disk is full, so a yes runs it without undo"
 NOT_STARTED = "Interrupted by the user; the command did not run."
 
 
@@ -78,12 +78,16 @@ class Siblings:
 
 @dataclass(frozen=True)
 class Tried:
-    """The runs of a command that the sandbox has stopped."""
+    """The runs of a command that were stopped, `times` of them by the sandbox."""
 
     times: int = 0
     refused: tuple[Need, ...] = ()
     output: str = ""
     had_network: bool = False
+    obstacles: tuple[Obstacle, ...] = ()
+    """What kept undo from saving its changes."""
+    would_repeat: bool = False
+    """The run that met the last of those did something that was not rolled back."""
 
 
 @dataclass(frozen=True)
@@ -105,8 +109,17 @@ class Effect:
     """It runs unasked in the sandbox, with no rehearsal."""
     exit_code: int | None = None
     """How the rehearsal ended, if it ran to its end."""
+    alerts: list[str] = field(default_factory=list)
+    """What it does that can be neither previewed nor undone."""
+    needs_own_yes: bool = False
+    """A yes that was given beforehand, for any question, does not cover its warnings."""
     texts: list[Texts] = field(default_factory=list, repr=False, compare=False)
     """What `diff` compares. A stored proposal goes without."""
+
+    @property
+    def changes_nothing(self) -> bool:
+        """No file, as far as can be known: a server or another machine may do so for it."""
+        return self.previewed and not (self.incomplete or self.changes or self.alerts)
 
     def to_json(self, workspace: str) -> dict[str, object]:
         """For `preview --json`."""
@@ -114,6 +127,7 @@ class Effect:
             "complete": self.previewed and not self.incomplete,
             "reason": self.incomplete,
             "undoable": self.undoable,
+            "alerts": self.alerts,
             "exit_code": self.exit_code,
             "changes": [change.to_json(workspace) for change in self.changes],
         }

@@ -9,12 +9,14 @@ from bash_agent.config.values import Config
 from bash_agent.effects import places
 from bash_agent.effects.diffs import whole_texts
 from bash_agent.effects.preview import Preview, Previewer
+from bash_agent.effects.recording.support import why_no_recording
 from bash_agent.effects.sandbox.reach import Reach
 from bash_agent.effects.sandbox.tool_settings import NO_RETRIES, NO_UPDATE_CHECKS
-from bash_agent.effects.undo import OUTSIDE, Plan
+from bash_agent.effects.undo import Plan
 from bash_agent.events import Emit, Notice, Waiting
+from bash_agent.gate import limits
 from bash_agent.gate.confinement import Confinement
-from bash_agent.gate.proposal import DISK_FULL, Effect
+from bash_agent.gate.proposal import Effect, Tried
 from bash_agent.gate.runner import with_earlier_jobs
 from bash_agent.gate.sandbox_news import reach_in_words
 from bash_agent.gate.saving import Saving
@@ -22,8 +24,7 @@ from bash_agent.policy.verdict import Judgement, Verdict
 from bash_agent.quick import dataclass
 from bash_agent.shell.bash import Bash
 
-_MOST_UNSAVED = 500
-"""Each file that cannot be saved costs the sandbox a mount."""
+WOULD_REPEAT = "what its first run did besides changing files was not rolled back, and a yes repeats it"
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Forecast:
     undoable: bool = False
     caveats: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    alerts: list[str] = field(default_factory=list)
     reach: Reach | None = None
     confined: bool = False
     """The sandbox and undo together make it safe to run unasked."""
@@ -55,7 +57,9 @@ class Forecast:
             caveats=self.caveats,
             warnings=warnings,
             confined=self.confined,
-            exit_code=seen.exit_code,
+            exit_code=None if seen.reason else seen.exit_code,
+            alerts=self.alerts,
+            needs_own_yes=bool(self.plan and self.plan.gives_up) or WOULD_REPEAT in warnings,
         )
 
 
@@ -81,10 +85,12 @@ class Protection:
             return f"Commands cannot be rehearsed or undone on {self._where}."
         return self._previewer.unavailable() if self._settings.preview else "Previews are turned off."
 
-    def forecast(self, cmd: str, judgement: Judgement, reach: Reach | None, patience: int) -> Forecast:
+    def forecast(
+        self, cmd: str, judgement: Judgement, reach: Reach | None, patience: int, tried: Tried
+    ) -> Forecast:
         """With no `patience` it is not rehearsed."""
         if judgement.verdict is not Verdict.READ_ONLY:
-            return self._full_forecast(cmd, judgement, reach, patience)
+            return self._full_forecast(cmd, judgement, reach, patience, tried)
         is_walled = self._confinement.read_only or reach
         caveats = [] if is_walled else [f"no kernel wall holds it to that on {self._where}"]
         return Forecast(caveats=caveats, reach=reach)
@@ -94,12 +100,13 @@ class Protection:
         if judgement.verdict is Verdict.DENIED:
             return Effect(True, f"the command is denied: {judgement.reason}")
         reach = self._confinement.once_approved(cmd, judgement, by_rule=True, tries=0)
-        effect = self._full_forecast(cmd, judgement, reach, 1).as_effect([], with_diff=True)
+        forecast = self._full_forecast(cmd, judgement, reach, 1, Tried())
+        effect = forecast.as_effect(forecast.warnings, with_diff=True)
         return effect if effect.previewed else replace(effect, incomplete=self.why_no_preview() or "")
 
     def unasked(self, cmd: str, judgement: Judgement) -> Forecast | None:
         """For running it in the sandbox with no question, if all it could change there can be undone."""
-        if not self._settings.undo or cmd == self._saving.no_room_for:
+        if not self._settings.undo:
             return None
         if problem := self._confinement.problem:
             self._tell_once(
@@ -108,62 +115,67 @@ class Protection:
             return None
         plan = self._saving.store.plan(self._bash.cwd, None, self._cancel)
         reach = Reach(paths=self._confinement.linked_repository() if "git" in judgement.programs else ())
-        is_covered = plan.scope == (str(self.workspace), True) and len(plan.unsaved) <= _MOST_UNSAVED
-        if is_covered and plan.has_room and not reach.paths:
-            return Forecast(plan=plan, undoable=True, caveats=_drops(plan), reach=reach, confined=True)
-        # Where not all can be saved, only a rehearsal tells what must be.
-        forecast = self._full_forecast(cmd, judgement, reach, 1)
-        if (
-            forecast.reach
-            and forecast.undoable
-            and forecast.preview
-            and not self._leaves(forecast.preview, reach)
-        ):
-            return forecast
-        return None
+        return Forecast(plan=plan, undoable=True, reach=reach, confined=True) if plan.undoable else None
 
-    def _full_forecast(self, cmd: str, judgement: Judgement, reach: Reach | None, patience: int) -> Forecast:
+    def _full_forecast(
+        self, cmd: str, judgement: Judgement, reach: Reach | None, patience: int, tried: Tried
+    ) -> Forecast:
+        workspace = str(self.workspace)
         if self._remote:
-            return Forecast(caveats=[f"no preview, and cannot be undone on {self._where}"])
+            alerts = limits.alerts(cmd, judgement, None, [*judgement.beyond_files], workspace)
+            return Forecast(caveats=[f"no preview, and cannot be undone on {self._where}"], alerts=alerts)
         preview = self._rehearse(cmd, patience) if patience and self._settings.preview else None
         if preview and not judgement.parses:
             preview = replace(preview, complete=False, reason="it is not valid bash")
-        # The sandbox would make a copy of such a move, which undo has not planned for.
+        # Between two of the sandbox's mounts, a move is a copy.
         if reach and reach.guarded and reach.paths and preview and self._moves_across(preview):
             reach = None
-        forecast = Forecast(preview, reach=reach)
+        beyond = limits.beyond_files(judgement, preview, reach)
+        forecast = Forecast(
+            preview, reach=reach, alerts=limits.alerts(cmd, judgement, preview, beyond, workspace)
+        )
+        forecast.warnings += [WOULD_REPEAT] * tried.would_repeat
         if patience and preview is None:
             forecast.caveats.append("no preview")
         if self._settings.undo:
-            forecast.plan = plan = self._saving.store.plan(self._bash.cwd, preview, self._cancel)
-            beyond = ["network"] * reach.network if reach else [*judgement.beyond_files]
-            if plan.has_room and cmd != self._saving.no_room_for:
-                forecast.undoable = plan.undoable and not beyond and bool(preview and preview.complete)
-                forecast.caveats += self._undo_caveats(forecast, plan, beyond)
-            else:
-                forecast.warnings.append(DISK_FULL)
-            forecast.caveats += _drops(plan)
+            self._plan_undo(forecast, cmd, judgement, tried)
         else:
             forecast.caveats.append("cannot be undone: undo is off")
         if reach and preview and self._leaves(preview, reach):
             forecast.caveats.append("sandboxed: the changes outside the workspace will be refused")
         elif reach:
-            forecast.caveats.append(reach_in_words(reach, str(self.workspace)))
+            forecast.caveats.append(reach_in_words(reach, workspace))
         return forecast
 
-    def _undo_caveats(self, forecast: Forecast, plan: Plan, beyond: list[str]) -> list[str]:
-        preview, reach = forecast.preview, forecast.reach
-        until = " until bash-agent exits" if self._settings.no_save else ""
-        if forecast.undoable and preview:
-            return [f"can be undone{until}"] if preview.changes else []
-        if not ((preview and preview.complete) or reach):
-            beyond = [*beyond, "network", "processes"]
-        gaps = [gap for gap in plan.gaps if not (gap == OUTSIDE and reach and not reach.paths)]
-        out_of_reach = ", ".join(dict.fromkeys([*gaps, *beyond]))
-        claim = (
-            f"changes in the workspace can be undone{until}" if plan.undoable else "cannot be fully undone"
+    def _plan_undo(self, forecast: Forecast, cmd: str, judgement: Judgement, tried: Tried) -> None:
+        preview, met = forecast.preview, [*tried.obstacles, *self._saving.unrecordable.get(cmd, ())]
+        may_record = forecast.reach and not any(obstacle.bars_recording for obstacle in tried.obstacles)
+        unrecorded = "" if may_record else limits.why_unrecorded(judgement, preview, met, self._bash.state)
+        how = Plan(
+            is_recorded=not unrecorded,
+            is_scanned=bool(unrecorded) or (not forecast.reach and limits.uses_an_engine(judgement, preview)),
+            obstacles=[obstacle for obstacle in tried.obstacles if not obstacle.bars_recording],
         )
-        return [f"{claim}; out of reach: {out_of_reach}" if out_of_reach else claim]
+        forecast.plan = plan = self._saving.store.plan(self._bash.cwd, preview, self._cancel, how)
+        forecast.warnings += limits.warnings(plan, str(self.workspace))
+        forecast.undoable = plan.undoable and not forecast.alerts and bool(preview and preview.complete)
+        until = " until bash-agent exits" if self._settings.no_save else ""
+        if plan.gaps:
+            forecast.alerts.append(f"CANNOT BE FULLY UNDONE: {', '.join(plan.gaps)}")
+        if unrecorded:
+            covered = "the workspace and what the preview names" if preview else "the workspace"
+            forecast.caveats.append(
+                f"not recorded, as {unrecorded}: undo has only a snapshot of {covered}{until}"
+            )
+        elif plan.is_scanned:
+            forecast.caveats.append(
+                f"of what a container changes, undo has only a snapshot of the workspace{until}"
+            )
+        if forecast.undoable:
+            forecast.caveats += [f"can be undone{until}"] * bool(preview and preview.changes)
+        elif not plan.is_scanned and not (preview and preview.complete and not preview.changes):
+            others = "other " * (not plan.undoable)
+            forecast.caveats.append(f"undo covers only its {others}changes to files{until}")
 
     @property
     def _where(self) -> str:
@@ -205,12 +217,8 @@ class Protection:
 
 
 def _load_what_follows() -> None:
-    """These imports take as long as a short rehearsal."""
+    """These take as long as a short rehearsal."""
     import bash_agent.effects.generated
     import bash_agent.effects.undo.opening  # noqa: F401
 
-
-def _drops(plan: Plan) -> list[str]:
-    from bash_agent.effects.undo.budget import named
-
-    return [f"to make room, undo will drop {named(plan.drops)}"] if plan.drops else []
+    why_no_recording()

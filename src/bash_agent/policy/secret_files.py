@@ -1,8 +1,9 @@
 """Which files are known to hold secrets, and whether a command would show one."""
 
 import os
+import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from bash_agent.policy.allowlist import names
@@ -28,6 +29,7 @@ _SECRET_PATH = regex(
     | bash-agent/((config|remembered)\.toml|undo/.+)
     | etc/g?shadow-? | etc/master\.passwd | etc/ssl/private/.+ | run/secrets/.+ | proc/.+/environ )$"""
 )
+_SECRET_PATH_IN_LINES = regex(_SECRET_PATH.pattern, re.MULTILINE)
 PUBLIC = regex(
     r"(?i)(\.(pub|example|sample|template|dist)|[/.](example|sample)\.env"
     r"|/(ca|cacert|cert|chain|fullchain)\.pem|/ssl/certs/[^/]+)$"
@@ -45,6 +47,14 @@ def has_secret_name(path: str) -> bool:
     if len(path) > 4096 or PUBLIC.search("/" + path):
         return False
     return bool(SECRET_NAME.fullmatch(os.path.basename(path)) or _SECRET_PATH.search(path))
+
+
+def secret_among(folder: str, names: Sequence[str]) -> list[str]:
+    """As `has_secret_name`, but quick for many. A folder of which every file is secret is not noticed."""
+    near = "/".join(folder.split("/")[-2:])
+    by_path = _SECRET_PATH_IN_LINES.search("".join(f"{near}/{name}\n" for name in names))
+    likely = names if by_path else filter(SECRET_NAME.fullmatch, names)
+    return [name for name in likely if has_secret_name(f"{folder}/{name}")]
 
 
 def may_match_secret(pattern: str) -> bool:

@@ -12,6 +12,7 @@ from bash_agent.frontend.undo_report import Direction, UndoReport, note_for_mode
 from bash_agent.repl.moved_jobs import MovedJobs
 from bash_agent.transcript.record_file import Record
 from bash_agent.transcript.timeline import PastRequest
+from bash_agent.ui.question import Asker
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, counted, one_line
 
@@ -39,7 +40,8 @@ class GoingBack:
 
     def _report(self) -> UndoReport:
         session = self._conversation.session
-        return UndoReport(session.undo_store, self._screen, "/", session.settings.target)
+        confirm = session.ask.confirm if isinstance(session.ask, Asker) else None
+        return UndoReport(session.undo_store, self._screen, "/", session.settings.target, confirm=confirm)
 
     def changes(self, words: str) -> None:
         self._report().list_changes(clear=words == "--clear")
@@ -69,7 +71,7 @@ class GoingBack:
         if direction == "undo" and selection.step is None and not path:
             self._moved.refuse_last(whole_turn=selection.last_turn)
         outcome = self._report().restore(direction, selection, force=force, dry_run=dry_run)
-        if not dry_run and (note := note_for_model(outcome, direction, self._screen.workspace)):
+        if not dry_run and (note := note_for_model(outcome, direction, selection)):
             self._conversation.record.add_note(note)
 
     def _last_undo(self) -> int:
@@ -128,6 +130,8 @@ class GoingBack:
             return Outcome()
         report = self._report()
         act = report.store.undo if direction == "undo" else report.store.redo
+        if direction == "undo" and not (force or dry_run):
+            selection = report.with_answer(selection)
         outcome = act(selection, force=force, dry_run=True)
         may_go = force or outcome.complete
         if may_go and not dry_run:

@@ -198,6 +198,7 @@ class Leg:
             "previewed": effect.previewed,
             "incomplete": effect.incomplete,
             "exit_code": effect.exit_code,
+            "alerts": effect.alerts,
             "caveats": effect.caveats,
             "warnings": warnings,
         }

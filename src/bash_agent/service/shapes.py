@@ -50,6 +50,7 @@ class Question(BaseModel):
     previewed: bool = Field(description="If not, no changes are listed, whatever the command does")
     incomplete: str = Field(description="Why the preview does not tell the whole story")
     exit_code: int | None = Field(description="Of the rehearsal")
+    alerts: list[str] = Field([], description="What it does that can be neither previewed nor undone")
     caveats: list[str]
     warnings: list[str]
     cwd: str

@@ -35,6 +35,7 @@ class ForecastView:
 
     def glance(self) -> Iterator[Text | Remark]:
         effect = self.effect
+        yield from self._limits()
         if self._proposal and not self._knows_better(self._proposal):
             yield Remark(one_line(self._proposal.reason))
         yield from changes.folded(effect.changes, self._workspace, self._width)
@@ -42,14 +43,23 @@ class ForecastView:
         yield from self._remarks()
 
     def in_full(self) -> Iterator[Text | Remark]:
+        yield from self._limits()
         yield from self.details()
         yield from self._remarks()
 
-    def _remarks(self) -> Iterator[Remark]:
+    def _limits(self) -> Iterator[Remark]:
+        """What cannot be previewed or undone comes first."""
         effect = self.effect
+        yield from (
+            Remark(one_line(each), "bold red" if each[0].isupper() else "yellow") for each in effect.alerts
+        )
+        yield from (Remark(one_line(warning), "red") for warning in effect.warnings)
         if effect.previewed and effect.incomplete:
             yield Remark(f"preview incomplete: {one_line(effect.incomplete)}", "yellow")
-        elif effect.previewed and not effect.changes:
+
+    def _remarks(self) -> Iterator[Remark]:
+        effect = self.effect
+        if effect.changes_nothing:
             yield Remark("no changes to files")
         if effect.exit_code:
             yield Remark(f"would exit with code {effect.exit_code}", "yellow")
@@ -62,7 +72,6 @@ class ForecastView:
             yield from (
                 Remark(one_line(each), "dim" if effect.undoable else "yellow") for each in effect.caveats
             )
-        yield from (Remark(warning, "red") for warning in effect.warnings)
 
     def details(self) -> Iterator[Text]:
         yield from changes.listed(self.effect.changes, self._workspace)

@@ -18,7 +18,7 @@ from rich.text import Text
 
 from bash_agent import events
 from bash_agent.effects.changes import Change, format_size
-from bash_agent.gate.account import EVERYWHERE, Account, Changed
+from bash_agent.gate.account import EVERYWHERE, HELD_BYTES, Account, Changed
 from bash_agent.gate.proposal import Effect, Foreseen
 from bash_agent.model.text_calls import split_reasoning, visible_so_far
 from bash_agent.ui import changes
@@ -270,15 +270,31 @@ class Screen:
             self.say(f"(what job {number} changes is told, and can be undone, once it has ended)")
         if account.changes and not account.jobs:
             self.print(self._ways_back(), "dim")
+        self.held(account.held, in_repl=self._is_repl)
+
+    def held(self, size: int, *, in_repl: bool = False) -> None:
+        if size >= HELD_BYTES:
+            how = "/changes --clear" if in_repl else f"bash-agent changes --clear{self._flags()}"
+            self.say(
+                f"Undo holds the {format_size(size)} removed. To free it, and give up undo:\n{how}", "yellow"
+            )
+
+    @property
+    def _is_repl(self) -> bool:
+        """Only it shows its answers among the rest."""
+        return self._answers is self.console
 
     def _ways_back(self) -> str:
-        if self._answers is self.console:  # only the REPL shows its answers among the rest
+        if self._is_repl:
             return "/diff shows it, /undo turn takes it back"
+        where = self._flags()
+        return f"bash-agent diff{where} shows it, bash-agent undo --turn{where} takes it back"
+
+    def _flags(self) -> str:
         here = None
         with contextlib.suppress(OSError):  # the turn may have removed the launch folder
             here = os.getcwd()
-        where = flags_to_reach(self.workspace, self.target, here)
-        return f"bash-agent diff{where} shows it, bash-agent undo --turn{where} takes it back"
+        return flags_to_reach(self.workspace, self.target, here)
 
     def _animate(self) -> None:
         if self.passing.body != self._waiting_body:

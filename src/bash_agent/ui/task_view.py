@@ -95,16 +95,22 @@ def question(task: Json, *, with_command: bool = True) -> list[str]:
     ]
     changes = _changes(listed, _PRESENT, asked["more_changes"])
     diff = asked["diff"].removesuffix("\n").split("\n") if asked["diff"] else []
-    remarks = [
-        "no changes to files" * (asked["previewed"] and not asked["incomplete"] and not asked["changes"]),
+    alerts = asked.get("alerts", [])  # a question of an older worker has none
+    limits = [
+        *alerts,
+        *(f"warning: {each}" for each in asked["warnings"]),
         f"preview incomplete: {asked['incomplete']}" * bool(asked["previewed"] and asked["incomplete"]),
+    ]
+    remarks = [
+        "no changes to files"
+        * (asked["previewed"] and not (asked["incomplete"] or asked["changes"] or alerts)),
         f"would exit with code {asked['exit_code']}" * bool(asked["exit_code"]),
         *asked["caveats"],
-        *(f"warning: {each}" for each in asked["warnings"]),
     ]
     return [
         *[_command(asked["cmd"])] * with_command,
         "  " + one_line(f"on {task['worker']}, in {asked['cwd']}"),
+        *("  " + one_line(each) for each in limits if each),
         *[reason] * (reason not in changes),
         *changes,
         *(f"  | {exact(line)}" for line in diff[:_MOST_DIFF_LINES]),

@@ -1,13 +1,17 @@
 """System calls that seccomp holds until a watcher has looked at them."""
 
+import errno
 import os
 import stat
 from _collections_abc import Callable  # `collections` is slow to import
 
 from bash_agent.effects.jail.libc import AT_FDCWD, AT_SYMLINK_NOFOLLOW
-from bash_agent.effects.jail.seccomp import ALL_BITS, NUMBERS
+from bash_agent.effects.jail.seccomp import ALL_BITS, NOTIFY, NUMBERS, rules
 
-NAMES = {number: name for name, number in NUMBERS.items()}
+FOREIGN = -1
+"""Stands for the number of any 32-bit call."""
+NAMES = {number: name for name, number in NUMBERS.items()} | {FOREIGN: "foreign"}
+AT_SYMLINK_FOLLOW, F_SETFL = 0x400, 4
 OWN_DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/thread-self/fd/")
 
 # Where a call keeps a path: the arguments that hold its folder's descriptor and its text.
@@ -36,7 +40,17 @@ LINKS = {"link": _PLAIN, "linkat": _AT}
 REMOVES = _table(("unlink rmdir", _PLAIN), ("unlinkat", _AT))
 RENAMES = {"rename": (_PLAIN, (None, 1)), "renameat": (_AT, (2, 3)), "renameat2": (_AT, (2, 3))}
 CHANGING = " ".join([*ALTERS, *MAKES, *REMOVES, *RENAMES])
-_FLAGS_ARGUMENT = {"utimensat": 3, "fchmodat2": 3, "fchownat": 4}
+REWRITES = _table(("ftruncate fallocate fcntl", _DESCRIPTOR))
+"""The ways in which a descriptor that was opened to append can change what was there."""
+RUNS = {"execve": _PLAIN, "execveat": _AT}
+_WRITING = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
+CHANGES_WATCHED = [
+    *rules(NOTIFY, f"bind openat2 ftruncate fallocate {CHANGING}"),
+    *(rule for flag in _WRITING for rule in rules(NOTIFY, "open", (1, flag, flag))),
+    *(rule for flag in _WRITING for rule in rules(NOTIFY, "openat", (2, flag, flag))),
+    *rules(NOTIFY, "fcntl", (1, ALL_BITS, F_SETFL), (2, os.O_APPEND, 0)),
+]
+_FLAGS_ARGUMENT = {"utimensat": 3, "fchmodat2": 3, "fchownat": 4, "setxattrat": 2, "removexattrat": 2}
 
 
 def status_of(path: str, *, follow: bool = True) -> os.stat_result | None:
@@ -60,6 +74,16 @@ def in_resolved_folder(path: str) -> str:
     return os.path.normpath(os.path.join(resolved(folder), name))
 
 
+def gains_rights(path: str, user: int, group: int) -> bool:
+    """Whether running the program would give more rights than that user and group have."""
+    status = os.stat(path)
+    if not user or not stat.S_ISREG(status.st_mode):
+        return False
+    sets_user = status.st_mode & stat.S_ISUID and status.st_uid != user
+    sets_group = status.st_mode & stat.S_ISGID and status.st_gid != group
+    return bool(sets_user or sets_group) or "security.capability" in os.listxattr(path)
+
+
 class Call:
     def __init__(
         self, thread: int, number: int, arguments: list[int], finish: Callable[[int | None], None]
@@ -81,18 +105,38 @@ class Call:
         return int(((self.arguments[index] & ALL_BITS) ^ 0x80000000) - 0x80000000)
 
     def memory(self, index: int, size: int) -> bytes:
-        descriptor = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
+        descriptor = os.open(file := f"/proc/{self.thread}/mem", os.O_RDONLY)
         try:
-            return os.pread(descriptor, size, self.arguments[index])
+            return os.pread(descriptor, max(size, 0), self.arguments[index])
+        except (OSError, OverflowError):
+            raise OSError(errno.EFAULT, "a bad address", file) from None
         finally:
             os.close(descriptor)
 
-    def path(self, place: Place) -> str:
+    def program(self) -> str:
+        with open(f"/proc/{self.thread}/comm", "rb") as file:
+            return os.fsdecode(file.read()).strip()
+
+    def _text_and_folder(self, place: Place) -> tuple[str, int]:
         folder, text = place
         path = (
             self.memory(text, 4096).partition(b"\0")[0] if text is not None and self.arguments[text] else b""
         )
-        return self.locate(os.fsdecode(path), AT_FDCWD if folder is None else self.integer(folder))
+        return os.fsdecode(path), AT_FDCWD if folder is None else self.integer(folder)
+
+    def path(self, place: Place) -> str:
+        return self.locate(*self._text_and_folder(place))
+
+    def start_and_text(self, place: Place) -> tuple[str, str]:
+        """The path as the caller wrote it, after the link in /proc to where it starts."""
+        text, folder = self._text_and_folder(place)
+        start = "root" if text.startswith("/") else "cwd" if folder == AT_FDCWD else f"fd/{folder}"
+        return f"/proc/{self.thread}/{start}", text
+
+    def socket_file(self) -> str:
+        """Of `bind` or `connect`. Empty for any other address."""
+        address = self.memory(1, min(self.integer(2), 110))
+        return os.fsdecode(address[2:].partition(b"\0")[0]) if address[:2] == b"\1\0" else ""
 
     def locate(self, path: str, folder: int = AT_FDCWD) -> str:
         """A path that means to the watcher what `path` means to the caller."""

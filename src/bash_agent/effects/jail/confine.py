@@ -8,7 +8,8 @@ import os
 import stat
 
 from bash_agent.effects.jail import keep, landlock, libc, namespaces, seccomp, view, warden, watch
-from bash_agent.effects.jail.start import WRITABLE_DEVICES, restore_signals
+from bash_agent.effects.jail.start import WRITABLE_DEVICES, own_environment, restore_signals
+from bash_agent.effects.recording import relay
 
 
 def _output_files() -> list[str]:
@@ -21,7 +22,9 @@ def _output_files() -> list[str]:
     ]
 
 
-def _start_warden(orders: view.Orders, log: int, network: int) -> _socket.socket:
+def _start_warden(
+    orders: view.Orders, log: int, network: int, scribe: _socket.socket | None
+) -> _socket.socket:
     """It is no child of the command, nor in its session, so the command neither waits for it nor ends it."""
     ours, theirs = _socket.socketpair()
     if child := os.fork():
@@ -32,10 +35,11 @@ def _start_warden(orders: view.Orders, log: int, network: int) -> _socket.socket
         os.setsid()
         if not os.fork():
             libc.call("setns", network, 0)
-            for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {log, theirs.fileno()}:
+            needed = {log, theirs.fileno(), scribe and scribe.fileno()}
+            for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - needed:
                 os.closerange(descriptor, descriptor + 1)
             _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
-            watcher = watch.CallWatcher(theirs, warden.Warden(log, orders).answer)
+            watcher = watch.CallWatcher(theirs, warden.Warden(log, orders, scribe).answer)
             watcher.let_start()
             watcher.wait_for_all()
     finally:
@@ -55,12 +59,11 @@ def _stand_apart(proc: int, orders: view.Orders) -> list[seccomp.SyscallRule]:
 
 
 def main(orders_file: str, log_file: str, *command: str) -> None:
-    # Python adds LC_CTYPE to its own environment when it starts in the C locale.
-    with open("/proc/self/environ", "rb") as file:
-        environment = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0") if entry)
+    environment = own_environment()
     with open(orders_file, "rb") as file:
         orders: view.Orders = marshal.load(file)
     os.unlink(orders_file)
+    scribe = relay.start(*orders["watch"]) if orders["watch"] else None
     log, (keeper, sandbox) = os.open(log_file, os.O_WRONLY | os.O_APPEND), orders["keeper"]
     spaces = {name: os.open(f"/proc/{keeper}/ns/{name}", os.O_RDONLY) for name in ("mnt", "net", "ipc")}
     if not keep.is_inside(keeper, sandbox):
@@ -70,7 +73,7 @@ def main(orders_file: str, log_file: str, *command: str) -> None:
     libc.call("setns", spaces["mnt"], 0)
     namespaces.own_mounts(follow=landlock.can_confine())
     view.build(orders)
-    channel = _start_warden(orders, log, spaces["net"])
+    channel = _start_warden(orders, log, spaces["net"], scribe)
     for name in ("ipc",) if orders["network"] else ("ipc", "net"):
         libc.call("setns", spaces[name], 0)
     rules = [] if landlock.can_confine() else _stand_apart(proc, orders)

@@ -7,6 +7,7 @@ import struct
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _LIBC.syscall.restype = ctypes.c_long
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 1, 4, 38
+_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 _OPEN_TREE, _MOVE_MOUNT, _PIDFD_OPEN, _PIDFD_GETFD, _MOUNT_SETATTR = 428, 429, 434, 438, 442
 _AT_EMPTY_PATH, _AT_RECURSIVE, _CLONE_TREE, _FROM_DESCRIPTOR = 0x1000, 0x8000, 1, 4
 _FSOPEN, _FSCONFIG, _FSMOUNT, _SET_FLAG, _SET_STRING, _CREATE = 430, 431, 432, 0, 1, 6
@@ -38,6 +39,14 @@ def forbid_new_privileges() -> None:
 
 def forbid_tracing() -> None:
     call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def set_name(name: bytes) -> None:
+    call("prctl", _PR_SET_NAME, name, 0, 0, 0)
 
 
 def die_with_parent() -> None:

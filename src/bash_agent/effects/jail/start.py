@@ -1,9 +1,15 @@
-"""What a command is started with, in a rehearsal and in the sandbox alike."""
+"""What a command is started with, whether it is rehearsed, confined or only recorded."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
 
 DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"]
 WRITABLE_DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/pts", "/dev/ptmx"]
+
+
+def own_environment() -> dict[bytes, bytes]:
+    """Python adds LC_CTYPE to its own when it starts in the C locale."""
+    with open("/proc/self/environ", "rb") as file:
+        return dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0") if entry)
 
 
 def restore_signals() -> None:

@@ -1,20 +1,22 @@
-"""Watches a confined command: keeps its signals and sockets inside, and logs what it changes and is refused.
+"""Keeps a confined command's signals and sockets inside, logs what it is refused, and has its changes saved.
 
 A command can change a path after the warden has read it, so files are guarded by mounts and Landlock.
 The log is a run of records of three NUL-terminated fields: a kind, a subject, and the numbers of the command
 and the process.
 """
 
+import _socket
 import errno
 import os
 import stat
 
+from bash_agent.effects import hard_links
 from bash_agent.effects.jail import calls, keep, sockets
 from bash_agent.effects.jail.calls import Call, in_resolved_folder, resolved, status_of
 from bash_agent.effects.jail.seccomp import ABSENT, ALL_BITS, ALLOW, NOTIFY, REFUSE, refuse_ioctls, rules
 from bash_agent.effects.jail.view import Orders
+from bash_agent.effects.recording import relay
 
-_WRITING = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
 _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _CONFIG_BYTES = 1 << 20
@@ -24,9 +26,8 @@ _SHELLS = (b"bash\n", b"sh\n", b"dash\n")
 WATCHED = [
     *rules(ALLOW, "exit_group", (0, 0xFF, 0)),
     *rules(ALLOW, "kill", (1, ALL_BITS, 0)),
-    *rules(NOTIFY, f"exit_group execve bind openat2 {_SIGNALS} {calls.CHANGING}"),
-    *(rule for flag in _WRITING for rule in rules(NOTIFY, "open", (1, flag, flag))),
-    *(rule for flag in _WRITING for rule in rules(NOTIFY, "openat", (2, flag, flag))),
+    *rules(NOTIFY, f"exit_group execve {_SIGNALS}"),
+    *calls.CHANGES_WATCHED,
     # The owner of a descriptor gets its signals.
     *rules(NOTIFY, "fcntl", (1, ALL_BITS, _F_SETOWN)),
     *rules(REFUSE, "fcntl", (1, ALL_BITS, _F_SETOWN_EX)),
@@ -40,8 +41,12 @@ READS_WATCHED = [
 ]
 
 
+class _LinkedOutside(Exception):
+    pass
+
+
 class Warden:
-    def __init__(self, log: int, orders: Orders) -> None:
+    def __init__(self, log: int, orders: Orders, scribe: _socket.socket | None) -> None:
         import re  # slow, and only this process needs it
 
         self._log, self._number = log, orders["number"][0]
@@ -50,6 +55,12 @@ class Warden:
         self._hidden_names = {os.path.basename(path) for path in self._hidden}
         self._secret_name, self._no_secret = map(re.compile, orders["secret_patterns"] or ["(?!)", ""])
         self._private = tuple(f"{path}/" for path in orders["private"])
+        self._scribe, self._writable = scribe, orders["writable"]
+        self._is_guarded = bool(orders["guarded"])
+        self._inside: set[tuple[int, int, int]] = set()
+        """Files with several names, all of which the command may change."""
+        self._changes = False
+        """Whether the call at hand changes a real file."""
         self._refused: set[tuple[str, str, int]] = set()
         self._sockets = sockets.Sockets(self._refuse, has_network=bool(orders["network"]))
 
@@ -64,22 +75,25 @@ class Warden:
             self._write(
                 "unsearched" if kind == "secrets" and program in _SEARCHERS else kind, subject, process
             )
-            if kind in ("files", "secrets", "signal") and program in _SHELLS:  # it goes on after a failure
+            if (
+                kind in ("files", "secrets", "signal", "links") and program in _SHELLS
+            ):  # it goes on after a failure
                 self._write("failed", "", process)
 
     def answer(self, call: Call) -> int | None:
         if call.name in sockets.CALLS:
             return self._sockets.answer(call)
-        if call.name == "fcntl" or call.name in _SIGNALS.split():
+        if (call.name == "fcntl" and call.integer(1) == _F_SETOWN) or call.name in _SIGNALS.split():
             return self._signal(call, call.integer(2 if call.name == "fcntl" else 0))
+        self._changes = call.name in calls.REWRITES
         try:
-            return self._inspect(call)
-        except PermissionError as error:
-            if str(error.filename).endswith("/mem"):
-                self._write("unseen")
-        except (OSError, OverflowError, ValueError):  # the call is about to fail in the same way
-            pass
-        return 0
+            if (error := self._inspect(call)) != 0:
+                return error
+        except _LinkedOutside:
+            return errno.EROFS
+        except (OSError, OverflowError, ValueError):  # mostly the call is about to fail, but the scribe knows
+            self._changes = True
+        return relay.ask(self._scribe, call) if self._scribe and self._changes else 0
 
     def _signal(self, call: Call, target: int) -> int:
         try:
@@ -120,10 +134,9 @@ class Warden:
             if program := call.privileged_program():
                 self._refuse(call, "program", program)
         elif name == "bind":
-            address = call.memory(1, min(call.integer(2), 110))
-            if address[:2] == b"\1\0" and address[2:3].strip(b"\0"):
-                self._enter(call, call.locate(os.fsdecode(address[2:].partition(b"\0")[0])))
-        elif self._refused and any(process == call.process for *_, process in self._refused):
+            if text := call.socket_file():
+                self._enter(call, call.locate(text))
+        elif name == "exit_group" and any(process == call.process for *_, process in self._refused):
             self._write("failed", "", call.process)
         return 0
 
@@ -136,7 +149,7 @@ class Warden:
             call.finish(0)
             return None
         for path in (source, target):
-            self._enter(call, path, "moved")
+            self._enter(call, path)
         return 0
 
     def _open(self, call: Call, path: str, flags: int) -> int:
@@ -160,7 +173,7 @@ class Warden:
     def _is_others_secret(self, path: str) -> bool:
         if not os.path.isfile(path) or self._no_secret.search(resolved(path)):
             return False
-        return bool(os.statvfs(path).f_flag & os.ST_RDONLY)
+        return bool(os.statvfs(path).f_flag & os.ST_RDONLY) or self._may_leak(resolved(path))
 
     def _alter(self, call: Call, path: str, *, follow: bool, creates: bool = False) -> None:
         status = status_of(path, follow=follow)
@@ -172,22 +185,38 @@ class Warden:
         elif (path := resolved(path)).startswith("/"):  # not a pipe
             limits = os.statvfs(path).f_flag
             if not stat.S_ISCHR(status.st_mode) or limits & os.ST_NODEV:
-                self._change(call, path, "changed", is_refused=bool(limits & os.ST_RDONLY))
+                self._change(call, path, is_refused=bool(limits & os.ST_RDONLY))
+                if self._changes and self._may_leak(path) and self._is_linked_outside(status):
+                    self._refuse(call, "links", path)
+                    raise _LinkedOutside
 
-    def _enter(self, call: Call, path: str, kind: str = "changed") -> None:
+    def _may_leak(self, path: str) -> bool:
+        return self._is_guarded and any(path.startswith(f"{folder}/") for folder in self._writable)
+
+    def _is_linked_outside(self, status: os.stat_result) -> bool:
+        """A write shows under every name of a file, and no mount can stop that."""
+        inode, links = (status.st_dev, status.st_ino), status.st_nlink
+        if links < 2 or not stat.S_ISREG(status.st_mode) or (*inode, links) in self._inside:
+            return False
+        if len(hard_links.names_of({inode: links}, self._writable)[inode]) < links:
+            return True
+        self._inside.add((*inode, links))
+        return False
+
+    def _enter(self, call: Call, path: str) -> None:
         """A change to the folder that holds `path`."""
         path = in_resolved_folder(path)
         places = [os.path.dirname(path), *[path] * (os.path.exists(path) and not os.path.islink(path))]
         is_locked = any(os.statvfs(place).f_flag & os.ST_RDONLY for place in places)
-        self._change(call, path, kind, is_refused=is_locked or path in self._pinned)
+        self._change(call, path, is_refused=is_locked or path in self._pinned)
 
-    def _change(self, call: Call, path: str, kind: str, *, is_refused: bool) -> None:
+    def _change(self, call: Call, path: str, *, is_refused: bool) -> None:
         if is_refused and call.name in calls.OPENS and call.open_flags & os.O_EXCL:
             self._refuse(call, "files", f"{os.path.dirname(path)}/*")  # a temporary name tells nothing
         elif is_refused:
             self._refuse(call, "secrets" if path in self._hidden else "files", path)
         elif not path.startswith(self._private):
-            self._write(kind, path)
+            self._changes = True
 
 
 def _is_same(*paths: str) -> bool:

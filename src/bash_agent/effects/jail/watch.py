@@ -11,7 +11,7 @@ import struct
 from _collections_abc import Callable  # `collections` is slow to import
 
 from bash_agent.effects.jail import keep, landlock, seccomp
-from bash_agent.effects.jail.calls import Answer, Call
+from bash_agent.effects.jail.calls import FOREIGN, Answer, Call
 
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _REQUEST, _REPLY = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
@@ -75,9 +75,9 @@ class CallWatcher:
             return
 
 
-def _receive(listener: int) -> Call:
+def receive(listener: int) -> Call:
     fcntl.ioctl(listener, _RECEIVE, request := bytearray(_REQUEST.size))
-    ticket, thread, _, number, _, _, *arguments = _REQUEST.unpack(request)
+    ticket, thread, _, number, architecture, _, *arguments = _REQUEST.unpack(request)
 
     def finish(error: int | None) -> None:
         try:  # noqa: SIM105  # contextlib is slow to import
@@ -85,17 +85,22 @@ def _receive(listener: int) -> Call:
         except OSError:  # the caller was killed meanwhile
             pass
 
-    return Call(thread, number, arguments, finish)
+    return Call(thread, number if seccomp.is_native(architecture, number) else FOREIGN, arguments, finish)
+
+
+def prefer_same_core(listener: int) -> None:
+    """Switching to the watcher there is faster. From Linux 6.6."""
+    try:  # noqa: SIM105
+        fcntl.ioctl(listener, _SET_FLAGS, 1)
+    except OSError:
+        pass
 
 
 def _serve(listener: int, answer: Answer) -> None:
-    try:  # noqa: SIM105
-        fcntl.ioctl(listener, _SET_FLAGS, 1)  # switch on the same core: faster, from Linux 6.6
-    except OSError:
-        pass
+    prefer_same_core(listener)
     while True:
         try:
-            call = _receive(listener)
+            call = receive(listener)
         except OSError:  # the caller was killed meanwhile
             continue
         call.put_to(answer)

@@ -23,6 +23,8 @@ class Confined(Wall):
     reach: Reach
     guarded: Guards
     cmd: str
+    watch: str = ""
+    """The folder for its scribe, if its changes are saved."""
     is_sandbox = True
 
     def variables(self, cmd: str) -> Mapping[str, str]:

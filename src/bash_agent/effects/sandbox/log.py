@@ -1,14 +1,12 @@
 """Reading what the wardens saw."""
 
 import os
-import time
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
 from bash_agent.effects import places
 from bash_agent.effects.jail.sockets import listeners
-from bash_agent.effects.undo import Witnessed
 from bash_agent.policy.verdict import Need
 
 
@@ -16,16 +14,10 @@ class Log:
     def __init__(self, path: Path) -> None:
         path.touch()
         self.path, self._read_to = path, 0
-        self._witnessed = Witnessed()
         self._refused: dict[int, list[tuple[str, str, str]]] = defaultdict(list)
         self._failed: set[str] = set()
         self.unsearched: set[str] = set()
         """Secret files that a search passed over. Its result is of use all the same."""
-        self._changed_by: dict[str, int] = {}
-
-    def is_own_work(self, path: str) -> bool:
-        """Whether a confined command was the last to change the file."""
-        return path in self._changed_by and os.lstat(path).st_ctime_ns <= self._changed_by[path]
 
     def _catch_up(self) -> None:
         with self.path.open("rb") as file:
@@ -34,23 +26,12 @@ class Log:
         for record in zip(*[iter(fields)] * 3, strict=False):
             self._read_to += sum(map(len, record)) + 3
             kind, subject, who = map(os.fsdecode, record)
-            if kind in ("changed", "moved"):
-                (self._witnessed.trees if kind == "moved" else self._witnessed.paths).add(subject)
-                self._changed_by[subject] = time.time_ns()
-            elif kind == "unseen":
-                self._witnessed.is_whole = False
-            elif kind == "unsearched":
+            if kind == "unsearched":
                 self.unsearched.add(subject)
             elif kind == "failed":
                 self._failed.add(who)
             else:
                 self._refused[int(who.split()[0])].append((kind, subject, who))
-
-    def take_witnessed(self) -> Witnessed:
-        """What confined commands and their jobs have changed since the last call."""
-        self._catch_up()
-        taken, self._witnessed = self._witnessed, Witnessed()
-        return taken
 
     def take_refused(self, command: int | None, forwarded: Collection[int]) -> dict[Need, bool]:
         """What the sandbox alone kept from a command, or from any, with whether the process then failed."""
@@ -71,6 +52,8 @@ def _need(kind: str, subject: str, forwarded: Collection[int]) -> Need | None:
                 if places.can_change(subject) and "/__pycache__" not in subject
                 else None
             )
+        case "links":
+            return Need("outside", f"a change to {os.path.basename(subject)}, which has hard links elsewhere")
         case "secrets":
             return Need("secrets", subject)
         case "network":

@@ -82,8 +82,8 @@ class Sandbox:
         taken, self._untold = self._untold, []
         return taken
 
-    def wall(self, reach: Reach, guarded: Guards | None = None, cmd: str = "") -> Confined:
-        return Confined(self, next(self._numbers), reach, guarded or Guards(), cmd)
+    def wall(self, reach: Reach, guarded: Guards | None = None, cmd: str = "", watch: str = "") -> Confined:
+        return Confined(self, next(self._numbers), reach, guarded or Guards(), cmd, watch)
 
     def close(self) -> None:
         self.keeper.close()
@@ -113,6 +113,8 @@ class Sandbox:
         orders = {
             "keeper": [str(self.keeper.pid), self.keeper.sandbox],
             "number": [str(command.number)],
+            "watch": [command.watch] * bool(command.watch),
+            "guarded": ["from hard links"] * reach.guarded,
             "network": ["shared"] * reach.network,
             # What stands in for Landlock is a must, unless the user was told that it is missing too.
             "nested": ["promised"] * (not landlock.can_confine() and system.can_nest()),

@@ -1,8 +1,8 @@
 """Taking back what a command did to files, with or without a sandbox.
 
-`store` is the way in. Recording is `coverage` (what can be promised), `recorder` and `attribution`. Taking
-back is `selection`, `reversal`, `triage` (what to do with each path) and `restore`. All but `terms` is
-imported on first use, so that it can load while a command is rehearsed.
+`store` is the way in. The `recorder` makes a step of the `deeds` in a journal, or, where nothing can be
+recorded, of what `scanning` finds. Taking back is `selection`, `reversal`, `triage` (what to do with each
+path) and `restore`. All but `terms` is imported on first use, so that it can load during a rehearsal.
 """
 
 import importlib
@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from bash_agent.effects.undo.terms import OUTSIDE, Plan, Recording, UndoDiskFull, UndoError
 
 if TYPE_CHECKING:
-    from bash_agent.effects.undo.attribution import Witnessed as Witnessed
     from bash_agent.effects.undo.reversal import Outcome as Outcome
     from bash_agent.effects.undo.reversal import StepName as StepName
     from bash_agent.effects.undo.selection import Selection as Selection
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 
 __all__ = ["OUTSIDE", "Plan", "Recording", "UndoDiskFull", "UndoError"]
 _HOMES = {
-    "Witnessed": "attribution",
     "Outcome": "reversal",
     "StepName": "reversal",
     "Selection": "selection",

@@ -1,43 +1,91 @@
-"""Keeping a store within its budgets, and telling beforehand which steps that will cost."""
+"""Keeping a store within its budgets. Nothing of the last day goes for that but what is spare."""
 
 import textwrap
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from bash_agent.effects.undo.database import Database, StepRow
+from bash_agent.effects.changes import Change
+from bash_agent.effects.recording.holding import SMALL_BYTES
+from bash_agent.effects.undo.database import Database, Entry, StepRow
 
+DAY_SECONDS = 86_400
 _NAMED = 4
+_LEAST_ROOM, _WORTH_DROPPING = 0.1, 0.01
+"""Parts of the size budget."""
 
 
-def steps_to_drop(database: Database, max_bytes: int, more_bytes: int) -> Iterator[StepRow]:
-    """Those that must go, oldest first, if a new step adds `more_bytes`."""
-    excess = database.size() + more_bytes - max_bytes
-    held = database.bytes_held() if excess > 0 else {}
-    for step in database.steps():
-        if excess > 0 and step.number:
-            yield step
-            excess -= held.get(step.id, 0)
+def room(database: Database, max_bytes: int) -> int:
+    """How much a command may copy unasked. Small edits go on when the budget is spent."""
+    pinned = database.held_bytes(time.time() - DAY_SECONDS, copies=True)
+    return max(max_bytes - pinned, int(max_bytes * _LEAST_ROOM))
 
 
-def prune(database: Database, max_bytes: int, max_seconds: float) -> list[StepRow]:
-    """Drop the oldest steps until the budgets hold, but never the newest. Returns those dropped for size."""
-    database.contents.sweep()
-    steps, dropped = database.steps(), []
+def spare_files(
+    database: Database, step: int, entries: Mapping[str, Entry], changes: list[Change], workspace: str
+) -> set[str]:
+    """The held files that tools can make again, or that an earlier step of the same turn made."""
+    spare, earlier = set(), database.earlier_in_turn(step)
+    for change in changes:
+        if not (old := entries[change.path].old) or not old.held:
+            continue
+        if change.role in ("cache", "ignored") and change.is_folded(workspace):
+            spare.add(old.held)
+        elif old.size >= min(SMALL_BYTES, database.size() // 10) and not change.role:
+            found = (database.entries(each, [change.path]).get(change.path) for each in earlier)
+            made = next(((each, entry) for each, entry in zip(earlier, found, strict=True) if entry), None)
+            if made and _was_made(database, *made, old.identity):
+                spare.add(old.held)
+    return spare
+
+
+def _was_made(database: Database, step: int, entry: Entry, identity: tuple[int, ...]) -> bool:
+    """Not if the step only moved it there or added to it, and so needs it for its own undo."""
+    if entry.undone or entry.doubt or not entry.new or entry.new.identity != identity:
+        return False
+    olds = (
+        each.old for each in database.entries(step).values() if each.old and each.old.inode == identity[0]
+    )
+    return all((old.held or old.content) and not old.shared and old.identity != identity for old in olds)
+
+
+def prune(database: Database, max_bytes: int, max_seconds: float, *, needs_snapshot: bool) -> Iterator[str]:
+    """Yields a sentence on what went for the size budget. The newest step stays whole."""
+    now, contents = time.time(), database.contents
+    contents.sweep()
+    steps = database.steps()
     newest = max((step.position for step in steps if step.has_changes), default=0)
+    if not (needs_snapshot or database.steps(running=True)) and database.size() > max_bytes:
+        database.snapshot.clear()
+        contents.sweep()
+    dropped, thinned = [], []
     for step in steps[:-1]:
-        is_recent = step.time > time.time() - max_seconds
-        if is_recent and (step.position == newest or database.size() <= max_bytes):
+        is_expired = step.time <= now - max_seconds
+        may_go = step.time <= now - DAY_SECONDS and step.position != newest
+        if not (is_expired or (may_go and database.size() > max_bytes)):
             break
         database.drop_step(step.id)
-        database.contents.sweep()
-        if is_recent and step.number:
-            dropped.append(step)
-    return dropped
+        contents.sweep()
+        dropped += [step] * bool(step.number and not is_expired)
+    # What was deleted today may exceed the budget by itself, and is no reason to give up anything else.
+    excess = database.size() - database.held_bytes(now - DAY_SECONDS, copies=False) - max_bytes
+    spare = database.spare_bytes() if excess > 0 else {}
+    for step in steps:
+        if excess > 0 and step.position != newest and spare.get(step.id, 0) >= max_bytes * _WORTH_DROPPING:
+            database.drop_spare(step.id)
+            contents.sweep()
+            excess -= spare[step.id]
+            thinned.append(step)
+    if dropped:
+        yield f"To stay within its size budget, undo dropped {_named(dropped)}, over a day old."
+    if thinned:
+        yield (
+            "To stay within its size budget, undo dropped the generated files and the versions between "
+            f"steps that it held for {_named(thinned)}."
+        )
 
 
-def named(steps: Sequence[tuple[int, str]]) -> str:
-    """Steps, given by number and command, as part of a sentence."""
-    names = [f"{number} ({textwrap.shorten(cmd[:200], 40, placeholder='...')})" for number, cmd in steps]
+def _named(steps: Sequence[StepRow]) -> str:
+    names = [f"{step.number} ({textwrap.shorten(step.cmd[:200], 40, placeholder='...')})" for step in steps]
     if len(names) > _NAMED:
-        return f"the {len(names)} oldest steps, from {names[0]} to {names[-1]}"
+        return f"{len(names)} steps, from {names[0]} to {names[-1]}"
     return f"step{'s' * (len(names) > 1)} {', '.join(names)}"

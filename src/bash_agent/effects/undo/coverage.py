@@ -1,4 +1,4 @@
-"""What can be saved before a command within the budgets, and what is out of reach."""
+"""What will stand in the way of saving a command's changes, as far as that can be told beforehand."""
 
 import contextlib
 import math
@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change, format_size
+from bash_agent.effects.recording.holding import needed_bytes
+from bash_agent.effects.recording.journal import Obstacle, ObstacleKind
+from bash_agent.effects.rights import Unlocker, can_make_with_owner, can_read
 from bash_agent.effects.undo.groups import database_files
 from bash_agent.effects.undo.processes import holders
-from bash_agent.effects.undo.rights import Unlocker, can_make_with_owner, can_read
 from bash_agent.effects.undo.survey import ScanArea, Survey, TooLarge, take_survey
-from bash_agent.effects.undo.terms import OUTSIDE, Plan
+from bash_agent.effects.undo.terms import Plan
 from bash_agent.effects.versions import read_version
 
 if TYPE_CHECKING:
@@ -32,8 +34,10 @@ _SURVEY_SECONDS = 3
 
 class Coverage:
     def __init__(self, workspace: str, max_bytes: int, own: list[str]) -> None:
+        """`own` are the folders of the stores, and of what undo keeps."""
         self.excluded = [*places.own_folders(), *own]
-        """Never saved or rolled back, even inside the workspace."""
+        """Never in a snapshot, even inside the workspace."""
+        self._own = own[:1]
         self._workspace = workspace
         self._max_bytes = max_bytes
 
@@ -77,22 +81,38 @@ class Coverage:
             total -= size
         return left_out
 
-    def plan(self, cwd: str, preview: "Preview | None", cancel: Cancel) -> Plan:
+    def plan(
+        self, cwd: str, preview: "Preview | None", cancel: Cancel, how: Plan, room: int, free: float
+    ) -> Plan:
+        """`how` is what is known so far. `room` is what the budget allows, and `free` what the disk does."""
         cwd = os.path.realpath(cwd)
         changes, removed = (preview.changes, preview.removed_folders) if preview else ([], [])
-        named, sizes, gaps = self._name_paths(changes, cancel)
-        gaps += [*self._lost_owners(changes, removed), *self._open_files(changes)]
-        written = (change.size for change in changes if not change.is_loss and change.kind != "moved")
-        new_bytes = sum(size for size in written if size <= self._max_bytes // 2)
+        named, sizes, obstacles = self._name_paths(changes, cancel, is_recorded=how.is_recorded)
+        largest, needed = max(sizes, key=sizes.__getitem__, default=""), sum(sizes.values())
+        if needed > free:
+            obstacles.append(Obstacle("disk", largest))
+        elif needed > room and not how.is_recorded:  # a recording may do with a link, and asks if not
+            obstacles.append(Obstacle("budget", largest, needed))
+        known = {obstacle.kind for obstacle in how.obstacles}
+        obstacles = [*how.obstacles, *(each for each in obstacles if each.kind not in known)]
+        gaps = [*self._lost_owners(changes, removed), *self._open_files(changes)]
         # A rehearsal may have failed for being one, and the real run then goes further.
-        if preview and preview.complete and not preview.exit_code:
-            return Plan(not gaps, gaps, cwd, True, None, named, removed, sizes, new_bytes)
+        previewed = bool(preview and preview.complete and not preview.exit_code)
+        plan = replace(
+            how,
+            obstacles=obstacles,
+            gaps=gaps,
+            cwd=cwd,
+            previewed=previewed,
+            named=named,
+            removed_folders=removed,
+        )
+        if previewed or not plan.is_scanned:
+            return plan
         survey = self.survey(cwd, cancel, None)
-        found = dict(self._survey_gaps(survey, named))
-        gaps += [gap for gap in found if gap not in gaps]
-        scope, unsaved = survey.scope if survey else None, [path for each in found.values() for path in each]
-        plan = Plan(not gaps, [*gaps, OUTSIDE], cwd, False, scope, named, removed, sizes, new_bytes)
-        return replace(plan, survey=survey, unsaved=unsaved)
+        return replace(
+            plan, gaps=[*gaps, *self._survey_gaps(survey, named)], scope=survey.scope if survey else None
+        )
 
     def _lost_owners(self, changes: list[Change], removed_folders: list[str]) -> Iterator[str]:
         if os.geteuid() == 0:
@@ -118,44 +138,33 @@ class Coverage:
             yield f"{places.shown(busy[0][0], self._workspace)} is open in {busy[0][1]}"
 
     def _name_paths(
-        self, changes: list[Change], cancel: Cancel
-    ) -> tuple[dict[str, bool], dict[str, int], list[str]]:
+        self, changes: list[Change], cancel: Cancel, *, is_recorded: bool
+    ) -> tuple[dict[str, bool], dict[str, int], list[Obstacle]]:
+        """Also the sizes of those that must be copied, and the first obstacle of each kind."""
         named: dict[str, bool] = {}
         sizes: dict[str, int] = {}
-        beyond: dict[str, list[str]] = {}
+        obstacles: dict[ObstacleKind, str] = {}
         for change in changes:
             cancel.check()
             for path, is_lost in _paths_of(change):
-                if places.within_any(path, self.excluded):
-                    beyond.setdefault("bash-agent's own data", []).append(path)
+                if places.within_any(path, self._own if is_recorded else self.excluded):
+                    obstacles |= {"store": path} if is_lost else {}
                     continue
                 named.setdefault(path, False)
                 try:
                     version = read_version(path) if is_lost else None
                 except OSError:
-                    beyond.setdefault("unreadable", []).append(path)
+                    obstacles.setdefault("unreadable", path)
                     continue
-                if version is None or version.is_folder:
+                if version is None or stat.S_ISSOCK(version.mode):
                     continue
-                if version.type_name == "special file":
-                    beyond.setdefault("of a type that cannot be saved", []).append(path)
-                elif version.is_file and not can_read(path):
-                    beyond.setdefault("unreadable", []).append(path)
+                if version.is_special or (version.is_file and not can_read(path)):
+                    obstacles.setdefault("unreadable", path)
                 elif version.is_file:
-                    sizes[path] = version.size
-        room: float = self._max_bytes
-        oversize = {}
-        for path in sorted(sizes, key=sizes.__getitem__):
-            room -= sizes[path]
-            named[path] = room >= 0
-            if room < 0:
-                oversize[path] = sizes[path]
-        gaps = [f"{places.some(paths, self._workspace)} {what}" for what, paths in beyond.items()]
-        return (
-            named,
-            {path: size for path, size in sizes.items() if named[path]},
-            [*self._over_budget(oversize), *gaps],
-        )
+                    named[path] = True
+                    if not is_recorded or (change.kind == "modified" and change.replaced):
+                        sizes[path] = needed_bytes(os.lstat(path))
+        return named, sizes, [Obstacle(kind, path) for kind, path in obstacles.items()]
 
     def _over_budget(self, sizes: dict[str, int]) -> Iterator[str]:
         if sizes:
@@ -168,10 +177,9 @@ class Coverage:
             )
             yield f"{subject} over the size budget"
 
-    def _survey_gaps(self, survey: Survey | None, named: dict[str, bool]) -> Iterator[tuple[str, list[str]]]:
-        """Each with its paths."""
+    def _survey_gaps(self, survey: Survey | None, named: dict[str, bool]) -> Iterator[str]:
         if survey is None:
-            yield "the workspace is too large to save", []
+            yield "the workspace is too large to save"
             return
         if survey.scope != (self._workspace, True):
             root = (
@@ -180,21 +188,18 @@ class Coverage:
                 else places.shown(survey.scope.root, self._workspace)
             )
             where = "under" if survey.scope.deep else "directly in"
-            yield f"the workspace is too large to save, but for the files {where} {root}", []
+            yield f"the workspace is too large to save, but for the files {where} {root}"
         oversize = {path: size for path, size in self.oversize(survey).items() if not named.get(path)}
-        yield from ((gap, [*oversize]) for gap in self._over_budget(oversize))
+        yield from self._over_budget(oversize)
         if survey.mounts:
-            yield (
-                f"{places.some(survey.mounts, self._workspace)} on a remote or virtual file system",
-                survey.mounts,
-            )
+            yield f"{places.some(survey.mounts, self._workspace)} on a remote or virtual file system"
         unreadable = [folder for folder in survey.unreadable if not _is_locked_by_owner(folder)]
         if os.geteuid() != 0:
             unreadable += [
                 path for _, mode, path in survey.files() if not mode & stat.S_IROTH and not can_read(path)
             ]
         if unreadable:
-            yield f"{places.some(unreadable, self._workspace)} unreadable", unreadable
+            yield f"{places.some(unreadable, self._workspace)} unreadable"
 
 
 def _holds_home(folder: str) -> bool:

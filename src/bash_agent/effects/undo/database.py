@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import operator
 import os
 import sqlite3
 import time
@@ -22,6 +23,7 @@ from bash_agent.quick import dataclass
 StepState = Literal["running", "done", "undone", "skipped"]
 """A step is skipped when even `force` could not take all of it back. A plain undo then goes past it."""
 Maker = Literal["command", "unknown", "other"]
+"""Only steps of store format 2 hold changes that were taken for another program's."""
 
 
 class Entry(NamedTuple):
@@ -50,8 +52,8 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Watch:
-    """Where the changes of a running command are looked for, and which are expected."""
+class Scan:
+    """Where the changes of a command that is not recorded are looked for, and which are expected."""
 
     scope: ScanArea | None
     mounts: list[str]
@@ -65,13 +67,11 @@ class Watch:
     removed_folders: list[str] = field(default_factory=list)
     names_in: dict[str, list[str]] = field(default_factory=dict)
     """The entries of each folder outside the scope in which the preview made something."""
-    confined: bool = False
-    """The command can change nothing outside the scope."""
 
     @property
     def is_open_ended(self) -> bool:
-        """Neither a preview nor the sandbox bounds what the command changes."""
-        return self.expected is None and not self.confined
+        """No preview bounds what the command changes."""
+        return self.expected is None
 
 
 class StepRow(NamedTuple):
@@ -89,7 +89,11 @@ class StepRow(NamedTuple):
     has_changes: bool
     is_open_ended: bool
     """The command may have changed files that undo did not watch."""
+    by_user: bool
+    """It is the user's own, of which nothing is saved."""
     cmd: str
+    missed: str
+    """Why a part of its work is known not to be in the step."""
 
 
 class Database:
@@ -120,26 +124,34 @@ class Database:
         except BaseException:
             self.connection.close()
             raise
-        self.contents = Contents(self.connection, folder / "contents")
+        self.contents = Contents(self.connection, folder)
         self.snapshot = SnapshotTable(self.connection, self.contents)
 
     def size(self) -> int:
         pages, page_size = (self._run(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "page_size"))
         return int(pages * page_size) + self.contents.file_bytes()
 
-    def bytes_held(self) -> dict[int, int]:
-        """What dropping each step would free, once the steps before it are gone."""
-        return dict(
-            self._run("""
-                SELECT step, sum(size) FROM contents JOIN (
-                    SELECT digest, step, max(position) FROM steps JOIN (
-                        SELECT old_digest AS digest, step FROM entries
-                        UNION SELECT new_digest, step FROM entries
-                    ) ON step = id GROUP BY digest
-                ) USING (digest)
-                WHERE NOT EXISTS (SELECT 1 FROM files WHERE files.digest = contents.digest) GROUP BY step
-            """)
-        )
+    def held_bytes(self, since: float, *, copies: bool) -> int:
+        """Of the copies, or else of the links, that later steps hold and that are not spare."""
+        query = """
+            SELECT total(size) FROM held JOIN steps ON step = id
+            WHERE time > ? AND is_copy = ? AND NOT is_spare
+        """
+        return int(self._run(query, (since, copies)).fetchone()[0])
+
+    def spare_bytes(self) -> dict[int, int]:
+        return dict(self._run("SELECT step, sum(size) FROM held WHERE is_spare GROUP BY step"))
+
+    def drop_spare(self, step: int) -> None:
+        self._run("UPDATE held SET step = NULL WHERE step = ? AND is_spare", (step,))
+
+    def earlier_in_turn(self, step: int) -> list[int]:
+        """Latest first."""
+        query = """
+            SELECT id FROM steps WHERE number AND turn != '' AND turn = (SELECT turn FROM steps WHERE id = ?)
+            ORDER BY position DESC
+        """
+        return [each for (each,) in self._run(query, (step,))]
 
     def tick(self, counter: Literal["clock", "last_number"] = "clock") -> int:
         """The clock orders the ends of commands, undos and redos."""
@@ -150,16 +162,33 @@ class Database:
         """Oldest first."""
         rows = self._run(
             "SELECT id, number, position, state, attempt, time, conversation, turn, changes != '[]', "
-            "watch IS NOT NULL, cmd FROM steps WHERE (state = 'running') = ? ORDER BY position, id",
+            "watch IS NOT NULL, by_user, cmd, missed "
+            "FROM steps WHERE (state = 'running') = ? ORDER BY position, id",
             (running,),
         )
-        return [StepRow._make((*row, json.loads(cmd))) for *row, cmd in rows]
+        return [StepRow._make((*row, json.loads(cmd), json.loads(missed))) for *row, cmd, missed in rows]
 
-    def begin_step(self, cmd: str, watch: Watch, conversation: str, turn: str) -> int:
+    def begin_step(
+        self,
+        cmd: str,
+        scan: Scan | None,
+        conversation: str,
+        turn: str,
+        *,
+        since: float = 0,
+        by_user: bool = False,
+    ) -> int:
         step = self._run(
-            "INSERT INTO steps (position, state, changes, time, cmd, watch, conversation, turn) "
-            "VALUES (0, 'running', '[]', ?, ?, ?, ?, ?)",
-            (time.time(), json.dumps(cmd), json.dumps(vars(watch)), conversation, turn),
+            "INSERT INTO steps (position, state, changes, time, cmd, watch, conversation, turn, by_user) "
+            "VALUES (0, 'running', '[]', ?, ?, ?, ?, ?, ?)",
+            (
+                since or time.time(),
+                json.dumps(cmd),
+                json.dumps(scan and vars(scan)),
+                conversation,
+                turn,
+                by_user,
+            ),
         ).lastrowid
         assert step is not None
         return step
@@ -167,35 +196,48 @@ class Database:
     def _column(self, step: int, name: str) -> str:
         return str(self._run(f"SELECT {name} FROM steps WHERE id = ?", (step,)).fetchone()[0])
 
-    def watch(self, step: int) -> Watch:
+    def scan(self, step: int) -> Scan | None:
         fields = json.loads(self._column(step, "watch"))
-        return Watch(**fields | {"scope": fields["scope"] and ScanArea(*fields["scope"])})
+        return Scan(**fields | {"scope": fields["scope"] and ScanArea(*fields["scope"])}) if fields else None
+
+    def has_journal(self, token: str) -> bool:
+        return bool(self._run("SELECT 1 FROM steps WHERE journal = ?", (token,)).fetchone())
 
     def finish_step(
         self,
         step: int,
         changes: list[Change],
         git_objects: dict[str, list[str]],
-        *,
-        numbered: bool,
-        open_ended: bool,
+        is_open_ended: bool,
+        journal: str = "",
+        missed: str = "",
     ) -> int | None:
-        """Returns the step's number. An empty watch stays as the mark of an `open_ended` step."""
-        number = self.tick("last_number") if numbered else None
-        names = [field.name for field in dataclasses.fields(Change)]
+        """Returns its number, if it has changes. An empty scan stays as the mark of an open-ended step."""
+        number = self.tick("last_number") if changes else None
+        fields = operator.attrgetter(*(field.name for field in dataclasses.fields(Change)))
         self._run(
-            "UPDATE steps SET state = 'done', watch = ?, "
-            "changes = ?, git_objects = ?, position = ?, number = ? WHERE id = ?",
+            "UPDATE steps SET state = 'done', watch = ?, changes = ?, git_objects = ?, position = ?, "
+            "number = ?, journal = ?, missed = ? WHERE id = ?",
             (
-                "{}" if open_ended else None,
-                json.dumps([[getattr(change, name) for name in names] for change in changes]),
+                "{}" if is_open_ended else None,
+                json.dumps([*map(fields, changes)]),
                 json.dumps(git_objects),
                 self.tick(),
                 number,
+                journal,
+                json.dumps(missed),
                 step,
             ),
         )
         return number
+
+    def rewriting(self) -> list[int]:
+        """The inodes that an undo was changing in place when it last ran."""
+        return list(json.loads(self._run("SELECT rewriting FROM facts").fetchone()[0]))
+
+    def set_rewriting(self, inodes: list[int]) -> None:
+        self._run("UPDATE facts SET rewriting = ?", (json.dumps(inodes),))
+        self.connection.commit()
 
     def changes(self, step: int) -> list[Change]:
         return [Change(*fields) for fields in json.loads(self._column(step, "changes"))]
@@ -209,7 +251,8 @@ class Database:
         self._run("UPDATE steps SET state = ?, attempt = ? WHERE id = ?", (state, attempt, step))
 
     def drop_step(self, step: int) -> None:
-        self._run("DELETE FROM entries WHERE step = ?", (step,))
+        self.drop_entries(step)
+        self._run("UPDATE held SET step = NULL WHERE step = ?", (step,))
         self._run("DELETE FROM steps WHERE id = ?", (step,))
 
     def entries(self, step: int, paths: Iterable[str] | None = None) -> dict[str, Entry]:
@@ -253,6 +296,5 @@ class Database:
         insert = "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
         self.connection.executemany(f"{insert} ON CONFLICT (step, path) DO UPDATE SET {updates}", rows())
 
-    def drop_entries(self, step: int, paths: Iterable[str]) -> None:
-        rows = ((step, os.fsencode(path)) for path in paths)
-        self.connection.executemany("DELETE FROM entries WHERE step = ? AND path = ?", rows)
+    def drop_entries(self, step: int) -> None:
+        self._run("DELETE FROM entries WHERE step = ?", (step,))

@@ -6,20 +6,18 @@ import fcntl
 import os
 import shutil
 import sqlite3
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
+from bash_agent.effects.recording.journal import is_locked
+from bash_agent.effects.undo.contents import remove_side_store
 from bash_agent.effects.undo.database import Database
 from bash_agent.effects.undo.locate import store_path
-from bash_agent.effects.undo.processes import SleepLog
-from bash_agent.effects.undo.survey import is_on_local_disk
 from bash_agent.effects.undo.terms import UndoDiskFull, UndoError
 
-BEAT_SECONDS = 0.05
 _RESERVE_BYTES = 256 << 10
 _LOCK_POLL_SECONDS = 0.01
 
@@ -118,14 +116,14 @@ class StoreFolder:
         volume = os.statvfs(next(folder for folder in (self.path, *self.path.parents) if folder.exists()))
         return (volume.f_bfree if os.geteuid() == 0 else volume.f_bavail) * volume.f_frsize
 
-    def has_room(self, size: int) -> bool:
+    def room(self) -> float:
+        """How much can be saved. Below zero, not even a step can be."""
         try:
             return (
-                self._free_bytes() + _RESERVE_BYTES * (self.path / "reserve").exists()
-                > size + _RESERVE_BYTES // 2
+                self._free_bytes() + _RESERVE_BYTES * (self.path / "reserve").exists() - _RESERVE_BYTES // 2
             )
         except OSError:
-            return True
+            return float("inf")
 
     def keep_reserve(self) -> None:
         """Set aside room to record and undo a command that fills the disk."""
@@ -145,7 +143,7 @@ class StoreFolder:
 
     def size(self) -> int:
         total = 0
-        for folder, _, names in os.walk(self.path):
+        for folder, _, names in os.walk(self.path, followlinks=True):  # to the stores on other disks
             for name in names:
                 with contextlib.suppress(FileNotFoundError):
                     total += os.lstat(os.path.join(folder, name)).st_size
@@ -158,7 +156,7 @@ class StoreFolder:
             with self._locked(Cancel()):
                 size = self.size()
                 self._close()
-                shutil.rmtree(self.path)
+                _remove(self.path)
                 return size
         except OSError as error:
             raise UndoError(
@@ -169,50 +167,28 @@ class StoreFolder:
         """The age budget must also hold for workspaces that are never opened again."""
         for other in self.path.parent.iterdir():
             with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
-                # The folder's date is that of its last command, which made and removed a file there.
+                # Each command sets the folder's date.
                 if other != self.path and other.stat().st_mtime < time.time() - seconds:
                     cleanup.callback(os.close, descriptor := os.open(other, os.O_DIRECTORY))
                     if _try_lock(descriptor):
-                        shutil.rmtree(other)
+                        _remove(other)
 
-    def last_beat(self, step: int) -> int | None:
-        """When the agent that ran `step` was last alive. None while it still is, 0 if it never began."""
-        try:
-            with open(self.path / f"running-{step}", "rb") as file:
-                return os.fstat(file.fileno()).st_mtime_ns if _try_lock(file.fileno()) else None
-        except FileNotFoundError:
-            return 0
+    def sign_in(self, step: int) -> int:
+        """A descriptor to hold for as long as the command of a scanned step runs."""
+        descriptor = os.open(self.path / f"running-{step}", os.O_CREAT | os.O_WRONLY, 0o600)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        return descriptor
 
-    def forget_beat(self, step: int) -> None:
+    def has_agent(self, step: int) -> bool | None:
+        """None if its command never began."""
+        file = self.path / f"running-{step}"
+        return is_locked(str(file)) if file.exists() else None
+
+    def forget_agent(self, step: int) -> None:
         (self.path / f"running-{step}").unlink(missing_ok=True)
 
 
-class Heartbeat:
-    """A locked file whose date keeps moving: others can tell that we are alive, or when we died."""
-
-    def __init__(self, folder: StoreFolder, step: int) -> None:
-        self._path = folder.path / f"running-{step}"
-        self._descriptor = os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600)
-        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
-        # A remote disk dates its files by another machine's clock.
-        self.sleep = SleepLog(can_compare_dates=is_on_local_disk(folder.workspace))
-        self._stopped = threading.Event()
-        threading.Thread(target=self._beat, name="undo heartbeat", daemon=True).start()
-
-    def _beat(self) -> None:
-        with contextlib.suppress(OSError):
-            while not self._stopped.wait(BEAT_SECONDS):
-                os.utime(self._descriptor)
-                self.sleep.sample()
-        self._stopped.wait()
-        os.close(self._descriptor)
-
-    def is_in_place(self) -> bool:
-        """False if the store was removed meanwhile."""
-        return os.fstat(self._descriptor).st_nlink > 0
-
-    def stop(self) -> None:
-        with contextlib.suppress(OSError):
-            os.utime(self._descriptor)
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-        self._stopped.set()
+def _remove(store: Path) -> None:
+    for way in store.glob("held/*/disk-*"):
+        remove_side_store(way)
+    shutil.rmtree(store)

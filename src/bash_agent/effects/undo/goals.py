@@ -1,6 +1,6 @@
 """What undo or redo wants at one path, given what each of the chosen steps did there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -55,6 +55,15 @@ class Goal:
     def doubt(self) -> str:
         return next((hop.doubt for hop in self.hops if hop.doubt), "")
 
+    @property
+    def keeps_its_start(self) -> bool:
+        """Whether the steps only added to the file, so that what is wanted begins as what is there does."""
+        if not (self.wanted and self.wanted.shared and self.expected):
+            return False
+        return self.expected.size >= self.wanted.shared and all(
+            old and new and (old.shared or new.shared or old.same_content(new)) for old, new, _ in self.hops
+        )
+
     def is_unbroken(self, same: Comparer) -> bool:
         """Nothing else changed the path between the steps."""
         return all(same(first.wanted, second.expected) for first, second in pairwise(self.hops))
@@ -82,3 +91,28 @@ class Goal:
                 if current is None:
                     return None
         return Goal(self.hops, self.found, current, self.found)
+
+
+def with_contents(steps: list[dict[str, Hop]]) -> Iterator[tuple[str, Hop]]:
+    """The hops of some steps, in the order in which they are applied.
+
+    A step that only moved a file, or added to it, saved no content. The step applied before it may have.
+    """
+    last: dict[str, Version | None] = {}
+    for hops in steps:
+        sources = {
+            hop.expected.identity: source
+            for path, hop in hops.items()
+            if hop.expected and (source := last.get(path)) and alike(source, hop.expected)
+        }
+        for path, hop in hops.items():
+            wanted = hop.wanted
+            if wanted and wanted.is_file and not (wanted.content or wanted.held):
+                is_start = wanted.shared == wanted.size > 0
+                source = sources.get(hop.expected.identity if hop.expected and is_start else wanted.identity)
+                if source and is_start and source.held and not source.shared:
+                    wanted = wanted._replace(held=source.held, shared=0)
+                elif source and not is_start:
+                    wanted = source.with_rights_of(wanted)
+            last[path] = wanted
+            yield path, hop._replace(wanted=wanted)

@@ -58,7 +58,7 @@ class Groups:
             size = len(DATABASE_START)
             self._databases[base] = could_be and (
                 read_start(base, size) == DATABASE_START
-                or any(self._contents.start(side.content, size) == DATABASE_START for side in files)
+                or any(self._contents.start(side, size) == DATABASE_START for side in files)
             )
         return base if self._databases[base] else None
 
@@ -87,17 +87,17 @@ class Groups:
 
     def same_index(self, first: Version | None, second: Version | None) -> bool:
         """`git status` rewrites the index with new file dates, but what is staged stays the same."""
-        staged = [self._staged(side.content) if side and side.is_file else None for side in (first, second)]
+        staged = [self._staged(side) if side and side.is_file else None for side in (first, second)]
         return staged[0] is not None and staged[0] == staged[1]
 
-    def _staged(self, digest: str | None) -> bytes | None:
+    def _staged(self, index: Version) -> bytes | None:
         # In an empty repository, because the real one's config can name programs for git to run.
         with contextlib.suppress(OSError, subprocess.SubprocessError), tempfile.TemporaryDirectory() as empty:
             for folder in ("objects", "refs"):
                 Path(empty, folder).mkdir()
             Path(empty, "HEAD").write_text("ref: refs/heads/main\n")
             with open(f"{empty}/index", "wb") as file:
-                self._contents.write(str(digest), file)
+                self._contents.write(index, file)
             return run_git(empty, f"--git-dir={empty}", "ls-files", "--stage", "-vz")
         return None
 
@@ -109,7 +109,7 @@ class Groups:
         repository = repositories[-1]
         if self.is_index(path) or (path.endswith("/HEAD") and not re.search("/(logs|refs)/", path)):
             yield from (head := f"{folder}/HEAD", f"{repository}/packed-refs")
-            saved = [self._contents.start(side.content, 4096) for side in self._sides.get(head, ()) if side]
+            saved = [self._contents.start(side, 4096) for side in self._sides.get(head, ()) if side]
             for text in (read_start(head, 4096), *saved):
                 if branch := re.fullmatch(rb"ref: (refs/(?!.*\.\.)[^\0\s]+)\s*", text or b""):
                     yield f"{repository}/{os.fsdecode(branch[1])}"
@@ -122,7 +122,7 @@ class Groups:
             for path, version in files.items():
                 if version and version.is_file:
                     with open(os.path.join(folder, os.path.basename(path)), "wb") as file:
-                        self._contents.write(str(version.content), file)
+                        self._contents.write(version, file)
             with contextlib.closing(sqlite3.connect(Path(folder, os.path.basename(min(files))))) as copy:
                 return bool(copy.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",))
         return False

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from bash_agent import paths
 from bash_agent.effects import places
+from bash_agent.effects.rights import open_as_owner
 from bash_agent.effects.undo import placing
 from bash_agent.effects.undo.contents import Contents
-from bash_agent.effects.undo.rights import open_as_owner
 from bash_agent.effects.undo.terms import UndoError
 from bash_agent.effects.versions import Version
 from bash_agent.quick import dataclass
@@ -90,11 +90,21 @@ class Keeper:
 
     def write(self, path: str, version: Version, contents: Contents) -> None:
         """Keep a version that only the store has."""
-        if contents.has(version.content):
+        if contents.has(version):
             target = self._recent / path.lstrip("/")
             paths.make_private_dir(target.parent)
             placing.build(str(target), version, contents)
             self.sizes[path] = version.size
+
+    def adopt(self, file: Path, path: str) -> None:
+        """Keep a file of the store's as `path`."""
+        target = self._recent / path.lstrip("/")
+        paths.make_private_dir(target.parent)
+        try:
+            os.link(file, target)
+        except OSError:
+            _copy(str(file), target)
+        self.sizes[path] = file.stat().st_size
 
     def move_for_good(self, path: str) -> None:
         target = self._lasting / path.lstrip("/")

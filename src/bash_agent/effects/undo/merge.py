@@ -28,16 +28,18 @@ def merge(
     if base.same_content(goal) or current.same_content(goal):
         return merged
     if current.same_content(base):
-        return merged._replace(content=goal.content, size=goal.size, mtime=goal.mtime)
-    if any(side.size > MAX_MERGED_BYTES or not contents.has(side.content) for side in (current, base, goal)):
+        return merged._replace(
+            content=goal.content, size=goal.size, mtime=goal.mtime, held=goal.held, shared=goal.shared
+        )
+    if any(side.size > MAX_MERGED_BYTES or not contents.has(side) for side in (current, base, goal)):
         return None
     # git fails on overlapping changes and on binary files.
     with contextlib.suppress(OSError, subprocess.SubprocessError), tempfile.TemporaryDirectory() as folder:
         for name, side in (("current", current), ("base", base), ("goal", goal)):
             with open(Path(folder, name), "wb") as file:
-                contents.write(str(side.content), file)
+                contents.write(side, file)
         run_git(folder, "merge-file", "--quiet", "current", "base", "goal")
         result = Path(folder, "current")
         digest = contents.save_for_now(str(result), Cancel())
-        return merged._replace(content=digest, size=result.stat().st_size, mtime=time.time_ns())
+        return merged._replace(content=digest, size=result.stat().st_size, mtime=time.time_ns(), held="")
     return None

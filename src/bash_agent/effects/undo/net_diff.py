@@ -7,12 +7,9 @@ from bash_agent.effects import places
 from bash_agent.effects.changes import Change
 from bash_agent.effects.diffs import MAX_FILE_BYTES, Edit
 from bash_agent.effects.meaning import explain
-from bash_agent.effects.undo.contents import Contents
 from bash_agent.effects.undo.database import Database, Entry, StepRow
 from bash_agent.effects.undo.goals import Goal, Hop
-from bash_agent.effects.undo.recorder import changes_of
 from bash_agent.effects.undo.stored_sides import StoredSides
-from bash_agent.effects.versions import Version
 
 
 def net_effect(
@@ -29,17 +26,17 @@ def net_effect(
         goal.found = goal.expected
         # Merging leaves out what the user did to the file between two of the steps.
         entries[path] = Entry(goal.expected, (goal.merged(database.contents) or goal).wanted)
-    changes = explain(changes_of(entries, database.contents), StoredSides(entries, database.contents))
-    return changes, list(_edits(changes, entries, database.contents, workspace))
+    sides = StoredSides(entries, database.contents)
+    changes = explain(sides.changes(), sides)
+    return changes, list(_edits(changes, entries, sides, workspace))
 
 
 def _edits(
-    changes: list[Change], entries: Mapping[str, Entry], contents: Contents, workspace: str
+    changes: list[Change], entries: Mapping[str, Entry], sides: StoredSides, workspace: str
 ) -> Iterator[Edit]:
-    def read(version: Version | None) -> bytes | None:
-        if version is None:
-            return b""
-        return contents.start(version.content, MAX_FILE_BYTES) if version.size <= MAX_FILE_BYTES else None
+    def read(path: str, *, new: bool) -> bytes | None:
+        is_small = (sides.after if new else sides.before)[path].size <= MAX_FILE_BYTES
+        return sides.read(path, MAX_FILE_BYTES, new=new) if is_small else None
 
     for change in changes:
         old, new = entries[change.path][:2]
@@ -50,5 +47,8 @@ def _edits(
         if all(side.is_file for side in (old, new) if side) and not (old and new and old.same_content(new)):
             name = places.shown(change.path, workspace).lstrip("/")
             yield Edit(
-                f"a/{name}" if old else "/dev/null", f"b/{name}" if new else "/dev/null", read(old), read(new)
+                f"a/{name}" if old else "/dev/null",
+                f"b/{name}" if new else "/dev/null",
+                read(change.path, new=False) if old else b"",
+                read(change.path, new=True) if new else b"",
             )

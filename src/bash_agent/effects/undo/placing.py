@@ -6,8 +6,8 @@ import os
 import stat
 import sys
 
+from bash_agent.effects.rights import open_as_owner
 from bash_agent.effects.undo.contents import Contents
-from bash_agent.effects.undo.rights import open_as_owner
 from bash_agent.effects.versions import Version, read_attributes
 
 
@@ -15,7 +15,7 @@ def build(path: str, version: Version, contents: Contents) -> None:
     """Create a file, symlink or FIFO at a free path."""
     if version.is_file:
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            contents.write(str(version.content), file)
+            contents.write(version, file)
     elif stat.S_ISLNK(version.mode):
         os.symlink(str(version.content), path)
     else:
@@ -23,10 +23,12 @@ def build(path: str, version: Version, contents: Contents) -> None:
 
 
 def rewrite(path: str, version: Version, contents: Contents) -> None:
-    """Write into the file that is there, so that its other hard links are restored with it."""
+    """Write into the file that is there, for the sake of its other hard links or of its start."""
     with open_as_owner(path, write=True) as file:
-        file.truncate()
-        contents.write(str(version.content), file)
+        is_whole = contents.has(version)
+        file.truncate(file.seek(0 if is_whole else version.shared))
+        if is_whole or version.held:
+            contents.write(version, file)
 
 
 def set_rights(path: str, version: Version) -> bool:

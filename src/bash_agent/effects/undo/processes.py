@@ -1,19 +1,14 @@
-"""What other processes are doing: which files they have open, and when a command's own were asleep."""
+"""Which files other processes have open."""
 
 import contextlib
 import os
 import re
 import stat
 import subprocess
-import time
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from bash_agent.effects.versions import clock_tick
-from bash_agent.quick import regex
-
 _PROC = "/proc"
-_SWITCHES = regex(rb"^(?:State|\w*_ctxt_switches):\s+(\S+)", re.MULTILINE)
 
 
 class Holder(NamedTuple):
@@ -95,66 +90,3 @@ def _from_lsof(paths: Collection[str]) -> Iterator[tuple[str, Holder]]:
             fields[field[:1]] = field[1:]
             if field[:1] == "n" and field[1:] in paths and fields["a"] in ("r", "w", "u"):
                 yield field[1:], Holder(fields["a"] != "r", int(fields["p"]), fields["c"])
-
-
-def _children(pid: int) -> list[int]:
-    threads = _numbered(f"{pid}/task")
-    return [int(child) for thread in threads for child in _read(f"{pid}/task/{thread}/children").split()]
-
-
-class SleepLog:
-    """When all of a command's processes were asleep. What changed then was changed by another program.
-
-    Make it just before the command starts as a new child of this process. Without /proc it stays empty.
-    """
-
-    def __init__(self, *, can_compare_dates: bool) -> None:
-        self._can_compare_dates = can_compare_dates
-        self._earlier = set(_numbered())
-        self._sessions: set[int] = set()
-        self._last: dict[int, list[bytes]] = {}
-        self._own_switches: list[bytes] = []
-        self._spans: list[list[int]] = []
-
-    def is_the_commands(self, pid: int) -> bool:
-        """Or may be: it started after the command did."""
-        return bool(self._earlier) and pid not in self._earlier
-
-    def was_asleep(self, ctime: int) -> bool:
-        return any(start < ctime < end - clock_tick(ctime) for start, end in self._spans)
-
-    def sample(self) -> None:
-        before = time.time_ns()
-        try:
-            # This thread has slept since the last sample. An emulated /proc, as in WSL 1, does not show it.
-            own, self._own_switches = self._own_switches, _SWITCHES.findall(_read("thread-self/status"))
-            now = self._sleepers() if self._can_compare_dates and own != self._own_switches else {}
-        except OSError:  # a process has just ended, or cannot be seen
-            now = {}
-        if now and now == self._last:
-            self._spans[-1][1] = before
-        elif now:
-            self._spans.append([time.time_ns()] * 2)
-        self._last = now
-
-    def _sleepers(self) -> dict[int, list[bytes]]:
-        """How often each thread has run. Empty unless all are asleep."""
-        pending = [pid for pid in _children(os.getpid()) if pid not in self._earlier]
-        self._sessions |= {os.getsid(pid) for pid in pending} - {os.getsid(0)}
-        for pid in set(_numbered()) - self._earlier:  # an orphan is no descendant, but keeps its session
-            with contextlib.suppress(ProcessLookupError):
-                pending += [pid] * (os.getsid(pid) in self._sessions)
-        threads: dict[int, list[bytes]] = {}
-        while pending:
-            if (pid := pending.pop()) in threads:
-                continue
-            for thread in _numbered(f"{pid}/task"):
-                threads[thread] = _SWITCHES.findall(_read(f"{pid}/task/{thread}/status"))
-                if threads[thread][0] not in b"SZ":
-                    return {}
-            # Through a socket, a server such as Docker's may be at work for the command.
-            is_hidden = not os.access(f"{_PROC}/{pid}/fd", os.R_OK)
-            if is_hidden or any(target.startswith("socket:") for _, target in _descriptors(pid)):
-                return {}
-            pending += _children(pid)
-        return threads

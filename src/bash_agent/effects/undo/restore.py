@@ -1,6 +1,6 @@
 """Carrying out a triage.
 
-Nothing is removed or overwritten until it is kept, and every move is one rename. So an attempt can be
+Nothing is removed or overwritten until it is kept, and nearly every move is one rename. So an attempt can be
 killed at any point, and the next one finds each path either as the step left it or as it should be.
 """
 
@@ -13,16 +13,17 @@ from pathlib import Path
 
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
+from bash_agent.effects.rights import Unlocker, can_make_with_owner
 from bash_agent.effects.undo import placing, spares
-from bash_agent.effects.undo.contents import Contents, digest_of
+from bash_agent.effects.undo.contents import Contents
 from bash_agent.effects.undo.folder import is_disk_full
 from bash_agent.effects.undo.goals import Goal, alike, is_folder
 from bash_agent.effects.undo.kept import Keeper
-from bash_agent.effects.undo.rights import Unlocker, can_make_with_owner
 from bash_agent.effects.undo.triage import Triage
 from bash_agent.effects.versions import Version, read_version
 
-_LINK_INTO_STORE_BYTES = 64 << 20
+_LARGE_BYTES = 1 << 20
+"""A larger file passes between the store and its place with no copy, if it can."""
 
 
 class Restoration:
@@ -35,8 +36,13 @@ class Restoration:
         unlocker: Unlocker,
         keeper: Keeper,
         remember: Callable[[str, Version], None],
+        announce: Callable[[int], None],
     ) -> None:
-        """`remember` is given a version that the step could not save when it ran, once the store has it."""
+        """`remember` is given a version that the step could not save when it ran, once the store has it.
+
+        `announce` is given an inode before it is changed in place, which a kill can leave half done.
+        """
+        self._announce = announce
         self._triage, self._goals = triage, triage.goals
         self._todo = {path: goal for path, goal in triage.todo.items() if not triage.keeps_folder(path)}
         self._sources = dict(triage.sources)
@@ -46,6 +52,7 @@ class Restoration:
         self._links: dict[tuple[int, ...], str] = {}
         """For a file with several hard links, a path at which it is already in place."""
         self._moving: set[str] = set()
+        self._is_short_of_room = False
         self.restored: set[str] = set()
         self.not_owned: list[str] = []
         self.failed: dict[str, OSError] = {}
@@ -55,6 +62,7 @@ class Restoration:
             spares.remove_drafts(self._goals)
         try:
             self._prepare_groups()
+            self._draft_from_others()
             self._evict()
             self._restore_files()
         finally:
@@ -78,11 +86,20 @@ class Restoration:
         for path, group in groups.items():
             goal = self._todo[path]
             with self._attempt(group):
-                if goal.wanted and path not in self._sources and self._contents.has(goal.wanted.content):
-                    self._draft(path, goal.wanted)
+                wanted = goal.wanted
+                is_built = wanted and path not in self._sources and self._contents.has(wanted)
+                if wanted and is_built and not self._movable(path, wanted):
+                    self._draft(path, wanted)
                 if goal.found and path not in moving and path not in self._triage.conflicts:
                     self._keeper.save(path, stays=self._is_tied(path, goal))
         self._give_up_failed_groups()
+
+    def _draft_from_others(self) -> None:
+        """These are read from another of the step's files, which is about to go."""
+        for path, goal in self._todo.items():
+            if goal.wanted and os.path.isabs(goal.wanted.held) and path not in self._drafts:
+                with self._attempt(path):
+                    self._draft(path, goal.wanted)
 
     def _give_up_failed_groups(self) -> None:
         group_of = self._triage.groups.of
@@ -128,17 +145,29 @@ class Restoration:
         for path in leaving:
             if path not in late:
                 self._remove(path)
-        for path in sorted(order, key=self._placing_rank):
-            if (wanted := self._goals[path].wanted) and path not in self.failed:
-                with self._attempt(path):
-                    self._place(path, wanted)
+        self._place_all(order)
         for path in sorted(late, reverse=True):
             self._remove(path)
+        # What has been put back since may have made room.
+        self._is_short_of_room = True
+        self._place_all(
+            [
+                path
+                for path in order
+                if is_disk_full(self.failed.get(path, OSError())) and self.failed.pop(path)
+            ]
+        )
         for target, source in self._triage.sources.items():  # what could not be placed must not stay hidden
             with contextlib.suppress(OSError):
                 if target in self.failed and target in self._sources and not self._is_taken(source):
                     os.rename(self._sources[target], source)
                     self.restored.discard(source)
+
+    def _place_all(self, paths: list[str]) -> None:
+        for path in sorted(paths, key=self._placing_rank):
+            if (wanted := self._goals[path].wanted) and path not in self.failed:
+                with self._attempt(path):
+                    self._place(path, wanted)
 
     def _is_taken(self, path: str) -> bool:
         if places.spelling(path) not in self._misspelt:
@@ -193,20 +222,28 @@ class Restoration:
         if not self._is_taken(path):
             return
         goal, found = self._goals[path], self._goals[path].found
-        can_link = not stays and self._contents.can_link(path)
         self._keeper.save(path, stays=stays)
         left = goal.hops[0].expected
-        if not (found and left and found.is_file and alike(found, left)) or self._contents.has(left.content):
+        if not (found and left and found.is_file and alike(found, left)) or self._contents.has(left):
             return
-        if not (can_link and found.size > _LINK_INTO_STORE_BYTES):
-            try:
-                self._remember(path, found._replace(content=self._contents.save(path, Cancel())))
+        if not stays and found.links == 1 and (found.size > _LARGE_BYTES or self._is_short_of_room):
+            with contextlib.suppress(OSError):  # it is on another disk, or another user's
+                self._remember(path, left._replace(held=self._contents.take_in(path), shared=0))
                 return
-            except OSError as error:
-                if not (can_link and is_disk_full(error)):
-                    raise
-        self._remember(path, found._replace(content=(digest := digest_of(path))))
-        self._contents.link(path, digest)
+        # Without room, the way back is given up before the way there. The file is among those kept.
+        with contextlib.suppress(OSError) if self._is_short_of_room else contextlib.nullcontext():
+            self._remember(
+                path, left._replace(content=self._contents.save(path, Cancel()), held="", shared=0)
+            )
+
+    def _secure_end(self, path: str, start: int) -> None:
+        """The same for what is about to be cut off a long file."""
+        left, found = self._goals[path].hops[0].expected, self._goals[path].found
+        if left and found and found.size > start and alike(found, left):
+            self._remember(
+                path, left := left._replace(held=self._contents.take_in(path, start), shared=start)
+            )
+            self._keeper.adopt(Path(str(self._contents.held_file(left))), f"{path}.appended")
 
     def _remove(self, path: str) -> None:
         with self._attempt(path):
@@ -231,7 +268,7 @@ class Restoration:
             self._rename(source, path)
         elif wanted.is_folder:
             os.mkdir(path, 0o700)
-        elif not self._mend(path, goal, wanted):
+        elif not (self._mend(path, goal, wanted) or self._move_back(path, wanted)):
             self._replace(path, wanted)
         if not wanted.is_folder:
             self._set_metadata(path, wanted)
@@ -249,6 +286,8 @@ class Restoration:
     def _is_tied(self, path: str, goal: Goal) -> bool:
         """Whether the file at `path` must be changed in place, although replacing it is safer."""
         found, expected, wanted = goal.found, goal.expected, goal.wanted
+        if found and wanted and wanted.is_file and not self._contents.has(wanted):
+            return True  # the triage has found its content in that file
         if not (found and expected and wanted and expected.inode == wanted.inode):
             return False
         # A killed attempt may have left a link among the kept files, which must not be written through.
@@ -262,8 +301,35 @@ class Restoration:
         if not (goal.found and self._is_tied(path, goal) and os.path.lexists(path)):
             return False
         if not goal.found.same_content(wanted):
-            self._secure(path, stays=True)
+            if self._contents.has(wanted):
+                self._secure(path, stays=True)
+            else:
+                self._secure_end(path, wanted.shared)
+            self._announce(goal.found.inode)
             placing.rewrite(path, wanted, self._contents)
+        return True
+
+    def _movable(self, path: str, wanted: Version) -> str | None:
+        """A small file is copied, so that the store still has it for a diff."""
+        held = (
+            self._contents.movable(wanted) if wanted.size > _LARGE_BYTES or self._is_short_of_room else None
+        )
+        return held if held and os.lstat(held).st_dev == os.stat(places.nearest_folder(path)).st_dev else None
+
+    def _move_back(self, path: str, wanted: Version) -> bool:
+        if path in self._drafts or not (held := self._movable(path, wanted)):
+            return False
+        self._secure(path)
+        self._contents.trust(wanted.held)
+        placing.set_rights(held, wanted)
+        placing.set_date(held, wanted)
+        try:
+            os.rename(held, path)
+        except OSError as error:
+            if error.errno != errno.EXDEV:  # two mounts of one disk
+                raise
+            return False
+        self._contents.forget(wanted.held)
         return True
 
     def _draft(self, path: str, wanted: Version) -> None:
@@ -279,11 +345,22 @@ class Restoration:
                 Path(draft).unlink(missing_ok=True)
                 os.link(twin, draft, follow_symlinks=False)
             elif path not in self._drafts:
+                self._make_room(path, wanted)
                 self._draft(path, wanted)
             self._secure(path)
             os.rename(self._drafts[path], path)
         finally:
-            Path(self._drafts.pop(path)).unlink(missing_ok=True)
+            if path in self._drafts:
+                Path(self._drafts.pop(path)).unlink(missing_ok=True)
+
+    def _make_room(self, path: str, wanted: Version) -> None:
+        """Remove the file that is to be replaced first, if the disk cannot take both."""
+        found = self._goals[path].found
+        if self._is_short_of_room and found and found.is_file and os.path.lexists(path):
+            volume = os.statvfs(path)
+            if found.size + volume.f_bavail * volume.f_frsize >= wanted.size:
+                self._secure(path)
+                os.unlink(path)
 
     def _set_metadata(self, path: str, wanted: Version) -> None:
         if not placing.set_rights(path, wanted):

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
+from bash_agent.effects.rights import Unlocker
 from bash_agent.effects.undo.database import Database, Entry, StepRow, StepState
 from bash_agent.effects.undo.folder import is_disk_full
-from bash_agent.effects.undo.goals import Goal, Hop, is_folder
+from bash_agent.effects.undo.goals import Goal, Hop, is_folder, with_contents
 from bash_agent.effects.undo.groups import Groups
 from bash_agent.effects.undo.kept import Keeper
-from bash_agent.effects.undo.recorder import changes_of
 from bash_agent.effects.undo.restore import Restoration
-from bash_agent.effects.undo.rights import Unlocker
 from bash_agent.effects.undo.selection import Chosen, narrowed
+from bash_agent.effects.undo.stored_sides import StoredSides
 from bash_agent.effects.undo.terms import OUTSIDE
 from bash_agent.effects.undo.triage import Triage
-from bash_agent.effects.versions import Version, read_version
+from bash_agent.effects.versions import Version
 from bash_agent.quick import dataclass
 
 _LONG_AGO = 1
@@ -42,6 +42,8 @@ class Outcome:
     conflicts: list[str] = field(default_factory=list)
     """Sentences about paths that were left alone, and that `force` would restore."""
     problems: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """Sentences about the changes that stay unless the user says that they are to go too."""
     left_alone: list[str] = field(default_factory=list)
     """Sentences about what changed while a command ran, but probably not through it."""
     unsure: list[str] = field(default_factory=list)
@@ -57,6 +59,8 @@ class Outcome:
     unrecorded: StepName | None = None
     next: StepName | None = None
     """As in `Chosen`."""
+    is_users_own: bool = False
+    """Whether the `unrecorded` command is one that the user ran."""
     limit: str = ""
     """A sentence, if the steps may have changed more than undo watched."""
 
@@ -93,6 +97,7 @@ class Reversal:
         path: str | None,
         back: bool,
         force: bool,
+        with_doubts: bool,
         dry_run: bool,
     ) -> None:
         """Decides what to do, and changes no file."""
@@ -100,15 +105,17 @@ class Reversal:
         self._path, self._back, self._force, self._undone_at = path, back, force, chosen.undone_at
         self._left_alone: dict[str, str] = {}
         self._taken: dict[StepRow, dict[str, Entry]] = {}
-        hops, spared = defaultdict(list), set()
+        self._with_doubts, steps, spared = with_doubts, [], set()
         for step in reversed(chosen.steps) if back else chosen.steps:
             entries = database.entries(step.id)
             taken = self._take(step, entries)
             if any(entry.is_change for entry in taken.values()) or (step.has_changes and self._is_open(step)):
                 self._taken[step] = taken
                 spared |= {each for each in entries.keys() - taken.keys() if self._is_to_stay(entries[each])}
-                for each, hop in self._hops(entries, taken):
-                    hops[each].append(hop)
+                steps.append(dict(self._hops(entries, taken)))
+        hops = defaultdict(list)
+        for each, hop in with_contents(steps):
+            hops[each].append(hop)
         self._clock = 0 if dry_run else database.tick()
         # Already now, since the triage lends itself rights on folders, which a kill would leave behind.
         for step in () if dry_run else self._taken:
@@ -122,6 +129,7 @@ class Reversal:
             git_objects=[each for step in self._taken for each in database.git_objects(step.id)],
             force=force,
             resumed=any(step.attempt for step in self._taken),
+            torn=database.rewriting(),
         )
         self._blockers = [] if force or not self._taken else list(self._find_blockers())
 
@@ -139,54 +147,24 @@ class Reversal:
             paths = {path for path in paths if entries[path].undone == self._undone_at}
         others = {path for path in paths if entries[path].maker == "other" and not entries[path].undone}
         if self._back and not (self._path and self._force):
-            growing = dict(self._still_being_written(step, entries)) if not self._path else {}
-            self._left_alone |= others_changes({path: entries[path] for path in others}) | growing
-            paths -= others | growing.keys()
+            self._left_alone |= others_changes({path: entries[path] for path in others})
+            paths -= others
         elif not self._back:
             paths -= others
         return {
             path: entries[path] for path in paths if step.attempt or bool(entries[path].undone) != self._back
         }
 
-    def _still_being_written(self, step: StepRow, entries: dict[str, Entry]) -> Iterator[tuple[str, str]]:
-        """Logs and databases that nothing ties to the command, and that have gone on changing without it."""
-        groups = Groups({path: entry[:2] for path, entry in entries.items()}, self._database.contents)
-        later = [each.id for each in self._database.steps() if each.position >= step.position]
-        live = set()
-        for path, (old, new, _, maker, undone) in entries.items():
-            if maker != "unknown" or undone or not (old and new and new.is_file and old.inode == new.inode):
-                continue
-            with contextlib.suppress(OSError):
-                now = read_version(path)
-                if not now or now.inode != new.inode or now.mtime <= new.mtime or groups.repository(path):
-                    continue
-                seen = [
-                    entry.new for each in later for entry in self._database.entries(each, [path]).values()
-                ]
-                is_log = old.size < new.size < now.size and all(
-                    self._database.contents.is_start_of(path, side.content) for side in (old, new)
-                )
-                if (is_log or groups.database(path)) and all(
-                    not each or each.mtime < now.mtime for each in seen
-                ):
-                    live.add(groups.database(path) or path)
-        paths = {path for path in entries if (groups.database(path) or path) in live} if live else set()
-        # If the command changed nothing else, it may well have changed these.
-        if any(
-            entry.is_change and entry.maker != "other" for path, entry in entries.items() if path not in paths
-        ):
-            yield from (
-                (path, "has gone on changing without the command")
-                for path in paths
-                if entries[path].is_change
-            )
-
     def _hops(self, entries: dict[str, Entry], taken: dict[str, Entry]) -> Iterator[tuple[str, Hop]]:
         """For the entries that were taken, and for the folders and unchanged files that they rely on."""
         above = places.folders_above(taken)
+        groups = Groups({path: entry[:2] for path, entry in entries.items()}, self._database.contents)
         for path, entry in entries.items():
             old, new, doubt, maker, undone = entry
-            hop = Hop(new, old, doubt if maker != "other" else "") if self._back else Hop(old, new)
+            # Force moves a file in doubt out of the way, but must not take a group apart.
+            if doubt and (maker == "other" or self._with_doubts or (self._force and groups.of(path))):
+                doubt = ""
+            hop = Hop(new, old, doubt) if self._back else Hop(old, new)
             if (
                 path in taken
                 or old == new
@@ -228,8 +206,12 @@ class Reversal:
                 database.set_state(step.id, step.state, attempt=step.attempt)
             return self._outcome(set() if self._blockers else set(self._triage.todo), {})
         self._keep_passed_versions(keeper)
-        attempt = Restoration(self._triage, database.contents, self._unlocker, keeper, self._remember)
+        attempt = Restoration(
+            self._triage, database.contents, self._unlocker, keeper, self._remember, self._announce
+        )
         attempt.run()
+        if not attempt.failed and database.rewriting():
+            database.set_rewriting([])
         self._note_progress(attempt, self._clock)
         problems = dict.fromkeys(attempt.not_owned, "is back, but not with its old owner or group")
         return self._outcome(attempt.restored, problems | _failures(attempt.failed), keeper)
@@ -246,10 +228,17 @@ class Reversal:
                     with contextlib.suppress(OSError):  # the step still holds it
                         keeper.write(f"{path}.before-step-{step.number}", old, self._database.contents)
 
+    def _announce(self, inode: int) -> None:
+        self._database.set_rewriting([*self._database.rewriting(), inode])
+
     def _remember(self, path: str, version: Version) -> None:
         step, taken = next((step, taken) for step, taken in self._taken.items() if path in taken)
+        side = taken[path].new if self._back else taken[path].old
+        assert side
+        version = side._replace(content=version.content, held=version.held, shared=version.shared)
         entry = taken[path]._replace(new=version) if self._back else taken[path]._replace(old=version)
         self._database.put_entries(step.id, [(path, entry)], keep_old=False)
+        self._database.contents.hold(step.id, [(version.held, False, False)] * bool(version.held))
         self._database.connection.commit()
 
     def _note_progress(self, attempt: Restoration, clock: int) -> None:
@@ -286,16 +275,30 @@ class Reversal:
         triage, workspace = self._triage, self._workspace
         unsaved = dict.fromkeys(triage.unsaved, "was not saved, so its content cannot be restored")
         done = {path: Entry(triage.goals[path].found, triage.goals[path].wanted) for path in restored}
-        changes = changes_of(done, self._database.contents)
+        changes = StoredSides(done, self._database.contents).changes()
         unknown = {
             path for taken in self._taken.values() for path, e in taken.items() if e.maker == "unknown"
         }
-        may_remain = self._back and not self._path and any(step.is_open_ended for step in self._taken)
+        whole = [*self._taken] if self._back and not self._path else []
+        may_remain = any(step.is_open_ended and not step.missed for step in whole)
+        missed = [f"not all was recorded: {step.missed}" for step in whole if step.missed]
+        doubts = {
+            path: goal.doubt
+            for path, goal in triage.goals.items()
+            if goal.doubt
+            and goal.found
+            and not goal.is_reached(goal.found)
+            and not triage.groups.object_folder(path)
+        }
         return Outcome(
             [StepName(step.number, step.cmd) for step in self._taken],
             changes,
             conflicts=[] if self._force else sentences(triage.conflicts, workspace),
-            problems=sentences(unsaved | triage.refused | _failures(triage.failed) | problems, workspace),
+            problems=[
+                *sentences(unsaved | triage.refused | _failures(triage.failed) | problems, workspace),
+                *missed,
+            ],
+            doubts=[] if self._force else sentences(doubts, workspace),
             left_alone=sentences(self._left_alone, workspace),
             unsure=[change.path for change in changes if self._back and change.path in unknown],
             merged=sorted(triage.merged & restored),

@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _VERSION_1 = """
 CREATE TABLE listings (folder BLOB PRIMARY KEY, names BLOB, stamps BLOB);
@@ -61,12 +61,24 @@ UPDATE steps SET attempt = 0 WHERE state = 'undone';
 UPDATE steps SET state = 'done' WHERE state = 'partial';
 """
 
+_VERSION_3 = """
+CREATE TABLE held (
+    name TEXT PRIMARY KEY, step INTEGER, size INTEGER, mtime INTEGER, is_copy INTEGER, is_spare INTEGER
+) WITHOUT ROWID;
+CREATE INDEX held_by_step ON held (step, is_spare, is_copy, size);
+ALTER TABLE steps ADD journal TEXT DEFAULT '';
+ALTER TABLE steps ADD missed TEXT DEFAULT '""';
+ALTER TABLE steps ADD by_user INTEGER DEFAULT 0;
+ALTER TABLE facts ADD rewriting TEXT DEFAULT '[]';
+UPDATE steps SET watch = json_remove(watch, '$.confined') WHERE state = 'running';
+"""
+
 
 def upgrade(connection: sqlite3.Connection, found: int) -> None:
     """From format `found`, which is 0 for an empty file."""
     if not found:
         connection.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
-    changes = "".join((_VERSION_1, _VERSION_2)[found:])
+    changes = "".join((_VERSION_1, _VERSION_2, _VERSION_3)[found:])
     connection.executescript(f"BEGIN; {changes} PRAGMA user_version = {FORMAT_VERSION}; COMMIT")
 
 

@@ -22,6 +22,8 @@ class Selection:
     """Absolute. Only this file or folder of the chosen steps; by itself, of the last step that changed it."""
     conversations: Sequence[str] | None = None
     """Unless a step or a path is given, only these conversations' steps are considered."""
+    with_doubts: bool = False
+    """The user has said that the changes in doubt are to go too."""
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from bash_agent.effects import places
 from bash_agent.effects.undo.coverage import MODEST_BYTES
-from bash_agent.effects.undo.database import Entry, Watch
+from bash_agent.effects.undo.database import Entry, Scan
 from bash_agent.effects.undo.groups import JOURNAL_ENDINGS, Groups, database_files
 from bash_agent.effects.undo.snapshot import Saver
 from bash_agent.effects.undo.survey import Survey
@@ -81,12 +81,12 @@ def neighbours(
     return {folder: [] if folder in new else list_quietly(folder) for folder in new | old}
 
 
-def _made_instead(watch: Watch, excluded: Collection[str]) -> Iterator[str]:
+def _made_instead(scan: Scan, excluded: Collection[str]) -> Iterator[str]:
     """What was made under another name than in the preview, as by `mv app app.$(date +%s)`."""
-    known = {*watch.paths, *excluded}
-    for folder in {os.path.dirname(path) for path in watch.paths if not os.path.lexists(path)}:
+    known = {*scan.paths, *excluded}
+    for folder in {os.path.dirname(path) for path in scan.paths if not os.path.lexists(path)}:
         with contextlib.suppress(OSError, KeyError):
-            before = set(watch.names_in[folder])
+            before = set(scan.names_in[folder])
             pending = [path for path in _inside(folder) if os.path.basename(path) not in before]
             while pending:
                 if (path := pending.pop()) not in known:
@@ -95,13 +95,13 @@ def _made_instead(watch: Watch, excluded: Collection[str]) -> Iterator[str]:
 
 
 def look_again(
-    stored: Mapping[str, Entry], watch: Watch, saver: Saver, excluded: Collection[str]
+    stored: Mapping[str, Entry], scan: Scan, saver: Saver, excluded: Collection[str]
 ) -> dict[str, Entry]:
     """A step's entries after the command, with those for the single paths brought up to date."""
     entries = dict(stored)
     unread = {entry.old.identity for entry in stored.values() if entry.old and entry.old.content is None}
-    misspelt = places.misspelt(watch.paths)
-    for path in (*watch.paths, *_made_instead(watch, excluded)):
+    misspelt = places.misspelt(scan.paths)
+    for path in (*scan.paths, *_made_instead(scan, excluded)):
         old = stored[path].old if path in stored else None
         entries[path] = Entry(old, None if path in misspelt else present_version(path, saver, old, unread))
     entries = {path: entry for path, entry in entries.items() if entry.old != entry.new}

@@ -11,10 +11,10 @@ from itertools import compress
 from operator import ne
 
 from bash_agent.cancel import Cancel
+from bash_agent.effects.rights import Unlocker
 from bash_agent.effects.undo.contents import SMALL_BYTES
 from bash_agent.effects.undo.database import Database, Entry
 from bash_agent.effects.undo.folder import is_disk_full
-from bash_agent.effects.undo.rights import Unlocker
 from bash_agent.effects.undo.snapshot_table import BundledFile, bundled
 from bash_agent.effects.undo.survey import FolderStamps, Survey
 from bash_agent.effects.versions import QUIET_FLAGS, Version, clock_tick, has_attributes, open_quietly

@@ -43,6 +43,10 @@ class SnapshotTable:
         for table in ("listings", "bundles"):
             self._run(f"DELETE FROM {table} WHERE folder = ?", (os.fsencode(folder),))
 
+    def clear(self) -> None:
+        for table in ("listings", "bundles", "files"):
+            self._run(f"DELETE FROM {table}")
+
     def put_bundle(self, folder: str, files: Sequence[BundledFile]) -> None:
         """`files` are sorted by name."""
         names, stamps, contents = zip(*files, strict=True)
@@ -59,7 +63,7 @@ class SnapshotTable:
             start = 0
             for name, stamp in zip(names.split(b"/"), _STAMP.iter_unpack(stamps), strict=True):
                 digest = self._contents.save_small(data[start : (start := start + stamp[1])])
-                self.put(os.fsdecode(os.path.join(folder, name)), Version._make((*stamp, digest, {})))
+                self.put(os.fsdecode(os.path.join(folder, name)), Version._make((*stamp, digest, {}, "", 0)))
 
     def get(self, path: str) -> Version | None:
         self._unbundle("folder = ?1 AND first <= ?2 AND last >= ?2", *os.path.split(os.fsencode(path)))
@@ -76,11 +80,6 @@ class SnapshotTable:
             "SET version = excluded.version, digest = excluded.digest, unsettled = excluded.unsettled",
             (os.fsencode(path), dump_version(version), saved_digest(version), unsettled),
         )
-
-    def has_content(self, path: str) -> bool:
-        """Of a file that is too large for a bundle."""
-        query = "SELECT 1 FROM files WHERE path = ? AND digest IS NOT NULL"
-        return bool(self._run(query, (os.fsencode(path),)).fetchone())
 
     def unsettled(self) -> list[str]:
         return [os.fsdecode(path) for (path,) in self._run("SELECT path FROM files WHERE unsettled = 1")]

@@ -1,7 +1,6 @@
 """The undo store of one workspace: recording steps, and taking them back."""
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,25 +12,28 @@ from bash_agent.config.values import Config
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
 from bash_agent.effects.diffs import unified_diff
+from bash_agent.effects.recording import journal
+from bash_agent.effects.recording.journal import Orders
+from bash_agent.effects.rights import Unlocker
 from bash_agent.effects.undo import budget, locate
 from bash_agent.effects.undo.coverage import Coverage
-from bash_agent.effects.undo.database import Database, StepRow, Watch
-from bash_agent.effects.undo.folder import Heartbeat, StoreFolder
+from bash_agent.effects.undo.database import StepRow
+from bash_agent.effects.undo.folder import StoreFolder
 from bash_agent.effects.undo.kept import KeptFiles
 from bash_agent.effects.undo.net_diff import net_effect
 from bash_agent.effects.undo.recorder import Recorder
 from bash_agent.effects.undo.reversal import Outcome, Reversal, StepName, name_of, others_changes, sentences
-from bash_agent.effects.undo.rights import Unlocker
 from bash_agent.effects.undo.selection import Selection, choose
 from bash_agent.effects.undo.terms import Plan, Recording, UndoDiskFull, UndoError
+from bash_agent.effects.undo.watches import Watch
 from bash_agent.errors import Interrupted, UsageError
 from bash_agent.quick import dataclass
 
 if TYPE_CHECKING:
     from bash_agent.effects.preview import Preview
 
-_DAY_SECONDS = 86_400
 _LAST = Selection()
+_RECORDED = Plan()
 
 
 @dataclass(frozen=True)
@@ -81,22 +83,19 @@ class UndoStore:
         self.is_temporary = folder is not None
         self.kept = KeptFiles(stores.parent / "kept" / "recent", paths.data_dir() / "kept")
         self._max_bytes = max_bytes
-        self._max_seconds = max_days * _DAY_SECONDS
+        self._max_seconds = max_days * budget.DAY_SECONDS
         own = [os.path.realpath(each) for each in (stores, stores.parent / "kept")]
         self._coverage = Coverage(self.workspace, max_bytes, own)
         locate.follow_rename(stores, self.workspace)
         self._folder = StoreFolder(stores, self.workspace)
         self._has_tidied = False
+        self._with_jobs: list[Watch] = []
 
     @contextlib.contextmanager
-    def _recorder(self, cancel: Cancel) -> Iterator[tuple[Recorder, Database, Unlocker]]:
+    def _recorder(self, cancel: Cancel) -> Iterator[Recorder]:
         self._folder.free_reserve_if_needed()
         with self._folder.open(cancel) as database, Unlocker() as unlocker:
-            yield (
-                Recorder(self.workspace, self._coverage, self._folder, database, unlocker),
-                database,
-                unlocker,
-            )
+            yield Recorder(self._coverage, self._folder, database, unlocker, self.kept)
 
     @staticmethod
     def resolve(path: str, base: str) -> str:
@@ -110,21 +109,16 @@ class UndoStore:
 
     def snapshot_early(self, cwd: str, cancel: Cancel) -> None:
         """Take the first snapshot now, on any thread, so that `record` need not wait for it. Never fails."""
-        with contextlib.suppress(UndoError, Interrupted), self._recorder(cancel) as (recorder, _, _):
-            recorder.snapshot_early(os.path.realpath(cwd), cancel)
+        with contextlib.suppress(UndoError, Interrupted), self._recorder(cancel) as recorder:
+            recorder.scanner.snapshot_early(os.path.realpath(cwd), cancel)
 
-    def plan(self, cwd: str, preview: "Preview | None", cancel: Cancel) -> Plan:
-        """What `record` will be able to promise. Copies and changes nothing."""
-        plan = self._coverage.plan(cwd, preview, cancel)
-        needed, drops = sum(plan.sizes.values()), []
-        if self._folder.exists():
+    def plan(self, cwd: str, preview: "Preview | None", cancel: Cancel, how: Plan = _RECORDED) -> Plan:
+        """What `record` will be able to promise, given `how` it is to save. Copies and changes nothing."""
+        room = self._max_bytes
+        if not how.is_recorded and self._folder.exists():
             with contextlib.suppress(UndoError), self._folder.peek(cancel) as database:
-                needed = sum(
-                    size for path, size in plan.sizes.items() if not database.snapshot.has_content(path)
-                )
-                steps = budget.steps_to_drop(database, self._max_bytes, needed + plan.new_bytes)
-                drops = [(step.number or 0, step.cmd) for step in steps]
-        return dataclasses.replace(plan, drops=drops, has_room=self._folder.has_room(needed))
+                room = budget.room(database, self._max_bytes)
+        return self._coverage.plan(cwd, preview, cancel, how, room, self._folder.room())
 
     @contextlib.contextmanager
     def record(
@@ -135,75 +129,127 @@ class UndoStore:
         *,
         conversation: str = "",
         turn: str = "",
-        confined: bool = False,
+        ignored: Sequence[str] = (),
     ) -> Iterator[Recording]:
         """Run the command inside this block. Only entering it raises `UndoError` or `Interrupted`.
 
-        A `confined` command can write only in the workspace.
+        What it does in the `ignored` folders is not recorded. What its jobs do later is left to `settle`.
         """
+        recording, watch, scanned = Recording(), None, None
+        with contextlib.ExitStack() as running:
+            with self._recorder(cancel) as recorder:
+                self._tidy(recorder)
+            if plan.is_scanned:
+                scanned, sign = self._begin_scan(recording, cmd, plan, cancel, conversation, turn)
+                running.callback(os.close, sign)
+            if plan.is_recorded:
+                with self._folder.open(cancel) as database:
+                    orders = Orders(
+                        format=journal.FORMAT,
+                        cmd=cmd,
+                        conversation=conversation,
+                        turn=turn,
+                        room=budget.room(database, self._max_bytes),
+                        waived=[obstacle.kind for obstacle in plan.obstacles],
+                        excluded=[os.path.realpath(each) for each in (str(self._folder.path), *ignored)],
+                    )
+                    watch = Watch.start(Path(os.path.realpath(self._folder.path)), orders)
+                recording.watch = str(watch.folder)
+            try:
+                yield recording
+            finally:
+                is_in_place = watch.folder.exists() if watch else os.fstat(sign).st_nlink
+                self._finish(recording, watch, scanned, is_in_place=bool(is_in_place))
 
-        def begin(*, snapshot: bool) -> tuple[int, Heartbeat]:
-            with self._recorder(cancel) as (recorder, database, _):
-                self._tidy(database)
-                step = recorder.begin(
-                    cmd, plan, cancel, conversation, turn, snapshot=snapshot, confined=confined
-                )
-                database.connection.commit()
-                return step, Heartbeat(self._folder, step)
+    def _begin_scan(
+        self, recording: Recording, cmd: str, plan: Plan, cancel: Cancel, conversation: str, turn: str
+    ) -> tuple[int, int]:
+        """The step, and the descriptor that shows it to be running."""
 
-        recording = Recording()
+        def begin(*, whole: bool) -> tuple[int, int]:
+            with self._recorder(cancel) as recorder:
+                step = recorder.scanner.begin(cmd, plan, cancel, conversation, turn, whole=whole)
+                recorder.database.connection.commit()
+                return step, self._folder.sign_in(step)
+
         try:
-            step, heartbeat = begin(snapshot=True)
+            return begin(whole=True)
         except UndoDiskFull:
             if not plan.previewed:
                 raise
-            step, heartbeat = begin(snapshot=False)
-            recording.notes.append(
-                "The disk is nearly full, so undo saved only the files that the preview named."
-            )
-        try:
-            yield recording
-        finally:
-            try:
-                self._finish(step, heartbeat, plan, recording, save=not cancel.requested)
-            finally:
-                heartbeat.stop()
+        recording.notes.append(
+            "The disk is nearly full, so undo saved only the files that the preview named."
+        )
+        return begin(whole=False)
 
-    def record_nothing(self, cmd: str, *, conversation: str = "", turn: str = "") -> None:
+    def record_nothing(
+        self, cmd: str, *, conversation: str = "", turn: str = "", by_user: bool = False
+    ) -> None:
         """Note that `cmd` ran without undo, so that the next undo does not take an older step for it."""
         if self._folder.exists():
-            with contextlib.suppress(UndoError), self._recorder(Cancel()) as (_, database, _):
-                step = database.begin_step(cmd, Watch(None, [], [], None), conversation, turn)
-                database.finish_step(step, [], {}, numbered=False, open_ended=True)
+            with contextlib.suppress(UndoError), self._folder.open(Cancel()) as database:
+                step = database.begin_step(cmd, None, conversation, turn, by_user=by_user)
+                database.finish_step(step, [], {}, is_open_ended=True)
 
-    def _tidy(self, database: Database) -> None:
-        database.contents.sweep()
+    def settle(self, *, only: str = "", is_last: bool = False) -> list[Recording]:
+        """Make steps of what background jobs have changed. After the last time, nothing is recorded.
+
+        `only` is the watch of one command.
+        """
+        recordings = []
+        for watch in [*self._with_jobs]:
+            if only in ("", str(watch.folder)) and (is_last or watch.has_news):
+                self._with_jobs.remove(watch)
+                recordings.append(recording := Recording(str(watch.folder)))
+                self._finish(recording, watch, None, is_in_place=watch.folder.exists(), is_last=is_last)
+        return recordings
+
+    def _tidy(self, recorder: Recorder) -> None:
+        recorder.catch_up()
+        recorder.database.contents.sweep()
         self._folder.keep_reserve()
+        locate.write_place(
+            self._folder.path, locate.StorePlace(self.workspace, locate.identity_of(self.workspace))
+        )
+        os.utime(self._folder.path)
         if not self._has_tidied:
             self._has_tidied = True
             self._folder.remove_idle_neighbours(self._max_seconds)
             self.kept.expire(self._max_seconds)
 
     def _finish(
-        self, step: int, heartbeat: Heartbeat, plan: Plan, recording: Recording, *, save: bool
+        self,
+        recording: Recording,
+        watch: Watch | None,
+        scanned: int | None,
+        *,
+        is_in_place: bool,
+        is_last: bool = False,
     ) -> None:
-        if not heartbeat.is_in_place():
+        # The new versions can wait, and without them the step may fit on a full disk.
+        for save in (True, False) if is_in_place else ():
+            try:
+                with self._recorder(Cancel()) as recorder:
+                    recorder.finish(recording, watch, scanned, save=save, is_last=is_last)
+                    recording.notes += budget.prune(
+                        recorder.database,
+                        self._max_bytes,
+                        self._max_seconds,
+                        needs_snapshot=scanned is not None,
+                    )
+            except UndoError as error:
+                if not (save or recording.is_stored):
+                    recording.notes.append(
+                        f"{error} The earlier versions are saved, and undo will then find them."
+                    )
+            if recording.is_stored:
+                break
+        if not is_in_place:
             recording.notes.append("The undo data was removed while the command ran, so it cannot be undone.")
-            return
-        try:
-            with self._recorder(Cancel()) as (recorder, database, _):
-                recorder.finish(step, recording, save=save, sleep=heartbeat.sleep)
-                dropped = budget.prune(database, self._max_bytes, self._max_seconds)
-        except UndoError as error:
-            if save and not recording.is_stored:  # the new versions can wait, and without them it may fit
-                self._finish(step, heartbeat, plan, recording, save=False)
-            elif not recording.is_stored:
-                recording.notes.append(
-                    f"{error} The earlier versions are saved, and undo will then find them."
-                )
-            return
-        if untold := [each for row in dropped if (each := (row.number or 0, row.cmd)) not in plan.drops]:
-            recording.notes.append(f"To stay within its size budget, undo dropped {budget.named(untold)}.")
+        if watch and recording.is_stored and not watch.is_over:
+            self._with_jobs.append(watch)
+        elif watch:
+            watch.let_go()
 
     # Taking back.
 
@@ -213,7 +259,7 @@ class UndoStore:
 
     def roll_back(self, number: int) -> Outcome:
         """Undo a step and forget it, as if its command had not run. One that is not wholly undone stays."""
-        outcome = self.undo(Selection(step=number))
+        outcome = self.undo(Selection(step=number, with_doubts=True))
         if outcome.complete:
             with self._folder.open(Cancel()) as database:
                 for step in database.steps():
@@ -227,8 +273,10 @@ class UndoStore:
     def _reverse(self, selection: Selection, *, back: bool, force: bool, dry_run: bool) -> Outcome:
         if not self._folder.exists():
             return Outcome()
-        with self._recorder(Cancel()) as (recorder, database, unlocker):
-            running = recorder.catch_up()
+        with self._recorder(Cancel()) as recorder:
+            recorder.catch_up()
+            recorder.scanner.update_running()
+            database = recorder.database
             chosen = choose(database, selection, back=back)
             if not chosen.steps:
                 others = others_changes(database.entries(chosen.unrecorded.id)) if chosen.unrecorded else {}
@@ -236,20 +284,22 @@ class UndoStore:
                     left_alone=sentences(others, self.workspace),
                     unrecorded=name_of(chosen.unrecorded),
                     next=name_of(chosen.next),
+                    is_users_own=bool(chosen.unrecorded and chosen.unrecorded.by_user),
                 )
             reversal = Reversal(
                 database,
-                unlocker,
+                recorder.unlocker,
                 self.workspace,
                 chosen,
                 path=selection.path,
                 back=back,
                 force=force,
+                with_doubts=selection.with_doubts,
                 dry_run=dry_run,
             )
             outcome = reversal.run(self.kept.keeper())
-            for step in running:  # or these changes would join a command that another agent is running
-                recorder.collect(step.id, not_its=reversal.concerns)
+            # Or these changes would join a command that another agent is running.
+            recorder.scanner.update_running(not_theirs=reversal.concerns)
             return outcome
 
     # Looking.
@@ -258,8 +308,9 @@ class UndoStore:
         """Oldest first."""
         if not self._folder.exists():
             return []
-        with self._recorder(Cancel()) as (recorder, database, _):
+        with self._recorder(Cancel()) as recorder:
             recorder.catch_up()
+            database = recorder.database
             touched = database.last_undone()
 
             def described(row: StepRow, number: int) -> Step:
@@ -273,8 +324,9 @@ class UndoStore:
     def diff(self, selection: Selection) -> NetDiff:
         if not self._folder.exists():
             return NetDiff([], [], "")
-        with self._recorder(Cancel()) as (recorder, database, _):
+        with self._recorder(Cancel()) as recorder:
             recorder.catch_up()
+            database = recorder.database
             is_one = selection.step is not None
             steps = [
                 row for row in choose(database, selection, back=True).steps if is_one or row.state != "undone"

@@ -1,4 +1,4 @@
-"""A metadata scan of a tree. It runs twice for every command, so each folder is handled in bulk."""
+"""A metadata scan of a tree. It runs twice for each scanned command, so a folder is handled in bulk."""
 
 import contextlib
 import math
@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
-from bash_agent.effects.undo.rights import Unlocker
+from bash_agent.effects.recording.holding import SIDE_STORE
+from bash_agent.effects.rights import Unlocker
 from bash_agent.effects.versions import open_quietly
 from bash_agent.quick import dataclass
 
@@ -101,8 +102,7 @@ def _list(folder: str, hidden: Collection[str], room: float, cancel: Cancel) -> 
         names = os.listdir(descriptor)
         if len(names) > room:
             raise TooLarge
-        if hidden:
-            names = [name for name in names if name not in hidden]
+        names = [name for name in names if name not in hidden and not name.startswith(SIDE_STORE)]
         found: list[str] = []
         stamps = []
         for start in range(0, len(names), _BATCH):
@@ -121,10 +121,8 @@ def mounts_in(root: str) -> dict[str, str]:
     }
 
 
-def is_on_local_disk(path: str) -> bool:
-    mounts = places.mounts()
-    point = next((folder for folder in (path, *places.ancestors(path)) if folder in mounts), None)
-    return point is not None and mounts[point] in _LOCAL_FILE_SYSTEMS.split()
+def foreign_mounts(root: str) -> list[str]:
+    return [point for point, kind in mounts_in(root).items() if kind not in _LOCAL_FILE_SYSTEMS.split()]
 
 
 def take_survey(
@@ -139,8 +137,7 @@ def take_survey(
 ) -> Survey:
     """Raises `TooLarge` past either limit. Without an `unlocker`, nothing at all is changed."""
     deadline = time.monotonic() + seconds
-    local = _LOCAL_FILE_SYSTEMS.split()
-    barred = {*avoid, *(point for point, kind in mounts_in(scope.root).items() if kind not in local)}
+    barred = {*avoid, *foreign_mounts(scope.root)}
     hidden: dict[str, list[str]] = {}
     for own in excluded:
         hidden.setdefault(os.path.dirname(own), []).append(os.path.basename(own))

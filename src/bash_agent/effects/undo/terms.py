@@ -3,15 +3,25 @@
 from dataclasses import field
 from typing import TYPE_CHECKING
 
-from bash_agent.effects.changes import Change
+from bash_agent.effects import places
+from bash_agent.effects.changes import Change, format_size
+from bash_agent.effects.recording.journal import Fate, Obstacle
 from bash_agent.errors import AgentError
 from bash_agent.quick import dataclass
 
 if TYPE_CHECKING:
-    from bash_agent.effects.undo.attribution import Witnessed
-    from bash_agent.effects.undo.survey import ScanArea, Survey
+    from bash_agent.effects.undo.survey import ScanArea
 
 OUTSIDE = "other folders"
+_OBSTACLES = {
+    "budget": "saving {} ({size}) would take undo past its size budget",
+    "disk": "the disk has no room to save {}",
+    "unreadable": "{} cannot be read, and so not saved",
+    "store": "it removes undo's own data",
+    "program": "it runs {}, which cannot be recorded",
+    "foreign": "it runs {}, a 32-bit program, which cannot be recorded",
+    "hidden": "it runs {}, which cannot be watched",
+}
 
 
 class UndoError(AgentError):
@@ -22,45 +32,71 @@ class UndoDiskFull(UndoError):
     pass
 
 
+def in_words(obstacle: Obstacle, workspace: str) -> str:
+    subject = places.shown(obstacle.subject, workspace) or (
+        "a program" if obstacle.bars_recording else "a file"
+    )
+    return _OBSTACLES[obstacle.kind].format(subject, size=format_size(obstacle.size))
+
+
 @dataclass(frozen=True)
 class Plan:
-    undoable: bool
-    """Every previewed change can be taken back. Without a complete preview: the workspace is covered."""
-    gaps: list[str]
-    """What is out of reach, in short phrases."""
+    """How a command's changes will be saved."""
+
+    is_recorded: bool = True
+    is_scanned: bool = False
+    """A snapshot serves, in place of the recording or for what another program does for the command."""
+    obstacles: list[Obstacle] = field(default_factory=list)
+    """Each needs a yes, after which it does not stop the command."""
+    gaps: list[str] = field(default_factory=list)
+    """What else could not be put back as it was, in short phrases."""
     cwd: str = field(default="", repr=False)
     previewed: bool = field(default=False, repr=False)
     """Whether the preview was complete."""
     scope: "ScanArea | None" = field(default=None, repr=False)
     """Without a complete preview, what the snapshot is promised to cover."""
     named: dict[str, bool] = field(default_factory=dict, repr=False)
-    """The previewed paths, each with whether its content must be saved."""
+    """The previewed paths, each with whether the snapshot must save its content."""
     removed_folders: list[str] = field(default_factory=list, repr=False)
-    sizes: dict[str, int] = field(default_factory=dict, repr=False)
-    """Of the previewed files that must be saved."""
-    new_bytes: int = field(default=0, repr=False)
-    """Of the new versions that will be saved for redo."""
-    drops: list[tuple[int, str]] = field(default_factory=list)
-    """The number and command of each earlier step that must go to make room."""
-    has_room: bool = True
-    """False if the disk looks too full to save anything."""
-    survey: "Survey | None" = field(default=None, repr=False, compare=False)
-    """Of `scope`, when the plan was made."""
-    unsaved: list[str] = field(default_factory=list, repr=False)
-    """The paths in `scope` that the snapshot will not cover."""
+
+    @property
+    def gives_up(self) -> list[Obstacle]:
+        """Those to which a yes means that something is not saved."""
+        return [obstacle for obstacle in self.obstacles if obstacle.kind != "budget"]
+
+    @property
+    def is_open_ended(self) -> bool:
+        """The command may change files that undo does not see."""
+        return self.is_scanned and not self.previewed
+
+    @property
+    def undoable(self) -> bool:
+        return not (self.gaps or self.gives_up or self.is_open_ended)
 
 
 @dataclass
 class Recording:
-    """Filled in when the command has ended."""
+    """All but `watch` is filled in when the command has ended."""
 
-    witnessed: "Witnessed | None" = None
-    """Set by whoever runs the command, if the sandbox watched it."""
+    watch: str = ""
+    """The folder to give to the scribe, unless only a snapshot serves."""
     is_stored: bool = False
     step: int | None = None
     """Its number, if it changed anything."""
     changes: list[Change] = field(default_factory=list)
-    """Those that are the command's, or may be."""
     in_doubt: list[str] = field(default_factory=list)
-    """Paths that are taken for another program's work, although the command might have changed them."""
+    """The paths of those changes that only a scan found, and that may be another program's."""
+    as_at_first: list[str] = field(default_factory=list)
+    """The files that are again as they were before the turn."""
+    held_bytes: int = 0
+    """What it removed or overwrote, and what still takes space."""
+    obstacles: list[tuple[Obstacle, Fate]] = field(default_factory=list)
+    has_reached_out: bool = False
+    """It has connected to another program, and no rollback takes that back."""
+    missed: str = ""
+    """Why a part of its work is not in the step."""
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def stopped_by(self) -> list[Obstacle]:
+        return [obstacle for obstacle, fate in self.obstacles if fate == "stopped"]

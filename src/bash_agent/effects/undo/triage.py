@@ -7,13 +7,13 @@ from collections.abc import Collection, Iterator, Mapping
 
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
+from bash_agent.effects.rights import Unlocker
 from bash_agent.effects.undo import spares
 from bash_agent.effects.undo.contents import Contents, digest_of
 from bash_agent.effects.undo.goals import Goal, alike, is_folder
 from bash_agent.effects.undo.groups import Groups, database_files, is_object_cache
 from bash_agent.effects.undo.merge import MAX_MERGED_BYTES
 from bash_agent.effects.undo.processes import holders
-from bash_agent.effects.undo.rights import Unlocker
 from bash_agent.effects.versions import Version, read_version
 
 CHANGED_SINCE = "has changed since"
@@ -33,8 +33,11 @@ class Triage:
         git_objects: Collection[str],
         force: bool,
         resumed: bool,
+        torn: Collection[int],
     ) -> None:
-        """`spared` are the steps' other paths, which stay. `resumed`: an earlier attempt was cut short."""
+        """`spared` are the steps' other paths, which stay. `resumed`: an earlier attempt was cut short,
+        perhaps while it was writing into the `torn` inodes."""
+        self._torn = torn
         self.goals, self.force, self.resumed = goals, force, resumed
         self.groups = Groups({path: (goal.expected, goal.wanted) for path, goal in goals.items()}, contents)
         self.todo: dict[str, Goal] = {}
@@ -87,6 +90,12 @@ class Triage:
         found = self._unlocker.version(path)
         if found and found.is_file:
             sides = [side for hop in goal.hops for side in (hop.expected, hop.wanted) if side]
+            wanted = goal.wanted
+            # Another file of the same size and date must not pass for the one that is wanted.
+            is_alike = wanted and not wanted.content and wanted.identity[1:] == found.identity[1:]
+            if wanted and is_alike and wanted.inode != found.inode and self._contents.has(wanted):
+                goal.wanted = wanted._replace(content=self._contents.digest(wanted))
+                sides.append(goal.wanted)
             if any(side.is_file and side.content and side.size == found.size for side in sides):
                 return found._replace(content=digest_of(path))
         return found
@@ -118,7 +127,7 @@ class Triage:
         same = functools.partial(self._same, path)
         is_intact = same(found, expected) and goal.is_unbroken(same)
         # An attempt that was cut short may have removed the file, and not yet put the other in its place.
-        is_intact |= self.resumed and found is None
+        is_intact |= self.resumed and (found is None or found.inode in self._torn)
         if is_intact and goal.is_reached(expected):
             return
         if not is_intact and not (self.resumed and goal.is_reached(found)):
@@ -144,30 +153,67 @@ class Triage:
         for path, version in {**leaving, **parked}.items():
             if version and path not in filled_folders and not self.keeps_folder(path):
                 present[version.identity].append((path, version))
+                # Undoing a later step may have put an equal file in its place.
+                if (expected := self.goals[path].expected if path in self.goals else None) and alike(
+                    version, expected
+                ):
+                    present[expected.identity] += [(path, expected)] * (expected.inode != version.inode)
+        taken: set[str] = set()
         for path, goal in self.todo.items():
             if not goal.wanted or path in filled_folders or self.keeps_folder(path):
                 continue
             if not (goal.found and goal.found.identity == goal.wanted.identity):
-                candidates = present.get(goal.wanted.identity)
+                candidates = present.get(goal.wanted.identity, [])
+                while candidates and candidates[-1][0] in taken:
+                    candidates.pop()
                 if candidates and candidates[-1][1].same_content(goal.wanted):
                     self.sources[path] = candidates.pop()[0]
+                    taken.add(self.sources[path])
 
     def keeps_folder(self, path: str) -> bool:
         return path in self.goals and is_folder(self.goals[path].found) and is_folder(self.goals[path].wanted)
 
     def _find_unsaved(self) -> None:
+        places_of = {goal.found.inode: path for path, goal in self.goals.items() if goal.found}
         for path, goal in list(self.todo.items()):
             if (wanted := goal.wanted) is None or path in self.sources or self.keeps_folder(path):
                 continue
-            in_place = goal.found is not None and goal.found.same_content(wanted)
             if wanted.is_folder and wanted.content is None:
                 self.unsaved.append(path)
-            elif wanted.type_name == "special file" or (
-                wanted.is_file and not in_place and not self._contents.has(wanted.content)
-            ):
-                self.unsaved.append(path)
+            elif wanted.is_special or (wanted.is_file and not self._can_make(path, goal, wanted)):
+                place = places_of.get(wanted.inode, path)
+                if place != path and self._take_from(place, path, wanted):
+                    continue
+                if wanted.shared and path in self.outdated:
+                    self.refused[path] = f"{CHANGED_SINCE}, and was too long to copy, so what was added stays"
+                else:
+                    self.unsaved.append(path)
                 del self.todo[path]
                 self.conflicts.pop(path, None)
+
+    def _take_from(self, place: str, path: str, wanted: Version) -> bool:
+        """The file that is wanted at `path` was moved to `place`, and is no longer quite the same."""
+        goal, other = self.goals[path], self.goals[place]
+        if wanted.shared == wanted.size > 0 and place not in self.outdated:
+            goal.wanted = wanted._replace(held=place, shared=0)
+            return True
+        is_edited = other.expected and other.expected.identity == wanted.identity and place in self.todo
+        if not (is_edited and other.found) or self.groups.of(path) or path in self.conflicts:
+            return False
+        goal.wanted, self.sources[path] = other.found.with_rights_of(wanted), place
+        self.conflicts.pop(place, None)
+        self.merged.add(path)
+        return True
+
+    def _can_make(self, path: str, goal: Goal, wanted: Version) -> bool:
+        found = goal.found
+        if self._contents.has(wanted):
+            return True
+        if not (found and found.is_file) or path in self.outdated or (self.force and path in self.conflicts):
+            return False
+        return found.same_content(wanted) or (
+            goal.keeps_its_start and bool(wanted.shared == wanted.size or self._contents.held_file(wanted))
+        )
 
     # Paths that depend on others.
 

@@ -208,8 +208,8 @@ class FarGate(Gate):
             case, Result(case.origin.call, "unknown", None, "", "", self._bash.cwd, notes)
         )
 
-    def run_own(self, cmd: str, watcher: Watcher) -> Completed:
-        ran = self._link.call("run_own", cmd, console_of(watcher), watcher=watcher)
+    def run_own(self, cmd: str, watcher: Watcher, conversation: str = "") -> Completed:
+        ran = self._link.call("run_own", cmd, console_of(watcher), conversation, watcher=watcher)
         return vetting.own_command(ran, self._masker)
 
     def look(self, cmd: str) -> str | None:

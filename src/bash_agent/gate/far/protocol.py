@@ -29,7 +29,7 @@ from bash_agent.policy.verdict import Judgement
 from bash_agent.shell.bash import Completed
 from bash_agent.shell.state import ShellState
 
-VERSION = 1
+VERSION = 2
 GREETING = b"\x1ebash-agent gate %d\n" % VERSION
 PING_SECONDS = 2
 MOST_FRAME_BYTES = 64 * 2**20
@@ -90,7 +90,7 @@ CALLS: dict[str, tuple[Any, Any]] = {
     "begin": (tuple[Proposal, Answer | None, bool], Proposal | Result | None),
     "run": (tuple[Console], Proposal | Result),
     "abandon": (tuple[()], None),
-    "run_own": (tuple[str, Console], Completed),
+    "run_own": (tuple[str, Console, str], Completed),
     "look": (tuple[str], str | None),
     "judgement": (tuple[str], Judgement),
     "preview": (tuple[str], Effect),

@@ -101,7 +101,7 @@ class ShellTools:
             "verdict": judgement.verdict.value,
             **effect.to_json(self._page.workspace),
             **self._listed(effect.changes),
-            "caveats": [*effect.caveats, *effect.warnings],
+            "caveats": [*effect.alerts, *effect.warnings, *effect.caveats],
         }
 
     def changes(self) -> Fields:
@@ -137,7 +137,7 @@ class ShellTools:
                 "error": f"This server did not make that step, and nobody can be asked. {how}",
             }
         outcome = report.restore("undo", Selection(outcome.steps[0].number), force=False, dry_run=False)
-        if not is_own and (note := note_for_model(outcome, "undo", store.workspace)):
+        if not is_own and (note := note_for_model(outcome, "undo", selection)):
             leave_note(str(self.session.workspace), self.session.settings.target, note)
         fields = {"step": outcome.steps[0].number if outcome.steps else None, **self._listed(outcome.changes)}
         if outcome.steps and outcome.complete:

@@ -33,16 +33,18 @@ function diffOf(question) {
 
 function effectOf(question) {
   const remark = (className, text) => text && element("p", className, oneLine(text));
-  const changesNothing = question.previewed && !question.incomplete && !question.changes.length;
+  const alerts = question.alerts ?? [];
+  const changesNothing = question.previewed && !question.incomplete && !question.changes.length && !alerts.length;
   return [
+    ...alerts.map((alert) => remark(/^[A-Z]/.test(alert) ? "bad" : "warn", alert)),
+    ...question.warnings.map((warning) => remark("bad", `warning: ${warning}`)),
+    remark("warn", question.previewed && question.incomplete && `preview incomplete: ${question.incomplete}`),
     remark(question.verdict === "unlisted" ? "warn" : "dim", question.reason),
     changeList(question.changes, { more: question.more_changes, tense: "present", overwritten: question.overwritten }),
     question.diff && diffOf(question),
     remark("", changesNothing && "no changes to files"),
-    remark("warn", question.previewed && question.incomplete && `preview incomplete: ${question.incomplete}`),
     remark("warn", question.exit_code && `would exit with code ${question.exit_code}`),
     remark(question.undoable ? "good" : "warn", protectionOf(question)),
-    ...question.warnings.map((warning) => remark("bad", `warning: ${warning}`)),
   ];
 }
 
