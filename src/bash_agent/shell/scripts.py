@@ -30,12 +30,17 @@ OWN_VARIABLES = (
 # `compgen -v` is missing from minimal builds.
 _ALL_VARIABLES = " ".join(f'"${{!{letter}@}}"' for letter in string.ascii_letters + "_")
 _VERSION = "BASH_VERSINFO * 10 + BASH_VERSINFO[1]"
+_BUILTINS = "builtin alias compgen continue declare exit local printf pwd read set shopt test trap umask"
+_FUNCTIONS = "__ba_is_same __ba_describe __ba_send __ba_reclaim __ba_report"
 
 # Restores the state, runs the command and reports the new state on descriptor 97, a copy of stdout that
 # the command's own redirections leave alone. It is joined into one line, so that bash's error messages
 # number the command's lines from 1. Bash copies a whole string to take any part of it, and `printf %s` writes
 # each line by itself, so long text is never sliced, and only `echo` and `declare` print it.
 # `lastpipe` saves a process, and is reported as the command left it.
+# The command may have redefined or disabled any builtin. `__ba_reclaim` takes them back in POSIX mode, where
+# `unset` goes before a function of that name, and then resets the options that this mode has changed. The
+# exit trap is parsed after the command, so it has no word that an alias could replace.
 _RUNNER = " ".join(
     line.strip()
     for line in rf"""
@@ -55,9 +60,10 @@ _RUNNER = " ".join(
             builtin printf '%s' "${{__ba_nonce}}variable "; builtin declare -p "$__ba_name";
         done;
         builtin printf '%s' "${{__ba_nonce}}tables "; builtin declare -Ap;
-        builtin unset -f __ba_is_same __ba_describe __ba_send __ba_report;
-        builtin compgen -A function >/dev/null;
-        (($? == 1)) || builtin declare -F | while IFS= builtin read -r __ba_name; do
+        builtin compgen -A function -X '__ba_*' >/dev/null;
+        (($? == 1)) || builtin declare -F |
+        while __ba_name=; IFS= builtin read -r __ba_name; [[ $__ba_name ]]; do
+            case $__ba_name in *' __ba_'*) builtin continue;; esac;
             builtin printf '%s' "${{__ba_nonce}}function ${{__ba_name#* }} ";
             builtin declare -f -- "${{__ba_name#* * }}";
         done;
@@ -70,7 +76,7 @@ _RUNNER = " ".join(
     }};
     __ba_send() {{
         builtin local LC_ALL=C TMOUT= IFS= __ba_in= __ba_n=-N; (({_VERSION} >= 41)) || __ba_n=-n;
-        while builtin read -rd '' $__ba_n 1500 __ba_in || [[ $__ba_in ]]; do
+        while __ba_in=; builtin read -rd '' $__ba_n 1500 __ba_in; [[ $__ba_in ]]; do
             builtin printf -v __ba_in %q $'\n'"$__ba_in";
             __ba_in=${{__ba_in:4:${{#__ba_in}}-5}};
             for ((__ba_at = 0; __ba_at < ${{#__ba_in}}; __ba_at += 450)); do
@@ -78,19 +84,34 @@ _RUNNER = " ".join(
             done;
         done;
     }};
-    __ba_report() {{
-        builtin set +euxv; builtin trap - DEBUG ERR RETURN; builtin shopt -u expand_aliases;
-        [[ $__ba_reported ]] && builtin return;
-        __ba_reported=1; __ba_n=-u; builtin shopt -q lastpipe && __ba_n=-s; builtin shopt -s lastpipe;
-        {{ builtin shopt $__ba_n lastpipe; __ba_describe; }} | __ba_send >&97;
+    __ba_reclaim() {{
+        __ba_n=${{POSIXLY_CORRECT+posix}}:${{BASHOPTS-}}:; [[ $__ba_n = posix* ]] || POSIXLY_CORRECT=y;
+        {{ unset -f builtin || {{ enable unset && unset -f builtin; }}; }} && {{
+            builtin enable {_BUILTINS} || {{ unset -f enable; enable {_BUILTINS}; }};
+            builtin set +euxv; builtin trap - DEBUG ERR RETURN;
+            [[ $__ba_n = posix* ]] || unset POSIXLY_CORRECT;
+            [[ $__ba_n = *:inherit_errexit:* ]] || builtin shopt -u inherit_errexit;
+            [[ $__ba_n = *:shift_verbose:* ]] && builtin shopt -s shift_verbose;
+            builtin shopt -u expand_aliases;
+        }};
     }};
+    __ba_report() {{
+        __ba_reported=1;
+        __ba_reclaim && {{
+            __ba_n=-u; builtin shopt -q lastpipe && __ba_n=-s; builtin shopt -s lastpipe;
+            {{ builtin shopt $__ba_n lastpipe; __ba_describe; }} | __ba_send >&97;
+        }};
+    }};
+    readonly -f {_FUNCTIONS}; __ba_reported=0;
     {_DEFINE_READ};
     for __ba_name in $__ba_copies; do __ba_read && eval "$__ba_name=\$__ba_in" || exit; done;
-    __ba_read || exit; unset -f __ba_read;
+    __ba_read || exit; unset -f __ba_read builtin;
     eval "$__ba_in" || {{ printf '\036__END__%s{Report.NO_FOLDER}\n' "$__ba_nonce" >&97; exit 1; }};
     builtin unset __ba_in; builtin shopt -s expand_aliases;
-    builtin trap '{{ __ba_report; }} 2>/dev/null' EXIT;
-    builtin eval -- "$__ba_cmd"; {{ __ba_status=$?; __ba_report; }} 2>/dev/null; builtin exit "$__ba_status"
+    builtin trap '((__ba_reported)) 2>/dev/null || (\__ba_report || ((1))) 2>/dev/null' EXIT;
+    builtin eval -- "$__ba_cmd";
+    {{ __ba_status=$?; __ba_report; }} 2>/dev/null && builtin exit "$__ba_status";
+    POSIXLY_CORRECT=y; exit "$__ba_status"
     """.splitlines()
 )
 
