@@ -248,8 +248,10 @@ class Bash:
             keys = watcher.begin(process.pty.listening if process.pty else None)
             with watcher:
                 status = _follow(process, sink, watcher, keys, timeout, cancel)
+                if status in ("timeout", "interrupted"):
+                    process.interrupt(sink)
                 if status != "ran":
-                    process.stop(sink, interrupt=status == "interrupted")
+                    process.stop(sink)
                 lingers = status == "ran" and not process.pump_until(
                     lambda: process.finished, _JOB_GRACE_SECONDS, sink
                 )

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from bash_agent.shell.interrupts import Members, is_cleaning_up, read_members
 from bash_agent.shell.reports import Report, Splitter
 from bash_agent.shell.targets import Target
 from bash_agent.shell.wall import Wall
@@ -20,6 +21,8 @@ from bash_agent.shell.wall import Wall
 Stream = Literal["stdout", "stderr", "tty"]
 Sink = Callable[[Stream, bytes], None]
 _GRACE_SECONDS = 1.0
+_CLEANUP_SECONDS = 5.0
+_LISTING_PAUSE_SECONDS = 0.03
 # poll is preferred, as a batch can have more descriptors than select takes. On macOS it fails on terminals.
 _Selector = selectors.SelectSelector if sys.platform == "darwin" else selectors.PollSelector
 
@@ -183,11 +186,31 @@ class Process:
             self.pump(0.01, sink)
         return True
 
-    def stop(self, sink: Sink, *, interrupt: bool = False) -> bool:
+    def interrupt(self, sink: Sink) -> None:
+        """Send SIGINT to all the command's processes, and wait a while for those that act on it."""
+        if Report.STARTED not in self.reports:
+            return
+        deadline = time.monotonic() + _CLEANUP_SECONDS
+        interrupted = self._members(_GRACE_SECONDS, sink)
+        self._order("interrupt")
+        if interrupted is None:
+            self.pump_until(lambda: self.finished, deadline - time.monotonic(), sink)
+            return
+        # A list is not made in one instant, and can miss a shell that is between two commands.
+        calm_lists = 0
+        while interrupted and calm_lists < 2 and (left := deadline - time.monotonic()) > 0:
+            self.pump_until(lambda: False, _LISTING_PAUSE_SECONDS, sink)
+            calm_lists = 0 if is_cleaning_up(interrupted, self._members(left, sink) or {}) else calm_lists + 1
+
+    def _members(self, seconds: float, sink: Sink) -> Members | None:
+        """None if the target cannot list processes, or has not done so in time."""
+        listing = self.reports[Report.MEMBERS] = bytearray()
+        self._order("list")
+        self.pump_until(lambda: listing.endswith(b".") or self._popen.poll() is not None, seconds, sink)
+        return read_members(bytes(listing)) if listing.endswith(b".") and b"?" not in listing else None
+
+    def stop(self, sink: Sink) -> bool:
         """End the command and all it started, by SIGTERM and then SIGKILL. False if something survived."""
-        if interrupt:
-            self._order("interrupt")
-            self.pump_until(lambda: self.exited, _GRACE_SECONDS / 2, sink)
         self._stdin.close()  # The supervisor takes this as the order to end everything.
         if self.pump_until(lambda: self._reported(Report.JOBS_ENDED), _GRACE_SECONDS * 1.3, sink):
             return True

@@ -28,6 +28,8 @@ class Report(StrEnum):
     """A piece of the shell's state after the command."""
     EXIT = "exit"
     """The command has ended, with this status."""
+    MEMBERS = "members"
+    """A piece of a list of the command's processes. A dot ends each list, or `?.` where there is no /proc."""
     JOBS_ENDED = "jobs-ended"
     """No background job of the command is left."""
 

@@ -130,6 +130,17 @@ signal_all() {
   done
   kill -$1 0
 }
+list_members() {
+  read -r line </proc/self/stat && set -- ${line##*) } && group=$3 || { tell "$members ?."; return; }
+  for stat in /proc/[0-9]*/stat; do
+    read -r line <"$stat" && set -- ${line##*) } && pid=${line%% *} || continue
+    [[ ($3 = "$group" || $4 = $$) && $1 != Z && $2 != $$ && $pid != $$ ]] || continue
+    program=/proc/$pid/exe shell=0
+    [[ $1 = S && ($program -ef $BASH || $program -ef /bin/sh) ]] && shell=1
+    tell "$members $pid $2 ${31} $shell;"
+  done
+  tell "$members ."
+}
 exec 8>&1 9>&2 2>/dev/null
 unset TMOUT
 [ "$tty" ] && exec 7<>"$tty"
@@ -139,16 +150,17 @@ kill -0 -$$ || set -m
 tell "$started"
 {
   trap '' INT TERM QUIT HUP PIPE
-  exec 8>&- 9>&-
   echo -nE "$__ba_in"
   while IFS= read -r typed; do
     case $typed in
       "$nonce leave") exit;;
-      "$nonce interrupt") signal_all INT;;
+      "$nonce list") list_members;;
+      "$nonce interrupt") signal_all INT; signal_all CONT;;
       "$nonce eof") exec >&-;;
       *) printf '%s\n' "$typed";;
     esac
   done
+  exec 8>&- 9>&-
   signal_all TERM; kill -CONT 0; sleep 1; signal_all KILL
 } | {
   trap : INT TERM QUIT HUP
@@ -182,6 +194,7 @@ def payload(
     supervisor = (
         f"nonce={nonce} tty={_quoted(os.fsencode(tty))} clean={'' if inherit else '-c'} prefix=({words})\n"
         f"started={Report.STARTED} exit={Report.EXIT} jobs_ended={Report.JOBS_ENDED}\n"
+        f"members={Report.MEMBERS}\n"
         f"{_DEFINE_READ}; __ba_read || exit{_SUPERVISOR}"
     )
     runner = f"__ba_nonce={nonce} __ba_copies='{' '.join(copies)}' __ba_cmd={_quoted(cmd)}; {_RUNNER}"
