@@ -38,9 +38,10 @@ _TOKENS = (
 _IN_CONTEXT = (
     ("://", r"[^\s:/@]{0,100}+:(?![$<{%*])([^\s/@]{1,200}+)@"),
     ("authorization", r"[\"']?: ?[\"']?(?:bearer|basic|token) ([\w.~+/=-]{8,4000}+)"),
+    ("akia", r"[a-z\d]{16}[\"',;| \t]{1,9}+([a-z\d/+]{40})(?![a-z\d/+])"),  # a row of an AWS key file
     ("bearer ", r"(?=[a-z._-]{0,100}+\d)([\w.~+/=-]{20,4000}+)"),
 )
-_NAME_ENDINGS = ("pass", "pwd", "secret", "token", "key", "credential", "auth")
+NAME_ENDINGS = ("pass", "pwd", "secret", "token", "key", "credential", "auth")
 _AFTER_ENDING = r"(?:word|wd|phrase|_base|s)?(?:_?\d{1,2})?(?=\\?[\"']?\]?[ \t]{0,40}+[:=])"
 
 _PASSWORD_WORDS = frozenset({"password", "passwd", "passphrase", "pgpassword", "secret", "sshpass"})
@@ -49,7 +50,7 @@ _KEY_KINDS = frozenset(
     {"api", "secret", "access", "private", "auth", "encryption", "signing", "license", "master", "account"}
 )
 _HARMLESS_KEYS = frozenset({"public", "pub", "primary", "foreign", "sort", "cache", "partition", "gpg"})
-_CODE_WORDS = regex(
+CODE_WORDS = regex(
     rb"(?i:none|null|nil|true|false|undefined|yes|no|on|off|str|string|bytes|int|bool|boolean|any|text|value"
     rb"|required|optional|await|new|lambda|not|self|input|result|\*+|x+|\.+)"
 )
@@ -73,17 +74,17 @@ _KEY_LINE = regex(rb"(?<!\\)(?:[A-Za-z\d+/]{40,}+=*|[A-Za-z\d+/]++=*+(?=\r?$|\\[
 
 def is_secret_name(variable_name: str) -> bool:
     """Whether a variable or setting of this name holds a secret itself, not a path to one or a count."""
-    return _name_strength(variable_name) > 0
+    return name_strength(variable_name) > 0
 
 
-def _words_of(name: str) -> list[str]:
+def words_of(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 @lru_cache(maxsize=1024)
-def _name_strength(name: str) -> int:
+def name_strength(name: str) -> int:
     """2 if any value is a secret, 1 if only a random-looking one is, and 0 otherwise."""
-    words = _words_of(name)
+    words = words_of(name)
     if words[-2:] == ["key", "base"]:
         words.pop()
     if not words or name in ("PASS", "KEY"):
@@ -111,7 +112,7 @@ def _candidates(data: bytes) -> Iterator[Span]:
         yield from (match.span() for match in _matches(start, rest, data, starts_word=True))
     for start, rest in _IN_CONTEXT:
         yield from (match.span(1) for match in _matches(start, rest, lowered))
-    for ending in _NAME_ENDINGS:
+    for ending in NAME_ENDINGS:
         done = 0
         for match in _matches(ending, _AFTER_ENDING, lowered):
             if match.start() >= done and (span := _assigned_secret(data, match.end())):
@@ -135,7 +136,7 @@ def _assigned_secret(data: bytes, name_end: int) -> Span | None:
     before = data[max(0, name_end - 100) : name_end].rpartition(b"\n")[2]
     backwards = _NAME_BACKWARDS.match(before[::-1])
     name = backwards[0][::-1].decode() if backwards else ""
-    strength = _name_strength(name)
+    strength = name_strength(name)
     match = _VALUE.match(data, name_end) if strength else None
     if not match or not match.lastgroup:
         return None
@@ -146,10 +147,10 @@ def _assigned_secret(data: bytes, name_end: int) -> Span | None:
     # Without quotes, a label runs to the end of its line.
     phrase = data[start : start + 200].partition(b"\n")[0] if match.lastgroup == "bare" else value
     text = _unescaped(phrase).strip()
-    if is_field_name(text) if as_environment else is_label(_words_of(name), text):
+    if is_field_name(text) if as_environment else is_label(words_of(name), text):
         return None
     if match.lastgroup != "bare":
-        plausible = strength == 2 or _looks_random(value) or (as_environment and len(value) >= 8)
+        plausible = strength == 2 or looks_random(value) or (as_environment and len(value) >= 8)
         # In code such as `"Password: " + name + "!"`, what lies between the quotes is not a value.
         return (start, end) if plausible and not value.startswith((b" ", b")", b",")) else None
 
@@ -157,17 +158,17 @@ def _assigned_secret(data: bytes, name_end: int) -> Span | None:
     if lead.endswith((b"?", b"&")):
         value = value.partition(b"&")[0]
     word = value.rstrip(b",;)}]:")
-    if not word or _CODE_WORDS.fullmatch(word) or word in (b"{", b"[", b"(", b"|", b">", b">-"):
+    if not word or CODE_WORDS.fullmatch(word) or word in (b"{", b"[", b"(", b"|", b">", b">-"):
         return None
     if as_environment:
         plausible = (strength == 2 or len(word) >= 6) and not re.fullmatch(rb"[\w.]+[(\[](.*[)\]],?)?", value)
         return _bare_span(data, start, value) if plausible else None
     if _EXPRESSION.match(value) and not (
-        _looks_random(word) and len(word) >= 32 and not re.search(rb"[(\[_]", word)
+        looks_random(word) and len(word) >= 32 and not re.search(rb"[(\[_]", word)
     ):
         return None
     if strength == 1 or re.search(rb"(?i)pass|secret|key|pwd", word):
-        plausible = _looks_random(word)
+        plausible = looks_random(word)
     elif re.fullmatch(rb"[A-Za-z_]+", word):
         # A bare word is a variable in code, and a password only on a line of its own in a settings file.
         alone = word == value and data[end : end + 1] in b"\r\n" and not lead.endswith((b"self.", b"this."))
@@ -188,7 +189,7 @@ def _bare_span(data: bytes, start: int, value: bytes) -> Span:
     return start, rest.end() if rest else start + len(value)
 
 
-def _looks_random(value: bytes) -> bool:
+def looks_random(value: bytes) -> bool:
     if len(value) < 8 or b" " in value or re.fullmatch(rb"[A-Za-z]+(?:_[a-z]+)+\d?|[\d.]+", value):
         return False
     # Without digits, only a case that changes far more often than in CamelCase gives it away.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from bash_agent.policy.allowlist import names
 from bash_agent.policy.not_secrets import is_placeholder
+from bash_agent.policy.secret_columns import SecretColumns
 from bash_agent.policy.secret_shapes import (
     KEY_FOOTER,
     KEY_HEADER,
@@ -133,9 +134,9 @@ class Masker:
                 new[_encode(line)] = _Known(source, word_like)
         self._known = self._known | new
 
-    def _find(self, data: bytes) -> list[_Found]:
-        """In order, and not overlapping."""
-        found = [_Found(start, end, _BY_SHAPE) for start, end in find_secrets(data)]
+    def _find(self, data: bytes, cells: list[Span]) -> list[_Found]:
+        """In order, and not overlapping. `cells` are the secrets that `SecretColumns` has found."""
+        found = [_Found(start, end, _BY_SHAPE) for start, end in (*find_secrets(data), *cells)]
         for value, known in self._known.items():
             found += [
                 _Found(start, end, known.source)
@@ -161,12 +162,12 @@ class Masker:
         )
 
 
-_Finder = Callable[[bytes], list[_Found]]
+_Finder = Callable[[bytes, list[Span]], list[_Found]]
 
 
 def _mask(text: str, find: _Finder) -> str:
     data = _encode(text)
-    return _decode(_replace(data, find(data), 0, len(data)))
+    return _decode(_replace(data, find(data, SecretColumns().find(data)), 0, len(data)))
 
 
 class NotingMasker:
@@ -195,8 +196,8 @@ class NotingMasker:
             f"the mask back; the user can allow a value by starting with {how}."
         )
 
-    def _find_and_note(self, data: bytes) -> list[_Found]:
-        found = self._find(data)
+    def _find_and_note(self, data: bytes, cells: list[Span]) -> list[_Found]:
+        found = self._find(data, cells)
         self._sources |= {each.source for each in found}
         return found
 
@@ -206,6 +207,7 @@ class MaskedStream:
 
     def __init__(self, find: _Finder) -> None:
         self._find = find
+        self._columns = SecretColumns()
         self._pending = bytearray()
         self._context = b""
         """Text already given out that can still mark what follows as a secret, such as a key's header."""
@@ -223,7 +225,7 @@ class MaskedStream:
 
     def flush(self) -> str:
         rest = self._release(len(self._pending))
-        self._context = b""
+        self._context, self._columns = b"", SecretColumns()
         return rest
 
     def _release(self, count: int) -> str:
@@ -235,7 +237,8 @@ class MaskedStream:
         tail = data[max(0, end - REACH) : end]
         in_key = any(KEY_FOOTER not in tail[header.end() :] for header in KEY_HEADER.finditer(tail))
         self._context = tail if in_key else tail.rpartition(b"\n")[2]
-        return _decode(_replace(data, self._find(data), start, end))
+        cells = [(start + first, start + last) for first, last in self._columns.find(data[start:end])]
+        return _decode(_replace(data, self._find(data, cells), start, end))
 
 
 def _replace(data: bytes, spans: list[_Found], start: int, end: int) -> bytes:

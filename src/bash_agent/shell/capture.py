@@ -86,8 +86,8 @@ class Capture:
         """All of a short output. Of a long one the head and tail, with more in a file from `new_file`."""
         if self._total <= 2 * SHOWN_BYTES:
             return self._masked(self._end)
-        head = self._masked(self._start[:_CONTEXT_BYTES]).encode()[:SHOWN_BYTES]
-        tail = self._masked(self._end).encode()[-SHOWN_BYTES:]
+        masked = self._masked(self._kept()).encode()
+        head, tail = masked[:SHOWN_BYTES], masked[SHOWN_BYTES:][-SHOWN_BYTES:]
         # End on whole lines, unless the lines are very long.
         head = head[: head.rfind(b"\n", SHOWN_BYTES // 2) + 1] or head
         tail = tail[tail.find(b"\n", 0, SHOWN_BYTES // 2) + 1 :]
@@ -110,6 +110,13 @@ class Capture:
             return False
         # A single odd byte after pure ASCII is more likely Latin-1 than the start of a cut character.
         return cut or len(self._start) - used != 1 or not text.isascii()
+
+    def _kept(self) -> bytes | bytearray:
+        """The end is masked after the start, where the header of its table may be."""
+        if (missing := self._total - len(self._start)) <= len(self._end):
+            return self._start + self._end[len(self._end) - missing :]
+        whole_lines = self._start[: self._start.rfind(b"\n", -_CONTEXT_BYTES) + 1] or self._start + b"\n"
+        return whole_lines + self._end[self._end.find(b"\n", 0, _CONTEXT_BYTES // 2) + 1 :]
 
     def _masked(self, data: bytes | bytearray) -> str:
         return self._masks.mask(data.decode(errors="replace"))

@@ -57,6 +57,7 @@ class LiveOutput(Watcher):
         self._channels: dict[Stream, _Channel] = {}
         self._allowance, self._refilled = float(_BURST_BYTES), time.monotonic()
         self._skipped, self._tail = 0, b""
+        self._tail_stream: Stream = "stdout"
         self._line = ""
         self._modes = contextlib.ExitStack()
         if self._terminal:
@@ -81,7 +82,7 @@ class LiveOutput(Watcher):
         self._refilled = now
         if self._allowance < (_BYTES_PER_SECOND if self._skipped else 0):
             self._skipped += len(data)
-            self._tail = (self._tail + data)[-16 * _TAIL_BYTES :]
+            self._tail, self._tail_stream = (self._tail + data)[-16 * _TAIL_BYTES :], stream
             return
         self._catch_up()
         self._allowance -= len(data)
@@ -101,12 +102,16 @@ class LiveOutput(Watcher):
 
     def _catch_up(self) -> None:
         if self._skipped:
-            tail = _Channel(self._masker).text(self._tail, final=True)[-_TAIL_BYTES:]
+            # The channel that has masked the start knows a table's header.
+            kept = None if self._screen.console.is_terminal else self._channels.get(self._tail_stream)
+            whole_lines = b"\n" + (self._tail.partition(b"\n")[2] or self._tail)
+            tail = (kept or _Channel(self._masker)).text(whole_lines, final=not kept)[-_TAIL_BYTES:]
             tail = tail.partition("\n")[2] or tail
             self._end_line()
             self._screen.print(f"[... {max(self._skipped - len(tail), 0):,} bytes not shown ...]", "dim")
             self._write(tail)
-            self._channels, self._skipped, self._tail = {}, 0, b""
+            self._channels = {self._tail_stream: kept} if kept else {}
+            self._skipped, self._tail = 0, b""
 
     def _write(self, text: str) -> None:
         if text:
