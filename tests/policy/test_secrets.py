@@ -151,7 +151,7 @@ def test_memory_stays_flat():
 
 
 @pytest.mark.parametrize(
-    "unit", ["sk-", "-eyJ", "password=", 'token="', "key:", "://a:", "A", " ", PRIVATE_KEY[0]]
+    "unit", ["sk-", "-eyJ", "password=", 'token="', "key:", "://a:", "${SECRET:-", "A", " ", PRIVATE_KEY[0]]
 )
 def test_no_text_makes_it_crawl(unit):
     start = time.process_time()

@@ -34,15 +34,16 @@ _TOKENS = (
     ("SG.", r"[\w-]{20,30}+\.[\w-]{40,50}+"),
     ("eyJ", r"[\w-]{8,1000}+\.eyJ[\w-]{8,8000}+\.[\w-]{0,2000}+"),  # JSON web tokens
 )
+_URL_USER = r"(?>\$\{[^}\n]{0,100}+\}|[^\s:/@]){0,100}+:"
 # These are matched against lowered text; group 1 is the secret.
 _IN_CONTEXT = (
-    ("://", r"[^\s:/@]{0,100}+:(?![$<{%*])([^\s/@]{1,200}+)@"),
+    ("://", _URL_USER + r"(?![$<{%*]|\\\$)([^\s/@]{1,200}+)@"),
     ("authorization", r"[\"']?: ?[\"']?(?:bearer|basic|token) ([\w.~+/=-]{8,4000}+)"),
     ("akia", r"[a-z\d]{16}[\"',;| \t]{1,9}+([a-z\d/+]{40})(?![a-z\d/+])"),  # a row of an AWS key file
     ("bearer ", r"(?=[a-z._-]{0,100}+\d)([\w.~+/=-]{20,4000}+)"),
 )
 NAME_ENDINGS = ("pass", "pwd", "secret", "token", "key", "credential", "auth")
-_AFTER_ENDING = r"(?:word|wd|phrase|_base|s)?(?:_?\d{1,2})?(?=\\?[\"']?\]?[ \t]{0,40}+[:=])"
+_AFTER_ENDING = r"(?:word|wd|phrase|_base|s)?(?:_?\d{1,2})?(?=\\?[\"']?\]?[ \t]{0,40}+[:=]|-)"
 
 _PASSWORD_WORDS = frozenset({"password", "passwd", "passphrase", "pgpassword", "secret", "sshpass"})
 _TOKEN_WORDS = frozenset({"token", "apikey", "authtoken", "credential", "credentials", "auth", "pass"})
@@ -63,9 +64,18 @@ _REST_OF_VALUE = regex(rb"""[^\s"'`]{0,4000}+""")
 _NAME_BACKWARDS = regex(rb"[\w-]*")
 _PLACEHOLDER = regex(
     rb"(?i:your[-_ ])|.{0,10}\.\.\.$|[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)$|\([a-z]+,?$|"
-    rb"\$[{(A-Za-z_]\w*(?:[}: )]|$)|\{.*\}$|<.*>$|%[s(]|[/~.]{1,2}/|/[a-z]+/"
+    rb"\$[(A-Za-z_]\w*(?:[}: )]|$)|(?:\$(?:[A-Z_]+|[\d@*]))+[;)}]*$|"
+    rb"\{.*\}$|<.*>$|%[s(]|[/~.]{1,2}/|/[a-z]+/"
 )
 _EXPRESSION = regex(rb"[!&*(\[{]*[A-Za-z_][\w.]*(?:[(\[<]|->|::)|[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+\W*$")
+
+# A shell's parameter expansion, perhaps escaped as in a here-document or a Compose file.
+_EXPANSION = regex(rb"[\\$]?\$\{[!#]?(?:[\w.]{1,100}+|[@*])(?:\[[^\]\n]{0,100}+\])?")
+_OPENS_EXPANSION = regex(rb"\$\{[!#]?[\w.]*\Z")
+_IN_ERROR_MESSAGE = regex(rb"\$\{\w+:?\?[^}]*\Z")
+# After a bare colon a shell has an offset, and Spring a default. Spring's names may hold a dash.
+_DEFAULT = regex(rb"""(?::[-=]|=|(?<![a-z])-|:(?![?+ (]|\w{1,3}\}|\w+:[-\w $]+\}))["']?""")
+_DEFAULT_WORD = regex(rb"""[^}"'\n]{1,4000}+""")
 
 KEY_HEADER = regex(rb"-----BEGIN [A-Z\d ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
 KEY_FOOTER = b"-----END "
@@ -112,6 +122,11 @@ def _candidates(data: bytes) -> Iterator[Span]:
         yield from (match.span() for match in _matches(start, rest, data, starts_word=True))
     for start, rest in _IN_CONTEXT:
         yield from (match.span(1) for match in _matches(start, rest, lowered))
+    for match in _matches("://", _URL_USER, data):
+        if (expansion := _EXPANSION.match(data, match.end())) and (
+            span := _default(data, expansion.end(), 2)
+        ):
+            yield span
     for ending in NAME_ENDINGS:
         done = 0
         for match in _matches(ending, _AFTER_ENDING, lowered):
@@ -136,11 +151,17 @@ def _assigned_secret(data: bytes, name_end: int) -> Span | None:
     before = data[max(0, name_end - 100) : name_end].rpartition(b"\n")[2]
     backwards = _NAME_BACKWARDS.match(before[::-1])
     name = backwards[0][::-1].decode() if backwards else ""
-    strength = name_strength(name)
-    match = _VALUE.match(data, name_end) if strength else None
-    if not match or not match.lastgroup:
+    if not (strength := name_strength(name)):
+        return None
+    lead = before[: -len(name)]
+    if _OPENS_EXPANSION.search(lead):
+        return _default(data, name_end, strength)
+    match = _VALUE.match(data, name_end)
+    if not match or not match.lastgroup or _IN_ERROR_MESSAGE.search(lead):
         return None
     value, (start, end) = match[match.lastgroup], match.span(match.lastgroup)
+    if expansion := _EXPANSION.match(data, start):
+        return _default(data, expansion.end(), strength)
     if not value or _PLACEHOLDER.match(value) or value.startswith(MASK.encode()):
         return None
     as_environment = name.isupper() and match["sign"] == b"="
@@ -154,7 +175,6 @@ def _assigned_secret(data: bytes, name_end: int) -> Span | None:
         # In code such as `"Password: " + name + "!"`, what lies between the quotes is not a value.
         return (start, end) if plausible and not value.startswith((b" ", b")", b",")) else None
 
-    lead = before[: -len(name)]
     if lead.endswith((b"?", b"&")):
         value = value.partition(b"&")[0]
     word = value.rstrip(b",;)}]:")
@@ -176,6 +196,21 @@ def _assigned_secret(data: bytes, name_end: int) -> Span | None:
     else:
         plausible = len(word) >= 4
     return _bare_span(data, start, word) if plausible else None
+
+
+def _default(data: bytes, name_end: int, strength: int) -> Span | None:
+    """The literal default of the expansion whose name ends there. No other form holds a value."""
+    limit = name_end + 300
+    operator = _DEFAULT.match(data, name_end)
+    while operator and (inner := _EXPANSION.match(data, operator.end(), limit)):
+        operator = _DEFAULT.match(data, inner.end())
+    if not operator or not (word := _DEFAULT_WORD.match(data, operator.end())):
+        return None
+    value = word[0]
+    if value.startswith((b"`", b"$(", b"${", MASK.encode())) or _PLACEHOLDER.match(value):
+        return None
+    is_plausible = looks_random(value) or (strength == 2 and len(value) >= 4)
+    return word.span() if is_plausible and not CODE_WORDS.fullmatch(value) else None
 
 
 def _unescaped(text: bytes) -> str:
