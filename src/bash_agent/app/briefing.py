@@ -1,14 +1,15 @@
-"""What a model is told of the place it works in, once, at the start of a conversation."""
+"""What a model is told of the place it works in: when a conversation starts or the mode changes."""
 
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from bash_agent.app.listing import listing, quoted
 from bash_agent.app.session import Session
-from bash_agent.config.values import Config
+from bash_agent.config.values import Config, Mode
+from bash_agent.events import Message
 from bash_agent.policy.secrets import MASK
 from bash_agent.shell.bash import Bash
 
@@ -23,6 +24,14 @@ _UNDER_AUTO = (
     "Commands run in a sandbox with its own /tmp and localhost. The user is asked if one needs the network, "
     "other folders or secret files, so just try. Stop a server by its PID or %N."
 )
+_AFTER_AUTO = "What the user approves runs with no sandbox, and with the real /tmp and localhost."
+_MODES: dict[Mode, str] = {
+    "ask": "The user is asked before a command runs.",
+    "reads": "Commands that only read run unasked. The user is asked about the others.",
+    "safe": "Common programs run unasked if a sandbox can confine them. The user is asked about the others.",
+    "auto": "Any command runs unasked if a sandbox can confine it.",
+    "all": "Common programs run unasked. The user is asked about the others.",
+}
 _USEFUL = "git python3 jq rg curl zip unzip make node docker sqlite3 ffmpeg"
 
 
@@ -46,6 +55,26 @@ def briefing(session: Session, sections: list[tuple[str, str]]) -> str:
     return "\n".join(filter(None, lines))
 
 
+def mode_note(session: Session, briefed: Mode, messages: Sequence[Message]) -> str | None:
+    """None if the mode is the one that the model last heard of, in `messages` or else in its briefing."""
+    said = (message["content"] for message in reversed(messages) if message["role"] == "user")
+    told = next((mode for text in said for mode in _MODES if f"[{_mode_is(mode)}" in text), briefed)
+    if (mode := session.settings.approve) == told:
+        return None
+    if _is_under_auto(session.settings, session.protects_files):
+        return f"{_mode_is(mode)} {_UNDER_AUTO}"
+    left_sandbox = told == "auto" and not session.settings.sandbox
+    return f"{_mode_is(mode)} {_MODES[mode]}" + (f" {_AFTER_AUTO}" if left_sandbox else "")
+
+
+def _mode_is(mode: Mode) -> str:
+    return f"The approval mode is now {mode}."
+
+
+def _is_under_auto(settings: Config, protects_files: bool) -> bool:
+    return settings.approve == "auto" and protects_files and not settings.sandbox
+
+
 def _own_commands(bash: Bash) -> str:
     names = sorted(name for name in {*bash.state.aliases, *bash.state.functions} if "_" not in name)
     listed = " ".join(names[:_MOST_OWN_COMMANDS]) + " ..." * (len(names) > _MOST_OWN_COMMANDS)
@@ -66,7 +95,7 @@ def _protection(settings: Config, protects_files: bool) -> str:
         if undoable
         else "Nothing can be undone.",
         "A sandbox allows no network, and writes only in the starting folder." * settings.sandbox,
-        _UNDER_AUTO * (settings.approve == "auto" and protects_files and not settings.sandbox),
+        _UNDER_AUTO if _is_under_auto(settings, protects_files) else "",
         f"{MASK} in output hides a real value: never write it to a file.",
     ]
     return " ".join(filter(None, sentences))

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import field
 from typing import TYPE_CHECKING
 
-from bash_agent.app.briefing import today
+from bash_agent.app.briefing import mode_note, today
 from bash_agent.app.loop_loading import LoopBehind, load_behind
 from bash_agent.app.record import ConversationRecord
 from bash_agent.app.session import Session
@@ -93,6 +93,7 @@ class Conversation:
         self._loop: LoopBehind | None = None
         self._turn = Turn()
         self._told_date = today()
+        self._briefed_mode = self.settings.approve
         self._inbox = inbox or Inbox()
         self._approved_by = ""
         # First, so that a command is on record before anything else hears that it starts.
@@ -140,7 +141,7 @@ class Conversation:
                 on_cut=record.add_cut,
                 is_steered=self._inbox.has_words,
             )
-            self._told_date = today()
+            self._told_date, self._briefed_mode = today(), self.session.settings.approve
             record.save({"type": "system", "text": self._steps.responder.prompt.system})
         return self._steps
 
@@ -154,6 +155,8 @@ class Conversation:
         session.emit(Start(turn.trace_id, record.id, self.model, session.bash.cwd, shown))
         if request is not None:
             self._add_request(shown, images, masks.note())
+        elif self._mode_note():
+            self._add_request("Go on with my last request.", (), None)
         try:
             with turn.noting_failure():
                 session.emit(Waiting("Thinking"))
@@ -202,9 +205,15 @@ class Conversation:
         if self._steps and self._told_date != today():
             self._told_date = today()
             notes.append(f"Today is now {self._told_date}.")
+        if mode := self._mode_note():
+            notes.append(mode)
         text = "\n\n".join([*(f"[{self.session.masker.mask(note)}]" for note in notes), request])
         message = {"role": "user", "content": text.encode(errors="replace").decode()}
         self.record.add_message(message | ({"images": [*images]} if images else {}))
+
+    def _mode_note(self) -> str | None:
+        briefed = self._briefed_mode if self._steps else self.session.settings.approve
+        return mode_note(self.session, briefed, self.record.messages[self.record.cut.start :])
 
     def _end(self, turn: Turn, seconds: float) -> None:
         """Whatever the model has claimed, the last word is what really happened."""
