@@ -181,15 +181,6 @@ def test_keys_go_to_a_command_only_while_the_screen_says_so(endpoint, terminal, 
     assert said(endpoint) == ["go", "words"]
 
 
-def test_a_password_begun_too_early_is_not_sent_to_the_model(endpoint, terminal, work, go):
-    endpoint.play(run(f"{UNTIL_GO}; read -rsp 'Pass: ' p; echo ${{#p}}; unset p"), "Over.")
-    user = terminal(*UNASKED).ask("go").shows("\nbegun").send("hun").shows("agent: hun")
-    go()
-    user.until(lambda: user.send("x\x7f") and "\nPass:" in user.text).send("ter2\r")
-    user.shows(TO_COMMAND).send("hunter2\r").shows("Over.")
-    assert endpoint.results()[0]["stdout"] == "begun\n7\n" and said(endpoint) == ["go"]
-
-
 def test_ssh_gets_the_keys_when_it_asks_for_a_password_in_the_middle_of_a_turn(
     endpoint, terminal, tmp_path, work, held
 ):

@@ -326,6 +326,7 @@ def _follow(
     started = active = time.monotonic()
     hinted = False
     while not (process.exited or watcher.lets_go()):
+        watcher.tick()
         if process.pty and watcher.keyboard is not None:
             process.pty.fit(watcher.keyboard)
         if cancel.requested:

@@ -17,6 +17,9 @@ class Watcher:
         """Called first. Returns where the command's keys are read from. `listening` needs a terminal."""
         return self.keyboard
 
+    def tick(self) -> None:
+        """Called again and again while the command runs."""
+
     def lets_go(self) -> bool:
         """Whether the command is to go on as a background job."""
         return False

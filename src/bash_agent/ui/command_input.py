@@ -10,6 +10,7 @@ from bash_agent.ui.keys import ENTER, TypedLine, pasted
 from bash_agent.ui.outputs import Output
 
 _LOOKS_LIKE_A_PROMPT = regex(r"(?:[:?>：？] ?|[\])$#] )\Z")
+_ASKS_FOR_A_PASSWORD = regex(r"(?i)pass(?:word|phrase)[^\n]{0,200}: ?\Z")
 _DATAGRAM_BYTES = 1024
 
 
@@ -22,6 +23,10 @@ class CommandInput:
         self.is_chosen: bool | None = None
         """True once the user has typed to the command, False if they turned away from it while it asks."""
         self.is_let_go = False
+        self.expects_password = False
+        """From when it hides typing until the user turns to the agent on purpose."""
+        self.dropped_lines = 0
+        self._was_hiding = False
         self._output = output
         # Datagrams, because an empty one is read as the end of input that Ctrl-D stands for.
         self._near, self.far = socket.socketpair(type=socket.SOCK_DGRAM)
@@ -36,6 +41,12 @@ class CommandInput:
         if any(self.listening()):
             return True
         return not self._output.is_redrawing and bool(_LOOKS_LIKE_A_PROMPT.search(self._output.open_line))
+
+    def has_begun_to_hide_typing(self) -> bool:
+        """Since the last call. A far terminal's modes cannot be seen, so its prompt counts too."""
+        is_hiding = self.listening().hides_typing or bool(_ASKS_FOR_A_PASSWORD.search(self._output.open_line))
+        was_hiding, self._was_hiding = self._was_hiding, is_hiding
+        return is_hiding and not was_hiding
 
     def press(self, key: str) -> None:
         # From here on keys stay with it: a password may be typed again before it is asked for again.

@@ -18,6 +18,7 @@ from bash_agent.ui.text import counted
 _UNFOLDED_ROWS = 30
 _FOLDED_ROWS = 12
 _RING_AFTER_SECONDS = 1
+_DROPPED = "What you entered may be a password, so it was neither sent nor kept."
 
 
 class CommandWindow(Watcher):
@@ -30,6 +31,7 @@ class CommandWindow(Watcher):
         self._input = CommandInput(self._output, listening)
         self._started = self._last_output = time.monotonic()
         self._has_rung = False
+        self._told_lines = 0
         self._screen.settle()
         self._screen.passing.show(self._body)
         self._keys.share_with(self._input)
@@ -39,12 +41,24 @@ class CommandWindow(Watcher):
         self._last_output = time.monotonic()
         self._output.write(stream, data)
 
+    def tick(self) -> None:
+        self._keys.drop_early_passwords()
+        if self._tell_of_dropped_lines():
+            self._screen.passing.show(self._body)
+
+    def _tell_of_dropped_lines(self) -> bool:
+        told, self._told_lines = self._told_lines, self._input.dropped_lines
+        if self._told_lines > told:
+            self._screen.say(_DROPPED, "yellow")
+        return self._told_lines > told
+
     def lets_go(self) -> bool:
         return self._input.is_let_go
 
     def __exit__(self, *_: object) -> None:
         self._keys.share_with(None)
         self._screen.settle()
+        self._tell_of_dropped_lines()
         self._input.close()
         output, width = self._output, self._screen.console.width
         if not output.size:

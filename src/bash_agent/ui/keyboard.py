@@ -43,6 +43,8 @@ class Keyboard:
         self._screen, self._terminal, self._cancel = screen, terminal, cancel
         self._is_for_model = is_for_model
         self._command: CommandInput | None = None
+        self._before_command: list[str] | None = None
+        """The entered lines that are older than the command, or than its question if it had one."""
         self._keys = KeyReader()
         self._decoder = codecs.getincrementaldecoder(sys.stdout.encoding)("replace")
         self._reading = threading.RLock()
@@ -80,6 +82,7 @@ class Keyboard:
             if not self._is_lent:
                 self._is_lent = True
                 self._read_paste_to_its_end()
+                self._before_command = self._not_words()
                 if body := self._screen.passing.body:
                     back.callback(self._screen.passing.show, body)
                 self._screen.settle()
@@ -100,6 +103,23 @@ class Keyboard:
     def share_with(self, command: CommandInput | None) -> None:
         with self._reading:
             self._command = command
+            if not command:
+                self._before_command = None
+            elif self._before_command is None:
+                self._before_command = self._not_words()
+
+    def _not_words(self) -> list[str]:
+        """Words that were entered any earlier would have held the command back."""
+        return [line for line in self.entered if not self._is_for_model(line)]
+
+    def drop_early_passwords(self) -> None:
+        """Once the command hides typing, any line entered during it may be a password that came too early."""
+        with self._reading:
+            if (command := self._command) and command.has_begun_to_hide_typing():
+                kept = [line for line in self.entered if line in (self._before_command or ())]
+                command.expects_password = True
+                command.dropped_lines += len(self.entered) - len(kept)
+                self.entered[:] = kept
 
     @property
     def _is_typing(self) -> bool:
@@ -145,6 +165,7 @@ class Keyboard:
         self._press(self._keys.give_up())
 
     def _press(self, keys: list[str]) -> None:
+        self.drop_early_passwords()
         last_enter = max((at for at, key in enumerate(keys) if key in ENTER), default=-1)
         for at, key in enumerate(keys):
             command = self._command
@@ -155,6 +176,7 @@ class Keyboard:
                 command.is_let_go = True
             elif command and key == _CTRL_T:
                 command.is_chosen = (False if command.asks else None) if receiver else True
+                command.expects_password &= not receiver
             elif receiver:
                 receiver.press(key)
             elif key == _CTRL_Z:
@@ -168,9 +190,8 @@ class Keyboard:
         command = self._command
         if key not in ENTER:
             self.line.press(key)
-        elif command and command.is_chosen is None and command.listening().hides_typing:
-            # The line may be the password, begun too early. It stays, and the keys move on.
-            self._last_key = 0
+        elif command and command.expects_password:
+            command.dropped_lines += bool(self.line.take().strip())
         elif is_pasted and self.line.text and self._is_for_model(self.line.text):
             self.line.insert("\n")
         elif line := self.line.take().strip():
