@@ -28,10 +28,10 @@ def ends_with_its_state(bash, cmd):
     assert bash.run("v=2", timeout=10).exit_code == 0 and bash.state.value("v") == "2"
 
 
-@pytest.mark.parametrize("name", [*CALLED, *OWN])
+@pytest.mark.parametrize("name", CALLED)
 def test_a_function(bash, name):
-    ends_with_its_state(bash, f"{name}() {{ {ENDLESS}; }} || ((1))")
-    assert (name in bash.state.functions) == (name not in ["builtin", *OWN])
+    ends_with_its_state(bash, f"{name}() {{ {ENDLESS}; }}")
+    assert (name in bash.state.functions) == (name != "builtin")
 
 
 @pytest.mark.parametrize("name", ["builtin", "unset", "exit", "{", "}", "[[", "if", *OWN])
@@ -53,6 +53,7 @@ def test_all_of_them_as_functions(bash):
     [
         "builtin() { :; }; readonly -f builtin",
         "enable -n $(compgen -b)",
+        *(f"{name}() {{ :; }}" for name in OWN),
         "command_not_found_handle() { :; }; enable -n builtin enable",
         "builtin() { :; }; unset() { :; }; enable -n unset enable",
     ],

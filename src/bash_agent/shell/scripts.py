@@ -31,7 +31,6 @@ OWN_VARIABLES = (
 _ALL_VARIABLES = " ".join(f'"${{!{letter}@}}"' for letter in string.ascii_letters + "_")
 _VERSION = "BASH_VERSINFO * 10 + BASH_VERSINFO[1]"
 _BUILTINS = "builtin alias compgen continue declare exit local printf pwd read set shopt test trap umask"
-_FUNCTIONS = "__ba_is_same __ba_describe __ba_send __ba_reclaim __ba_report"
 
 # Restores the state, runs the command and reports the new state on descriptor 97, a copy of stdout that
 # the command's own redirections leave alone. It is joined into one line, so that bash's error messages
@@ -102,7 +101,7 @@ _RUNNER = " ".join(
             {{ builtin shopt $__ba_n lastpipe; __ba_describe; }} | __ba_send >&97;
         }};
     }};
-    readonly -f {_FUNCTIONS}; __ba_reported=0;
+    __ba_reported=0;
     {_DEFINE_READ};
     for __ba_name in $__ba_copies; do __ba_read && eval "$__ba_name=\$__ba_in" || exit; done;
     __ba_read || exit; unset -f __ba_read builtin;
