@@ -1,14 +1,13 @@
 """Unified diffs of text files, for a preview and for past steps."""
 
 import contextlib
-import difflib
 import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from bash_agent.effects import places
 from bash_agent.effects.changes import Change
-from bash_agent.effects.versions import read_start
+from bash_agent.effects.matching import shared_lines
 
 if TYPE_CHECKING:
     from bash_agent.effects.layers import LayerReader
@@ -17,10 +16,9 @@ _MAX_FILES = 100
 MAX_FILE_BYTES = 1 << 20
 _MAX_TOTAL_BYTES = 8 << 20
 _MAX_TEXTS_BYTES = 1 << 20
-_MAX_COMPARED_LINES = 2000  # difflib takes quadratic time or worse
-_MAX_WHOLE_LINES = 20_000
 _MIN_FILE_LINES = 200
 _MAX_LINES = 2000
+_GLIMPSE_LINES = 5
 _MAX_LINE_LENGTH = 500
 _CONTEXT = 3
 
@@ -60,8 +58,8 @@ def collect_edits(changes: Sequence[Change], layers: "LayerReader", workspace: s
         if len(edits) >= _MAX_FILES or max(sizes) > min(room, MAX_FILE_BYTES):
             edits.append(Edit(*names, None, None, path))
             continue
-        old_text = read_start(path, MAX_FILE_BYTES) if old else b""
-        new_text = read_start(layers.copies[path], MAX_FILE_BYTES) if new else b""
+        old_text = layers.read(path, MAX_FILE_BYTES, new=False) if old else b""
+        new_text = layers.read(path, MAX_FILE_BYTES, new=True) if new else b""
         if old_text != new_text:
             room -= sum(sizes)
             edits.append(Edit(*names, old_text, new_text, path))
@@ -87,10 +85,12 @@ def unified_diff(edits: Sequence[Edit], *, whole: bool = False) -> str:
     lines: list[str] = []
     share = max(_MIN_FILE_LINES, _MAX_LINES // max(len(edits), 1))
     for number, edit in enumerate(edits):
-        if not whole and (len(lines) > _MAX_LINES or number >= _MAX_FILES):
+        if not whole and number >= _MAX_FILES:
             lines.append(f"... and {len(edits) - number} more files")
             break
-        body = list(_hunks(edit, _MAX_WHOLE_LINES if whole else _MAX_COMPARED_LINES))
+        if len(lines) > _MAX_LINES:  # the remaining files still give their counts
+            share = _GLIMPSE_LINES
+        body = list(_hunks(edit))
         if not whole and len(body) > share:
             signs = [line[0] for line in body[share:]]
             body[share:] = [f"... {len(signs)} more lines (+{signs.count('+')} -{signs.count('-')})"]
@@ -105,19 +105,51 @@ def unified_diff(edits: Sequence[Edit], *, whole: bool = False) -> str:
 
 def sketch(old: str, new: str) -> str:
     """Two texts as the lines of one hunk, with all that they share as context."""
-    sides = [
-        [line.removesuffix("\n") for line in _lines(text.encode(errors="replace"))] for text in (old, new)
-    ]
-    if not sides[0] or max(map(len, sides)) > _MAX_COMPARED_LINES or sides[0] == sides[1]:
-        return "\n".join([*(f"-{line}" for line in sides[0]), *(f"+{line}" for line in sides[1])])
-    return "\n".join([*difflib.unified_diff(sides[0], sides[1], n=_MAX_COMPARED_LINES)][3:])
+    before, after = (
+        [line.removesuffix(b"\n") for line in _lines(text.encode(errors="replace"))] for text in (old, new)
+    )
+    gaps = [_Gap(0, len(before), 0, len(after))] if before == after else _gaps(before, after)
+    return b"\n".join(_signed(before, after, gaps, 0, len(before))).decode()
 
 
-def _lines(content: bytes) -> list[str]:
-    return re.findall(r"[^\n]*\n|[^\n]+", content.decode(errors="replace"))
+class _Gap(NamedTuple):
+    """A run of old lines, and the new ones in its place. Either may be empty."""
+
+    old_start: int
+    old_end: int
+    new_start: int
+    new_end: int
 
 
-def _hunks(edit: Edit, max_lines: int) -> Iterator[str]:
+def _lines(content: bytes) -> list[bytes]:
+    return re.findall(rb"[^\n]*\n|[^\n]+", content)
+
+
+def _gaps(old: list[bytes], new: list[bytes]) -> list[_Gap]:
+    gaps, old_start, new_start = [], 0, 0
+    for old_end, new_end in [*shared_lines(old, new), (len(old), len(new))]:
+        if old_start < old_end or new_start < new_end:
+            gaps.append(_Gap(old_start, old_end, new_start, new_end))
+        old_start, new_start = old_end + 1, new_end + 1
+    return gaps
+
+
+def _signed(old: list[bytes], new: list[bytes], gaps: list[_Gap], start: int, end: int) -> list[bytes]:
+    """The old lines from `start` to `end`, with the changes among them."""
+    lines: list[bytes] = []
+    for gap in gaps:
+        lines += [b" " + line for line in old[start : gap.old_start]]
+        lines += [b"-" + line for line in old[gap.old_start : gap.old_end]]
+        lines += [b"+" + line for line in new[gap.new_start : gap.new_end]]
+        start = gap.old_end
+    return lines + [b" " + line for line in old[start:end]]
+
+
+def _span(start: int, end: int) -> str:
+    return str(end) if end - start == 1 else f"{start + 1 if end > start else start},{end - start}"
+
+
+def _hunks(edit: Edit) -> Iterator[str]:
     if edit.old is None or edit.new is None:
         yield "(too large to compare, or unreadable)"
         return
@@ -125,16 +157,17 @@ def _hunks(edit: Edit, max_lines: int) -> Iterator[str]:
         yield "(binary content)"
         return
     old, new = _lines(edit.old), _lines(edit.new)
-    common = next(
-        (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new))
-    )
-    start = max(common - _CONTEXT, 0)
-    end = start + max_lines
-    for line in list(difflib.unified_diff(old[start:end], new[start:end], n=_CONTEXT))[2:]:
-        if line.startswith("@@"):
-            line = re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + start), line)
-        yield line.removesuffix("\n")
-        if not line.endswith("\n"):
-            yield "\\ No newline at end of file"
-    if old[end:] != new[end:]:
-        yield f"... not compared after line {end}"
+    hunks: list[list[_Gap]] = []
+    for gap in _gaps(old, new):
+        if not hunks or gap.old_start - hunks[-1][-1].old_end > 2 * _CONTEXT:
+            hunks.append([])
+        hunks[-1].append(gap)
+    for gaps in hunks:
+        first, last = gaps[0], gaps[-1]
+        above, below = min(_CONTEXT, first.old_start), min(_CONTEXT, len(old) - last.old_end)
+        start, end = first.old_start - above, last.old_end + below
+        yield f"@@ -{_span(start, end)} +{_span(first.new_start - above, last.new_end + below)} @@"
+        for line in _signed(old, new, gaps, start, end):
+            yield line.removesuffix(b"\n").decode(errors="replace")
+            if not line.endswith(b"\n"):
+                yield "\\ No newline at end of file"

@@ -14,6 +14,7 @@ GLANCE_ROWS = 20
 _STYLES = {"+": "green", "-": "magenta", "@": "cyan"}
 _HUNK = regex(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 _LEFT_OUT = regex(r"\.\.\. \d+ more lines \(\+(\d+) -(\d+)\)")
+_UNCOUNTED = ("... and ", "(too large")
 
 
 class _Line(NamedTuple):
@@ -30,6 +31,8 @@ class FileDiff:
     lines: list[_Line] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     """What stands for the parts that are not shown."""
+    is_among_uncounted: bool = False
+    """Its diff also names files that were not compared."""
 
     def count(self, sign: str) -> int:
         left_out = (int(found[1 + (sign == "-")]) for found in map(_LEFT_OUT.match, self.remarks) if found)
@@ -68,6 +71,10 @@ def files_of(diff: str) -> list[FileDiff]:
             files[-1].name = line.text[6:]
         elif line.text.startswith(("...", "(")):
             files[-1].remarks.append(line.text)
+    # Each file is marked, since a caller may pass on only some of them.
+    if any(remark.startswith(_UNCOUNTED) for file in files for remark in file.remarks):
+        for file in files:
+            file.is_among_uncounted = True
     return files
 
 
@@ -115,7 +122,7 @@ def at_a_glance(files: list[FileDiff], width: int, *, named: bool) -> list[Text]
 def extent(files: list[FileDiff]) -> str:
     """Such as "40 lines added, 2 removed"."""
     added, removed = (sum(file.count(sign) for file in files) for sign in "+-")
-    is_exact = all(_LEFT_OUT.match(remark) for file in files for remark in file.remarks)
+    is_exact = not any(file.is_among_uncounted for file in files)
     if added:
         told = f"{counted(added, 'line')} added" + f", {removed:,} removed" * bool(removed)
     else:
