@@ -12,6 +12,7 @@ from bash_agent.effects.bubblewrap import SandboxUnavailable
 from bash_agent.effects.sandbox.reach import Reach
 from bash_agent.effects.sandbox.sandbox import Sandbox
 from bash_agent.effects.walls import read_only_wall
+from bash_agent.policy.rules import git_repository
 from bash_agent.shell.bash import Bash
 
 pytestmark = [pytest.mark.older_systems, pytest.mark.also_as_root]
@@ -78,6 +79,58 @@ def test_the_read_only_wall_gives_the_same_answers(bash, read_only):
         'echo "[$TMPDIR]"',
     ):
         assert bash.run(cmd, wall=read_only) == bash.run(cmd)
+
+
+@pytest.mark.parametrize(
+    "cmd",
+    [
+        "grep export v | sort | wc -l",
+        "grep -v TMPDIR v | sort | wc -l",
+        "env > /dev/null; : $TMPDIR; set -u; cat v | sort | wc -l",
+        'echo "$(: $TMPDIR)$(cat v | sort | wc -l)"',
+        "echo v | xargs grep export | env LC_ALL=C sort | tac | wc -l",
+        'wc -l <<< "$(grep export v)"',
+    ],
+)
+def test_the_read_only_wall_has_temporary_files_whatever_the_words(cmd, work, bash, read_only):
+    (work / "v").write_text("".join(f"export {n}\n" for n in range(400_000)))
+    assert bash.run(cmd, wall=read_only).stdout == "400000\n"
+
+
+@pytest.mark.parametrize("setting", ["unset TMPDIR", "export TMPDIR='/var/t m'", "unset TMPDIR; TMPDIR=/var"])
+def test_the_read_only_wall_shows_and_keeps_the_users_variables(setting, bash, read_only, need):
+    need("git")
+    bash.run(setting)
+    variables = dict(bash.state.variables)
+    for cmd in (
+        'ls; echo "[$TMPDIR]" ${TMPDIR:-none}; ls a b; echo $? $_',
+        "ls; env | sort; ls; printenv TMPDIR; ls; export -p; ls; declare -p TMPDIR",
+        "ls; set | grep ^TMPDIR; false | true; echo ${PIPESTATUS[@]}",
+        "ls; git config --list",
+        "ls; : set; exit 3",
+        "set -e; ls; false; echo on",
+        "ls",
+    ):
+        assert bash.run(cmd, wall=read_only) == bash.run(cmd), cmd
+        assert bash.state.variables == variables, cmd
+
+
+@pytest.mark.parametrize("install", ["lfs install", "lfs install --local"])
+def test_the_read_only_wall_lets_git_read_an_edited_lfs_file(install, work, bash, read_only, git, need):
+    need("git-lfs")
+    git("init -q"), git(install), git("lfs track *.bin")
+    (work / "a.bin").write_text("first")
+    git("add ."), git("commit -qm first")
+    (work / "a.bin").write_text("other")
+    before = picture(work)
+    commands = ["git status --short", "git diff", f"cd /; git -C {work} diff --stat; : export; cd {work}"]
+    walled = [bash.run(cmd, wall=read_only) for cmd in commands]
+    assert picture(work) == before
+    assert walled == [bash.run(cmd) for cmd in commands]
+    assert walled[0].stdout == " M a.bin\n"
+    assert git_repository.hazard(str(work)) == ""
+    git("config filter.lfs.clean ./planted")
+    assert "filter.lfs.clean" in git_repository.hazard(str(work))
 
 
 def test_the_sandbox_writes_in_the_workspace_only(work, bash, sandbox, outside, scratch_home):

@@ -1,8 +1,9 @@
 """The kernel's wall around a command that the guard takes to only read."""
 
 import functools
+import shlex
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from subprocess import Popen
 
@@ -11,7 +12,14 @@ from bash_agent.effects.jail import landlock, seccomp
 from bash_agent.quick import regex
 from bash_agent.shell.wall import Wall
 
-_SHOWS_TMPDIR = regex(r"TMPDIR|\b(env|printenv|set|export|declare|typeset|compgen|ENVIRON)\b")
+_MAY_SHOW_VARIABLES = regex(
+    r"TMPDIR|GIT_|\$\{!|\b(env|printenv|set|export|declare|typeset|compgen|ENVIRON|ENV|environ|config|var)\b"
+)
+# Git LFS gives up unless it can chmod its copies, and a filter cannot tell one path from another. So it is
+# told to use a mode that nobody else does, and a chmod to that mode does nothing.
+_LFS_MODE = 0o606
+_SKIP_LFS_CHMOD = seccomp.rules(seccomp.SKIP, "fchmodat", (2, 0o7777, _LFS_MODE))
+_LENDER = str(Path(__file__).with_name("lend_variables.bash"))
 
 
 def read_only_wall(scratch: Path) -> Wall | None:
@@ -28,7 +36,7 @@ def _behind_read_only_wall(
     def confine_and_start() -> None:
         try:
             landlock.restrict(writable)
-            seccomp.install(seccomp.EVERY_WALL + seccomp.NO_METADATA)
+            seccomp.install(seccomp.EVERY_WALL + _SKIP_LFS_CHMOD + seccomp.NO_METADATA)
             outcome.append(start())
         except BaseException as error:
             outcome.append(error)
@@ -55,9 +63,29 @@ def _can_forbid_writes() -> bool:
 class _ReadOnlyWall(Wall):
     def __init__(self, scratch: Path) -> None:
         self._scratch = str(paths.make_private_dir(scratch))
+        # Git LFS stores a copy of each edited file that git looks at.
+        settings = [f"lfs.storage={self._scratch}/lfs", f"core.sharedRepository=0{_LFS_MODE:o}"]
+        self._lent = {
+            "TMPDIR": self._scratch,
+            "GIT_CONFIG_PARAMETERS": " ".join("'" + each.replace("'", "'\\''") + "'" for each in settings),
+        }
+        self._lends_by_part = False
 
     def variables(self, cmd: str) -> Mapping[str, str]:
-        return {} if _SHOWS_TMPDIR.search(cmd) else {"TMPDIR": self._scratch}
+        """They send a reading program's writes to the scratch folder.
+
+        Where the user's own values may be shown, each simple command gets the ones that suit it.
+        """
+        self._lends_by_part = bool(_MAY_SHOW_VARIABLES.search(cmd))
+        if not self._lends_by_part:
+            return self._lent
+        return {"__ba_lent": " ".join(f"{name}={shlex.quote(value)}" for name, value in self._lent.items())}
+
+    def prefix(self, cwd: str) -> Sequence[str]:
+        # Bash expands BASH_ENV, so the path cannot stand there itself.
+        return (
+            ("/usr/bin/env", f"__ba_lender={_LENDER}", "BASH_ENV=$__ba_lender") if self._lends_by_part else ()
+        )
 
     def spawn(self, start: Callable[[], Popen[bytes]], tty: str | None) -> Popen[bytes]:
         process = _behind_read_only_wall(

@@ -18,7 +18,7 @@ class Wall:
         return ()
 
     def variables(self, cmd: str) -> Mapping[str, str]:
-        """Variables exported for this command only."""
+        """Variables exported for this command only. It is called before `prefix`."""
         return {}
 
     def on_disk(self, path: str) -> str:

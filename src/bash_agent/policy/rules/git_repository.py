@@ -22,6 +22,11 @@ _HARMLESS_KEY = regex(
     | diff\.(algorithm|renames|colormoved|mnemonicprefix|noprefix|context) | log\.(date|decorate|follow)
     | status\.(showuntrackedfiles|short|branch) | blame\.(ignorerevsfile|date) | safe\.directory"""
 )
+# What `git lfs install --local` writes. The program is the user's own, and its extensions are other keys.
+_LFS_FILTER = regex(
+    r"filter\.lfs\.(clean=git-lfs clean -- %f|smudge=git-lfs smudge( --skip)? -- %f"
+    r"|process=git-lfs filter-process( --skip)?|required=true)"
+)
 _SECTION = regex(r'\[([\w.-]+)(?:[ \t]+"([^"\\]*)")?\][ \t]*(?:[#;].*)?')
 _ENTRY = regex(r"([A-Za-z][\w-]*)[ \t]*(?:=[ \t]*(.*))?")
 # In the index, the mode of a nested repository. Its flags follow 36 bytes on, and then its path.
@@ -90,7 +95,8 @@ def _check(git_folder: str, tree: str, seen: set[str], committing: bool) -> bool
     settings = _settings(_read(f"{common}/config")) + _settings(_read(f"{git_folder}/config.worktree"))
     hook_folders = [f"{common}/hooks"]
     for key, value in settings:
-        if not _HARMLESS_KEY.fullmatch(key) or (committing and re.match(r"core\.editor|commit\.|gc\.", key)):
+        is_harmless = _HARMLESS_KEY.fullmatch(key) or _LFS_FILTER.fullmatch(f"{key}={value}")
+        if not is_harmless or (committing and re.match(r"core\.editor|commit\.|gc\.", key)):
             raise _HazardError(f"the repository's own setting {key[:40]!r} may start a program")
         if key in ("core.hookspath", "core.worktree") and re.search(r'["\\#;%~]', value):
             raise OSError(value)
