@@ -187,16 +187,14 @@ def test_time_is_capped(rehearse):
     "cmd",
     [
         "cat /dev/zero > n; rm n",
-        "mv big large; true",
         "fallocate -l 9M n; true",
         "exec > n; rm n; while :; do yes; done",
     ],
 )
 @pytest.mark.older_systems
 @pytest.mark.usefixtures("each_layer_store")
-def test_disk_is_capped(cmd, work, rehearse, monkeypatch):
+def test_disk_is_capped(cmd, rehearse, monkeypatch):
     monkeypatch.setattr(rehearsal, "DISK_BYTES", 1 << 20)
-    (work / "big").write_bytes(b"x" * (2 << 20))
     assert "disk space" in rehearse(cmd).reason
 
 

@@ -48,6 +48,8 @@ def collect_edits(changes: Sequence[Change], layers: "LayerReader", workspace: s
     for change in sorted(changes, key=lambda change: change.kind != "modified" and not change.overwrites):
         if change.is_folder or change.is_folded(workspace) or (change.source and not change.overwrites):
             continue
+        if change.kind == "modified" and not change.is_rewritten:
+            continue
         path, name = change.path, places.shown(change.path, workspace).lstrip("/")
         old = None if change.kind == "created" else layers.before[path]
         new = None if change.kind == "deleted" else layers.after[path]
@@ -55,7 +57,8 @@ def collect_edits(changes: Sequence[Change], layers: "LayerReader", workspace: s
             continue
         sizes = [version.size for version in (old, new) if version]
         names = f"a/{name}" if old else "/dev/null", f"b/{name}" if new else "/dev/null"
-        if len(edits) >= _MAX_FILES or max(sizes) > min(room, MAX_FILE_BYTES):
+        is_unknown = path in layers.rewritten_stand_ins
+        if is_unknown or len(edits) >= _MAX_FILES or max(sizes) > min(room, MAX_FILE_BYTES):
             edits.append(Edit(*names, None, None, path))
             continue
         old_text = layers.read(path, MAX_FILE_BYTES, new=False) if old else b""

@@ -4,10 +4,12 @@ import contextlib
 import os
 import stat
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from bash_agent.cancel import Cancel
 from bash_agent.effects import places
 from bash_agent.effects.compare import SAMPLE_BYTES
+from bash_agent.effects.jail import stand_ins
 from bash_agent.effects.jail.overlays import top_mode
 from bash_agent.effects.rehearsal import Layer, Rehearsal
 from bash_agent.effects.versions import Version, list_quietly, open_quietly, read_start, read_version
@@ -26,6 +28,13 @@ def _is_opaque(folder: str) -> bool:
     return False
 
 
+class _Hole(NamedTuple):
+    """The start of a stand-in, whose content is still that of a real file."""
+
+    origin: str
+    size: int
+
+
 class LayerReader:
     """The versions of every path that the rehearsal touched, and the `Evidence` to compare them."""
 
@@ -34,6 +43,9 @@ class LayerReader:
         self.after: dict[str, Version] = {}
         self.copies: dict[str, str] = {}
         """Where the new version of each path can be read."""
+        self.rewritten_stand_ins: set[str] = set()
+        """The command wrote into them, so that their new content is not known."""
+        self._holes: dict[str, _Hole] = {}
         self._cancel = cancel
         self._renames: dict[str, list[tuple[int, str]]] = {}
         for order, (kind, source, target) in enumerate(rehearsal.report):
@@ -46,6 +58,17 @@ class LayerReader:
         for path, copy in self.copies.items():
             if self.after[path].is_file and not self.after[path].mode & stat.S_IRUSR:
                 os.chmod(copy, 0o600)
+        self._find_stand_ins(rehearsal.report)
+
+    def _find_stand_ins(self, report: list[tuple[str, str, str]]) -> None:
+        origins = {number: origin for kind, number, origin in report if kind == "stand-in"}
+        sizes = {number: int(size) for kind, number, size in report if kind == "hole"}
+        for path, copy in self.copies.items() if origins else ():
+            if self.after[path].is_file and sizes.get(number := stand_ins.number_of(copy)):
+                with open(copy, "rb", buffering=0) as file:
+                    if stand_ins.is_written_in_place(file.fileno(), sizes[number]):
+                        self.rewritten_stand_ins.add(path)
+                self._holes[path] = _Hole(origins[number], min(sizes[number], self.after[path].size))
 
     def removed_folders(self) -> list[str]:
         return [
@@ -96,11 +119,21 @@ class LayerReader:
         old, new = self.before[old_path], self.after[new_path]
         if not old.is_file:
             return old.content == new.content
+        hole = self._holes.get(new_path)
+        if hole and new_path in self.rewritten_stand_ins:
+            return False
+        if hole and hole.origin != old_path:  # a hard link, or else too large to compare
+            origin = read_version(hole.origin)
+            if not origin or origin.identity != old.identity:
+                return False
+        if hole and hole.size == new.size:
+            return True
         try:
             with (
                 open(old_path, "rb", opener=open_quietly) as first,
                 open(self.copies[new_path], "rb") as second,
             ):
+                first.seek(second.seek(hole.size if hole else 0))
                 while (chunk := first.read(_CHUNK)) == second.read(_CHUNK):
                     self._cancel.check()
                     if not chunk:
@@ -110,10 +143,14 @@ class LayerReader:
         return False
 
     def samples(self, path: str) -> tuple[bytes | None, bytes | None]:
-        return read_start(path, SAMPLE_BYTES), read_start(self.copies[path], SAMPLE_BYTES)
+        return read_start(path, SAMPLE_BYTES), self.read(path, SAMPLE_BYTES, new=True)
 
     def read(self, path: str, limit: int, *, new: bool) -> bytes | None:
-        return read_start(self.copies[path] if new else path, limit)
+        content = read_start(self.copies[path] if new else path, limit)
+        if not (new and content and (hole := self._holes.get(path))):
+            return content
+        start = read_start(hole.origin, min(hole.size, limit))
+        return None if start is None else start + content[len(start) :]
 
     def origins(self, new_path: str) -> Iterable[str]:
         """Follow the renames of the path and of its folders back in time, earliest name first."""

@@ -57,3 +57,5 @@ def _compared_whole(changes: list[Change], old: Tree, new: Tree) -> Iterator[Cha
             room -= len(before) + len(after)
             replaced = is_replaced(before, after)
             yield replace(change, replaced=replaced, size=len(before if replaced else after))
+        elif new.touched[change.path].size < size // 4:
+            yield replace(change, replaced=True, size=size)

@@ -1,11 +1,13 @@
 """What a command would change, found by rehearsing it where nothing is real."""
 
 import contextlib
+import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import field
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bash_agent.cancel import Cancel
 from bash_agent.effects import layer_store, places
@@ -13,33 +15,20 @@ from bash_agent.effects.bubblewrap import SandboxUnavailable
 from bash_agent.effects.changes import Change
 from bash_agent.effects.compare import compare
 from bash_agent.effects.diffs import Edit, collect_edits, unified_diff
+from bash_agent.effects.jail.calls import status_of
 from bash_agent.effects.jail.overlay_repairs import SPARE_PREFIX
-from bash_agent.effects.jail.sockets import listeners
+from bash_agent.effects.jail.secrets import SecretOrders, identity
 from bash_agent.effects.layers import LayerReader
+from bash_agent.effects.limits import limits_met, reasons
 from bash_agent.effects.meaning import explain
 from bash_agent.effects.rehearsal import overlay_folders, rehearsal
 from bash_agent.quick import dataclass
 from bash_agent.shell.state import ShellState
 
-# In the order in which they are told: causes come before the failures that they lead to.
-_REASONS = {
-    "network": "it needs the network",
-    "port": "it talks to a server on localhost:{}",
-    "outside": "it changes {}, where no preview is possible",
-    "socket": "it talks to another program through a socket or FIFO",
-    "program": "it runs {}, which needs rights that a preview does not give",
-    "signal": "it signals other processes",
-    "keyboard": "it reads from the keyboard",
-    "owner": "it changes {}, which belongs to another user or group",
-    "links": "it changes {}, which has hard links elsewhere",
-    "disk": "it needs more disk space than a preview gets",
-    "unmovable": "the move of {} could not be rehearsed",
-    "hidden": "it runs a program that cannot be watched",
-    "memory": "it needs more memory than a preview gets",
-    "processes": "it starts more processes than a preview allows",
-    "time": "it was still running after {seconds:g} s",
-    "jobs": "it leaves background jobs running",
-}
+if TYPE_CHECKING:
+    from bash_agent.effects.sandbox.guards import Guards
+
+_MAX_HIDDEN_FILES = 2000
 _MAX_REASONS = 2
 _PROBE_SECONDS = 10
 _MOST_TRIES = 4
@@ -55,9 +44,12 @@ class Preview:
     removed_folders: list[str] = field(default_factory=list, repr=False)
     """Also those that have no entry in `changes` because their files do."""
     exit_code: int | None = None
+    """None if it is incomplete."""
     out_of_time: bool = False
     limits: dict[str, str] = field(default_factory=dict)
     """Each kind of limit that it ran into, with the first subject."""
+    outside_paths: list[str] = field(default_factory=list)
+    """All that it changes where no preview is possible."""
 
     def diff(self) -> str:
         """A unified diff of the text files, cut to a size that can be read."""
@@ -117,10 +109,12 @@ class Previewer:
         cancel: Cancel,
         patience: float = 1,
         meanwhile: Callable[[], object] = tuple,
+        *,
+        secrets: "Guards | None" = None,
     ) -> Preview:
         """Changes nothing, and raises only `Interrupted`. The time limit is multiplied by `patience`.
 
-        `meanwhile` is called while each try starts.
+        `meanwhile` is called while each try starts. The command cannot use the files that `secrets` hides.
         """
         cancel.check()
         if "\0" in cmd:
@@ -128,21 +122,23 @@ class Previewer:
         # Temporary files must work, or `sort a > /tmp/x; mv /tmp/x a` could not be previewed.
         temporary = ["/tmp", "/dev/shm", state.value("TMPDIR") or "/tmp"]
         wanted = [os.path.realpath(each) for each in (self._workspace, state.cwd, places.home(), *temporary)]
-        attempt = partial(self._rehearse, cmd, state, self._seconds * patience, cancel, meanwhile)
+        orders = _secret_orders(secrets) if secrets else None
+        attempt = partial(self._rehearse, cmd, state, self._seconds * patience, cancel, meanwhile, orders)
         try:
             try:
-                preview, beyond = attempt(folders := self._folders(wanted))
+                preview = attempt(folders := self._folders(wanted))
             except SandboxUnavailable:
                 if failure := self.unavailable():
                     return Preview(False, failure)
                 # One of the other folders is on a file system that takes no overlay.
-                preview, beyond = attempt(folders := self._folders([self._workspace]))
+                preview = attempt(folders := self._folders([self._workspace]))
             # Where else it writes is known only by trying.
             with contextlib.suppress(SandboxUnavailable):
                 for _ in range(_MOST_TRIES):
+                    beyond = _folders_to_add(preview)
                     if not beyond or folders == (folders := self._folders([*folders, *beyond])):
                         break
-                    preview, beyond = attempt(folders)
+                    preview = attempt(folders)
             return preview
         except SandboxUnavailable as error:
             return Preview(False, str(error))
@@ -156,10 +152,10 @@ class Previewer:
         seconds: float,
         cancel: Cancel,
         meanwhile: Callable[[], object],
+        secrets: SecretOrders | None,
         folders: list[str],
-    ) -> tuple[Preview, set[str]]:
-        """Also the folders without an overlay in which it tried to write."""
-        with rehearsal(cmd, state, self._workspace, folders, seconds, cancel, meanwhile) as done:
+    ) -> Preview:
+        with rehearsal(cmd, state, self._workspace, folders, seconds, cancel, meanwhile, secrets) as done:
             layers = LayerReader(done, cancel)
             # A rehearsal that is cut short may leave one of `overlay_repairs`' temporary names behind.
             changes = [
@@ -169,37 +165,44 @@ class Previewer:
             ]
             changes = explain(changes, layers)
             edits = collect_edits(changes, layers, self._workspace)
-        seen = [(kind, detail) for kind, detail, _ in done.report if _would_differ(kind, detail)]
-        facts = dict(reversed(seen))
-        reasons = list(self._reasons(facts, seconds))
-        preview = Preview(
-            not reasons,
-            "; ".join(reasons[:_MAX_REASONS]),
+        met = [*limits_met(done.report), *(("large", path) for path in sorted(layers.rewritten_stand_ins))]
+        limits: dict[str, str] = {}
+        for kind, subject in met:
+            limits[kind] = limits.get(kind) or subject
+        told = reasons(limits, self._workspace, seconds)
+        status = next((subject for kind, subject, _ in done.report if kind == "exit"), None)
+        if status is None and not limits.keys() & {"time", "jobs", "memory", "processes", "disk"}:
+            told.append("the rehearsal was cut short")
+        outside = list(dict.fromkeys(path for kind, path in met if kind == "outside"))
+        return Preview(
+            not told,
+            "; ".join(told[:_MAX_REASONS]),
             changes,
             edits,
             layers.removed_folders(),
-            _exit_code(facts["exit"]) if "exit" in facts else None,
-            "time" in facts,
-            {kind: subject for kind, subject in facts.items() if kind in _REASONS},
+            None if told or status is None else _exit_code(status),
+            "time" in limits,
+            limits,
+            outside,
         )
-        beyond = [path for kind, path in seen if kind == "outside"]
-        # Git writes in more folders than there are tries, and stops at the first that it cannot.
-        repositories = filter(places.is_git_folder, places.folders_above(beyond))
-        return preview, {*map(places.nearest_folder, beyond), *repositories}
-
-    def _reasons(self, facts: dict[str, str], seconds: float) -> Iterator[str]:
-        for kind, wording in _REASONS.items():
-            if kind in facts:
-                yield wording.format(places.shown(facts[kind], self._workspace), seconds=seconds)
-        if not facts.keys() & {"exit", "time", "jobs", "memory", "processes", "disk"}:
-            yield "the rehearsal was cut short"
 
 
-def _would_differ(kind: str, detail: str) -> bool:
-    """False for a failure that the real run would meet too."""
-    if kind == "port":
-        return int(detail) in listeners("self") | listeners("self", "udp")
-    return kind != "outside" or places.can_change(detail)
+def _folders_to_add(preview: Preview) -> set[str]:
+    """Those without an overlay in which it tried to write."""
+    # Git writes in more folders than there are tries, and stops at the first that it cannot.
+    repositories = filter(places.is_git_folder, places.folders_above(preview.outside_paths))
+    return {*map(places.nearest_folder, preview.outside_paths), *repositories}
+
+
+def _secret_orders(secrets: "Guards") -> SecretOrders:
+    hidden = sorted(set(map(os.path.realpath, secrets.hidden)))
+    linked = set()
+    for top in hidden:
+        inside = (f"{folder}/{name}" for folder, _, names in os.walk(top) for name in names)
+        for status in map(status_of, [top, *itertools.islice(inside, _MAX_HIDDEN_FILES)]):
+            if status and status.st_nlink > 1:
+                linked.add(identity(status))
+    return hidden, linked, secrets.secret_patterns
 
 
 def _exit_code(status: str) -> int:

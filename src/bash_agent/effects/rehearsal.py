@@ -1,6 +1,7 @@
 """Running a command over overlays, so that all it writes lands in a store that is thrown away."""
 
 import contextlib
+import marshal
 import os
 import select
 import shlex
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.effects import bubblewrap, places
 from bash_agent.effects.jail import keep, libc, supervise
+from bash_agent.effects.jail.secrets import SecretOrders
 from bash_agent.effects.layer_store import layer_store
 from bash_agent.quick import dataclass
 from bash_agent.shell.state import ShellState
@@ -70,6 +72,7 @@ def rehearsal(
     seconds: float,
     cancel: Cancel,
     meanwhile: Callable[[], object] = tuple,
+    secrets: SecretOrders | None = None,
 ) -> Iterator[Rehearsal]:
     """Overlay `folders`, parents first, and run `cmd`. The layers last until the block ends."""
     bubblewrap.find()
@@ -79,14 +82,22 @@ def rehearsal(
             cleanup.callback(os.close, descriptor)
             return descriptor
 
-        script, report = (hold(libc.memory_file()) for _ in range(2))
+        script, report, hiding = (hold(libc.memory_file()) for _ in range(3))
+        os.pwrite(hiding, marshal.dumps(secrets), 0)
         os.pwrite(script, _script(cmd, state), 0)
         on_disk = cleanup.enter_context(layer_store(folders))
         size = min(DISK_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4)
         bash = shutil.which("bash") or "/bin/bash"
         bare = _TMP if _TMP in folders and places.mount_inside(_TMP, places.mounts()) else ""
-        arguments = [*map(str, (report, script, seconds, size)), on_disk, bash, workspace, bare, *folders]
-        jail = bubblewrap.Jail(supervise, arguments, (script, report))
+        arguments = [
+            *map(str, (report, script, hiding, seconds, size)),
+            on_disk,
+            bash,
+            workspace,
+            bare,
+            *folders,
+        ]
+        jail = bubblewrap.Jail(supervise, arguments, (script, report, hiding))
         cleanup.callback(jail.close)
         try:
             meanwhile()

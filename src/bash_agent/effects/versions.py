@@ -127,7 +127,8 @@ def read_attributes(path: str) -> dict[str, str]:
             return {
                 name: os.getxattr(path, name, follow_symlinks=False).hex()
                 for name in os.listxattr(path, follow_symlinks=False)
-                if name.startswith(_KEPT_ATTRIBUTES) and not name.startswith("user.overlay.")
+                if name.startswith(_KEPT_ATTRIBUTES)
+                and not name.startswith(("user.overlay.", "user.bash-agent-stand-in."))
             }
     return {}
 

@@ -1,6 +1,5 @@
-"""Two ways in which an overlay differs from a real file system, put right just before they would show."""
+"""Changing an overlay on a command's behalf, and keeping hard links together in it."""
 
-import errno
 import os
 import stat
 import time
@@ -10,19 +9,47 @@ _MAX_SEARCHED = 20_000
 _CLOCK_TICK = 10_000_000
 
 
-def _spare_name(path: str) -> str:
+def spare_name(path: str) -> str:
     return os.path.join(os.path.dirname(path), SPARE_PREFIX + os.urandom(6).hex())
 
 
+class Unlocked:
+    """Gives a file's or folder's owner all rights to it for a while."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._mode = path, os.stat(path).st_mode
+        self._is_locked = not os.access(
+            path, os.R_OK | os.W_OK | (os.X_OK if stat.S_ISDIR(self._mode) else 0)
+        )
+
+    def __enter__(self) -> None:
+        if self._is_locked:
+            os.chmod(self._path, stat.S_IMODE(self._mode) | stat.S_IRWXU)
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_locked:
+            os.chmod(self._path, stat.S_IMODE(self._mode))
+
+
+def copy_rights(source: str, status: os.stat_result, target: str | int) -> None:
+    """The owner, attributes, mode and dates."""
+    follow = not stat.S_ISLNK(status.st_mode)
+    os.chown(target, status.st_uid, status.st_gid, follow_symlinks=follow)
+    if follow:
+        for name in os.listxattr(target):
+            if name.startswith("system.posix_acl_"):  # inherited from its folder
+                os.removexattr(target, name)
+        for name in os.listxattr(source):
+            if name.startswith(("user.", "system.posix_acl_")):
+                os.setxattr(target, name, os.getxattr(source, name))
+        os.chmod(target, stat.S_IMODE(status.st_mode))
+    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=follow)
+
+
 def _relink(path: str, other: str) -> None:
-    folder, spare = os.path.dirname(other), _spare_name(other)
-    mode = stat.S_IMODE(os.stat(folder).st_mode)
-    os.chmod(folder, mode | stat.S_IWUSR)
-    try:
-        os.link(path, spare)
+    with Unlocked(os.path.dirname(other)):
+        os.link(path, spare := spare_name(other))
         os.rename(spare, other)
-    finally:
-        os.chmod(folder, mode)
 
 
 class HardLinks:
@@ -72,35 +99,10 @@ class HardLinks:
         except OSError:
             names.clear()
         if len(names) < status.st_nlink:
-            self._parted.add((status.st_size, status.st_mtime_ns))
+            self.part(status)
         return len(names) >= status.st_nlink
 
-
-def make_movable(folder: str, links: HardLinks) -> None:
-    """Rebuild `folder` in the upper layer, since renaming one of the lower layer fails with EXDEV."""
-    spare = _spare_name(folder)
-    try:
-        os.rename(folder, spare)
-    except OSError as error:
-        if error.errno == errno.EACCES:  # the command's own rename is about to fail too, as it really would
-            return
-        if error.errno != errno.EXDEV:
-            raise
-        status = os.lstat(folder)
-        os.mkdir(spare)
-        os.chmod(folder, 0o700)
-        for name in os.listdir(folder):
-            source, target = os.path.join(folder, name), os.path.join(spare, name)
-            if stat.S_ISDIR((inner := os.lstat(source)).st_mode):
-                make_movable(source, links)
-                os.chmod(source, 0o700)  # moving a folder rewrites its ".."
-                os.rename(source, target)
-                os.chmod(target, stat.S_IMODE(inner.st_mode))
-            else:
-                links.keep_together(source, inner)
-                os.rename(source, target)
-        os.rmdir(folder)
-        os.chown(spare, status.st_uid, status.st_gid)
-        os.chmod(spare, stat.S_IMODE(status.st_mode))
-        os.utime(spare, ns=(status.st_atime_ns, status.st_mtime_ns))
-    os.rename(spare, folder)
+    def part(self, status: os.stat_result) -> None:
+        """Remember that a copy of this file is not linked to all its other names."""
+        if status.st_nlink > 1:
+            self._parted.add((status.st_size, status.st_mtime_ns))

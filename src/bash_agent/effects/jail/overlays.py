@@ -55,6 +55,36 @@ def _copy_names(folder: str, copy: str) -> None:
         (os.mkdir if entry.is_dir(follow_symlinks=False) else os.mknod)(f"{copy}/{entry.name}")
 
 
+def _mount_of(descriptor: int) -> tuple[bytes, int]:
+    """With its device, as a rename also cannot leave a subvolume."""
+    with open(f"/proc/self/fdinfo/{descriptor}", "rb") as info:
+        return info.read().partition(b"mnt_id:")[2].split()[0], os.fstat(descriptor).st_dev
+
+
+class Layers:
+    """What lies under and over each folder. Made before the overlays cover them; takes resolved paths."""
+
+    def __init__(self, folders: tuple[str, ...], store: int) -> None:
+        self._real = {folder: os.open(folder, os.O_PATH) for folder in folders}
+        self._upper = {folder: f"/proc/self/fd/{store}/upper{n}" for n, folder in enumerate(folders)}
+
+    def top(self, path: str) -> str:
+        """The folder whose overlay holds `path`, or an empty string."""
+        return next((top for top in reversed(self._real) if f"{path}/".startswith(f"{top}/")), "")
+
+    def real(self, path: str) -> str:
+        top = self.top(path)
+        return f"/proc/self/fd/{self._real[top]}{path[len(top) :]}"
+
+    def is_real(self, path: str) -> bool:
+        """Whether what shows at `path` has been neither made nor copied here."""
+        top = self.top(path)
+        return not (top and os.path.lexists(self._upper[top] + path[len(top) :]))
+
+    def share_a_disk(self, first: str, second: str) -> bool:
+        return _mount_of(self._real[self.top(first)]) == _mount_of(self._real[self.top(second)])
+
+
 class Room:
     """What may still be written to a store. A tmpfs holds to that itself; a disk must be watched."""
 

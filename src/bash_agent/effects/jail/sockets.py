@@ -84,6 +84,8 @@ class Sockets:
     def answer(self, call: Call) -> int | None:
         try:
             if call.name.startswith("socket"):
+                if call.integer(0) in (_INET, _INET6, _NETLINK):  # a rehearsal's filter holds some of these
+                    return 0
                 if kind := {_UNIX: "socket", _PACKET: "network", _VSOCK: "network"}.get(call.integer(0)):
                     self._note(call, kind, "")
                 return errno.EACCES

@@ -6,13 +6,15 @@ The report is a run of records of three NUL-terminated fields, the first of whic
 import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
 import _socket
 import _thread
+import marshal
 import os
 import resource
 import time
 
 from bash_agent.effects.jail import keep, landlock, libc, namespaces, overlays, seccomp, view, watch
+from bash_agent.effects.jail.secrets import SecretOrders, Secrets
 from bash_agent.effects.jail.start import WRITABLE_DEVICES, restore_signals
-from bash_agent.effects.jail.witness import KEYBOARD_FLAGS, WATCHED, Witness
+from bash_agent.effects.jail.witness import KEYBOARD_FLAGS, Witness, watched
 
 MEMORY_BYTES = 1 << 30
 MAX_PROCESSES = 512
@@ -35,6 +37,20 @@ def _exceeded_cap() -> str:
         except (OSError, ValueError):
             continue
     return "memory" if pages * resource.getpagesize() > MEMORY_BYTES else ""
+
+
+def _daemon() -> str:
+    """The name of a running process that has left the command's session, or an empty string."""
+    for process in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{process}/stat", "rb", buffering=0) as file:
+                name, _, fields = file.read().partition(b"(")[2].rpartition(b")")
+            state, _, _, session, *_ = fields.split()
+        except (OSError, ValueError):
+            continue
+        if session != b"1" and state != b"Z":
+            return os.fsdecode(name) or "?"
+    return ""
 
 
 def _hold_to_caps(witness: Witness, room: overlays.Room) -> None:
@@ -64,7 +80,13 @@ def _wait(watcher: watch.CallWatcher, shell: int, seconds: float) -> tuple[str, 
             _signal.sigtimedwait([_signal.SIGCHLD], _POLL_SECONDS)
 
 
-def _become_shell(bash: str, script: int, channel: _socket.socket, writable: tuple[str, ...]) -> None:
+def _become_shell(
+    bash: str,
+    script: int,
+    channel: _socket.socket,
+    writable: tuple[str, ...],
+    table: list[seccomp.SyscallRule],
+) -> None:
     # Polling enforces the caps. These stop what would outrun it.
     for limit, value in (
         (resource.RLIMIT_DATA, 4 * MEMORY_BYTES),
@@ -75,7 +97,7 @@ def _become_shell(bash: str, script: int, channel: _socket.socket, writable: tup
         lowest = value if hard == resource.RLIM_INFINITY else min(value, hard)
         resource.setrlimit(limit, (lowest, lowest))
     keyboard, screen = os.open("/dev/null", KEYBOARD_FLAGS), os.open("/dev/null", os.O_WRONLY)
-    watch.submit(channel, [*writable, *WRITABLE_DEVICES], seccomp.EVERY_WALL + WATCHED + seccomp.NO_KEYS)
+    watch.submit(channel, [*writable, *WRITABLE_DEVICES], seccomp.EVERY_WALL + table)
     for source, target in ((keyboard, 0), (screen, 1), (screen, 2), (script, _SCRIPT)):
         os.dup2(source, target)
     restore_signals()
@@ -85,12 +107,13 @@ def _become_shell(bash: str, script: int, channel: _socket.socket, writable: tup
 
 def _build_world(
     holder: int, folders: tuple[str, ...], on_disk: str, size: str, bare: str
-) -> tuple[int, set[str]]:
-    """Returns the store of the overlays, and the real entries that show read-only in the `bare` one."""
+) -> tuple[int, overlays.Layers, set[str]]:
+    """Returns the overlays' store, their layers, and the real entries that show read-only in `bare`."""
     modes = {folder: overlays.top_mode(folder) for folder in folders}
     namespaces.enter(holder, follow=landlock.can_confine())
     store, made = overlays.make(modes, on_disk, size, bare)
     view.seal()
+    layers = overlays.Layers(folders, store)
     shown: set[str] = set()
     for folder in folders:
         if folder not in made:
@@ -100,11 +123,25 @@ def _build_world(
         if folder == bare:
             shown = {f"{folder}/{name}" for name in os.listdir(folder)}
             view.show(os.listdir(folder), real, folder)
-    return store, shown
+    return store, layers, shown
+
+
+def _number_processes_after(last: int) -> None:
+    """So that the command does not take one of its own for the process that a PID file names."""
+    try:
+        proc = libc.new_mount("proc")
+        try:
+            with open(f"/proc/self/fd/{proc}/sys/kernel/ns_last_pid", "wb", buffering=0) as file:
+                file.write(b"%d" % last)
+        finally:
+            os.close(proc)
+    except OSError:  # not every kernel has that file
+        pass
 
 
 def _become_first_process(agent: _socket.socket) -> None:
     """Returns in a child, whose end ends all that it starts. The parent then hangs up on the agent."""
+    outer_number = os.getpid()
     libc.call("unshare", namespaces.PROCESSES)
     _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD, _signal.SIGTERM])
     if first := os.fork():
@@ -117,18 +154,31 @@ def _become_first_process(agent: _socket.socket) -> None:
     os.setsid()
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # process 1 gets only the signals that it handles
     libc.call("mount", b"proc", b"/proc", b"proc", _READ_ONLY_AND_INERT, None)
+    _number_processes_after(outer_number)
     libc.drop_capabilities()
 
 
 def main(
-    holder: str, report: str, script: str, seconds: str, size: str, on_disk: str, bash: str, *places: str
+    holder: str,
+    report: str,
+    script: str,
+    hiding: str,
+    seconds: str,
+    size: str,
+    on_disk: str,
+    bash: str,
+    *places: str,
 ) -> None:
     """`places` are the workspace, a folder that holds a mount point or "", and the folders to overlay.
 
-    Its stdin is a socket to the agent.
+    `hiding` is a file that holds `SecretOrders` or None. Its stdin is a socket to the agent.
     """
     agent, workspace, bare, folders = _socket.socket(fileno=0), places[0], places[1], places[2:]
-    store, shown = _build_world(int(holder), folders, on_disk, size, bare)
+    with open(int(hiding), "rb") as file:
+        orders: SecretOrders | None = marshal.load(file)
+    store, layers, shown = _build_world(int(holder), folders, on_disk, size, bare)
+    if orders:
+        view.hide(orders[0])
     libc.die_with_parent()
     _become_first_process(agent)
     keep.send_descriptor(agent, store)
@@ -137,9 +187,10 @@ def main(
     room = overlays.Room(store, int(size), on_disk=bool(on_disk))
     if not (shell := os.fork()):
         ours.close()
-        _become_shell(bash, int(script), theirs, folders)
+        _become_shell(bash, int(script), theirs, folders, watched(with_secrets=bool(orders)))
     theirs.close()
-    witness = Witness(int(report), workspace, room, shown)
+    secrets = Secrets(orders, layers) if orders else None
+    witness = Witness(int(report), workspace, shell, layers, room, shown, secrets)
     watcher = watch.CallWatcher(ours, witness.answer)
     libc.forbid_tracing()
     watcher.let_start()
@@ -147,5 +198,7 @@ def main(
     ending = _wait(watcher, shell, float(seconds))
     if room.left() <= 0:
         witness.report("disk")
+    if daemon := _daemon():
+        witness.report("daemon", daemon)
     witness.report(*ending)
     os._exit(0)

@@ -1,8 +1,10 @@
 """The file system as a confined command sees it. Each command builds its own, from the sandbox's."""
 
 import os
+import stat
 
 from bash_agent.effects.jail import libc
+from bash_agent.effects.jail.calls import status_of
 from bash_agent.effects.jail.libc import NO_DEVICES, NO_SETUID, READ_ONLY
 from bash_agent.effects.jail.start import DEVICES
 
@@ -49,6 +51,25 @@ def show(names: list[str], real: int, folder: str) -> None:
             libc.attach(libc.copy_mount(name, READ_ONLY, real), f"{folder}/{name}")
         except OSError:  # it has vanished since it was listed
             continue
+
+
+def hide(paths: list[str]) -> None:
+    """Cover each path with an empty folder, or a file of zeros that passes the same tests as it does."""
+    blanks = libc.new_mount("tmpfs")
+    libc.attach(os.dup(blanks), "/dev/pts")  # only what is attached can be copied
+    for number, path in enumerate(paths):
+        if not (status := status_of(path)):
+            continue
+        if stat.S_ISDIR(status.st_mode):
+            os.mkdir(blank := f"/dev/pts/{number}")
+        else:
+            os.mknod(blank := f"/dev/pts/{number}")
+            os.truncate(blank, status.st_size)
+        os.chmod(blank, stat.S_IMODE(status.st_mode))
+        os.utime(blank, ns=(status.st_atime_ns, status.st_mtime_ns))
+        _cover(path, str(number), READ_ONLY, blanks)
+    libc.detach("/dev/pts")
+    os.close(blanks)
 
 
 def _cover(path: str, source: str, limits: int, folder: int = libc.AT_FDCWD) -> None:

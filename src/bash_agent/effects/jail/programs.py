@@ -1,0 +1,45 @@
+"""What the kernel loads to run a program, and whether that can work in a rehearsal."""
+
+import os
+import stat
+
+from bash_agent.effects.jail.calls import Place
+
+RUNS: dict[str, Place] = {"execve": (None, 0), "execveat": (0, 1)}
+_HEADER_BYTES = 256
+_ELF_32 = b"\x7fELF\x01"
+
+
+def header(path: str) -> bytes:
+    """Empty for a program that can be run but not read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read(_HEADER_BYTES)
+    except PermissionError:
+        return b""
+
+
+def interpreter(start: bytes) -> str:
+    words = start[2:].partition(b"\n")[0].split() if start.startswith(b"#!") else []
+    return os.fsdecode(words[0]) if words else ""
+
+
+def is_foreign(start: bytes) -> bool:
+    return start.startswith(_ELF_32)
+
+
+def gains_rights(path: str) -> bool:
+    """Whether it runs with rights that this user lacks. In a user namespace, every other group seems to."""
+    status = os.stat(path)
+    if status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid():
+        return True
+    if os.geteuid() == 0:
+        return False
+    sets_group = status.st_mode & stat.S_ISGID and status.st_mode & stat.S_IXGRP
+    if sets_group and status.st_gid not in _known_groups():
+        return True
+    return "security.capability" in os.listxattr(path)
+
+
+def _known_groups() -> set[int]:
+    return {os.getegid(), *(group for group in os.getgroups() if group != 65534)}
