@@ -29,6 +29,7 @@ def in_python(code):
         ("lsof data", "process"),
         ("fuser data", "process"),
         ("ls /proc", "process"),
+        ("cd /proc; ls", "process"),
         ("cd /; test -e proc/{pid}", "process"),
         ("cat /proc/{pid}/status", "process"),
         ("[ -d /proc/{pid} ]", "process"),
@@ -56,6 +57,7 @@ def test_a_look_at_the_machine_is_told(cmd, kind, work, rehearse, need):
         "sleep 9 & cat /proc/$!/stat; ls /proc/$!/fd; kill $!; wait; [ ! -d /proc/$! ] && ! kill $!",
         "[ ! -d /proc/99999999 ]",
         "mkdir -p net 1 a/b; cd a; ls ../net; cd b; ls ../.. ../../1; cd ../..",
+        "lscpu && cd /proc && cat cpuinfo",
         "df; free; nproc; id; realpath /proc/self/exe; nice -n 5 true; ulimit -n 64",
         "cp -p /etc/passwd .; rm passwd",
         in_python("getaddrinfo('localhost', 1); os.setuid(os.getuid()); os.setresgid(-1, os.getgid(), -1)"),
@@ -186,16 +188,3 @@ def test_a_hard_link_between_overlays_is_a_limit(work, outside, rehearse):
     (work / "a").touch()
     is_possible = outside.stat().st_dev == work.stat().st_dev
     assert rehearse(f"ln a {outside}/a").complete != is_possible
-
-
-def test_every_path_beyond_the_overlays_is_listed(work, outside, python, need):
-    need("bwrap")
-    sh("mkdir point; ln -s /etc/passwd link", outside)
-    script = f"""
-        from bash_agent.effects.preview import Previewer
-        from bash_agent.shell.state import ShellState
-        cmd = "cd {outside}; /bin/rm link; /bin/touch {{1..300}}"
-        print(*Previewer(work, seconds=30).rehearse(cmd, ShellState(str(work)), Cancel()).outside_paths)
-    """
-    listed = python(script, mounts=["--tmpfs", outside / "point"]).split()
-    assert listed == [f"{outside}/{name}" for name in ("link", *range(1, 301))]

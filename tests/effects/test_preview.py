@@ -279,6 +279,19 @@ def test_odd_workspace_names_work(work, rehearse):
     assert summary(rehearse("touch x", workspace=odd).changes, odd) == ["created x"]
 
 
+def test_every_path_beyond_the_overlays_is_listed(work, outside, python, need):
+    need("bwrap")
+    sh("mkdir point; ln -s /etc/passwd link", outside)
+    script = f"""
+        from bash_agent.effects.preview import Previewer
+        from bash_agent.shell.state import ShellState
+        cmd = "cd {outside}; /bin/rm link; /bin/touch {{1..300}}"
+        print(*Previewer(work, seconds=30).rehearse(cmd, ShellState(str(work)), Cancel()).outside_paths)
+    """
+    listed = python(script, mounts=["--tmpfs", outside / "point"]).split()
+    assert listed == [f"{outside}/{name}" for name in ("link", *range(1, 301))]
+
+
 def test_a_mount_point_means_no_preview_but_undo_still_works(work, python, need):
     need("bwrap")
     script = """

@@ -62,18 +62,23 @@ class Neighbours:
     def signals_outside(self, target: int) -> bool:
         return target != 0 and not self._is_own(abs(target))
 
-    def in_path(self, call: Call, path: str, *, opens: bool) -> Sight | None:
-        if path.startswith(here := f"/proc/{call.thread}/cwd/"):
-            relative = path.removeprefix(here)
-            path = os.path.normpath(f"{os.readlink(here[:-1])}/{relative}") if "proc" in relative else ""
-        parts = [part for part in path.split("/") if part not in ("", ".")] if "proc" in path else []
+    def in_path(self, call: Call, path: str, flags: int) -> Sight | None:
+        """`flags` are those with which it is opened, or O_PATH if it is only looked up."""
+        own = f"/proc/{call.thread}/"
+        if path.startswith(f"{own}cwd/"):
+            path = f"{os.readlink(f'{own}cwd')}/{path.split('/', 4)[4]}"
+        elif path.startswith(f"{own}fd/") and len(parts := path.split("/", 5)) == 6:
+            path = f"{os.readlink('/'.join(parts[:5]))}/{parts[5]}"
+        parts = os.path.normpath(path).strip("/").split("/") if "proc" in path else []
         if parts[:1] != ["proc"]:
             return None
-        if len(parts) == 1 or parts[1] == "sysvipc":
-            return ("process", "") if opens else None
-        if parts[1].isdecimal() and not self._is_own(int(parts[1])):
+        if len(parts) > 1 and parts[1].isdecimal() and not self._is_own(int(parts[1])):
             return "process", parts[1]
-        if opens and "net" in parts[1:3] and parts[1] != "sys" and parts[-1] not in _ADDRESS_PROBES:
+        if flags & os.O_PATH:
+            return None
+        if parts[1:2] == ["sysvipc"] or (len(parts) == 1 and flags & os.O_DIRECTORY):
+            return "process", ""
+        if "net" in parts[1:3] and parts[1] != "sys" and parts[-1] not in _ADDRESS_PROBES:
             return "sockets", ""
         return None
 

@@ -78,7 +78,7 @@ class StandIns:
         file = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             os.ftruncate(file, status.st_size)
-            os.setxattr(file, MARK + number, b"")
+            os.setxattr(file, MARK + number, b"y")
             copy_rights(source, status, file)
         finally:
             os.close(file)

@@ -141,7 +141,7 @@ class Witness:
         if name in OPENS:
             return self._open(call, call.path(OPENS[name]), call.open_flags)
         if name in neighbours.LOOKUPS:
-            self._look_up(call, call.path(neighbours.LOOKUPS[name]), opens=name == "chdir")
+            self._look_up(call, call.path(neighbours.LOOKUPS[name]), os.O_PATH)
             return 0
         if name == "read":
             self._read(call.thread)
@@ -182,8 +182,8 @@ class Witness:
             self._note("signal")
         return 0
 
-    def _look_up(self, call: Call, path: str, *, opens: bool) -> None:
-        if sight := self._neighbours.in_path(call, path, opens=opens):
+    def _look_up(self, call: Call, path: str, flags: int) -> None:
+        if sight := self._neighbours.in_path(call, path, flags):
             self._note(*sight)
 
     def _allocate(self, path: str, mode: int, offset: int, size: int) -> int:
@@ -223,7 +223,7 @@ class Witness:
         return 0
 
     def _open(self, call: Call, path: str, flags: int) -> int:
-        self._look_up(call, path, opens=not flags & os.O_PATH)
+        self._look_up(call, path, flags)
         if flags & (os.O_PATH | os.O_DIRECTORY):
             return 0
         reads, writes = flags & os.O_ACCMODE != os.O_WRONLY, flags & (os.O_ACCMODE | os.O_TRUNC)
