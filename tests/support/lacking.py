@@ -10,8 +10,8 @@ import tempfile
 
 from bash_agent.effects.jail import seccomp
 
-_ERROR, _WAIT_KILLABLE, _NEW_USERS = 0x50000, 1 << 5, 0x10000000
-seccomp.NUMBERS |= {"landlock": 444, "unshare": 272 if os.uname().machine == "x86_64" else 97}
+_ERROR, _WAIT_KILLABLE, _NEW_USERS, _NEW_MOUNTS = 0x50000, 1 << 5, 0x10000000, 0x20000
+seccomp.NUMBERS |= {"landlock": 444, "clone3": 435, "clone": 56 if os.uname().machine == "x86_64" else 220}
 FILTERS = {
     "landlock": seccomp.rules(seccomp.ABSENT, "landlock"),
     # Before Linux 5.19.
@@ -20,6 +20,12 @@ FILTERS = {
     "attributes": seccomp.rules(_ERROR | errno.ENOTSUP, "fsetxattr", (3, seccomp.ALL_BITS, 0)),
     # bubblewrap makes its first user namespace with `clone`, and any second one with this.
     "unshare": seccomp.rules(seccomp.REFUSE, "unshare", (0, _NEW_USERS, _NEW_USERS)),
+    # As in most containers.
+    "namespaces": [
+        *seccomp.rules(seccomp.ABSENT, "clone3"),
+        *seccomp.rules(seccomp.REFUSE, "unshare setns"),
+        *seccomp.rules(seccomp.REFUSE, "clone", (0, _NEW_MOUNTS, _NEW_MOUNTS)),
+    ],
     # This process holds it, as WSL2's init does.
     "listener": seccomp.rules(seccomp.NOTIFY, "keyctl", (0, seccomp.ALL_BITS, 0xFFFF)),
 }

@@ -28,7 +28,9 @@ def restored(first: ShellState, changes: Iterable[Mapping[str, Any]]) -> ShellSt
     for key in _TABLES:
         fields[key] = {name: value for name, value in fields[key].items() if value is not None}
     fields["variables"] = {name: Variable(*value) for name, value in fields["variables"].items()}
-    return ShellState(**{**fields, "folder_stack": tuple(fields["folder_stack"])})
+    for key in ("folder_stack", "unvouched"):
+        fields[key] = tuple(fields[key])
+    return ShellState(**fields)
 
 
 def _is_secret(name: str, value: Variable | str | None, masker: Masker) -> bool:

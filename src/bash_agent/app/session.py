@@ -146,9 +146,9 @@ class Session:
     def judge(self, cmd: str) -> Judgement:
         return self.gate.judgement(cmd)
 
-    def preview(self, cmd: str) -> Effect:
+    def preview(self, cmd: str, *, unasked: bool = False) -> Effect:
         """What `cmd` would do, whatever its verdict short of a denial. Nothing is proposed."""
-        return self.gate.preview(cmd)
+        return self.gate.preview(cmd, unasked)
 
     def look(self, cmd: str) -> str | None:
         return self.gate.look(cmd)

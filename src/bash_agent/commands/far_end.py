@@ -195,8 +195,8 @@ class _FarEnd:
     def judgement(self, cmd: str) -> Judgement:
         return self._session.judge(cmd)
 
-    def preview(self, cmd: str) -> Effect:
-        return self._session.preview(cmd)
+    def preview(self, cmd: str, unasked: bool) -> Effect:
+        return self._session.preview(cmd, unasked=unasked)
 
     def why_no_preview(self) -> str | None:
         return self._session.why_no_preview()

@@ -68,11 +68,11 @@ class Piped:
     def _ends(self, session: Session) -> str:
         session.learn_secrets()
         masks = session.masker.noting()
-        start, end = (
-            masks.mask(part.decode("utf-8-sig", "replace")).replace("\0", "")
-            for part in (bytes(self._start[:_CONTEXT_BYTES]), self._end)
-        )
-        head, tail = start[:_HEAD_CHARS], end[-_TAIL_CHARS:]
+        # Together, since the start may hold the header of the table that the end is part of.
+        start = bytes(self._start[: self._start.rfind(b"\n", 0, _CONTEXT_BYTES) + 1 or _CONTEXT_BYTES])
+        end = self._end[self._end.find(b"\n", 0, _CONTEXT_BYTES // 2) + 1 :]
+        both = masks.mask((start + b"\n" * (not start.endswith(b"\n")) + end).decode("utf-8-sig", "replace"))
+        head, tail = (part.replace("\0", "") for part in (both[:_HEAD_CHARS], both[-_TAIL_CHARS:]))
         # End on whole lines, unless the lines are very long.
         head = head[: head.rfind("\n", _HEAD_CHARS // 2) + 1] or head
         tail = tail[tail.find("\n", 0, _TAIL_CHARS // 2) + 1 :]

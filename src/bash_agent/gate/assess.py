@@ -15,6 +15,7 @@ from bash_agent.gate.proposal import Action, Origin, Proposal, Siblings, Tried
 from bash_agent.gate.protection import Forecast, Protection
 from bash_agent.gate.question import Answer
 from bash_agent.gate.sandbox_news import in_words
+from bash_agent.gate.trust import Trust
 from bash_agent.policy.verdict import Judgement, Verdict
 from bash_agent.quick import dataclass
 from bash_agent.shell.bash import Bash
@@ -71,11 +72,12 @@ class Assessor:
         judge: Judge,
         protection: Protection,
         confinement: Confinement,
+        trust: Trust,
         *,
         attended: bool,
     ) -> None:
         self._bash, self._settings, self._judge, self._attended = bash, settings, judge, attended
-        self._protection, self._confinement = protection, confinement
+        self._protection, self._confinement, self._trust = protection, confinement, trust
         self.joint_answer = together.JointAnswer()
 
     def judgement(self, case: Case) -> Judgement:
@@ -102,6 +104,8 @@ class Assessor:
             rule = "it touches nothing"
         if rules_apply and (confined := self._unasked(case, judgement, rule)):
             rule, forecast = rule or f"--approve {self._settings.approve}", confined
+        if rule == BY_GRANT and not forecast and self._doubts(case, judgement):
+            rule = None
         is_question = not rule and self._attended
         offers_together = is_question and case.cmd is not None and self._settings.approve != "auto"
         others = together.judged(case.siblings.following, self._judge) if offers_together else []
@@ -165,6 +169,14 @@ class Assessor:
             flags.append(" ".join([*["--approve all"] * (mode != "all"), *allow]))
         return [f"To run it unasked, the user can give {', or '.join(flags)}."]
 
+    def _doubts(self, case: Case, judgement: Judgement) -> list[str]:
+        """Why trust does not let it out of the sandbox."""
+        is_trusted = self._judge.rule(judgement) == BY_GRANT and judgement.verdict is not Verdict.READ_ONLY
+        mode = self._settings.approve
+        confines = mode in ("safe", "auto") or (mode != "all" and self._confinement.sandbox)
+        is_lifted = is_trusted and confines and not self._settings.sandbox
+        return [*self._trust.doubts(case.cmd, judgement)] if is_lifted and case.cmd is not None else []
+
     def _unasked(self, case: Case, judgement: Judgement, rule: str | None) -> Forecast | None:
         """Under `auto`, even what the user trusts gets no more than it turns out to need."""
         if (
@@ -198,7 +210,7 @@ class Assessor:
             causes.append("an earlier command of this reply did not run")
         if judgement.needs and (mode == "auto" or case.tried.times):
             causes.append(f"needs {in_words(judgement.needs, str(self._protection.workspace))}")
-        return causes
+        return causes + self._doubts(case, judgement)
 
     def _remarks(self, case: Case, judgement: Judgement, forecast: Forecast) -> list[str]:
         remarks = self.causes(case, judgement)
@@ -206,4 +218,6 @@ class Assessor:
             remarks.append("what it has done over the network was not rolled back, and may be repeated")
         if (self._settings.approve == "auto" or case.tried.times) and forecast.plan and not forecast.reach:
             remarks.append("a yes runs it outside the sandbox")
+        if case.cmd is not None and not forecast.reach and judgement.verdict is not Verdict.READ_ONLY:
+            remarks += self._trust.inherited(case.cmd)
         return [*remarks, *judgement.altered]

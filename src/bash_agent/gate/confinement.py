@@ -23,6 +23,7 @@ from bash_agent.effects.walls import read_only_wall
 from bash_agent.policy.secrets import Masker
 from bash_agent.policy.verdict import Judgement, Need, Verdict
 from bash_agent.shell.bash import Bash
+from bash_agent.shell.state import Variable
 from bash_agent.shell.wall import Wall
 
 if TYPE_CHECKING:
@@ -95,7 +96,7 @@ class Confinement:
             and self.sandbox.tmp.named_in(self._text(cmd))
         ):
             # The guard has not seen those files, and one may be a link to a secret.
-            guarded = self._guards(Reach())
+            guarded = self.guards(Reach())
             guarded.read_only.append(self._workspace)
             return self.sandbox.wall(Reach(), guarded, cmd)
         if judgement.verdict is Verdict.READ_ONLY and self.read_only:
@@ -103,7 +104,7 @@ class Confinement:
         if reach is None:
             return Recorded(watch) if watch else None
         assert self.sandbox
-        return self.sandbox.wall(reach, self._guards(reach) if reach.guarded else None, cmd, watch)
+        return self.sandbox.wall(reach, self.guards(reach) if reach.guarded else None, cmd, watch)
 
     @cached_property
     def listing(self) -> "Listing":
@@ -111,7 +112,7 @@ class Confinement:
 
         return Listing(self._workspace)
 
-    def _guards(self, reach: Reach) -> Guards:
+    def guards(self, reach: Reach) -> Guards:
         workspace, found = self._workspace, self.listing.look()
         repositories = [*found.repositories, *map(os.path.dirname, self.linked_repository())]
         read_only = [
@@ -138,6 +139,9 @@ class Confinement:
             secret_files.patterns([*listed, str(self._bash.scratch.resolve()), *reach.secrets, *reach.paths]),
         )
 
+    def without_secrets(self, variables: dict[str, Variable]) -> dict[str, Variable]:
+        return {name: each for name, each in variables.items() if self._masker.mask(each.value) == each.value}
+
     def note_work(self, changes: list[Change]) -> None:
         """What a confined command has written is no secret from the next."""
         written = (each.path for each in changes if each.kind == "created" or each.is_rewritten)
@@ -151,10 +155,11 @@ class Confinement:
         from bash_agent.effects.undo.groups import database_files
         from bash_agent.effects.undo.processes import holders
 
-        assert self.sandbox
         files = {file for path in databases for file in database_files(path)}
         writers = {path: holder.pid for path, holder in holders(files).items() if holder.writes}
-        return [path for path, pid in writers.items() if not self.sandbox.keeper.holds(pid)]
+        return [
+            path for path, pid in writers.items() if not (self.sandbox and self.sandbox.keeper.holds(pid))
+        ]
 
     @contextlib.contextmanager
     def outside(self, cmd: str, *, for_good: bool = False) -> Iterator[None]:

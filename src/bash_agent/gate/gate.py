@@ -36,12 +36,14 @@ from bash_agent.gate.protection import Protection
 from bash_agent.gate.question import Answer, BlanketYes, Question
 from bash_agent.gate.runner import Runner
 from bash_agent.gate.saving import Saving
+from bash_agent.gate.trust import Trust
 from bash_agent.gate.waiting import NotWaiting, WaitingRoom
 from bash_agent.paths import data_dir
 from bash_agent.policy.grants import Grants
 from bash_agent.policy.secrets import Masker
 from bash_agent.policy.verdict import Judgement, Verdict
 from bash_agent.quick import dataclass
+from bash_agent.shell import unvouched
 from bash_agent.shell.bash import Bash, Completed, FolderGoneError
 from bash_agent.shell.watcher import Watcher
 
@@ -94,7 +96,10 @@ class Gate:
         self.confinement = confinement = Confinement(bash, settings, workspace, masker)
         self.saving = saving = Saving(bash, settings, workspace, emit, cancel)
         self.protection = Protection(bash, settings, workspace, confinement, saving, emit, cancel)
-        self._assessor = Assessor(bash, settings, self.judge, self.protection, confinement, attended=attended)
+        self._trust = trust = Trust(bash, confinement, saving)
+        self._assessor = Assessor(
+            bash, settings, self.judge, self.protection, confinement, trust, attended=attended
+        )
         self._runner = Runner(bash, settings, self.judge, masker, withheld, self._watcher, cancel)
         self._execution = Execution(bash, self._runner, confinement, saving, masker, emit, cancel)
         folder = data_dir() / "proposals" if attended and not settings.no_save else None
@@ -138,8 +143,18 @@ class Gate:
 
     def run_own(self, cmd: str, watcher: Watcher, conversation: str = "") -> Completed:
         """The user's own command, with no guard and no undo."""
-        self.saving.note_own(f"!{self._masker.mask(cmd)}", self.judgement(cmd), conversation)
-        return self._bash.run(cmd, watcher=watcher, cancel=self._cancel, masks=self._masker)
+        bash, judgement = self._bash, self.judgement(cmd)
+        whole, only_reads = bash.state, judgement.verdict is Verdict.READ_ONLY and not judgement.altered
+        withheld = [] if only_reads else unvouched.bearing_on(cmd, whole)
+        self.saving.note_own(f"!{self._masker.mask(cmd)}", judgement, conversation)
+        if not withheld:
+            return bash.run(cmd, watcher=watcher, cancel=self._cancel, masks=self._masker)
+        self._emit(Notice(f"This runs without what sandboxed commands set: {', '.join(withheld)}.", True))
+        bash.state = before = unvouched.without(withheld, whole, bash.environment)
+        try:
+            return bash.run(cmd, watcher=watcher, cancel=self._cancel, masks=self._masker)
+        finally:
+            bash.state = unvouched.put_back(whole, before, bash.state)
 
     def look(self, cmd: str) -> str | None:
         """For the agent's own questions to the system: stdout, if the guard finds that `cmd` only reads."""
@@ -152,8 +167,9 @@ class Gate:
     def judgement(self, cmd: str) -> Judgement:
         return self.judge.command(cmd)
 
-    def preview(self, cmd: str) -> Effect:
-        return self.protection.preview(cmd, self.judgement(cmd))
+    def preview(self, cmd: str, unasked: bool = False) -> Effect:
+        """One that nobody is asked about cannot read secrets."""
+        return self.protection.preview(cmd, self.judgement(cmd), unasked=unasked)
 
     def why_no_preview(self) -> str | None:
         return self.protection.why_no_preview()
@@ -252,6 +268,10 @@ class Gate:
             self._emit(
                 Notice(self.judge.remember(now.proposal.judgement, for_project=answer.choice == "project"))
             )
+        if case.cmd is not None and (
+            answer.choice in ("outside", "always", "project") or not now.proposal.reach
+        ):
+            self._trust.agree(case.cmd)
         if answer.choice == "outside":
             return replace(now, proposal=replace(now.proposal, reach=None))
         if case.together:

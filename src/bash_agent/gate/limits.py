@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Sequence
 
 from bash_agent.effects import places
-from bash_agent.effects.jail.calls import gains_rights
+from bash_agent.effects.jail.programs import gains_rights
 from bash_agent.effects.preview import Preview
 from bash_agent.effects.recording.journal import Obstacle
 from bash_agent.effects.recording.support import why_no_recording
@@ -56,7 +56,7 @@ def why_unrecorded(
 def _is_privileged(program: str, state: ShellState) -> bool:
     with contextlib.suppress(OSError):
         path = shutil.which(program, path=state.value("PATH"))
-        return path is not None and gains_rights(path, os.geteuid(), os.getegid())
+        return path is not None and gains_rights(path)
     return False
 
 

@@ -95,12 +95,12 @@ class Protection:
         caveats = [] if is_walled else [f"no kernel wall holds it to that on {self._where}"]
         return Forecast(caveats=caveats, reach=reach)
 
-    def preview(self, cmd: str, judgement: Judgement) -> Effect:
+    def preview(self, cmd: str, judgement: Judgement, *, unasked: bool = False) -> Effect:
         """Rehearses also what only reads, and says why if nothing can be."""
         if judgement.verdict is Verdict.DENIED:
             return Effect(True, f"the command is denied: {judgement.reason}")
         reach = self._confinement.once_approved(cmd, judgement, by_rule=True, tries=0)
-        forecast = self._full_forecast(cmd, judgement, reach, 1, Tried())
+        forecast = self._full_forecast(cmd, judgement, reach, 1, Tried(), unasked=unasked)
         effect = forecast.as_effect(forecast.warnings, with_diff=True)
         return effect if effect.previewed else replace(effect, incomplete=self.why_no_preview() or "")
 
@@ -118,13 +118,20 @@ class Protection:
         return Forecast(plan=plan, undoable=True, reach=reach, confined=True) if plan.undoable else None
 
     def _full_forecast(
-        self, cmd: str, judgement: Judgement, reach: Reach | None, patience: int, tried: Tried
+        self,
+        cmd: str,
+        judgement: Judgement,
+        reach: Reach | None,
+        patience: int,
+        tried: Tried,
+        *,
+        unasked: bool = False,
     ) -> Forecast:
         workspace = str(self.workspace)
         if self._remote:
             alerts = limits.alerts(cmd, judgement, None, [*judgement.beyond_files], workspace)
             return Forecast(caveats=[f"no preview, and cannot be undone on {self._where}"], alerts=alerts)
-        preview = self._rehearse(cmd, patience) if patience and self._settings.preview else None
+        preview = self._rehearse(cmd, patience, unasked) if patience and self._settings.preview else None
         if preview and not judgement.parses:
             preview = replace(preview, complete=False, reason="it is not valid bash")
         # Between two of the sandbox's mounts, a move is a copy.
@@ -181,12 +188,20 @@ class Protection:
     def _where(self) -> str:
         return self._bash.target.name if self._remote else "this system"
 
-    def _rehearse(self, cmd: str, patience: int) -> Preview | None:
+    def _rehearse(self, cmd: str, patience: int, unasked: bool) -> Preview | None:
         self._emit(Waiting("Previewing"))
         state = self._bash.state_for_commands().exporting(NO_UPDATE_CHECKS | NO_RETRIES)
+        secrets = self._confinement.guards(Reach()) if unasked else None
+        if unasked:
+            state = replace(state, variables=self._confinement.without_secrets(state.variables))
         with self._confinement.outside(cmd):
             preview = self._previewer.rehearse(
-                with_earlier_jobs(cmd, self._bash), state, self._cancel, patience, _load_what_follows
+                with_earlier_jobs(cmd, self._bash),
+                state,
+                self._cancel,
+                patience,
+                _load_what_follows,
+                secrets=secrets,
             )
         if not preview.complete and (failure := self._previewer.unavailable()):
             self._tell_once(f"Previews are off. {failure}")

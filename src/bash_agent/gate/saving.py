@@ -91,7 +91,13 @@ class Saving:
         self._emit(Waiting("Saving for undo"))
         origin, ignored = proposal.origin, [str(self._bash.scratch)]
         record = self.store.record(
-            label, plan, self._cancel, conversation=origin.conversation, turn=origin.turn, ignored=ignored
+            label,
+            plan,
+            self._cancel,
+            conversation=origin.conversation,
+            turn=origin.turn,
+            ignored=ignored,
+            is_unasked=proposal.effect.confined,
         )
         try:
             return stack.enter_context(record)

@@ -19,7 +19,7 @@ from typing import Literal
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.errors import AgentError
 from bash_agent.quick import dataclass
-from bash_agent.shell import scripts
+from bash_agent.shell import scripts, unvouched
 from bash_agent.shell.capture import NO_MASKS, Capture, Masks, OutputFile
 from bash_agent.shell.jobs import Job
 from bash_agent.shell.process import Process, Pty, Sink, Stream
@@ -157,6 +157,7 @@ class Bash:
                 del self.state.variables[name]
                 if name in before.variables:
                     self.state.variables[name] = before.variables[name]
+        self.state = unvouched.marked(before, self.state, is_confined=wall.is_sandbox)
         return result
 
     def check_folder(self) -> None:
@@ -181,6 +182,7 @@ class Bash:
         for parent in Path(lost.cwd).parents:
             moved = dataclasses.replace(lost, cwd=str(parent))
             if self._run(":", moved, Wall(), 30, Watcher(), Cancel()):
+                self.state = dataclasses.replace(self.state, unvouched=lost.unvouched)
                 break
         return FolderGoneError(
             f"The current folder {lost.cwd} is gone, so nothing ran. The shell is now in {self.cwd}."

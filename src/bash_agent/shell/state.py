@@ -40,6 +40,8 @@ class ShellState:
     """Commands that restore `shopt`, `pipefail` and the umask."""
     folder_stack: tuple[str, ...] = ()
     """What `pushd` has saved, newest first."""
+    unvouched: tuple[str, ...] = ()
+    """What confined commands have set: `NAME`, `name()` and `alias name`."""
 
     def value(self, name: str) -> str:
         return self.variables[name].value if name in self.variables else ""

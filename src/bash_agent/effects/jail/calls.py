@@ -74,16 +74,6 @@ def in_resolved_folder(path: str) -> str:
     return os.path.normpath(os.path.join(resolved(folder), name))
 
 
-def gains_rights(path: str, user: int, group: int) -> bool:
-    """Whether running the program would give more rights than that user and group have."""
-    status = os.stat(path)
-    if not user or not stat.S_ISREG(status.st_mode):
-        return False
-    sets_user = status.st_mode & stat.S_ISUID and status.st_uid != user
-    sets_group = status.st_mode & stat.S_ISGID and status.st_gid != group
-    return bool(sets_user or sets_group) or "security.capability" in os.listxattr(path)
-
-
 class Call:
     def __init__(
         self, thread: int, number: int, arguments: list[int], finish: Callable[[int | None], None]

@@ -3,9 +3,6 @@
 import os
 import stat
 
-from bash_agent.effects.jail.calls import Place
-
-RUNS: dict[str, Place] = {"execve": (None, 0), "execveat": (0, 1)}
 _HEADER_BYTES = 256
 _ELF_32 = b"\x7fELF\x01"
 
@@ -28,12 +25,12 @@ def is_foreign(start: bytes) -> bool:
     return start.startswith(_ELF_32)
 
 
-def gains_rights(path: str) -> bool:
-    """Whether it runs with rights that this user lacks. In a user namespace, every other group seems to."""
-    status = os.stat(path)
-    if status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid():
+def gains_rights(path: str, user: int | None = None) -> bool:
+    """Whether it runs with rights that the user lacks. In a user namespace, every other group seems to."""
+    status, user = os.stat(path), os.geteuid() if user is None else user
+    if status.st_mode & stat.S_ISUID and status.st_uid != user:
         return True
-    if os.geteuid() == 0:
+    if user == 0:
         return False
     sets_group = status.st_mode & stat.S_ISGID and status.st_mode & stat.S_IXGRP
     if sets_group and status.st_gid not in _known_groups():

@@ -11,10 +11,9 @@ import struct
 from _collections_abc import Callable  # `collections` is slow to import
 
 from bash_agent.effects.jail import privileges
-from bash_agent.effects.jail.calls import ALTERS, LINKS, MAKES, OPENS, REMOVES, RENAMES, Call, status_of
+from bash_agent.effects.jail.calls import ALTERS, LINKS, MAKES, OPENS, REMOVES, RENAMES, RUNS, Call, status_of
 from bash_agent.effects.jail.neighbours import LOOKUPS
 from bash_agent.effects.jail.overlays import Layers
-from bash_agent.effects.jail.programs import RUNS
 
 Identity = tuple[int, int, int]
 SecretOrders = tuple[list[str], set[Identity], list[str]]

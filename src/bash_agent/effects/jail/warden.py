@@ -160,7 +160,8 @@ class Warden:
             if secret := next((each for each in self._hidden if f"{real}/".startswith(f"{each}/")), None):
                 self._refuse(call, "secrets", secret)
                 return errno.EACCES  # root could open the blank that stands in its place
-        if self._secret_name.fullmatch(path.rpartition("/")[2]) and self._is_others_secret(path):
+        name = os.path.basename(resolved(path) if os.path.islink(path) and os.path.exists(path) else path)
+        if self._secret_name.fullmatch(name) and self._is_others_secret(path):
             self._refuse(call, "secrets", resolved(path))
             return errno.EACCES
         if flags & (os.O_ACCMODE | os.O_TRUNC) or (flags & os.O_CREAT and not status_of(path)):

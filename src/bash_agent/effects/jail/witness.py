@@ -18,6 +18,7 @@ from bash_agent.effects.jail.calls import (
     OWN_DESCRIPTORS,
     REMOVES,
     RENAMES,
+    RUNS,
     Call,
     Place,
     in_resolved_folder,
@@ -52,7 +53,7 @@ def watched(*, with_secrets: bool) -> list[SyscallRule]:
         *rules(NOTIFY, "mmap", (2, _WRITABLE, _WRITABLE), (3, _SHARED, 0)),
         *neighbours.WATCHED,
         *rules(folders, "openat", (2, os.O_DIRECTORY, os.O_DIRECTORY)),
-        *rules(NOTIFY, " ".join(["kill fallocate ftruncate", *programs.RUNS, *OPENS, CHANGING])),
+        *rules(NOTIFY, " ".join(["kill fallocate ftruncate", *RUNS, *OPENS, CHANGING])),
         *privileges.WATCHED,
         *sockets.WATCHED,
     ]
@@ -165,8 +166,8 @@ class Witness:
             self._enter(path)
         elif name in RENAMES:
             return self._rename(call, *(in_resolved_folder(call.path(place)) for place in RENAMES[name]))
-        elif name in programs.RUNS:
-            return self._run(call, call.path(programs.RUNS[name]))
+        elif name in RUNS:
+            return self._run(call, call.path(RUNS[name]))
         elif name == "foreign":
             self._note("foreign")
             return errno.ENOSYS

@@ -21,10 +21,10 @@ _CHUNK = 32 << 20
 _MARGIN_BYTES = 128 << 10
 
 
-def is_being_written(path: str) -> bool | None:
-    """Whether any process has it open for writing. None if that cannot be told.
+def is_being_written(path: str, *, or_read: bool = False) -> bool | None:
+    """Whether any process has it open for that. None if that cannot be told.
 
-    The kernel gives a lease only on a file that has no writer.
+    The kernel gives a lease only on a file that nobody else has open.
     """
     try:
         descriptor = open_quietly(path)
@@ -32,7 +32,7 @@ def is_being_written(path: str) -> bool | None:
         return None
     try:
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, _SIGURG)  # or a writer who came now would end this process
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_WRLCK if or_read else fcntl.F_RDLCK)
     except OSError as error:
         return error.errno == errno.EAGAIN or None
     finally:
@@ -71,7 +71,8 @@ class Holding:
     def before_removal(self, path: str, status: os.stat_result, size: int, call: Call) -> tuple[str, bool]:
         """The name, and whether it is a copy."""
         # Another name, or an open descriptor, could go on changing a linked file.
-        if status.st_nlink > 1 or is_being_written(path):
+        # A reader can open it anew through /proc, which is too rare to copy a large file for.
+        if status.st_nlink > 1 or is_being_written(path, or_read=size <= SMALL_BYTES):
             with contextlib.suppress(Blocked):
                 return self.copy(path, size, call), True
         if name := self._link(path, self._folder):

@@ -55,6 +55,8 @@ class Orders(TypedDict):
     cmd: str
     conversation: str
     turn: str
+    is_unasked: bool
+    """It runs in the sandbox, and nobody has read it."""
     room: int
     """How many bytes may be copied."""
     waived: list[ObstacleKind]

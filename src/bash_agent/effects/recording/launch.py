@@ -11,14 +11,13 @@ import contextlib
 import errno
 import os
 
-from bash_agent.effects.jail import calls, keep, libc, seccomp, watch
+from bash_agent.effects.jail import calls, keep, libc, programs, seccomp, watch
 from bash_agent.effects.jail.calls import Call
 from bash_agent.effects.jail.seccomp import ABSENT, ALLOW, NOTIFY, rules
 from bash_agent.effects.jail.start import own_environment, restore_signals
 from bash_agent.effects.recording import desk
 from bash_agent.effects.recording.journal import Blocked
 
-_NEW_LISTENER = 1 << 3
 _NAME_SERVICES = ("/nscd/", "/run/systemd/", "/var/lib/sss/")
 _DNS_PORT = 53
 _WATCHED = [
@@ -26,7 +25,7 @@ _WATCHED = [
     *rules(ABSENT, "io_uring_setup"),  # its operations pass no filter, and programs do without
     *rules(ALLOW, "exit_group", (0, 0xFF, 0)),
     *rules(NOTIFY, "exit_group execve execveat connect"),
-    *rules(NOTIFY, "seccomp", (1, _NEW_LISTENER, _NEW_LISTENER)),
+    *rules(NOTIFY, "seccomp", (1, seccomp.NEW_LISTENER, seccomp.NEW_LISTENER)),
 ]
 _MOST_DEPRIVED = 1000
 
@@ -56,7 +55,7 @@ class _Differences:
             self._deprive(call, call.program())
         elif call.name in calls.RUNS and not self._keeps_privileges:
             path, owner = call.path(calls.RUNS[call.name]), os.stat(f"/proc/{call.thread}")
-            if os.access(path, os.X_OK) and calls.gains_rights(path, owner.st_uid, owner.st_gid):
+            if os.access(path, os.X_OK) and programs.gains_rights(path, owner.st_uid):
                 self._deprive(call, os.path.basename(path))
         elif call.name == "connect" and _leads_to_a_server(call):
             self._desk.tell("reached")

@@ -231,6 +231,14 @@ class Database:
         )
         return number
 
+    def mark_unasked(self, step: int) -> None:
+        self._run("UPDATE steps SET is_unasked = 1 WHERE id = ?", (step,))
+
+    def last_unasked_change(self, cmd: str) -> int:
+        """The number of the last step that is so marked and in effect, other than one of `cmd` itself."""
+        query = "SELECT max(number) FROM steps WHERE is_unasked AND state != 'undone' AND cmd != ?"
+        return int(self._run(query, (json.dumps(cmd),)).fetchone()[0] or 0)
+
     def rewriting(self) -> list[int]:
         """The inodes that an undo was changing in place when it last ran."""
         return list(json.loads(self._run("SELECT rewriting FROM facts").fetchone()[0]))

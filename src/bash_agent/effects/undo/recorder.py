@@ -73,6 +73,8 @@ class Recorder:
                 step = database.begin_step(watch.label, None, *owner, since=watch.since)
             assert step is not None
             self._store(step, recording, deeds, save=save, is_abandoned=is_abandoned)
+            if watch and watch.orders["is_unasked"] and any(each.role != "git" for each in recording.changes):
+                database.mark_unasked(step)
             database.connection.commit()
             recording.is_stored = True
         self._folder.forget_agent(step)

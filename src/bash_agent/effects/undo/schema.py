@@ -69,6 +69,7 @@ CREATE INDEX held_by_step ON held (step, is_spare, is_copy, size);
 ALTER TABLE steps ADD journal TEXT DEFAULT '';
 ALTER TABLE steps ADD missed TEXT DEFAULT '""';
 ALTER TABLE steps ADD by_user INTEGER DEFAULT 0;
+ALTER TABLE steps ADD is_unasked INTEGER DEFAULT 0;
 ALTER TABLE facts ADD rewriting TEXT DEFAULT '[]';
 UPDATE steps SET watch = json_remove(watch, '$.confined') WHERE state = 'running';
 """

@@ -130,6 +130,7 @@ class UndoStore:
         conversation: str = "",
         turn: str = "",
         ignored: Sequence[str] = (),
+        is_unasked: bool = False,
     ) -> Iterator[Recording]:
         """Run the command inside this block. Only entering it raises `UndoError` or `Interrupted`.
 
@@ -149,6 +150,7 @@ class UndoStore:
                         cmd=cmd,
                         conversation=conversation,
                         turn=turn,
+                        is_unasked=is_unasked,
                         room=budget.room(database, self._max_bytes),
                         waived=[obstacle.kind for obstacle in plan.obstacles],
                         excluded=[os.path.realpath(each) for each in (str(self._folder.path), *ignored)],
@@ -342,6 +344,14 @@ class UndoStore:
             return 0
         with self._folder.open(Cancel()) as database:
             return choose(database, Selection(conversations=conversations), back=False).undone_at or 0
+
+    def last_unasked_change(self, cmd: str) -> int:
+        """The last step in which an unasked command other than `cmd` changed files, or 0."""
+        if not self._folder.exists():
+            return 0
+        with self._recorder(Cancel()) as recorder:
+            recorder.catch_up()
+            return recorder.database.last_unasked_change(cmd)
 
     def size(self) -> int:
         return self._folder.size()

@@ -84,8 +84,8 @@ class GuardOnly(Gate):
     def why_no_preview(self) -> str:
         return str(_lacking(self._absence, "there is no preview, undo or sandbox"))
 
-    def preview(self, cmd: str) -> Effect:
-        effect = super().preview(cmd)
+    def preview(self, cmd: str, unasked: bool = False) -> Effect:
+        effect = super().preview(cmd, unasked)
         self._emit(Notice(self.why_no_preview(), warning=True))
         return effect
 
@@ -220,8 +220,8 @@ class FarGate(Gate):
     def judgement(self, cmd: str) -> Judgement:
         return cast(Judgement, self._link.call("judgement", cmd))
 
-    def preview(self, cmd: str) -> Effect:
-        return cast(Effect, self._link.call("preview", cmd))
+    def preview(self, cmd: str, unasked: bool = False) -> Effect:
+        return cast(Effect, self._link.call("preview", cmd, unasked))
 
     def why_no_preview(self) -> str | None:
         why: str | None = self._link.call("why_no_preview")

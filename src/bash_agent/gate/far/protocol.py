@@ -93,7 +93,7 @@ CALLS: dict[str, tuple[Any, Any]] = {
     "run_own": (tuple[str, Console, str], Completed),
     "look": (tuple[str], str | None),
     "judgement": (tuple[str], Judgement),
-    "preview": (tuple[str], Effect),
+    "preview": (tuple[str, bool], Effect),
     "why_no_preview": (tuple[()], str | None),
     "expect_changes": (tuple[()], None),
     "settle": (tuple[()], None),

@@ -96,7 +96,7 @@ class ShellTools:
             raise UsageError(
                 f"This is not previewed without approval ({judgement.reason}). Call run with it."
             )
-        effect = self.session.preview(cmd)
+        effect = self.session.preview(cmd, unasked=True)
         return {
             "verdict": judgement.verdict.value,
             **effect.to_json(self._page.workspace),
