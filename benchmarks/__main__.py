@@ -11,19 +11,27 @@ from benchmarks import codex, peers
 
 PARTS = ["startup", "waiting", "steps", "big_state", "batch", "effects", "service"]
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-parser.add_argument("--no-peers", action="store_true", help="leave out Codex, mini-swe-agent and gptme")
-args = parser.parse_args()
-if unknown := set(args.parts) - set(PARTS):
-    parser.error(f"no such part: {min(unknown)}")
-print(f"{os.cpu_count()} cores, {platform.system()} {platform.release()}, Python {platform.python_version()}")
-for part in args.parts or PARTS:
-    argv = [sys.executable, "-m", f"benchmarks.{part}"]
-    if part in ("startup", "waiting") and not args.no_peers:
-        if not shutil.which("bwrap"):
-            parser.error("the peers are run with no network but loopback, which needs bubblewrap")
-        (peers if part == "startup" else codex).install()
-        argv = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", *argv, "--peers"]
-    print(f"\n== {part}", flush=True)
-    subprocess.run(argv, check=True)
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--no-peers", action="store_true", help="leave out Codex, mini-swe-agent and gptme")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(PARTS):
+        parser.error(f"no such part: {min(unknown)}")
+    print(
+        f"{os.cpu_count()} cores, {platform.system()} {platform.release()}, Python {platform.python_version()}"
+    )
+    for part in args.parts or PARTS:
+        argv = [sys.executable, "-m", f"benchmarks.{part}"]
+        if part in ("startup", "waiting") and not args.no_peers:
+            if not shutil.which("bwrap"):
+                parser.error("the peers are run with no network but loopback, which needs bubblewrap")
+            (peers if part == "startup" else codex).install()
+            argv = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", *argv, "--peers"]
+        print(f"\n== {part}", flush=True)
+        subprocess.run(argv, check=True)
+
+
+if __name__ == "__main__":
+    main()

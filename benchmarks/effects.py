@@ -1,126 +1,214 @@
-"""What a preview and undo's bookkeeping cost for a one-file change, against bare bwrap and find.
+"""What a preview and the recording for undo cost, each beside its baseline.
 
-Run `python -m benchmarks.effects [--cpu] [FILES ...]`. It exits 1 if a figure misses its target.
-`--cpu` counts CPU time, for a busy machine. It may miss some of a preview's processes.
+Run `python -m benchmarks.effects [preview] [step] [work] [memory]`. It exits 1 if a figure misses its target.
 """
 
 import compileall
+import contextlib
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
 
 import bash_agent
+from bash_agent import Settings
+from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.effects.preview import Previewer
-from bash_agent.effects.undo import UndoStore
+from bash_agent.events import NO_CHANGES
 from bash_agent.shell.state import ShellState
-from benchmarks.harness import cpu_seconds
 
-SIZES = (1_000, 10_000, 100_000)
 FILES_PER_FOLDER = 100
-ROUNDS = 21
-FIRST_ROUNDS = 3
-PREVIEW_TARGET, UNDO_TARGET, FIRST_TARGET = 15, 4, 10
+ROUNDS, LONG_ROUNDS = 21, 3
 BARE_BWRAP = ["bwrap", "--ro-bind", "/", "/", "true"]
-CMD = "echo more >> 0/0.txt"
-BY_CPU = "--cpu" in sys.argv
-clock = cpu_seconds if BY_CPU else time.perf_counter
+APPEND = "echo more >> 0/0.txt"
+MODES = {"confined": {"approve": "auto"}, "approved": {"approve": "all", "allow": ["*"], "preview": False}}
+SOURCES = 150
+SOURCE = """#include <stdio.h>
+#include <stdlib.h>
+#include <math.h>
+void f%d(int n) { double s = 0; for (int i = 0; i < n; i++) s += sin(i) * rand(); printf("%%f", s); }
+"""
+BUILD = "for f in src/*.c; do gcc -O2 -c $f -o ${f%.c}.o; done; ar rcs lib.a src/*.o"
+TEST = """import json, pytest
+@pytest.mark.parametrize("n", range(1500))
+def test_round_trip(n, tmp_path):
+    (file := tmp_path / "data.json").write_text(json.dumps([*range(5000)]))
+    assert json.loads(file.read_text())[n] == n
+"""
+Row = tuple[str, str, float, float, float]
+"""What is measured, its unit, the baseline, the figure, and the most that their ratio may be."""
 
 
-def grow(root: Path, files: int) -> None:
+def grow(root: Path, files: int) -> Path:
     for number in range(files):
         folder = root / str(number // FILES_PER_FOLDER)
         if number % FILES_PER_FOLDER == 0:
             folder.mkdir(parents=True)
         (folder / f"{number}.txt").write_text(f"file {number}\n" * 20)
+    return root
 
 
 def seconds(action: Callable[[], object]) -> float:
-    start = clock()
+    start = time.perf_counter()
     action()
-    return clock() - start
+    return time.perf_counter() - start
 
 
-def measure(root: Path) -> dict[str, float]:
-    """Medians of rounds that each run all four, so that a busy machine slows them alike."""
-    state = ShellState(str(root)).exporting({"PATH": os.environ["PATH"]})
-    previewer, store, cancel = Previewer(root), UndoStore(root), Cancel()
-    tree_bytes = sum(file.stat().st_size for file in root.glob("*/*"))
-    preview = previewer.rehearse(CMD, state, cancel)
-    if not preview.complete or len(preview.changes) != 1:
-        raise SystemExit(f"The preview is wrong: {preview}")
-
-    def record() -> None:
-        plan = store.plan(str(root), preview, cancel)
-        with store.record(CMD, plan, cancel) as recording, open(root / "0/0.txt", "a") as file:
-            file.write("more\n")
-        if len(recording.changes) != 1:
-            raise SystemExit(f"The recording is wrong: {recording}")
-
-    def run(*argv: str) -> None:
-        subprocess.run(argv, stdout=subprocess.DEVNULL, check=True)
-
-    def resting_size() -> int:
-        """Closing the store folds its journal into it."""
-        nonlocal store
-        store = UndoStore(root)
-        return store.size()
-
-    def first_step(*, early: bool) -> float:
-        """With `early`, the model has thought for as long as the snapshot takes."""
-        store.clear()
-        if early:
-            store.snapshot_early(str(root), cancel)
-        taken = seconds(record)
-        if store.size() < tree_bytes:
-            raise SystemExit("The scan ran out of time, so the snapshot is partial. Use a quieter machine.")
-        return taken
-
-    firsts = {
-        name: statistics.median(first_step(early=name == "early") for _ in range(FIRST_ROUNDS))
-        for name in ("first", "early")
-    }
-    record()  # files younger than a clock tick are read a second time
-    size = resting_size()
-    actions: dict[str, Callable[[], object]] = {
-        "bwrap": lambda: run(*BARE_BWRAP),
-        "preview": lambda: previewer.rehearse(CMD, state, cancel),
-        "find": lambda: run("find", str(root), "-printf", "%s %T@"),
-        "undo": record,
-    }
-    rounds = [{name: seconds(action) for name, action in actions.items()} for _ in range(ROUNDS)]
-    medians = {name: statistics.median(times[name] for times in rounds) for name in actions}
-    return medians | firsts | {"growth": (resting_size() - size) / ROUNDS}
+def medians(rounds: int, *actions: Callable[[], float]) -> list[float]:
+    """Each round runs them all, so that a busy machine slows them alike."""
+    times = [[action() for action in actions] for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
-def main(sizes: tuple[int, ...] = SIZES) -> int:
-    # As an installer does. Every rehearsal starts a Python, which would otherwise compile its modules anew.
-    compileall.compile_dir(bash_agent.__path__[0], quiet=2)
-    undo_columns = "Step | Ratio | First step | Ratio | After an early snapshot | Stored per step"
-    print(f"| Files | bwrap | Preview | Ratio | find | {undo_columns} |")
-    print("|--:" * 11 + "|")
-    missed = False
-    for files in sizes:
-        with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, HOME=home, XDG_DATA_HOME=""):
-            grow(root := Path(home, "tree"), files)
-            figures = measure(root)
-        preview, undo = figures["preview"] / figures["bwrap"], figures["undo"] / figures["find"]
-        first = figures["first"] / figures["find"]
-        missed |= preview > PREVIEW_TARGET or undo > UNDO_TARGET or first > FIRST_TARGET
-        ms = {name: f"{value * 1000:.1f} ms" for name, value in figures.items()}
-        print(
-            f"| {files:,} | {ms['bwrap']} | {ms['preview']} | {preview:.1f} | {ms['find']} | {ms['undo']} "
-            f"| {undo:.1f} | {ms['first']} | {first:.1f} | {ms['early']} "
-            f"| {figures['growth'] / 1000:.1f} kB |"
+@contextlib.contextmanager
+def session_in(folder: Path, mode: str) -> Iterator[Session]:
+    with Session(Settings(workspace=folder, timeout=900, **MODES[mode])) as session:
+        yield session
+
+
+def step(session: Session, cmd: str) -> float:
+    """From the proposal to the stored step."""
+    start = time.perf_counter()
+    result = session.execute(cmd)
+    taken = time.perf_counter() - start
+    if result.exit_code or result.changes in (None, NO_CHANGES):
+        raise SystemExit(f"The step is wrong: {result}")
+    return taken
+
+
+def bare(cmd: str, folder: Path) -> float:
+    return seconds(lambda: subprocess.run(["bash", "-ec", cmd], cwd=folder, capture_output=True, check=True))
+
+
+def preview(home: Path) -> Iterator[Row]:
+    root = grow(home / "tree", 1000)
+    state, previewer = ShellState(str(root)).exporting({"PATH": os.environ["PATH"]}), Previewer(root)
+    if not (seen := previewer.rehearse(APPEND, state, Cancel())).complete or len(seen.changes) != 1:
+        raise SystemExit(f"The preview is wrong: {seen}")
+    floor, taken = medians(
+        ROUNDS,
+        lambda: seconds(lambda: subprocess.run(BARE_BWRAP, check=True)),
+        lambda: seconds(lambda: previewer.rehearse(APPEND, state, Cancel())),
+    )
+    yield "A preview, against bare bubblewrap", "ms", floor * 1000, taken * 1000, 15
+
+
+def steps(home: Path) -> Iterator[Row]:
+    small, large = grow(home / "small", 1000), grow(home / "large", 100_000)
+    for mode in MODES:
+
+        def first(folder: Path, mode: str = mode) -> float:
+            with session_in(folder, mode) as session:
+                session.undo_store.clear()
+                return step(session, APPEND)
+
+        first(small)  # imports
+        few, many = medians(LONG_ROUNDS, lambda: first(small), lambda: first(large))
+        yield (
+            f"A conversation's first step, {mode}, among 100,000 files against 1,000",
+            "ms",
+            few * 1000,
+            many * 1000,
+            1.5,
         )
+        with session_in(small, mode) as one, session_in(large, mode) as other:
+            few, many = medians(ROUNDS, lambda: step(one, APPEND), lambda: step(other, APPEND))
+        yield f"A later step, {mode}, among 100,000 files against 1,000", "ms", few * 1000, many * 1000, 1.5
+
+
+def work(home: Path) -> Iterator[Row]:
+    root = home / "work"
+
+    def sources() -> None:
+        (root / "src").mkdir()
+        for number in range(SOURCES):
+            (root / f"src/{number}.c").write_text(SOURCE % number)
+
+    def written_out() -> None:
+        grow(root / "tree", 20_000)
+        os.sync()
+
+    tests = f"{sys.executable} -m pytest -q --disable-plugin-autoload --basetemp=.cache"
+    jobs = [
+        (f"A build of {SOURCES} C files", sources, BUILD, 1.15),
+        ("1,500 tests that each write a file", lambda: (root / "test_it.py").write_text(TEST), tests, 1.15),
+        ("`rm -r` of 20,000 files", written_out, "rm -r tree", 15),
+        (
+            "`rm -r` of 20,000 files not yet on the disk",
+            lambda: grow(root / "tree", 20_000),
+            "rm -r tree",
+            15,
+        ),
+    ]
+    for name, prepare, cmd, target in jobs:
+
+        def once(mode: str | None, prepare: Callable[[], object] = prepare, cmd: str = cmd) -> float:
+            shutil.rmtree(root, ignore_errors=True)
+            root.mkdir()
+            with session_in(root, mode or "approved") as session:
+                session.undo_store.clear()
+                step(session, "touch warm")
+                prepare()
+                return step(session, cmd) if mode else bare(cmd, root)
+
+        floor, *taken = medians(LONG_ROUNDS, *(lambda mode=mode: once(mode) for mode in (None, *MODES)))
+        for mode, each in zip(MODES, taken, strict=True):
+            yield f"{name}, {mode}, against bare", "s", floor, each, target
+
+
+def memory(home: Path) -> Iterator[Row]:
+    def peak(files: int) -> float:
+        """The scribe is the parent of an approved command."""
+        root = home / str(files)
+        grow(root / "tree", files)
+        with session_in(root, "approved") as session:
+            result = session.execute("rm -r tree; grep -E '^(Name|VmHWM)' /proc/$PPID/status")
+        _, name, _, kilobytes, _ = result.stdout.split()
+        if name != "bash-agent-undo":
+            raise SystemExit(f"The command was not recorded: {result}")
+        return int(kilobytes) / 1000
+
+    yield (
+        "The scribe's peak memory, for 200,000 removed files against 20,000",
+        "MB",
+        peak(20_000),
+        peak(200_000),
+        1.1,
+    )
+
+
+PARTS = {"preview": preview, "step": steps, "work": work, "memory": memory}
+
+
+def main(names: tuple[str, ...] = tuple(PARTS)) -> int:
+    # As an installer does. Every command starts a Python, which would otherwise compile its modules anew.
+    compileall.compile_dir(bash_agent.__path__[0], quiet=2)
+    print("| | Baseline | Figure | Ratio | Target |\n|---|--:|--:|--:|--:|")
+    missed = False
+    for name in names:
+        # Not in /tmp, which the sandbox replaces.
+        with (
+            tempfile.TemporaryDirectory(dir="/var/tmp") as home,
+            mock.patch.dict(os.environ, HOME=home, XDG_DATA_HOME="", XDG_CONFIG_HOME=""),
+        ):
+            for what, unit, baseline, figure, target in PARTS[name](Path(home)):
+                missed |= (is_miss := figure > baseline * target)
+                sizes = " | ".join(
+                    f"{each:.{2 if unit == 's' else 0}f} {unit}" for each in (baseline, figure)
+                )
+                print(
+                    f"| {what} | {sizes} | {figure / baseline:.2f} | {target}{': **missed**' * is_miss} |",
+                    flush=True,
+                )
     return int(missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main(tuple(int(word) for word in sys.argv[1:] if word != "--cpu") or SIZES))
+    sys.exit(main(tuple(sys.argv[1:]) or tuple(PARTS)))

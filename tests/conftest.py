@@ -158,3 +158,10 @@ def config(scratch_home):
     path = scratch_home / ".config/bash-agent/config.toml"
     path.parent.mkdir(parents=True)
     return path
+
+
+@pytest.fixture
+def unrecorded(monkeypatch):
+    """As on a system where only a snapshot can serve."""
+    for module in ("limits", "saving"):
+        monkeypatch.setattr(f"bash_agent.gate.{module}.why_no_recording", lambda: "recording needs Linux")

@@ -299,8 +299,7 @@ def test_a_mount_point_means_no_preview_but_undo_still_works(work, python, need)
         print(Previewer(work).unavailable())
         sh("echo x > d/f", work)
         before = picture(work)
-        with step("rm"):
-            sh("mv d/f moved; mv a d", work)
+        run("mv d/f moved; mv a d")
         assert store.undo().complete and picture(work) == before
     """
     assert f"holds a mount point ({work}/d)" in python(script, mounts=["--tmpfs", work / "d"])

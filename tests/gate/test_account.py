@@ -4,7 +4,7 @@ import random
 
 import pytest
 from support.endpoint import run
-from support.program import bash_agent, json_lines
+from support.program import bash_agent, json_lines, unrecorded_bash_agent
 
 from bash_agent.effects.changes import Change
 from bash_agent.gate.account import net_changes
@@ -62,7 +62,7 @@ def test_what_nothing_watched_is_not_called_unchanged(endpoint, scratch_home):
     endpoint.play(run("touch a"), "Done.", run("sh -c 'touch ~/b'"), "Done.")
     done = bash_agent("-p", "go", "--no-undo", *ALL)
     assert "changes" not in endpoint.results()[0] and done.stderr.endswith("were not watched)\n")
-    done = bash_agent("-p", "go", "--no-preview", *ALL)
+    done = unrecorded_bash_agent("-p", "go", "--no-preview", *ALL)
     assert "not watched: other folders" in endpoint.results()[0]["changes"]
     assert "not watched: other folders" in done.stderr and (scratch_home / "b").exists()
 

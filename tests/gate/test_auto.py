@@ -259,6 +259,7 @@ def test_a_commit_in_a_linked_worktree(auto, worktree, outside, options):
         ("git pack-refs --all", "git pack-refs --all", False),
     ],
 )
+@pytest.mark.usefixtures("unrecorded")
 def test_after_an_incomplete_preview_an_index_elsewhere_never_goes_back_without_its_branch(
     auto, worktree, before, after, goes_back
 ):
@@ -270,15 +271,16 @@ def test_after_an_incomplete_preview_an_index_elsewhere_never_goes_back_without_
         session.execute(f"git add f && {fails_in_a_preview} && {GIT} commit -qm b && {after}").exit_code == 0
     )
     left = sh(state, worktree)
-    assert session.undo_store.undo().complete is goes_back
+    assert session.undo_store.undo(Selection(with_doubts=True)).complete is goes_back
     assert sh(state, worktree) == (found if goes_back else left)
 
 
+@pytest.mark.usefixtures("unrecorded")
 def test_a_branch_that_the_preview_did_not_reach_is_not_taken_for_the_packed_one(auto, worktree):
     sh("git pack-refs --all", worktree)
     session = auto("y", approve="all")
     assert session.execute(f"git add f && kill -0 {os.getpid()} && git branch theirs").exit_code == 0
-    assert session.undo_store.undo().complete
+    assert session.undo_store.undo(Selection(with_doubts=True)).complete
     assert sh("git status -s; git branch --list theirs", worktree) == "?? f\n  theirs\n"
 
 
@@ -294,10 +296,12 @@ def test_what_undo_could_not_bring_back_is_asked_about(auto, work):
     with contextlib.closing(sqlite3.connect(work / "app.db")) as users:
         users.executescript("pragma journal_mode = wal; create table t (a); insert into t values (1)")
         session = auto(undo_megabytes=1)
-        for code in ("os.remove('big')", "open('app.db', 'r+b').write(b'x')"):
-            assert session.execute(py(code)).status == "declined" and "cannot be" in session.told()
+        assert session.execute(py("open('big', 'w')")).status == "declined"
+        assert "size budget" in session.asked[-1].effect.warnings[0]
+        assert session.execute(py("open('app.db', 'r+b').write(b'x')")).status == "declined"
+        assert "CANNOT BE FULLY UNDONE: app.db is open in" in session.told()
         assert session.execute(py("open('new', 'w')")).status == "ran"
-    assert (work / "big").exists()
+    assert (work / "big").stat().st_size == 3_000_000
 
 
 @pytest.mark.older_systems
@@ -440,16 +444,6 @@ def test_git_gets_the_network_alone_unless_it_signs_in_by_ssh(auto, work, url, c
     session = auto(preview=False)
     assert session.execute("git fetch origin").status == "declined"
     assert (session.asked[0].reach is not None) == confined
-
-
-def test_a_workspace_too_large_to_save_needs_a_complete_preview(auto, work, monkeypatch):
-    monkeypatch.setattr("bash_agent.effects.undo.coverage.MAX_ENTRIES", 2)
-    monkeypatch.setattr("bash_agent.effects.undo.coverage.MAX_HOME_ENTRIES", 2)
-    sh("touch a b c d", work)
-    session = auto()
-    assert session.execute(py("os.remove('a')")).status == "ran"
-    assert session.execute("sh -c 'rm b; read answer'").status == "declined"
-    assert session.undo_store.undo().complete and sorted(os.listdir(work)) == [*"abcd"]
 
 
 def test_an_edit_outside_workspace_and_home_is_previewed_and_undone(auto, outside):

@@ -121,7 +121,7 @@ def test_safe_asks_about_whatever_it_cannot_confine_or_undo(need, work, scratch_
     (work / ".env").write_text("A=1")
     commands = [
         "touch ~/outside",
-        "rm big",
+        "echo x > big",
         "git fetch",
         "cp .env copy",
         "export PATH=/x:$PATH",
@@ -149,11 +149,11 @@ def test_the_question_is_truthful_about_undo(need, work):
     execute(user, WRITES)
     assert user.told == "can be undone"
     execute(user, "rm big", undo_megabytes=1)
-    assert "cannot be" in user.told and "big" in user.told
+    assert user.told == "can be undone"
     execute(user, WRITES, undo=False)
     assert "cannot be undone" in user.told
     execute(user, UNLISTED, preview=False)
-    assert all(word in user.told for word in ("other folders", "network", "processes"))
+    assert user.told == "no preview; undo covers only its changes to files"
 
 
 def test_an_unlisted_command_is_rehearsed_and_for_longer_on_request(need, work):

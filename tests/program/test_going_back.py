@@ -96,7 +96,7 @@ def test_undo_after_a_command_that_was_not_saved_waits_to_be_told(work):
     assert "cannot be undone: rm b" in done.stdout and "undo 1 would undo: rm a" in done.stdout
 
 
-def test_the_first_snapshot_is_taken_while_the_model_thinks(endpoint, chat, work):
+def test_a_first_snapshot_is_taken_while_the_model_thinks(endpoint, chat, work, unrecorded):
     (work / "large").write_bytes(os.urandom(100_000))
     endpoint.play(
         lambda _: eventually(lambda: list(paths.data_dir().glob("undo/*/contents/[0-9a-f]*"))) and "Over."
@@ -104,18 +104,10 @@ def test_the_first_snapshot_is_taken_while_the_model_thinks(endpoint, chat, work
     assert chat().turn("go").answer == "Over."
 
 
-def test_the_question_names_the_steps_that_will_be_dropped(work, need):
-    need("bwrap")
-    sh("touch a; head -c 629k /dev/urandom > one; head -c 629k /dev/urandom > two", work)
-    options = ("--yes", "--undo-megabytes", 1)
-    said = [bash_agent("run", *options, cmd).stderr for cmd in ("rm a", "rm one", "rm two")]
-    assert "drop" not in said[1] and "will drop steps 1 (rm a), 2 (rm one)" in said[2]
-
-
 @pytest.mark.parametrize("preview", ["--preview-seconds=30", "--no-preview"])
-@pytest.mark.parametrize("free", ["0", "500k"])
+@pytest.mark.parametrize(("free", "cmd"), [("0", "rm junk"), ("500k", ": > junk; rm junk")])
 def test_on_a_full_disk_it_offers_to_run_without_undo(
-    endpoint, terminal, work, tmp_path, need, preview, free
+    endpoint, terminal, work, tmp_path, need, preview, free, cmd
 ):
     need("bwrap")
     (disk := tmp_path / "disk").mkdir()
@@ -133,12 +125,10 @@ def test_on_a_full_disk_it_offers_to_run_without_undo(
         "XDG_DATA_HOME",
     ]
     on_disk += [str(disk), "--cap-add", "ALL", "bash", "-c", fill, "bash", PROGRAM]
-    done = subprocess.run(
-        ["bwrap", *on_disk, "run", "--yes", preview, "rm junk"], capture_output=True, text=True
-    )
+    done = subprocess.run(["bwrap", *on_disk, "run", "--yes", preview, cmd], capture_output=True, text=True)
     assert done.returncode == 3 and "--no-undo" in done.stderr and (work / "junk").exists()
 
-    endpoint.play(run("rm junk"), "Over.")
+    endpoint.play(run(cmd), "Over.")
     user = terminal(*on_disk, "--approve", "all", "--loop", "plain", preview, program="bwrap").ask("go")
     user.question().shows("without undo").answer("y").shows("Over.")
     assert not (work / "junk").exists()

@@ -1,13 +1,11 @@
 """What the screen and the model are told of changes, and of what cannot be taken back."""
 
 import os
-import sys
 
 import pytest
 from effects.trees import sh
-from support import lacking
 from support.endpoint import run
-from support.program import PROGRAM, bash_agent
+from support.program import bash_agent, unrecorded_bash_agent
 
 
 def question(cmd):
@@ -87,7 +85,6 @@ def test_undo_after_the_users_own_command_waits(endpoint, terminal, work):
 
 @pytest.mark.parametrize("answer", ["y", "n"])
 def test_at_a_terminal_undo_asks_about_what_is_in_doubt(terminal, work, answer):
-    arguments = lacking.__file__, "listener", PROGRAM, "run", "--yes", "--no-preview", "touch new"
-    assert bash_agent(*arguments, program=sys.executable).returncode == 0
+    assert unrecorded_bash_agent("run", "--yes", "--no-preview", "touch new").returncode == 0
     screen = terminal("undo").shows("new may be another program's work").answer(answer)
     assert (screen.wait(), (work / "new").exists()) == ((0, False) if answer == "y" else (1, True))

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from effects.trees import sh, texts
-from support.program import PROGRAM, bash_agent, json_lines
+from support.program import PROGRAM, bash_agent, json_lines, unrecorded_bash_agent
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +43,7 @@ def test_any_step_any_path_and_a_dry_run(work):
 )
 def test_undo_says_so_if_changes_elsewhere_may_remain(need, flags, ending, is_watched):
     need("bwrap")
-    bash_agent("run", "--yes", *flags, "rm b" + ending)
+    unrecorded_bash_agent("run", "--yes", *flags, "rm b" + ending)
     note = "other folders were not watched, so any changes there remain"
     assert (note in bash_agent("undo", "--dry-run").stdout) != is_watched
     undone = bash_agent("undo")

@@ -62,7 +62,7 @@ def test_a_kill_at_any_point_of_the_migration_loses_nothing(first_release, work,
             print(number, file=runner.stdin, flush=True)
             return int(runner.stdout.readline())
 
-        assert dump()[0] == 1 and run(0) == 0 and (migrated := dump())[0] == 2
+        assert dump()[0] == 1 and run(0) == 0 and (migrated := dump())[0] == 3
         for number in itertools.count(1):
             shutil.rmtree(store)
             shutil.copytree(original, store)

@@ -4,11 +4,14 @@ import json
 import os
 import re
 import subprocess
+import sys
 import sysconfig
 import time
 
 import pexpect
 import pyte
+
+from support import lacking
 
 PROGRAM = os.path.join(sysconfig.get_path("scripts"), "bash-agent")
 _UNKNOWN_TO_PYTE = re.compile(rb"\x1b\[[?>][\d;]*m")
@@ -24,6 +27,11 @@ def bash_agent(*arguments, stdin="", env=None, program=PROGRAM, timeout=120):
         env=os.environ | (env or {}),
         timeout=timeout,
     )
+
+
+def unrecorded_bash_agent(*arguments):
+    """With seccomp's listener taken, so that only a snapshot can serve."""
+    return bash_agent(lacking.__file__, "listener", PROGRAM, *arguments, program=sys.executable)
 
 
 def json_lines(text):

@@ -63,7 +63,9 @@ def what_changed(shown: Proposal, fresh: Proposal) -> str | None:
     parts = shown.basis.keys() - {"folders"} - ({"contents"} if shown.outdated else set())
     differs = any(now.get(part) != shown.basis[part] for part in parts)
     if "folders" in shown.basis and now.get("folders") != shown.basis["folders"]:
-        differs |= not _harmed(fresh.effect.changes) <= _harmed(shown.effect.changes)
+        told = _harmed(shown.effect.changes)
+        arrived = {os.path.dirname(path) for path in _harmed(fresh.effect.changes) - told}
+        differs |= not arrived.isdisjoint(map(os.path.dirname, told))
     if shown.outdated < MOST_REPEATS and differs:
         return "The effect has changed"
     return None

@@ -22,6 +22,10 @@ from bash_agent.shell.state import ShellState
 _DETACHING = {"setsid", "tmux", "screen", "daemonize", "start-stop-daemon"}
 _CONTAINERS = {"podman", "buildah"}
 _ENGINES = r"docker|podman|nerdctl|containerd"
+_ANSWERS = {
+    "budget": "{}; a yes saves it all the same",
+    "disk": "CANNOT BE UNDONE: {}, so a yes runs it without undo",
+}
 _NOT_FILES = ("/dev", "/proc", "/sys")
 _BEYOND = {
     NETWORK: "over the network",
@@ -99,9 +103,7 @@ def _only_fetch(cmd: str, clients: list[str], judgement: Judgement) -> bool:
 def warnings(plan: Plan, workspace: str) -> list[str]:
     """One for each obstacle, with what a yes does about it."""
     return [
-        f"{in_words(obstacle, workspace)}; a yes saves it all the same"
-        if obstacle.kind == "budget"
-        else f"CANNOT BE UNDONE: {in_words(obstacle, workspace)}"
+        _ANSWERS.get(obstacle.kind, "CANNOT BE UNDONE: {}").format(in_words(obstacle, workspace))
         for obstacle in plan.obstacles
     ]
 

@@ -180,9 +180,12 @@ class Protection:
             )
         if forecast.undoable:
             forecast.caveats += [f"can be undone{until}"] * bool(preview and preview.changes)
-        elif not plan.is_scanned and not (preview and preview.complete and not preview.changes):
-            others = "other " * (not plan.undoable)
-            forecast.caveats.append(f"undo covers only its {others}changes to files{until}")
+        elif (
+            plan.undoable
+            and not plan.is_scanned
+            and not (preview and preview.complete and not preview.changes)
+        ):
+            forecast.caveats.append(f"undo covers only its changes to files{until}")
 
     @property
     def _where(self) -> str:

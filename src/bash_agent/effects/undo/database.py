@@ -67,6 +67,8 @@ class Scan:
     removed_folders: list[str] = field(default_factory=list)
     names_in: dict[str, list[str]] = field(default_factory=dict)
     """The entries of each folder outside the scope in which the preview made something."""
+    had_heartbeat: bool = False
+    """Its agent, of a release before format 3, kept the date of its `running` file moving."""
 
     @property
     def is_open_ended(self) -> bool:

@@ -10,6 +10,7 @@ from bash_agent.effects.undo.groups import Groups
 
 UNRECORDED = "may be another program's work"
 LAST_TRACE = "may be all that is left of a file that was not saved"
+_KILL_LAG = 300_000_000
 
 
 def unforeseen(changes: list[Change], scan: Scan, groups: Groups) -> Iterator[str]:
@@ -28,6 +29,16 @@ def unforeseen(changes: list[Change], scan: Scan, groups: Groups) -> Iterator[st
             is_foreseen(change)
             or (groups.is_incidental(change.path) and groups.of(change.path) in own_groups)
         ):
+            yield from change.paths
+
+
+def after_a_kill(
+    changes: list[Change], entries: Mapping[str, Entry], scan: Scan, alive_at: int
+) -> Iterator[str]:
+    """Anything may have happened between the agent's death and this scan."""
+    for change in changes:
+        new = entries[change.path].new
+        if not scan.had_heartbeat or (new and new.ctime > alive_at + _KILL_LAG):
             yield from change.paths
 
 

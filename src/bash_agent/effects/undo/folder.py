@@ -184,6 +184,9 @@ class StoreFolder:
         file = self.path / f"running-{step}"
         return is_locked(str(file)) if file.exists() else None
 
+    def last_sign_of_life(self, step: int) -> int:
+        return (self.path / f"running-{step}").stat().st_mtime_ns
+
     def forget_agent(self, step: int) -> None:
         (self.path / f"running-{step}").unlink(missing_ok=True)
 

@@ -10,7 +10,7 @@ from bash_agent.effects.meaning import explain
 from bash_agent.effects.rights import Unlocker
 from bash_agent.effects.undo import budget, doubts, singles
 from bash_agent.effects.undo.coverage import Coverage
-from bash_agent.effects.undo.database import Database, Entry, Scan
+from bash_agent.effects.undo.database import Database, Entry
 from bash_agent.effects.undo.deeds import Deeds, Reader
 from bash_agent.effects.undo.folder import StoreFolder
 from bash_agent.effects.undo.groups import Groups, object_files
@@ -95,13 +95,11 @@ class Recorder:
                 del entries[path]
         sides = StoredSides(entries, database.contents)
         changes, unsaved = sides.changes(), doubts.unsaved_paths(entries)
-        # After a kill, anything may have happened before the scan.
-        foreseen = Scan(None, [], [], None) if is_abandoned else scan
-        in_doubt = (
-            set(doubts.unforeseen(changes, foreseen, groups)) - deeds.entries.keys()
-            if scan and foreseen
-            else set()
-        )
+        in_doubt: set[str] = set()
+        if scan and is_abandoned:
+            in_doubt.update(doubts.after_a_kill(changes, entries, scan, self._folder.last_sign_of_life(step)))
+        elif scan:
+            in_doubt = set(doubts.unforeseen(changes, scan, groups)) - deeds.entries.keys()
         for path in in_doubt:
             entries[path] = entries[path]._replace(doubt=doubts.UNRECORDED, maker="unknown")
         for path in doubts.last_traces(entries, changes, unsaved):

@@ -71,7 +71,9 @@ ALTER TABLE steps ADD missed TEXT DEFAULT '""';
 ALTER TABLE steps ADD by_user INTEGER DEFAULT 0;
 ALTER TABLE steps ADD is_unasked INTEGER DEFAULT 0;
 ALTER TABLE facts ADD rewriting TEXT DEFAULT '[]';
-UPDATE steps SET watch = json_remove(watch, '$.confined') WHERE state = 'running';
+UPDATE steps SET watch = '{"had_heartbeat": true, ' || substr(
+    replace(replace(watch, ', "confined": true}', '}'), ', "confined": false}', '}'), 2
+) WHERE state = 'running';
 """
 
 

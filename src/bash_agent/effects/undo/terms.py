@@ -16,7 +16,7 @@ OUTSIDE = "other folders"
 _OBSTACLES = {
     "budget": "saving {} ({size}) would take undo past its size budget",
     "disk": "the disk has no room to save {}",
-    "unreadable": "{} cannot be read, and so not saved",
+    "unreadable": "{} cannot be read to be saved",
     "store": "it removes undo's own data",
     "program": "it runs {}, which cannot be recorded",
     "foreign": "it runs {}, a 32-bit program, which cannot be recorded",
@@ -34,7 +34,7 @@ class UndoDiskFull(UndoError):
 
 def in_words(obstacle: Obstacle, workspace: str) -> str:
     subject = places.shown(obstacle.subject, workspace) or (
-        "a program" if obstacle.bars_recording else "a file"
+        "a program" if obstacle.bars_recording else "its changes"
     )
     return _OBSTACLES[obstacle.kind].format(subject, size=format_size(obstacle.size))
 
