@@ -19,9 +19,8 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"no such part: {min(unknown)}")
-    print(
-        f"{os.cpu_count()} cores, {platform.system()} {platform.release()}, Python {platform.python_version()}"
-    )
+    system = f"{platform.system()} {platform.release()}"
+    print(f"{os.cpu_count()} cores, {system}, Python {platform.python_version()}")
     for part in args.parts or PARTS:
         argv = [sys.executable, "-m", f"benchmarks.{part}"]
         if part in ("startup", "waiting") and not args.no_peers:

@@ -39,7 +39,7 @@ BUILD = "for f in src/*.c; do gcc -O2 -c $f -o ${f%.c}.o; done; ar rcs lib.a src
 TEST = """import json, pytest
 @pytest.mark.parametrize("n", range(1500))
 def test_round_trip(n, tmp_path):
-    (file := tmp_path / "data.json").write_text(json.dumps([*range(5000)]))
+    (file := tmp_path / "data.json").write_text(json.dumps([*range(25_000)]))
     assert json.loads(file.read_text())[n] == n
 """
 Row = tuple[str, str, float, float, float]

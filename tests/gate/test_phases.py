@@ -68,27 +68,26 @@ def test_prepared_in_one_process_and_answered_in_another(need, work, session):
 
 
 @pytest.mark.parametrize("finishes", [False, True])
-@pytest.mark.parametrize("size", [1, 2 << 30])
+@pytest.mark.parametrize("stays_recorded", [True, False])
 @pytest.mark.usefixtures("short_previews")
 def test_a_yes_to_a_timed_out_preview_stands_elsewhere_while_undo_does(
-    need, work, session, finishes, size, request
+    need, work, session, finishes, stays_recorded, request
 ):
     need("bwrap")
     (work / "a").touch()
     cmd = "until [ -e go ]; do sleep 0.05; done; rm a"
     shown = Proposal.from_json(elsewhere("prepare", cmd).stdout)
     assert "still running" in shown.effect.incomplete and "undo covers" in shown.effect.caveats[0]
-    os.truncate(work / "a", size)
-    if size > 1:
+    if not stays_recorded:
         request.getfixturevalue("unrecorded")
     if finishes:
         (work / "go").touch()
     step = session.gate.begin(shown, YES)
-    if size == 1:
+    if stays_recorded:
         (work / "go").touch()
         assert session.gate.run(step).exit_code == 0 and not (work / "a").exists()
     else:
-        assert isinstance(step, Proposal) and "size budget" in str(step.effect.alerts + step.effect.warnings)
+        assert isinstance(step, Proposal) and "not recorded" in step.effect.caveats[0]
 
 
 def test_a_waiting_proposal_holds_no_lock_and_a_ticket_is_good_once(session, work):

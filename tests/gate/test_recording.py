@@ -64,6 +64,16 @@ def test_a_repository_comes_back_whole_from_a_workspace_that_no_scan_could_cover
     assert session.undo_store.undo().complete and picture(work) == before
 
 
+@pytest.mark.parametrize("way_there", ["/dev/fd/5", "/proc/self/fd/5", "/dev/stdin", "link"])
+def test_a_confined_write_through_a_descriptors_name_is_saved(auto, work, way_there):
+    sh("echo a > a; ln -s /dev/fd/5 link", work)
+    session = auto()
+    assert session.execute(f'{PYTHON} -c \'open("{way_there}", "w")\' 5<a <a').changes.startswith(
+        "modified 1: a"
+    )
+    assert session.undo_store.undo().complete and texts(work) == {"a": "a\n"}
+
+
 def test_in_a_workspace_too_large_to_list_secret_files_are_still_refused(auto, work, monkeypatch):
     monkeypatch.setattr("bash_agent.effects.sandbox.listing.MOST_FOLDERS", 1)
     sh("mkdir -p d/e; echo hunter2 > d/e/.env; ln -s e/.env d/plain", work)

@@ -24,7 +24,7 @@ def basis_of(text: str, state: ShellState, judgement: Judgement, forecast: Forec
     named = [{name: table[name] for name in sorted(words & table.keys())} for table in tables]
     basis = {"shell": _digest(state.cwd, named, judgement.verdict, judgement.sensitive)}
     if forecast.plan and forecast.plan.undoable:
-        basis["undo"] = "covered"
+        basis["undo"] = "covered" if forecast.plan.is_recorded else "in a snapshot"
     if forecast.cut_short:  # the next rehearsal ends at another point, or even finishes
         return basis | {"folders": folders_stamp(forecast)}
     seen = forecast.preview.changes if forecast.preview else []

@@ -54,13 +54,13 @@ class Warden:
         self._pinned, self._hidden = set(orders["pinned"]), set(orders["hidden"])
         self._hidden_names = {os.path.basename(path) for path in self._hidden}
         self._secret_name, self._no_secret = map(re.compile, orders["secret_patterns"] or ["(?!)", ""])
-        self._private = tuple(f"{path}/" for path in orders["private"])
-        self._scribe, self._writable = scribe, orders["writable"]
+        self._private = tuple(f"{path}/" for path in [*orders["private"], "/tmp"])
+        self._scribe, self._writable = scribe, tuple(f"{path}/" for path in orders["writable"])
         self._is_guarded = bool(orders["guarded"])
         self._inside: set[tuple[int, int, int]] = set()
         """Files with several names, all of which the command may change."""
-        self._changes = False
-        """Whether the call at hand changes a real file."""
+        self._is_for_scribe = False
+        """Unless the call at hand is known to change no real file."""
         self._refused: set[tuple[str, str, int]] = set()
         self._sockets = sockets.Sockets(self._refuse, has_network=bool(orders["network"]))
 
@@ -85,15 +85,15 @@ class Warden:
             return self._sockets.answer(call)
         if (call.name == "fcntl" and call.integer(1) == _F_SETOWN) or call.name in _SIGNALS.split():
             return self._signal(call, call.integer(2 if call.name == "fcntl" else 0))
-        self._changes = call.name in calls.REWRITES
+        self._is_for_scribe = call.name not in ("execve", "exit_group")
         try:
             if (error := self._inspect(call)) != 0:
                 return error
         except _LinkedOutside:
             return errno.EROFS
         except (OSError, OverflowError, ValueError):  # mostly the call is about to fail, but the scribe knows
-            self._changes = True
-        return relay.ask(self._scribe, call) if self._scribe and self._changes else 0
+            pass
+        return relay.ask(self._scribe, call) if self._scribe and self._is_for_scribe else 0
 
     def _signal(self, call: Call, target: int) -> int:
         try:
@@ -148,24 +148,32 @@ class Warden:
             os.unlink(source)
             call.finish(0)
             return None
-        for path in (source, target):
-            self._enter(call, path)
+        self._enter(call, source)
+        leaves_real_file = self._is_for_scribe
+        self._enter(call, target)
+        self._is_for_scribe &= leaves_real_file  # else it fails, since the two are on different mounts
         return 0
 
     def _open(self, call: Call, path: str, flags: int) -> int:
-        if flags & os.O_PATH or path.startswith(calls.OWN_DESCRIPTORS):
+        self._is_for_scribe = bool(flags & (os.O_ACCMODE | os.O_TRUNC | os.O_CREAT)) and path != "/dev/null"
+        if path.startswith("/dev/fd/") and os.path.isfile(own := f"/proc/{call.thread}{path[4:]}"):
+            path = own
+        elif flags & os.O_PATH or path.startswith(calls.OWN_DESCRIPTORS):
             return 0
         if not self._hidden_names.isdisjoint(path.split("/")):
             real = os.path.realpath(path)
             if secret := next((each for each in self._hidden if f"{real}/".startswith(f"{each}/")), None):
                 self._refuse(call, "secrets", secret)
                 return errno.EACCES  # root could open the blank that stands in its place
-        name = os.path.basename(resolved(path) if os.path.islink(path) and os.path.exists(path) else path)
+        # A compiler opens thousands of the system's files, whose links lead to no secret.
+        is_link = not path.startswith("/usr/") and os.path.islink(path) and os.path.exists(path)
+        name = (resolved(path) if is_link else path).rpartition("/")[2]
         if self._secret_name.fullmatch(name) and self._is_others_secret(path):
             self._refuse(call, "secrets", resolved(path))
             return errno.EACCES
         if flags & (os.O_ACCMODE | os.O_TRUNC) or (flags & os.O_CREAT and not status_of(path)):
             self._alter(call, path, follow=True, creates=bool(flags & os.O_CREAT))
+            self._is_for_scribe |= os.path.islink(path)  # /dev/fd leads elsewhere for us
             # A read-only mount does not guard a FIFO, and Landlock may be missing.
             if stat.S_ISFIFO(os.stat(path).st_mode) and os.statvfs(path).f_flag & os.ST_RDONLY:
                 return errno.EACCES
@@ -174,7 +182,7 @@ class Warden:
     def _is_others_secret(self, path: str) -> bool:
         if not os.path.isfile(path) or self._no_secret.search(resolved(path)):
             return False
-        return bool(os.statvfs(path).f_flag & os.ST_RDONLY) or self._may_leak(resolved(path))
+        return bool(os.statvfs(path).f_flag & os.ST_RDONLY) or self._is_guarded_work(resolved(path))
 
     def _alter(self, call: Call, path: str, *, follow: bool, creates: bool = False) -> None:
         status = status_of(path, follow=follow)
@@ -187,19 +195,19 @@ class Warden:
             limits = os.statvfs(path).f_flag
             if not stat.S_ISCHR(status.st_mode) or limits & os.ST_NODEV:
                 self._change(call, path, is_refused=bool(limits & os.ST_RDONLY))
-                if self._changes and self._may_leak(path) and self._is_linked_outside(status):
+                if status.st_nlink > 1 and self._is_guarded_work(path) and self._is_linked_outside(status):
                     self._refuse(call, "links", path)
                     raise _LinkedOutside
 
-    def _may_leak(self, path: str) -> bool:
-        return self._is_guarded and any(path.startswith(f"{folder}/") for folder in self._writable)
+    def _is_guarded_work(self, path: str) -> bool:
+        return self._is_guarded and path.startswith(self._writable)
 
     def _is_linked_outside(self, status: os.stat_result) -> bool:
         """A write shows under every name of a file, and no mount can stop that."""
         inode, links = (status.st_dev, status.st_ino), status.st_nlink
-        if links < 2 or not stat.S_ISREG(status.st_mode) or (*inode, links) in self._inside:
+        if not stat.S_ISREG(status.st_mode) or (*inode, links) in self._inside:
             return False
-        if len(hard_links.names_of({inode: links}, self._writable)[inode]) < links:
+        if len(hard_links.names_of({inode: links}, [top[:-1] for top in self._writable])[inode]) < links:
             return True
         self._inside.add((*inode, links))
         return False
@@ -207,7 +215,8 @@ class Warden:
     def _enter(self, call: Call, path: str) -> None:
         """A change to the folder that holds `path`."""
         path = in_resolved_folder(path)
-        places = [os.path.dirname(path), *[path] * (os.path.exists(path) and not os.path.islink(path))]
+        status = status_of(path, follow=False)
+        places = [os.path.dirname(path), *[path] * bool(status and not stat.S_ISLNK(status.st_mode))]
         is_locked = any(os.statvfs(place).f_flag & os.ST_RDONLY for place in places)
         self._change(call, path, is_refused=is_locked or path in self._pinned)
 
@@ -216,8 +225,8 @@ class Warden:
             self._refuse(call, "files", f"{os.path.dirname(path)}/*")  # a temporary name tells nothing
         elif is_refused:
             self._refuse(call, "secrets" if path in self._hidden else "files", path)
-        elif not path.startswith(self._private):
-            self._changes = True
+        is_private = path.startswith(self._private) and not path.startswith(self._writable)
+        self._is_for_scribe = not (is_refused or is_private)
 
 
 def _is_same(*paths: str) -> bool:

@@ -30,7 +30,7 @@ def spare_files(
             continue
         if change.role in ("cache", "ignored") and change.is_folded(workspace):
             spare.add(old.held)
-        elif old.size >= min(SMALL_BYTES, database.size() // 10) and not change.role:
+        elif old.size >= SMALL_BYTES and earlier and not change.role:
             found = (database.entries(each, [change.path]).get(change.path) for each in earlier)
             made = next(((each, entry) for each, entry in zip(earlier, found, strict=True) if entry), None)
             if made and _was_made(database, *made, old.identity):

@@ -51,7 +51,7 @@ class Groups:
         return next(iter(self._repositories_at(os.path.dirname(path))), None)
 
     def database(self, path: str) -> str | None:
-        base = database_files(path)[0]
+        base = database_files(path)[0] if path.endswith(JOURNAL_ENDINGS) else path
         if base not in self._databases:
             files = [side for side in self._sides.get(base, ()) if side and side.is_file]
             could_be = not files or any(side.size % _SMALLEST_PAGE == 0 for side in files)
