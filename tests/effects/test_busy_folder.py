@@ -153,7 +153,7 @@ OURS = """
 """
 ANYWHERE = [
     "rm {pick}",
-    "find {top}/own -type f | shuf -n 3 | xargs rm",
+    "find {top}/own -type f | {shuffle} -n 3 | xargs rm",
     "mv {pick} {other}/own/moved$RANDOM",
     "cp {pick} {top}/own/$RANDOM",
     "echo $RANDOM > {pick}",
@@ -213,9 +213,11 @@ def test_the_commands_changes_are_undone_and_everyone_elses_stay(
         try:
             for number in range(4):
                 top, other = chance.choice(tops), chance.choice(tops)
-                pick = f"$(find {top}/own -type f | shuf -n 1)"
-                parts = [each.format(top=top, other=other, pick=pick) for each in chance.sample(ANYWHERE, 2)]
-                print(cmd := chance.choice(["; ", "; sleep 0.3; "]).join(parts))
+                (dice := tmp_path / "dice").write_bytes(chance.randbytes(100))
+                shuffle = f"sort | shuf --random-source={dice}"
+                words = {"top": top, "other": other, "pick": f"$(find {top}/own -type f | {shuffle} -n 1)"}
+                parts = [each.format(**words, shuffle=shuffle) for each in chance.sample(ANYWHERE, 2)]
+                print(cmd := f"RANDOM={number}; " + chance.choice(["; ", "; sleep 0.3; "]).join(parts))
                 result = session.confirm().carry_out(Action.bash(cmd), Origin(str(number), "turn"))
                 assert result.status == "ran" and "theirs" not in result.changes
                 history += [look()] * (len(session.undo_store.steps()) == len(history))

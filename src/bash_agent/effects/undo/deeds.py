@@ -290,7 +290,9 @@ class Reader:
                 self._contents.save_for_now(each, Cancel(), old.size) for each in (before, after)
             )
             old, new = old._replace(held=""), new._replace(held="")
-        elif (is_equal := same_bytes(before, after)) and old.inode == new.inode:
+        elif (
+            (is_equal := same_bytes(before, after)) and old.inode == new.inode and old.size > MAX_MERGED_BYTES
+        ):
             return entry._replace(
                 old=old._replace(held="", shared=old.size), new=new._replace(shared=new.size, content=None)
             )

@@ -113,6 +113,6 @@ def with_contents(steps: list[dict[str, Hop]]) -> Iterator[tuple[str, Hop]]:
                 if source and is_start and source.held and not source.shared:
                     wanted = wanted._replace(held=source.held, shared=0)
                 elif source and not is_start:
-                    wanted = source.with_rights_of(wanted)
+                    wanted = source.with_rights_of(wanted)._replace(links=wanted.links)
             last[path] = wanted
             yield path, hop._replace(wanted=wanted)

@@ -52,6 +52,7 @@ class Restoration:
         self._links: dict[tuple[int, ...], str] = {}
         """For a file with several hard links, a path at which it is already in place."""
         self._moving: set[str] = set()
+        self._rewritten: set[int] = set()
         self._is_short_of_room = False
         self.restored: set[str] = set()
         self.not_owned: list[str] = []
@@ -131,7 +132,8 @@ class Restoration:
             goal.wanted.identity: path
             for path, goal in self._goals.items()
             if goal.wanted and goal.found and goal.wanted.links > 1 and path not in self._todo
-            if goal.found.same_content(goal.wanted) and goal.found.mtime == goal.wanted.mtime
+            if alike(goal.found.with_rights_of(goal.wanted), goal.wanted)
+            and goal.found.mtime == goal.wanted.mtime
         }
         order = sorted(self._todo)
         self._moving = set(self._sources.values())
@@ -202,6 +204,8 @@ class Restoration:
         expected, wanted = self._goals[path].expected, self._goals[path].wanted
         if is_folder(wanted):
             return 0
+        if path in self._triage.further_names:
+            return 3
         if self._triage.groups.repository(path) and not self._triage.groups.object_folder(path):
             return 4 if path.endswith("/HEAD") else 3
         return 1 if path in self._sources or (expected and wanted and expected.inode == wanted.inode) else 2
@@ -286,8 +290,10 @@ class Restoration:
     def _is_tied(self, path: str, goal: Goal) -> bool:
         """Whether the file at `path` must be changed in place, although replacing it is safer."""
         found, expected, wanted = goal.found, goal.expected, goal.wanted
+        if wanted and os.path.isabs(wanted.held):
+            return False
         if found and wanted and wanted.is_file and not self._contents.has(wanted):
-            return True  # the triage has found its content in that file
+            return found.same_content(wanted) or goal.keeps_its_start  # or else it is to be a link
         if not (found and expected and wanted and expected.inode == wanted.inode):
             return False
         # A killed attempt may have left a link among the kept files, which must not be written through.
@@ -300,13 +306,14 @@ class Restoration:
     def _mend(self, path: str, goal: Goal, wanted: Version) -> bool:
         if not (goal.found and self._is_tied(path, goal) and os.path.lexists(path)):
             return False
-        if not goal.found.same_content(wanted):
+        if not goal.found.same_content(wanted) and goal.found.inode not in self._rewritten:
             if self._contents.has(wanted):
                 self._secure(path, stays=True)
             else:
                 self._secure_end(path, wanted.shared)
             self._announce(goal.found.inode)
             placing.rewrite(path, wanted, self._contents)
+            self._rewritten.add(goal.found.inode)
         return True
 
     def _movable(self, path: str, wanted: Version) -> str | None:

@@ -44,6 +44,8 @@ class Triage:
         """Paths to create, replace or remove, and folders whose rights are to be set."""
         self.sources: dict[str, str] = {}
         """For a path in `todo`, where the very file that belongs there is now."""
+        self.further_names: set[str] = set()
+        """Paths in `todo` that can only be made as links to others."""
         self.merged: set[str] = set()
         self.outdated: set[str] = set()
         """Paths that are no longer as the steps left them, and could not be merged."""
@@ -151,7 +153,13 @@ class Triage:
         filled_folders = {os.path.dirname(path) for path in self.goals}
         present: dict[tuple[int, ...], list[tuple[str, Version]]] = defaultdict(list)
         for path, version in {**leaving, **parked}.items():
-            if version and path not in filled_folders and not self.keeps_folder(path):
+            stays = (
+                path in self.goals
+                and (own := self.goals[path].wanted)
+                and version
+                and own.identity == version.identity
+            )
+            if version and path not in filled_folders and not (stays or self.keeps_folder(path)):
                 present[version.identity].append((path, version))
                 # Undoing a later step may have put an equal file in its place.
                 if (expected := self.goals[path].expected if path in self.goals else None) and alike(
@@ -175,12 +183,22 @@ class Triage:
 
     def _find_unsaved(self) -> None:
         places_of = {goal.found.inode: path for path, goal in self.goals.items() if goal.found}
+        # A further name of one of these needs no content.
+        in_reach = {
+            wanted.identity
+            for path, goal in self.goals.items()
+            if (wanted := goal.wanted) and wanted.is_file and wanted.links > 1
+            if path in self.sources or goal.is_reached(goal.found) or self._can_make(path, goal, wanted)
+        }
         for path, goal in list(self.todo.items()):
             if (wanted := goal.wanted) is None or path in self.sources or self.keeps_folder(path):
                 continue
             if wanted.is_folder and wanted.content is None:
                 self.unsaved.append(path)
             elif wanted.is_special or (wanted.is_file and not self._can_make(path, goal, wanted)):
+                if wanted.links > 1 and wanted.identity in in_reach:
+                    self.further_names.add(path)
+                    continue
                 place = places_of.get(wanted.inode, path)
                 if place != path and self._take_from(place, path, wanted):
                     continue
