@@ -139,6 +139,8 @@ def test_preview_and_undo_agree_with_what_really_happens(seed, work, rehearse, r
         print(ascii(cmd := invent(before, chance)))
         preview = rehearse(cmd)
         assert picture(work) == before, cmd
+        # In a pause, the scribe writes down how the command has left each path so far.
+        cmd = cmd.replace("; ", "; sleep 0.05; ") if seed % 4 == 1 else cmd
         recording = run(cmd, chance.choice([preview, None]), way=way if seed % 3 else SCANNED)
         after = picture(work)
         check(recording.changes, before, after, work)

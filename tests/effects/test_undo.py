@@ -39,6 +39,7 @@ def tree(work):
         "mv d t; mv a d; mv t a",
         "mv d/c c; rm -r d; mv c d",
         "mv d e; ln -s e d",
+        "mv d e; ln -s e d; sleep 0.1",
         "rm d/c; touch d/new; chmod 000 d/new d",
         "chmod 644 d .",
         "mkdir -p n/m; touch n/m/f; chmod -R 555 n",

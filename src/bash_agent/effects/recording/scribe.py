@@ -277,6 +277,9 @@ class Scribe:
                 break
             try:
                 status = _status(path)
+                # Its folder may have been replaced by a symlink.
+                if status and os.path.realpath(folder := os.path.dirname(path)) != folder:
+                    status = None
                 version = status and version_of(path, status)
                 if (stamp := stamp_of(version)) == earlier and _may_be_in_a_call(thread):
                     continue
