@@ -42,6 +42,7 @@ def tree(work):
         "mv d e; ln -s e d; sleep 0.1",
         "rm d/c; touch d/new; chmod 000 d/new d",
         "chmod 644 d .",
+        "chmod 644 d; rm -rf d a",
         "mkdir -p n/m; touch n/m/f; chmod -R 555 n",
         "git init -q; git add .; git -c user.name=n -c user.email=e commit -qm x; git rm -rq d",
     ],

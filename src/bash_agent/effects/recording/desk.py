@@ -179,4 +179,7 @@ def _obstacle(error: Exception, call: Call) -> Obstacle | None:
         return Obstacle("hidden", call.program()) if isinstance(error, PermissionError) else None
     if code in (errno.ENOENT, errno.ENOTDIR, errno.ESRCH) and "/held/" not in subject:
         return None
+    folder = os.path.dirname(subject)
+    if code == errno.EACCES and os.path.exists(folder) and not os.access(folder, os.X_OK):
+        return None
     return Obstacle("unreadable", subject)
