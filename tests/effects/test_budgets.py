@@ -216,3 +216,18 @@ def test_saving_can_be_interrupted(work, big, store):
     with pytest.raises(Interrupted), store.record("rm", plan, cancel):
         pytest.fail("ran")
     assert store.steps() == []
+
+
+def test_an_old_turn_goes_whole(work, big, run, store, monkeypatch):
+    run("rm big.iso", turn="t"), run("rm small", turn="t")
+    later = time.time() + 25 * 3600
+    monkeypatch.setattr(time, "time", lambda: later)
+    run("touch tomorrow", turn="u")
+    assert [step.number for step in store.steps()] == [3]
+
+
+def test_a_turn_with_a_command_that_ran_without_undo_does_not_all_come_back(work, big, run, store):
+    run("rm small", turn="t")
+    store.record_nothing("rm big.iso", turn="t")
+    assert store.undo(Selection(last_turn=True)).problems == ["rm big.iso was not saved: it ran without undo"]
+    assert (work / "small").exists()

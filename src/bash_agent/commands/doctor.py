@@ -12,6 +12,7 @@ from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.values import Config
+from bash_agent.effects.recording.support import why_no_recording
 from bash_agent.effects.system import weaknesses
 from bash_agent.errors import AgentError, ExitCode
 from bash_agent.events import Event, Notice
@@ -99,6 +100,10 @@ def _check_shell(report: _Report, settings: Config) -> None:
             report.line("ok", "preview", "commands can be rehearsed")
         if bash.target.remote:
             return
+        if lack := why_no_recording():
+            report.line("warn", "undo", f"Only a snapshot serves outside the sandbox, as {lack}.")
+        else:
+            report.line("ok", "undo", "what commands change is recorded, in any folder")
         confinement = session.gate.confinement
         if failure := confinement.problem:
             report.line("warn", "sandbox", failure)

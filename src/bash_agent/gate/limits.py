@@ -90,7 +90,7 @@ def alerts(
     clients = [need.subject for need in judgement.needs if need.kind == "network"]
     only_fetches = beyond == [NETWORK] and len(deeds) == 1 and _only_fetch(cmd, clients, judgement)
     lead = "cannot be previewed or undone"
-    return [f"{lead if only_fetches else lead.upper()}: what it does {' and '.join(deeds)}"]
+    return [f"{lead if only_fetches else lead.upper()}: what it does {', '.join(deeds)}"]
 
 
 def _only_fetch(cmd: str, clients: list[str], judgement: Judgement) -> bool:

@@ -124,7 +124,7 @@ class Saving:
             words = in_words(changes, str(self._workspace), unwatched, os.path.realpath(self._bash.cwd))
         if recording.in_doubt:
             subject = places.some(recording.in_doubt, str(self._workspace))
-            recording.notes.append(f"{subject} changed, perhaps by another program. Undo will ask.")
+            recording.notes.append(f"{subject} changed, perhaps by another program.")
             words = f"{words}; some of that may be another program's work"
         if recording.held_bytes >= HELD_BYTES:
             words = f"{words}; undo holds the {format_size(recording.held_bytes)} removed, so it is not freed"

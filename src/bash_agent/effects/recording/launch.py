@@ -51,7 +51,7 @@ class _Differences:
         if call.name == "exit_group" and self._deprived:
             if program := self._deprived.pop(call.process, None):
                 raise Blocked("program", program)
-        elif call.name == "seccomp":
+        elif call.name == "seccomp" and call.arguments[2]:  # with no filter, it only asks what is supported
             self._deprive(call, call.program())
         elif call.name in calls.RUNS and not self._keeps_privileges:
             path, owner = call.path(calls.RUNS[call.name]), os.stat(f"/proc/{call.thread}")

@@ -104,7 +104,7 @@ class Scribe:
     def _is_vital(self, path: str) -> bool:
         store = self._store
         return f"{store}/store.db/".startswith(f"{path}/") or path.startswith(
-            (f"{store}/held", f"{store}/contents")
+            (f"{store}/held", f"{store}/contents", f"{store}/watches")
         )
 
     def _wanted(self, path: str | None) -> str | None:

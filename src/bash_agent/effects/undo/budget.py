@@ -1,5 +1,6 @@
 """Keeping a store within its budgets. Nothing of the last day goes for that but what is spare."""
 
+import itertools
 import textwrap
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -58,14 +59,17 @@ def prune(database: Database, max_bytes: int, max_seconds: float, *, needs_snaps
         database.snapshot.clear()
         contents.sweep()
     dropped, thinned = [], []
-    for step in steps[:-1]:
-        is_expired = step.time <= now - max_seconds
-        may_go = step.time <= now - DAY_SECONDS and step.position != newest
+    # A turn goes whole, or its undo would pass for complete.
+    turns = [[*turn] for _, turn in itertools.groupby(steps, key=lambda step: step.turn or step.id)]
+    for turn in turns[:-1]:
+        is_expired = turn[-1].time <= now - max_seconds
+        may_go = turn[-1].time <= now - DAY_SECONDS and all(step.position != newest for step in turn)
         if not (is_expired or (may_go and database.size() > max_bytes)):
             break
-        database.drop_step(step.id)
+        for step in turn:
+            database.drop_step(step.id)
         contents.sweep()
-        dropped += [step] * bool(step.number and not is_expired)
+        dropped += [step for step in turn if step.number and not is_expired]
     # What was deleted today may exceed the budget by itself, and is no reason to give up anything else.
     excess = database.size() - database.held_bytes(now - DAY_SECONDS, copies=False) - max_bytes
     spare = database.spare_bytes() if excess > 0 else {}

@@ -36,6 +36,8 @@ class Chosen:
     """A later command, of which nothing can be undone. The user may have meant that one."""
     next: StepRow | None = None
     """The step that the user may want instead, when none is chosen."""
+    unsaved: list[StepRow] = field(default_factory=list)
+    """Commands of the chosen turn that are known to have left no step."""
 
 
 def choose(database: Database, selection: Selection, *, back: bool) -> Chosen:
@@ -63,9 +65,9 @@ def choose(database: Database, selection: Selection, *, back: bool) -> Chosen:
             next=_last(every, back=back),
         )
     if selection.last_turn:
-        return Chosen(
-            [step for step in own if step == last or (last.turn and step.turn == last.turn and step.number)]
-        )
+        turn = [step for step in own if step == last or (last.turn and step.turn == last.turn)]
+        unsaved = [step for step in turn if back and step.missed and not step.number and not selection.path]
+        return Chosen([step for step in turn if step.number], unsaved=unsaved)
     if unrecorded := _unrecorded(database, own, last):
         return Chosen(unrecorded=unrecorded, next=last)
     return Chosen([step for step in every if step == last or (last.attempt and step.attempt == last.attempt)])

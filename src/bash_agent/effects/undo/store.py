@@ -191,7 +191,7 @@ class UndoStore:
         if self._folder.exists():
             with contextlib.suppress(UndoError), self._folder.open(Cancel()) as database:
                 step = database.begin_step(cmd, None, conversation, turn, by_user=by_user)
-                database.finish_step(step, [], {}, is_open_ended=True)
+                database.finish_step(step, [], {}, is_open_ended=True, missed="it ran without undo")
 
     def settle(self, *, only: str = "", is_last: bool = False) -> list[Recording]:
         """Make steps of what background jobs have changed. After the last time, nothing is recorded.
@@ -300,6 +300,9 @@ class UndoStore:
                 dry_run=dry_run,
             )
             outcome = reversal.run(self.kept.keeper())
+            outcome.problems.extend(
+                f"{step.cmd[:200]} was not saved: {step.missed}" for step in chosen.unsaved
+            )
             # Or these changes would join a command that another agent is running.
             recorder.scanner.update_running(not_theirs=reversal.concerns)
             return outcome
