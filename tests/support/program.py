@@ -11,8 +11,6 @@ import time
 import pexpect
 import pyte
 
-from support import lacking
-
 PROGRAM = os.path.join(sysconfig.get_path("scripts"), "bash-agent")
 _UNKNOWN_TO_PYTE = re.compile(rb"\x1b\[[?>][\d;]*m")
 
@@ -31,7 +29,13 @@ def bash_agent(*arguments, stdin="", env=None, program=PROGRAM, timeout=120):
 
 def unrecorded_bash_agent(*arguments):
     """With seccomp's listener taken, so that only a snapshot can serve."""
-    return bash_agent(lacking.__file__, "listener", PROGRAM, *arguments, program=sys.executable)
+    return bash_agent(
+        os.path.join(os.path.dirname(__file__), "lacking.py"),
+        "listener",
+        PROGRAM,
+        *arguments,
+        program=sys.executable,
+    )
 
 
 def json_lines(text):
