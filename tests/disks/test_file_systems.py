@@ -70,3 +70,40 @@ def test_a_copy_shares_blocks_where_the_disk_can(mounted, way):
     assert (free - os.statvfs(disk).f_bfree) * os.statvfs(disk).f_frsize < 5_000_000
     assert store.undo(SURE).complete
     sh("sha256sum -c sum", disk)
+
+
+@pytest.fixture
+def two_disks(tmp_path):
+    """Each numbers its files from 1."""
+    disks = tmp_path / "a", tmp_path / "b"
+    with contextlib.ExitStack() as stack:
+        for disk in disks:
+            disk.mkdir()
+            subprocess.run(["mount", "-t", "tmpfs", "none", disk], check=True)
+            stack.callback(subprocess.run, ["umount", "-l", disk])
+        yield disks
+
+
+@pytest.mark.parametrize("store_on", ["a", "b", "."])
+@pytest.mark.parametrize(
+    "cmd",
+    [
+        "mv [1-6] ../../b/w",
+        "mv 6 5 4 3 2 1 ../../b/w",
+        "for n in 6 5 4 3 2 1; do echo new > ../../b/w/$n; done; rm [1-6]",
+        "for n in 6 5 4 3 2 1; do echo new > ../../b/w/$n; echo more >> $n; touch $n; mv $n $n.old; done",
+    ],
+)
+def test_files_with_one_number_on_two_disks_are_kept_apart(two_disks, tmp_path, store_on, cmd, way):
+    a, b = (disk / "w" for disk in two_disks)
+    sh("mkdir a/w b/w; for n in 1 2 3 4 5 6; do seq $n 9$n > a/w/$n; done", tmp_path)
+    settle(a)
+    store = UndoStore(tmp_path, folder=tmp_path / store_on / "undo")
+    before = texts(a), texts(b)
+    run(store, f"cd a/w; {cmd}", way)
+    after = texts(a), texts(b)
+    for _ in range(2):
+        assert (done := store.undo(SURE)).complete, done.problems + done.conflicts
+        assert (texts(a), texts(b)) == before
+        assert (done := store.redo()).complete, done.problems + done.conflicts
+        assert (texts(a), texts(b)) == after

@@ -59,6 +59,14 @@ def misspelt(paths: Collection[str]) -> set[str]:
     return found
 
 
+def disk_of(path: str) -> int | None:
+    """The device that has `path`, or would have. An inode's number means something only on its own."""
+    for each in itertools.chain([path], ancestors(path)):
+        with contextlib.suppress(OSError):
+            return os.lstat(each).st_dev
+    return None
+
+
 def has_real_folder(path: str) -> bool:
     """False if a symlink is on the way to `path`, which then leads to some other file."""
     return os.path.realpath(folder := os.path.dirname(path)) == folder

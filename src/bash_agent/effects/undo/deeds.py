@@ -249,12 +249,20 @@ class Reader:
         entries = self._deeds.entries
         lost = {file.version.identity for file in self._files.values() if file.held == ""}
         appended = {file.version.identity for file in self._files.values() if file.is_appended}
-        by_inode = {e.new.inode: path for path, e in entries.items() if e.new and e.new.is_file}
+        disks = {file.version.identity: file.disk for file in self._files.values()}
+        numbers = {entry.old.inode for entry in entries.values() if entry.old}
+        by_inode = {
+            (places.disk_of(path), new.inode): path
+            for path, entry in entries.items()
+            if (new := entry.new) and new.is_file and new.inode in numbers
+        }
         for path, entry in entries.items():
             old, here = entry[:2]
-            if not (old and old.is_file and old.inode in by_inode) or old.content or old.identity in lost:
+            if not (old and old.is_file) or old.content or old.identity in lost:
                 continue
-            place = path if here and here.inode == old.inode else by_inode[old.inode]
+            has_stayed = here and here.is_file and here.inode == old.inode
+            if not (place := path if has_stayed else by_inode.get((disks.get(old.identity), old.inode))):
+                continue
             new = entries[place].new
             assert new
             is_linked = bool(old.held) and not self._deeds.held.get(old.held, True)

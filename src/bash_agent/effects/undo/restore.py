@@ -52,7 +52,7 @@ class Restoration:
         self._links: dict[tuple[int, ...], str] = {}
         """For a file with several hard links, a path at which it is already in place."""
         self._moving: set[str] = set()
-        self._rewritten: set[int] = set()
+        self._rewritten: set[tuple[int | None, int]] = set()
         self._is_short_of_room = False
         self.restored: set[str] = set()
         self.not_owned: list[str] = []
@@ -306,14 +306,15 @@ class Restoration:
     def _mend(self, path: str, goal: Goal, wanted: Version) -> bool:
         if not (goal.found and self._is_tied(path, goal) and os.path.lexists(path)):
             return False
-        if not goal.found.same_content(wanted) and goal.found.inode not in self._rewritten:
+        inode = places.disk_of(path), goal.found.inode
+        if not goal.found.same_content(wanted) and inode not in self._rewritten:
             if self._contents.has(wanted):
                 self._secure(path, stays=True)
             else:
                 self._secure_end(path, wanted.shared)
             self._announce(goal.found.inode)
             placing.rewrite(path, wanted, self._contents)
-            self._rewritten.add(goal.found.inode)
+            self._rewritten.add(inode)
         return True
 
     def _movable(self, path: str, wanted: Version) -> str | None:

@@ -174,9 +174,14 @@ class Triage:
                 candidates = present.get(goal.wanted.identity, [])
                 while candidates and candidates[-1][0] in taken:
                     candidates.pop()
-                if candidates and candidates[-1][1].same_content(goal.wanted):
+                if candidates and self._is_the_file(*candidates[-1], path, goal.wanted):
                     self.sources[path] = candidates.pop()[0]
                     taken.add(self.sources[path])
+
+    def _is_the_file(self, source: str, version: Version, path: str, wanted: Version) -> bool:
+        """A copy on another disk may have the same number and date. But a whole volume can be moved."""
+        is_copy = self._contents.has(wanted) and places.disk_of(source) != places.disk_of(path)
+        return version.same_content(wanted) and not is_copy
 
     def keeps_folder(self, path: str) -> bool:
         return path in self.goals and is_folder(self.goals[path].found) and is_folder(self.goals[path].wanted)
