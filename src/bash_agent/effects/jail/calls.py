@@ -11,7 +11,8 @@ from bash_agent.effects.jail.seccomp import ALL_BITS, NOTIFY, NUMBERS, rules
 FOREIGN = -1
 """Stands for the number of any 32-bit call."""
 NAMES = {number: name for name, number in NUMBERS.items()} | {FOREIGN: "foreign"}
-AT_SYMLINK_FOLLOW, F_SETFL = 0x400, 4
+_AT_SYMLINK_FOLLOW, F_SETFL = 0x400, 4
+NO_REPLACE, EXCHANGE = 1, 2
 OWN_DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/thread-self/fd/")
 
 # Where a call keeps a path: the arguments that hold its folder's descriptor and its text.
@@ -143,6 +144,15 @@ class Call:
         return (
             os.path.basename(path) if status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid() else ""
         )
+
+    @property
+    def rename_flags(self) -> int:
+        return self.integer(4) if self.name == "renameat2" else 0
+
+    @property
+    def follows_source(self) -> bool:
+        """Of a call that makes a hard link."""
+        return self.name == "linkat" and bool(self.arguments[4] & _AT_SYMLINK_FOLLOW)
 
     @property
     def open_flags(self) -> int:

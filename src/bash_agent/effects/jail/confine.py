@@ -8,7 +8,7 @@ import os
 import stat
 
 from bash_agent.effects.jail import keep, landlock, libc, namespaces, seccomp, view, warden, watch
-from bash_agent.effects.jail.start import WRITABLE_DEVICES, own_environment, restore_signals
+from bash_agent.effects.jail.start import WRITABLE_DEVICES, close_all_but, own_environment, restore_signals
 from bash_agent.effects.recording import relay
 
 
@@ -35,9 +35,7 @@ def _start_warden(
         os.setsid()
         if not os.fork():
             libc.call("setns", network, 0)
-            needed = {log, theirs.fileno(), scribe and scribe.fileno()}
-            for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - needed:
-                os.closerange(descriptor, descriptor + 1)
+            close_all_but({log, *(each.fileno() for each in (theirs, scribe) if each)})
             _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
             watcher = watch.CallWatcher(theirs, warden.Warden(log, orders, scribe).answer)
             watcher.let_start()

@@ -12,8 +12,10 @@ from bash_agent.effects.jail import neighbours, overlays, privileges, programs, 
 from bash_agent.effects.jail.calls import (
     ALTERS,
     CHANGING,
+    EXCHANGE,
     LINKS,
     MAKES,
+    NO_REPLACE,
     OPENS,
     OWN_DESCRIPTORS,
     REMOVES,
@@ -38,8 +40,6 @@ _MOST_NOTES = 200
 _MOST_INTERPRETERS = 5
 _KEEP_SIZE = 0x1
 _FREES_SPACE = 0x2 | 0x8  # FALLOC_FL_PUNCH_HOLE and FALLOC_FL_COLLAPSE_RANGE
-_NO_REPLACE, _EXCHANGE = 1, 2
-_FOLLOW_LINKS = 0x400
 _WRITABLE, _SHARED = 2, 1
 
 
@@ -59,15 +59,9 @@ def watched(*, with_secrets: bool) -> list[SyscallRule]:
     ]
 
 
-def _is_mv(thread: int) -> bool:
-    with open(f"/proc/{thread}/comm", "rb") as file:
-        return file.read() == b"mv\n"
-
-
-def _is_shell_starting(thread: int, flags: int) -> bool:
+def _is_shell_starting(call: Call, flags: int) -> bool:
     """Each looks for a terminal, and needs none: bash without blocking, and zsh to read and write."""
-    with open(f"/proc/{thread}/comm", "rb") as file:
-        return bool(flags & os.O_NONBLOCK or (flags & os.O_RDWR and file.read() == b"zsh\n"))
+    return bool(flags & os.O_NONBLOCK or (flags & os.O_RDWR and call.program() == "zsh"))
 
 
 class Witness:
@@ -158,8 +152,7 @@ class Witness:
         if name in MAKES:
             is_new = not status_of(path := call.path(MAKES[name]), follow=False)
             if is_new and self._enter(path) and name in LINKS:
-                follows = name == "linkat" and call.arguments[4] & _FOLLOW_LINKS
-                source = (resolved if follows else in_resolved_folder)(call.path(LINKS[name]))
+                source = (resolved if call.follows_source else in_resolved_folder)(call.path(LINKS[name]))
                 return self._link(source, in_resolved_folder(path))
         elif name in REMOVES:
             self._links.learn(path := call.path(REMOVES[name]), os.lstat(path))
@@ -265,7 +258,7 @@ class Witness:
             return errno.EACCES
         is_device = stat.S_IFMT(status.st_mode) in (stat.S_IFCHR, stat.S_IFBLK)
         if path == "/dev/tty":
-            if not _is_shell_starting(call.thread, flags):
+            if not _is_shell_starting(call, flags):
                 self._note("keyboard")
         elif (
             is_device
@@ -341,9 +334,9 @@ class Witness:
         return False
 
     def _rename(self, call: Call, source: str, target: str) -> int | None:
-        status, flags = os.lstat(source), call.integer(4) if call.name == "renameat2" else 0
+        status, flags = os.lstat(source), call.rename_flags
         is_folder, replaced = stat.S_ISDIR(status.st_mode), status_of(target, follow=False)
-        if replaced and flags & _NO_REPLACE:
+        if replaced and flags & NO_REPLACE:
             return 0
         can_leave, can_arrive = self._enter(source), self._enter(target)
         if can_arrive and not can_leave and (is_folder or status.st_size > COPY_BYTES):
@@ -358,12 +351,12 @@ class Witness:
             self._links.learn(target, replaced)
         is_across = self._layers.top(os.path.dirname(source)) != self._layers.top(os.path.dirname(target))
         # Between two real disks only `mv` is known to go on, with a copy and a removal.
-        if is_across and not (self._layers.share_a_disk(source, target) or _is_mv(call.thread)):
+        if is_across and not (self._layers.share_a_disk(source, target) or call.program() == "mv"):
             return 0
         try:
             if is_across:
                 return self._move_across(call, source, target, flags)
-            for path in (source, target) if flags & _EXCHANGE and replaced else (source,):
+            for path in (source, target) if flags & EXCHANGE and replaced else (source,):
                 if stat.S_ISDIR((moved := os.lstat(path)).st_mode):
                     self._mover.make_movable(path)
                 else:
@@ -376,7 +369,7 @@ class Witness:
         return 0
 
     def _move_across(self, call: Call, source: str, target: str, flags: int) -> int | None:
-        if flags & ~_NO_REPLACE or self._layers.top(source) == source:
+        if flags & ~NO_REPLACE or self._layers.top(source) == source:
             raise OSError(errno.EXDEV, source)
         if error := self._mover.move_across(source, target, flags):
             return error

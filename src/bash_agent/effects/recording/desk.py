@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 from bash_agent.effects.jail import libc
 from bash_agent.effects.jail.calls import Call
+from bash_agent.effects.jail.start import close_all_but
 from bash_agent.effects.recording import journal
 from bash_agent.effects.recording.holding import Holding
 from bash_agent.effects.recording.journal import Blocked, Fate, Journal, Obstacle, Orders
@@ -35,8 +36,7 @@ def stand_aside(keep: set[int]) -> int:
     os.chdir("/")
     for name in _IGNORED:
         _signal.signal(getattr(_signal, name), _signal.SIG_IGN)
-    for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - keep:
-        os.closerange(descriptor, descriptor + 1)
+    close_all_but(keep)
     libc.set_name(b"bash-agent-undo")
     return session
 

@@ -20,7 +20,6 @@ LONG_BYTES = 16 << 20
 SETTLE_SECONDS = 0.02
 _MOST_UNSETTLED = 1000
 _FLUSH_SECONDS = 0.2
-_NO_REPLACE, _EXCHANGE = 1, 2
 _NO_FILES = ("/proc/", "/sys/", "/dev/")
 
 
@@ -159,8 +158,7 @@ class Scribe:
             self._note(call, path, None)
             # The file that gets a new name can from now on be changed through it.
             if call.name in calls.LINKS:
-                follow = call.name == "linkat" and bool(call.arguments[4] & calls.AT_SYMLINK_FOLLOW)
-                source = self._path(call, calls.LINKS[call.name], follow=follow)
+                source = self._path(call, calls.LINKS[call.name], follow=call.follows_source)
                 if source and (status := _status(source)):
                     self._note(call, source, status)
 
@@ -175,20 +173,20 @@ class Scribe:
 
     def _rename(self, call: Call, source: str | None, target: str | None) -> None:
         """An end that is None is not recorded, so what goes there is as good as removed."""
-        flags = call.arguments[4] if call.name == "renameat2" else 0
+        flags = call.rename_flags
         ours, theirs = (_status(path) if path else None for path in (source, target))
-        if (source and not ours) or (theirs and flags & _NO_REPLACE):
+        if (source and not ours) or (theirs and flags & calls.NO_REPLACE):
             return
         if source and target and ours and ours.st_dev != os.stat(os.path.dirname(target)).st_dev:
             return
         # On a disk that ignores case, a new spelling already leads to the file.
         is_respelt = bool(ours and theirs and os.path.samestat(ours, theirs) and _has_one_name(ours))
         theirs = None if is_respelt else theirs
-        if target and theirs and not flags & _EXCHANGE:
+        if target and theirs and not flags & calls.EXCHANGE:
             self._remove(call, target, theirs)
         elif target and not theirs:
             self._note(call, target, None)
-        ends = [(source, target), *[(target, source)] * bool(flags & _EXCHANGE)]
+        ends = [(source, target), *[(target, source)] * bool(flags & calls.EXCHANGE)]
         with Unlocker() as unlocker:
             for start, end in ends:
                 for path, status in _tree(start, unlocker) if start else ():

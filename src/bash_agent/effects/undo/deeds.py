@@ -72,6 +72,7 @@ class Reader:
         self._files: dict[int, _File] = {}
         self._around: dict[str, Version] = {}
         self._busy: set[str] = set()
+        self._is_real = functools.cache(self._reach)
         self._deeds = Deeds()
 
     def read(self, content: bytes, still_open: dict[str, Version], *, has_jobs: bool, save: bool) -> Deeds:
@@ -147,16 +148,12 @@ class Reader:
     def _now(self, path: str) -> Version | None:
         return self._unlocker.version(path) if self._is_real(os.path.dirname(path)) else None
 
-    @functools.cached_property
-    def _is_real(self) -> Any:
-        @functools.cache
-        def is_real(folder: str) -> bool:
-            if not os.access(folder, os.X_OK):
-                for each in (*reversed([*places.ancestors(folder)]), folder):
-                    self._unlocker.unlock(each, os.X_OK)
-            return os.path.realpath(folder) == folder
-
-        return is_real
+    def _reach(self, folder: str) -> bool:
+        """Unlock the way there. False if a symlink is on it."""
+        if not os.access(folder, os.X_OK):
+            for each in (*reversed([*places.ancestors(folder)]), folder):
+                self._unlocker.unlock(each, os.X_OK)
+        return os.path.realpath(folder) == folder
 
     def _old(self, span: _Span) -> Version | None:
         file = self._files[span.file] if span.file else None
@@ -239,8 +236,7 @@ class Reader:
     def _saved(self, path: str, version: Version, size: int | None = None) -> str | None:
         """None unless the file is still as the command left it."""
         with contextlib.suppress(OSError):
-            if version.held or ((now := read_version(path)) and now.identity == version.identity):
-                source = self._contents.held_file(version) or path
+            if source := self._source(path, version):
                 return self._contents.save_for_now(source, Cancel(), size)
         return None
 
