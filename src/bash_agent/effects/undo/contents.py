@@ -204,6 +204,13 @@ class Contents:
             os.fsync(copy.fileno())
         return name
 
+    def rename_held(self, name: str, new_name: str, step: int) -> None:
+        (self._store / new_name).parent.mkdir(mode=0o700, exist_ok=True)
+        os.rename(self._store / name, self._store / new_name)
+        self.forget(name)
+        self.hold(step, [(new_name, False, False)])
+        self._database.commit()
+
     def trust(self, name: str) -> None:
         """Its date is about to be set, and is then no sign of damage."""
         self._run("UPDATE held SET mtime = NULL WHERE name = ?", (name,))

@@ -93,7 +93,7 @@ class Goal:
         return Goal(self.hops, self.found, current, self.found)
 
 
-def with_contents(steps: list[dict[str, Hop]]) -> Iterator[tuple[str, Hop]]:
+def with_contents(steps: list[dict[str, Hop]], contents: Contents) -> Iterator[tuple[str, Hop]]:
     """The hops of some steps, in the order in which they are applied.
 
     A step that only moved a file, or added to it, saved no content. The step applied before it may have.
@@ -107,7 +107,7 @@ def with_contents(steps: list[dict[str, Hop]]) -> Iterator[tuple[str, Hop]]:
         }
         for path, hop in hops.items():
             wanted = hop.wanted
-            if wanted and wanted.is_file and not (wanted.content or wanted.held):
+            if wanted and wanted.is_file and not (wanted.held or contents.has(wanted)):
                 is_start = wanted.shared == wanted.size > 0
                 source = sources.get(hop.expected.identity if hop.expected and is_start else wanted.identity)
                 if source and is_start and source.held and not source.shared:

@@ -1,6 +1,7 @@
 """One undo or redo, from the chosen steps to what the user is told."""
 
 import contextlib
+import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -15,6 +16,7 @@ from bash_agent.effects.undo.folder import is_disk_full
 from bash_agent.effects.undo.goals import Goal, Hop, is_folder, with_contents
 from bash_agent.effects.undo.groups import Groups
 from bash_agent.effects.undo.kept import Keeper
+from bash_agent.effects.undo.lookalikes import with_digests
 from bash_agent.effects.undo.restore import Restoration
 from bash_agent.effects.undo.selection import Chosen, narrowed
 from bash_agent.effects.undo.stored_sides import StoredSides
@@ -105,16 +107,25 @@ class Reversal:
         self._path, self._back, self._force, self._undone_at = path, back, force, chosen.undone_at
         self._left_alone: dict[str, str] = {}
         self._taken: dict[StepRow, dict[str, Entry]] = {}
-        self._with_doubts, steps, spared = with_doubts, [], set()
+        self._with_doubts, spared = with_doubts, set()
+        recorded: dict[StepRow, dict[str, Entry]] = {}
         for step in reversed(chosen.steps) if back else chosen.steps:
             entries = database.entries(step.id)
             taken = self._take(step, entries)
             if any(entry.is_change for entry in taken.values()) or (step.has_changes and self._is_open(step)):
                 self._taken[step] = taken
                 spared |= {each for each in entries.keys() - taken.keys() if self._is_to_stay(entries[each])}
-                steps.append(dict(self._hops(entries, taken)))
+                recorded[step] = entries
+        resumed = any(step.attempt for step in self._taken)
+        digests = with_digests([*self._taken.values()], database.contents, back=back, trusts_disk=not resumed)
+        for step, gained in zip(self._taken, [*digests], strict=True):
+            self._taken[step] |= gained
+            recorded[step] |= gained
+            # After a kill, the files are no longer where they were read.
+            database.put_entries(step.id, gained.items(), keep_old=False)
+        steps = [dict(self._hops(recorded[step], taken)) for step, taken in self._taken.items()]
         hops = defaultdict(list)
-        for each, hop in with_contents(steps):
+        for each, hop in with_contents(steps, database.contents):
             hops[each].append(hop)
         self._clock = 0 if dry_run else database.tick()
         # Already now, since the triage lends itself rights on folders, which a kill would leave behind.
@@ -128,7 +139,7 @@ class Reversal:
             spared=spared,
             git_objects=[each for step in self._taken for each in database.git_objects(step.id)],
             force=force,
-            resumed=any(step.attempt for step in self._taken),
+            resumed=resumed,
             torn=database.rewriting(),
         )
         self._blockers = [] if force or not self._taken else list(self._find_blockers())
@@ -232,6 +243,8 @@ class Reversal:
         self._database.set_rewriting([*self._database.rewriting(), inode])
 
     def _remember(self, path: str, version: Version) -> None:
+        if version.held and not version.shared and self._hand_back(version):
+            return
         step, taken = next((step, taken) for step, taken in self._taken.items() if path in taken)
         side = taken[path].new if self._back else taken[path].old
         assert side
@@ -240,6 +253,24 @@ class Reversal:
         self._database.put_entries(step.id, [(path, entry)], keep_old=False)
         self._database.contents.hold(step.id, [(version.held, False, False)] * bool(version.held))
         self._database.connection.commit()
+
+    @functools.cached_property
+    def _holders(self) -> dict[tuple[int, int, int, int], list[tuple[StepRow, Version]]]:
+        holders = defaultdict(list)
+        for step, taken in self._taken.items():
+            for side in (side for entry in taken.values() for side in entry[:2] if side and side.held):
+                holders[side.identity].append((step, side))
+        return holders
+
+    def _hand_back(self, version: Version) -> bool:
+        """Return a file to the step from which an undo or redo of several steps moved it out."""
+        contents = self._database.contents
+        for step, side in self._holders.get(version.identity, ()):
+            if side.same_content(version) and not (side.shared or contents.held_file(side)):
+                with contextlib.suppress(OSError):  # it was held on another disk
+                    contents.rename_held(version.held, side.held, step.id)
+                    return True
+        return False
 
     def _note_progress(self, attempt: Restoration, clock: int) -> None:
         triage, database = self._triage, self._database
