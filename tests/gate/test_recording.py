@@ -147,6 +147,14 @@ def test_a_copy_past_the_budget_waits_for_a_yes(auto, work, options, answer):
     assert picture(work) == before and session.bash.cwd == ("/" if answer == "y" else str(work))
 
 
+@pytest.mark.parametrize("options", [{}, EVERYTHING], ids=["confined", "approved"])
+def test_a_write_that_has_waited_for_a_slow_copy_is_the_commands(auto, work, options):
+    sh("for n in {1..8}; do head -c 24M /dev/urandom > $n; done", work)
+    before, session = picture(work), auto(preview=False, **options)
+    session.execute("for n in {1..8}; do printf xy | dd of=$n conv=notrunc; done")
+    assert len(session.undo_store.undo().changes) == 8 and picture(work) == before
+
+
 def test_a_background_job_is_refused_what_cannot_be_saved(auto, work):
     sh("head -c 2M /dev/urandom > large", work)
     session = auto(undo_megabytes=1)

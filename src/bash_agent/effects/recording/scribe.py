@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from bash_agent.effects.jail import calls
 from bash_agent.effects.jail.calls import Call, Place
+from bash_agent.effects.jail.seccomp import NUMBERS
 from bash_agent.effects.recording import locating
 from bash_agent.effects.recording.holding import SIDE_STORE, SMALL_BYTES, Holding, is_being_written
 from bash_agent.effects.recording.index import CHANGING, Index, Original
 from bash_agent.effects.recording.journal import Blocked, Journal, Orders
 from bash_agent.effects.rights import Unlocker
-from bash_agent.effects.versions import Version, list_quietly, version_of
+from bash_agent.effects.versions import Version, list_quietly, read_version, version_of
 
 LONG_BYTES = 16 << 20
 """Of a longer file, an append saves only the length."""
@@ -28,7 +29,7 @@ class SideStoreTouched(Exception):
 
 
 class _Unsettled(NamedTuple):
-    thread: int
+    call: Call
     stamp: str
     since: float
     had_file: bool
@@ -226,7 +227,7 @@ class Scribe:
             self._index.put_path(path, CHANGING, had_file)
         self._unsettled.pop(path, None)
         if not (version and version.is_folder):
-            self._unsettled[path] = _Unsettled(call.thread, stamp, time.monotonic(), had_file)
+            self._unsettled[path] = _Unsettled(call, stamp, time.monotonic(), had_file)
             if len(self._unsettled) > _MOST_UNSETTLED:
                 del self._unsettled[next(iter(self._unsettled))]
         return original
@@ -270,20 +271,22 @@ class Scribe:
     def settle(self) -> None:
         """Write down how the command has left the paths that it is done with."""
         until = time.monotonic() - SETTLE_SECONDS
-        for path, (thread, earlier, since, had_file) in list(self._unsettled.items()):
+        for path, (call, earlier, since, had_file) in list(self._unsettled.items()):
             if since > until:
                 break
             try:
+                # Before the file is looked at, or the call could change it in between.
+                is_called = _may_be_in(call)
                 status = _status(path)
                 # Its folder may have been replaced by a symlink.
                 if status and os.path.realpath(folder := os.path.dirname(path)) != folder:
                     status = None
                 version = status and version_of(path, status)
-                if (stamp := stamp_of(version)) == earlier and _may_be_in_a_call(thread):
+                if (stamp := stamp_of(version)) == earlier and is_called:
                     continue
                 name = ""
                 if status and version and version.is_file:
-                    if is_written := is_being_written(path):
+                    if (is_written := is_being_written(path)) or stamp_of(read_version(path)) != stamp:
                         continue
                     if is_written is None or version.links > 1:  # it could change with no call that names it
                         del self._unsettled[path]
@@ -307,12 +310,17 @@ def _may_write(path: str, status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() or os.access(path, os.W_OK)
 
 
-def _may_be_in_a_call(thread: int) -> bool:
+def _may_be_in(call: Call) -> bool:
+    """In the sandbox, a thread still sleeps in its call for a while after we have answered."""
     try:
-        with open(f"/proc/{thread}/stat", "rb") as file:
-            return file.read().rpartition(b") ")[2][:1] not in b"SZ"
+        with open(f"/proc/{call.thread}/stat", "rb") as file:
+            state = file.read().rpartition(b") ")[2][:1]
+        if state != b"S":
+            return state != b"Z"
+        with open(f"/proc/{call.thread}/syscall", "rb") as file:
+            return file.read().split()[0] in (b"running", b"%d" % NUMBERS[call.name])
     except OSError:
-        return False
+        return os.path.exists(f"/proc/{call.thread}")
 
 
 def _tree(top: str, unlocker: Unlocker) -> Iterator[tuple[str, os.stat_result]]:
