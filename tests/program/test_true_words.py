@@ -39,12 +39,24 @@ def test_a_mere_download_does_not_shout(cmd, work, need):
     assert question(cmd)[0] == "cannot be previewed or undone: what it does over the network"
 
 
+def test_a_named_file_that_no_snapshot_reaches_comes_first_and_fails_the_undo(work):
+    sh("echo a > a; echo f > ../f", work)
+    cmd = "setsid -f true; rm a ../f"
+    said = bash_agent("run", "--yes", "--allow", "setsid", "--no-preview", cmd, env={"COLUMNS": "200"})
+    assert (
+        (said.stdout + said.stderr).splitlines()[1].strip().startswith("CANNOT BE UNDONE: what it does to ")
+    )
+    undone = bash_agent("undo")
+    assert undone.returncode == 1 and "f is outside the snapshot" in " ".join(undone.stdout.split())
+    assert (work / "a").exists()
+
+
 def test_the_turns_end_says_what_is_still_held_and_how_to_free_it(endpoint, work):
     sh("truncate -s 30M a b", work)
     endpoint.play(run("rm a"), run("rm b"), "Done.")
     said = " ".join(bash_agent("-p", "go", "--approve", "all").stderr.split())
     assert said.endswith(
-        "Undo holds the 63 MB removed. To free it, and give up undo: bash-agent changes --clear"
+        "Undo holds 63 MB removed or replaced. To free it and give up undo: bash-agent changes --clear"
     )
     assert "Freed 63 MB" in bash_agent("changes", "--clear").stdout
 

@@ -77,10 +77,14 @@ def shown(path: str, workspace: str) -> str:
     return (path[len(workspace) :].lstrip("/") or ".") if within(path, workspace) else path
 
 
+def named(paths: Sequence[str], workspace: str) -> str:
+    first = shown(paths[0], workspace)
+    return first if len(paths) == 1 else f"{first} and {len(paths) - 1} more"
+
+
 def some(paths: Sequence[str], workspace: str) -> str:
     """The subject of a sentence about `paths`, with its verb: "a.txt and 2 more are"."""
-    first = shown(paths[0], workspace)
-    return f"{first} is" if len(paths) == 1 else f"{first} and {len(paths) - 1} more are"
+    return f"{named(paths, workspace)} {'is' if len(paths) == 1 else 'are'}"
 
 
 def nearest_folder(path: str) -> str:

@@ -162,11 +162,16 @@ class Protection:
             is_recorded=not unrecorded,
             is_scanned=bool(unrecorded) or (not forecast.reach and limits.uses_an_engine(judgement, preview)),
             obstacles=[obstacle for obstacle in tried.obstacles if not obstacle.bars_recording],
+            elsewhere=[need.subject for need in judgement.needs if need.kind == "files"],
         )
         forecast.plan = plan = self._saving.store.plan(self._bash.cwd, preview, self._cancel, how)
-        forecast.warnings += limits.warnings(plan, str(self.workspace))
+        forecast.warnings += limits.warnings(plan, workspace := str(self.workspace))
         forecast.undoable = plan.undoable and not forecast.alerts and bool(preview and preview.complete)
         until = " until bash-agent exits" if self._settings.no_save else ""
+        if plan.unseen:
+            forecast.alerts.append(
+                f"CANNOT BE UNDONE: what it does to {places.named(plan.unseen, workspace)}"
+            )
         if plan.gaps:
             forecast.alerts.append(f"CANNOT BE FULLY UNDONE: {', '.join(plan.gaps)}")
         if unrecorded:

@@ -123,11 +123,14 @@ class Saving:
             # The model takes a relative path to start where the shell now is.
             words = in_words(changes, str(self._workspace), unwatched, os.path.realpath(self._bash.cwd))
         if recording.in_doubt:
-            subject = places.some(recording.in_doubt, str(self._workspace))
-            recording.notes.append(f"{subject} changed, perhaps by another program.")
+            subject = places.named(recording.in_doubt, str(self._workspace))
+            recording.notes.append(
+                f"Undo cannot tell whether the command or another program changed {subject}."
+            )
             words = f"{words}; some of that may be another program's work"
         if recording.held_bytes >= HELD_BYTES:
-            words = f"{words}; undo holds the {format_size(recording.held_bytes)} removed, so it is not freed"
+            size = format_size(recording.held_bytes)
+            words = f"{words}; undo holds the {size} removed or replaced, so it is not freed"
         foreseen = [] if effect.incomplete else effect.changes
         is_foreseen = _outline(changes) == _outline(foreseen)
         self._emit(Changed(changes, is_foreseen, unwatched, 0, recording.held_bytes, recording.as_at_first))

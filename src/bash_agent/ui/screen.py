@@ -276,7 +276,8 @@ class Screen:
         if size >= HELD_BYTES:
             how = "/changes --clear" if in_repl else f"bash-agent changes --clear{self._flags()}"
             self.say(
-                f"Undo holds the {format_size(size)} removed. To free it, and give up undo:\n{how}", "yellow"
+                f"Undo holds {format_size(size)} removed or replaced. To free it and give up undo:\n{how}",
+                "yellow",
             )
 
     @property

@@ -104,7 +104,7 @@ class Recorder:
             entries[path] = entries[path]._replace(doubt=doubts.UNRECORDED, maker="unknown")
         for path in doubts.last_traces(entries, changes, unsaved):
             entries[path] = entries[path]._replace(doubt=doubts.LAST_TRACE)
-        missed = "; ".join(self._missed(deeds))
+        missed = "; ".join(self._missed(deeds, recording.unseen))
         is_open_ended = bool(missed) or bool(scan and scan.is_open_ended)
         database.drop_entries(step)
         if changes:
@@ -142,7 +142,9 @@ class Recorder:
             if is_alike and sides.same_content(path, path):
                 yield path
 
-    def _missed(self, deeds: Deeds) -> Iterator[str]:
+    def _missed(self, deeds: Deeds, unseen: list[str]) -> Iterator[str]:
+        if unseen:
+            yield f"{places.some(unseen, self._workspace)} outside the snapshot"
         passed = dict.fromkeys(obstacle for obstacle, fate in deeds.obstacles if fate == "passed")
         yield from (in_words(obstacle, self._workspace) for obstacle in passed)
         if deeds.unreached:
@@ -181,9 +183,9 @@ class Recorder:
             keeper = self._kept.keeper()
             for path, version in deeds.displaced.items():
                 keeper.write(path, version, self.database.contents)
-            subject = places.some([*deeds.displaced], self._workspace)
+            subject = places.named([*deeds.displaced], self._workspace)
             yield (
-                f"{subject} changed by another program between two of the command's changes. "
+                f"Another program changed {subject} between two of the command's changes. "
                 "Undo brings back that version, and `bash-agent kept` has the first."
             )
         for obstacle, fate in deeds.obstacles:

@@ -136,7 +136,7 @@ class UndoStore:
 
         What it does in the `ignored` folders is not recorded. What its jobs do later is left to `settle`.
         """
-        recording, watch, scanned = Recording(), None, None
+        recording, watch, scanned = Recording(unseen=plan.unseen), None, None
         with contextlib.ExitStack() as running:
             with self._recorder(cancel) as recorder:
                 self._tidy(recorder)

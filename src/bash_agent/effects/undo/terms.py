@@ -50,6 +50,8 @@ class Plan:
     """Each needs a yes, after which it does not stop the command."""
     gaps: list[str] = field(default_factory=list)
     """What else could not be put back as it was, in short phrases."""
+    elsewhere: list[str] = field(default_factory=list)
+    """Paths outside the workspace that the command's text says it changes."""
     cwd: str = field(default="", repr=False)
     previewed: bool = field(default=False, repr=False)
     """Whether the preview was complete."""
@@ -70,16 +72,24 @@ class Plan:
         return self.is_scanned and not self.previewed
 
     @property
+    def unseen(self) -> list[str]:
+        """Those of `elsewhere` that will not be saved."""
+        is_blind = self.is_open_ended and not self.is_recorded
+        return [path for path in self.elsewhere if is_blind and path not in self.named]
+
+    @property
     def undoable(self) -> bool:
         return not (self.gaps or self.gives_up or self.is_open_ended)
 
 
 @dataclass
 class Recording:
-    """All but `watch` is filled in when the command has ended."""
+    """All but `watch` and `unseen` is filled in when the command has ended."""
 
     watch: str = ""
     """The folder to give to the scribe, unless only a snapshot serves."""
+    unseen: list[str] = field(default_factory=list)
+    """As in its `Plan`."""
     is_stored: bool = False
     step: int | None = None
     """Its number, if it changed anything."""
