@@ -138,7 +138,7 @@ def test_a_save_that_cannot_be_merged_is_a_conflict(work, run, store):
 
 def test_a_save_that_the_command_then_destroys_comes_back_and_the_first_version_is_kept(work, run, store):
     recording = run(f"echo x > a; {WAIT}; rm a", meanwhile=once_settled(work, "a", "echo mine > a"))
-    assert "another program" in recording.notes[0]
+    assert "Another program changed a" in recording.notes[0]
     assert store.undo().complete and texts(work)["a"] == "mine\n"
     assert [Path(file.copy).read_text() for file in store.kept.list()] == ["one\n"]
 
