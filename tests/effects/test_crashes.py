@@ -15,6 +15,7 @@ from bash_agent.effects.recording.journal import is_locked
 from bash_agent.effects.undo import Selection, UndoError, UndoStore
 
 SET_UP = "echo a > a; echo b > b; seq 30000 > big; mkdir d ro; echo c > d/c; echo r > ro/r; chmod 555 ro"
+SET_UP += "; touch -r a b"  # or only chance would make them look alike
 CMD = "mv a t; mv b a; mv t b; echo x >> big; rm -r d; echo f > d; chmod 755 ro; mv ro/r r; chmod 555 ro"
 # Forks, so that dying at each of many points costs no start-up.
 KILL_AT_EVENT = """
@@ -103,7 +104,7 @@ def test_a_killed_undo_of_a_turn_is_finished_by_a_plain_undo(python):
             run(cmd, turn="t")
         after = picture(work)
         del store
-        for number in range(1, 1000, 3):
+        for number in range(1, 1000):
             if not killed(number, lambda: UndoStore(work).undo(Selection(last_turn=True))):
                 break
             has_begun = picture(work) != after
