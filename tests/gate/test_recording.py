@@ -103,6 +103,7 @@ def test_what_a_background_job_does_later_is_a_step_of_the_same_turn(auto, work,
         "rm long",
         "mv long moved",
         "mv long moved; echo more >> moved",
+        "mv long moved; printf y | dd of=moved conv=notrunc",
         "echo short > long",
         "touch -d 2001-01-01 long",
         f'{PYTHON} -c \'open("long", "a").truncate(5)\'',
@@ -123,6 +124,16 @@ def test_an_append_to_a_long_file_saves_only_its_length(auto, work, then, at_onc
         for selection in [Selection(turns=[""])] if at_once else [Selection(1), Selection(2)]:
             assert (outcome := store.redo(selection)).complete, outcome
         assert picture(work) == after
+
+
+def test_a_long_file_that_was_added_to_linked_and_rewritten_comes_back_after_a_redo(auto, work):
+    sh("echo start > long; truncate -s 20M long", work)
+    before, session = picture(work), auto(preview=False, **EVERYTHING)
+    for cmd in ("echo x >> long", "ln long twin", "echo new > long"):
+        session.execute(cmd)
+    store = session.undo_store
+    assert all(act().complete for act in [*[store.undo] * 3, *[store.redo] * 3])
+    assert store.undo(Selection(turns=[""])).complete and picture(work) == before
 
 
 def test_a_large_file_that_was_moved_goes_back_with_later_edits(auto, work):

@@ -64,6 +64,14 @@ class Goal:
             old and new and (old.shared or new.shared or old.same_content(new)) for old, new, _ in self.hops
         )
 
+    def was_rewritten(self, inode: int) -> bool:
+        """Whether a step changed that file here in place, other than by adding to it."""
+        return any(
+            old and new and old.inode == new.inode == inode
+            for old, new, _ in self.hops
+            if not (old and new and (old.shared or new.shared or old.same_content(new)))
+        )
+
     def is_unbroken(self, same: Comparer) -> bool:
         """Nothing else changed the path between the steps."""
         return all(same(first.wanted, second.expected) for first, second in pairwise(self.hops))
@@ -107,12 +115,12 @@ def with_contents(steps: list[dict[str, Hop]], contents: Contents) -> Iterator[t
         }
         for path, hop in hops.items():
             wanted = hop.wanted
-            if wanted and wanted.is_file and not (wanted.held or contents.has(wanted)):
+            if wanted and wanted.is_file and not wanted.held:
                 is_start = wanted.shared == wanted.size > 0
                 source = sources.get(hop.expected.identity if hop.expected and is_start else wanted.identity)
                 if source and is_start and source.held and not source.shared:
                     wanted = wanted._replace(held=source.held, shared=0)
-                elif source and not is_start:
+                elif source and not is_start and (source.held or not contents.has(wanted)):
                     wanted = source.with_rights_of(wanted)._replace(links=wanted.links)
             last[path] = wanted
             yield path, hop._replace(wanted=wanted)

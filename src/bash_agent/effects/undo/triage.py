@@ -217,7 +217,11 @@ class Triage:
     def _take_from(self, place: str, path: str, wanted: Version) -> bool:
         """The file that is wanted at `path` was moved to `place`, and is no longer quite the same."""
         goal, other = self.goals[path], self.goals[place]
-        if wanted.shared == wanted.size > 0 and place not in self.outdated:
+        if (
+            wanted.shared == wanted.size > 0
+            and place not in self.outdated
+            and not other.was_rewritten(wanted.inode)
+        ):
             goal.wanted = wanted._replace(held=place, shared=0)
             return True
         is_edited = other.expected and other.expected.identity == wanted.identity and place in self.todo
