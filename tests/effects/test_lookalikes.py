@@ -10,6 +10,7 @@ from effects.trees import picture
 from bash_agent.effects.undo import Selection
 
 pytestmark = BOTH_WAYS
+SEEDS = sorted({*range(int(os.environ.get("EFFECTS_SEEDS", "12"))), 140, 295})  # these two reuse an inode
 NAMES = "abcdef"
 TURN = Selection(last_turn=True, with_doubts=True)
 
@@ -32,7 +33,7 @@ def test_two_files_that_changed_places_over_two_steps_change_back(work, run, sto
     assert contents(work) == {"a": b"a", "b": b"b"}
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("EFFECTS_SEEDS", 12))))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_any_shuffle_goes_back_and_forth(work, run, store, seed):
     chance = random.Random(seed)
     make(work, NAMES[:4], chance.choice([2, 2, 100_000, 1_200_000]))
