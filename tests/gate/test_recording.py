@@ -136,6 +136,13 @@ def test_a_long_file_that_was_added_to_linked_and_rewritten_comes_back_after_a_r
     assert store.undo(Selection(turns=[""])).complete and picture(work) == before
 
 
+def test_a_long_file_that_was_dated_and_then_moved_gets_its_date_back(auto, work):
+    sh("truncate -s 20M long", work)
+    before, session = picture(work), auto(preview=False, **EVERYTHING)
+    session.execute("touch -h -d 2001-01-01 long"), session.execute("mv long moved")
+    assert session.undo_store.undo(Selection(turns=[""])).complete and picture(work) == before
+
+
 def test_a_large_file_that_was_moved_goes_back_with_later_edits(auto, work):
     sh("truncate -s 20M a", work)
     session = auto()

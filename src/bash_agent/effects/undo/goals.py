@@ -118,8 +118,9 @@ def with_contents(steps: list[dict[str, Hop]], contents: Contents) -> Iterator[t
             if wanted and wanted.is_file and not wanted.held:
                 is_start = wanted.shared == wanted.size > 0
                 source = sources.get(hop.expected.identity if hop.expected and is_start else wanted.identity)
-                if source and is_start and source.held and not source.shared:
-                    wanted = wanted._replace(held=source.held, shared=0)
+                if source and is_start:
+                    if source.held and not source.shared:
+                        wanted = wanted._replace(held=source.held, shared=0)
                 elif source and source.same_content(wanted) and (source.held or not contents.has(wanted)):
                     wanted = source.with_rights_of(wanted)._replace(links=wanted.links)
             last[path] = wanted
