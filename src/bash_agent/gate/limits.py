@@ -110,4 +110,4 @@ def warnings(plan: Plan, workspace: str) -> list[str]:
 
 def unwatched(plan: Plan) -> list[str]:
     """Where a change would go unseen."""
-    return [*plan.gaps, OUTSIDE] if plan.is_open_ended and not plan.is_recorded else []
+    return [*plan.gaps, OUTSIDE] if plan.is_blind_elsewhere else []

@@ -4,7 +4,7 @@ import os
 import stat
 import time
 
-from bash_agent.effects.jail import libc
+from bash_agent.effects.jail import libc, proc
 
 _PARKING = "/dev/pts"  # an overlay takes only attached layers, and this folder is on every system
 _BLOCK = 4096
@@ -55,10 +55,9 @@ def _copy_names(folder: str, copy: str) -> None:
         (os.mkdir if entry.is_dir(follow_symlinks=False) else os.mknod)(f"{copy}/{entry.name}")
 
 
-def _mount_of(descriptor: int) -> tuple[bytes, int]:
+def _mount_of(descriptor: int) -> tuple[int, int]:
     """With its device, as a rename also cannot leave a subvolume."""
-    with open(f"/proc/self/fdinfo/{descriptor}", "rb") as info:
-        return info.read().partition(b"mnt_id:")[2].split()[0], os.fstat(descriptor).st_dev
+    return proc.mount_number(descriptor), os.fstat(descriptor).st_dev
 
 
 class Layers:

@@ -11,7 +11,7 @@ import os
 import resource
 import time
 
-from bash_agent.effects.jail import keep, landlock, libc, namespaces, overlays, seccomp, view, watch
+from bash_agent.effects.jail import keep, landlock, libc, namespaces, overlays, proc, seccomp, view, watch
 from bash_agent.effects.jail.secrets import SecretOrders, Secrets
 from bash_agent.effects.jail.start import WRITABLE_DEVICES, restore_signals
 from bash_agent.effects.jail.witness import KEYBOARD_FLAGS, Witness, watched
@@ -43,9 +43,7 @@ def _daemon() -> str:
     """The name of a running process that has left the command's session, or an empty string."""
     for process in filter(str.isdigit, os.listdir("/proc")):
         try:
-            with open(f"/proc/{process}/stat", "rb", buffering=0) as file:
-                name, _, fields = file.read().partition(b"(")[2].rpartition(b")")
-            state, _, _, session, *_ = fields.split()
+            name, (state, _, _, session, *_) = proc.name_and_status(process)
         except (OSError, ValueError):
             continue
         if session != b"1" and state != b"Z":
@@ -129,12 +127,12 @@ def _build_world(
 def _number_processes_after(last: int) -> None:
     """So that the command does not take one of its own for the process that a PID file names."""
     try:
-        proc = libc.new_mount("proc")
+        mount = libc.new_mount("proc")
         try:
-            with open(f"/proc/self/fd/{proc}/sys/kernel/ns_last_pid", "wb", buffering=0) as file:
+            with open(f"/proc/self/fd/{mount}/sys/kernel/ns_last_pid", "wb", buffering=0) as file:
                 file.write(b"%d" % last)
         finally:
-            os.close(proc)
+            os.close(mount)
     except OSError:  # not every kernel has that file
         pass
 

@@ -11,7 +11,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 
-from bash_agent.effects.jail import libc
+from bash_agent.effects.jail import libc, proc
 from bash_agent.effects.jail.calls import Call
 from bash_agent.effects.jail.start import close_all_but
 from bash_agent.effects.recording import journal
@@ -152,8 +152,8 @@ class Desk:
         """Our descendants, and the command's session but for its supervisor."""
         parents, found = {}, set()
         for process in map(int, filter(str.isdigit, os.listdir("/proc"))):
-            with contextlib.suppress(OSError, ValueError), open(f"/proc/{process}/stat", "rb") as file:
-                parent, _, session = map(int, file.read().rpartition(b") ")[2].split()[1:4])
+            with contextlib.suppress(OSError, ValueError):
+                parent, _, session = map(int, proc.name_and_status(process)[1][1:4])
                 parents[process] = parent
                 if self._is_confined and session == self._session and session not in (process, parent):
                     found.add(process)

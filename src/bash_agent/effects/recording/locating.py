@@ -5,7 +5,7 @@ import errno
 import os
 from functools import lru_cache
 
-from bash_agent.effects.jail import libc
+from bash_agent.effects.jail import libc, proc
 from bash_agent.effects.jail.calls import Call, Place, status_of
 from bash_agent.effects.mounts import Mount, read_mounts
 
@@ -91,8 +91,7 @@ def _our_name(thread: int, descriptor: int) -> str | None:
         return path
     if path.endswith(" (deleted)"):
         return None
-    with open(f"/proc/self/fdinfo/{descriptor}", "rb") as file:
-        number = int(file.read().partition(b"mnt_id:")[2].split()[0])
+    number = proc.mount_number(descriptor)
     if not (theirs := _mount(thread, number, status.st_dev)):
         return None
     ours = [mount for mount in read_mounts("self") if mount.device == theirs.device]

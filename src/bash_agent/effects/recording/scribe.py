@@ -1,12 +1,13 @@
 """Before each call that changes a file, saving what it is about to change."""
 
+import functools
 import os
 import stat
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bash_agent.effects.jail import calls
+from bash_agent.effects.jail import calls, proc
 from bash_agent.effects.jail.calls import Call, Place
 from bash_agent.effects.jail.seccomp import NUMBERS
 from bash_agent.effects.recording import locating
@@ -271,12 +272,13 @@ class Scribe:
     def settle(self) -> None:
         """Write down how the command has left the paths that it is done with."""
         until = time.monotonic() - SETTLE_SECONDS
+        may_be_in = functools.cache(_may_be_in)  # most paths are one thread's
         for path, (call, earlier, since, had_file) in list(self._unsettled.items()):
             if since > until:
                 break
             try:
                 # Before the file is looked at, or the call could change it in between.
-                is_called = _may_be_in(call)
+                is_called = may_be_in(call.thread, call.name)
                 status = _status(path)
                 # Its folder may have been replaced by a symlink.
                 if status and os.path.realpath(folder := os.path.dirname(path)) != folder:
@@ -310,17 +312,15 @@ def _may_write(path: str, status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() or os.access(path, os.W_OK)
 
 
-def _may_be_in(call: Call) -> bool:
+def _may_be_in(thread: int, call: str) -> bool:
     """In the sandbox, a thread still sleeps in its call for a while after we have answered."""
     try:
-        with open(f"/proc/{call.thread}/stat", "rb") as file:
-            state = file.read().rpartition(b") ")[2][:1]
-        if state != b"S":
-            return state != b"Z"
-        with open(f"/proc/{call.thread}/syscall", "rb") as file:
-            return file.read().split()[0] in (b"running", b"%d" % NUMBERS[call.name])
+        if (state := proc.name_and_status(thread)[1][:1]) != [b"S"]:
+            return state != [b"Z"]
+        with open(f"/proc/{thread}/syscall", "rb") as file:
+            return file.read().split()[0] in (b"running", b"%d" % NUMBERS[call])
     except OSError:
-        return os.path.exists(f"/proc/{call.thread}")
+        return os.path.exists(f"/proc/{thread}")
 
 
 def _tree(top: str, unlocker: Unlocker) -> Iterator[tuple[str, os.stat_result]]:

@@ -168,14 +168,9 @@ class Coverage:
 
     def _over_budget(self, sizes: dict[str, int]) -> Iterator[str]:
         if sizes:
-            largest = places.shown(max(sizes, key=sizes.__getitem__), self._workspace)
+            subject = places.named(sorted(sizes, key=sizes.__getitem__, reverse=True), self._workspace)
             size = format_size(math.fsum(sizes.values()))
-            subject = (
-                f"{largest} ({size}) is"
-                if len(sizes) == 1
-                else f"{largest} and {len(sizes) - 1} more ({size}) are"
-            )
-            yield f"{subject} over the size budget"
+            yield f"{subject} ({size}) {'is' if len(sizes) == 1 else 'are'} over the size budget"
 
     def _survey_gaps(self, survey: Survey | None, named: dict[str, bool]) -> Iterator[str]:
         if survey is None:

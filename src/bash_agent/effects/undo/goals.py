@@ -19,6 +19,12 @@ class Hop(NamedTuple):
     wanted: Version | None
     doubt: str = ""
 
+    @property
+    def keeps_its_start(self) -> bool:
+        """The file was only added to, or its content stayed."""
+        old, new = self.expected, self.wanted
+        return bool(old and new and (old.shared or new.shared or old.same_content(new)))
+
 
 def is_folder(version: Version | None) -> bool:
     return version is not None and version.is_folder
@@ -60,16 +66,13 @@ class Goal:
         """Whether the steps only added to the file, so that what is wanted begins as what is there does."""
         if not (self.wanted and self.wanted.shared and self.expected):
             return False
-        return self.expected.size >= self.wanted.shared and all(
-            old and new and (old.shared or new.shared or old.same_content(new)) for old, new, _ in self.hops
-        )
+        return self.expected.size >= self.wanted.shared and all(hop.keeps_its_start for hop in self.hops)
 
     def was_rewritten(self, inode: int) -> bool:
         """Whether a step changed that file here in place, other than by adding to it."""
         return any(
-            old and new and old.inode == new.inode == inode
-            for old, new, _ in self.hops
-            if not (old and new and (old.shared or new.shared or old.same_content(new)))
+            all(side and side.inode == inode for side in hop[:2]) and not hop.keeps_its_start
+            for hop in self.hops
         )
 
     def is_unbroken(self, same: Comparer) -> bool:

@@ -72,10 +72,14 @@ class Plan:
         return self.is_scanned and not self.previewed
 
     @property
+    def is_blind_elsewhere(self) -> bool:
+        """Nothing would notice a change outside the snapshot."""
+        return self.is_open_ended and not self.is_recorded
+
+    @property
     def unseen(self) -> list[str]:
         """Those of `elsewhere` that will not be saved."""
-        is_blind = self.is_open_ended and not self.is_recorded
-        return [path for path in self.elsewhere if is_blind and path not in self.named]
+        return [path for path in self.elsewhere if self.is_blind_elsewhere and path not in self.named]
 
     @property
     def undoable(self) -> bool:
