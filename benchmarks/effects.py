@@ -20,8 +20,8 @@ import bash_agent
 from bash_agent import Settings
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
-from bash_agent.effects.preview import Previewer
 from bash_agent.events import NO_CHANGES
+from bash_agent.sandbox.preview import Previewer
 from bash_agent.shell.state import ShellState
 
 FILES_PER_FOLDER = 100

@@ -13,8 +13,9 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+from bash_agent.core import Verdict
 from bash_agent.policy.guard import Guard
-from bash_agent.policy.verdict import ShellFacts, Verdict
+from bash_agent.policy.verdict import ShellFacts
 
 
 def main() -> int:

@@ -15,6 +15,8 @@ from support.released import first_release, release  # noqa: F401 (fixtures)
 from support.service import launch  # noqa: F401 (a fixture)
 from support.targets import container, ssh  # noqa: F401 (fixtures)
 
+from bash_agent.config.settings import Settings
+
 # Under `nohup` or a script's `&` these are ignored, and every program under test would inherit that.
 # A handler is not inherited.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -137,7 +139,6 @@ def chat(endpoint):
     """A conversation in this process. Its events are in `.events`."""
     from bash_agent.app.conversation import Conversation
     from bash_agent.app.session import Session
-    from bash_agent.config.settings import Settings
 
     with contextlib.ExitStack() as stack:
 

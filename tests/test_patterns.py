@@ -5,7 +5,6 @@ import pkgutil
 import re
 
 import bash_agent
-from bash_agent.quick import regex
 
 
 def unsafe_repeats(node):
@@ -27,7 +26,7 @@ def test_a_group_that_is_repeated_possessively_is_atomic():
         if name.startswith(("bash_agent.policy.", "bash_agent.shell.", "bash_agent.ui."))
         for value in vars(importlib.import_module(name)).values()
         for each in (value.values() if isinstance(value, dict) else [value])
-        if isinstance(each, regex)
+        if isinstance(each, re.Pattern)
     ]
     unsafe = [each.pattern for each in patterns if unsafe_repeats(re._parser.parse(each.pattern, each.flags))]
     assert len(patterns) > 50 and unsafe == []

@@ -7,11 +7,10 @@ import importlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from bash_agent.app.confirm import ExecOnConfirm as ExecOnConfirm
     from bash_agent.app.library import build_agent as build_agent
-    from bash_agent.config.settings import Settings as Settings
     from bash_agent.config.sources import load_settings as load_settings
     from bash_agent.errors import AgentError as AgentError
-    from bash_agent.gate.confirm import ExecOnConfirm as ExecOnConfirm
     from bash_agent.gate.question import Answer as Answer
     from bash_agent.gate.question import Question as Question
     from bash_agent.shell.bash import Bash as Bash
@@ -21,7 +20,7 @@ _HOMES = {
     "AgentError": "errors",
     "Answer": "gate.question",
     "Bash": "shell.bash",
-    "ExecOnConfirm": "gate.confirm",
+    "ExecOnConfirm": "app.confirm",
     "Question": "gate.question",
     "Settings": "config.settings",
     "build_agent": "app.library",

@@ -1,10 +1,8 @@
 """What happens in a turn. The screen, the JSON output and the transcript are all made from these."""
 
 from collections.abc import Callable
-from dataclasses import asdict, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Literal
-
-from bash_agent.quick import dataclass
 
 Message = dict[str, Any]
 """A chat-completions message. An assistant's may carry `echo`: fields that its server wants back.

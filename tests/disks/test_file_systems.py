@@ -9,7 +9,7 @@ from effects.steps import BOTH_WAYS, SURE, start
 from effects.trees import settle, sh, texts
 
 from bash_agent.cancel import Cancel
-from bash_agent.effects.undo import UndoStore
+from bash_agent.undo.store import UndoStore
 
 pytestmark = [pytest.mark.needs_root, BOTH_WAYS]
 

@@ -13,11 +13,11 @@ import pytest
 from effects.steps import RECORDED, SCANNED, start
 
 from bash_agent.cancel import Cancel
-from bash_agent.effects import layer_store
-from bash_agent.effects.preview import Previewer
-from bash_agent.effects.recording.support import why_no_recording
-from bash_agent.effects.undo import UndoStore
+from bash_agent.sandbox import layer_store
+from bash_agent.sandbox.preview import Previewer
+from bash_agent.sandbox.recording.support import why_no_recording
 from bash_agent.shell.state import ShellState
+from bash_agent.undo.store import UndoStore
 
 
 def state_in(folder):
@@ -120,7 +120,9 @@ def python(work):
         from effects.steps import RECORDED, SCANNED, SURE, start
         from effects.trees import picture, sh
         from bash_agent.cancel import Cancel
-        from bash_agent.effects.undo import Selection, UndoError, UndoStore
+        from bash_agent.undo.selection import Selection
+        from bash_agent.undo.store import UndoStore
+        from bash_agent.undo.terms import UndoError
         work = Path.cwd()
         store = UndoStore(work)
         def step(cmd, preview=None, way=SCANNED, **owner):

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 from effects.trees import picture, sh, summary, texts
 
-from bash_agent.effects.undo import Selection, UndoStore, workspace_near
 from bash_agent.errors import UsageError
+from bash_agent.undo.selection import Selection
+from bash_agent.undo.store import UndoStore, workspace_near
 
 TURN = Selection(last_turn=True)
 

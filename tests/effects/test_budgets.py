@@ -8,8 +8,11 @@ from effects.trees import picture, settle, sh, summary
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
-from bash_agent.effects.undo import Selection, UndoError, UndoStore, coverage
 from bash_agent.errors import Interrupted
+from bash_agent.undo import coverage
+from bash_agent.undo.selection import Selection
+from bash_agent.undo.store import UndoStore
+from bash_agent.undo.terms import UndoError
 
 
 @pytest.fixture

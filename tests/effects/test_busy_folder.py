@@ -16,8 +16,8 @@ from support.processes import eventually
 
 from bash_agent import Answer, Settings
 from bash_agent.app.session import Session
-from bash_agent.effects.undo import Selection
 from bash_agent.gate.proposal import Action, Origin
+from bash_agent.undo.selection import Selection
 
 SEEDS = range(int(os.environ.get("EFFECTS_SEEDS", "8")))
 FILES = ["a", "b", "c", "d/e", "d/f", "n"]

@@ -11,8 +11,10 @@ from effects.trees import picture, sh
 from support.processes import eventually
 
 from bash_agent import paths
-from bash_agent.effects.recording.journal import is_locked
-from bash_agent.effects.undo import Selection, UndoError, UndoStore
+from bash_agent.sandbox.recording.journal import is_locked
+from bash_agent.undo.selection import Selection
+from bash_agent.undo.store import UndoStore
+from bash_agent.undo.terms import UndoError
 
 SET_UP = "echo a > a; echo b > b; seq 30000 > big; mkdir d ro; echo c > d/c; echo r > ro/r; chmod 555 ro"
 SET_UP += "; touch -r a b"  # or only chance would make them look alike
@@ -165,8 +167,8 @@ def test_a_command_does_not_start_if_the_store_is_full(work, on_small_disk):
 def test_a_full_store_still_saves_what_the_preview_names(work, on_small_disk):
     (work / "large").write_bytes(os.urandom(4 << 20))
     script = """
-        from bash_agent.effects.changes import Change
-        from bash_agent.effects.preview import Preview
+        from bash_agent.changes.change import Change
+        from bash_agent.sandbox.preview import Preview
         with step("rm a", Preview(True, "", [Change("deleted", f"{work}/a")])) as recording:
             os.unlink("a")
         assert store.undo().complete and os.path.exists("a")

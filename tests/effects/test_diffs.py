@@ -4,8 +4,8 @@ import subprocess
 import pytest
 from effects.trees import sh
 
-from bash_agent.effects import matching
-from bash_agent.effects.diffs import MAX_FILE_BYTES, Edit, sketch, unified_diff
+from bash_agent.changes import matching
+from bash_agent.changes.diffs import MAX_FILE_BYTES, Edit, sketch, unified_diff
 from bash_agent.ui.diffs import extent, files_of
 
 

@@ -8,7 +8,7 @@ import pytest
 from effects.trees import picture, sh, texts
 
 from bash_agent.cancel import Cancel
-from bash_agent.effects.undo import Selection
+from bash_agent.undo.selection import Selection
 
 COMMIT = "echo two > a; git commit -qam agent"
 

@@ -4,7 +4,7 @@ import random
 import pytest
 from effects.trees import picture, sh, summary
 
-from bash_agent.effects import rehearsal
+from bash_agent.sandbox import rehearsal
 
 pytestmark = [
     pytest.mark.older_systems,

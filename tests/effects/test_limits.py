@@ -107,12 +107,12 @@ def test_a_low_port_and_a_device_are_limits_for_root(outside, rehearse):
         (in_python("import mmap; mmap.mmap(-1, 5 << 30, mmap.MAP_PRIVATE)"), "memory"),
         (
             in_python(
-                "from bash_agent.effects.jail.seccomp import *; libc.syscall(NUMBERS['keyctl'], 0, -3, 0)"
+                "from bash_agent.sandbox.jail.seccomp import *; libc.syscall(NUMBERS['keyctl'], 0, -3, 0)"
             ),
             "keys",
         ),
         (
-            in_python("from bash_agent.effects.jail.seccomp import *; install(rules(NOTIFY, 'acct'))"),
+            in_python("from bash_agent.sandbox.jail.seccomp import *; install(rules(NOTIFY, 'acct'))"),
             "watches system calls",
         ),
         (
@@ -155,7 +155,7 @@ def test_a_program_that_gains_rights_is_named(gain, outside, need):
     )
     script = f"""if True:
         from bash_agent.cancel import Cancel
-        from bash_agent.effects.preview import Previewer
+        from bash_agent.sandbox.preview import Previewer
         from bash_agent.shell.state import ShellState
         previewer = Previewer("{outside}/w", seconds=30)
         for cmd in "../tool", "../s":

@@ -7,7 +7,7 @@ import pytest
 from effects.steps import BOTH_WAYS, SURE
 from effects.trees import picture
 
-from bash_agent.effects.undo import Selection
+from bash_agent.undo.selection import Selection
 
 pytestmark = BOTH_WAYS
 SEEDS = sorted({*range(int(os.environ.get("EFFECTS_SEEDS", "12"))), 140, 295})  # these two reuse an inode

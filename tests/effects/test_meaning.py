@@ -11,12 +11,12 @@ import pytest
 from effects.trees import settle
 from support.program import bash_agent
 
-from bash_agent.effects.changes import Change
-from bash_agent.effects.git import scratch
-from bash_agent.effects.git.facts import Fact, net_facts
-from bash_agent.effects.undo import Selection
+from bash_agent.changes.change import Change
+from bash_agent.changes.git import scratch
+from bash_agent.changes.git.facts import Fact, net_facts
 from bash_agent.gate.account import in_words, net_changes
 from bash_agent.ui.changes import folded
+from bash_agent.undo.selection import Selection
 
 DIRTY = "echo mine >> a.py"
 SIDE = (

@@ -11,7 +11,9 @@ from support.processes import eventually
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
-from bash_agent.effects.undo import Selection, UndoStore, processes
+from bash_agent.undo import processes
+from bash_agent.undo.selection import Selection
+from bash_agent.undo.store import UndoStore
 
 HOLDS_IT_OPEN = """
     import time

@@ -7,10 +7,10 @@ import pytest
 from effects.trees import picture, sh, summary
 
 from bash_agent.cancel import Cancel
-from bash_agent.effects import rehearsal
-from bash_agent.effects.preview import Previewer
-from bash_agent.effects.sandbox.sandbox import why_no_sandbox
 from bash_agent.errors import Interrupted
+from bash_agent.sandbox import rehearsal
+from bash_agent.sandbox.preview import Previewer
+from bash_agent.sandbox.sandbox import why_no_sandbox
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.state import ShellState
 
@@ -283,7 +283,7 @@ def test_every_path_beyond_the_overlays_is_listed(work, outside, python, need):
     need("bwrap")
     sh("mkdir point; ln -s /etc/passwd link", outside)
     script = f"""
-        from bash_agent.effects.preview import Previewer
+        from bash_agent.sandbox.preview import Previewer
         from bash_agent.shell.state import ShellState
         cmd = "cd {outside}; /bin/rm link; /bin/touch {{1..300}}"
         print(*Previewer(work, seconds=30).rehearse(cmd, ShellState(str(work)), Cancel()).outside_paths)
@@ -295,7 +295,7 @@ def test_every_path_beyond_the_overlays_is_listed(work, outside, python, need):
 def test_a_mount_point_means_no_preview_but_undo_still_works(work, python, need):
     need("bwrap")
     script = """
-        from bash_agent.effects.preview import Previewer
+        from bash_agent.sandbox.preview import Previewer
         print(Previewer(work).unavailable())
         sh("echo x > d/f", work)
         before = picture(work)

@@ -5,9 +5,9 @@ import pytest
 from effects.trees import sh, summary
 
 from bash_agent.cancel import Cancel
-from bash_agent.effects.preview import Previewer
-from bash_agent.effects.sandbox import secret_files
-from bash_agent.effects.sandbox.guards import Guards
+from bash_agent.sandbox import secret_files
+from bash_agent.sandbox.preview import Previewer
+from bash_agent.sandbox.spec import SandboxSpec
 from bash_agent.shell.state import ShellState
 
 pytestmark = [pytest.mark.older_systems, pytest.mark.also_as_root]
@@ -20,7 +20,10 @@ def preview_of(work, scratch_home, outside, need):
     sh(f"mkdir app; echo {SECRET} > app/.env; ln app/.env twin; echo plain > plain", work)
     sh(f"mkdir .vault p; echo {SECRET} | tee .vault/k p/server.key; ln .vault/k {work}/other", scratch_home)
     sh(f"echo {SECRET} > id_rsa", outside)
-    guards = Guards([], [f"{work}/app/.env", f"{scratch_home}/.vault"], secret_files.patterns([str(work)]))
+    guards = SandboxSpec(
+        hidden=(f"{work}/app/.env", f"{scratch_home}/.vault"),
+        secret_patterns=tuple(secret_files.patterns([str(work)])),
+    )
     values = {"PATH": os.environ["PATH"], "HOME": str(scratch_home), "FAR": str(outside)}
     state = ShellState(str(work)).exporting(values)
 

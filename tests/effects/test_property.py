@@ -9,8 +9,9 @@ import pytest
 from effects.steps import SCANNED, SURE
 from effects.trees import picture
 
-from bash_agent.effects import layer_store
-from bash_agent.effects.undo import Selection, UndoStore
+from bash_agent.sandbox import layer_store
+from bash_agent.undo.selection import Selection
+from bash_agent.undo.store import UndoStore
 
 SEEDS = range(int(os.environ.get("EFFECTS_SEEDS", "24")))
 AGAIN = [pytest.mark.older_systems, pytest.mark.also_as_root]

@@ -11,9 +11,9 @@ from effects.trees import sh
 from support import lacking
 from support.processes import eventually
 
-from bash_agent.effects import bubblewrap, layer_store, rehearsal
-from bash_agent.effects.preview import Previewer
-from bash_agent.effects.system import lacks
+from bash_agent.sandbox import bubblewrap, layer_store, rehearsal
+from bash_agent.sandbox.preview import Previewer
+from bash_agent.sandbox.system import lacks
 
 OLD_KERNEL = "landlock,killable,attributes"
 PREAMBLE = """
@@ -22,9 +22,9 @@ PREAMBLE = """
     from bash_agent import Settings
     from bash_agent.app.session import Session
     from bash_agent.cancel import Cancel
-    from bash_agent.effects.preview import Previewer
-    from bash_agent.effects.sandbox.reach import Reach
-    from bash_agent.effects.system import lacks
+    from bash_agent.sandbox.preview import Previewer
+    from bash_agent.sandbox.spec import SandboxSpec
+    from bash_agent.sandbox.system import lacks
     from bash_agent.shell.state import ShellState
     work, events = Path.cwd(), []
     def rehearse(cmd):
@@ -96,7 +96,7 @@ def test_under_ptrace_a_command_is_stopped_and_signalled_as_ever(without):
     script = f"""
         with auto() as session:
             print(session.bash.run({cmd!r}, wall=session.gate.confinement.problem or
-                session.gate.confinement.sandbox.wall(Reach())).stdout)
+                session.gate.confinement.sandbox.wall(SandboxSpec())).stdout)
     """
     assert without("listener", script).split() == ["1", "143"]
 
@@ -107,10 +107,11 @@ def test_without_landlock_a_command_cannot_write_through_another_process(without
         with auto() as session, subprocess.Popen(["cat"], stdin=subprocess.PIPE) as users:
             assert not session.gate.confinement.problem
             sandbox, run = session.gate.confinement.sandbox, session.bash.run
-            wider = sandbox.wall(Reach(paths=("{outside}/f",)))
+            wider = sandbox.wall(SandboxSpec(paths=("{outside}/f",)))
             job = run("touch {outside}/allowed; sleep 100 & echo $!", wall=wider).stdout.strip()
             for process in (sandbox.keeper.pid, users.pid, job):
-                assert run(f"touch /proc/{{process}}/root{outside}/f", wall=sandbox.wall(Reach())).exit_code
+                wall = sandbox.wall(SandboxSpec())
+                assert run(f"touch /proc/{{process}}/root{outside}/f", wall=wall).exit_code
     """
     without("landlock", script)
     assert os.listdir(outside) == ["allowed"]
@@ -183,7 +184,7 @@ def test_a_rehearsal_on_disk_is_stopped_near_its_cap(disk, rehearse, monkeypatch
 def test_what_a_kill_leaves_is_removed_at_the_next_start_and_not_before(disk, work, need):
     need("bwrap")
     script = f"""
-        from bash_agent.effects import layer_store
+        from bash_agent.sandbox import layer_store
         layer_store.fits_in_memory, layer_store._parents = lambda: False, lambda: ["{disk}"]
         rehearse("touch written; exec -a {disk} sleep 100")
     """

@@ -12,12 +12,13 @@ from support.processes import eventually
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
-from bash_agent.effects import places
-from bash_agent.effects.changes import Change
-from bash_agent.effects.preview import Preview
-from bash_agent.effects.rights import Unlocker
-from bash_agent.effects.undo import UndoStore, snapshot, survey
-from bash_agent.effects.undo.scanning import Scanner
+from bash_agent.changes import places
+from bash_agent.changes.change import Change
+from bash_agent.changes.rights import Unlocker
+from bash_agent.sandbox.preview import Preview
+from bash_agent.undo import snapshot, survey
+from bash_agent.undo.scanning import Scanner
+from bash_agent.undo.store import UndoStore
 
 
 @pytest.fixture(autouse=True)

@@ -8,11 +8,11 @@ from effects.trees import picture, sh
 from support.processes import eventually
 
 from bash_agent import paths
-from bash_agent.effects.bubblewrap import SandboxUnavailable
-from bash_agent.effects.sandbox.reach import Reach
-from bash_agent.effects.sandbox.sandbox import Sandbox
-from bash_agent.effects.walls import read_only_wall
 from bash_agent.policy.rules import git_repository
+from bash_agent.sandbox.bubblewrap import SandboxUnavailable
+from bash_agent.sandbox.sandbox import Sandbox
+from bash_agent.sandbox.spec import SandboxSpec
+from bash_agent.sandbox.walls import read_only_wall
 from bash_agent.shell.bash import Bash
 
 pytestmark = [pytest.mark.older_systems, pytest.mark.also_as_root]
@@ -50,7 +50,7 @@ def sandbox_wall(need):
         def sandbox_wall(workspace):
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             return stack.enter_context(contextlib.closing(Sandbox(workspace, scratch, os.environ))).wall(
-                Reach()
+                SandboxSpec()
             )
 
         yield sandbox_wall

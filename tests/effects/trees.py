@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from support.processes import eventually
 
-from bash_agent.effects.versions import clock_tick
+from bash_agent.changes.versions import clock_tick
 
 
 class Node(NamedTuple):

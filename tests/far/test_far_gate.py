@@ -20,9 +20,9 @@ from bash_agent.app.session import Session
 from bash_agent.config.options import GROUPS
 from bash_agent.errors import Steered
 from bash_agent.events import Result, Running
-from bash_agent.gate.far import protocol
 from bash_agent.gate.proposal import Action, Foreseen, Origin
 from bash_agent.gate.waiting import NotWaiting
+from bash_agent.remote import protocol
 
 
 def session_on(far, ask=None, emit=lambda _: None, **options):

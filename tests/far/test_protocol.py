@@ -9,7 +9,7 @@ import json
 import typing
 from pathlib import Path
 
-from bash_agent.gate.far import protocol
+from bash_agent.remote import protocol
 from bash_agent.shell.process import Listening
 
 RECORDED = Path(__file__).with_name("protocol.json")

@@ -9,12 +9,11 @@ import pytest
 
 from bash_agent import AgentError, Answer, Settings
 from bash_agent.app.session import Session
+from bash_agent.core import Grant, Judgement, Verdict
 from bash_agent.events import Notice, Proposed, Result
-from bash_agent.gate.far import protocol
-from bash_agent.gate.far.protocol import Broken, Wire, decoded
 from bash_agent.gate.proposal import Action, Effect, Origin, Proposal
-from bash_agent.policy.grants import Grant
-from bash_agent.policy.verdict import Judgement, Verdict
+from bash_agent.remote import protocol
+from bash_agent.remote.protocol import Broken, Wire, decoded
 
 KEY = "k3y-of-the-near-model-9z"
 SCRIPTED = """

@@ -7,7 +7,7 @@ import pytest
 
 from bash_agent import Answer, Settings
 from bash_agent.app.session import Session
-from bash_agent.effects.system import weaknesses
+from bash_agent.sandbox.system import weaknesses
 
 
 @pytest.fixture

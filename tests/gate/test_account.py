@@ -6,7 +6,7 @@ import pytest
 from support.endpoint import run
 from support.program import bash_agent, json_lines, unrecorded_bash_agent
 
-from bash_agent.effects.changes import Change
+from bash_agent.changes.change import Change
 from bash_agent.gate.account import net_changes
 
 pytestmark = pytest.mark.usefixtures("plain_loop")

@@ -14,8 +14,8 @@ import pytest
 from support.endpoint import run
 from support.processes import eventually
 
-from bash_agent.effects.undo import Selection
 from bash_agent.gate.proposal import Proposal
+from bash_agent.undo.selection import Selection
 
 PYTHON = f"{os.path.realpath(sys.executable)} -IS"
 GIT = "git -c user.name=n -c user.email=e@example.com"

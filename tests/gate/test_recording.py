@@ -14,8 +14,8 @@ from support.program import PROGRAM, bash_agent
 
 from bash_agent import Answer, Settings
 from bash_agent.app.session import Session
-from bash_agent.effects.undo import Selection
 from bash_agent.shell.watcher import Watcher
+from bash_agent.undo.selection import Selection
 
 PYTHON = f"{os.path.realpath(sys.executable)} -IS"
 EVERYTHING = {"approve": "all", "allow": ["*"]}
@@ -56,8 +56,8 @@ def test_what_no_preview_foresaw_comes_back(auto, work, outside, cmd):
 def test_a_repository_comes_back_whole_from_a_workspace_that_no_scan_could_cover(
     auto, work, options, monkeypatch
 ):
-    monkeypatch.setattr("bash_agent.effects.undo.coverage.MAX_ENTRIES", 1)
-    monkeypatch.setattr("bash_agent.effects.sandbox.listing.MOST_FOLDERS", 1)
+    monkeypatch.setattr("bash_agent.undo.coverage.MAX_ENTRIES", 1)
+    monkeypatch.setattr("bash_agent.sandbox.listing.MOST_FOLDERS", 1)
     sh("git init -q p; cd p; echo a > a; git add a; git -c user.name=n -c user.email=e commit -qm one", work)
     before, session = picture(work), auto(**options)
     assert session.execute("rm -rf p").exit_code == 0 and not session.asked
@@ -75,7 +75,7 @@ def test_a_confined_write_through_a_descriptors_name_is_saved(auto, work, way_th
 
 
 def test_in_a_workspace_too_large_to_list_secret_files_are_still_refused(auto, work, monkeypatch):
-    monkeypatch.setattr("bash_agent.effects.sandbox.listing.MOST_FOLDERS", 1)
+    monkeypatch.setattr("bash_agent.sandbox.listing.MOST_FOLDERS", 1)
     sh("mkdir -p d/e; echo hunter2 > d/e/.env; ln -s e/.env d/plain", work)
     for name in (".env", "../plain"):
         session = auto()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from bash_agent.policy.verdict import Verdict
+from bash_agent.core import Verdict
 
 HERE = Path(__file__).parent
 

@@ -3,8 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from bash_agent.core import Grant
 from bash_agent.errors import UsageError
-from bash_agent.policy.grants import Grant, Grants
+from bash_agent.policy.grants import Grants
 from bash_agent.policy.guard import Guard
 
 MAKE = Grant("program", "make", label="allow make")

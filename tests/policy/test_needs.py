@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from bash_agent.policy.verdict import Need
+from bash_agent.core import Need
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from bash_agent.config.sources import load
-from bash_agent.policy.secrets import MASK, Masker
+from bash_agent.policy.secret_shapes import MASK
+from bash_agent.policy.secrets import Masker
 from bash_agent.policy.withheld import withheld_note, without_keys
 from bash_agent.shell.bash import Bash
 

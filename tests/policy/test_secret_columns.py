@@ -5,7 +5,8 @@ import string
 
 import pytest
 
-from bash_agent.policy.secrets import MASK, Masker
+from bash_agent.policy.secret_shapes import MASK
+from bash_agent.policy.secrets import Masker
 
 # What is between « and » is masked, and nothing else.
 TABLES = [

@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from bash_agent.policy.secrets import MASK, Masker
+from bash_agent.policy.secret_shapes import MASK
+from bash_agent.policy.secrets import Masker
 
 PLACES = [
     "SECRET={}",

@@ -1,6 +1,6 @@
 import pytest
 
-from bash_agent.policy.secrets import MASK
+from bash_agent.policy.secret_shapes import MASK
 
 SECRET = r"""
 cat .env

@@ -6,7 +6,8 @@ import tracemalloc
 
 import pytest
 
-from bash_agent.policy.secrets import MASK, Masker, is_secret_name
+from bash_agent.policy.secret_shapes import MASK, is_secret_name
+from bash_agent.policy.secrets import Masker
 
 # Made up here, so that no scanner takes this file for a leak.
 NOISE = base64.b64encode(random.Random(1).randbytes(900), b"Qz").decode()

@@ -6,8 +6,8 @@ import random
 from support.endpoint import call, run
 from support.program import bash_agent
 
-from bash_agent.effects.changes import Change
-from bash_agent.effects.diffs import Edit, unified_diff
+from bash_agent.changes.change import Change
+from bash_agent.changes.diffs import Edit, unified_diff
 from bash_agent.events import Proposed
 from bash_agent.gate.proposal import Effect, Foreseen
 from bash_agent.ui.diffs import files_of

@@ -6,7 +6,8 @@ import pytest
 from support.endpoint import run
 from support.program import bash_agent
 
-from bash_agent.policy.secrets import MASK, Masker
+from bash_agent.policy.secret_shapes import MASK
+from bash_agent.policy.secrets import Masker
 from bash_agent.shell.bash import Bash
 
 AWS_SECRET = "wJ4l/" * 8

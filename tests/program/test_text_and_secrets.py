@@ -8,7 +8,7 @@ import pytest
 from support.endpoint import call, run
 from support.program import bash_agent
 
-from bash_agent.policy.secrets import MASK
+from bash_agent.policy.secret_shapes import MASK
 
 TOKEN = "q7Zr" + "81mXv0Lp" * 3
 KEY = "sk-" + TOKEN[::-1]

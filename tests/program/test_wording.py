@@ -3,8 +3,8 @@
 from support.endpoint import run
 
 from bash_agent.config.choice import THREE_WAYS
+from bash_agent.core import Need
 from bash_agent.gate.sandbox_news import in_words
-from bash_agent.policy.verdict import Need
 
 NARROW = (40, 80)
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 
-from bash_agent.effects.jail import seccomp
+from bash_agent.sandbox.jail import seccomp
 
 _ERROR, _WAIT_KILLABLE, _NEW_USERS, _NEW_MOUNTS = 0x50000, 1 << 5, 0x10000000, 0x20000
 seccomp.NUMBERS |= {"landlock": 444, "clone3": 435, "clone": 56 if os.uname().machine == "x86_64" else 220}

@@ -10,7 +10,7 @@ from bash_agent.app.listing import listing, quoted
 from bash_agent.app.session import Session
 from bash_agent.config.values import Config, Mode
 from bash_agent.events import Message
-from bash_agent.policy.secrets import MASK
+from bash_agent.policy.secret_shapes import MASK
 from bash_agent.shell.bash import Bash
 
 Look = Callable[[str], str | None]

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from bash_agent.app.briefing import mode_note, today
@@ -35,7 +35,6 @@ from bash_agent.events import (
 )
 from bash_agent.gate.account import EVERYWHERE, Account, Changed
 from bash_agent.gate.proposal import Foreseen, Origin
-from bash_agent.quick import dataclass
 from bash_agent.shell.watcher import Watcher
 from bash_agent.tools.toolsets import tools_for
 

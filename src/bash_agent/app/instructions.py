@@ -7,14 +7,13 @@ from pathlib import Path
 
 from bash_agent.paths import config_dir
 from bash_agent.policy.secret_files import has_secret_name
-from bash_agent.quick import regex
 
 NOTES_CHARS = 8000
 _SKILLS = ".agents/skills"
 _SKILLS_TITLE = "Skills. When one fits the request, first read its file with cat, and follow it"
 _MAX_SKILLS = 200
 _SKILL_NAME_CHARS, _DESCRIPTION_CHARS, _FRONT_MATTER_CHARS = 64, 1024, 8000
-_FRONT_MATTER = regex(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", re.DOTALL)
 
 Section = tuple[str, str]
 """A title and its text."""

@@ -10,9 +10,8 @@ from typing import TypeVar
 from bash_agent.cancel import Cancel
 from bash_agent.config.values import Config
 from bash_agent.events import Emit, Event, Notice, Transient, Waiting
-from bash_agent.policy.secrets import is_secret_name
+from bash_agent.policy.secret_shapes import is_secret_name
 from bash_agent.policy.withheld import without_keys
-from bash_agent.quick import regex
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.own import SHELLS
 from bash_agent.shell.own.definitions import Definitions, exported, read_definitions
@@ -20,7 +19,7 @@ from bash_agent.shell.own.startup_files import StartupFiles
 from bash_agent.shell.state import ShellState
 
 _PATIENCE_SECONDS = 5
-_SOURCING = regex(
+_SOURCING = re.compile(
     r"""\s*(?:source|\.)\s+(["']?)(?P<file>[^\s"';&]*?(?:\.bashrc|\.zshrc|config\.fish))\1\s*(?:$|&&|[;\n])"""
 )
 _FILES = {"bash": ".bashrc", "zsh": ".zshrc", "fish": ".config/fish/config.fish"}

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from bash_agent.policy.secrets import Masker, is_secret_name
+from bash_agent.policy.secret_shapes import is_secret_name
+from bash_agent.policy.secrets import Masker
 from bash_agent.shell.state import ShellState, Variable
 
 _TABLES = ("variables", "functions", "aliases")

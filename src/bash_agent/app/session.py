@@ -12,6 +12,7 @@ from bash_agent.app.toolbox import Toolbox
 from bash_agent.cancel import Cancel
 from bash_agent.config.values import Config
 from bash_agent.config.workspace import workspace_of
+from bash_agent.core import Judgement
 from bash_agent.errors import AgentError
 from bash_agent.events import Emit, Event, Result
 from bash_agent.gate.masking import masker_for
@@ -19,17 +20,16 @@ from bash_agent.gate.proposal import Effect
 from bash_agent.gate.question import Ask, Explain
 from bash_agent.policy.grants import Grants
 from bash_agent.policy.secrets import Masker
-from bash_agent.policy.verdict import Judgement
 from bash_agent.policy.withheld import without_keys
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.watcher import Watcher
 
 if TYPE_CHECKING:
+    from bash_agent.app.confirm import ExecOnConfirm
     from bash_agent.app.own_shell import OwnShell
-    from bash_agent.effects.undo import UndoStore
-    from bash_agent.gate.confirm import ExecOnConfirm
-    from bash_agent.gate.far.stand_ins import FarGrants, FarStore
     from bash_agent.gate.gate import Gate
+    from bash_agent.remote.stand_ins import FarGrants, FarStore
+    from bash_agent.undo.store import UndoStore
 
 
 class Session:
@@ -78,7 +78,7 @@ class Session:
     def gate(self) -> "Gate":
         """Made when it is first needed, so that a first request need not wait for its import."""
         with self.starting_shell():
-            from bash_agent.gate.gate import open_gate
+            from bash_agent.remote.opening import open_gate
 
         parts = {"masker": self.masker, "emit": self.emit, "cancel": self.cancel, **self._gate_parts}
         return open_gate(self.bash, self.settings, self.workspace, attended=self.ask is not None, **parts)
@@ -134,7 +134,7 @@ class Session:
 
     def confirm(self, explain: Explain | None = None) -> "ExecOnConfirm":
         gate = self.gate
-        from bash_agent.gate.confirm import ExecOnConfirm
+        from bash_agent.app.confirm import ExecOnConfirm
 
         while self.start_notices:
             self.emit(self.start_notices.pop(0))

@@ -4,13 +4,13 @@ import hashlib
 import json
 import os
 import threading
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.paths import data_dir
-from bash_agent.quick import dataclass
 from bash_agent.transcript.record_file import Record, RecordFile, read_records
 
 _MAX_BYTES = 64 * 2**20

@@ -10,10 +10,11 @@ from typing import BinaryIO
 from bash_agent import startup
 from bash_agent.config.values import Config
 from bash_agent.config.workspace import workspace_of
+from bash_agent.core import Judgement, Verdict
 from bash_agent.errors import ExitCode, UsageError
 from bash_agent.frontend.setup import read_settings
 from bash_agent.gate.judge import facts_of, guard_for, may_confine, rule_for, warnings_about
-from bash_agent.policy.verdict import Judgement, ShellFacts, Verdict
+from bash_agent.policy.verdict import ShellFacts
 from bash_agent.ui.text import one_line
 
 # Room for the longest command that the guard reads, with every character escaped.
@@ -57,7 +58,7 @@ def main(args: Namespace) -> int:
 
     @functools.cache
     def can_confine() -> bool:
-        from bash_agent.effects.sandbox.sandbox import why_no_sandbox
+        from bash_agent.sandbox.sandbox import why_no_sandbox
 
         return settings.undo and not (facts.remote or why_no_sandbox(workspace))
 

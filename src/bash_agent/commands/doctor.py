@@ -12,17 +12,17 @@ from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.values import Config
-from bash_agent.effects.recording.support import why_no_recording
-from bash_agent.effects.system import weaknesses
 from bash_agent.errors import AgentError, ExitCode
 from bash_agent.events import Event, Notice
 from bash_agent.frontend import setup
 from bash_agent.model.connect import connect
+from bash_agent.model.diagnosis import TEXT_CALLS_HINT
 from bash_agent.model.embedded import runtime
-from bash_agent.model.endpoint import TEXT_CALLS_HINT
 from bash_agent.model.prompt import Prompt
 from bash_agent.model.responder import Responder
 from bash_agent.paths import data_dir, write_private
+from bash_agent.sandbox.recording.support import why_no_recording
+from bash_agent.sandbox.system import weaknesses
 from bash_agent.tools.registry import BASH
 from bash_agent.ui.text import harmless
 

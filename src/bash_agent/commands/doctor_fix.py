@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from bash_agent.cancel import Cancel
 from bash_agent.commands.system_fixes import Fix, as_root, fixes_for, os_release
-from bash_agent.effects.system import lacks
 from bash_agent.errors import RUN_DOCTOR_FIX, AgentError, ExitCode, UsageError
 from bash_agent.frontend.screen_session import Frontend
 from bash_agent.model.embedded import runtime
+from bash_agent.sandbox.system import lacks
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
 

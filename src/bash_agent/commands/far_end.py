@@ -14,24 +14,24 @@ from bash_agent import startup
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.values import Config
-from bash_agent.effects.undo import Outcome, Selection, Step, UndoStore
-from bash_agent.effects.undo.kept import KeptFile
-from bash_agent.effects.undo.opening import find_store, launch_folder
-from bash_agent.effects.undo.store import NetDiff
+from bash_agent.core import Grant, Judgement
 from bash_agent.errors import AgentError, ExitCode, Interrupted, UsageError
 from bash_agent.events import Event, Result, Running
-from bash_agent.gate.far import protocol
-from bash_agent.gate.far.line import Line, Relay, wait_for_leavers
-from bash_agent.gate.far.protocol import Console, Context, JobFacts, StoreFacts, decoded
-from bash_agent.gate.far.stand_ins import FarJob
 from bash_agent.gate.gate import Ticket
 from bash_agent.gate.proposal import Action, Effect, Origin, Proposal, Siblings
 from bash_agent.gate.question import Answer, BlanketYes
 from bash_agent.gate.waiting import NotWaiting
-from bash_agent.policy.grants import Grant
-from bash_agent.policy.verdict import Judgement
+from bash_agent.remote import protocol
+from bash_agent.remote.line import Line, Relay, wait_for_leavers
+from bash_agent.remote.protocol import Console, Context, JobFacts, StoreFacts, decoded
+from bash_agent.remote.stand_ins import FarJob
 from bash_agent.shell.bash import Completed
 from bash_agent.shell.state import ShellState
+from bash_agent.undo.kept import KeptFile
+from bash_agent.undo.opening import find_store, launch_folder
+from bash_agent.undo.reversal import Outcome
+from bash_agent.undo.selection import Selection
+from bash_agent.undo.store import NetDiff, Step, UndoStore
 
 
 def main(args: Namespace) -> int:

@@ -12,12 +12,11 @@ from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.commands.suggest import Suggestion, for_own_shell, refuse_unfit
 from bash_agent.config.values import Config
+from bash_agent.core import Verdict
 from bash_agent.errors import AgentError, ExitCode
 from bash_agent.events import Event, Proposed
 from bash_agent.frontend.screen_session import Frontend
 from bash_agent.gate.account import Changed
-from bash_agent.policy.verdict import Verdict
-from bash_agent.quick import regex
 from bash_agent.shell.own.definitions import exported, read_definitions
 from bash_agent.shell.state import ShellState
 from bash_agent.ui.screen import Screen
@@ -25,7 +24,7 @@ from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import one_line
 from bash_agent.ui.watchers import FullScreen
 
-_DEFINES = regex(r"(^|[;&|(\n])\s*(\w+=\S*\s*($|;)|(export|set|unset|source|\.|alias|abbr|function)\s)")
+_DEFINES = re.compile(r"(^|[;&|(\n])\s*(\w+=\S*\s*($|;)|(export|set|unset|source|\.|alias|abbr|function)\s)")
 
 
 class _OwnTerminal(FullScreen):

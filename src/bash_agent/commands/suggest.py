@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from bash_agent.cancel import Cancel
 from bash_agent.config.values import Config
+from bash_agent.core import Judgement, Verdict
 from bash_agent.errors import AgentError, ExitCode, UsageError
 from bash_agent.events import BASH_TOOL, Emit, Event, Message, Notice
 from bash_agent.frontend import setup
@@ -19,8 +20,6 @@ from bash_agent.model import prompt
 from bash_agent.model.connect import connect
 from bash_agent.model.context import shorten
 from bash_agent.model.responder import Responder
-from bash_agent.policy.verdict import Judgement, Verdict
-from bash_agent.quick import regex
 from bash_agent.ui.text import exact, tell
 
 _TOOL = {
@@ -29,9 +28,9 @@ _TOOL = {
     "parameters": {"type": "object", "properties": {"cmd": {"type": "string"}}, "required": ["cmd"]},
 }
 _MOST_LAST_CHARS = 2000
-_BLOCK = regex(r"```\w*\n(.*?)\n?```", re.DOTALL)
-_ASKS_WHY = regex(r"\s*(why|explain|what (happened|went|failed|did|does|is wrong))\b", re.IGNORECASE)
-_SENTENCE = regex(r"\A(?![A-Z]\w*=)[^\x00-@\[-~]|[\w`)][.!?。！？]\Z")
+_BLOCK = re.compile(r"```\w*\n(.*?)\n?```", re.DOTALL)
+_ASKS_WHY = re.compile(r"\s*(why|explain|what (happened|went|failed|did|does|is wrong))\b", re.IGNORECASE)
+_SENTENCE = re.compile(r"\A(?![A-Z]\w*=)[^\x00-@\[-~]|[\w`)][.!?。！？]\Z")
 
 
 class LastCommand(NamedTuple):

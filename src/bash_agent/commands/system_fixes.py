@@ -8,8 +8,6 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from bash_agent.quick import regex
-
 BWRAP = "/usr/bin/bwrap"
 PROFILES = Path("/etc/apparmor.d")
 PROFILE = f"""\
@@ -18,7 +16,7 @@ profile bwrap {BWRAP} flags=(unconfined) {{
   userns,
 }}
 """
-_ATTACHES_TO_BWRAP = regex(rb"(?m)^\s*(profile\s+\S+\s+)?/usr/bin/bwrap\b[^,#\n]*\{")
+_ATTACHES_TO_BWRAP = re.compile(rb"(?m)^\s*(profile\s+\S+\s+)?/usr/bin/bwrap\b[^,#\n]*\{")
 _PURPOSES = {
     "bubblewrap": "bubblewrap, which previews and the sandbox run in",
     "libgomp": "the OpenMP library, which the embedded model needs",

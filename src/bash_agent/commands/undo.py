@@ -10,9 +10,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, NamedTuple
 
 from bash_agent.cancel import Cancel
-from bash_agent.effects.changes import format_size
-from bash_agent.effects.undo import UndoStore
-from bash_agent.effects.undo.opening import find_store, launch_folder
+from bash_agent.changes.change import format_size
 from bash_agent.errors import ExitCode, UsageError
 from bash_agent.frontend.setup import read_settings
 from bash_agent.frontend.undo_report import Direction, UndoReport, note_for_model, selection_of
@@ -21,9 +19,11 @@ from bash_agent.ui.question import Asker
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import counted, short_path
+from bash_agent.undo.opening import find_store, launch_folder
+from bash_agent.undo.store import UndoStore
 
 if TYPE_CHECKING:
-    from bash_agent.gate.far.stand_ins import FarStore
+    from bash_agent.remote.stand_ins import FarStore
 
 _LISTED = 20
 
@@ -47,7 +47,7 @@ def _open(args: Namespace, *, search: bool = True) -> Iterator[_Opened]:
             store, start = find_store(settings, here, search=search)
             place = store.workspace
         else:
-            from bash_agent.gate.far.gate import far_store
+            from bash_agent.remote.gate import far_store
 
             opening = far_store(settings, args.environment, search=search, attended=bool(Terminal.find()))
             store, start = stack.enter_context(opening)

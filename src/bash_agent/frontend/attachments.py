@@ -10,14 +10,13 @@ from bash_agent.app.session import Session
 from bash_agent.errors import UsageError
 from bash_agent.events import ATTACHMENT_START, Notice
 from bash_agent.frontend.mentions import find_mentions
-from bash_agent.quick import regex
 
 MAX_BYTES = 2**20
 MAX_IMAGE_BYTES = 5 * 2**20
 LISTING_BYTES = 8000
 _IMAGE_ENDINGS = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 # Endpoints check the type against the content, and a picture is often saved under the wrong ending.
-_IMAGE_TYPE = regex(rb"(?s)(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)")
+_IMAGE_TYPE = re.compile(rb"(?s)(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)")
 
 
 class Attached(NamedTuple):

@@ -5,17 +5,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bash_agent.quick import regex
-
-_MENTION = regex(
+_MENTION = re.compile(
     r"""@(?:"([^"\n]{1,999})"|'([^'\n]{1,999})'|“([^”\n]{1,999})”"""
     # A name may hold an @, as `icon@2x.png` does, but ends at one that could start the next mention.
     r"|((?:\\ |[^\s@]|(?<=[A-Za-z0-9/_.-])@){1,999}))"
 )
 _OPENING = "([{\"',;:"
 _CLOSING = ")]}\"',;:?!"
-_FILE_LIKE = regex(r"[\w./~ -]*[./][A-Za-z0-9_]+|[\w./~-]+/")
-_MAIL_DOMAIN = regex(r"(?i)[a-z\d.-]+\.(?:com|org|net|edu|gov|cn|tw|hk|jp|kr|th)")
+_FILE_LIKE = re.compile(r"[\w./~ -]*[./][A-Za-z0-9_]+|[\w./~-]+/")
+_MAIL_DOMAIN = re.compile(r"(?i)[a-z\d.-]+\.(?:com|org|net|edu|gov|cn|tw|hk|jp|kr|th)")
 
 
 class Mention(NamedTuple):

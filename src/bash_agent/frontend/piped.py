@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 from bash_agent.app.session import Session
 from bash_agent.cancel import POLL_SECONDS, Cancel
-from bash_agent.effects.changes import format_size
+from bash_agent.changes.change import format_size
 from bash_agent.errors import Interrupted, UsageError
 from bash_agent.frontend.attachments import MAX_BYTES, as_text
 from bash_agent.shell.capture import OutputFile

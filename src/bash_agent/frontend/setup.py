@@ -79,7 +79,7 @@ def settle(args: Namespace, asker: "Asker | None", *, quiet: bool = False) -> Co
 
 
 def _tell_what_is_lacking() -> None:
-    from bash_agent.effects.system import lacks
+    from bash_agent.sandbox.system import lacks
 
     for lack in lacks():
         if lack.blocks:

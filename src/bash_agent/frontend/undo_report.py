@@ -4,21 +4,23 @@ import contextlib
 import re
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from bash_agent.effects.changes import Change, format_size
-from bash_agent.effects.undo import Outcome, Selection, StepName, UndoError, UndoStore
-from bash_agent.effects.undo.kept import short_id
+from bash_agent.changes.change import Change, format_size
 from bash_agent.errors import UsageError
 from bash_agent.gate.account import as_recorded
-from bash_agent.quick import dataclass
 from bash_agent.ui.diffs import coloured_diff
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, counted, flags_to_reach, one_line, short_path
+from bash_agent.undo.kept import short_id
+from bash_agent.undo.reversal import Outcome, StepName
+from bash_agent.undo.selection import Selection
+from bash_agent.undo.store import UndoStore
+from bash_agent.undo.terms import UndoError
 
 if TYPE_CHECKING:
-    from bash_agent.gate.far.stand_ins import FarStore
+    from bash_agent.remote.stand_ins import FarStore
 
 Direction = Literal["undo", "redo"]
 _PAST = {"undo": "Undid", "redo": "Redid"}

@@ -2,15 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from bash_agent.effects import places
-from bash_agent.effects.changes import Change
-from bash_agent.effects.git.facts import Fact, net_facts
-from bash_agent.effects.summary import STEERING, Summary, is_real_loss
+from bash_agent.changes import places
+from bash_agent.changes.change import Change
+from bash_agent.changes.git.facts import Fact, net_facts
+from bash_agent.changes.summary import STEERING, Summary, is_real_loss
 from bash_agent.events import NO_CHANGES, Transient
-from bash_agent.quick import dataclass
 
 EVERYWHERE = "all files"
 HELD_BYTES = 1_000_000

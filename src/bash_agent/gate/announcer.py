@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from bash_agent import events
-from bash_agent.effects.undo import UndoError
+from bash_agent.core import Judgement, Verdict
 from bash_agent.errors import AgentError, Interrupted
 from bash_agent.events import Cause, Emit, Event, Proposed, Result
 from bash_agent.gate.assess import Case
 from bash_agent.gate.proposal import NOT_STARTED
 from bash_agent.gate.sandbox_news import in_words
 from bash_agent.policy.secrets import Masker
-from bash_agent.policy.verdict import Judgement, Verdict
 from bash_agent.shell.bash import Bash, FolderGoneError
+from bash_agent.undo.terms import UndoError
 
 _Step = TypeVar("_Step")
 

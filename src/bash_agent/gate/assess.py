@@ -3,10 +3,11 @@
 import os
 import shlex
 import time
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from bash_agent.config.values import Config
+from bash_agent.core import Judgement, Verdict
 from bash_agent.gate import together
 from bash_agent.gate.basis import MOST_REPEATS, RESTLESS, basis_of
 from bash_agent.gate.confinement import Confinement
@@ -16,8 +17,6 @@ from bash_agent.gate.protection import Forecast, Protection
 from bash_agent.gate.question import Answer
 from bash_agent.gate.sandbox_news import in_words
 from bash_agent.gate.trust import Trust
-from bash_agent.policy.verdict import Judgement, Verdict
-from bash_agent.quick import dataclass
 from bash_agent.shell.bash import Bash
 
 _MORE_PATIENCE = 10

@@ -7,14 +7,14 @@ that the user has moved into the background keeps its step open until it ends.
 import contextlib
 import os
 
-from bash_agent.effects.sandbox.confined import Confined
-from bash_agent.effects.undo import Recording
 from bash_agent.events import Emit, Notice
 from bash_agent.gate.account import Changed
 from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.sandbox_news import in_words
 from bash_agent.gate.saving import Saving
+from bash_agent.sandbox.confined import Confined
 from bash_agent.shell.jobs import Job
+from bash_agent.undo.terms import Recording
 
 
 class Background:

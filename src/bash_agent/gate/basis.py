@@ -5,11 +5,11 @@ import json
 import os
 import re
 
-from bash_agent.effects.changes import Change
-from bash_agent.effects.jail.calls import status_of
+from bash_agent.changes.change import Change
+from bash_agent.core import Judgement
 from bash_agent.gate.proposal import Proposal
 from bash_agent.gate.protection import Forecast
-from bash_agent.policy.verdict import Judgement
+from bash_agent.sandbox.jail.calls import status_of
 from bash_agent.shell.state import ShellState
 
 RESTLESS = "its effect keeps changing, so it may differ from this preview"

@@ -6,29 +6,29 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bash_agent.changes import places
+from bash_agent.changes.change import Change
 from bash_agent.config.values import Config
-from bash_agent.effects import places
-from bash_agent.effects.bubblewrap import SandboxUnavailable
-from bash_agent.effects.changes import Change
-from bash_agent.effects.recording.support import Recorded
-from bash_agent.effects.sandbox import guards, secret_files
-from bash_agent.effects.sandbox.confined import Confined
-from bash_agent.effects.sandbox.guards import Guards
-from bash_agent.effects.sandbox.reach import Reach
-from bash_agent.effects.walls import read_only_wall
+from bash_agent.core import Judgement, Need, Verdict
 from bash_agent.policy.secrets import Masker
-from bash_agent.policy.verdict import Judgement, Need, Verdict
+from bash_agent.sandbox import guards, secret_files
+from bash_agent.sandbox.bubblewrap import SandboxUnavailable
+from bash_agent.sandbox.confined import Confined
+from bash_agent.sandbox.recording.support import Recorded
+from bash_agent.sandbox.spec import SandboxSpec
+from bash_agent.sandbox.walls import read_only_wall
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.state import Variable
 from bash_agent.shell.wall import Wall
 
 if TYPE_CHECKING:
-    from bash_agent.effects.sandbox.listing import Listing
-    from bash_agent.effects.sandbox.sandbox import Sandbox
+    from bash_agent.sandbox.listing import Listing
+    from bash_agent.sandbox.sandbox import Sandbox
 
 _SSH_ADDRESS = r"ssh://|(^|\s)[\w.-]+@[\w.-]+:"
 
@@ -47,7 +47,7 @@ class Confinement:
         """Why there is no sandbox, and the fix."""
         if self._bash.target.remote:
             return f"There is no sandbox on {self._bash.target.name}."
-        from bash_agent.effects.sandbox.sandbox import Sandbox
+        from bash_agent.sandbox.sandbox import Sandbox
 
         try:
             self.sandbox = Sandbox(Path(self._workspace), self._bash.scratch, self._bash.environment)
@@ -68,14 +68,16 @@ class Confinement:
         folder = guards.linked_git_folder(self._workspace)
         return (f"{folder}/HEAD",) if folder else ()
 
-    def once_approved(self, cmd: str, judgement: Judgement, *, by_rule: bool, tries: int) -> Reach | None:
+    def once_approved(
+        self, cmd: str, judgement: Judgement, *, by_rule: bool, tries: int
+    ) -> SandboxSpec | None:
         """The least that will do, where the mode confines at all."""
         if self._settings.sandbox:
-            return Reach(paths=self.linked_repository(), guarded=False)
+            return SandboxSpec(paths=self.linked_repository(), guarded=False)
         is_offered = self._settings.approve == "auto" and judgement.verdict is not Verdict.READ_ONLY
         if not is_offered or by_rule or tries > 1 or self.problem:
             return None
-        return None if self._uses_ssh(cmd, judgement) else Reach.least(judgement.needs, self._bash.cwd)
+        return None if self._uses_ssh(cmd, judgement) else SandboxSpec.least(judgement.needs, self._bash.cwd)
 
     def _uses_ssh(self, cmd: str, judgement: Judgement) -> bool:
         if not any(need.kind == "network" and need.subject.startswith("git ") for need in judgement.needs):
@@ -88,7 +90,7 @@ class Confinement:
         config = next(filter(None, (guards.text_of(f"{each}/config") for each in repositories)), "")
         return bool(re.search(_SSH_ADDRESS, cmd if "://" in cmd else f"{cmd} {config}"))
 
-    def wall(self, cmd: str, judgement: Judgement, reach: Reach | None, watch: str = "") -> Wall | None:
+    def wall(self, cmd: str, judgement: Judgement, spec: SandboxSpec | None, watch: str = "") -> Wall | None:
         """`watch` is the folder for the scribe, if the command is recorded."""
         if (
             judgement.verdict is Verdict.READ_ONLY
@@ -96,23 +98,22 @@ class Confinement:
             and self.sandbox.tmp.named_in(self._text(cmd))
         ):
             # The guard has not seen those files, and one may be a link to a secret.
-            guarded = self.guards(Reach())
-            guarded.read_only.append(self._workspace)
-            return self.sandbox.wall(Reach(), guarded, cmd)
+            spec = self.with_guards(SandboxSpec())
+            return self.sandbox.wall(replace(spec, read_only=(*spec.read_only, self._workspace)), cmd)
         if judgement.verdict is Verdict.READ_ONLY and self.read_only:
             return self.read_only
-        if reach is None:
+        if spec is None:
             return Recorded(watch) if watch else None
         assert self.sandbox
-        return self.sandbox.wall(reach, self.guards(reach) if reach.guarded else None, cmd, watch)
+        return self.sandbox.wall(self.with_guards(spec) if spec.guarded else spec, cmd, watch)
 
     @cached_property
     def listing(self) -> "Listing":
-        from bash_agent.effects.sandbox.listing import Listing
+        from bash_agent.sandbox.listing import Listing
 
         return Listing(self._workspace)
 
-    def guards(self, reach: Reach) -> Guards:
+    def with_guards(self, spec: SandboxSpec) -> SandboxSpec:
         workspace, found = self._workspace, self.listing.look()
         repositories = [*found.repositories, *map(os.path.dirname, self.linked_repository())]
         read_only = [
@@ -122,21 +123,27 @@ class Confinement:
             *self._in_use(found.databases),
         ]
         hidden = [*secret_files.of_the_user()]
-        if not (may_read := any(places.within(path, workspace) for path in reach.secrets)):
+        if not (may_read := any(places.within(path, workspace) for path in spec.secrets)):
             secrets = secret_files.of_the_workspace(
                 found.secrets, found.repositories, lambda text: self._masker.mask(text) != text
             )
             hidden += [path for path in secrets if not self._is_own_work(path)]
         # In a workspace that is too large to list, secret files are known by name as they are opened.
         listed = [workspace] * (found.is_whole or may_read)
-        return Guards(
-            [path for path in read_only if not (reach.allows(path) or places.within(workspace, path))],
-            [
+        allowed = (*spec.secrets, *spec.paths)
+        return replace(
+            spec,
+            read_only=tuple(
+                path for path in read_only if not (spec.allows(path) or places.within(workspace, path))
+            ),
+            hidden=tuple(
                 path
                 for path in hidden
-                if not any(places.within(each, path) for each in (workspace, *reach.secrets, *reach.paths))
-            ],
-            secret_files.patterns([*listed, str(self._bash.scratch.resolve()), *reach.secrets, *reach.paths]),
+                if not any(places.within(each, path) for each in (workspace, *allowed))
+            ),
+            secret_patterns=tuple(
+                secret_files.patterns([*listed, str(self._bash.scratch.resolve()), *allowed])
+            ),
         )
 
     def without_secrets(self, variables: dict[str, Variable]) -> dict[str, Variable]:
@@ -152,8 +159,8 @@ class Confinement:
 
     def _in_use(self, databases: list[str]) -> list[str]:
         """Undo cannot put back a file that another program is writing."""
-        from bash_agent.effects.undo.groups import database_files
-        from bash_agent.effects.undo.processes import holders
+        from bash_agent.undo.groups import database_files
+        from bash_agent.undo.processes import holders
 
         files = {file for path in databases for file in database_files(path)}
         writers = {path: holder.pid for path, holder in holders(files).items() if holder.writes}
@@ -179,16 +186,14 @@ class Confinement:
         )
 
     def planted(self, wall: Confined, changes: list[Change]) -> list[Need]:
-        found = (
-            guards.runs_later(changes, self._workspace, wall.guarded.read_only) if wall.reach.guarded else []
-        )
-        return [Need("files", path) for path in found if not wall.reach.allows(path)]
+        found = guards.runs_later(changes, self._workspace, wall.spec.read_only) if wall.spec.guarded else []
+        return [Need("files", path) for path in found if not wall.spec.allows(path)]
 
     def could_give(self, wall: Confined, needs: Iterable[Need]) -> bool:
         """Whether a yes could lift a refusal. Under `--sandbox` it lifts only the guards."""
         if not self._settings.sandbox:
             return True
-        return wall.reach.guarded and any(
+        return wall.spec.guarded and any(
             need.kind == "secrets" or (need.kind == "files" and places.within(need.subject, self._workspace))
             for need in needs
         )

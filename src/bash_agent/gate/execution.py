@@ -1,13 +1,11 @@
 """From an approval to a result: the wall, undo, the run, and rolling back what was stopped."""
 
 import contextlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from bash_agent.cancel import Cancel
-from bash_agent.effects.recording.journal import Obstacle
-from bash_agent.effects.sandbox.confined import Confined
-from bash_agent.effects.undo import Plan, Recording, terms
+from bash_agent.core import Need, Verdict
 from bash_agent.events import Emit, Notice, Result
 from bash_agent.gate.account import Changed
 from bash_agent.gate.assess import Assessment
@@ -19,11 +17,13 @@ from bash_agent.gate.runner import Runner
 from bash_agent.gate.sandbox_news import News, in_words
 from bash_agent.gate.saving import Saving
 from bash_agent.policy.secrets import Masker
-from bash_agent.policy.verdict import Need, Verdict
-from bash_agent.quick import dataclass
+from bash_agent.sandbox.confined import Confined
+from bash_agent.sandbox.recording.journal import Obstacle
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.state import ShellState
 from bash_agent.shell.wall import Wall
+from bash_agent.undo import terms
+from bash_agent.undo.terms import Plan, Recording
 
 _KEPT_OUTPUT = 2000
 
@@ -114,7 +114,7 @@ class Execution:
                 readied, result, before, f"The sandbox refused {in_words(needs, proposal.workspace)}"
             )
             tried = proposal.tried
-            refused, had_network = (*tried.refused, *needs), wall.reach.network
+            refused, had_network = (*tried.refused, *needs), wall.spec.network
             return replace(
                 tried, times=tried.times + 1, refused=refused, output=output, had_network=had_network
             )
@@ -136,7 +136,7 @@ class Execution:
         if proposal.cmd and met[0].bars_recording:
             self._saving.unrecordable[proposal.cmd] = met
         has_reached_out = (
-            wall.reach.network if isinstance(wall, Confined) else recording and recording.has_reached_out
+            wall.spec.network if isinstance(wall, Confined) else recording and recording.has_reached_out
         )
         obstacles = (*proposal.tried.obstacles, *{each.kind: each for each in reversed(met)}.values())
         return replace(

@@ -13,15 +13,14 @@ import os
 import threading
 import time
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from bash_agent import events
 from bash_agent.cancel import Cancel
 from bash_agent.config.values import Config
-from bash_agent.effects.recording.journal import Obstacle
-from bash_agent.effects.undo import UndoDiskFull
+from bash_agent.core import Judgement, Verdict
 from bash_agent.events import Decision, Emit, Notice, Result, Running
 from bash_agent.gate.announcer import Announcer, NotRun
 from bash_agent.gate.assess import Assessment, Assessor, Case
@@ -41,15 +40,15 @@ from bash_agent.gate.waiting import NotWaiting, WaitingRoom
 from bash_agent.paths import data_dir
 from bash_agent.policy.grants import Grants
 from bash_agent.policy.secrets import Masker
-from bash_agent.policy.verdict import Judgement, Verdict
-from bash_agent.quick import dataclass
+from bash_agent.sandbox.recording.journal import Obstacle
 from bash_agent.shell import unvouched
 from bash_agent.shell.bash import Bash, Completed, FolderGoneError
 from bash_agent.shell.watcher import Watcher
+from bash_agent.undo.terms import UndoDiskFull
 
 if TYPE_CHECKING:
-    from bash_agent.effects.undo import UndoStore
-    from bash_agent.gate.far.stand_ins import FarGrants, FarStore
+    from bash_agent.remote.stand_ins import FarGrants, FarStore
+    from bash_agent.undo.store import UndoStore
 
 _FRESH_SECONDS = 1
 ALONE = Siblings()
@@ -330,12 +329,3 @@ class Gate:
         if isinstance(outcome, Tried):
             return self._propose(case._replace(tried=outcome, outdated=0))
         return self._announcer.result(case, outcome)
-
-
-def open_gate(bash: Bash, settings: Config, workspace: Path, **parts: Any) -> Gate:
-    """The gate for wherever `bash` runs, with the arguments of `Gate`. It connects to a remote target."""
-    if not bash.target.remote:
-        return Gate(bash, settings, workspace, **parts)
-    from bash_agent.gate.far.gate import gate_for
-
-    return gate_for(bash, settings, workspace, **parts)

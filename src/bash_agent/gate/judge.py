@@ -6,13 +6,15 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from bash_agent.config.values import MCP_PREFIX, Config
+from bash_agent.core import Grant, Judgement, Verdict
 from bash_agent.errors import AgentError
 from bash_agent.paths import config_dir
-from bash_agent.policy.grants import Grant, Grants
+from bash_agent.policy.grants import Grants
 from bash_agent.policy.guard import Guard
 from bash_agent.policy.phrases import of_grants
-from bash_agent.policy.secrets import MASK, Masker
-from bash_agent.policy.verdict import Judgement, ShellFacts, Verdict
+from bash_agent.policy.secret_shapes import MASK
+from bash_agent.policy.secrets import Masker
+from bash_agent.policy.verdict import ShellFacts
 
 if TYPE_CHECKING:
     from bash_agent.shell.bash import Bash

@@ -6,17 +6,16 @@ import re
 import shutil
 from collections.abc import Sequence
 
-from bash_agent.effects import places
-from bash_agent.effects.jail.programs import gains_rights
-from bash_agent.effects.preview import Preview
-from bash_agent.effects.recording.journal import Obstacle
-from bash_agent.effects.recording.support import why_no_recording
-from bash_agent.effects.sandbox.reach import Reach
-from bash_agent.effects.undo import OUTSIDE, Plan
-from bash_agent.effects.undo.terms import in_words
+from bash_agent.changes import places
+from bash_agent.core import Judgement
 from bash_agent.policy.allowlist import NETWORK, PROCESSES, SYSTEM
-from bash_agent.policy.verdict import Judgement
+from bash_agent.sandbox.jail.programs import gains_rights
+from bash_agent.sandbox.preview import Preview
+from bash_agent.sandbox.recording.journal import Obstacle
+from bash_agent.sandbox.recording.support import why_no_recording
+from bash_agent.sandbox.spec import SandboxSpec
 from bash_agent.shell.state import ShellState
+from bash_agent.undo.terms import OUTSIDE, Plan, in_words
 
 # Their processes would carry the recording's filter for life. A rehearsal finds others that do so.
 _DETACHING = {"setsid", "tmux", "screen", "daemonize", "start-stop-daemon"}
@@ -70,7 +69,7 @@ def uses_an_engine(judgement: Judgement, preview: Preview | None) -> bool:
     return bool(re.search(_ENGINES, " ".join([*judgement.programs, socket])))
 
 
-def beyond_files(judgement: Judgement, preview: Preview | None, reach: Reach | None) -> list[str]:
+def beyond_files(judgement: Judgement, preview: Preview | None, reach: SandboxSpec | None) -> list[str]:
     """What the command is known to reach that no preview shows and no undo takes back."""
     if reach:
         return [NETWORK] * reach.network

@@ -1,17 +1,16 @@
 """What the gate hands out and takes back: plain data, which can be stored or sent anywhere."""
 
 import json
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
-from bash_agent.effects.changes import Change
-from bash_agent.effects.diffs import Texts
-from bash_agent.effects.recording.journal import Obstacle
-from bash_agent.effects.sandbox.reach import Reach
+from bash_agent.changes.change import Change
+from bash_agent.changes.diffs import Texts
+from bash_agent.core import Judgement, Need
 from bash_agent.errors import UsageError
 from bash_agent.events import BASH_TOOL, Cause, Transient
-from bash_agent.policy.verdict import Judgement, Need
-from bash_agent.quick import dataclass
+from bash_agent.sandbox.recording.journal import Obstacle
+from bash_agent.sandbox.spec import SandboxSpec
 
 VERSION = 1
 NOT_STARTED = "Interrupted by the user; the command did not run."
@@ -162,7 +161,7 @@ class Proposal:
     """How many answers to earlier proposals for the same call have led to this one."""
     outdated: int = 0
     """How many of those were a yes that came too late."""
-    reach: Reach | None = None
+    reach: SandboxSpec | None = None
     """How it is confined. None if it is not."""
     can_widen: bool = False
     """Whether the answer `outside` would run it without the sandbox."""

@@ -1,18 +1,14 @@
 """What a command would do and how much of that can be taken back, said truthfully."""
 
 import os
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bash_agent.cancel import Cancel
+from bash_agent.changes import places
+from bash_agent.changes.diffs import whole_texts
 from bash_agent.config.values import Config
-from bash_agent.effects import places
-from bash_agent.effects.diffs import whole_texts
-from bash_agent.effects.preview import Preview, Previewer
-from bash_agent.effects.recording.support import why_no_recording
-from bash_agent.effects.sandbox.reach import Reach
-from bash_agent.effects.sandbox.tool_settings import NO_RETRIES, NO_UPDATE_CHECKS
-from bash_agent.effects.undo import Plan
+from bash_agent.core import Judgement, Verdict
 from bash_agent.events import Emit, Notice, Waiting
 from bash_agent.gate import limits
 from bash_agent.gate.confinement import Confinement
@@ -20,9 +16,12 @@ from bash_agent.gate.proposal import Effect, Tried
 from bash_agent.gate.runner import with_earlier_jobs
 from bash_agent.gate.sandbox_news import reach_in_words
 from bash_agent.gate.saving import Saving
-from bash_agent.policy.verdict import Judgement, Verdict
-from bash_agent.quick import dataclass
+from bash_agent.sandbox.preview import Preview, Previewer
+from bash_agent.sandbox.recording.support import why_no_recording
+from bash_agent.sandbox.spec import SandboxSpec
+from bash_agent.sandbox.tool_settings import NO_RETRIES, NO_UPDATE_CHECKS
 from bash_agent.shell.bash import Bash
+from bash_agent.undo.terms import Plan
 
 WOULD_REPEAT = "what its first run did besides changing files was not rolled back, and a yes repeats it"
 
@@ -37,7 +36,7 @@ class Forecast:
     caveats: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     alerts: list[str] = field(default_factory=list)
-    reach: Reach | None = None
+    reach: SandboxSpec | None = None
     confined: bool = False
     """The sandbox and undo together make it safe to run unasked."""
 
@@ -86,7 +85,7 @@ class Protection:
         return self._previewer.unavailable() if self._settings.preview else "Previews are turned off."
 
     def forecast(
-        self, cmd: str, judgement: Judgement, reach: Reach | None, patience: int, tried: Tried
+        self, cmd: str, judgement: Judgement, reach: SandboxSpec | None, patience: int, tried: Tried
     ) -> Forecast:
         """With no `patience` it is not rehearsed."""
         if judgement.verdict is not Verdict.READ_ONLY:
@@ -114,14 +113,16 @@ class Protection:
             )
             return None
         plan = self._saving.store.plan(self._bash.cwd, None, self._cancel)
-        reach = Reach(paths=self._confinement.linked_repository() if "git" in judgement.programs else ())
+        reach = SandboxSpec(
+            paths=self._confinement.linked_repository() if "git" in judgement.programs else ()
+        )
         return Forecast(plan=plan, undoable=True, reach=reach, confined=True) if plan.undoable else None
 
     def _full_forecast(
         self,
         cmd: str,
         judgement: Judgement,
-        reach: Reach | None,
+        reach: SandboxSpec | None,
         patience: int,
         tried: Tried,
         *,
@@ -199,7 +200,7 @@ class Protection:
     def _rehearse(self, cmd: str, patience: int, unasked: bool) -> Preview | None:
         self._emit(Waiting("Previewing"))
         state = self._bash.state_for_commands().exporting(NO_UPDATE_CHECKS | NO_RETRIES)
-        secrets = self._confinement.guards(Reach()) if unasked else None
+        secrets = self._confinement.with_guards(SandboxSpec()) if unasked else None
         if unasked:
             state = replace(state, variables=self._confinement.without_secrets(state.variables))
         with self._confinement.outside(cmd):
@@ -216,7 +217,7 @@ class Protection:
             return None
         return preview
 
-    def _leaves(self, preview: Preview, reach: Reach) -> bool:
+    def _leaves(self, preview: Preview, reach: SandboxSpec) -> bool:
         """What is new in a temporary folder lands in the sandbox's own."""
         allowed = [str(self.workspace), *reach.folders()]
         temporary = ["/tmp", self._bash.state.value("TMPDIR") or "/tmp"]
@@ -241,7 +242,7 @@ class Protection:
 
 def _load_what_follows() -> None:
     """These take as long as a short rehearsal."""
-    import bash_agent.effects.generated
-    import bash_agent.effects.undo.opening  # noqa: F401
+    import bash_agent.changes.generated
+    import bash_agent.undo.opening  # noqa: F401
 
     why_no_recording()

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from bash_agent.core import Verdict
 from bash_agent.gate.proposal import Proposal
-from bash_agent.policy.verdict import Verdict
 
 Choice = Literal["yes", "no", "once", "always", "project", "outside", "edit", "preview", "together"]
 Explain = Callable[[str], str]

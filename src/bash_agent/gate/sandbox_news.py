@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from bash_agent.effects import places
-from bash_agent.effects.sandbox.confined import Confined
-from bash_agent.effects.sandbox.reach import Reach
+from bash_agent.changes import places
+from bash_agent.core import Need
 from bash_agent.policy.phrases import listed
-from bash_agent.policy.verdict import Need
+from bash_agent.sandbox.confined import Confined
+from bash_agent.sandbox.spec import SandboxSpec
 
 if TYPE_CHECKING:
-    from bash_agent.effects.sandbox.sandbox import Sandbox
+    from bash_agent.sandbox.sandbox import Sandbox
 
 _MOST_NAMED = 3
 _LOOKS_FOR_OWNERS = r"\b(lsof|fuser|(ss|netstat) +-\w*p\w*)\b"
@@ -32,7 +32,7 @@ def in_words(needs: Iterable[Need], workspace: str) -> str:
     return listed(phrases[:_MOST_NAMED], ", ", sharing="a change to ") + f" and {more} more" * (more > 0)
 
 
-def reach_in_words(reach: Reach, workspace: str) -> str:
+def reach_in_words(reach: SandboxSpec, workspace: str) -> str:
     others = [_near(each, workspace) for each in reach.folders() if not places.within(each, workspace)]
     secrets = [
         "the secret files there" if places.within(each, workspace) else _near(each, workspace)

@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bash_agent.cancel import Cancel
+from bash_agent.changes import places
+from bash_agent.changes.change import Change, format_size
 from bash_agent.config.values import Config
-from bash_agent.effects import places
-from bash_agent.effects.changes import Change, format_size
-from bash_agent.effects.recording.journal import Obstacle
-from bash_agent.effects.recording.support import why_no_recording
-from bash_agent.effects.undo import Plan, Recording, UndoDiskFull, UndoError
+from bash_agent.core import Judgement, Verdict
 from bash_agent.events import Emit, Notice, Waiting
 from bash_agent.gate import limits
 from bash_agent.gate.account import EVERYWHERE, HELD_BYTES, Changed, in_words
 from bash_agent.gate.proposal import Proposal
-from bash_agent.policy.verdict import Judgement, Verdict
+from bash_agent.sandbox.recording.journal import Obstacle
+from bash_agent.sandbox.recording.support import why_no_recording
 from bash_agent.shell.bash import Bash
+from bash_agent.undo.terms import Plan, Recording, UndoDiskFull, UndoError
 
 if TYPE_CHECKING:
-    from bash_agent.effects.undo import UndoStore
+    from bash_agent.undo.store import UndoStore
 
 
 class Saving:
@@ -37,7 +37,7 @@ class Saving:
 
     @cached_property
     def store(self) -> "UndoStore":
-        from bash_agent.effects.undo.opening import open_store
+        from bash_agent.undo.opening import open_store
 
         folder = self._bash.scratch / "undo" if self._settings.no_save else None
         return open_store(self._settings, self._workspace, folder)

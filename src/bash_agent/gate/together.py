@@ -3,10 +3,10 @@
 import shlex
 from dataclasses import replace
 
+from bash_agent.core import Judgement, Verdict
 from bash_agent.gate.basis import existing_paths
 from bash_agent.gate.judge import Judge, warnings_about
 from bash_agent.gate.proposal import Action, Effect, Origin, Proposal, Queued
-from bash_agent.policy.verdict import Judgement, Verdict
 
 
 def judged(following: tuple[Queued, ...], judge: Judge) -> list[tuple[Queued, Judgement]]:

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator
 
-from bash_agent.effects import places
-from bash_agent.effects.sandbox import guards
+from bash_agent.changes import places
+from bash_agent.core import Judgement
 from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.saving import Saving
 from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST, names
-from bash_agent.policy.verdict import Judgement
+from bash_agent.sandbox import guards
 from bash_agent.shell import unvouched
 from bash_agent.shell.bash import Bash
 

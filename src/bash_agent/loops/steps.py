@@ -17,7 +17,7 @@ from bash_agent.model.responder import Responder, Response
 from bash_agent.tools.registry import Tool, ToolError
 
 if TYPE_CHECKING:
-    from bash_agent.gate.confirm import ExecOnConfirm
+    from bash_agent.app.confirm import ExecOnConfirm
 
 
 class Loop(Protocol):

@@ -6,10 +6,9 @@ the request has grown too large, so that between cuts a request only grows at it
 
 import json
 from collections.abc import Callable
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from bash_agent.events import Message
-from bash_agent.quick import dataclass
 
 ASSUMED_WINDOW = 128_000
 _BYTES_PER_TOKEN = 3.5

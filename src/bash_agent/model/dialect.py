@@ -3,13 +3,12 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from bash_agent.events import Message
 from bash_agent.model import chat_api, providers, responses_api
 from bash_agent.model.failures import Refusal
-from bash_agent.quick import dataclass
 
 APIS = {"chat": chat_api, "responses": responses_api}
 _NO_IMAGES = "[An image was attached here, and left out because the server refuses it.]"

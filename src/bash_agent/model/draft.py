@@ -1,11 +1,10 @@
 """A reply as the server sent it, before anything in it is believed."""
 
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any
 
 from bash_agent.events import Drafting, Emit, Streamed, Usage
 from bash_agent.model.failures import EndlessReply
-from bash_agent.quick import dataclass
 
 # Some 250,000 tokens.
 _MOST_CHARACTERS = 1_000_000

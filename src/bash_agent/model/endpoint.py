@@ -1,5 +1,6 @@
 """One model on one server: finding it, asking it, and trying again."""
 
+import re
 import threading
 import time
 from collections.abc import Mapping
@@ -19,9 +20,8 @@ from bash_agent.model.draft import Draft, Progress
 from bash_agent.model.failures import ContextOverflow, EndpointError, Refusal, RetryableError, Unreachable
 from bash_agent.model.retries import Retries
 from bash_agent.model.transport import Transport
-from bash_agent.quick import regex
 
-_THOUGHT = regex(r"\s*<think>\s*[^<\s]")
+_THOUGHT = re.compile(r"\s*<think>\s*[^<\s]")
 
 
 class Endpoint:

@@ -6,7 +6,6 @@ import time
 from typing import Any
 
 from bash_agent.errors import AgentError
-from bash_agent.quick import regex
 
 # For an error inside a 200 that gives no status of its own.
 _STATUS_BY_WORDS = {
@@ -18,7 +17,7 @@ _STATUS_BY_WORDS = {
 }
 # These repeat the request or the model's words, in which any phrase may occur.
 _QUOTED_FIELDS = ("input", "failed_generation", "flagged_input")
-_WAIT_IN_BODY = regex(r"(?:retryDelay\W{1,8}|(?:retry|try again) in )(\d+(?:\.\d+)?) ?s", re.IGNORECASE)
+_WAIT_IN_BODY = re.compile(r"(?:retryDelay\W{1,8}|(?:retry|try again) in )(\d+(?:\.\d+)?) ?s", re.IGNORECASE)
 _TEXT_CHARS, _MESSAGE_CHARS = 20_000, 300
 
 

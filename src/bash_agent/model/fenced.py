@@ -15,7 +15,6 @@ from bash_agent.model.call_styles import Schemas, TextCalls
 from bash_agent.model.context import shorten
 from bash_agent.model.draft import DraftCall
 from bash_agent.model.prompt import Prompt
-from bash_agent.quick import regex
 
 _HOW = """
 To run a command, say in one sentence what you will do, write the command in a ```bash block, and stop. \
@@ -27,8 +26,8 @@ _OTHER_TOOLS = (
     '\nTo use one of these tools instead, end your reply with {"tool": NAME, "arguments": {...}} on a line '
     "of its own:\n"
 )
-_OPENING_FENCE = regex(r"^(`{3,})(?:bash|sh|shell)[ \t]*\r?\n", re.MULTILINE)
-_FILE_NAME = regex(r"\w\.[A-Za-z]{2,5}\b", re.ASCII)
+_OPENING_FENCE = re.compile(r"^(`{3,})(?:bash|sh|shell)[ \t]*\r?\n", re.MULTILINE)
+_FILE_NAME = re.compile(r"\w\.[A-Za-z]{2,5}\b", re.ASCII)
 _REMINDER = "\n(If this depends on what a file holds, read that file first.)"
 # A small model reads slowly, and loses the question behind a long output.
 _OUTPUT_CHARS = 1200

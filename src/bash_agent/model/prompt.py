@@ -1,10 +1,10 @@
 """What the model is told."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from bash_agent.events import Message
 from bash_agent.model.examples import EXAMPLES
-from bash_agent.quick import dataclass
 
 SUMMARISE = (
     "Summarise this record of a shell session in under 200 words, for whoever continues it. Keep the user's "

@@ -1,10 +1,9 @@
 """How endpoints differ, as data: what is known from a URL, and how each words its refusals."""
 
 import re
+from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
-
-from bash_agent.quick import dataclass, regex
 
 NEMOTRON_IDS = (
     "nvidia/nemotron-3.5-super-vl-120b-a12b",
@@ -53,7 +52,7 @@ _BY_PORT = {
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 WINDOW_FIELDS = ("max_model_len", "n_ctx", "loaded_context_length", "context_length", "context_window")
-OVERFLOW = regex(
+OVERFLOW = re.compile(
     "|".join(
         [
             r"max_tokens must be at least 1, got -",  # NVIDIA
@@ -70,29 +69,29 @@ OVERFLOW = regex(
     ),
     re.IGNORECASE,
 )
-WINDOW_IN_OVERFLOW = regex(
+WINDOW_IN_OVERFLOW = re.compile(
     r"(?:maximum context length (?:is|of) |n_ctx\W{1,5}|(?:tokens allowed|context length|allowed length) \()"
     r"([1-9]\d{2,8})\b"
 )
-DEGRADED = regex(r"DEGRADED function", re.IGNORECASE)  # NVIDIA
-BAD_CALL = regex(r"tool_use_failed|output_parse_failed")  # Groq
-USE_RESPONSES = regex(
+DEGRADED = re.compile(r"DEGRADED function", re.IGNORECASE)  # NVIDIA
+BAD_CALL = re.compile(r"tool_use_failed|output_parse_failed")  # Groq
+USE_RESPONSES = re.compile(
     r"\b(use|only|try|via)\b.{0,40}(/responses\b|\bresponses (api|endpoint))", re.IGNORECASE
 )
-TOOLS_REFUSED = regex(
+TOOLS_REFUSED = re.compile(
     r"enable-auto-tool-choice|--jinja"
     r"|(not support|unsupported|unknown|unrecognized|no endpoints).{0,60}\btool"
     r"|\b(tools?|tool_choice|function.calling)\b.{0,60}(not supported|unsupported|not allowed|not permitted)",
     re.IGNORECASE,
 )
-FIELD_REFUSED = regex(
+FIELD_REFUSED = re.compile(
     r"unsupported|not support|unknown|unrecognized|not permitted|not allowed|extra_forbidden|\binstead\b",
     re.IGNORECASE,
 )
 """An optional field is left out from then on if an error names it and matches this."""
 STEERING_FIELDS = ("grammar", "tool_choice")
 """A request can always do without these, so any error that names one is enough to leave it out."""
-EFFORT_REFUSED = regex(r"thinking|reasoning", re.IGNORECASE)
+EFFORT_REFUSED = re.compile(r"thinking|reasoning", re.IGNORECASE)
 """Servers translate `reasoning_effort`, and refuse it in their own terms."""
 
 

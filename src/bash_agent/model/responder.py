@@ -15,7 +15,8 @@ from bash_agent.model.attempts import Attempt, fruitless_runs, recent_attempts
 from bash_agent.model.call_styles import NativeCalls, Schemas, TextCalls
 from bash_agent.model.checks import BadReply, check
 from bash_agent.model.context import ASSUMED_WINDOW, Context, Cut, estimate
-from bash_agent.model.endpoint import TEXT_CALLS_HINT, Endpoint
+from bash_agent.model.diagnosis import TEXT_CALLS_HINT
+from bash_agent.model.endpoint import Endpoint
 from bash_agent.model.failures import ContextOverflow, EndpointError
 from bash_agent.model.fenced import FencedCalls
 from bash_agent.model.prompt import SUMMARISE, Prompt

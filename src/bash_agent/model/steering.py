@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from bash_agent.events import NO_CHANGES, Message
 from bash_agent.model.attempts import Attempt, recent_attempts, result_of
-from bash_agent.quick import regex
 
 PEEK_BYTES = 500
 PEEK = f"head -c {PEEK_BYTES} "
@@ -19,20 +18,20 @@ JUST_TALK = "General question. "
 """How a reply must begin to get by without a command."""
 
 _MOST_SETBACKS = 3
-_SEARCHES = regex(r"\b(find|grep|rg|awk|sed|jq|for|xargs)\b")
-_PARSES = regex(r"\b(awk|jq|cut|sed)\b|<<")
-_SHOWS = regex(r"^(head|tail|cat|nl) [^|<>]*$")
+_SEARCHES = re.compile(r"\b(find|grep|rg|awk|sed|jq|for|xargs)\b")
+_PARSES = re.compile(r"\b(awk|jq|cut|sed)\b|<<")
+_SHOWS = re.compile(r"^(head|tail|cat|nl) [^|<>]*$")
 # Only names that need no quoting, so that one can be put into a command as it is.
 _TEXT_FILE = (
     r"(?<![\w./*-])(?:\./)?\w[\w./-]*"
     r"\.(?:txt|md|log|[ct]sv|jsonl?|xml|ini|conf|cfg|toml|ya?ml|py|sh|js)(?![\w.])"
 )
-_CLAIMS = regex(
+_CLAIMS = re.compile(
     r"\bI(?: have|'ve)? "
     r"(?:created|made(?! sure)|wrote|written|saved|deleted|removed|moved|renamed|copied|replaced)\b"
     r"|已(?:创建|生成|删除|移动|重命名|复制|替换|保存)"
 )
-_LOOKS = regex(r"(head|tail|cat|nl|ls|grep|wc) [^|<>;&\n]*")
+_LOOKS = re.compile(r"(head|tail|cat|nl|ls|grep|wc) [^|<>;&\n]*")
 _HAN = r"\u4e00-\u9fff"
 _HINTS = {
     r"missing argument to `-exec'": "End -exec with \\; instead: + works only right after {}.",

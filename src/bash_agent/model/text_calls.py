@@ -6,16 +6,15 @@ from typing import Any
 
 from bash_agent.events import Message
 from bash_agent.model.draft import DraftCall
-from bash_agent.quick import regex
 
 _TAGS = {"<tool_call>": "</tool_call>", "<TOOLCALL>": "</TOOLCALL>", "[TOOL_REQUEST]": "[END_TOOL_REQUEST]"}
-_OPENER = regex("|".join(map(re.escape, _TAGS)))
-_FUNCTION = regex(r"\s*<function=([\w.-]+)>(.*)</function>\s*", re.DOTALL)
-_PARAMETER = regex(r"\s*<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
-_THOUGHT = regex(r"\s*<think>(.*?)(?:</think>|\Z)", re.DOTALL)
-_FENCE = regex(r"^ {0,3}(?:```|~~~)", re.MULTILINE)
-_ACTION = regex(r'(?:^[ \t]*```\w*\s*|^[ \t]*|(?<=[.:!。：]) *)(\{\s*"\w+"\s*:)', re.MULTILINE)
-_EXAMPLE = regex(
+_OPENER = re.compile("|".join(map(re.escape, _TAGS)))
+_FUNCTION = re.compile(r"\s*<function=([\w.-]+)>(.*)</function>\s*", re.DOTALL)
+_PARAMETER = re.compile(r"\s*<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
+_THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)", re.DOTALL)
+_FENCE = re.compile(r"^ {0,3}(?:```|~~~)", re.MULTILINE)
+_ACTION = re.compile(r'(?:^[ \t]*```\w*\s*|^[ \t]*|(?<=[.:!。：]) *)(\{\s*"\w+"\s*:)', re.MULTILINE)
+_EXAMPLE = re.compile(
     r"(\b(example|for instance|e\.g|looks like( this)?:|look like|like (this|so)|such as|(format|syntax) is"
     r"|(would|could|might) (write|be|look|send|emit|use|call))(?!\w)|例如|示例|比如)[^.。\n]*[.。]?$",
     re.IGNORECASE,

@@ -4,7 +4,8 @@ One of three marker characters stands for a part that is not known: `a$x` may be
 They are lone surrogates, which no command can hold and no file name decodes to.
 """
 
-from bash_agent.quick import dataclass, regex
+import re
+from dataclasses import dataclass
 
 UNKNOWN = "\ud800"
 """Any text."""
@@ -18,8 +19,8 @@ ORDINARY_FILE = f"./{PLAIN}{NUMBER}"
 PIPE = "/dev/fd/63"
 """What a process substitution expands to."""
 
-_MARKS = regex(f"[{UNKNOWN}{PLAIN}{NUMBER}]+")
-_NUMERIC = regex(rf"\s*+[-+]?[0-9{NUMBER}]*\s*")
+_MARKS = re.compile(f"[{UNKNOWN}{PLAIN}{NUMBER}]+")
+_NUMERIC = re.compile(rf"\s*+[-+]?[0-9{NUMBER}]*\s*")
 
 
 @dataclass(frozen=True)

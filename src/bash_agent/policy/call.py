@@ -2,23 +2,24 @@
 
 import os
 import re
+from dataclasses import dataclass
 from typing import Protocol
 
+from bash_agent.core import Grant, Need, NeedKind
 from bash_agent.policy import denylist, secret_files
 from bash_agent.policy.allowlist import PROCESSES, SYSTEM
 from bash_agent.policy.arguments import PIPE, UNKNOWN, Arg, shown
 from bash_agent.policy.findings import FileListing, Findings
-from bash_agent.policy.grants import Grant
 from bash_agent.policy.lookup import Lookup
 from bash_agent.policy.outside import refused_path
 from bash_agent.policy.scope import Scope
-from bash_agent.policy.verdict import Need, NeedKind
-from bash_agent.quick import dataclass, regex
 
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2", PIPE)
 _MOST_TARGETS = 200
 # Read-only commands run under Landlock, which hides these files, so reading them needs approval instead.
-_OTHER_PROCESS = regex(r"/+proc/+(?!self/|thread-self/)[^/]+/+(fd|fdinfo|cwd|exe|root|s?maps|mem|io|ns)\b")
+_OTHER_PROCESS = re.compile(
+    r"/+proc/+(?!self/|thread-self/)[^/]+/+(fd|fdinfo|cwd|exe|root|s?maps|mem|io|ns)\b"
+)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,15 @@
 """Which parts of a command the user has approved beforehand, and what `a` would add."""
 
 import shlex
+from dataclasses import dataclass
 
+from bash_agent.core import Grant, Verdict
 from bash_agent.policy.findings import Concern, Findings
-from bash_agent.policy.grants import Grant, Grants
+from bash_agent.policy.grants import Grants
 from bash_agent.policy.leading_words import offered_grant
 from bash_agent.policy.phrases import READING
 from bash_agent.policy.scope import Scope
 from bash_agent.policy.uses import Entries, Use
-from bash_agent.policy.verdict import Verdict
-from bash_agent.quick import dataclass
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,15 @@ from bash_agent.policy.allowlist import names
 from bash_agent.policy.arguments import NUMBER, PLAIN, Arg, is_known, shown, with_marks_as
 from bash_agent.policy.findings import Findings
 from bash_agent.policy.scope import Scope
-from bash_agent.quick import regex
 
 _SYSTEM_FOLDERS = names("""
     / /bin /boot /dev /etc /home /lib /lib64 /root /sbin /usr /usr/bin /usr/lib /usr/sbin /var
     /Applications /Library /System /Users /private /private/etc /private/var
 """)
-_DISK = regex(
+_DISK = re.compile(
     r"/dev/((sd|hd|vd|xvd)[a-z*?\[]|nvme[\d*]|mmcblk[\d*]|r?disk[\d*/]|md[\d/]|dm-\d|mapper/|root$|k?mem$)"
 )
-_FORMATTERS = regex(r"mkfs(\..+)?|mke2fs|mkswap|mkdosfs|mkntfs|newfs(_.+)?|blkdiscard")
+_FORMATTERS = re.compile(r"mkfs(\..+)?|mke2fs|mkswap|mkdosfs|mkntfs|newfs(_.+)?|blkdiscard")
 _ERASING_WORDS = {
     "wipefs": r"-[a-z]*[ao][a-z]*|--all|--offset.*",
     "sgdisk": r"-[Zzo]|--zap.*|--clear",

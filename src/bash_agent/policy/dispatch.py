@@ -11,10 +11,9 @@ from bash_agent.policy.needs import note_needs, unwrapped
 from bash_agent.policy.rules import RULES
 from bash_agent.policy.rules.inspections import only_inspects
 from bash_agent.policy.uses import Use
-from bash_agent.quick import regex
 
 # Homebrew's names for the GNU tools.
-_GNU_NAMES = regex(r"g(date|find|grep|readlink|sed|sort|stat|tar|timeout|xargs)")
+_GNU_NAMES = re.compile(r"g(date|find|grep|readlink|sed|sort|stat|tar|timeout|xargs)")
 
 
 def dispatch(call: Call, program: Arg, *, builtins: bool) -> PrintedText:

@@ -22,17 +22,16 @@ from bash_agent.policy.findings import Findings
 from bash_agent.policy.scope import Scope
 from bash_agent.policy.tree import Node
 from bash_agent.policy.variables import NAME, assign
-from bash_agent.quick import regex
 
 # Markers that are used only while a word is being expanded.
 _SPLIT = "\ud810"
 _QUOTED = "\ud811"  # Marks `""`, which stays a word although it is empty.
 _MANY = "\ud812"
 
-_SIMPLE_WORD = regex(r"[^\\*?\[{~]*")
-_ANSI_ESCAPE = regex(r"\\(x[0-9a-fA-F]{1,2}|[0-7]{1,3}|.)", re.S)
+_SIMPLE_WORD = re.compile(r"[^\\*?\[{~]*")
+_ANSI_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{1,2}|[0-7]{1,3}|.)", re.S)
 _ANSI_LETTERS = dict(zip("abeEfnrtv\\'\"?", "\a\b\x1b\x1b\f\n\r\t\v\\'\"?", strict=True))
-_ARITHMETIC_ASSIGNMENT = regex(r"\+\+|--|(?:[-+*/%&|^]|<<|>>)?=")
+_ARITHMETIC_ASSIGNMENT = re.compile(r"\+\+|--|(?:[-+*/%&|^]|<<|>>)?=")
 
 
 class Expander:

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import field
+from dataclasses import dataclass, field
 
+from bash_agent.core import Grant, Need, Verdict
 from bash_agent.policy.arguments import Arg
-from bash_agent.policy.grants import Grant
 from bash_agent.policy.uses import Use
-from bash_agent.policy.verdict import Need, Verdict
-from bash_agent.quick import dataclass
 
 
 class TooComplexError(Exception):

@@ -5,15 +5,14 @@ import re
 
 from bash_agent.policy.arguments import NUMBER, PLAIN, UNKNOWN, Arg, is_known
 from bash_agent.policy.scope import Scope
-from bash_agent.quick import regex
 
 _MAX_WORDS = 256
 _MAX_ENTRIES = 5_000
 
-_GLOB_TOKEN = regex(r"\\.|\[[!^]?+\]?+(?>\[:\w+:\]|\\.|[^\]/]){0,200}+\]|.", re.S)
-_BRACE_TOKEN = regex(r"\\.|[{},]", re.S)
-_NUMBER_RANGE = regex(r"([0-9]{1,9})\.\.([0-9]{1,9})(\.\.[0-9]+)?")
-_LETTER_RANGE = regex(r"[a-z]\.\.[a-z]|[A-Z]\.\.[A-Z]")
+_GLOB_TOKEN = re.compile(r"\\.|\[[!^]?+\]?+(?>\[:\w+:\]|\\.|[^\]/]){0,200}+\]|.", re.S)
+_BRACE_TOKEN = re.compile(r"\\.|[{},]", re.S)
+_NUMBER_RANGE = re.compile(r"([0-9]{1,9})\.\.([0-9]{1,9})(\.\.[0-9]+)?")
+_LETTER_RANGE = re.compile(r"[a-z]\.\.[a-z]|[A-Z]\.\.[A-Z]")
 
 
 def quote(text: str) -> str:

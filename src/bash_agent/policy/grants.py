@@ -7,37 +7,15 @@ import shlex
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, field, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Literal
 
+from bash_agent.core import Grant
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.paths import make_private_dir, write_private
-from bash_agent.quick import dataclass
 
 FORMAT_VERSION = 2
 """Version 2 added `project` and the sort `words`, so a file of version 1 is read as it is."""
-
-
-@dataclass(frozen=True)
-class Grant:
-    sort: Literal["words", "kind", "program"]
-    """`words` lets commands that start so run unasked, and `kind` a use such as creating files.
-    `program`, which only version 1 made, just adds a program to the allowlist."""
-    subject: str
-    """The words as bash would quote them, the name of the kind, or a program's name or resolved path."""
-    folder: str = ""
-    """For a grant that allows writing, the folder in and below which it holds. Otherwise empty."""
-    label: str = field(default="", compare=False)
-    project: str = ""
-    """For a kept grant, the one workspace in which it holds. Empty if it holds in all."""
-
-    def covers(self, wanted: "Grant") -> bool:
-        if (self.sort, self.subject) != (wanted.sort, wanted.subject):
-            return False
-        return self.folder == wanted.folder or (
-            bool(self.folder) and wanted.folder.startswith(self.folder + "/")
-        )
 
 
 BACKGROUND = Grant("kind", "background", label="background jobs")

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from bash_agent.core import Judgement, Verdict
 from bash_agent.errors import UsageError
 from bash_agent.policy import denylist, secret_files, syntax
 from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST
@@ -15,7 +16,7 @@ from bash_agent.policy.lookup import Lookup
 from bash_agent.policy.scope import Scope
 from bash_agent.policy.secret_shapes import MASK
 from bash_agent.policy.uses import Entries, Use
-from bash_agent.policy.verdict import Judgement, ShellFacts, Verdict
+from bash_agent.policy.verdict import ShellFacts
 from bash_agent.policy.walker import Walker
 
 _MASK_REASON = (

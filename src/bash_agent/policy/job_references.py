@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from bash_agent.policy import syntax
 from bash_agent.policy.tree import Node
-from bash_agent.quick import regex
 
 Jobs = Mapping[int, tuple[str, Sequence[int]]]
 """A job's number, to its command and its live PIDs."""
 
-_MAY_REFER = regex(r"\$\{?!|kill.*%|jobs", re.S)
+_MAY_REFER = re.compile(r"\$\{?!|kill.*%|jobs", re.S)
 _OWN_SHELL = ("Subshell", "CmdSubst", "ProcSubst", "FuncDecl")
 
 

@@ -5,19 +5,18 @@ import re
 import shlex
 from itertools import takewhile
 
+from bash_agent.core import Grant
 from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST, SHELL_BUILTINS, SHELLS, names
-from bash_agent.policy.grants import Grant
 from bash_agent.policy.scope import Scope
 from bash_agent.policy.uses import Use
-from bash_agent.quick import regex
 
 # The other programs on the allowlist overwrite, take code, or have a narrower kind of grant.
 _LISTED = names("git chmod lsof ss netstat pidof kill")
-_INTERPRETER = regex(
+_INTERPRETER = re.compile(
     r"(i?python|pypy|node(js)?|ts-node|tsx|perl|ruby|php|lua(jit)?|Rscript|R|julia|tclsh|pwsh|expect|swift"
     rf"|osascript|groovy|scala|elixir|guile|racket|runghc|octave|gnuplot|{'|'.join(SHELLS)})[\d.]*"
 )
-_PLAIN_FLAG = regex(r"-[ux]+")
+_PLAIN_FLAG = re.compile(r"-[ux]+")
 _TAKES_CODE = names("""
     sudo doas su pkexec runuser env xargs eval exec busybox toybox parallel chroot nsenter unshare bwrap
     setsid flock taskset chrt systemd-run script strace ltrace gdb lldb valgrind perf tmux screen at batch
@@ -25,16 +24,16 @@ _TAKES_CODE = names("""
     mongosh mongo redis-cli irb jshell ghci timeit pdb code runpy cProfile profile trace hyperfine entr
     xvfb-run fakeroot cross-env concurrently nodemon dotenv
 """)
-_RUNNER = regex(
+_RUNNER = re.compile(
     r"(npx|bunx|uvx|(uv|poetry|pipx|pdm|pipenv|hatch|conda|coverage) run|(npm|pnpm|yarn|bundle) (exec|dlx|x))"
     r"( -y| --yes)? "
 )
-_DELETING_PROGRAM = regex(r"rm|rimraf|del(user|group)?|(user|group)del|dropdb|dropuser|trash.*|srm|wipe")
-_DELETING_OR_CODE = regex(
+_DELETING_PROGRAM = re.compile(r"rm|rimraf|del(user|group)?|(user|group)del|dropdb|dropuser|trash.*|srm|wipe")
+_DELETING_OR_CODE = re.compile(
     r"rmi?|rb|del|delete(-.*)?|remove|(auto|dist)(remove|clean)|uninstall|unpublish|purge|prune|clean|clear"
     r"|destroy|drop|erase|flush|reset|down|exec|eval|shell|repl"
 )
-_DELETING_OPTION = regex(r"--(del(ete.*)?|remove.*|purge|prune)|(-X|--request=|--method=)?DELETE")
+_DELETING_OPTION = re.compile(r"--(del(ete.*)?|remove.*|purge|prune)|(-X|--request=|--method=)?DELETE")
 _FORCE = r"-[a-z]*f[a-z]*|--force.*"
 # The subcommands on offer, each with the arguments that would make it discard something or run code.
 _GIT = {
@@ -53,15 +52,15 @@ _SUBCOMMANDS = names("""
     git npm pnpm yarn bun deno pip uv poetry cargo go docker podman kubectl helm systemctl apt apt-get dnf
     brew gh aws gcloud az terraform conda dotnet java
 """)
-_GROUP = regex(
+_GROUP = re.compile(
     r"(npm|pnpm|yarn|bun|deno|go) (run|run-script|task|mod)|uv (pip|tool|python)"
     r"|(gh|aws|gcloud|az|service) \S+"
     r"|(docker|podman) (compose|container|image|volume|network|system|buildx)"
 )
-_STARTS_ANYTHING = regex(
+_STARTS_ANYTHING = re.compile(
     r"(docker|podman|docker-compose|kubectl|uv|poetry|conda)( \S+)* (run|debug)( |$)|(bun|deno) -|.* (dlx|x)$"
 )
-_WORD = regex(r"[a-z][a-z0-9:_-]*")
+_WORD = re.compile(r"[a-z][a-z0-9:_-]*")
 
 
 def offered_grant(use: Use, scope: Scope) -> Grant | None:

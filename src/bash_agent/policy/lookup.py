@@ -8,7 +8,6 @@ from contextlib import suppress
 from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST, SHELLS
 from bash_agent.policy.arguments import UNKNOWN, is_known, shown
 from bash_agent.policy.scope import Scope
-from bash_agent.quick import regex
 
 _SYSTEM_FOLDERS = frozenset(
     f"{prefix}/{folder}"
@@ -35,7 +34,7 @@ _REDIRECTING = {
     "curl|wget|docker|podman|kubectl|helm": r"CURL_HOME|WGETRC|DOCKER_(HOST|CONFIG|CONTEXT)|KUBECONFIG",
 }
 _HELPERS = DEFAULT_ALLOWLIST | SHELLS | {"ssh", "gpg", "curl"}
-_VIRTUAL_ENVIRONMENTS_OWN = regex(r"py.*|pip[\d.]*")
+_VIRTUAL_ENVIRONMENTS_OWN = re.compile(r"py.*|pip[\d.]*")
 
 
 class Lookup:

@@ -4,15 +4,15 @@ Whatever is missed here, the sandbox refuses and the user is asked about afterwa
 """
 
 import re
+from dataclasses import dataclass
 
+from bash_agent.core import NeedKind
 from bash_agent.policy.arguments import Arg, is_known
 from bash_agent.policy.call import Call
-from bash_agent.policy.verdict import NeedKind
-from bash_agent.quick import dataclass, regex
 
-_LOOPBACK = regex(r"(?i)(.+\.)?localhost|127(\.\d+){1,3}|0\.0\.0\.0|\[?::1?\]?")
-_URL = regex(r"(?!file:)[a-z][a-z0-9+]*://(?:[^/@]*@)?(\[[^\]]*\]|[^/:?#]+)")
-_FAR_PATH = regex(r"(?:[^/@:]+@)?([\w.-]+):(?!//)")
+_LOOPBACK = re.compile(r"(?i)(.+\.)?localhost|127(\.\d+){1,3}|0\.0\.0\.0|\[?::1?\]?")
+_URL = re.compile(r"(?!file:)[a-z][a-z0-9+]*://(?:[^/@]*@)?(\[[^\]]*\]|[^/:?#]+)")
+_FAR_PATH = re.compile(r"(?:[^/@:]+@)?([\w.-]+):(?!//)")
 _ONLY_DESCRIBES = {"--help", "--version", "-V"}
 _OFFLINE = r"--(offline|no-index|frozen)|--(index-url|registry)[= ]\w+://(localhost|127\.)\S*"
 

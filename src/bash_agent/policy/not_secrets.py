@@ -3,7 +3,6 @@
 import re
 
 from bash_agent.policy.allowlist import names
-from bash_agent.quick import regex
 
 _GENERIC = names("""
     password passwd pass pwd secret token key apikey none null empty unused disabled enabled default required
@@ -13,10 +12,10 @@ _ASKS_TO_BE_REPLACED = names(
     "your here change changeme changeit changethis replace replaceme insert placeholder todo fixme redacted"
 )
 _FILLER = _GENERIC | _ASKS_TO_BE_REPLACED | names("me this it with a the my api access goes put please sk")
-_CROSSED_OUT = regex(r"(?:[A-Za-z]{1,10}[-_]){0,2}(?:[xX]{3}[xX-]*|[*•]{3,})")
+_CROSSED_OUT = re.compile(r"(?:[A-Za-z]{1,10}[-_]){0,2}(?:[xX]{3}[xX-]*|[*•]{3,})")
 
 # What forms call a password or a secret, in languages that are written in Latin letters.
-_FIELD_NAMES = regex(
+_FIELD_NAMES = re.compile(
     r"""(?ix) pass(?:word|wort|ord|phrase|code) | kennwort | wa[cg]h?twoord | mot\ de\ passe | contraseña
     | contrasenya | contrasinal | clave | senha | palavra[-\ ](?:passe|chave) | parol[aăe]? | hasło | heslo
     | [gl](?:eslo|ozinka) | jelszó | lösenord | adgangskode | kodeord | lykilorð | salasana | parool
@@ -28,11 +27,11 @@ _LABEL_WORDS = names("""
     label title hint placeholder error msg message
 """)
 # Letters of any script, with punctuation, whole numbers and {slots}; no digit or symbol inside a word.
-_PROSE = regex(
+_PROSE = re.compile(
     r"(?>[^\x00-\x40\[-`{-\x7f]|[ ,.:'()/-]|[!?*](?!\w)|%?\{+\w+\}+|%[sd]"
     r"|(?<![!-\u052f])[0-9]{1,3}(?=[^!-\u052f]))++"
 )
-_JUMBLED = regex(r"[a-z][A-Z]")
+_JUMBLED = re.compile(r"[a-z][A-Z]")
 _LAST_LATIN = "\u024f"
 
 

@@ -1,12 +1,12 @@
 """Which paths a confined command cannot change."""
 
 import os
+import re
 
 from bash_agent.policy.arguments import Arg, is_known, known_start
 from bash_agent.policy.scope import Scope
-from bash_agent.quick import regex
 
-_GIT_CONTROLS = regex(r"/\.git/(config$|hooks(/|$))")
+_GIT_CONTROLS = re.compile(r"/\.git/(config$|hooks(/|$))")
 _DEVICES = ("/dev", "/proc/self")
 
 

@@ -3,13 +3,12 @@
 import re
 
 from bash_agent.policy.tree import Node
-from bash_agent.quick import regex
 
-_CONTROL_CHARACTER = regex(rb"[\x01-\x08\x0b-\x1a\x1c-\x1f\x7f]")
-_SPLIT_TOKEN = regex(rb"[^ \t]\\\n(?![ \t])|\\\\\n")
-_CONTINUED_COMMENT = regex(rb"(?:^|[\s;&|()<>])#")
-_SUBSTITUTION = regex(r"\$[(\[{]|`|[<>]\(")
-_DELIMITER = regex(rb"""\\?([\w.-]+)|'([\w .-]+)'|"([\w .-]+)\"""")
+_CONTROL_CHARACTER = re.compile(rb"[\x01-\x08\x0b-\x1a\x1c-\x1f\x7f]")
+_SPLIT_TOKEN = re.compile(rb"[^ \t]\\\n(?![ \t])|\\\\\n")
+_CONTINUED_COMMENT = re.compile(rb"(?:^|[\s;&|()<>])#")
+_SUBSTITUTION = re.compile(r"\$[(\[{]|`|[<>]\(")
+_DELIMITER = re.compile(rb"""\\?([\w.-]+)|'([\w .-]+)'|"([\w .-]+)\"""")
 
 
 def find_gap(source: bytes, nodes: list[Node]) -> str:

@@ -1,17 +1,17 @@
 """The shell's state at one point of a command: folder, variables, functions and parameters."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from bash_agent.policy.arguments import ANY_WORDS, NUMBER, PLAIN, UNKNOWN, Arg, either, is_known
 from bash_agent.policy.tree import Node
 from bash_agent.policy.verdict import ShellFacts
-from bash_agent.quick import dataclass, regex
 
-_NUMBERS = regex(r"[?$#!]|RANDOM|SRANDOM|SECONDS|LINENO|E?UID|PPID|BASHPID|EPOCHSECONDS|SHLVL|OPTIND")
-_SET_BY_BASH = regex(
+_NUMBERS = re.compile(r"[?$#!]|RANDOM|SRANDOM|SECONDS|LINENO|E?UID|PPID|BASHPID|EPOCHSECONDS|SHLVL|OPTIND")
+_SET_BY_BASH = re.compile(
     r"[-_0]|BASH\w*|REPLY|OPTARG|OPTERR|MAPFILE|FUNCNAME|PIPESTATUS|DIRSTACK|GROUPS|HOST(NAME|TYPE)|OSTYPE"
     r"|MACHTYPE|SHELLOPTS|EPOCHREALTIME|HISTCMD|COMP_\w+|PS4"
 )

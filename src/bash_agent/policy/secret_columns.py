@@ -19,15 +19,14 @@ from bash_agent.policy.secret_shapes import (
     name_strength,
     words_of,
 )
-from bash_agent.quick import regex
 
 _OTHER_NAMES = names("totp pw contraseña senha kennwort wachtwoord пароль 密码 密碼 パスワード 비밀번호")
 _CELL_END = rb"""(?:[a-z]{1,6}+|_base)?\d{0,2}+(?:["*`]{0,2} ?[,;\t|\xe2]| [ (]|[" ]?(?:\^m)?[$\r]?$)"""
 _HINTS = [
-    (word, regex(word + _CELL_END, re.MULTILINE))
+    (word, re.compile(word + _CELL_END, re.MULTILINE))
     for word in map(str.encode, (*NAME_ENDINGS, *_OTHER_NAMES, "Пароль"))
 ]
-_USUAL_NAME = regex(
+_USUAL_NAME = re.compile(
     r"""(?ix) (?:(?:access\ key|user|login|account|first|last|full|secret\ access|api|client|web)[_\ ]?)?
     (?:id|name|user|login|account|e-?mail|ur[il]|host|site|title|role|date|created(?:_at)?|type|notes?
     |description|status|value|count|password|secret|token|key)"""
@@ -40,20 +39,22 @@ _MOST_MISSES = 3
 
 # A byte order mark and a line's end, also as `cat -A` shows them.
 _BOM = rb"(?:\xef\xbb\xbf|M-oM-;M-\?)?"
-_LINE_END = regex(rb"(?:\^M)?\$?\Z")
-_NO_PREFIX = regex(_BOM)
+_LINE_END = re.compile(rb"(?:\^M)?\$?\Z")
+_NO_PREFIX = re.compile(_BOM)
 # What `cat -n`, `grep` and `diff` put before each line.
-_NUMBERED, _DIFFED = regex(rb" *\d+(?:\t|[:-])" + _BOM), regex(rb"(?:[<>] |[-+ ])" + _BOM)
-_FILE_NAME = regex(rb'([^\t,;|":]{1,300}?)(?::|(?<=\.[ct]sv)-|-(?=\d+-))(?:\d+[:-])?' + _BOM)
-_QUOTED = regex(rb' *"((?>[^"]++|"")*+)(?:" *|\Z)')
-_ALIGNED_CELL = regex(rb"\S+(?: \S+)*")
-_COLUMN_NAME = regex(r"#|(?:# ?)?[\w%][\w./%?#'&-]*(?: [\w./%?#'&-]+){0,5}(?: ?\([^()]{1,30}\))?")
-_NO_HEADER = regex(rb"[={\[]")
-_LONE_NAME = regex(r"(?i)(?:\w+_)?password|secret[ _]access[ _]key")
-_RULE = regex(r"(?=.*(?:--|==|─|═))[-=+|: \t─-╿]+")
-_BANNER = regex(rb"==> .* <==|</attached>|\(\d+ rows?\)|diff --git .*")
-_NOT_A_VALUE = regex(rb"\$\{.*\}|<[a-zA-Z _-]+>|[A-Z]+(?:_[A-Z]+)+|\\N|(?i:n/a)|[-.]+|\d{1,3}|.")
-_CODE_OR_FILE = regex(rb"""[\s()\[\]{}"'`]|\.[a-z]\w{0,3}\Z|[:;,/]\Z|\A[a-z\d]+(?:[_.][a-z][a-z\d]*)+\Z""")
+_NUMBERED, _DIFFED = re.compile(rb" *\d+(?:\t|[:-])" + _BOM), re.compile(rb"(?:[<>] |[-+ ])" + _BOM)
+_FILE_NAME = re.compile(rb'([^\t,;|":]{1,300}?)(?::|(?<=\.[ct]sv)-|-(?=\d+-))(?:\d+[:-])?' + _BOM)
+_QUOTED = re.compile(rb' *"((?>[^"]++|"")*+)(?:" *|\Z)')
+_ALIGNED_CELL = re.compile(rb"\S+(?: \S+)*")
+_COLUMN_NAME = re.compile(r"#|(?:# ?)?[\w%][\w./%?#'&-]*(?: [\w./%?#'&-]+){0,5}(?: ?\([^()]{1,30}\))?")
+_NO_HEADER = re.compile(rb"[={\[]")
+_LONE_NAME = re.compile(r"(?i)(?:\w+_)?password|secret[ _]access[ _]key")
+_RULE = re.compile(r"(?=.*(?:--|==|─|═))[-=+|: \t─-╿]+")
+_BANNER = re.compile(rb"==> .* <==|</attached>|\(\d+ rows?\)|diff --git .*")
+_NOT_A_VALUE = re.compile(rb"\$\{.*\}|<[a-zA-Z _-]+>|[A-Z]+(?:_[A-Z]+)+|\\N|(?i:n/a)|[-.]+|\d{1,3}|.")
+_CODE_OR_FILE = re.compile(
+    rb"""[\s()\[\]{}"'`]|\.[a-z]\w{0,3}\Z|[:;,/]\Z|\A[a-z\d]+(?:[_.][a-z][a-z\d]*)+\Z"""
+)
 
 
 def _strength(name: str) -> int:

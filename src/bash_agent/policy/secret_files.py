@@ -6,14 +6,13 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+from bash_agent.core import Need
 from bash_agent.policy.allowlist import names
 from bash_agent.policy.arguments import ORDINARY_FILE, Arg, is_known, shown, with_marks_as
 from bash_agent.policy.findings import FileListing, Findings
 from bash_agent.policy.scope import Scope
-from bash_agent.policy.verdict import Need
-from bash_agent.quick import regex
 
-SECRET_NAME = regex(
+SECRET_NAME = re.compile(
     r"""(?ix) \.env([._-].*|rc)?
     | .+\.(env|pem|key|p12|pfx|jks|keystore|kdbx|ppk|tfvars|tfstate|keychain(-db)?)
     | id_(rsa|dsa|ecdsa|ed25519).* | ssh_host_\w+_key | [._]netrc | \.(pgpass|npmrc|pypirc|htpasswd|my\.cnf)
@@ -21,7 +20,7 @@ SECRET_NAME = regex(
     | \.?(credentials|secrets?)\.(json|ya?ml|toml|ini|txt|csv|db) | credentials
     | (service[-_]?account|client_secret).*\.json | application_default_credentials\.json"""
 )
-_SECRET_PATH = regex(
+_SECRET_PATH = re.compile(
     r"""(?ix) (^|/) ( \.ssh/(?!(config|known_hosts.*|authorized_keys)$)[^/]+
     | \.gnupg/.+ | \.password-store/.+
     | \.aws/(sso|cli)/.+ | \.kube/config | \.docker/config\.json | \.config/gh/hosts\.yml | \.config/gcloud/.+
@@ -29,8 +28,8 @@ _SECRET_PATH = regex(
     | bash-agent/((config|remembered)\.toml|undo/.+) | \.bash-agent-held-\d+/.+
     | etc/g?shadow-? | etc/master\.passwd | etc/ssl/private/.+ | run/secrets/.+ | proc/.+/environ )$"""
 )
-_SECRET_PATH_IN_LINES = regex(_SECRET_PATH.pattern, re.MULTILINE)
-PUBLIC = regex(
+_SECRET_PATH_IN_LINES = re.compile(_SECRET_PATH.pattern, re.MULTILINE)
+PUBLIC = re.compile(
     r"(?i)(\.(pub|example|sample|template|dist)|[/.](example|sample)\.env"
     r"|/(ca|cacert|cert|chain|fullchain)\.pem|/ssl/certs/[^/]+)$"
 )

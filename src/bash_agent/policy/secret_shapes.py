@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 
 from bash_agent.policy.not_secrets import is_field_name, is_label, is_placeholder
-from bash_agent.quick import regex
 
 Span = tuple[int, int]
 
@@ -51,35 +50,35 @@ _KEY_KINDS = frozenset(
     {"api", "secret", "access", "private", "auth", "encryption", "signing", "license", "master", "account"}
 )
 _HARMLESS_KEYS = frozenset({"public", "pub", "primary", "foreign", "sort", "cache", "partition", "gpg"})
-CODE_WORDS = regex(
+CODE_WORDS = re.compile(
     rb"(?i:none|null|nil|true|false|undefined|yes|no|on|off|str|string|bytes|int|bool|boolean|any|text|value"
     rb"|required|optional|await|new|lambda|not|self|input|result|\*+|x+|\.+)"
 )
-_VALUE = regex(
+_VALUE = re.compile(
     rb"""\\?["']?\]?(?P<sign>[ \t]*+(?::=|=>|:[ ]?str[ ]?=|[:=])[ \t]{0,40}+)(?![=:])"""
     rb"""(?:\\"(?P<escaped>[^"\\\n]{1,4000}+)\\"|"(?P<double>(?>[^"\\\n]|\\.){0,4000}+)"|"""
     rb"""'(?P<single>[^'\n]{0,4000}+)'|(?P<bare>[^\s"'`]{1,200}+))"""
 )
-_REST_OF_VALUE = regex(rb"""[^\s"'`]{0,4000}+""")
-_NAME_BACKWARDS = regex(rb"[\w-]*")
-_PLACEHOLDER = regex(
+_REST_OF_VALUE = re.compile(rb"""[^\s"'`]{0,4000}+""")
+_NAME_BACKWARDS = re.compile(rb"[\w-]*")
+_PLACEHOLDER = re.compile(
     rb"(?i:your[-_ ])|.{0,10}\.\.\.$|[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)$|\([a-z]+,?$|"
     rb"\$[(A-Za-z_]\w*(?:[}: )]|$)|(?:\$(?:[A-Z_]+|[\d@*]))+[;)}]*$|"
     rb"\{.*\}$|<.*>$|%[s(]|[/~.]{1,2}/|/[a-z]+/"
 )
-_EXPRESSION = regex(rb"[!&*(\[{]*[A-Za-z_][\w.]*(?:[(\[<]|->|::)|[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+\W*$")
+_EXPRESSION = re.compile(rb"[!&*(\[{]*[A-Za-z_][\w.]*(?:[(\[<]|->|::)|[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)+\W*$")
 
 # A shell's parameter expansion, perhaps escaped as in a here-document or a Compose file.
-_EXPANSION = regex(rb"[\\$]?\$\{[!#]?(?:[\w.]{1,100}+|[@*])(?:\[[^\]\n]{0,100}+\])?")
-_OPENS_EXPANSION = regex(rb"\$\{[!#]?[\w.]*\Z")
-_IN_ERROR_MESSAGE = regex(rb"\$\{\w+:?\?[^}]*\Z")
+_EXPANSION = re.compile(rb"[\\$]?\$\{[!#]?(?:[\w.]{1,100}+|[@*])(?:\[[^\]\n]{0,100}+\])?")
+_OPENS_EXPANSION = re.compile(rb"\$\{[!#]?[\w.]*\Z")
+_IN_ERROR_MESSAGE = re.compile(rb"\$\{\w+:?\?[^}]*\Z")
 # After a bare colon a shell has an offset, and Spring a default. Spring's names may hold a dash.
-_DEFAULT = regex(rb"""(?::[-=]|=|(?<![a-z])-|:(?![?+ (]|\w{1,3}\}|\w+:[-\w $]+\}))["']?""")
-_DEFAULT_WORD = regex(rb"""[^}"'\n]{1,4000}+""")
+_DEFAULT = re.compile(rb"""(?::[-=]|=|(?<![a-z])-|:(?![?+ (]|\w{1,3}\}|\w+:[-\w $]+\}))["']?""")
+_DEFAULT_WORD = re.compile(rb"""[^}"'\n]{1,4000}+""")
 
-KEY_HEADER = regex(rb"-----BEGIN [A-Z\d ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
+KEY_HEADER = re.compile(rb"-----BEGIN [A-Z\d ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
 KEY_FOOTER = b"-----END "
-_KEY_LINE = regex(rb"(?<!\\)(?:[A-Za-z\d+/]{40,}+=*|[A-Za-z\d+/]++=*+(?=\r?$|\\[rn]|[\"']| -))", re.M)
+_KEY_LINE = re.compile(rb"(?<!\\)(?:[A-Za-z\d+/]{40,}+=*|[A-Za-z\d+/]++=*+(?=\r?$|\\[rn]|[\"']| -))", re.M)
 
 
 def is_secret_name(variable_name: str) -> bool:

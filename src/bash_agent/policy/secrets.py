@@ -1,5 +1,6 @@
 """Masks secrets in text before it reaches the model or the disk. Best effort."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -15,7 +16,6 @@ from bash_agent.policy.secret_shapes import (
     find_secrets,
     is_secret_name,
 )
-from bash_agent.quick import regex
 
 __all__ = ["MASK", "MaskedStream", "Masker", "NotingMasker", "is_secret_name"]
 
@@ -27,15 +27,15 @@ _WELL_KNOWN = names("""
     vagrant example testing development production staging localhost administrator database
     ollama lm-studio not-needed sk-no-key-required
 """)
-_PUBLIC_VARIABLE = regex(r"(?:.*_|PG)?(?:USER|USERNAME|LOGNAME|DB|DATABASE|HOST|HOSTNAME)")
-_PATH = regex(r"(?:~|\.\.?|/[a-z]+|/Users)/")
+_PUBLIC_VARIABLE = re.compile(r"(?:.*_|PG)?(?:USER|USERNAME|LOGNAME|DB|DATABASE|HOST|HOSTNAME)")
+_PATH = re.compile(r"(?:~|\.\.?|/[a-z]+|/Users)/")
 # Words and then a number, as in `sunshine`, `my-app`, `Summer2024` or `123456`.
-_WORD_LIKE = regex(r"(?:[A-Z]?[^\W\dA-Z]++[-. ]?|[A-Z]++(?![a-z])[-. ]?){0,3}\d*")
+_WORD_LIKE = re.compile(r"(?:[A-Z]?[^\W\dA-Z]++[-. ]?|[A-Z]++(?![a-z])[-. ]?){0,3}\d*")
 _LONGEST_WORD = 15
-_JOINED_BEFORE = regex(rb"(?:[\w/]|\w[.-])\Z")
-_JOINED_AFTER = regex(rb"[\w/]|[.-]\w")
+_JOINED_BEFORE = re.compile(rb"(?:[\w/]|\w[.-])\Z")
+_JOINED_AFTER = re.compile(rb"[\w/]|[.-]\w")
 # These end in a letter but begin no word: mysql's -p, an escaped line end, and a colour code.
-_NO_WORD_BEFORE = regex(rb"(?:\s-[A-Za-z]|\\[nrt]|\x1b\[[\d;]*[mK])\Z")
+_NO_WORD_BEFORE = re.compile(rb"(?:\s-[A-Za-z]|\\[nrt]|\x1b\[[\d;]*[mK])\Z")
 _MASK_BYTES = MASK.encode()
 _OWN_KEY, _BY_SHAPE = "the agent's own key", "text that looks like a secret"
 _MOST_NAMED = 5

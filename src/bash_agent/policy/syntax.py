@@ -8,12 +8,12 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache, lru_cache
 
 from bash_agent.policy.allowlist import names
 from bash_agent.policy.parser_gaps import find_gap
 from bash_agent.policy.tree import Node
-from bash_agent.quick import dataclass, regex
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 100
@@ -29,8 +29,8 @@ _NESTING_NODES = names("""
     Subshell Block CmdSubst ProcSubst IfClause ForClause WhileClause CaseClause ArithmExp ParenArithm
     ParenTest ParamExp
 """)
-_PLAIN_TEXT = regex(r"[A-Za-z0-9_./:,+=%* \n-]*")
-_NESTING_TOKEN = regex(
+_PLAIN_TEXT = re.compile(r"[A-Za-z0-9_./:,+=%* \n-]*")
+_NESTING_TOKEN = re.compile(
     r"""\\.|<<<|<<-?[ \t]*['"\\]?(?P<delimiter>[A-Za-z_]\w*)['"]?|\$[({]|[(){}'"\n]|(?<!\S)\#"""
     r"|(?<![^\s;(])(?:if|fi|do|done|case|esac)(?![^\s;)])",
     re.S,

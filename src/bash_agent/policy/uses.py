@@ -3,11 +3,10 @@
 import os
 import shlex
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 
 from bash_agent.policy.arguments import Arg
 from bash_agent.policy.verdict import ShellFacts
-from bash_agent.quick import dataclass
 
 
 @dataclass(eq=False)

@@ -2,16 +2,16 @@
 
 import hashlib
 import os
+import re
 
+from bash_agent.core import Grant
 from bash_agent.policy.arguments import UNKNOWN, either, is_known, shown
 from bash_agent.policy.findings import Findings
-from bash_agent.policy.grants import Grant
 from bash_agent.policy.scope import Scope
-from bash_agent.quick import regex
 
-NAME = regex(r"[A-Za-z_][A-Za-z0-9_]*")
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
-_STEERING = regex(
+_STEERING = re.compile(
     r"PATH|\w+_PATH_?|(CD|MAN|LOC|NLS|PYTHON|AWK|AWKLIB|F|CLASS|INFO|GO)PATH|IFS|HOME|ENV|SHELL|(OLD)?PWD"
     r"|BASH\w*|PS[0-4]|PROMPT_COMMAND|SHELLOPTS|(GLOB|EXEC)IGNORE|GLOBSORT|POSIX\w*|_POSIX2_VERSION|HIST\w+"
     r"|(LD|DYLD|GIT|XDG|SSH|GPG|SYSTEMD|GLIBC|MALLOC|GAWK|TEXTDOMAIN|SUDO)_?\w*|\w*(PAGER|EDITOR|ASKPASS)"
@@ -20,8 +20,8 @@ _STEERING = regex(
     r"|RANDOM|SRANDOM|SECONDS|LINENO|OPTIND|E?UID|PPID|(?i:\w+_proxy)"
 )
 # Names such as FILE_PATH are a script's own variables, not search paths.
-_OWN_PATHS = regex(r"(FILE|DIR|LOG|SRC|SOURCE|DEST|TARGET|BASE|FULL|INPUT|OUTPUT|DATA|PROJECT)_PATH")
-_PRESENTATION = regex(
+_OWN_PATHS = re.compile(r"(FILE|DIR|LOG|SRC|SOURCE|DEST|TARGET|BASE|FULL|INPUT|OUTPUT|DATA|PROJECT)_PATH")
+_PRESENTATION = re.compile(
     r"(LC_[A-Z]+|LANG|LANGUAGE|TERM)=[\w.@:-]*"
     r"|(COLUMNS|LINES|NO_COLOR|CLICOLOR|MANWIDTH|GIT_OPTIONAL_LOCKS)=\d*"
     r"|(TZ|TIME_STYLE|BLOCK_?SIZE|QUOTING_STYLE|GREP_COLORS?|LS_COLORS)=.*|(GIT_|MAN|SYSTEMD_)?PAGER=(cat)?"

@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Callable
 
 from bash_agent.app.conversation import Conversation
-from bash_agent.effects.undo import Outcome, Selection
 from bash_agent.errors import UsageError
 from bash_agent.frontend.attachments import without_attachments
 from bash_agent.frontend.undo_report import Direction, UndoReport, note_for_model, selection_of
@@ -15,6 +14,8 @@ from bash_agent.transcript.timeline import PastRequest
 from bash_agent.ui.question import Asker
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, counted, one_line
+from bash_agent.undo.reversal import Outcome
+from bash_agent.undo.selection import Selection
 
 _NAMED = 5
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection
 from typing import TypeVar
 
-from bash_agent.effects import places
+from bash_agent.changes import places
 
 WORKER_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,54}$"
 """With its prefix it names a Postgres channel, which has at most 63 bytes."""

@@ -45,7 +45,7 @@ def take_credentials(database: str | None, environment: dict[str, str]) -> Crede
         if any(credentials):
             _start_again(credentials, environment)
     if sys.platform == "linux":
-        from bash_agent.effects.jail import libc
+        from bash_agent.sandbox.jail import libc
 
         libc.forbid_tracing()
     return credentials

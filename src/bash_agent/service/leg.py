@@ -13,10 +13,8 @@ from bash_agent.app.conversation import Turn
 from bash_agent.app.pausing import PausableConversation
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
+from bash_agent.changes.summary import is_real_loss
 from bash_agent.config.values import Config
-from bash_agent.effects.summary import is_real_loss
-from bash_agent.effects.undo import Selection
-from bash_agent.effects.undo.opening import open_store
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted, Paused, UsageError
 from bash_agent.events import Decision, Drafting, Event, Notice, Proposed, Sent, Start, Streamed
 from bash_agent.gate.masking import masker_for
@@ -27,6 +25,8 @@ from bash_agent.service.database import Database, Task, patiently, tasks
 from bash_agent.service.feed import Feed, FeedWatcher
 from bash_agent.transcript import archive
 from bash_agent.transcript.record_file import read_records
+from bash_agent.undo.opening import open_store
+from bash_agent.undo.selection import Selection
 
 _MOST_CHANGES, _MOST_DIFF_CHARS = 1000, 64_000
 _RAN_BEFORE = "this command was started before, and its outcome is unknown"

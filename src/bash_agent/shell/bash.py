@@ -12,13 +12,13 @@ import tempfile
 import time
 import weakref
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.errors import AgentError
-from bash_agent.quick import dataclass
 from bash_agent.shell import scripts, unvouched
 from bash_agent.shell.capture import NO_MASKS, Capture, Masks, OutputFile
 from bash_agent.shell.jobs import Job

@@ -9,14 +9,13 @@ import re
 import shlex
 from enum import StrEnum
 
-from bash_agent.quick import regex
 from bash_agent.shell.state import ShellState, Variable
 
 QUOTED_TEXT = r"""(?:"(?>[^"\\$`]++|\\.)*+"|\$'(?>[^'\\]++|\\.)*+')"""
 """A value as `declare -p` prints it."""
-_ELEMENT = regex(rf"\[({QUOTED_TEXT}|[^\]]*+)\]=({QUOTED_TEXT}) ?", re.DOTALL)
-_ALIAS = regex(r"^alias (?:-- )?([^=\n]++)=((?>'[^']*+'|\\')*+)$", re.MULTILINE)
-_CARRIED_OPTION = regex(r"shopt -s |set -o |umask ")
+_ELEMENT = re.compile(rf"\[({QUOTED_TEXT}|[^\]]*+)\]=({QUOTED_TEXT}) ?", re.DOTALL)
+_ALIAS = re.compile(r"^alias (?:-- )?([^=\n]++)=((?>'[^']*+'|\\')*+)$", re.MULTILINE)
+_CARRIED_OPTION = re.compile(r"shopt -s |set -o |umask ")
 
 
 class Report(StrEnum):

@@ -5,10 +5,10 @@ back (see `reports`) on the command's own stdout and stderr, because no other de
 """
 
 import os
+import re
 import string
 from collections.abc import Mapping, Sequence
 
-from bash_agent.quick import regex
 from bash_agent.shell.reports import Report
 from bash_agent.shell.state import COPY_PREFIX
 
@@ -19,7 +19,7 @@ _READ_BLOCK = (
 _DEFINE_READ = f"__ba_read() {{ local LC_ALL=C; {_READ_BLOCK}; }}"
 BOOTSTRAP = _READ_BLOCK + ' && eval "$__ba_in"'
 """Short and plain, so that any login shell on the far side of ssh passes it on unchanged."""
-_NEEDS_ESCAPE = regex(rb"[^ -&(-\[\]-~]")
+_NEEDS_ESCAPE = re.compile(rb"[^ -&(-\[\]-~]")
 
 OWN_VARIABLES = (
     "BASH BASHOPTS BASHPID BASH_ALIASES BASH_ARG* BASH_CMDS BASH_COMMAND BASH_EXECUTION_STRING BASH_LINENO "

@@ -3,15 +3,13 @@
 import re
 import shlex
 from collections.abc import Container
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
-
-from bash_agent.quick import dataclass, regex
 
 COPY_PREFIX = "__ba_had_"
 """Names the copy of a long value. One that still equals its copy after a command is not reported again."""
 _LONG = 4096
-_PLAIN = regex(r"declare -[-rx]+ \w+=", re.ASCII)
+_PLAIN = re.compile(r"declare -[-rx]+ \w+=", re.ASCII)
 
 
 def path_word(path: str) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -11,14 +12,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from bash_agent.errors import AgentError, Interrupted, UsageError
-from bash_agent.quick import regex
 from bash_agent.shell import own_terminal
 from bash_agent.shell.scripts import BOOTSTRAP
 
 _BASH = ["bash", "--norc", "-c", BOOTSTRAP]
 # A name never starts with a dash, which the client would read as an option.
-_SSH = regex(r"ssh://(?P<user>\w[^@/\s]*@)?(?P<host>\w[\w.-]*|\[[\w:.%]+\])(?::(?P<port>\d{1,5}))?/?")
-_CONTAINER = regex(r"(?P<client>docker|podman)://(?P<container>\w[\w.-]*)")
+_SSH = re.compile(r"ssh://(?P<user>\w[^@/\s]*@)?(?P<host>\w[\w.-]*|\[[\w:.%]+\])(?::(?P<port>\d{1,5}))?/?")
+_CONTAINER = re.compile(r"(?P<client>docker|podman)://(?P<container>\w[\w.-]*)")
 # A socket's path holds 103 bytes on macOS, and ssh adds 17 to it for a moment.
 _MOST_SOCKET_BYTES = 86
 

@@ -7,19 +7,18 @@ import shlex
 import subprocess
 from dataclasses import replace
 
-from bash_agent.quick import regex
 from bash_agent.shell.reports import QUOTED_TEXT
 from bash_agent.shell.scripts import OWN_VARIABLES
 from bash_agent.shell.state import ShellState, Variable
 
-_OWN = regex(OWN_VARIABLES.replace("*", ".*"))
-_NAME = regex(r"(?!__ba_|builtin$)[\w.:+@-]+", re.ASCII)
-_DECLARATION = regex(r"declare -([aAilnrtuxc]+|-) (\w+)(?:=(.*))?\n", re.ASCII | re.DOTALL)
+_OWN = re.compile(OWN_VARIABLES.replace("*", ".*"))
+_NAME = re.compile(r"(?!__ba_|builtin$)[\w.:+@-]+", re.ASCII)
+_DECLARATION = re.compile(r"declare -([aAilnrtuxc]+|-) (\w+)(?:=(.*))?\n", re.ASCII | re.DOTALL)
 _ARRAYS = {
-    "a": regex(rf"\((?>\[\d+\]={QUOTED_TEXT} ?)*+\)", re.DOTALL),
-    "A": regex(rf"""\((?>\[(?:[\w./:+=,@%-]+|"[^"\\$`]*")\]={QUOTED_TEXT} ?)*+\)""", re.DOTALL),
+    "a": re.compile(rf"\((?>\[\d+\]={QUOTED_TEXT} ?)*+\)", re.DOTALL),
+    "A": re.compile(rf"""\((?>\[(?:[\w./:+=,@%-]+|"[^"\\$`]*")\]={QUOTED_TEXT} ?)*+\)""", re.DOTALL),
 }
-_OPTION = regex(r"builtin (shopt -s \w+|set -o pipefail|umask \d+|export -f [\w.:+@-]+)", re.ASCII)
+_OPTION = re.compile(r"builtin (shopt -s \w+|set -o pipefail|umask \d+|export -f [\w.:+@-]+)", re.ASCII)
 _PRINT_FUNCTIONS = 'for name; do builtin declare -f -- "$name"; builtin printf "\\0"; done'
 
 

@@ -4,10 +4,9 @@ import re
 
 from bash_agent.config.values import CustomTool
 from bash_agent.errors import UsageError
-from bash_agent.quick import regex
 from bash_agent.tools.registry import Arguments, Parameter, Tool
 
-_TOKEN = regex(r"""\$\{\w+\}|\{\w+\}|\$[({\['"]|<<|\(\(|\[\[|\\|(?<!\S)\#|.""", re.DOTALL)
+_TOKEN = re.compile(r"""\$\{\w+\}|\{\w+\}|\$[({\['"]|<<|\(\(|\[\[|\\|(?<!\S)\#|.""", re.DOTALL)
 # After these, quoting works differently, or a value may be evaluated.
 _UNSAFE_BARE = {"`", "${", "$[", "$'", '$"', "<<", "((", "[[", "#"}
 _UNSAFE_IN_DOUBLE_QUOTES = {"`", "${", "$[", "$("}

@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 from bash_agent.events import BASH_TOOL, Result
 from bash_agent.gate.invoke import Invoke, ToolReturn
 from bash_agent.gate.proposal import Action
-from bash_agent.quick import dataclass
 
 Arguments = Mapping[str, Any]
 Execute = Callable[[Action, Invoke | None], Result]

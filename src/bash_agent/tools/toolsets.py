@@ -5,8 +5,8 @@ import re
 from shlex import quote
 from typing import Any
 
+from bash_agent.changes.diffs import sketch
 from bash_agent.config.values import Config
-from bash_agent.effects.diffs import sketch
 from bash_agent.errors import UsageError
 from bash_agent.shell.state import path_word
 from bash_agent.tools.calculator import calculate

@@ -4,11 +4,11 @@ import json
 import os
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from bash_agent.errors import UsageError
 from bash_agent.paths import data_dir
-from bash_agent.quick import dataclass
 from bash_agent.transcript.record_file import Record, RecordFile, read_records
 
 

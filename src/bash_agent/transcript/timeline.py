@@ -1,9 +1,8 @@
 """A conversation as it stands. A rewind removes nothing from the file: it is a record that hides others."""
 
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import dataclass, field
 
-from bash_agent.quick import dataclass
 from bash_agent.transcript.record_file import Record
 
 

@@ -6,8 +6,6 @@ from itertools import pairwise
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from bash_agent.quick import regex
-
 GLUE = "\ufdd0"
 """A space at which a line must not be broken. Unicode sets this character aside for such inner uses."""
 # With HTML on, a placeholder such as <file> would vanish, and with `reference` a line such as
@@ -17,8 +15,8 @@ _PARSER = (
     .enable(["strikethrough", "table"])
     .disable(["reference", "text_join"])
 )
-_NAME_BEFORE = regex(r"[\w/.*=\\-]\Z", re.ASCII)
-_NAME_AFTER = regex(r"[\w/*]|\.[\w*]|'\B", re.ASCII)
+_NAME_BEFORE = re.compile(r"[\w/.*=\\-]\Z", re.ASCII)
+_NAME_AFTER = re.compile(r"[\w/*]|\.[\w*]|'\B", re.ASCII)
 
 
 def parse(text: str) -> list[Token]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from bash_agent.effects.changes import DATE_ONLY, Change, format_size
-from bash_agent.effects.summary import STEERING, Summary, is_real_loss
+from bash_agent.changes.change import DATE_ONLY, Change, format_size
+from bash_agent.changes.summary import STEERING, Summary, is_real_loss
 from bash_agent.ui.text import counted, one_line, short_path
 
 # Losses first, and in capitals, because colour is never the only sign.

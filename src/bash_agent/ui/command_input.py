@@ -1,16 +1,16 @@
 """Whether keys are meant for a running command, and getting them there."""
 
 import contextlib
+import re
 import socket
 from collections.abc import Callable
 
-from bash_agent.quick import regex
 from bash_agent.shell.process import Listening
 from bash_agent.ui.keys import ENTER, TypedLine, pasted
 from bash_agent.ui.outputs import Output
 
-_LOOKS_LIKE_A_PROMPT = regex(r"(?:[:?>：？] ?|[\])$#] )\Z")
-_ASKS_FOR_A_PASSWORD = regex(r"(?i)pass(?:word|phrase)[^\n]{0,200}: ?\Z")
+_LOOKS_LIKE_A_PROMPT = re.compile(r"(?:[:?>：？] ?|[\])$#] )\Z")
+_ASKS_FOR_A_PASSWORD = re.compile(r"(?i)pass(?:word|phrase)[^\n]{0,200}: ?\Z")
 _DATAGRAM_BYTES = 1024
 
 

@@ -1,19 +1,19 @@
 """Diffs on the screen: whole, or at a glance."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rich.text import Text
 
-from bash_agent.quick import dataclass, regex
 from bash_agent.ui.text import counted, exact, one_line
 
 GLANCE_ROWS = 20
 # Red is kept for what is lost.
 _STYLES = {"+": "green", "-": "magenta", "@": "cyan"}
-_HUNK = regex(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
-_LEFT_OUT = regex(r"\.\.\. \d+ more lines \(\+(\d+) -(\d+)\)")
+_HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
+_LEFT_OUT = re.compile(r"\.\.\. \d+ more lines \(\+(\d+) -(\d+)\)")
 _UNCOUNTED = ("... and ", "(too large")
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from bash_agent.effects import places
+from bash_agent.changes import places
 from bash_agent.events import Proposed
 from bash_agent.gate.proposal import Effect
 from bash_agent.ui import changes, diffs

@@ -6,13 +6,11 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 from prompt_toolkit.keys import Keys
 
-from bash_agent.quick import regex
-
 ESCAPE, ENTER = "\x1b", ("\r", "\n")
 SHIFT_ENTER = ("\x1b[27;2;13~", "\x1b[13;2u")
 PASTE_ON, PASTE_OFF = "\x1b[?2004h", "\x1b[?2004l"
 _PASTE_START, _PASTE_END = "\x1b[200~", "\x1b[201~"
-_KEY = regex(
+_KEY = re.compile(
     r"""(?sx) \x1b\[200~ .*? \x1b\[201~
     | (?!\x1b\[200~) \x1b{1,2} (?: \[\[?+ [0-?]* [ -/]* [@-~] | O. | [^\[O\x1b] )
     | [^\x1b]"""

@@ -1,5 +1,6 @@
 """An answer as Markdown, whole or while it streams."""
 
+import re
 from collections import deque
 from typing import Self
 
@@ -10,7 +11,6 @@ from rich.markdown import CodeBlock, ListItem, Markdown, MarkdownContext, Markdo
 from rich.segment import Segment
 from rich.text import Text
 
-from bash_agent.quick import regex
 from bash_agent.ui import as_written
 from bash_agent.ui.as_written import GLUE
 from bash_agent.ui.highlight import highlight
@@ -20,8 +20,8 @@ from bash_agent.ui.text import harmless
 _CODE_LINE, _LONG_WORD = "\ufdd1", "\ufdd2"
 _NO_MARKS = dict.fromkeys(map(ord, GLUE + _CODE_LINE + _LONG_WORD), "\ufffd")
 _ASCII = str.maketrans("•▌─━│", "*|--|")
-_FENCE = regex(r"(?m)^ {0,3}(?:```|~~~).*$")
-_WORD = regex(r"\s*(\S+)\s*")
+_FENCE = re.compile(r"(?m)^ {0,3}(?:```|~~~).*$")
+_WORD = re.compile(r"\s*(\S+)\s*")
 _TAIL_CHARS = 3000
 
 

@@ -5,6 +5,7 @@ A thread paints it a moment after a change, so a quick step pays for no drawing.
 
 import contextlib
 import errno
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,14 +13,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rich.cells import cell_len
 
-from bash_agent.quick import regex
-
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
 
 _FRAME_SECONDS = 0.1
 _GATHER_SECONDS = 0.04
-_STYLES = regex(r"\x1b\[[\d;]*m")
+_STYLES = re.compile(r"\x1b\[[\d;]*m")
 _UP, _DOWN, _ERASE = "\x1b[A", "\x1b[B", "\x1b[2K"
 
 

@@ -17,7 +17,7 @@ from rich.segment import Segments
 from rich.text import Text
 
 from bash_agent import events
-from bash_agent.effects.changes import Change, format_size
+from bash_agent.changes.change import Change, format_size
 from bash_agent.gate.account import EVERYWHERE, HELD_BYTES, Account, Changed
 from bash_agent.gate.proposal import Effect, Foreseen
 from bash_agent.model.text_calls import split_reasoning, visible_so_far

@@ -6,13 +6,11 @@ import shlex
 import sys
 import unicodedata
 
-from bash_agent.quick import regex
-
 RUB_OUT = "\ue000"
 """Stands for a backspace in the echo of the user's typing. One in ordinary output is spelled out."""
-_NOT_PLAIN = regex(r"[^\n\t -~]")
-_COLOURS = regex(r"\x1b\[[0-9;:]*[mK]")
-_SEQUENCES = regex(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
+_NOT_PLAIN = re.compile(r"[^\n\t -~]")
+_COLOURS = re.compile(r"\x1b\[[0-9;:]*[mK]")
+_SEQUENCES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 # Emoji and several scripts need the joiners, and prose may use any kind of space.
 _JOINERS = "\u200c\u200d"
 _BLANK_LETTERS = "\u115f\u1160\u2800\u3164\uffa0"

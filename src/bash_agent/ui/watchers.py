@@ -3,11 +3,11 @@
 import codecs
 import contextlib
 import os
+import re
 import time
 from collections.abc import Callable
 
 from bash_agent.policy.secrets import Masker
-from bash_agent.quick import regex
 from bash_agent.shell.process import Listening, Stream
 from bash_agent.shell.watcher import Watcher
 from bash_agent.ui.screen import Screen
@@ -18,7 +18,7 @@ from bash_agent.ui.text import RUB_OUT, harmless_output, without_terminal_codes
 _BURST_BYTES = 64_000
 _BYTES_PER_SECOND = 16_000
 _TAIL_BYTES = 1000
-_UNFINISHED = regex(r"(\r|\x1b(\[[0-9;:]{0,30})?)\Z")
+_UNFINISHED = re.compile(r"(\r|\x1b(\[[0-9;:]{0,30})?)\Z")
 
 
 class _Channel:

@@ -1,10 +1,10 @@
 """The models that `--model local`, `local:small` and `local:tiny` stand for."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from bash_agent import paths
-from bash_agent.quick import dataclass
 
 Sampling = dict[str, float | int]
 

@@ -7,7 +7,7 @@ import secrets
 import stat
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,6 @@ from bash_agent.errors import AgentError, UsageError
 from bash_agent.model.embedded import runtime
 from bash_agent.model.embedded.catalog import MODELS, HubModel, Sampling, Source
 from bash_agent.model.embedded.child import Child
-from bash_agent.quick import dataclass
 
 ShowProgress = Callable[[str, int, int | None], None]
 """Takes a label, the bytes done and their total, which is None when unknown."""

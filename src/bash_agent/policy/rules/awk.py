@@ -6,7 +6,6 @@ from bash_agent.policy.allowlist import NETWORK
 from bash_agent.policy.arguments import Arg
 from bash_agent.policy.call import Call
 from bash_agent.policy.rules.options import Options, Rule, script_text
-from bash_agent.quick import regex
 
 _OPTIONS = Options(
     "F:v:",
@@ -19,12 +18,12 @@ _OPTIONS = Options(
     in_order=True,
 )
 _UNCLEAR = "has a program that the guard cannot follow"
-_TOKEN = regex(
+_TOKEN = re.compile(
     r"""(?P<blank>[ \t]+|\\\n|\#[^\n]*)|(?P<string>"(?>[^"\\\n]|\\.)*+")"""
     r"|(?P<number>[0-9.]+(?:[eE][-+]?[0-9]+)?)|(?P<name>[A-Za-z_]\w*)|\|\||&&|\+\+|--|>=|[\n -~]",
     re.ASCII,
 )
-_REGEX = regex(r"(?>\\.|\[\^?+\]?+(?>\[:\w+:\]|\\.|[^\]\n\\])*+\]|[^/\n\\\[])*+/")
+_REGEX = re.compile(r"(?>\\.|\[\^?+\]?+(?>\[:\w+:\]|\\.|[^\]\n\\])*+\]|[^/\n\\\[])*+/")
 _BEFORE_REGEX = frozenset({"print", "printf", "return", "else", "do", "in", "exit"})
 # After these, versions of awk disagree on whether a slash divides or starts a regular expression.
 _BEFORE_EITHER = frozenset({"++", "--", "length", "getline", "case", "condition", "$", "regex"})

@@ -9,9 +9,8 @@ from bash_agent.policy.call import Call
 from bash_agent.policy.rules.options import Options, Reader, Rule
 from bash_agent.policy.scope import Scope
 from bash_agent.policy.variables import NAME, assign, is_presentation, is_steering
-from bash_agent.quick import regex
 
-_HARMLESS_SETTINGS = regex(r"([-+][euxvE]+ |[-+][euxvE]*o (pipefail|errexit|nounset|xtrace) )*([-+]o )?")
+_HARMLESS_SETTINGS = re.compile(r"([-+][euxvE]+ |[-+][euxvE]*o (pipefail|errexit|nounset|xtrace) )*([-+]o )?")
 
 
 def change_folder(target: Arg, scope: Scope) -> None:

@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from bash_agent.policy import denylist
 from bash_agent.policy.arguments import NUMBER, PLAIN, Arg
 from bash_agent.policy.call import Call
 from bash_agent.policy.findings import FileListing
 from bash_agent.policy.rules.options import Options, Reader, Rule
-from bash_agent.quick import dataclass
 
 _FLAGS_ONLY = Options()
 _TREE = Options(

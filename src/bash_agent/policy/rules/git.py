@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from bash_agent.policy.allowlist import NETWORK, names
 from bash_agent.policy.arguments import Arg, shown
@@ -11,7 +11,6 @@ from bash_agent.policy.findings import FileListing
 from bash_agent.policy.rules import git_needs, git_repository
 from bash_agent.policy.rules.options import Options, Parsed, Rule
 from bash_agent.policy.secret_files import has_secret_name, may_match_secret
-from bash_agent.quick import dataclass, regex
 
 _GLOBAL = Options(
     "PvC:c:",
@@ -19,8 +18,8 @@ _GLOBAL = Options(
     {"--git-dir --work-tree --exec-path --config-env": "changes which settings and programs git uses"},
     in_order=True,
 )
-_HARMLESS_SETTING = regex(r"(?i)color\.\w+=\w+|core\.quotepath=\w+|core\.pager=(cat)?|log\.date=\w+")
-_HARMLESS_VARIABLE = regex(
+_HARMLESS_SETTING = re.compile(r"(?i)color\.\w+=\w+|core\.quotepath=\w+|core\.pager=(cat)?|log\.date=\w+")
+_HARMLESS_VARIABLE = re.compile(
     r"GIT_(PAGER|(SEQUENCE_)?EDITOR|TERMINAL_PROMPT|OPTIONAL_LOCKS|ASKPASS|SSH\w*|SSL_\w+"
     r"|(AUTHOR|COMMITTER)_\w+|CONFIG_NOSYSTEM|MERGE_AUTOEDIT|PS1_\w+|LFS_\w+)"
 )

@@ -7,9 +7,7 @@ own global settings are trusted.
 import os
 import re
 
-from bash_agent.quick import regex
-
-_HARMLESS_KEY = regex(
+_HARMLESS_KEY = re.compile(
     r"""(?x) core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode
         |symlinks|autocrlf|eol|safecrlf|quotepath|abbrev|sparsecheckout(cone)?|untrackedcache|longpaths
         |whitespace|editor|excludesfile|hookspath|sshcommand|worktree|commentchar|compression)
@@ -23,14 +21,14 @@ _HARMLESS_KEY = regex(
     | status\.(showuntrackedfiles|short|branch) | blame\.(ignorerevsfile|date) | safe\.directory"""
 )
 # What `git lfs install --local` writes. The program is the user's own, and its extensions are other keys.
-_LFS_FILTER = regex(
+_LFS_FILTER = re.compile(
     r"filter\.lfs\.(clean=git-lfs clean -- %f|smudge=git-lfs smudge( --skip)? -- %f"
     r"|process=git-lfs filter-process( --skip)?|required=true)"
 )
-_SECTION = regex(r'\[([\w.-]+)(?:[ \t]+"([^"\\]*)")?\][ \t]*(?:[#;].*)?')
-_ENTRY = regex(r"([A-Za-z][\w-]*)[ \t]*(?:=[ \t]*(.*))?")
+_SECTION = re.compile(r'\[([\w.-]+)(?:[ \t]+"([^"\\]*)")?\][ \t]*(?:[#;].*)?')
+_ENTRY = re.compile(r"([A-Za-z][\w-]*)[ \t]*(?:=[ \t]*(.*))?")
 # In the index, the mode of a nested repository. Its flags follow 36 bytes on, and then its path.
-_NESTED_MODE = regex(rb"\x00\x00(?=[\xe0-\xef].{36})", re.S)
+_NESTED_MODE = re.compile(rb"\x00\x00(?=[\xe0-\xef].{36})", re.S)
 _MAX_REPOSITORIES = 50
 _MAX_BYTES = 64_000_000
 

@@ -2,10 +2,10 @@
 
 import os
 import re
+from dataclasses import dataclass
 
 from bash_agent.policy.call import Call
 from bash_agent.policy.rules.options import Options
-from bash_agent.quick import dataclass
 
 _DIGITS = "0123456789"
 

@@ -1,12 +1,12 @@
 """Clients whose arguments say which machine they talk to. None of them is read-only."""
 
 import re
+from dataclasses import dataclass
 
 from bash_agent.policy.arguments import Arg, shown
 from bash_agent.policy.call import Call
 from bash_agent.policy.needs import is_far
 from bash_agent.policy.rules.options import Options, Rule
-from bash_agent.quick import dataclass
 
 _HOST = r"([\w.-]+@)?[\w.-]+"
 _DOMAIN = r"([\w-]+\.)+([a-z]{2,}|\d+)(:\d+)?(/.*)?"

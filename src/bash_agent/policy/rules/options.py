@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from bash_agent.policy.arguments import NUMBER, Arg, is_known, shown, with_marks_as
 from bash_agent.policy.call import Call
-from bash_agent.quick import dataclass
 
 Rule = Callable[[Call], None]
 

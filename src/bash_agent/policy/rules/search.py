@@ -1,7 +1,7 @@
 """Programs that go through a tree: find, fd, grep and rg."""
 
 import re
-from dataclasses import field, replace
+from dataclasses import dataclass, field, replace
 
 from bash_agent.policy import denylist
 from bash_agent.policy.allowlist import names
@@ -9,14 +9,13 @@ from bash_agent.policy.arguments import ANY_WORDS, NUMBER, PLAIN, UNKNOWN, Arg
 from bash_agent.policy.call import Call, PrintedText
 from bash_agent.policy.findings import FileListing
 from bash_agent.policy.rules.options import Options, Parsed, Rule, doubt
-from bash_agent.quick import dataclass, regex
 
 _FIND_FLAGS = names("""
     ( ) ! , -a -and -o -or -not -print -print0 -ls -prune -quit -true -false -empty -readable -writable
     -executable -nouser -nogroup -depth -d -daystart -follow -mount -xdev -noleaf -warn -nowarn
     -ignore_readdir_race -help --help -version --version
 """)
-_FIND_WITH_VALUE = regex(
+_FIND_WITH_VALUE = re.compile(
     r"-(i?(name|path|wholename|regex|lname)|[acmB](time|min|newer)|newer([aBcm][aBcmt])?|x?type|size|perm"
     r"|user|group|[ug]id|links|inum|samefile|used|fstype|(max|min)depth|regextype|printf|context|flags)"
 )

@@ -1,16 +1,16 @@
 """Programs that run another program, which is then judged in its turn."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from bash_agent.core import Grant
 from bash_agent.policy.allowlist import SHELLS
 from bash_agent.policy.arguments import ANY_WORDS, PIPE, UNKNOWN, Arg, with_marks_as
 from bash_agent.policy.call import Call
-from bash_agent.policy.grants import BACKGROUND, Grant
+from bash_agent.policy.grants import BACKGROUND
 from bash_agent.policy.rules.builtins import change_folder
 from bash_agent.policy.rules.options import Options, Parsed, Rule
 from bash_agent.policy.variables import assign_for_program
-from bash_agent.quick import dataclass
 
 _ENV = Options("i0vu:C:", "ignore-environment null unset= chdir=", in_order=True)
 _XARGS = Options(

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
+from bash_agent.changes import places
+from bash_agent.changes.change import Change
+from bash_agent.changes.summary import STEERING
 from bash_agent.config.values import Config
-from bash_agent.effects import places
-from bash_agent.effects.changes import Change
-from bash_agent.effects.summary import STEERING
-from bash_agent.effects.undo import Outcome, Selection
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.events import Event, Notice, Proposed
 from bash_agent.frontend.undo_report import UndoReport, note_for_model
@@ -19,6 +18,8 @@ from bash_agent.gate.question import Answer, Question
 from bash_agent.transcript.archive import leave_note
 from bash_agent.ui.page import Page, shortened
 from bash_agent.ui.text import harmless, one_line
+from bash_agent.undo.reversal import Outcome
+from bash_agent.undo.selection import Selection
 
 Fields = dict[str, Any]
 _MOST_STEPS, _MOST_CHANGES = 30, 100

@@ -6,20 +6,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from bash_agent.quick import regex
 from bash_agent.shell.own.foreign import Foreign
 from bash_agent.shell.reports import read_state
 from bash_agent.shell.scripts import OWN_VARIABLES
 from bash_agent.shell.state import ShellState, Variable
 
 # What belongs to a prompt, or to the process that was asked.
-_NOT_TAKEN = regex(
+_NOT_TAKEN = re.compile(
     OWN_VARIABLES.replace("*", ".*")
     + r"|PS\d|PROMPT_\w+|HIST[A-Z]+|COMP_\w+|READLINE_\w+|BASH_\w+|OLDPWD|COLUMNS|LINES|MAILCHECK|TMOUT|IFS"
     + r"|_*bash_agent\w*|agent-run|command_not_found_handler?|ZSH_\w+|TTY|argv|CMD_DURATION"
 )
-_RECORD = regex(r"\0(\w+)\n([^\n\0]*)\n([^\0]*)")
-_WORD = regex(r"[\w.:+@-]+")
+_RECORD = re.compile(r"\0(\w+)\n([^\n\0]*)\n([^\0]*)")
+_WORD = re.compile(r"[\w.:+@-]+")
 
 
 class Definitions(NamedTuple):

@@ -11,17 +11,18 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterable
 
-from bash_agent.quick import regex
 from bash_agent.shell.state import ShellState, Variable
 
 _QUOTED = r"""'[^'\\]*'(?!')|"(?:[^"\\$`!]|\$HOME(?![\w:\[]))*"|"\$[1-9@]\""""
 _WORD = rf"(?!=)(?>{_QUOTED}|\$HOME(?![\w:\[])|(?<!\S)~(?=/|\s|$)|\*(?!\*)|[\w./:,+=@%-])++"
-_TOKEN = regex(rf"[ \t]*(?:(?P<end>&&|\|\|?(?!&)|;|\n)|(?P<redirect>2>&1|2?>>?(?![&|?])|<(?![<&>]))|{_WORD})")
+_TOKEN = re.compile(
+    rf"[ \t]*(?:(?P<end>&&|\|\|?(?!&)|;|\n)|(?P<redirect>2>&1|2?>>?(?![&|?])|<(?![<&>]))|{_WORD})"
+)
 _SAME_BUILTINS = {"cd", "echo", "printf", "pwd", "true", "false", "test", "command", "export", "kill", ":"}
-_BASH_KEEPS = regex(
+_BASH_KEEPS = re.compile(
     r"builtin|command|eval|exec|source|\.|set|unset|export|declare|local|read|cd|printf|time|if|do|done|in|select"
 )
-_NAME = regex(r"[\w.:+@][\w.:+@-]*", re.ASCII)
+_NAME = re.compile(r"[\w.:+@][\w.:+@-]*", re.ASCII)
 
 # The definitions come in on descriptor 3, and the folder goes out on 4, so that `mkcd` or `z` has its effect.
 _START = {

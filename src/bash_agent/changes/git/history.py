@@ -1,0 +1,158 @@
+"""The facts that tell how a repository's refs, stashes and index differ."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+
+from bash_agent.changes.git.facts import Fact, some_names
+from bash_agent.changes.git.repository import Repository
+
+_HEADS = "refs/heads/"
+_PREFIXES = {_HEADS: "branch ", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
+_REWRITING = re.compile(r"amend|rebase")
+_UNDER_WAY = {
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "rebase-merge/head-name": "rebase",
+}
+
+
+def _named(ref: str) -> str:
+    return next((noun + ref[len(start) :] for start, noun in _PREFIXES.items() if ref.startswith(start)), ref)
+
+
+class History:
+    def __init__(self, repository: Repository, desks: Collection[str], changed: Collection[str]) -> None:
+        """`desks` are those that were touched, and `changed` the paths of all the command's changes."""
+        self._repository, self._desks, self._changed = repository, desks, changed
+        self._old, self._new = old, new = repository.old, repository.new
+        self._is_new = not old.has(f"{repository.folder}/HEAD")
+        self._before, self._after = repository.refs(old), repository.refs(new)
+        self._heads = {
+            desk: (repository.head(old, desk), repository.head(new, desk))
+            for desk in desks
+            if old.has(f"{desk}/HEAD") and new.has(f"{desk}/HEAD")
+        }
+        # A stash holds on to the commit that it was made on, but nobody would look for it there.
+        self._remaining = {
+            *(commit for name, commit in self._after.items() if name != "refs/stash"),
+            *(head.commit for _, head in self._heads.values()),
+        }
+        self._known = {*self._before.values(), *(head.commit for head, _ in self._heads.values())}
+        self._changed_names = {*map(os.path.basename, changed)}
+        self._renamed = dict(self._renames())
+
+    def facts(self) -> Iterator[Fact]:
+        if self._is_new:
+            yield Fact("new repository")
+        for desk in sorted(set(self._desks) - self._heads.keys() - {self._repository.folder}):
+            kind = "new worktree" if self._new.has(f"{desk}/HEAD") else "deleted worktree"
+            yield Fact(kind, desk.rpartition("/")[2])
+        for name in sorted({*self._before, *self._after} - {"refs/stash", *self._renamed.values()}):
+            if self._before.get(name) != self._after.get(name) and (
+                name.startswith(_HEADS) or not self._is_new
+            ):
+                yield from self._of_ref(name)
+        yield from self._of_stashes()
+        for desk in self._heads:
+            yield from self._of_head(desk)
+        for desk in self._desks:
+            if f"{desk}/index" in self._changed and self._new.has(f"{desk}/HEAD"):
+                yield from self._of_index(desk)
+
+    def _renames(self) -> Iterator[tuple[str, str]]:
+        gone = {commit: name for name, commit in self._before.items() if name not in self._after}
+        for name in self._after.keys() - self._before.keys():
+            source = gone.get(self._after[name], "")
+            if name.startswith(_HEADS) and source.startswith(_HEADS):
+                yield name, gone.pop(self._after[name])
+
+    def _of_ref(self, name: str) -> Iterator[Fact]:
+        repository, old, new = self._repository, self._before.get(name, ""), self._after.get(name, "")
+        short = name.removeprefix(_HEADS)
+        if name in self._renamed:
+            yield Fact("renamed", f"{_named(self._renamed[name])} to {short}")
+        elif not new:
+            lost = 0 if name.startswith("refs/remotes/") else repository.count(old, self._remaining)
+            yield Fact("deleted unmerged" if lost else "deleted", _named(name), lost)
+        elif not name.startswith(_HEADS):
+            yield Fact("updated" if old else "new", _named(name))
+        elif old:
+            yield from self._of_move(short, old, new, f"{repository.folder}/logs/{name}")
+        else:
+            if not (self._is_new or any(head == (short, "") for head, _ in self._heads.values())):
+                yield Fact("new", _named(name))
+            if gained := repository.count(new, self._known):
+                yield Fact("commits", short, gained)
+
+    def _of_move(self, name: str, old: str, new: str, log: str) -> Iterator[Fact]:
+        repository = self._repository
+        left, gained = repository.count(old, [new]), repository.count(new, [old])
+        if left and gained >= left and any(map(_REWRITING.search, repository.deeds(log))):
+            yield Fact("rewritten", name, left)
+            gained -= left
+        elif left and not repository.count(old, self._remaining):
+            yield Fact("rewound", name, left)
+        elif left:
+            yield Fact("undone" if self._keeps_files(old, new, log) else "dropped", name, left)
+        if gained:
+            yield Fact("commits", name, gained)
+
+    def _keeps_files(self, old: str, new: str, log: str) -> bool:
+        """As after `git reset --soft`, which leaves the commits' work in the work tree."""
+        was_checked_out = any((a.commit, b.commit) == (old, new) for a, b in self._heads.values())
+        if not was_checked_out or "reset" not in self._repository.deeds(log):
+            return False
+        return self._changed_names.isdisjoint(map(os.path.basename, self._repository.differing(old, new)))
+
+    def _of_head(self, desk: str) -> Iterator[Fact]:
+        repository, (old, new) = self._repository, self._heads[desk]
+        log = f"{desk}/logs/HEAD"
+        for marker, deed in _UNDER_WAY.items():
+            if self._old.has(path := f"{desk}/{marker}") and not self._new.has(path):
+                deeds = repository.deeds(log)
+                if any("abort" in each for each in deeds) or (deed != "rebase" and old == new):
+                    yield Fact("aborted", deed)
+        is_rebasing = any(tree.has(f"{desk}/rebase-merge/head-name") for tree in (self._old, self._new))
+        if old == new or (old.branch and old.branch == new.branch):
+            return
+        if is_rebasing:
+            yield from [Fact("rebasing")] * (not new.branch and bool(old.branch))
+        elif not (old.branch or new.branch) and "checkout" not in repository.deeds(log):
+            yield from self._of_move("the detached HEAD", old.commit, new.commit, log)
+        elif self._renamed.get(_HEADS + new.branch) != _HEADS + old.branch:
+            yield Fact("switched", f"branch {new.branch}" if new.branch else f"commit {new.commit[:7]}")
+            if not old.branch and (lost := repository.count(old.commit, self._remaining)):
+                yield Fact("dropped", "the detached HEAD", lost)
+            if not new.branch and (gained := repository.count(new.commit, self._known)):
+                yield Fact("commits", "the detached HEAD", gained)
+
+    def _of_stashes(self) -> Iterator[Fact]:
+        before, after = self._repository.stashes(self._old), self._repository.stashes(self._new)
+        if after - before:
+            yield Fact("stashed")
+        popped = sum(map(self._was_applied, before - after))
+        for kind, number in (("popped", popped), ("dropped stash", len(before - after) - popped)):
+            if number:
+                yield Fact(kind, "", number)
+
+    def _was_applied(self, stash: str) -> bool:
+        base, _, *untracked = self._repository.stash_parts(stash)
+        names = self._repository.differing(base, stash) or self._repository.files("".join(untracked[:1]))
+        return any(path.endswith(f"/{name}") for name in [*names][:10] for path in self._changed)
+
+    def _of_index(self, desk: str) -> Iterator[Fact]:
+        before, after = (self._repository.staged(tree, desk) for tree in (self._old, self._new))
+        fresh = {name for name in after if after[name] != before.get(name)}
+        if conflicts := [name for name in fresh if after[name].endswith("U")]:
+            yield Fact("conflicts", some_names(conflicts))
+        elif fresh:
+            yield Fact("staged", some_names(fresh))
+        old, new = self._heads.get(desk, (None, ()))
+        # A file that changed too was stashed or discarded, which is told already.
+        gone = [
+            name for name in before.keys() - after.keys() if os.path.basename(name) not in self._changed_names
+        ]
+        if old == new and gone:
+            yield Fact("unstaged", some_names(gone))

@@ -1,0 +1,100 @@
+"""Where a path lies with regard to git, and what the files of a git directory are for."""
+
+import os
+import re
+from typing import NamedTuple
+
+from bash_agent.changes import places
+from bash_agent.changes.change import Role
+from bash_agent.changes.sides import Tree
+
+_DESK = r"(worktrees/[^/]+/)?"
+_CONFIG = re.compile(_DESK + r"config(\.worktree)?|info/attributes")
+_OWN_CONFIG = re.compile(r".*/(\.gitconfig|\.config/git/config)|/etc/gitconfig", re.DOTALL)
+OBJECTS = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]{38,62}|pack/[\w.-]+|info/(packs|commit-graph.*))")
+# Any other file in a git directory is listed by name.
+BOOKKEEPING = re.compile(
+    rf"{OBJECTS.pattern}|(logs/)?refs/.+|packed-refs|shallow|info/refs|gc\.(pid|log)|rr-cache/.+"
+    rf"|lfs/(objects|tmp)/.+|worktrees/[^/]+/(commondir|gitdir|locked)|{_DESK}"
+    r"((logs/)?HEAD|index|[A-Z_]+_(HEAD|MSG|EDITMSG|MODE|RR)|AUTO_MERGE|BISECT_[A-Z_]+"
+    r"|(rebase-merge|rebase-apply|sequencer)/.+)"
+)
+TEMPLATE = re.compile(r"hooks/[\w-]+\.sample|description|info/exclude")
+_USUAL_SETTING = re.compile(
+    r'\[(core|extensions|(remote|branch) "[^"]*")\]|(repositoryformatversion|filemode|bare|logallrefupdates'
+    r"|ignorecase|precomposeunicode|symlinks|objectformat|url|fetch|remote|merge) = (?!ext::).*|"
+)
+_HOOKS_PATH = re.compile(r'(?im)^\s*hookspath\s*=\s*"?([^"\n\0]+)')
+
+
+class WorkTree(NamedTuple):
+    top: str
+    desk: str
+    """Its own git directory, with its HEAD and index."""
+    repository: str
+    """The one that it shares with linked work trees."""
+
+
+def steering_role(name: str) -> Role:
+    """For a file of a git directory that decides what later git commands run."""
+    return (
+        "hook"
+        if name == "hooks" or name.startswith("hooks/")
+        else "config"
+        if _CONFIG.fullmatch(name)
+        else ""
+    )
+
+
+def is_own_config(path: str) -> bool:
+    return path.endswith("config") and bool(_OWN_CONFIG.fullmatch(path))
+
+
+def is_usual_config(text: str) -> bool:
+    """As `git init` and `git clone` write it."""
+    return bool(text) and all(_USUAL_SETTING.fullmatch(line.strip()) for line in text.split("\n"))
+
+
+def hooks_folder(config: str, top: str) -> str | None:
+    named = _HOOKS_PATH.findall(config)
+    return os.path.normpath(os.path.join(top, os.path.expanduser(named[-1].strip()))) if named else None
+
+
+def desk_of(path: str, repository: str) -> str:
+    linked = re.match(r"/worktrees/[^/]+(?=/)", path[len(repository) :])
+    return repository + (linked[0] if linked else "")
+
+
+class Layout:
+    def __init__(self, old: Tree, new: Tree) -> None:
+        self._trees = old, new
+        self._repositories: dict[str, str | None] = {}
+        self._work_trees: dict[str, WorkTree | None] = {}
+
+    def repository(self, folder: str) -> str | None:
+        """The innermost git directory that is `folder` or holds it."""
+        if ".git" not in folder:
+            return None
+        for each, parent in places.not_yet_in(self._repositories, folder):
+            self._repositories[each] = self._repository_at(each) or self._repositories.get(parent)
+        return self._repositories[folder]
+
+    def work_tree(self, folder: str) -> WorkTree | None:
+        for each, parent in places.not_yet_in(self._work_trees, folder):
+            self._work_trees[each] = self._starting_at(each) or self._work_trees.get(parent)
+        return self._work_trees[folder]
+
+    def _repository_at(self, folder: str) -> str | None:
+        is_one = (folder.endswith(".git") or ".git/modules/" in folder) and any(
+            tree.has(f"{folder}/HEAD") and tree.has(f"{folder}/config") for tree in self._trees
+        )
+        return folder if is_one else None
+
+    def _starting_at(self, top: str) -> WorkTree | None:
+        desk = os.path.join(top, ".git")
+        if not (tree := next((tree for tree in self._trees if tree.has(desk)), None)):
+            return None
+        if (link := tree.text(desk)).startswith("gitdir: ") and "\0" not in link:
+            desk = os.path.realpath(os.path.join(top, link.removeprefix("gitdir: ")))
+        repository = self.repository(desk)
+        return WorkTree(top, desk, repository) if repository else None

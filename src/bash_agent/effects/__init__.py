@@ -1,1 +1,0 @@
-"""What a command will change, and taking it back."""

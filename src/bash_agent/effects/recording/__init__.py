@@ -1,6 +1,0 @@
-"""The process that saves each file at the moment that a command changes it.
-
-`launch` puts an approved command under it, and the sandbox's warden passes it a confined command's calls.
-It writes a `journal`, of which `effects.undo` makes a step. Like `effects.jail`, it starts anew for every
-command, and so imports little.
-"""

@@ -1,0 +1,127 @@
+"""What this side makes of the far gate's words about one call.
+
+They are shown, recorded and told to the model, so they are cut to size and masked. What this side knows
+itself, such as the command and its ids, is never taken from there.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from bash_agent.errors import AgentError, Interrupted
+from bash_agent.events import Decision, Emit, Event, Notice, Proposed, Result, Waiting
+from bash_agent.gate.assess import Case
+from bash_agent.gate.proposal import Proposal
+from bash_agent.policy.secrets import Masker
+from bash_agent.remote.protocol import EVENTS, Broken, decoded
+from bash_agent.shell.bash import Completed
+
+_OUTPUT_CHARS = 40_000
+_SENTENCE_CHARS = 4000
+_MOST_NOTES = 10
+_MOST_EVENTS = 100
+
+
+def cut(text: str, masker: Masker, chars: int = _OUTPUT_CHARS) -> str:
+    """Masked first, or the cut could leave half of a secret."""
+    masked = masker.mask(text[: 2 * chars])
+    return masked if len(masked) <= chars else f"{masked[:chars]} [... cut]"
+
+
+def own_command(ran: Completed, masker: Masker) -> Completed:
+    return replace(
+        ran,
+        stdout=cut(ran.stdout, masker),
+        stderr=cut(ran.stderr, masker),
+        cwd=ran.cwd[:_SENTENCE_CHARS],
+        notes=tuple(cut(note, masker, _SENTENCE_CHARS) for note in ran.notes[:_MOST_NOTES]),
+    )
+
+
+class Hearing:
+    """Of one phase of `case`. Without a case, nothing about a call is passed on."""
+
+    def __init__(self, target: str, masker: Masker, emit: Emit, case: Case | None) -> None:
+        self._target, self._masker, self._emit, self.case = target, masker, emit, case
+        self._events = 0
+        self.result: Result | None = None
+        """The case's one result, once it has been passed on."""
+        self.objection: BaseException | None = None
+        """What a listener raised in order to stop the call. It takes effect when the phase ends."""
+
+    def event(self, content: object) -> None:
+        name, fields = decoded(tuple[str, Any], content)
+        self._events += 1
+        if name not in EVENTS or self._events > _MOST_EVENTS:
+            raise Broken("it sent unknown events, or too many")
+        if not self.objection and (event := self._vetted(decoded(EVENTS[name], fields))):
+            try:
+                self._emit(event)
+            except (Interrupted, AgentError) as error:
+                self.objection = error
+
+    def conclude(self, result: Result) -> Result:
+        if not self.result:
+            self._emit(self._accept(result))
+        if self.objection:
+            raise self.objection
+        assert self.result
+        return self.result
+
+    def _vetted(self, event: Event) -> Event | None:
+        match event:
+            case Notice(text, warning):
+                return Notice(f"{self._target}: " * warning + self._sentence(text), warning)
+            case Waiting(label):
+                return Waiting(label[:100])
+        if not (case := self.case):
+            return None if isinstance(event, Proposed | Decision | Result) else event
+        match event:
+            case Proposed():
+                label, sketch = ("", "") if case.edited else (case.action.label, case.action.sketch)
+                verdict, reason = event.verdict[:20], self._sentence(event.reason)
+                return Proposed(
+                    case.origin.call, case.cmd or "", verdict, reason, label, sketch, event.only_files
+                )
+            case Decision(_, answer, by):
+                return Decision(case.origin.call, answer[:20], by[:40])
+            case Result():
+                return None if self.result else self._accept(event)
+        return event
+
+    def _accept(self, result: Result) -> Result:
+        assert self.case
+        masks = self._masker.noting()
+        for output in (result.stdout, result.stderr):
+            masks.mask(output[:_OUTPUT_CHARS])
+        notes = [self._sentence(note) for note in result.notes[:_MOST_NOTES]]
+        self.result = replace(
+            result,
+            id=self.case.origin.call,
+            stdout=cut(result.stdout, self._masker),
+            stderr=cut(result.stderr, self._masker),
+            cwd=result.cwd[:_SENTENCE_CHARS],
+            notes=[*dict.fromkeys(filter(None, [*notes, masks.note()]))],
+            error=result.error and self._sentence(result.error),
+            changes=result.changes and self._sentence(result.changes),
+            edited=self.case.edited and self._masker.mask(self.case.edited),
+        )
+        return self.result
+
+    def proposal(self, proposal: Proposal) -> Proposal:
+        assert self.case
+        ours = {each.call: each.action for each in self.case.siblings.following}
+        following = tuple(
+            replace(each, action=ours[each.call]) for each in proposal.siblings.following if each.call in ours
+        )
+        return replace(
+            proposal,
+            origin=self.case.origin,
+            action=self.case.action,
+            edited=self.case.edited,
+            target=self._target,
+            judgement=replace(proposal.judgement, reason=self._sentence(proposal.judgement.reason)),
+            siblings=replace(self.case.siblings, following=following),
+        )
+
+    def _sentence(self, text: str) -> str:
+        return cut(text, self._masker, _SENTENCE_CHARS)

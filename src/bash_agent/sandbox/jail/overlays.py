@@ -1,0 +1,119 @@
+"""Overlays, whose upper layers share one store: a tmpfs, or a folder from `sandbox.layer_store`."""
+
+import os
+import stat
+import time
+
+from bash_agent.sandbox.jail import libc, proc
+
+_PARKING = "/dev/pts"  # an overlay takes only attached layers, and this folder is on every system
+_BLOCK = 4096
+
+
+def top_mode(folder: str) -> int:
+    """The top of an overlay is ours whoever owns the folder, so it gets the rights that we really have."""
+    status = os.stat(folder)
+    if os.geteuid() in (0, status.st_uid):
+        return stat.S_IMODE(status.st_mode)
+    rights = sum(right for right in (os.R_OK, os.W_OK, os.X_OK) if os.access(folder, right))
+    return stat.S_IMODE(status.st_mode) & ~0o700 | rights << 6
+
+
+def make(modes: dict[str, int], on_disk: str, size: str, bare: str = "") -> tuple[int, dict[str, int]]:
+    """The store, and a detached overlay for each folder that takes one, with the mode given for its top.
+
+    The changes of the Nth folder land in the store's `upperN`. The overlay of `bare` gets only empty
+    stand-ins for its entries.
+    """
+    store = libc.copy_mount(on_disk, 0) if on_disk else libc.new_mount("tmpfs", f"size={size}", "mode=700")
+    libc.attach(os.dup(store), _PARKING)
+    made = {}
+    for number, (folder, mode) in enumerate(modes.items()):
+        os.mkdir(upper := f"{_PARKING}/upper{number}")
+        os.mkdir(work := f"{_PARKING}/work{number}")
+        os.chmod(upper, mode)
+        if folder == bare:
+            _copy_names(folder, real := f"{_PARKING}/names")
+        else:
+            real = folder
+        lower = os.open(real, os.O_PATH)  # its name may hold what separates options
+        layers = f"lowerdir=/proc/self/fd/{lower}", f"upperdir={upper}", f"workdir={work}"
+        try:
+            # Unless volatile, its end would flush the whole disk.
+            made[folder] = libc.new_mount("overlay", *layers, "userxattr", "volatile")
+        except OSError:
+            continue
+        finally:
+            os.close(lower)
+    libc.detach(_PARKING)
+    return store, made
+
+
+def _copy_names(folder: str, copy: str) -> None:
+    os.mkdir(copy)
+    for entry in os.scandir(folder):
+        (os.mkdir if entry.is_dir(follow_symlinks=False) else os.mknod)(f"{copy}/{entry.name}")
+
+
+def _mount_of(descriptor: int) -> tuple[int, int]:
+    """With its device, as a rename also cannot leave a subvolume."""
+    return proc.mount_number(descriptor), os.fstat(descriptor).st_dev
+
+
+class Layers:
+    """What lies under and over each folder. Made before the overlays cover them; takes resolved paths."""
+
+    def __init__(self, folders: tuple[str, ...], store: int) -> None:
+        self._real = {folder: os.open(folder, os.O_PATH) for folder in folders}
+        self._upper = {folder: f"/proc/self/fd/{store}/upper{n}" for n, folder in enumerate(folders)}
+
+    def top(self, path: str) -> str:
+        """The folder whose overlay holds `path`, or an empty string."""
+        return next((top for top in reversed(self._real) if f"{path}/".startswith(f"{top}/")), "")
+
+    def real(self, path: str) -> str:
+        top = self.top(path)
+        return f"/proc/self/fd/{self._real[top]}{path[len(top) :]}"
+
+    def is_real(self, path: str) -> bool:
+        """Whether what shows at `path` has been neither made nor copied here."""
+        top = self.top(path)
+        return not (top and os.path.lexists(self._upper[top] + path[len(top) :]))
+
+    def share_a_disk(self, first: str, second: str) -> bool:
+        return _mount_of(self._real[self.top(first)]) == _mount_of(self._real[self.top(second)])
+
+
+class Room:
+    """What may still be written to a store. A tmpfs holds to that itself; a disk must be watched."""
+
+    def __init__(self, store: int, size: int, *, on_disk: bool) -> None:
+        self._store, self._counted = store, 0
+        self._at_first = self._free()
+        self._size = min(size, self._at_first // 2 if on_disk else self._at_first)
+        self._next_count = 0 if on_disk else float("inf")
+
+    def _free(self) -> int:
+        volume = os.statvfs(self._store)
+        return volume.f_bavail * volume.f_frsize
+
+    def left(self) -> int:
+        """Free space also tells of files that have no name, and the count is not misled by other programs."""
+        return self._size - max(self._at_first - self._free(), self._counted)
+
+    def count(self) -> None:
+        """Add up the store's files, in at most a tenth of the time."""
+        if (started := time.monotonic()) < self._next_count:
+            return
+        folders, sizes = [f"/proc/self/fd/{self._store}"], {}
+        while folders and self.left() > 0:
+            try:
+                for entry in list(os.scandir(folders.pop())):
+                    status = entry.stat(follow_symlinks=False)
+                    sizes[status.st_ino] = max(status.st_blocks * 512, _BLOCK)
+                    if stat.S_ISDIR(status.st_mode):
+                        folders.append(entry.path)
+            except OSError:
+                continue
+        self._counted = sum(sizes.values())
+        self._next_count = started + 10 * (time.monotonic() - started)

@@ -1,0 +1,72 @@
+"""What this system lacks for previews and the sandbox, found by trying them."""
+
+import contextlib
+import errno
+import functools
+import os
+import tempfile
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+from bash_agent.sandbox.bubblewrap import Jail, LackKind, SandboxUnavailable
+from bash_agent.sandbox.jail import landlock, namespaces, seccomp
+
+
+class Lack(NamedTuple):
+    kind: LackKind
+    text: str
+    """The cause, and the fix or what follows from it."""
+    blocks: bool
+    """There is no preview, and mostly no sandbox either."""
+
+
+def lacks() -> list[Lack]:
+    """Empty if all is there. Each call tries anew, so it also tells whether a fix has worked."""
+    from bash_agent.sandbox.preview import Previewer
+
+    with tempfile.TemporaryDirectory(prefix="bash-agent-") as folder:
+        try:
+            Previewer(Path(folder)).probe()
+        except SandboxUnavailable as error:
+            return [Lack(error.kind, str(error), True)]
+    return weaknesses()
+
+
+def weaknesses() -> list[Lack]:
+    """The lacks that a working sandbox makes up for only in part."""
+    found = []
+    if not landlock.can_confine():
+        cause = "is old" if landlock.abi() else "is off"
+        text = f"Landlock {cause}: a program that tries can write to a FIFO outside the sandbox"
+        text += "." if can_nest() else ", or use the rights of another confined command."
+        found.append(Lack("landlock", text, False))
+    if _is_listener_taken():
+        text = "Seccomp's listener is taken, so no debugger works in the sandbox or a preview."
+        found.append(Lack("listener", text, False))
+    return found
+
+
+@functools.cache
+def can_nest() -> bool:
+    """Whether a user namespace can be made inside bubblewrap's."""
+    try:
+        jail = Jail(namespaces, [])
+    except SandboxUnavailable:
+        return False
+    with contextlib.closing(jail):
+        return bool(jail.channel.recv(1))
+
+
+def _is_listener_taken() -> bool:
+    errors = []
+
+    def listen() -> None:  # a filter binds its thread for good
+        try:
+            os.close(seccomp.install(seccomp.rules(seccomp.NOTIFY, "keyctl")))
+        except OSError as error:
+            errors.append(error.errno)
+
+    (thread := threading.Thread(target=listen, name="listener probe")).start()
+    thread.join()
+    return errno.EBUSY in errors

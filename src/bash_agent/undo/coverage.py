@@ -1,0 +1,230 @@
+"""What will stand in the way of saving a command's changes, as far as that can be told beforehand."""
+
+import contextlib
+import math
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from bash_agent.cancel import Cancel
+from bash_agent.changes import places
+from bash_agent.changes.change import Change, format_size
+from bash_agent.changes.rights import Unlocker, can_make_with_owner, can_read
+from bash_agent.changes.versions import read_version
+from bash_agent.sandbox.recording.holding import needed_bytes
+from bash_agent.sandbox.recording.journal import Obstacle, ObstacleKind
+from bash_agent.undo.groups import database_files
+from bash_agent.undo.processes import holders
+from bash_agent.undo.survey import ScanArea, Survey, TooLarge, take_survey
+from bash_agent.undo.terms import Plan
+
+if TYPE_CHECKING:
+    from bash_agent.sandbox.preview import Preview
+
+MAX_ENTRIES = 200_000
+MAX_HOME_ENTRIES = 20_000
+HOME_BYTES = 100_000_000
+MODEST_BYTES = 16_000_000
+"""The size of a snapshot that cannot come close to covering its tree."""
+_MAX_LEFT_OUT = 100
+_SURVEY_SECONDS = 3
+
+
+class Coverage:
+    def __init__(self, workspace: str, max_bytes: int, own: list[str]) -> None:
+        """`own` are the folders of the stores, and of what undo keeps."""
+        self.excluded = [*places.own_folders(), *own]
+        """Never in a snapshot, even inside the workspace."""
+        self._own = own[:1]
+        self._workspace = workspace
+        self._max_bytes = max_bytes
+
+    def survey(self, cwd: str, cancel: Cancel, unlocker: Unlocker | None) -> Survey | None:
+        """Of the workspace or, if that is too large, of as much around `cwd` as is quick to scan."""
+        near = cwd if places.within(cwd, self._workspace) else self._workspace
+        scopes = dict.fromkeys([ScanArea(self._workspace, True), ScanArea(near, True), ScanArea(near, False)])
+        for number, scope in enumerate(scopes):
+            if places.within_any(scope.root, self.excluded):
+                continue
+            limit = MAX_HOME_ENTRIES if number or _holds_home(scope.root) else MAX_ENTRIES
+            try:
+                return take_survey(
+                    scope,
+                    self.excluded,
+                    cancel,
+                    unlocker,
+                    max_entries=limit,
+                    seconds=_SURVEY_SECONDS / 3**number,
+                )
+            except TooLarge:
+                continue
+        return None
+
+    def oversize(self, survey: Survey) -> dict[str, int]:
+        """The files to leave out of a snapshot, largest first, with their sizes."""
+        budget = self._max_bytes // 2  # the other half is for what commands change
+        if not survey.scope.deep:
+            budget = min(budget, MODEST_BYTES)
+        elif _holds_home(survey.scope.root):
+            budget = min(budget, HOME_BYTES)
+        if survey.size <= budget:
+            return {}
+        files = sorted(survey.files(), reverse=True)
+        total = sum(size for size, _, _ in files)
+        left_out: dict[str, int] = {}
+        for size, _, path in files:
+            if total <= (budget if len(left_out) <= _MAX_LEFT_OUT else min(budget, MODEST_BYTES)):
+                break
+            left_out[path] = size
+            total -= size
+        return left_out
+
+    def plan(
+        self, cwd: str, preview: "Preview | None", cancel: Cancel, how: Plan, room: int, free: float
+    ) -> Plan:
+        """`how` is what is known so far. `room` is what the budget allows, and `free` what the disk does."""
+        cwd = os.path.realpath(cwd)
+        changes, removed = (preview.changes, preview.removed_folders) if preview else ([], [])
+        named, sizes, obstacles = self._name_paths(changes, cancel, is_recorded=how.is_recorded)
+        largest, needed = max(sizes, key=sizes.__getitem__, default=""), sum(sizes.values())
+        if needed > free:
+            obstacles.append(Obstacle("disk", largest))
+        elif needed > room and not how.is_recorded:  # a recording may do with a link, and asks if not
+            obstacles.append(Obstacle("budget", largest, needed))
+        known = {obstacle.kind for obstacle in how.obstacles}
+        obstacles = [*how.obstacles, *(each for each in obstacles if each.kind not in known)]
+        gaps = [*self._lost_owners(changes, removed), *self._open_files(changes)]
+        # A rehearsal may have failed for being one, and the real run then goes further.
+        previewed = bool(preview and preview.complete and not preview.exit_code)
+        plan = replace(
+            how,
+            obstacles=obstacles,
+            gaps=gaps,
+            cwd=cwd,
+            previewed=previewed,
+            named=named,
+            removed_folders=removed,
+        )
+        if previewed or not plan.is_scanned:
+            return plan
+        survey = self.survey(cwd, cancel, None)
+        return replace(
+            plan, gaps=[*gaps, *self._survey_gaps(survey, named)], scope=survey.scope if survey else None
+        )
+
+    def _lost_owners(self, changes: list[Change], removed_folders: list[str]) -> Iterator[str]:
+        if os.geteuid() == 0:
+            return
+        foreign: dict[str, list[str]] = {}
+        for path in dict.fromkeys(
+            [*(path for each in changes for path in _disowned(each)), *removed_folders]
+        ):
+            with contextlib.suppress(OSError):
+                if (version := read_version(path)) and not can_make_with_owner(path, version):
+                    foreign.setdefault("group" if version.uid == os.geteuid() else "user", []).append(path)
+        for whose, paths in foreign.items():
+            yield f"{places.some(paths, self._workspace)} another {whose}'s, and would come back as yours"
+
+    def _open_files(self, changes: list[Change]) -> Iterator[str]:
+        """Undo will not replace or move a file that another process is writing."""
+        paths = set()
+        for change in changes:
+            for path in () if change.is_chmod else change.paths:
+                # A deleted file can come back while its process runs, but not beside a journal in use.
+                paths.update(database_files(path)[change.kind == "deleted" :])
+        if busy := sorted((path, holder) for path, holder in holders(paths).items() if holder.writes):
+            yield f"{places.shown(busy[0][0], self._workspace)} is open in {busy[0][1]}"
+
+    def _name_paths(
+        self, changes: list[Change], cancel: Cancel, *, is_recorded: bool
+    ) -> tuple[dict[str, bool], dict[str, int], list[Obstacle]]:
+        """Also the sizes of those that must be copied, and the first obstacle of each kind."""
+        named: dict[str, bool] = {}
+        sizes: dict[str, int] = {}
+        obstacles: dict[ObstacleKind, str] = {}
+        for change in changes:
+            cancel.check()
+            for path, is_lost in _paths_of(change):
+                if places.within_any(path, self._own if is_recorded else self.excluded):
+                    obstacles |= {"store": path} if is_lost else {}
+                    continue
+                named.setdefault(path, False)
+                try:
+                    version = read_version(path) if is_lost else None
+                except OSError:
+                    obstacles.setdefault("unreadable", path)
+                    continue
+                if version is None or stat.S_ISSOCK(version.mode):
+                    continue
+                if version.is_special or (version.is_file and not can_read(path)):
+                    obstacles.setdefault("unreadable", path)
+                elif version.is_file:
+                    named[path] = True
+                    if not is_recorded or (change.kind == "modified" and change.replaced):
+                        sizes[path] = needed_bytes(os.lstat(path))
+        return named, sizes, [Obstacle(kind, path) for kind, path in obstacles.items()]
+
+    def _over_budget(self, sizes: dict[str, int]) -> Iterator[str]:
+        if sizes:
+            subject = places.named(sorted(sizes, key=sizes.__getitem__, reverse=True), self._workspace)
+            size = format_size(math.fsum(sizes.values()))
+            yield f"{subject} ({size}) {'is' if len(sizes) == 1 else 'are'} over the size budget"
+
+    def _survey_gaps(self, survey: Survey | None, named: dict[str, bool]) -> Iterator[str]:
+        if survey is None:
+            yield "the workspace is too large to save"
+            return
+        if survey.scope != (self._workspace, True):
+            root = (
+                "this folder"
+                if survey.scope.root == self._workspace
+                else places.shown(survey.scope.root, self._workspace)
+            )
+            where = "under" if survey.scope.deep else "directly in"
+            yield f"the workspace is too large to save, but for the files {where} {root}"
+        oversize = {path: size for path, size in self.oversize(survey).items() if not named.get(path)}
+        yield from self._over_budget(oversize)
+        if survey.mounts:
+            yield f"{places.some(survey.mounts, self._workspace)} on a remote or virtual file system"
+        unreadable = [folder for folder in survey.unreadable if not _is_locked_by_owner(folder)]
+        if os.geteuid() != 0:
+            unreadable += [
+                path for _, mode, path in survey.files() if not mode & stat.S_IROTH and not can_read(path)
+            ]
+        if unreadable:
+            yield f"{places.some(unreadable, self._workspace)} unreadable"
+
+
+def _holds_home(folder: str) -> bool:
+    return places.within(places.home(), folder)
+
+
+def _is_locked_by_owner(folder: str) -> bool:
+    """Then it can be opened when the time comes to save it."""
+    try:
+        return os.lstat(folder).st_uid == os.geteuid() and not os.access(folder, os.R_OK | os.X_OK)
+    except OSError:
+        return False
+
+
+def _paths_of(change: Change) -> Iterator[tuple[str, bool]]:
+    """Each with whether undo will need a copy of it. A rename is undone by renaming, whatever its size."""
+    yield change.path, change.kind in ("modified", "deleted") or change.overwrites
+    if change.source:
+        yield change.source, not _is_rename(change.source, change.path)
+
+
+def _disowned(change: Change) -> Iterator[str]:
+    """The paths to which undo would have to give their owner again. A write in place keeps it."""
+    for path, is_lost in _paths_of(change):
+        if is_lost and (change.kind != "modified" or change.is_remade):
+            yield path
+
+
+def _is_rename(source: str, target: str) -> bool:
+    try:
+        return os.stat(os.path.dirname(source)).st_dev == os.stat(places.nearest_folder(target)).st_dev
+    except OSError:
+        return False

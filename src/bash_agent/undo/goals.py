@@ -1,0 +1,130 @@
+"""What undo or redo wants at one path, given what each of the chosen steps did there."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from bash_agent.changes.versions import Version
+from bash_agent.undo.contents import Contents
+from bash_agent.undo.merge import merge
+
+Comparer = Callable[[Version | None, Version | None], bool]
+
+
+class Hop(NamedTuple):
+    """One step's part, in the direction in which it is applied."""
+
+    expected: Version | None
+    wanted: Version | None
+    doubt: str = ""
+
+    @property
+    def keeps_its_start(self) -> bool:
+        """The file was only added to, or its content stayed."""
+        old, new = self.expected, self.wanted
+        return bool(old and new and (old.shared or new.shared or old.same_content(new)))
+
+
+def is_folder(version: Version | None) -> bool:
+    return version is not None and version.is_folder
+
+
+def alike(found: Version | None, other: Version | None) -> bool:
+    """The same but perhaps for the date. Any two folders are."""
+    if found is None or other is None:
+        return found is other
+    if found.is_folder or other.is_folder:
+        return found.is_folder and other.is_folder
+    if found.content is None or other.content is None:  # the inode is new if a later step was undone
+        return found.identity[1:] == other.identity[1:] and found.same_rights(other)
+    return found.same_content(other) and found.same_rights(other)
+
+
+@dataclass
+class Goal:
+    hops: list[Hop]
+    expected: Version | None
+    """What the steps left here."""
+    wanted: Version | None
+    found: Version | None = None
+
+    @classmethod
+    def across(cls, hops: list[Hop]) -> "Goal":
+        expected, wanted = hops[0].expected, hops[-1].wanted
+        keeps_rights = all(old and new and old.is_folder and old.same_rights(new) for old, new, _ in hops)
+        if expected and wanted and keeps_rights:  # then a difference is the user's, made between two steps
+            wanted = wanted.with_rights_of(expected)
+        return cls(hops, expected, wanted)
+
+    @property
+    def doubt(self) -> str:
+        return next((hop.doubt for hop in self.hops if hop.doubt), "")
+
+    @property
+    def keeps_its_start(self) -> bool:
+        """Whether the steps only added to the file, so that what is wanted begins as what is there does."""
+        if not (self.wanted and self.wanted.shared and self.expected):
+            return False
+        return self.expected.size >= self.wanted.shared and all(hop.keeps_its_start for hop in self.hops)
+
+    def was_rewritten(self, inode: int) -> bool:
+        """Whether a step changed that file here in place, other than by adding to it."""
+        return any(
+            all(side and side.inode == inode for side in hop[:2]) and not hop.keeps_its_start
+            for hop in self.hops
+        )
+
+    def is_unbroken(self, same: Comparer) -> bool:
+        """Nothing else changed the path between the steps."""
+        return all(same(first.wanted, second.expected) for first, second in pairwise(self.hops))
+
+    def is_reached(self, version: Version | None) -> bool:
+        wanted = self.wanted
+        if not alike(version, wanted):
+            return False
+        if version is None or wanted is None or wanted.is_folder:
+            return True
+        # `ln -f` may have replaced the file with an equal one. That matters if either has other hard links.
+        twin = self.expected
+        if twin and twin.mtime == wanted.mtime and alike(twin, wanted) and max(twin.links, wanted.links) > 1:
+            return version.mtime == wanted.mtime and wanted.inode in (twin.inode, version.inode)
+        return version.mtime == wanted.mtime
+
+    def merged(self, contents: Contents) -> "Goal | None":
+        """The goal that applies each hop to what was found, and keeps other changes. None if they clash."""
+        current = self.found
+        for expected, wanted, _ in self.hops:
+            if alike(current, expected):
+                current = wanted
+            elif not (alike(current, wanted) or alike(expected, wanted)):
+                current = merge(current, expected, wanted, contents)
+                if current is None:
+                    return None
+        return Goal(self.hops, self.found, current, self.found)
+
+
+def with_contents(steps: list[dict[str, Hop]], contents: Contents) -> Iterator[tuple[str, Hop]]:
+    """The hops of some steps, in the order in which they are applied.
+
+    A step that only moved a file, or added to it, saved no content. The step applied before it may have.
+    """
+    last: dict[str, Version | None] = {}
+    for hops in steps:
+        sources = {
+            hop.expected.identity: source
+            for path, hop in hops.items()
+            if hop.expected and (source := last.get(path)) and alike(source, hop.expected)
+        }
+        for path, hop in hops.items():
+            wanted = hop.wanted
+            if wanted and wanted.is_file and not wanted.held:
+                is_start = wanted.shared == wanted.size > 0
+                source = sources.get(hop.expected.identity if hop.expected and is_start else wanted.identity)
+                if source and is_start:
+                    if source.held and not source.shared:
+                        wanted = wanted._replace(held=source.held, shared=0)
+                elif source and source.same_content(wanted) and (source.held or not contents.has(wanted)):
+                    wanted = source.with_rights_of(wanted)._replace(links=wanted.links)
+            last[path] = wanted
+            yield path, hop._replace(wanted=wanted)

@@ -1,0 +1,155 @@
+"""Files that belong together: a git directory, and a SQLite database with its journals."""
+
+import contextlib
+import os
+import re
+import sqlite3
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from bash_agent.changes import places
+from bash_agent.changes.compare import DATABASE_START
+from bash_agent.changes.versions import Version, read_start
+from bash_agent.undo.contents import Contents
+
+JOURNAL_ENDINGS = ("-wal", "-journal", "-shm")
+_SMALLEST_PAGE = 512
+_OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.pack")
+_OBJECT_CACHE = re.compile(r"/objects/(info/(?!alternates)|pack/multi-pack-index)")
+
+
+def database_files(path: str) -> list[str]:
+    """The database that `path` would be or belong to, and then its journals."""
+    base = next((path.removesuffix(suffix) for suffix in JOURNAL_ENDINGS if path.endswith(suffix)), path)
+    return [base, *(base + suffix for suffix in JOURNAL_ENDINGS)]
+
+
+class Groups:
+    """Knows a group by what is on the disk, or is on either side of some changes."""
+
+    def __init__(
+        self, sides: Mapping[str, tuple[Version | None, Version | None]], contents: Contents
+    ) -> None:
+        self._sides, self._contents = sides, contents
+        self._repositories: dict[str, tuple[str, ...]] = {}
+        self._databases: dict[str, bool] = {}
+
+    def _repositories_at(self, folder: str) -> tuple[str, ...]:
+        """Outermost first: a submodule's git directory is inside its parent's."""
+        for each, parent in places.not_yet_in(self._repositories, folder):
+            is_one = places.is_git_folder(
+                each, lambda part: any(self._sides.get(part, ())) or os.path.lexists(part)
+            )
+            self._repositories[each] = self._repositories.get(parent, ()) + (each,) * is_one
+        return self._repositories[folder]
+
+    def repository(self, path: str) -> str | None:
+        """The git directory that holds `path`."""
+        return next(iter(self._repositories_at(os.path.dirname(path))), None)
+
+    def database(self, path: str) -> str | None:
+        base = database_files(path)[0] if path.endswith(JOURNAL_ENDINGS) else path
+        if base not in self._databases:
+            files = [side for side in self._sides.get(base, ()) if side and side.is_file]
+            could_be = not files or any(side.size % _SMALLEST_PAGE == 0 for side in files)
+            size = len(DATABASE_START)
+            self._databases[base] = could_be and (
+                read_start(base, size) == DATABASE_START
+                or any(self._contents.start(side, size) == DATABASE_START for side in files)
+            )
+        return base if self._databases[base] else None
+
+    def of(self, path: str) -> str | None:
+        return self.repository(path) or self.database(path)
+
+    def object_folder(self, path: str) -> str | None:
+        """The folder of git objects that holds `path`."""
+        for repository in self._repositories_at(os.path.dirname(path)):
+            for folder in (f"{repository}/objects", f"{repository}/lfs"):
+                if path.startswith(f"{folder}/") and not path.endswith("/info/alternates"):
+                    return folder
+        return None
+
+    def is_index(self, path: str) -> bool:
+        return os.path.basename(path) == "index" and any(
+            re.fullmatch(r"(/worktrees/[^/]+)?/index", path.removeprefix(repository))
+            for repository in self._repositories_at(os.path.dirname(path))
+        )
+
+    def is_incidental(self, path: str) -> bool:
+        """Whether two runs of the same command may differ in `path`, although they do the same."""
+        return (
+            bool(self.object_folder(path)) or self.is_index(path) or self.database(path) not in (None, path)
+        )
+
+    def same_index(self, first: Version | None, second: Version | None) -> bool:
+        """`git status` rewrites the index with new file dates, but what is staged stays the same."""
+        staged = [self._staged(side) if side and side.is_file else None for side in (first, second)]
+        return staged[0] is not None and staged[0] == staged[1]
+
+    def _staged(self, index: Version) -> bytes | None:
+        # In an empty repository, because the real one's config can name programs for git to run.
+        with contextlib.suppress(OSError, subprocess.SubprocessError), tempfile.TemporaryDirectory() as empty:
+            for folder in ("objects", "refs"):
+                Path(empty, folder).mkdir()
+            Path(empty, "HEAD").write_text("ref: refs/heads/main\n")
+            with open(f"{empty}/index", "wb") as file:
+                self._contents.write(index, file)
+            return run_git(empty, f"--git-dir={empty}", "ls-files", "--stage", "-vz")
+        return None
+
+    def companions(self, path: str) -> Iterator[str]:
+        """Files that a change to `path` relies on. If they change, it can no longer be taken back."""
+        if not (repositories := self._repositories_at(folder := os.path.dirname(path))):
+            yield from database_files(path) if self.database(path) else ()
+            return
+        repository = repositories[-1]
+        if self.is_index(path) or (path.endswith("/HEAD") and not re.search("/(logs|refs)/", path)):
+            yield from (head := f"{folder}/HEAD", f"{repository}/packed-refs")
+            saved = [self._contents.start(side, 4096) for side in self._sides.get(head, ()) if side]
+            for text in (read_start(head, 4096), *saved):
+                if branch := re.fullmatch(rb"ref: (refs/(?!.*\.\.)[^\0\s]+)\s*", text or b""):
+                    yield f"{repository}/{os.fsdecode(branch[1])}"
+        elif places.within(path, f"{repository}/refs") or path == f"{repository}/packed-refs":
+            yield from (f"{repository}/HEAD", f"{repository}/packed-refs")
+
+    def is_sound(self, files: Mapping[str, Version | None]) -> bool:
+        """Whether a saved database opens. One that was copied while it was being written may not."""
+        with contextlib.suppress(OSError, sqlite3.Error), tempfile.TemporaryDirectory() as folder:
+            for path, version in files.items():
+                if version and version.is_file:
+                    with open(os.path.join(folder, os.path.basename(path)), "wb") as file:
+                        self._contents.write(version, file)
+            with contextlib.closing(sqlite3.connect(Path(folder, os.path.basename(min(files))))) as copy:
+                return bool(copy.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",))
+        return False
+
+
+def is_object_cache(path: str) -> bool:
+    """Git rebuilds these, and an old one could name packs that are gone."""
+    return bool(_OBJECT_CACHE.search(path))
+
+
+def object_files(repository: str) -> list[str]:
+    """Relative to the git directory."""
+    top = Path(repository, "objects")
+    names = (f"{file.parent.name}/{file.name}" for file in top.glob("*/*"))
+    return [f"objects/{name}" for name in names if _OBJECT_FILE.fullmatch(name)]
+
+
+def run_git(folder: str, *arguments: str) -> bytes:
+    """With no config, and no repository above `folder`. Raises unless git succeeds."""
+    environment = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CEILING_DIRECTORIES": os.path.dirname(folder)}
+    # A relative entry would be looked up in `folder`.
+    environment["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
+    return subprocess.run(
+        ["git", *arguments],
+        cwd=folder,
+        env=environment,
+        capture_output=True,
+        check=True,
+        timeout=30,
+        start_new_session=True,
+    ).stdout

@@ -1,0 +1,385 @@
+"""The undo store of one workspace: recording steps, and taking them back."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bash_agent import paths
+from bash_agent.cancel import Cancel
+from bash_agent.changes import places
+from bash_agent.changes.change import Change
+from bash_agent.changes.diffs import unified_diff
+from bash_agent.changes.rights import Unlocker
+from bash_agent.config.values import Config
+from bash_agent.errors import Interrupted, UsageError
+from bash_agent.sandbox.recording import journal
+from bash_agent.sandbox.recording.journal import Orders
+from bash_agent.undo import budget, locate
+from bash_agent.undo.coverage import Coverage
+from bash_agent.undo.database import StepRow
+from bash_agent.undo.folder import StoreFolder
+from bash_agent.undo.kept import KeptFiles
+from bash_agent.undo.net_diff import net_effect
+from bash_agent.undo.recorder import Recorder
+from bash_agent.undo.reversal import Outcome, Reversal, StepName, name_of, others_changes, sentences
+from bash_agent.undo.selection import Selection, choose
+from bash_agent.undo.terms import Plan, Recording, UndoDiskFull, UndoError
+from bash_agent.undo.watches import Watch
+
+if TYPE_CHECKING:
+    from bash_agent.sandbox.preview import Preview
+
+_LAST = Selection()
+_RECORDED = Plan()
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    cmd: str
+    time: float
+    conversation: str
+    turn: str
+    changes: list[Change]
+    undone: bool
+    partly_undone: bool
+
+    def to_json(self) -> dict[str, Any]:
+        """All but its changes and its conversation, which each reader gives in its own way."""
+        return {
+            "step": self.number,
+            "cmd": self.cmd,
+            "turn": self.turn or None,
+            "time": self.time,
+            "undone": self.undone,
+        }
+
+
+@dataclass(frozen=True)
+class NetDiff:
+    steps: list[StepName]
+    changes: list[Change]
+    text: str
+
+
+class UndoStore:
+    """The steps of one workspace, shared with every other agent there. Failures raise `UndoError`."""
+
+    def __init__(
+        self,
+        workspace: Path,
+        *,
+        max_bytes: int = Config.undo_megabytes * 10**6,
+        max_days: int = Config.undo_days,
+        folder: Path | None = None,
+    ) -> None:
+        """`folder` holds the stores of all workspaces; if given, it is one that ends with the process."""
+        stores = folder or paths.data_dir() / "undo"
+        self.workspace = os.path.realpath(workspace)
+        self.max_days = max_days
+        self.is_temporary = folder is not None
+        self.kept = KeptFiles(stores.parent / "kept" / "recent", paths.data_dir() / "kept")
+        self._max_bytes = max_bytes
+        self._max_seconds = max_days * budget.DAY_SECONDS
+        own = [os.path.realpath(each) for each in (stores, stores.parent / "kept")]
+        self._coverage = Coverage(self.workspace, max_bytes, own)
+        locate.follow_rename(stores, self.workspace)
+        self._folder = StoreFolder(stores, self.workspace)
+        self._has_tidied = False
+        self._with_jobs: list[Watch] = []
+
+    @contextlib.contextmanager
+    def _recorder(self, cancel: Cancel) -> Iterator[Recorder]:
+        self._folder.free_reserve_if_needed()
+        with self._folder.open(cancel) as database, Unlocker() as unlocker:
+            yield Recorder(self._coverage, self._folder, database, unlocker, self.kept)
+
+    @staticmethod
+    def resolve(path: str, base: str) -> str:
+        """As steps name it: a symlink is followed on the way to it, but not at its end."""
+        if not path or "\0" in path:
+            raise UsageError("Give the path of a file or folder.")
+        folder, name = os.path.split(os.path.join(base, os.path.expanduser(path)))
+        return os.path.normpath(os.path.join(os.path.realpath(folder), name))
+
+    # Recording.
+
+    def snapshot_early(self, cwd: str, cancel: Cancel) -> None:
+        """Take the first snapshot now, on any thread, so that `record` need not wait for it. Never fails."""
+        with contextlib.suppress(UndoError, Interrupted), self._recorder(cancel) as recorder:
+            recorder.scanner.snapshot_early(os.path.realpath(cwd), cancel)
+
+    def plan(self, cwd: str, preview: "Preview | None", cancel: Cancel, how: Plan = _RECORDED) -> Plan:
+        """What `record` will be able to promise, given `how` it is to save. Copies and changes nothing."""
+        room = self._max_bytes
+        if not how.is_recorded and self._folder.exists():
+            with contextlib.suppress(UndoError), self._folder.peek(cancel) as database:
+                room = budget.room(database, self._max_bytes)
+        return self._coverage.plan(cwd, preview, cancel, how, room, self._folder.room())
+
+    @contextlib.contextmanager
+    def record(
+        self,
+        cmd: str,
+        plan: Plan,
+        cancel: Cancel,
+        *,
+        conversation: str = "",
+        turn: str = "",
+        ignored: Sequence[str] = (),
+        is_unasked: bool = False,
+    ) -> Iterator[Recording]:
+        """Run the command inside this block. Only entering it raises `UndoError` or `Interrupted`.
+
+        What it does in the `ignored` folders is not recorded. What its jobs do later is left to `settle`.
+        """
+        recording, watch, scanned = Recording(unseen=plan.unseen), None, None
+        with contextlib.ExitStack() as running:
+            with self._recorder(cancel) as recorder:
+                self._tidy(recorder)
+            if plan.is_scanned:
+                scanned, sign = self._begin_scan(recording, cmd, plan, cancel, conversation, turn)
+                running.callback(os.close, sign)
+            if plan.is_recorded:
+                with self._folder.open(cancel) as database:
+                    orders = Orders(
+                        format=journal.FORMAT,
+                        cmd=cmd,
+                        conversation=conversation,
+                        turn=turn,
+                        is_unasked=is_unasked,
+                        room=budget.room(database, self._max_bytes),
+                        waived=[obstacle.kind for obstacle in plan.obstacles],
+                        excluded=[os.path.realpath(each) for each in (str(self._folder.path), *ignored)],
+                    )
+                    watch = Watch.start(Path(os.path.realpath(self._folder.path)), orders)
+                recording.watch = str(watch.folder)
+            try:
+                yield recording
+            finally:
+                is_in_place = watch.folder.exists() if watch else os.fstat(sign).st_nlink
+                self._finish(recording, watch, scanned, is_in_place=bool(is_in_place))
+
+    def _begin_scan(
+        self, recording: Recording, cmd: str, plan: Plan, cancel: Cancel, conversation: str, turn: str
+    ) -> tuple[int, int]:
+        """The step, and the descriptor that shows it to be running."""
+
+        def begin(*, whole: bool) -> tuple[int, int]:
+            with self._recorder(cancel) as recorder:
+                step = recorder.scanner.begin(cmd, plan, cancel, conversation, turn, whole=whole)
+                recorder.database.connection.commit()
+                return step, self._folder.sign_in(step)
+
+        try:
+            return begin(whole=True)
+        except UndoDiskFull:
+            if not plan.previewed:
+                raise
+        recording.notes.append(
+            "The disk is nearly full, so undo saved only the files that the preview named."
+        )
+        return begin(whole=False)
+
+    def record_nothing(
+        self, cmd: str, *, conversation: str = "", turn: str = "", by_user: bool = False
+    ) -> None:
+        """Note that `cmd` ran without undo, so that the next undo does not take an older step for it."""
+        if self._folder.exists():
+            with contextlib.suppress(UndoError), self._folder.open(Cancel()) as database:
+                step = database.begin_step(cmd, None, conversation, turn, by_user=by_user)
+                database.finish_step(step, [], {}, is_open_ended=True, missed="it ran without undo")
+
+    def settle(self, *, only: str = "", is_last: bool = False) -> list[Recording]:
+        """Make steps of what background jobs have changed. After the last time, nothing is recorded.
+
+        `only` is the watch of one command.
+        """
+        recordings = []
+        for watch in [*self._with_jobs]:
+            if only in ("", str(watch.folder)) and (is_last or watch.has_news):
+                self._with_jobs.remove(watch)
+                recordings.append(recording := Recording(str(watch.folder)))
+                self._finish(recording, watch, None, is_in_place=watch.folder.exists(), is_last=is_last)
+        return recordings
+
+    def _tidy(self, recorder: Recorder) -> None:
+        recorder.catch_up()
+        recorder.database.contents.sweep()
+        self._folder.keep_reserve()
+        locate.write_place(
+            self._folder.path, locate.StorePlace(self.workspace, locate.identity_of(self.workspace))
+        )
+        os.utime(self._folder.path)
+        if not self._has_tidied:
+            self._has_tidied = True
+            self._folder.remove_idle_neighbours(self._max_seconds)
+            self.kept.expire(self._max_seconds)
+
+    def _finish(
+        self,
+        recording: Recording,
+        watch: Watch | None,
+        scanned: int | None,
+        *,
+        is_in_place: bool,
+        is_last: bool = False,
+    ) -> None:
+        # The new versions can wait, and without them the step may fit on a full disk.
+        for save in (True, False) if is_in_place else ():
+            try:
+                with self._recorder(Cancel()) as recorder:
+                    recorder.finish(recording, watch, scanned, save=save, is_last=is_last)
+                    recording.notes += budget.prune(
+                        recorder.database,
+                        self._max_bytes,
+                        self._max_seconds,
+                        needs_snapshot=scanned is not None,
+                    )
+            except UndoError as error:
+                if not (save or recording.is_stored):
+                    recording.notes.append(
+                        f"{error} The earlier versions are saved, and undo will then find them."
+                    )
+            if recording.is_stored:
+                break
+        if not is_in_place:
+            recording.notes.append("The undo data was removed while the command ran, so it cannot be undone.")
+        if watch and recording.is_stored and not watch.is_over:
+            self._with_jobs.append(watch)
+        elif watch:
+            watch.let_go()
+
+    # Taking back.
+
+    def undo(self, selection: Selection = _LAST, *, force: bool = False, dry_run: bool = False) -> Outcome:
+        """A step with conflicts is restored as far as it can be, and stays the next to undo."""
+        return self._reverse(selection, back=True, force=force, dry_run=dry_run)
+
+    def roll_back(self, number: int) -> Outcome:
+        """Undo a step and forget it, as if its command had not run. One that is not wholly undone stays."""
+        outcome = self.undo(Selection(step=number, with_doubts=True))
+        if outcome.complete:
+            with self._folder.open(Cancel()) as database:
+                for step in database.steps():
+                    if step.number == number:
+                        database.drop_step(step.id)
+        return outcome
+
+    def redo(self, selection: Selection = _LAST, *, force: bool = False, dry_run: bool = False) -> Outcome:
+        return self._reverse(selection, back=False, force=force, dry_run=dry_run)
+
+    def _reverse(self, selection: Selection, *, back: bool, force: bool, dry_run: bool) -> Outcome:
+        if not self._folder.exists():
+            return Outcome()
+        with self._recorder(Cancel()) as recorder:
+            recorder.catch_up()
+            recorder.scanner.update_running()
+            database = recorder.database
+            chosen = choose(database, selection, back=back)
+            if not chosen.steps:
+                others = others_changes(database.entries(chosen.unrecorded.id)) if chosen.unrecorded else {}
+                return Outcome(
+                    left_alone=sentences(others, self.workspace),
+                    unrecorded=name_of(chosen.unrecorded),
+                    next=name_of(chosen.next),
+                    is_users_own=bool(chosen.unrecorded and chosen.unrecorded.by_user),
+                )
+            reversal = Reversal(
+                database,
+                recorder.unlocker,
+                self.workspace,
+                chosen,
+                path=selection.path,
+                back=back,
+                force=force,
+                with_doubts=selection.with_doubts,
+                dry_run=dry_run,
+            )
+            outcome = reversal.run(self.kept.keeper())
+            outcome.problems.extend(
+                f"{step.cmd[:200]} was not saved: {step.missed}" for step in chosen.unsaved
+            )
+            # Or these changes would join a command that another agent is running.
+            recorder.scanner.update_running(not_theirs=reversal.concerns)
+            return outcome
+
+    # Looking.
+
+    def steps(self) -> list[Step]:
+        """Oldest first."""
+        if not self._folder.exists():
+            return []
+        with self._recorder(Cancel()) as recorder:
+            recorder.catch_up()
+            database = recorder.database
+            touched = database.last_undone()
+
+            def described(row: StepRow, number: int) -> Step:
+                undone = row.state == "undone"
+                partly = not undone and (row.id in touched or row.attempt > 0 or row.state == "skipped")
+                changes = database.changes(row.id)
+                return Step(number, row.cmd, row.time, row.conversation, row.turn, changes, undone, partly)
+
+            return [described(row, row.number) for row in database.steps() if row.number]
+
+    def diff(self, selection: Selection) -> NetDiff:
+        if not self._folder.exists():
+            return NetDiff([], [], "")
+        with self._recorder(Cancel()) as recorder:
+            recorder.catch_up()
+            database = recorder.database
+            is_one = selection.step is not None
+            steps = [
+                row for row in choose(database, selection, back=True).steps if is_one or row.state != "undone"
+            ]
+            changes, edits = net_effect(database, steps, self.workspace, with_undone=is_one)
+        return NetDiff(
+            [StepName(row.number, row.cmd) for row in steps], changes, unified_diff(edits, whole=True)
+        )
+
+    def last_undo(self, conversations: Sequence[str]) -> int:
+        """Names the undo that a plain redo would reverse: greater for a later one, and 0 for none."""
+        if not self._folder.exists():
+            return 0
+        with self._folder.open(Cancel()) as database:
+            return choose(database, Selection(conversations=conversations), back=False).undone_at or 0
+
+    def last_unasked_change(self, cmd: str) -> int:
+        """The last step in which an unasked command other than `cmd` changed files, or 0."""
+        if not self._folder.exists():
+            return 0
+        with self._recorder(Cancel()) as recorder:
+            recorder.catch_up()
+            return recorder.database.last_unasked_change(cmd)
+
+    def size(self) -> int:
+        return self._folder.size()
+
+    def clear(self) -> int:
+        """Drop this workspace's steps and snapshot. Returns the bytes freed."""
+        return self._folder.remove()
+
+
+def workspace_near(start: str) -> str:
+    """The workspace whose steps a user in `start` means. It may no longer exist."""
+    above, removed = locate.nearby_workspaces(paths.data_dir() / "undo", start)
+
+    def last_step(workspace: str) -> Step | None:
+        return next(reversed(UndoStore(Path(workspace)).steps()), None)
+
+    def is_meant(workspace: str) -> bool:
+        """Every folder is below the home folder, so being there is not enough."""
+        step = last_step(workspace)
+        if step and workspace != start and places.within(places.home(), workspace):
+            return any(places.within(path, start) for change in step.changes for path in change.paths)
+        return step is not None
+
+    if above in ([], [start]) and not removed:
+        return start
+    nearest = next(([workspace] for workspace in above if is_meant(workspace)), [])
+    times = {workspace: step.time for workspace in nearest + removed if (step := last_step(workspace))}
+    return max(times, key=times.__getitem__, default=start)
