@@ -11,6 +11,7 @@ import bash_agent as package
 from scripts import option_reference
 
 ROOT = Path(__file__).parents[1]
+PAGES = sorted((ROOT / "docs").rglob("*.md"))
 LIBRARY = (ROOT / "docs/library.md").read_text()
 OWN_GRAPH, WHOLE_AGENT = re.findall(r"```python\n(.*?)```", LIBRARY, re.DOTALL)
 
@@ -52,7 +53,7 @@ def anchors(page):
 
 
 def test_links_lead_somewhere():
-    pages = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
+    pages = [*ROOT.glob("*.md"), *PAGES]
     links = [
         (page.name, page.parent / (file or page.name), anchor)
         for page in pages
@@ -64,4 +65,4 @@ def test_links_lead_somewhere():
 
 def test_the_readme_lists_every_page():
     table = (ROOT / "README.md").read_text().partition("## Manual")[2]
-    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in table] == []
+    assert [page for page in PAGES if f"({page.relative_to(ROOT)})" not in table] == []
