@@ -48,6 +48,16 @@ def test_a_stream_reads_the_same_however_it_is_cut(endpoint, chat):
         assert conversation.turn("hi").answer == text
 
 
+@pytest.mark.parametrize(
+    "reshape",
+    [lambda whole: whole.replace(b"\n\n", b"\n"), lambda whole: whole.removesuffix(b"\n\ndata: [DONE]\n\n")],
+    ids=["no blank lines", "no last newline"],
+)
+def test_a_stream_with_loose_line_ends_is_read(endpoint, chat, reshape):
+    endpoint.play(Http(body=reshape(b"".join(say("a long answer").pieces))))
+    assert chat().turn("hi").answer == "a long answer"
+
+
 def test_a_server_that_does_not_stream(endpoint, chat):
     calls = [{"function": {"name": "exec_bash_command", "arguments": {"cmd": f"echo {n}"}}} for n in (1, 2)]
     messages = [{"content": None, "tool_calls": calls}, {"content": "done"}]
@@ -67,6 +77,7 @@ def test_a_server_that_does_not_stream(endpoint, chat):
         Http(pieces=[event({"choices": [{"delta": {}, "finish_reason": "error"}]})]),
         Http(pieces=run("echo twice >> log").pieces[:1], drop=True),
         Http(pieces=[b'data: {"choi']),
+        Http(pieces=[say("half").pieces[0], b'error: {"code": 500}\n\n', b"data: [DONE]\n\n"]),
         Http(pieces=[600]),
         Http(pieces=[b": still here\n\n", 0.1] * 6000),
         stream(),

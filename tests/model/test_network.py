@@ -1,5 +1,6 @@
 """Proxies, certificates and cancelling, on real sockets."""
 
+import base64
 import contextlib
 import os
 import select
@@ -7,6 +8,7 @@ import socket
 import socketserver
 import ssl
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,8 +17,11 @@ from support.endpoint import Http, event, say
 
 from bash_agent.cancel import Cancel
 from bash_agent.errors import Interrupted
+from bash_agent.http_client import Route
 from bash_agent.model import transport
 from bash_agent.model.failures import EndpointError
+from bash_agent.service.client import Client as TaskClient
+from bash_agent.service.credentials import TOKEN_VARIABLE
 
 # Far below the time-outs, which would otherwise end these requests.
 SOON = 15
@@ -195,8 +200,8 @@ def test_cancel_ends_a_wait_to_connect_or_for_a_name(client, monkeypatch):
         assert is_interrupted(f"http://{address}")
     over = threading.Event()
 
-    def slow_resolver(*_, flags, **__):
-        over.wait(0 if flags else 60)
+    def slow_resolver(*_, **__):
+        over.wait(60)
         raise socket.gaierror(socket.EAI_NONAME, "unknown")
 
     monkeypatch.setattr(socket, "getaddrinfo", slow_resolver)
@@ -260,3 +265,42 @@ def test_a_kept_connection_that_the_server_hangs_up_is_replaced_in_silence(clien
     endpoint.play(reply)
     assert [user.ask().content for _ in range(10)] == ["ok"] * 10
     assert len(endpoint.requests) > 10 and not user.notices and not waits
+
+
+def test_a_forked_process_makes_its_own_connections(endpoint):
+    script = f"""
+import os
+from bash_agent.cancel import Cancel
+from bash_agent.config.choice import Address
+from bash_agent.model.transport import Transport
+transport = Transport(Address({endpoint.url!r}, None, ""), 5)
+print(transport.peek("/models", Cancel()), flush=True)
+if os.fork():
+    os.wait()
+print(transport.peek("/models", Cancel()), flush=True)
+"""
+    endpoint.pages["/v1/models"] = {"data": []}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert done.stdout == "{'data': []}\n" * 3
+
+
+@pytest.mark.usefixtures("client")
+def test_the_task_client_takes_the_same_proxy_and_certificates(endpoint, proxy, certificate, monkeypatch):
+    endpoint.secure(certificate[1])
+    endpoint.pages["/tasks"] = [1]
+    monkeypatch.setenv(TOKEN_VARIABLE, "t" * 40)
+    monkeypatch.setenv("SSL_CERT_FILE", certificate[0])
+    monkeypatch.setenv("HTTP_PROXY", "nonsense://for another scheme")
+    monkeypatch.setenv("HTTPS_PROXY", f"socks://{proxy.address}")
+    assert TaskClient(endpoint.root).get("/tasks") == [1] and not proxy.openings
+    assert TaskClient("https://model.test").get("/tasks") == [1] and b"model.test" in proxy.openings[0]
+
+
+def test_a_proxy_gets_its_own_password_and_not_the_key(endpoint, client, proxy, certificate, monkeypatch):
+    endpoint.secure(certificate[1])
+    endpoint.pages["/"] = {}
+    monkeypatch.setenv("SSL_CERT_FILE", certificate[0])
+    monkeypatch.setenv("HTTPS_PROXY", f"http://user:pass@{proxy.address}")
+    with Route("https://model.test").client(headers={"Authorization": "Bearer own-key"}) as http:
+        assert http.get("https://model.test/").is_success
+    assert base64.b64encode(b"user:pass") in proxy.openings[0] and b"own-key" not in proxy.openings[0]

@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from typing import Any
 
 from bash_agent.errors import AgentError
@@ -58,11 +57,11 @@ class ContextOverflow(EndpointError):
 class Refusal(Exception):
     """An error body, whether it came with an error status, inside a 200 or as a stream event."""
 
-    def __init__(self, status: int, body: Any, retry_after: str | None = None) -> None:
+    def __init__(self, status: int, body: Any, retry_after: float | None = None) -> None:
         body = _parsed(body if isinstance(body, str) else json.dumps(body))
         self.text = (body if isinstance(body, str) else json.dumps(body))[:_TEXT_CHARS]
         in_body = _WAIT_IN_BODY.search(self.text)
-        self.wait = _seconds(retry_after) or (float(in_body[1]) if in_body else None)
+        self.wait = retry_after or (float(in_body[1]) if in_body else None)
         error = _innermost(body)
         codes = [str(error.get(key)) for key in ("code", "status")] if isinstance(error, dict) else []
         inner = next((int(code) for code in codes if code.isdigit() and 400 <= int(code) < 600), None)
@@ -113,16 +112,3 @@ def _innermost(body: Any) -> Any:
 
 def _status_by_words(text: str) -> int:
     return next((status for status, words in _STATUS_BY_WORDS.items() if re.search(words, text, re.I)), 500)
-
-
-def _seconds(retry_after: str | None) -> float | None:
-    from email.utils import parsedate_to_datetime  # slow, and the screen imports this file
-
-    if not retry_after:
-        return None
-    try:
-        if retry_after.replace(".", "", 1).isdigit():
-            return float(retry_after)
-        return max(parsedate_to_datetime(retry_after).timestamp() - time.time(), 0)
-    except ValueError:
-        return None

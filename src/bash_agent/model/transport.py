@@ -1,52 +1,74 @@
-"""HTTP to one server, with its replies left raw. The OpenAI SDK would take a second to load."""
+"""HTTP to one server, with its replies left raw. The OpenAI SDK would take a second to load.
 
+Only httpx's async client can be cancelled at every stage. So a request runs on a background event loop, and
+the calling thread takes the reply from a queue while it polls its `Cancel`.
+"""
+
+import asyncio
+import enum
+import ipaddress
 import json
 import os
+import queue
+import socket
+import ssl
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from concurrent import futures
+from contextlib import aclosing, contextmanager
+from email.utils import parsedate_to_datetime
+from functools import cache
 from typing import Any
 
-import httpcore2
+import anyio
 import httpx2
 
 from bash_agent import __version__
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.config.choice import OPENAI_URL, Address
-from bash_agent.errors import Interrupted
-from bash_agent.model.failures import EndlessReply, Refusal, RetryableError, is_error
-from bash_agent.model.route import Route
-from bash_agent.model.sockets import cancelled_by
+from bash_agent.http_client import BadNetworkVariable, Route
+from bash_agent.model.failures import (
+    EndlessReply,
+    EndpointError,
+    Refusal,
+    RetryableError,
+    Unreachable,
+    is_error,
+)
 
 _CONNECT_SECONDS = 2.5
+# httpx counts the look-up of a name as connecting, and a resolver waits 5 s for each server that is down.
+_RESOLVER_SECONDS = 10
+_MAX_REPLY_BYTES = 64 * 2**20
 _JSON = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
-_BROKEN = (httpcore2.NetworkError, httpcore2.ProtocolError, httpx2.RequestError)
 
 
 class Transport:
+    """Safe to share between threads."""
+
     def __init__(self, address: Address, stall_seconds: float) -> None:
         self._stall_seconds = stall_seconds
         url, _, query = address.url.partition("?")
         self.root = url.rstrip("/").removesuffix("/v1")
         """Where a server keeps the pages that are not OpenAI's."""
+        self.host = httpx2.URL(url).host
+        try:
+            self._route = route = Route(address.url)
+        except BadNetworkVariable as error:
+            raise EndpointError(str(error)) from None
+        self._connect_seconds = _seconds_to_connect(route.proxy.url.host if route.proxy else self.host)
         headers = {"Accept": "application/json", "User-Agent": f"bash-agent/{__version__}"}
         headers |= _openai_headers() if url == OPENAI_URL else {}
         headers |= {"Authorization": f"Bearer {address.key}"} if address.key else {}
-        self._http = httpx2.Client(
-            base_url=url,
-            params=query,
-            headers=headers,
-            timeout=httpx2.Timeout(stall_seconds, connect=_CONNECT_SECONDS),
-            transport=Route(address.url),
-            trust_env=False,
-        )
-        self.host = self._http.base_url.host
+        # Connections belong to one event loop, and a forked process has another.
+        self._client_on = cache(lambda _loop: route.async_client(base_url=url, params=query, headers=headers))
 
     def peek(self, path: str, cancel: Cancel) -> Any:
         """The JSON at `path`, or None. Servers need not offer these pages, so only no server is an error."""
         try:
-            with cancelled_by(cancel), self._failures():
-                return _accepted(self._http.get(path, timeout=_CONNECT_SECONDS)).json()
+            with self._request("GET", path, _CONNECT_SECONDS, cancel, lambda: None) as chunks:
+                return json.loads(b"".join(chunks))
         except (Refusal, RetryableError, EndlessReply, ValueError, RecursionError):
             return None
 
@@ -55,40 +77,75 @@ class Transport:
         self, path: str, body: dict[str, Any], cancel: Cancel, on_sent: Callable[[], None]
     ) -> Iterator[Iterator[dict[str, Any] | None]]:
         """The reply's events, with None for its end mark."""
-
-        def trace(stage: str, _details: object) -> None:
-            if stage == "http11.send_request_body.complete":
-                on_sent()
-
-        request: dict[str, Any] = {
-            "content": _JSON.encode(body).encode(errors="replace"),
-            "headers": {"Content-Type": "application/json"},
-            "extensions": {"trace": trace},
-        }
-        with cancelled_by(cancel), self._failures(), self._http.stream("POST", path, **request) as response:
-            chunks = _accepted(response).iter_bytes()
+        content, headers = _JSON.encode(body).encode(errors="replace"), {"Content-Type": "application/json"}
+        with self._request(
+            "POST", path, self._stall_seconds, cancel, on_sent, content=content, headers=headers
+        ) as chunks:
             yield self._events(chunks, cancel)
-            _read_to_end(chunks)
 
     def close(self) -> None:
-        self._http.close()
+        loop = _event_loop()
+        asyncio.run_coroutine_threadsafe(self._client_on(loop).aclose(), loop).result()
 
     @contextmanager
-    def _failures(self) -> Iterator[None]:
+    def _request(
+        self,
+        method: str,
+        path: str,
+        seconds: float,
+        cancel: Cancel,
+        on_sent: Callable[[], None],
+        **parts: Any,
+    ) -> Iterator[Iterator[bytes]]:
+        """The body of a successful reply. `seconds` is the longest silence."""
+        cancel.check()
+        loop = _event_loop()
+        client, timeout = self._client_on(loop), httpx2.Timeout(seconds, connect=self._connect_seconds)
+        exchange = _Exchange(client, client.build_request(method, path, timeout=timeout, **parts))
+        running = asyncio.run_coroutine_threadsafe(exchange.run(), loop)
         try:
-            yield
-        except httpcore2.TimeoutException:
+            yield exchange.chunks(cancel, on_sent)
+            # A connection is used again only if its reply was read to the end, which follows the end mark.
+            futures.wait([running], POLL_SECONDS / 2)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+            raise self._unreachable(error) from None
+        except httpx2.TimeoutException:
             raise self._stalled() from None
-        except _BROKEN:
+        except httpx2.RequestError:
             raise RetryableError("The connection dropped") from None
+        finally:
+            exchange.abandon()
 
     def _stalled(self) -> RetryableError:
         return RetryableError(f"The endpoint stalled for {self._stall_seconds:g} s")
 
+    def _unreachable(self, error: httpx2.TransportError) -> Unreachable:
+        cause = None if isinstance(error, httpx2.ConnectTimeout) else _system_error(error)
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            reason = getattr(cause, "verify_message", None) or str(cause)
+            fix = "Set SSL_CERT_FILE to a PEM file with its certificate, or its authority's."
+            if "mismatch" in reason:
+                fix = "Use the name on the certificate in --base-url."
+            return Unreachable(f"its certificate is refused: {reason.rstrip('.')}", fix)
+        if cause and cause.errno and not isinstance(cause, ssl.SSLError | socket.gaierror):
+            reason = os.strerror(cause.errno)  # asyncio says only "Connect call failed"
+        else:
+            reason = str(cause or error).rpartition("] ")[2].rstrip(".") or "no answer"
+        if isinstance(cause, ssl.SSLError):
+            return Unreachable(reason, "Check http:// or https:// in --base-url.")
+        if proxy := self._route.proxy:
+            return Unreachable(reason, f"Check the proxy in {proxy.variable}, or add the host to NO_PROXY.")
+        return Unreachable(reason)
+
     def _events(self, chunks: Iterator[bytes], cancel: Cancel) -> Iterator[dict[str, Any] | None]:
+        """Reads server-sent events, or one JSON document, whatever the content type says.
+
+        `httpx2.EventSource` would drop llama.cpp's `error:` lines, and an event with no blank line after it.
+        """
         whole: list[bytes] = []
-        streamed, heard = False, time.monotonic()
+        streamed, last_event = False, None
         for line in _lines(chunks):
+            last_event = last_event or time.monotonic()
             if line.startswith((b"data:", b"error:")):
                 cancel.check()
                 field, _, data = line.partition(b":")
@@ -98,8 +155,8 @@ class Transport:
                     raise Refusal(200, data.decode(errors="replace"))
                 elif data:
                     yield _event(data, _broke_off)
-                streamed, heard = True, time.monotonic()
-            elif time.monotonic() - heard > self._stall_seconds:
+                streamed, last_event = True, time.monotonic()
+            elif time.monotonic() - last_event > self._stall_seconds:
                 # Keep-alive comments are no progress.
                 raise self._stalled()
             elif not streamed and not line.startswith((b":", b"event:", b"id:", b"retry:")):
@@ -109,24 +166,139 @@ class Transport:
             yield None
 
 
-class _Impatience(Cancel):
-    def __init__(self) -> None:
-        super().__init__()
-        self._deadline = time.monotonic() + POLL_SECONDS / 2
-
-    def check(self) -> None:
-        if time.monotonic() > self._deadline:
-            raise Interrupted
+@cache
+def _event_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="http", daemon=True).start()
+    return loop
 
 
-def _read_to_end(chunks: Iterator[bytes]) -> None:
-    """Only then can the connection be used again. The reply is whole, so nothing here can spoil it."""
-    with (
-        suppress(Interrupted, EndlessReply, httpcore2.TimeoutException, *_BROKEN),
-        cancelled_by(_Impatience()),
-    ):
-        for _ in chunks:
-            pass
+os.register_at_fork(after_in_child=_event_loop.cache_clear)
+
+
+class _Stage(enum.Enum):
+    SENT = enum.auto()
+    ENDED = enum.auto()
+
+
+class _Exchange:
+    """One request and its reply. `run` is for the event loop, and the other public methods for the caller."""
+
+    def __init__(self, client: httpx2.AsyncClient, request: httpx2.Request) -> None:
+        self._client, self._request = client, request
+        request.extensions["trace"] = self._trace
+        self._arrivals: queue.SimpleQueue[bytes | _Stage | Exception] = queue.SimpleQueue()
+        self._abandoned: futures.Future[None] = futures.Future()
+        self._new_sockets: list[Any] = []
+
+    def chunks(self, cancel: Cancel, on_sent: Callable[[], None]) -> Iterator[bytes]:
+        while True:
+            cancel.check()
+            try:
+                arrival = self._arrivals.get(timeout=POLL_SECONDS)
+            except queue.Empty:
+                continue
+            match arrival:
+                case bytes():
+                    yield arrival
+                case _Stage.SENT:
+                    on_sent()
+                case _Stage.ENDED:
+                    return
+                case Exception():
+                    raise arrival
+
+    def abandon(self) -> None:
+        """Closes the connection, unless the reply has ended."""
+        self._abandoned.cancel()
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        # Not `Task.cancel`, which is lost if it coincides with one of httpx's own cancellations.
+        with anyio.CancelScope() as scope:
+            self._abandoned.add_done_callback(lambda _: loop.call_soon_threadsafe(scope.cancel))
+            try:
+                async with aclosing(await self._send()) as response:
+                    await self._receive(response)
+                self._arrivals.put(_Stage.ENDED)
+            except Exception as error:
+                self._arrivals.put(error)
+
+    async def _trace(self, stage: str, details: dict[str, Any]) -> None:
+        if stage.endswith(".connect_tcp.complete"):
+            self._new_sockets.append(details["return_value"])
+        elif stage == "http11.send_request_body.complete":
+            self._arrivals.put(_Stage.SENT)
+
+    async def _send(self) -> httpx2.Response:
+        try:
+            return await self._send_once()
+        except (httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError):
+            if self._new_sockets:
+                raise
+            return await self._send_once()  # a server may close an idle connection at any moment
+
+    async def _send_once(self) -> httpx2.Response:
+        try:
+            return await self._client.send(self._request, stream=True)
+        except BaseException as error:
+            # If a SOCKS handshake fails or is cancelled, httpx neither closes the socket nor wraps the error.
+            with anyio.CancelScope(shield=True):
+                for opened in self._new_sockets:
+                    await opened.aclose()
+            if type(error).__module__.startswith("socksio"):
+                raise httpx2.ProxyError("the proxy does not speak SOCKS 5") from None
+            raise
+
+    async def _receive(self, response: httpx2.Response) -> None:
+        size, error_body = 0, []
+        async for chunk in response.aiter_bytes():
+            if (size := size + len(chunk)) > _MAX_REPLY_BYTES:
+                raise EndlessReply(f"{_MAX_REPLY_BYTES >> 20} MB")
+            if response.is_success:
+                self._arrivals.put(chunk)
+            else:
+                error_body.append(chunk)
+        if not response.is_success:
+            raise _refusal(response, b"".join(error_body))
+
+
+def _seconds_to_connect(host: str) -> float:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        if host != "localhost":
+            return _CONNECT_SECONDS + _RESOLVER_SECONDS
+    return _CONNECT_SECONDS
+
+
+def _system_error(error: BaseException | None) -> OSError | None:
+    """What the system or TLS reported, which httpx, httpcore and anyio have each wrapped."""
+    while error and not (isinstance(error, OSError) and error.errno):
+        if isinstance(error, BaseExceptionGroup):  # one for each of the host's addresses
+            error = error.exceptions[-1]
+        else:
+            error = error.__cause__ or error.__context__
+    return error if isinstance(error, OSError) else None
+
+
+def _refusal(response: httpx2.Response, body: bytes) -> Refusal:
+    if response.has_redirect_location:
+        text = f"it redirects to {response.headers['location']}"
+    else:
+        text = body.decode(response.encoding or "utf-8", errors="replace")
+    return Refusal(response.status_code, text, _seconds_until(response.headers.get("retry-after")))
+
+
+def _seconds_until(retry_after: str | None) -> float | None:
+    if not retry_after:
+        return None
+    try:
+        if retry_after.replace(".", "", 1).isdigit():
+            return float(retry_after)
+        return max(parsedate_to_datetime(retry_after).timestamp() - time.time(), 0)
+    except ValueError:
+        return None
 
 
 def _openai_headers() -> dict[str, str]:
@@ -138,14 +310,6 @@ def _openai_headers() -> dict[str, str]:
         **{name.strip(): value.strip() for name, _, value in lines},
     }
     return {name: value for name, value in headers.items() if name and value}
-
-
-def _accepted(response: httpx2.Response) -> httpx2.Response:
-    if response.is_success:
-        return response
-    response.read()
-    body = f"it redirects to {response.headers['location']}" if response.has_redirect_location else None
-    raise Refusal(response.status_code, body or response.text, response.headers.get("retry-after"))
 
 
 def _broke_off(_data: bytes) -> Exception:
@@ -167,7 +331,7 @@ def _event(data: bytes, malformed: Callable[[bytes], Exception]) -> dict[str, An
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Split on newlines only: JSON text may hold other characters that `str` counts as line ends."""
+    """Splits on newlines only. httpx's `iter_lines` also splits on U+2028, which JSON text may hold."""
     pending: list[bytes] = []
     for chunk in chunks:
         lines = chunk.split(b"\n")

@@ -9,13 +9,13 @@ from typing import Any
 
 import httpx2
 
-from bash_agent.config.choice import is_loopback
 from bash_agent.errors import AgentError, ExitCode, UsageError
+from bash_agent.http_client import Route
 from bash_agent.service.credentials import TOKEN_VARIABLE, checked_token
 
 SERVER_VARIABLE = "BASH_AGENT_SERVER"
 ENDED = ("done", "failed", "cancelled")
-_USUAL_SERVER = "http://127.0.0.1:8642"
+_DEFAULT_SERVER = "http://127.0.0.1:8642"
 _PAGE = 1000
 Json = dict[str, Any]
 
@@ -28,12 +28,12 @@ class Refused(AgentError):
 
 
 class Unavailable(AgentError):
-    """The server or its database is away, and may come back."""
+    """The server or its database is down, and may come back."""
 
 
 class Client:
     def __init__(self, server: str | None) -> None:
-        server = (server or os.environ.get(SERVER_VARIABLE) or _USUAL_SERVER).strip()
+        server = (server or os.environ.get(SERVER_VARIABLE) or _DEFAULT_SERVER).strip()
         self.url = (server if "://" in server else f"http://{server}").rstrip("/")
         if not (token := checked_token(os.environ.get(TOKEN_VARIABLE, ""))):
             raise UsageError(f"Set {TOKEN_VARIABLE} to the token that bash-agent serve printed.")
@@ -42,21 +42,20 @@ class Client:
         except httpx2.InvalidURL:
             url = httpx2.URL()
         if url.scheme not in ("http", "https") or not url.host:
-            raise UsageError(f"Give --server as a URL such as {_USUAL_SERVER}.")
-        self._http = httpx2.Client(
+            raise UsageError(f"Give --server as a URL such as {_DEFAULT_SERVER}.")
+        self._http = Route(str(url)).client(
             base_url=url,
             headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
             timeout=httpx2.Timeout(40, connect=5),
-            trust_env=not is_loopback(str(url)),  # a proxy has another loopback
         )
 
     def get(self, path: str, **query: Any) -> Any:
-        with self._reaching():
+        with self._explained_errors():
             return self._accepted(self._http.get(path, params=query)).json()
 
     def post(self, path: str, **fields: Any) -> Any:
         body = json.dumps({name: value for name, value in fields.items() if value is not None})
-        with self._reaching():
+        with self._explained_errors():
             return self._accepted(self._http.post(path, content=body)).json()
 
     def all_tasks(self, **query: Any) -> list[Json]:
@@ -73,14 +72,16 @@ class Client:
         while True:
             request: Json = {"params": {"live": live}, "headers": {"Last-Event-ID": last}}
             try:
-                with self._reaching(), self._http.stream("GET", f"/tasks/{task}/events", **request) as stream:
-                    number, is_away = last, is_away and not stream.is_success
-                    for line in self._accepted(stream).iter_lines():
-                        if line.startswith("id: "):
-                            number = line[4:]
-                        elif line.startswith("data: "):
-                            last = number
-                            yield json.loads(line[6:])
+                with (
+                    self._explained_errors(),
+                    self._http.sse(f"/tasks/{task}/events", max_event_size=None, **request) as stream,
+                ):
+                    self._accepted(stream.response)
+                    is_away = False
+                    for event in stream:
+                        if event.data:
+                            last = event.id or last
+                            yield json.loads(event.data)
                 return
             except Unavailable as error:
                 if not is_away:
@@ -89,13 +90,13 @@ class Client:
                 time.sleep(1)
 
     @contextlib.contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _explained_errors(self) -> Iterator[None]:
         try:
             yield
+        except (httpx2.SSEError, ValueError):
+            raise AgentError(f"{self.url} is not a bash-agent server. See --server.") from None
         except httpx2.RequestError as error:
             raise Unavailable(f"No answer from {self.url} ({error}). Is bash-agent serve running?") from None
-        except ValueError:
-            raise AgentError(f"{self.url} is not a bash-agent server. See --server.") from None
 
     def _accepted(self, response: httpx2.Response) -> httpx2.Response:
         if response.is_success:

@@ -16,8 +16,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from bash_agent import __version__
-from bash_agent.config.choice import is_loopback
 from bash_agent.config.values import McpServer
+from bash_agent.http_client import Route
 from bash_agent.tools.mcp.child import MESSAGE_BYTES, ServerProcess
 
 _MOST_PAGES = 50
@@ -101,12 +101,15 @@ class Connection:
                 self.http_status = response.status_code
 
         url = self._server.url or ""
-        options: dict[str, Any] = {
-            "trust_env": not is_loopback(url),
-            "event_hooks": {"response": [note_status]},
-        }
+        # The SDK follows a redirect within the origin, and from port 80 to HTTPS on the same host.
+        mounts, parts = {}, httpx2.URL(url)
+        if parts.scheme == "http" and parts.port is None:
+            mounts["https://"] = Route(str(parts.copy_with(scheme="https"))).async_transport()
+        http = Route(url).async_client(
+            headers=self._server.headers, timeout=None, mounts=mounts, event_hooks={"response": [note_status]}
+        )
         async with (
-            httpx2.AsyncClient(headers=self._server.headers, timeout=None, **options) as http,
+            http,
             streamable_http_client(url, http_client=http, max_sse_event_size=MESSAGE_BYTES) as streams,
         ):
             yield streams
@@ -114,10 +117,11 @@ class Connection:
     def in_words(self, error: BaseException) -> str:
         error = _first(error)
         if isinstance(error, OSError) and error.filename and self._server.command:
-            is_sentence = " " in self._server.command and not os.path.exists(self._server.command)
-            return f"{error.filename}: {error.strerror}" + "; put its arguments in args" * is_sentence
+            has_arguments = " " in self._server.command and not os.path.exists(self._server.command)
+            hint = "; put its arguments in args" if has_arguments else ""
+            return f"{error.filename}: {error.strerror}{hint}"
         if self.http_status >= 400:
-            hint = "; check its headers" * (self.http_status in (401, 403))
+            hint = "; check its headers" if self.http_status in (401, 403) else ""
             return f"it answered HTTP {self.http_status}{hint}"
         if isinstance(error, ValueError) and not isinstance(error, UnicodeError):
             return "its answer is not valid MCP"
