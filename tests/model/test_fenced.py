@@ -9,7 +9,7 @@ from support.endpoint import run, say
 
 from bash_agent.model.checks import BadReply, check
 from bash_agent.model.draft import Draft
-from bash_agent.model.fenced import FencedCalls
+from bash_agent.model.small.styles import FencedCalls
 from bash_agent.tools.registry import BASH
 
 
@@ -46,7 +46,9 @@ def test_any_command_comes_back_as_it_was_written():
     for _ in range(1000):
         cmd = "x" + "".join(chance.choices(pieces, k=6))
         call = {"id": "1", "function": {"name": BASH.name, "arguments": json.dumps({"cmd": cmd})}}
-        (written,) = FencedCalls().written([{"role": "assistant", "content": "I go.", "tool_calls": [call]}])
+        (written,) = FencedCalls().written(
+            [{"role": "assistant", "content": "I go.", "tool_calls": [call]}], {}
+        )
         assert commands(written["content"]) == [cmd]
 
 

@@ -1,8 +1,15 @@
 """What a small model is told beside a result, and which of its answers are sent back."""
 
+import json
+
 import pytest
 
+from bash_agent.cancel import Cancel
+from bash_agent.events import ignore
 from bash_agent.frontend.attachments import attach
+from bash_agent.model.prompt import agent_prompt
+from bash_agent.model.responder import Responder
+from bash_agent.tools.registry import BASH
 
 
 def block(cmd):
@@ -62,3 +69,22 @@ def test_a_claimed_change_that_did_not_happen_is_sent_back_once(endpoint, chat, 
     (work / "a").write_text("Monday\n")
     endpoint.play(block(cmd), answer, answer)
     assert chat(tool_calls="fenced").turn("go").answer == answer and len(endpoint.requests) == requests
+
+
+@pytest.mark.parametrize(("fully_watched", "requests"), [(True, 2), (False, 1), (None, 1)])
+def test_whether_files_changed_is_noted_and_not_read_from_the_words(
+    endpoint, client, fully_watched, requests
+):
+    responder = Responder(client(tool_calls="fenced").endpoint, agent_prompt(), ignore, Cancel())
+    if fully_watched is not None:
+        responder.note_unchanged("1", fully_watched=fully_watched)
+    call = {"id": "1", "function": {"name": BASH.name, "arguments": '{"cmd": "rm -f a"}'}}
+    result = {"stdout": "", "stderr": "", "exit_code": 0, "changes": "any words"}
+    messages = [
+        {"role": "user", "content": "go"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": json.dumps(result)},
+    ]
+    endpoint.play(lambda _: "I deleted it.")
+    responder.respond(messages, [BASH.schema()])
+    assert len(endpoint.requests) == requests

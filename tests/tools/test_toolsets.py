@@ -10,8 +10,7 @@ from bash_agent import Settings
 from bash_agent.app.session import Session
 from bash_agent.config.values import CustomTool
 from bash_agent.errors import UsageError
-from bash_agent.tools.custom import custom_tool
-from bash_agent.tools.toolsets import tools_for
+from bash_agent.tools.toolsets import custom_tool, tools_for
 
 NASTY = [
     "a b",

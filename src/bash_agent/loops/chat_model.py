@@ -19,7 +19,7 @@ from bash_agent import events
 from bash_agent.cancel import Cancel
 from bash_agent.events import Event, Streamed, Waiting
 from bash_agent.loops.bridge import in_thread, on_loop
-from bash_agent.loops.messages import from_langchain, to_ai_message
+from bash_agent.loops.graph_loop import from_langchain, to_ai_message
 from bash_agent.model.endpoint import Endpoint
 from bash_agent.model.prompt import Prompt
 from bash_agent.model.responder import Responder
@@ -67,8 +67,8 @@ class CheckedChat(ChatOpenAI):
             assert run_manager
             run_manager.on_llm_new_token(chunk.text, chunk=chunk)
 
-        heard = bool(run_manager and run_manager.handlers)
-        return self._reply(messages, {"stop": stop, **options}, send if heard else None, Cancel())
+        has_handlers = bool(run_manager and run_manager.handlers)
+        return self._reply(messages, {"stop": stop, **options}, send if has_handlers else None, Cancel())
 
     async def _agenerate(
         self,
@@ -83,8 +83,10 @@ class CheckedChat(ChatOpenAI):
             assert run_manager
             on_loop(run_manager.on_llm_new_token(chunk.text, chunk=chunk), loop, cancel)
 
-        heard = bool(run_manager and run_manager.handlers)
-        reply = partial(self._reply, messages, {"stop": stop, **options}, send if heard else None, cancel)
+        has_handlers = bool(run_manager and run_manager.handlers)
+        reply = partial(
+            self._reply, messages, {"stop": stop, **options}, send if has_handlers else None, cancel
+        )
         return await in_thread(reply, cancel, self.steps.start_afresh if self.steps else lambda: None)
 
     def _reply(
@@ -98,7 +100,7 @@ class CheckedChat(ChatOpenAI):
             else Responder(self.endpoint, Prompt(""), events.ignore, cancel).respond
         )
         message_id = f"lc_run--{uuid.uuid4()}"
-        tokens = _Tokens(message_id, send) if send else None
+        tokens = _TokenStream(message_id, send) if send else None
         response = respond(from_langchain(messages), schemas, tokens or events.ignore, **fields)
         message, usage = to_ai_message(response.message), response.usage
         message.id = message_id
@@ -116,7 +118,7 @@ class CheckedChat(ChatOpenAI):
         return ChatResult(generations=[ChatGeneration(message=message)])
 
 
-class _Tokens:
+class _TokenStream:
     """Passes on a reply's text as it arrives, less reasoning and calls that are written into it."""
 
     def __init__(self, message_id: str, send: _Send) -> None:
@@ -129,7 +131,7 @@ class _Tokens:
             self._content, self._sent, self._examined = "", "", 0
         elif isinstance(event, Streamed) and not event.reasoning:
             self._content += event.text
-            # Each look reads the whole text, so a long one gets fewer.
+            # Each check scans the whole text, so a long text is checked less often.
             if len(self._content) - self._examined > self._examined // 500:
                 self._examined = len(self._content)
                 if piece := self._unsent(visible_so_far(self._content).strip()):

@@ -1,25 +1,40 @@
 """What the model has already tried in this turn, so that it can be kept from going round in circles."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from bash_agent.events import NO_CHANGES, Message
+from bash_agent.events import Message
 
 _MOST_ATTEMPTS = 12
+
+
+Unchanged = Mapping[str, bool]
+"""By id, the calls that were watched and changed no files: whether the watch covered every folder."""
 
 
 class Attempt(NamedTuple):
     function: dict[str, str]
     """The tool's name and its arguments."""
     result: dict[str, Any]
+    changed_files: bool
+    surely_unchanged: bool
+    """Neither this nor `changed_files` holds if nothing could watch the call, as on a remote target."""
+
+    @classmethod
+    def of(cls, function: dict[str, str], message: Message, unchanged: Unchanged) -> "Attempt":
+        result, call_id = result_of(message), message["tool_call_id"]
+        watched = "changes" in result
+        return cls(
+            function,
+            result,
+            changed_files=watched and call_id not in unchanged,
+            surely_unchanged=watched and unchanged.get(call_id, False),
+        )
 
     @property
     def failed(self) -> bool:
         return "error" in self.result or bool(self.result.get("exit_code"))
-
-    @property
-    def changed_files(self) -> bool:
-        return not str(self.result.get("changes", NO_CHANGES)).startswith(NO_CHANGES)
 
 
 def result_of(message: Message) -> dict[str, Any]:
@@ -31,7 +46,7 @@ def result_of(message: Message) -> dict[str, Any]:
     return result if isinstance(result, dict) else {"result": message["content"]}
 
 
-def recent_attempts(messages: list[Message]) -> list[Attempt]:
+def recent_attempts(messages: list[Message], unchanged: Unchanged) -> list[Attempt]:
     """The latest since the user last spoke, oldest first."""
     results: dict[str, Message] = {}
     attempts: list[Attempt] = []
@@ -42,7 +57,7 @@ def recent_attempts(messages: list[Message]) -> list[Attempt]:
             results[message["tool_call_id"]] = message
         for call in reversed(message.get("tool_calls", ())):
             if call["id"] in results:
-                attempts.append(Attempt(call["function"], result_of(results[call["id"]])))
+                attempts.append(Attempt.of(call["function"], results[call["id"]], unchanged))
     return attempts[::-1]
 
 

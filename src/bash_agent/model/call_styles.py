@@ -1,16 +1,22 @@
 """The ways in which a model can be asked for calls, one for each value of `--tool-calls`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from bash_agent.events import Message
 from bash_agent.model import text_calls
-from bash_agent.model.attempts import Attempt
+from bash_agent.model.attempts import Attempt, Unchanged
 from bash_agent.model.draft import DraftCall
 from bash_agent.model.prompt import Prompt
-from bash_agent.model.steering import Objection
 
 Schemas = list[dict[str, Any]]
 _SAME_FAILURES = 2
+
+
+class Objection(NamedTuple):
+    why: str
+    """For both the model and the user."""
+    fields: dict[str, Any]
+    """For the request that asks again."""
 
 
 class NativeCalls:
@@ -22,12 +28,12 @@ class NativeCalls:
         """What comes before the conversation."""
         return [{"role": "system", "content": prompt.system}]
 
-    def written(self, messages: list[Message]) -> list[Message]:
+    def written(self, messages: list[Message], unchanged: Unchanged) -> list[Message]:
         """The conversation as this model reads it."""
         return messages
 
     def fields(
-        self, prompt: Prompt, messages: list[Message], tools: Schemas, rejected: int
+        self, prompt: Prompt, messages: list[Message], attempts: list[Attempt], tools: Schemas, rejected: int
     ) -> dict[str, Any]:
         """Request fields that steer the next reply, after `rejected` unusable ones."""
         return {}
@@ -43,8 +49,10 @@ class NativeCalls:
             each.failed and each.result.get("exit_code") == last[0].result.get("exit_code") for each in last
         )
 
-    def objection(self, prompt: Prompt, messages: list[Message], reply: Message) -> Objection | None:
-        """Why a reply is probably a slip. It is raised once; a model that insists has its way."""
+    def objection(
+        self, prompt: Prompt, messages: list[Message], attempts: list[Attempt], reply: Message
+    ) -> Objection | None:
+        """Why a reply is probably a mistake. Only the first try is sent back; a second is accepted."""
         return None
 
 
@@ -56,7 +64,7 @@ class TextCalls(NativeCalls):
     def opening(self, prompt: Prompt, tools: Schemas) -> list[Message]:
         return [{"role": "system", "content": prompt.system + text_calls.describe_tools(tools)}]
 
-    def written(self, messages: list[Message]) -> list[Message]:
+    def written(self, messages: list[Message], unchanged: Unchanged) -> list[Message]:
         return [text_calls.as_text(message) for message in messages]
 
     def calls_in(self, text: str, tools: Schemas) -> tuple[str, list[DraftCall]]:

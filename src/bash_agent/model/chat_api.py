@@ -15,7 +15,7 @@ from bash_agent.model.providers import REASONING_FIELDS
 PATH = "/chat/completions"
 _NOT_SENT = {"images", "reasoning_items", "phases"}
 _LONGEST_NAME = 200
-# What a call, or a block of reasoning, counts for beside its text, so that no end of empty ones is let in.
+# Added to the reply's size for each call or reasoning block, so that endless empty ones reach the limit too.
 _PART_CHARACTERS = 100
 
 

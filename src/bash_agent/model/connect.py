@@ -10,6 +10,7 @@ from bash_agent.errors import UsageError
 from bash_agent.events import Emit, Notice, Waiting
 from bash_agent.model import chat_api
 from bash_agent.model.call_styles import Schemas
+from bash_agent.model.embedded import server
 from bash_agent.model.endpoint import Endpoint
 from bash_agent.model.failures import EndpointError, Unreachable
 from bash_agent.model.prompt import Prompt
@@ -21,8 +22,6 @@ _EMBEDDED_STALL_SECONDS = 900
 
 class EmbeddedEndpoint(Endpoint):
     def __init__(self, settings: Config, emit: Emit, cancel: Cancel, slots: Semaphore | None) -> None:
-        from bash_agent.model.embedded import server
-
         self._spec = settings.model
         self._preloading, self._preloaded = Lock(), False
         emit(Waiting("Starting the embedded model"))

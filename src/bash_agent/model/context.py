@@ -146,7 +146,8 @@ class Context:
         while self.tokens(messages) > self._budget and self._halve_largest(messages):
             pass
         if self.tokens(messages) > self._budget:
-            self._summarise(messages, len(messages) - (messages[-1]["role"] == "user"), summarise)
+            start = len(messages) - 1 if messages[-1]["role"] == "user" else len(messages)
+            self._summarise(messages, start, summarise)
         return before != (self.cut.start, self.cut.limits)
 
     def compact(self, messages: list[Message], summarise: Summarise) -> None:
@@ -168,10 +169,10 @@ class Context:
             return
         chars = int(self._budget * _BYTES_PER_TOKEN / self._scale)
         lines = [self.cut.summary, *(_as_line(message) for message in messages[self.cut.start : start])]
-        story = "\n".join(filter(None, lines))
+        record = "\n".join(filter(None, lines))
         # Text in other scripts takes more bytes, and so more tokens, a character.
-        chars = int(chars * len(story) / max(len(story.encode(errors="replace")), 1))
-        summary = shorten(summarise(shorten(story, chars * 2 // 3)) or story, min(chars // 6, 6000))
+        chars = int(chars * len(record) / max(len(record.encode(errors="replace")), 1))
+        summary = shorten(summarise(shorten(record, chars * 2 // 3)) or record, min(chars // 6, 6000))
         task = max((index for index, message in enumerate(messages) if message["role"] == "user"), default=0)
         limits = [(index, kept) for index, kept in self.cut.limits if index >= start or index == task]
         self.cut = Cut(start, summary, task, limits)

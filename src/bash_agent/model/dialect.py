@@ -1,4 +1,4 @@
-"""How a request must be put for one server to take it, learnt from what that server refuses."""
+"""The form of request that one server accepts, learnt from what that server refuses."""
 
 import hashlib
 import re
@@ -63,6 +63,9 @@ class _Rewrite(NamedTuple):
     refusal: str
     """What a server that needs it says, as a regular expression."""
     apply: Callable[[list[Message]], Iterator[Message]]
+    status: int | None = None
+    """A status that calls for it, whatever the server says."""
+    warning: str = ""
 
 
 # In the order in which they are applied. The conversation itself is never changed.
@@ -84,6 +87,8 @@ _REWRITES = {
         r"image|vision\b|multi.?modal|content.{0,40}must be a string|expected (a )?str|valid string"
         r"|concatenate str|unmarshal array",
         _without_images,
+        status=413,
+        warning="The endpoint refuses images ({refusal}), so they are left out.",
     ),
 }
 
@@ -97,14 +102,14 @@ class Request(NamedTuple):
     thinking: bool | None
 
 
-class Lesson(NamedTuple):
+class Adjustment(NamedTuple):
     dialect: "Dialect"
     warning: str = ""
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """Each lesson only adds to it, so a request is sent again a bounded number of times."""
+    """Each adjustment only adds to it, so a request is sent again a bounded number of times."""
 
     api: str
     api_is_fixed: bool
@@ -138,36 +143,35 @@ class Dialect:
             fields[self.limit_field] = fields.pop("max_tokens")
         return without(fields, self.refused_fields)
 
-    def learn(self, refusal: Refusal, request: Request, chosen: set[str]) -> Lesson | None:
+    def learn(self, refusal: Refusal, request: Request, chosen: set[str]) -> Adjustment | None:
         """None if no other form would help. The loss of a field in `chosen`, the user's, is warned of."""
         # A name such as llama-vision or qwen-thinking is no complaint about images or thinking.
         text = re.sub(rf"(?<![\w-]){re.escape(request.model)}(?![\w-])", "", refusal.text)
         if refusal.status not in (400, 404, 413, 415, 422, 500, 501) or providers.BAD_CALL.search(text):
             return None
         if self.api == "chat" and providers.USE_RESPONSES.search(text):
-            return None if self.api_is_fixed else Lesson(replace(self, api="responses"))
+            return None if self.api_is_fixed else Adjustment(replace(self, api="responses"))
         if providers.OVERFLOW.search(text):
             return None
         for name in providers.STEERING_FIELDS:
             if name in self._fields(request) and name in text:
                 return self._leaving_out(name, request, chosen)
-        lesson = self._about_fields(text, request, chosen) if refusal.status in (400, 422) else None
-        return lesson or self._about_messages(text, refusal, request)
+        adjustment = self._about_fields(text, request, chosen) if refusal.status in (400, 422) else None
+        return adjustment or self._about_messages(text, refusal, request)
 
-    def _about_messages(self, text: str, refusal: Refusal, request: Request) -> Lesson | None:
+    def _about_messages(self, text: str, refusal: Refusal, request: Request) -> Adjustment | None:
         sent = self._rewritten(request.messages)
         for name, rewrite in _REWRITES.items():
-            images = name == "no images"
-            asked = re.search(rewrite.refusal, text, re.I) or (images and refusal.status == 413)
+            asked = re.search(rewrite.refusal, text, re.I) or refusal.status == rewrite.status
             if asked and name not in self.rewrites and list(rewrite.apply(sent)) != sent:
-                warning = f"The endpoint refuses images ({refusal}), so they are left out." if images else ""
-                return Lesson(replace(self, rewrites=self.rewrites | {name}), warning)
+                warning = rewrite.warning.format(refusal=refusal)
+                return Adjustment(replace(self, rewrites=self.rewrites | {name}), warning)
         return None
 
-    def _about_fields(self, text: str, request: Request, chosen: set[str]) -> Lesson | None:
+    def _about_fields(self, text: str, request: Request, chosen: set[str]) -> Adjustment | None:
         fields, refuses = self._fields(request), providers.FIELD_REFUSED.search(text)
         if refuses and "max_tokens" in fields and self.api == "chat" and "max_completion_tokens" in text:
-            return Lesson(replace(self, limit_field="max_completion_tokens"))
+            return Adjustment(replace(self, limit_field="max_completion_tokens"))
         optional = [*fields, "stream_options" if self.api == "chat" else "include"]
         optional += [name for name in providers.REASONING_FIELDS if any(name in m for m in request.messages)]
         sent_as = responses_api.FIELD_NAMES if self.api == "responses" else {}
@@ -183,16 +187,16 @@ class Dialect:
             return self._leaving_out("reasoning_effort", request, chosen)
         return None
 
-    def _leaving_out(self, name: str, request: Request, chosen: set[str]) -> Lesson:
+    def _leaving_out(self, name: str, request: Request, chosen: set[str]) -> Adjustment:
         dialect = replace(self, refused_fields=self.refused_fields | {name})
         if name == "chat_template_kwargs":
-            return Lesson(replace(dialect, thinking_by_effort=True))
+            return Adjustment(replace(dialect, thinking_by_effort=True))
         if name == "reasoning_effort" and request.thinking is not None:
-            return Lesson(
+            return Adjustment(
                 dialect, "The endpoint cannot switch this model's reasoning, so --thinking does nothing."
             )
-        mine = ("max_tokens" if name == self.limit_field else name) in chosen
-        return Lesson(dialect, f"The endpoint refuses {name}, so it is left out." if mine else "")
+        was_chosen = ("max_tokens" if name == self.limit_field else name) in chosen
+        return Adjustment(dialect, f"The endpoint refuses {name}, so it is left out." if was_chosen else "")
 
 
 def without(fields: dict[str, Any], names: set[str] | frozenset[str]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A reply as the server sent it, before anything in it is believed."""
+"""A reply as the server sent it, before it has been checked."""
 
 from dataclasses import dataclass, field
 from typing import Any

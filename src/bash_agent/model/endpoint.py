@@ -13,12 +13,10 @@ from bash_agent.config.choice import Address
 from bash_agent.config.values import ModelOptions
 from bash_agent.events import Emit, Message, Notice, Sent, Waiting
 from bash_agent.model import ollama, providers
-from bash_agent.model.diagnosis import TEXT_CALLS_HINT as TEXT_CALLS_HINT
-from bash_agent.model.diagnosis import diagnose, model_is_unavailable
+from bash_agent.model.diagnosis import TEXT_CALLS_HINT, Retries, diagnose, model_is_unavailable
 from bash_agent.model.dialect import APIS, Dialect, Request, without
 from bash_agent.model.draft import Draft, Progress
 from bash_agent.model.failures import ContextOverflow, EndpointError, Refusal, RetryableError, Unreachable
-from bash_agent.model.retries import Retries
 from bash_agent.model.transport import Transport
 
 _THOUGHT = re.compile(r"\s*<think>\s*[^<\s]")
@@ -94,16 +92,16 @@ class Endpoint:
             entry = served.get(self.model) or (next(iter(served.values())) if len(served) == 1 else {})
             own_server = self.provider.self_hosted
             props = self._peek(f"{self.transport.root}/props", cancel) if own_server else None
-            facts = _table(props, "default_generation_settings") | entry | _table(entry, "meta")
+            facts = _object_at(props, "default_generation_settings") | entry | _object_at(entry, "meta")
             sizes = [facts.get(name) for name in providers.WINDOW_FIELDS]
-            told = next((size for size in sizes if isinstance(size, int) and size > 0), None)
-            self.window = self.window or told
-            if own_server and not told:
+            reported = next((size for size in sizes if isinstance(size, int) and size > 0), None)
+            self.window = self.window or reported
+            if own_server and not reported:
                 processes = self._peek(f"{self.transport.root}/api/ps", cancel)
                 if ollama.is_process_list(processes) or entry.get("owned_by") == "library":
                     self._recognise_ollama()
                     self._take_window(ollama.loaded_window(processes, self.model), emit)
-            abilities = _table(props, "chat_template_caps")
+            abilities = _object_at(props, "chat_template_caps")
             if self.options.tool_calls == "native" and abilities.get("supports_tools") is False:
                 emit(Notice(f"This model's chat template drops tools. {TEXT_CALLS_HINT}", warning=True))
             self._discovered = True
@@ -142,9 +140,11 @@ class Endpoint:
         for word, preferred in providers.SAMPLING_BY_MODEL.items():
             fields |= preferred if word in model.lower() else {}
         outgoing = [_outgoing(message, origin) for message in messages]
-        return Request(model, outgoing, tools, fields | self._chosen() | extra, self.options.thinking)
+        return Request(
+            model, outgoing, tools, fields | self._chosen_sampling() | extra, self.options.thinking
+        )
 
-    def _chosen(self) -> dict[str, Any]:
+    def _chosen_sampling(self) -> dict[str, Any]:
         sampling = self.options.pick("temperature", "top_p", "max_tokens")
         return {name: value for name, value in sampling.items() if value is not None}
 
@@ -188,16 +188,16 @@ class Endpoint:
         return draft
 
     def _learn(self, refusal: Refusal, request: Request, dialect: Dialect, emit: Emit) -> bool:
-        """Whether the request would now go differently, by this thread's doing or another's."""
-        lesson = dialect.learn(refusal, request, set(self._chosen()))
+        """Whether the next request will differ, because this thread or another has adjusted it."""
+        adjustment = dialect.learn(refusal, request, set(self._chosen_sampling()))
         with self._learning:
-            if not lesson:
+            if not adjustment:
                 return model_is_unavailable(refusal) and self._take_next_model(request.model)
             if self._dialect != dialect:
                 return True
-            self._dialect = lesson.dialect
-        if lesson.warning:
-            emit(Notice(lesson.warning, warning=True))
+            self._dialect = adjustment.dialect
+        if adjustment.warning:
+            emit(Notice(adjustment.warning, warning=True))
         return True
 
     def _take_next_model(self, failed: str) -> bool:
@@ -242,7 +242,7 @@ class Endpoint:
         if not (window := self._ollama_window):
             return
         hint = self.provider.window_hint
-        # A token is three or four bytes. Doubt counts against a prompt not fitted to this window.
+        # A token is three or four bytes. Assume three if the prompt was not fitted to this window.
         if size / (4 if window == known else 3) > window:
             problem = (
                 f"Ollama holds only {window:,} tokens and cuts what is longer, so its reply was dropped."
@@ -258,7 +258,7 @@ class Endpoint:
 
 
 def _outgoing(message: Message, origin: str) -> Message:
-    """What a model wants back with its message goes to that model alone."""
+    """Reasoning and signatures are sent back only to the model that made them."""
     if not (echo := message.get("echo")):
         return message
     own = echo.get("origin") == origin
@@ -268,6 +268,6 @@ def _outgoing(message: Message, origin: str) -> Message:
     return without(outgoing, {"echo", "origin"})
 
 
-def _table(document: Any, key: str) -> dict[str, Any]:
+def _object_at(document: Any, key: str) -> dict[str, Any]:
     table = document.get(key) if isinstance(document, dict) else None
     return table if isinstance(table, dict) else {}

@@ -25,7 +25,7 @@ def loaded_window(page: Any, model: str) -> int | None:
 
 
 def window_if_cut(prompt_tokens: int) -> int | None:
-    """The window that this count points to: a cut prompt is left with half of it, and 2 or 3 tokens more."""
+    """The window that this count implies: a cut prompt is left with half of it, and 2 or 3 tokens more."""
     half = prompt_tokens & ~3
     return 2 * half if prompt_tokens - half >= 2 and half >= 1024 and half % 512 == 0 else None
 

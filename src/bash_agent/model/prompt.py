@@ -1,10 +1,6 @@
 """What the model is told."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-
-from bash_agent.events import Message
-from bash_agent.model.examples import EXAMPLES
 
 SUMMARISE = (
     "Summarise this record of a shell session in under 200 words, for whoever continues it. Keep the user's "
@@ -42,12 +38,12 @@ Answer briefly, in the user's language."""
 @dataclass(frozen=True)
 class Prompt:
     instructions: str
-    examples: Sequence[Message] = ()
-    """Shown only to models that need them."""
     briefing: str = ""
     """What is particular to this conversation. It comes last, so that a server can cache the rest."""
     gist: str = ""
-    """For a model too small for the rest."""
+    """Replaces `instructions` for a model that is too small for them."""
+    multi_step: bool = False
+    """Whether the model works through a task, and not just one call. A small model then gets examples."""
 
     @property
     def system(self) -> str:
@@ -55,4 +51,4 @@ class Prompt:
 
 
 def agent_prompt(briefing: str = "") -> Prompt:
-    return Prompt(_AGENT, EXAMPLES, briefing)
+    return Prompt(_AGENT, briefing, multi_step=True)

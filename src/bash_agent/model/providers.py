@@ -25,7 +25,7 @@ class Provider:
     """Whether it may be llama-server or Ollama, which tell their windows at /props and /api/ps."""
     thinking_by_effort: bool = False
     rewrites: frozenset[str] = frozenset()
-    """Like `api`, these start the `Dialect` off, and so spare a refusal."""
+    """Like `api`, these seed the `Dialect`, which saves one refused request."""
     start_hint: str = "Start the server, or correct --base-url."
     window_hint: str = "Raise the server's context size, or give it as --context-window."
 

@@ -12,16 +12,14 @@ from bash_agent.errors import StepLimitError
 from bash_agent.events import Emit, Event, Message, Notice, Reply, Streamed, Usage, Waiting
 from bash_agent.model import text_calls
 from bash_agent.model.attempts import Attempt, fruitless_runs, recent_attempts
-from bash_agent.model.call_styles import NativeCalls, Schemas, TextCalls
+from bash_agent.model.call_styles import NativeCalls, Objection, Schemas, TextCalls
 from bash_agent.model.checks import BadReply, check
 from bash_agent.model.context import ASSUMED_WINDOW, Context, Cut, estimate
 from bash_agent.model.diagnosis import TEXT_CALLS_HINT
 from bash_agent.model.endpoint import Endpoint
 from bash_agent.model.failures import ContextOverflow, EndpointError
-from bash_agent.model.fenced import FencedCalls
 from bash_agent.model.prompt import SUMMARISE, Prompt
-from bash_agent.model.single import SingleCall
-from bash_agent.model.steering import Objection
+from bash_agent.model.small.styles import FencedCalls, SingleCall
 
 CALL_STYLES = {"native": NativeCalls(), "text": TextCalls(), "fenced": FencedCalls(), "single": SingleCall()}
 _BAD_REPLIES = 3
@@ -58,11 +56,19 @@ class Responder:
         self._style = CALL_STYLES[endpoint.options.tool_calls]
         self._warned_of_cutting = False
         self._last_counts = (0.0, 0)
+        self._unchanged: dict[str, bool] = {}
+
+    def note_unchanged(self, call_id: str, *, fully_watched: bool = True) -> None:
+        """This call was watched and changed no files. Any other whose result has `changes` did change some.
+
+        Unless `fully_watched`, the model is believed when it claims a change.
+        """
+        self._unchanged[call_id] = fully_watched
 
     def respond(
         self, messages: list[Message], tools: Schemas, listener: Emit = events.ignore, **fields: Any
     ) -> Response:
-        """`listener` also hears this reply's events, and `fields` are added to its request."""
+        """`listener` also gets this reply's events, and `fields` are added to its request."""
 
         def emit(event: Event) -> None:
             self._emit(event)
@@ -76,14 +82,14 @@ class Responder:
         self.context.overhead = estimate([*opening, {"content": json.dumps(sent_tools)}])
         self.context.follow(messages)
         used_ids = {message["tool_call_id"] for message in messages if message["role"] == "tool"}
-        attempts = recent_attempts(messages)
+        attempts = recent_attempts(messages, self._unchanged)
         correction: list[Message] = []
         objection: Objection | None = None
         rejected = overflows = 0
         while True:
             was_cut = self._fit(messages)
-            view = style.written(self.context.view(messages) + correction)
-            steering = style.fields(self.prompt, messages, tools, rejected) if tools else {}
+            view = style.written(self.context.view(messages) + correction, self._unchanged)
+            steering = style.fields(self.prompt, messages, attempts, tools, rejected) if tools else {}
             steering |= objection.fields if objection else {}
             started = time.monotonic()
             try:
@@ -108,7 +114,7 @@ class Responder:
                 emit(reply)
                 correction, objection = self._after_bad_reply(problem, rejected := rejected + 1), None
                 continue
-            if not correction and (objection := style.objection(self.prompt, messages, message)):
+            if not correction and (objection := style.objection(self.prompt, messages, attempts, message)):
                 emit(reply)
                 emit(Notice(f"Sent back to the model: {objection.why}."))
                 correction = [{"role": "user", "content": f"Not so: {objection.why}."}]
@@ -120,6 +126,8 @@ class Responder:
             self._compare_counts(self.context.overhead + estimate(view), draft.usage.prompt_tokens)
             if draft.echo or any(call.extra_content for call in draft.calls):
                 message["echo"] = {"origin": self.endpoint.origin, **draft.echo}
+            for call in message.get("tool_calls", ()):
+                self._unchanged.pop(call["id"], None)  # a server may reuse the id of a removed call
             return Response(message, usage, draft.finish_reason)
 
     def aside(self, instruction: str, text: str) -> str:
@@ -154,15 +162,15 @@ class Responder:
     def _fit(self, messages: list[Message]) -> bool:
         if cut := self.context.fit(messages, self._summarise):
             self._on_cut(self.context.cut)
-            own_words = any(messages[index]["role"] == "user" for index, _ in self.context.cut.limits)
-            what = "the middle of a long request" if own_words else "earlier output and turns"
-            self._emit(Notice(f"Shortened {what} to fit the model's context.", warning=own_words))
+            request_was_cut = any(messages[index]["role"] == "user" for index, _ in self.context.cut.limits)
+            what = "the middle of a long request" if request_was_cut else "earlier output and turns"
+            self._emit(Notice(f"Shortened {what} to fit the model's context.", warning=request_was_cut))
         return cut
 
-    def _summarise(self, story: str) -> str:
+    def _summarise(self, record: str) -> str:
         self._emit(Waiting("Summarising"))
         try:
-            return self.aside(SUMMARISE, story)
+            return self.aside(SUMMARISE, record)
         except EndpointError:
             # The caller falls back on excerpts, and the real request reports a lasting failure.
             return ""
@@ -179,10 +187,10 @@ class Responder:
         if count == _BAD_REPLIES and repeated:
             raise StepLimitError(f"Stopped the model: {problem}. Tell it what to try instead.")
         if count == _BAD_REPLIES:
-            hint = f" If the model has no tool calling: {TEXT_CALLS_HINT.lower()}" * self._style.sends_tools
-            raise EndpointError(
-                f"The model's reply was unusable {count} times: {problem}. None of it ran.{hint}"
-            )
+            text = f"The model's reply was unusable {count} times: {problem}. None of it ran."
+            if self._style.sends_tools:
+                text += f" If the model has no tool calling: {TEXT_CALLS_HINT.lower()}"
+            raise EndpointError(text)
         self._emit(Notice(f"The model's reply was unusable: {problem}. Retrying.", warning=True))
         advice = "Try a different command, or tell me how things stand." if repeated else "Try again."
         return [{"role": "user", "content": f"Your reply was unusable: {problem}. Nothing ran. {advice}"}]

@@ -26,9 +26,9 @@ _CLEAN_UP_SECONDS = 2
 
 
 class Child:
-    """Runs `module` of this package, and hands it `order`, which thus stays off the command line."""
+    """Runs `module` of this package, and hands it `request`, which thus stays off the command line."""
 
-    def __init__(self, module: str, order: Packet, environment: dict[str, str]) -> None:
+    def __init__(self, module: str, request: Packet, environment: dict[str, str]) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.{module}"],
             stdin=subprocess.PIPE,
@@ -41,19 +41,19 @@ class Child:
             start_new_session=True,
         )
         assert self._process.stdin and self._process.stdout and self._process.stderr
-        self._lifeline = self._process.stdin
+        self._stdin = self._process.stdin
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._log: deque[bytes] = deque(maxlen=50)
         threading.Thread(target=self._read_lines, args=[self._process.stdout], daemon=True).start()
         self._log_reader = threading.Thread(target=self._read_log, args=[self._process.stderr], daemon=True)
         self._log_reader.start()
-        self.send(order)
+        self.send(request)
 
-    def send(self, order: Packet) -> None:
+    def send(self, request: Packet) -> None:
         # A child that has died is reported by `messages` coming to an end.
         with contextlib.suppress(BrokenPipeError):
-            self._lifeline.write(json.dumps(order).encode() + b"\n")
-            self._lifeline.flush()
+            self._stdin.write(json.dumps(request).encode() + b"\n")
+            self._stdin.flush()
 
     def messages(self, cancel: Cancel) -> Iterator[Packet]:
         """What the child reports, until it exits."""
@@ -64,7 +64,7 @@ class Child:
                     return
                 yield json.loads(line)
 
-    def last_words(self) -> list[str]:
+    def exit_log(self) -> list[str]:
         """The end of an exited child's stderr, and the signal that ended it, if one did."""
         status = self._process.wait()
         self._log_reader.join()
@@ -75,7 +75,7 @@ class Child:
 
     def close(self) -> None:
         with contextlib.suppress(BrokenPipeError):
-            self._lifeline.close()
+            self._stdin.close()
         self._process.terminate()
         try:
             self._process.wait(_CLEAN_UP_SECONDS)
@@ -101,21 +101,21 @@ class Parent:
     def __init__(self) -> None:
         # Unbuffered, because Python aborts if it exits while another thread is reading a buffered stdin.
         self._stdin = io.FileIO(0, closefd=False)
-        self.order: Packet = json.loads(self._stdin.readline())
-        self.later_orders: queue.SimpleQueue[Packet] = queue.SimpleQueue()
+        self.request: Packet = json.loads(self._stdin.readline())
+        self.later_requests: queue.SimpleQueue[Packet] = queue.SimpleQueue()
         # Whatever a library prints goes to the log, and so cannot garble the messages.
         self._pipe = os.dup(1)
         os.dup2(2, 1)
         threading.Thread(target=self._end_with_agent, daemon=True).start()
 
-    def tell(self, **message: object) -> None:
+    def send(self, **message: object) -> None:
         os.write(self._pipe, json.dumps(message).encode() + b"\n")
 
     def _end_with_agent(self) -> None:
         for line in self._stdin:
             if line.endswith(b"\n"):
-                self.later_orders.put(json.loads(line))
-        # Again and again: one that lands just before a blocking read does not wake it.
+                self.later_requests.put(json.loads(line))
+        # Repeated, since a signal that lands just before a blocking read does not wake it.
         for _ in range(round(_CLEAN_UP_SECONDS / POLL_SECONDS)):
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
             time.sleep(POLL_SECONDS)

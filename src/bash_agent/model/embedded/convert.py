@@ -1,15 +1,18 @@
 """Turn a SmolLM checkpoint (Llama layout, bf16 safetensors) into a quantised GGUF."""
 
+import ctypes
 import json
+import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
+from gguf import GGMLQuantizationType as TensorType
 from numpy.typing import NDArray
-
-from bash_agent.model.embedded.quantise import quantise, tensor_type
+from xllamacpp import xllamacpp as extension
 
 # By the checkpoint's `model_type`: llama.cpp's architecture, and its name for the way text is split.
 _FAMILIES = {"llama": (gguf.MODEL_ARCH.LLAMA, "smollm"), "smollm3": (gguf.MODEL_ARCH.SMOLLM3, "smaug-bpe")}
@@ -40,8 +43,8 @@ def convert(files: list[Path], target: Path, quantisation: str, progress: Callab
             if tensor.ndim == 1:
                 writer.add_tensor(gguf_name, tensor)
             else:
-                kind = tensor_type(quantisation, gguf_name, layers)
-                writer.add_tensor(gguf_name, quantise(tensor, kind), raw_dtype=kind)
+                kind = _tensor_type(quantisation, gguf_name, layers)
+                writer.add_tensor(gguf_name, _quantise(tensor, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -100,3 +103,37 @@ def _read_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
 def _pair_rotary_rows(weight: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
     """Transformers rotates row i of a head with row i + half; llama.cpp rotates neighbouring rows."""
     return weight.reshape(heads, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
+
+
+# Few enough that a request to stop is noticed within a moment.
+_ROWS_AT_ONCE = 256
+
+_quantize_chunk = ctypes.CDLL(extension.__file__).ggml_quantize_chunk
+_quantize_chunk.argtypes = [ctypes.c_int, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 3, ctypes.c_void_p]
+
+
+def _tensor_type(quantisation: str, name: str, layers: int) -> TensorType:
+    """For Q4_K_M, llama.cpp's mix: six bits for the tensors that suffer most from four."""
+    if quantisation != "Q4_K_M":
+        return TensorType[quantisation]
+    if not name.startswith("blk."):
+        return TensorType.Q6_K
+    _, number, part, _ = name.split(".")
+    layer, edge = int(number), layers // 8
+    favoured = layer < edge or layer >= 7 * layers // 8 or (layer - edge) % 3 == 2
+    return TensorType.Q6_K if favoured and part in ("attn_v", "ffn_down") else TensorType.Q4_K
+
+
+def _quantise(tensor: NDArray[np.float32], kind: TensorType) -> NDArray[np.uint8]:
+    """With llama.cpp's own routine, since the gguf package cannot write the K types."""
+    source = np.ascontiguousarray(tensor)
+    rows, columns = source.shape
+    packed = np.empty(gguf.quant_shape_to_byte_shape(source.shape, kind), np.uint8)
+
+    def pack(first: int) -> None:
+        count = min(_ROWS_AT_ONCE, rows - first)
+        _quantize_chunk(kind, source.ctypes.data, packed.ctypes.data, first * columns, count, columns, None)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(pack, range(0, rows, _ROWS_AT_ONCE)))
+    return packed

@@ -11,23 +11,26 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from tqdm import tqdm  # type: ignore[import-untyped]
+
 from bash_agent import paths
 from bash_agent.model.embedded.child import Parent
 
 
-def _leave(*_: object) -> None:
+def _exit_cleanly(*_: object) -> None:
     """By an exception, so that partial files are removed. A second signal must not cut that short."""
     if not isinstance(sys.exception(), SystemExit):
         sys.exit(1)
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, _leave)
+    signal.signal(signal.SIGTERM, _exit_cleanly)
     parent = Parent()
     try:
-        _install(parent, Path(parent.order["gguf"]))
+        _install(parent, Path(parent.request["gguf"]))
     except Exception as error:
-        parent.tell(**_describe(error))
+        parent.send(**_describe(error))
 
 
 def _install(parent: Parent, target: Path) -> None:
@@ -36,33 +39,31 @@ def _install(parent: Parent, target: Path) -> None:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            parent.tell(progress=["Waiting for another bash-agent's download", 0, None])
+            parent.send(progress=["Waiting for another bash-agent's download", 0, None])
             fcntl.flock(lock, fcntl.LOCK_EX)
         if target.exists():
             return
-        files = [_download(parent, name) for name in parent.order["files"]]
+        files = [_download(parent, name) for name in parent.request["files"]]
         partial = target.with_suffix(".partial")
         try:
             partial.unlink(missing_ok=True)
             if files[0].suffix == ".gguf":
                 partial.symlink_to(files[0])
             else:
-                from bash_agent.model.embedded.convert import convert
+                # It loads numpy and llama.cpp, which a plain download does not need.
+                from bash_agent.model.embedded.convert import convert  # noqa: PLC0415
 
-                label = f"Converting {parent.order['repo']}"
+                label = f"Converting {parent.request['repo']}"
                 total = sum(file.stat().st_size for file in files)
-                quantisation = parent.order["quantisation"]
-                convert(files, partial, quantisation, lambda done: parent.tell(progress=[label, done, total]))
+                quantisation = parent.request["quantisation"]
+                convert(files, partial, quantisation, lambda done: parent.send(progress=[label, done, total]))
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
 
 
 def _download(parent: Parent, name: str) -> Path:
-    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
-    from tqdm import tqdm  # type: ignore[import-untyped]
-
-    repo, revision = parent.order["repo"], parent.order["revision"]
+    repo, revision = parent.request["repo"], parent.request["revision"]
     if isinstance(cached := try_to_load_from_cache(repo, name, revision=revision), str):
         return Path(cached)
     # With no network this fails at once, where the download would retry in silence for 23 seconds.
@@ -77,7 +78,7 @@ def _download(parent: Parent, name: str) -> Path:
 
         def display(self, *_args: object, **_options: object) -> None:
             if self._counts_the_file:
-                parent.tell(progress=[label, int(self.n), self.total])
+                parent.send(progress=[label, int(self.n), self.total])
 
     return Path(hf_hub_download(repo, name, revision=revision, tqdm_class=Reporter))
 

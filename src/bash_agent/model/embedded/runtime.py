@@ -1,4 +1,4 @@
-"""Whether llama.cpp can run here. It is asked before a download, which would otherwise be for nothing."""
+"""Whether llama.cpp can run here. This is checked before a download, which might be wasted."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""Keeping on disk what the model made of the fixed part of its prompt, which a CPU takes long to read."""
+"""Saving the model's KV cache for the fixed part of its prompt, which a CPU takes long to read."""
 
 import contextlib
 import hashlib

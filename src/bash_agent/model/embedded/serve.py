@@ -14,46 +14,46 @@ _BATCH_TOKENS = 128
 
 def main() -> None:
     parent = Parent()
-    order = parent.order
+    request = parent.request
     # llama.cpp's OpenMP threads spin while they wait, which all but stops it when cores are shared.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
-    import xllamacpp
+    import xllamacpp  # noqa: PLC0415 - it reads that variable as it loads, and some platforms lack it
 
     params = xllamacpp.CommonParams()
-    params.model.path = order["gguf"]
-    params.model_alias = {order["name"]}
-    params.chat_template = order["template"]
-    params.n_ctx = order["context_window"]
+    params.model.path = request["gguf"]
+    params.model_alias = {request["name"]}
+    params.chat_template = request["template"]
+    params.n_ctx = request["context_window"]
     params.hostnames = ["127.0.0.1"]
     params.port = 0
-    params.api_keys = [order["api_key"]]
+    params.api_keys = [request["api_key"]]
     params.ui = False
     params.endpoint_slots = False
     params.cache_ram_mib = 1024
     params.verbosity = _ERRORS_ONLY
-    # Progress is told, and a closed connection noticed, between batches.
+    # Progress is reported, and a closed connection noticed, between batches.
     params.n_batch = params.n_ubatch = _BATCH_TOKENS
     # Repacking the weights triples the load time and doubles their memory; with AVX2 it gained nothing.
     params.no_extra_bufts = os.uname().machine == "x86_64"
-    saved_prompts = Path(order["saved_prompts"])
+    saved_prompts = Path(request["saved_prompts"])
     with contextlib.suppress(OSError):
         params.slot_save_path = f"{make_private_dir(saved_prompts)}/"
     server = xllamacpp.Server(params)
-    own = OwnServer(server.listening_address, order["api_key"])
-    parent.tell(
+    own = OwnServer(server.listening_address, request["api_key"])
+    parent.send(
         address=server.listening_address,
         # llama.cpp lowers the context to what the model was trained on.
         context_window=own.ask("/props")["default_generation_settings"]["n_ctx"],
     )
-    file = os.stat(order["gguf"])
-    model = [order["gguf"], file.st_size, file.st_mtime_ns, order["template"], xllamacpp.__version__]
+    file = os.stat(request["gguf"])
+    model = [request["gguf"], file.st_size, file.st_mtime_ns, request["template"], xllamacpp.__version__]
 
     def report(done: int, total: int) -> None:
-        parent.tell(progress=["Reading the instructions, only this once", done, total])
+        parent.send(progress=["Reading the instructions, only this once", done, total])
 
     while True:
-        preload(own, saved_prompts, model, parent.later_orders.get(), report)
-        parent.tell(preloaded=True)
+        preload(own, saved_prompts, model, parent.later_requests.get(), report)
+        parent.send(preloaded=True)
 
 
 if __name__ == "__main__":

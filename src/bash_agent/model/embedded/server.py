@@ -46,7 +46,7 @@ class EmbeddedServer:
     _child: Child
 
     def preload(self, request: dict[str, Any], progress: ShowProgress, cancel: Cancel) -> None:
-        """Have the model read a chat request that later ones begin with, or load what it once made of it."""
+        """Have the model read a chat request that later ones begin with, or restore its saved KV cache."""
         self._child.send(request)
         for message in self._child.messages(cancel):
             if "progress" not in message:
@@ -73,7 +73,7 @@ def start(spec: str, *, context_window: int | None, progress: ShowProgress, canc
     # llama.cpp speaks JSON, which cannot hold every file name.
     name = gguf.stem.encode(errors="replace").decode()
     api_key = secrets.token_urlsafe(32)
-    order = {
+    request = {
         "gguf": str(gguf),
         "name": name,
         "api_key": api_key,
@@ -82,11 +82,11 @@ def start(spec: str, *, context_window: int | None, progress: ShowProgress, canc
         "saved_prompts": str(paths.cache_dir() / "prompts"),
     }
     progress(f"Loading {name}", 0, None)
-    child = Child("serve", order, dict(os.environ))
+    child = Child("serve", request, dict(os.environ))
     try:
         ready = next(child.messages(cancel), None)
         if ready is None:
-            raise _load_failure(gguf, child.last_words(), downloaded=known is not None)
+            raise _load_failure(gguf, child.exit_log(), downloaded=known is not None)
     except BaseException:
         child.close()
         raise
@@ -134,16 +134,16 @@ def _fetch(model: HubModel, progress: ShowProgress, cancel: Cancel) -> None:
 
 
 def _fetch_from(source: Source, model: HubModel, progress: ShowProgress, cancel: Cancel) -> None:
-    order = {**source._asdict(), "gguf": str(model.gguf), "quantisation": model.name.rpartition("-")[2]}
+    request = {**source._asdict(), "gguf": str(model.gguf), "quantisation": model.name.rpartition("-")[2]}
     environment = {**os.environ, "HF_HUB_DISABLE_TELEMETRY": "1"}
     progress(f"Downloading {source.repo}", 0, None)
-    with closing(Child("fetch", order, environment)) as child:
+    with closing(Child("fetch", request, environment)) as child:
         for message in child.messages(cancel):
             if "failure" in message:
                 raise _fetch_failure(source, model, message["failure"], message["detail"])
             progress(*message["progress"])
         if not model.gguf.exists():
-            raise _fetch_failure(source, model, "other", child.last_words()[-1])
+            raise _fetch_failure(source, model, "other", child.exit_log()[-1])
 
 
 def _fetch_failure(source: Source, model: HubModel, kind: str, detail: str) -> AgentError:

@@ -19,8 +19,8 @@ from mcp.types import JSONRPCNotification, jsonrpc_message_adapter
 from bash_agent.config.values import McpServer
 
 MESSAGE_BYTES = 16 * 2**20
-_MOST_NOISE = 200_000
-"""Lines in a row that are of no use. Reading without end would slow everything else."""
+_MAX_USELESS_LINES = 200_000
+"""In a row. Reading without end would slow everything else."""
 _KEPT_STDERR = 8000
 _GRACE_SECONDS = 0.5
 
@@ -30,6 +30,7 @@ class ServerProcess:
         """`on_end` is told why no more messages will come, and the end of stderr."""
         self._server, self._on_end = server, on_end
         self._stderr = b""
+        self._is_stopping = False
 
     @contextlib.asynccontextmanager
     async def transport(self) -> AsyncIterator[Any]:
@@ -53,7 +54,7 @@ class ServerProcess:
             yield incoming, outgoing
         finally:
             with anyio.CancelScope(shield=True), incoming, outgoing:
-                self._on_end = lambda *_: None  # it is we who end it
+                self._is_stopping = True
                 await _stop(process)
                 for task in tasks:
                     task.cancel()
@@ -64,19 +65,19 @@ class ServerProcess:
     async def _read(self, process: asyncio.subprocess.Process, arrived: ObjectSendStream[Any]) -> None:
         assert process.stdout
         async with arrived:
-            noise = 0
-            while noise < _MOST_NOISE:
+            useless = 0
+            while useless < _MAX_USELESS_LINES:
                 try:
                     line = await process.stdout.readline()
                 except ValueError:
-                    return self._on_end(f"it sent a message of over {MESSAGE_BYTES >> 20} MB", "")
+                    return self._report_end(f"it sent a message of over {MESSAGE_BYTES >> 20} MB")
                 if not line:
-                    await _exit_of(process)
-                    await _last_words_of(process)
+                    await _wait_for_exit(process)
+                    await _wait_for_stderr(process)
                     code = process.returncode
                     how = "closed its output" if code is None else f"exited with code {code}"
-                    return self._on_end(f"it {how}", self._stderr.decode(errors="replace"))
-                noise += 1
+                    return self._report_end(f"it {how}", self._stderr.decode(errors="replace"))
+                useless += 1
                 if b'"jsonrpc"' not in line:
                     continue
                 with contextlib.suppress(ValueError):
@@ -84,9 +85,13 @@ class ServerProcess:
                     text = line[line.index(b"{") :].decode(errors="replace")
                     message = jsonrpc_message_adapter.validate_json(text, by_name=False)
                     if not isinstance(message, JSONRPCNotification):  # logs and progress, which nothing shows
-                        noise = 0
+                        useless = 0
                         await arrived.send(SessionMessage(message))
-            return self._on_end("it keeps printing without answering", "")
+            return self._report_end("it keeps printing without answering")
+
+    def _report_end(self, why: str, stderr: str = "") -> None:
+        if not self._is_stopping:
+            self._on_end(why, stderr)
 
     async def _drain(self, process: asyncio.subprocess.Process) -> None:
         assert process.stderr
@@ -110,20 +115,20 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
     assert process.stdin
     process.stdin.close()
     for number in (signal.SIGTERM, signal.SIGKILL):
-        await _exit_of(process)
+        await _wait_for_exit(process)
         with contextlib.suppress(OSError):
             os.killpg(process.pid, number)
-    await _exit_of(process)
+    await _wait_for_exit(process)
 
 
-async def _last_words_of(process: asyncio.subprocess.Process) -> None:
+async def _wait_for_stderr(process: asyncio.subprocess.Process) -> None:
     """Its exit can be noticed before the end of its stderr has been read."""
     with anyio.move_on_after(_GRACE_SECONDS):
         while process.stderr and not process.stderr.at_eof():
             await asyncio.sleep(0.01)
 
 
-async def _exit_of(process: asyncio.subprocess.Process) -> None:
+async def _wait_for_exit(process: asyncio.subprocess.Process) -> None:
     """Not `wait`, which also waits for pipes that the server's children may hold."""
     with anyio.move_on_after(_GRACE_SECONDS):
         while process.returncode is None:

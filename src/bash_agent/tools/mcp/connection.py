@@ -21,7 +21,7 @@ from bash_agent.http_client import Route
 from bash_agent.tools.mcp.child import MESSAGE_BYTES, ServerProcess
 
 _MOST_PAGES = 50
-_FAREWELL_SECONDS = 3
+_SHUTDOWN_SECONDS = 3
 
 # Without a handler, Python prints the SDK's tracebacks over the screen.
 for _name in ("mcp", "client"):
@@ -41,7 +41,7 @@ class Connection:
         self._server = server
         self._is_open = False
         self._ending: Future[None] = Future()
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._live()), daemon=True)
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), daemon=True)
         self._thread.start()
 
     def call(self, name: str, arguments: dict[str, Any]) -> Future[types.CallToolResult]:
@@ -58,9 +58,9 @@ class Connection:
         self._ending.cancel()
 
     def join(self) -> None:
-        self._thread.join(_FAREWELL_SECONDS)
+        self._thread.join(_SHUTDOWN_SECONDS)
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         self._loop = loop = asyncio.get_running_loop()
         loop.set_exception_handler(lambda *_: None)
         try:
@@ -68,14 +68,14 @@ class Connection:
                 ending = asyncio.wrap_future(self._ending)
                 ending.add_done_callback(lambda _: None if self._is_open else self._scope.cancel())
                 try:
-                    # Older servers ignore the newer greeting, or die of it, so the old one goes first.
+                    # Older servers ignore the newer handshake, or crash on it, so the old one goes first.
                     await self._serve("legacy", ending)
                 except Exception as error:
                     if self.failure or not _was_refused(error):
                         raise
                     await self._serve("auto", ending)
         except Exception as error:
-            self.end(self.in_words(error))
+            self.end(self.describe(error))
         finally:
             self.end("the connection was closed")
 
@@ -87,7 +87,7 @@ class Connection:
         async with Client(
             transport, mode=mode, client_info=who, cache=None, validate_tool_results=False
         ) as client:
-            self._client, self.tools = client, await _listed(client)
+            self._client, self.tools = client, await _list_tools(client)
             self._is_open = True
             self.settled.set()
             await asyncio.wait([ending])
@@ -114,7 +114,7 @@ class Connection:
         ):
             yield streams
 
-    def in_words(self, error: BaseException) -> str:
+    def describe(self, error: BaseException) -> str:
         error = _first(error)
         if isinstance(error, OSError) and error.filename and self._server.command:
             has_arguments = " " in self._server.command and not os.path.exists(self._server.command)
@@ -136,7 +136,7 @@ def _was_refused(error: BaseException) -> bool:
     return isinstance(first := _first(error), MCPError) and not isinstance(first, ConnectionClosedError)
 
 
-async def _listed(client: Client) -> list[types.Tool]:
+async def _list_tools(client: Client) -> list[types.Tool]:
     tools: list[types.Tool] = []
     cursor = None
     for _ in range(_MOST_PAGES):

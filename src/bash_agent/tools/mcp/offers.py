@@ -1,4 +1,4 @@
-"""What a server says of a tool, made fit for a model's endpoint: named, plain, masked and bounded."""
+"""Turning a server's tool into a name and a schema that endpoints accept, masked and limited in size."""
 
 import hashlib
 import re

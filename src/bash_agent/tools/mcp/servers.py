@@ -65,7 +65,7 @@ class _Server:
         try:
             try:
                 return self._try(tool, arguments, cancel)
-            except SessionNotFoundError:  # it has restarted, and took no notice of the call
+            except SessionNotFoundError:  # it has restarted, and did not run the call
                 return self._try(tool, arguments, cancel)
         except MCPError as error:
             return ToolReturn("ran", 1, str(error))
@@ -101,12 +101,12 @@ class _Server:
         if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
             if connection.http_status >= 400:
                 # Not every server says 404 for a session that it has forgotten, so the next call starts anew.
-                connection.end(why := connection.in_words(error))
+                connection.end(why := connection.describe(error))
                 if not isinstance(error, SessionNotFoundError):
                     return ToolReturn("ran", 1, f"The MCP server {self.name} failed ({why}): {error}")
             raise error
         if error and not isinstance(error, ConnectionClosedError):
-            why = bounded(connection.in_words(error), self._mask, _REASON_CHARS)
+            why = bounded(connection.describe(error), self._mask, _REASON_CHARS)
         else:
             connection.end("the connection was lost")
             why = self.why(connection)
@@ -147,14 +147,14 @@ class Servers:
         wanted = [[*self._wanted(server)] for server in self._servers]
         for server, listed in filter(None, chain.from_iterable(zip_longest(*wanted))):
             name = name_for(server.name, listed.name)
-            tool = self._described(name, listed) if name not in taken and len(chosen) < _MOST_TOOLS else None
+            tool = self._as_tool(name, listed) if name not in taken and len(chosen) < _MOST_TOOLS else None
             if tool and (size := len(json.dumps(tool.schema(), ensure_ascii=False))) <= chars:
                 chosen.append((server, listed.name, tool))
                 taken.add(name)
                 chars -= size
             else:
                 left_out[server].append(listed.name)
-        for line in self._complaints(left_out, taken):
+        for line in self._warnings(left_out, taken):
             emit(Notice(line, warning=True))
         return sorted(chosen, key=lambda offer: self._servers.index(offer[0]))
 
@@ -169,7 +169,7 @@ class Servers:
             if name in by_name:
                 yield server, by_name[name]
 
-    def _described(self, name: str, listed: types.Tool) -> Tool | None:
+    def _as_tool(self, name: str, listed: types.Tool) -> Tool | None:
         if self._mask(listed.name) != listed.name:
             return None
         try:
@@ -178,7 +178,7 @@ class Servers:
             return None
         return Tool(name, bounded(listed.description or listed.name, self._mask), json_schema=parameters)
 
-    def _complaints(self, left_out: dict[_Server, list[str]], names: set[str]) -> Iterator[str]:
+    def _warnings(self, left_out: dict[_Server, list[str]], names: set[str]) -> Iterator[str]:
         for server, lost in left_out.items():
             subject, connection = f"The MCP server {server.name}", server.connection
             if connection.failure and not connection.tools:
@@ -197,13 +197,13 @@ class Servers:
 
 
 def _as_text(result: types.CallToolResult) -> str:
-    parts = [_in_words(block) for block in result.content]
+    parts = [_block_as_text(block) for block in result.content]
     if result.structured_content is not None and not any(parts):
         return json.dumps(result.structured_content, ensure_ascii=False, indent=1)
     return "\n".join(parts)
 
 
-def _in_words(block: types.ContentBlock) -> str:
+def _block_as_text(block: types.ContentBlock) -> str:
     if isinstance(block, types.TextContent):
         return block.text
     if isinstance(block, types.ResourceLink):

@@ -1,37 +1,37 @@
-"""Steering a small model: a grammar for its next reply, and objections to its usual slips.
+"""Steering a small model: a grammar for its next reply, and objections to its usual mistakes.
 
 Left alone it answers without looking, explains a failure instead of mending it, or claims a success.
 """
 
 import json
 import re
-from typing import Any, NamedTuple
 
-from bash_agent.events import NO_CHANGES, Message
-from bash_agent.model.attempts import Attempt, recent_attempts, result_of
+from bash_agent.events import ATTACHMENT_START, Message
+from bash_agent.model.attempts import Attempt, result_of
+from bash_agent.model.call_styles import Objection
 
 PEEK_BYTES = 500
 PEEK = f"head -c {PEEK_BYTES} "
 READ_FIRST = "That depends on what the file holds, so I read it first."
 ONLY_THE_START = "That is only the start of the file."
 JUST_TALK = "General question. "
-"""How a reply must begin to get by without a command."""
+"""How a reply that runs no command must begin."""
 
-_MOST_SETBACKS = 3
+_MAX_FAILURES = 3
 _SEARCHES = re.compile(r"\b(find|grep|rg|awk|sed|jq|for|xargs)\b")
 _PARSES = re.compile(r"\b(awk|jq|cut|sed)\b|<<")
-_SHOWS = re.compile(r"^(head|tail|cat|nl) [^|<>]*$")
+_PRINTS_FILE = re.compile(r"^(head|tail|cat|nl) [^|<>]*$")
 # Only names that need no quoting, so that one can be put into a command as it is.
 _TEXT_FILE = (
     r"(?<![\w./*-])(?:\./)?\w[\w./-]*"
     r"\.(?:txt|md|log|[ct]sv|jsonl?|xml|ini|conf|cfg|toml|ya?ml|py|sh|js)(?![\w.])"
 )
-_CLAIMS = re.compile(
+_CLAIMS_A_CHANGE = re.compile(
     r"\bI(?: have|'ve)? "
     r"(?:created|made(?! sure)|wrote|written|saved|deleted|removed|moved|renamed|copied|replaced)\b"
     r"|已(?:创建|生成|删除|移动|重命名|复制|替换|保存)"
 )
-_LOOKS = re.compile(r"(head|tail|cat|nl|ls|grep|wc) [^|<>;&\n]*")
+_ONLY_READS = re.compile(r"(head|tail|cat|nl|ls|grep|wc) [^|<>;&\n]*")
 _HAN = r"\u4e00-\u9fff"
 _HINTS = {
     r"missing argument to `-exec'": "End -exec with \\; instead: + works only right after {}.",
@@ -56,15 +56,20 @@ prose ::= code | "```" ("text" | "json" | "python")?
 
 
 def grammar(
-    briefing: str, messages: list[Message], *, rejected: int, one_call: bool, other_tools: bool
+    briefing: str,
+    messages: list[Message],
+    attempts: list[Attempt],
+    *,
+    rejected: int,
+    one_call: bool,
+    other_tools: bool,
 ) -> str:
-    attempts = recent_attempts(messages)
-    setbacks = sum(attempt.failed or _found_nothing(attempt) for attempt in attempts)
+    failures = sum(attempt.failed or _found_nothing(attempt) for attempt in attempts)
     if one_call:
         root = "first"
     elif not attempts:
         root = "first | peek | talk"
-    elif rejected > 1 or (setbacks > _MOST_SETBACKS and not attempts[-1].changed_files):
+    elif rejected > 1 or (failures > _MAX_FAILURES and not attempts[-1].changed_files):
         root = "words"
     elif _found_nothing(attempts[-1]) and (
         name := _unread_file(command_of(attempts[-1].function), messages, briefing)
@@ -74,7 +79,7 @@ def grammar(
         root = "call" if _is_unfinished(attempts) else "call | answer"
     # One of the examples is in Chinese, and the model is apt to carry on in that.
     in_chinese = any(re.search(f"[{_HAN}]", each["content"]) for each in messages if each["role"] == "user")
-    return rooted(root, other_tools=other_tools, not_opening="" if in_chinese else _HAN)
+    return grammar_with_root(root, other_tools=other_tools, banned_first="" if in_chinese else _HAN)
 
 
 def _is_unfinished(attempts: list[Attempt]) -> bool:
@@ -108,20 +113,15 @@ def hint(attempt: Attempt) -> str:
     output = f"{attempt.result.get('stderr', '')}{attempt.result.get('stdout', '')}"
     if advice := next((advice for sign, advice in _HINTS.items() if re.search(sign, output)), None):
         return advice
-    return "Nothing matched. Look at what is really there." * _found_nothing(attempt)
+    return "Nothing matched. Look at what is really there." if _found_nothing(attempt) else ""
 
 
-class Objection(NamedTuple):
-    why: str
-    """For both the model and the user."""
-    fields: dict[str, Any]
-    """For the request that asks again."""
-
-
-def objection(reply: Message, messages: list[Message], briefing: str) -> Objection | None:
+def objection(
+    reply: Message, messages: list[Message], attempts: list[Attempt], briefing: str
+) -> Objection | None:
     said = " ".join(message["content"] for message in messages if message["role"] == "user")
     if "tool_calls" not in reply:
-        return _to_answer(reply["content"], messages, briefing)
+        return _objection_to_answer(reply["content"], messages, attempts, briefing)
     cmd = command_of(reply["tool_calls"][0]["function"])
     if "/path/to" in cmd and "/path/to" not in said:
         return Objection("/path/to is not a real path; use one of the files here", {})
@@ -132,29 +132,31 @@ def objection(reply: Message, messages: list[Message], briefing: str) -> Objecti
     return None
 
 
-def _to_answer(answer: str, messages: list[Message], briefing: str) -> Objection | None:
+def _objection_to_answer(
+    answer: str, messages: list[Message], attempts: list[Attempt], briefing: str
+) -> Objection | None:
     """Short numbers are let through, since they may have been counted."""
     if not messages or messages[-1]["role"] != "tool" or "error" in result_of(messages[-1]):
         return None
-    if _CLAIMS.search(answer) and all(map(_surely_changed_nothing, recent_attempts(messages))):
+    if _CLAIMS_A_CHANGE.search(answer) and all(map(_surely_changed_nothing, attempts)):
         why = "no file has changed yet; do that with a command"
-        return Objection(why, {"grammar": rooted("call")})
+        return Objection(why, {"grammar": grammar_with_root("call")})
     known = " ".join([briefing, *(json.dumps(message, ensure_ascii=False) for message in messages)])
     code = re.search(r"```python\n(.+)", answer)
     if code and any(word not in known for word in re.findall(r"\w+", code[1])):
         why = "code in an answer is neither saved nor run; write it to a file with a here-document"
-        return Objection(why, {"grammar": rooted("call")})
+        return Objection(why, {"grammar": grammar_with_root("call")})
     for number in re.findall(r"(?<![\d.,])\d{3,}(?![\d,]|\.\d)", answer):
         if number not in known:
             return Objection(
-                f"no result shows {number}; find it out with a command", {"grammar": rooted("call")}
+                f"no result shows {number}; find it out with a command",
+                {"grammar": grammar_with_root("call")},
             )
     return None
 
 
 def _surely_changed_nothing(attempt: Attempt) -> bool:
-    """A result may be silent on changes because nothing could watch them, as on a remote target."""
-    return attempt.result.get("changes") == NO_CHANGES or bool(_LOOKS.fullmatch(command_of(attempt.function)))
+    return attempt.surely_unchanged or bool(_ONLY_READS.fullmatch(command_of(attempt.function)))
 
 
 def _unread_file(cmd: str, messages: list[Message], briefing: str) -> str | None:
@@ -162,8 +164,8 @@ def _unread_file(cmd: str, messages: list[Message], briefing: str) -> str | None
     listed = set(re.findall(_TEXT_FILE, briefing.rpartition("\n")[2]))
     calls = [command_of(call["function"]) for each in messages for call in each.get("tool_calls", ())]
     shown = [
-        *filter(_SHOWS.search, calls),
-        *(each["content"] for each in messages if "<attached" in each["content"]),
+        *filter(_PRINTS_FILE.search, calls),
+        *(each["content"] for each in messages if ATTACHMENT_START.strip() in each["content"]),
     ]
     names = (name.removeprefix("./") for name in re.findall(_TEXT_FILE, cmd))
     return next((name for name in names if name in listed and not any(name in text for text in shown)), None)
@@ -174,7 +176,7 @@ def _only_peek(name: str) -> str:
     return f"root ::= {json.dumps(reply, ensure_ascii=False)}\n"
 
 
-def rooted(root: str, *, other_tools: bool = False, not_opening: str = "") -> str:
+def grammar_with_root(root: str, *, other_tools: bool = False, banned_first: str = "") -> str:
     action = r'"{\"tool\": " [^\n]+' if other_tools else "block"
-    opening = rf'"`"? [^`\n{not_opening}]'
+    opening = rf'"`"? [^`\n{banned_first}]'
     return f"root ::= {root}\naction ::= {action}\nopening ::= {opening}{_RULES}"

@@ -4,7 +4,10 @@ import json
 from typing import Any
 
 from bash_agent.events import BASH_TOOL, NO_CHANGES, Message
-from bash_agent.model.steering import ONLY_THE_START, PEEK, READ_FIRST
+from bash_agent.model.small.steering import ONLY_THE_START, PEEK, READ_FIRST
+
+_UNCHANGED_ID = "unchanged"
+UNCHANGED_IN_EXAMPLES = {_UNCHANGED_ID: True}
 
 
 def _asked(request: str, files: str = "") -> list[Message]:
@@ -12,12 +15,12 @@ def _asked(request: str, files: str = "") -> list[Message]:
     return [{"role": "user", "content": listing + request}]
 
 
-def _ran(plan: str, cmd: str, stdout: str = "", **result: Any) -> list[Message]:
-    call = {"id": "", "function": {"name": BASH_TOOL, "arguments": json.dumps({"cmd": cmd})}}
+def _ran(plan: str, cmd: str, stdout: str = "", call_id: str = "", **result: Any) -> list[Message]:
+    call = {"id": call_id, "function": {"name": BASH_TOOL, "arguments": json.dumps({"cmd": cmd})}}
     result = result if "error" in result else {"stdout": stdout, "stderr": "", "exit_code": 0, **result}
     return [
         {"role": "assistant", "content": plan, "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": "", "content": json.dumps(result)},
+        {"role": "tool", "tool_call_id": call_id, "content": json.dumps(result)},
     ]
 
 
@@ -43,6 +46,7 @@ EXAMPLES = [
     *_ran(
         "I need only the .ogg files, in all subfolders, so I use find.",
         "find . -type f -name '*.ogg' -exec touch {} \\;",
+        call_id=_UNCHANGED_ID,
         changes=NO_CHANGES,
     ),
     *_ran(
@@ -67,6 +71,7 @@ EXAMPLES = [
         'for f in disks/*.iso; do sha256sum "$f" > "sums/$(basename "$f").sum"; done',
         stderr="bash: sums/boot.iso.sum: No such file or directory\n",
         exit_code=1,
+        call_id=_UNCHANGED_ID,
         changes=NO_CHANGES,
     ),
     *_ran(

@@ -1,4 +1,4 @@
-"""`--tool-calls fenced`, for small models: a command is a bash code block, and its result is plain text.
+"""The call styles for small models, `--tool-calls fenced` and `single`.
 
 Inside JSON such models break quotes and backslashes, while a code block is what they write unprompted.
 """
@@ -9,12 +9,14 @@ import re
 from typing import Any
 
 from bash_agent.events import ATTACHMENT_START, BASH_TOOL, Message
-from bash_agent.model import steering, text_calls
-from bash_agent.model.attempts import Attempt, result_of
-from bash_agent.model.call_styles import Schemas, TextCalls
+from bash_agent.model import text_calls
+from bash_agent.model.attempts import Attempt, Unchanged
+from bash_agent.model.call_styles import Objection, Schemas, TextCalls
 from bash_agent.model.context import shorten
 from bash_agent.model.draft import DraftCall
 from bash_agent.model.prompt import Prompt
+from bash_agent.model.small import steering
+from bash_agent.model.small.examples import EXAMPLES, ONE_COMMAND_EXAMPLES, UNCHANGED_IN_EXAMPLES
 
 _HOW = """
 To run a command, say in one sentence what you will do, write the command in a ```bash block, and stop. \
@@ -36,19 +38,24 @@ _RETRY_TEMPERATURE = 0.8
 
 
 class FencedCalls(TextCalls):
-    def opening(self, prompt: Prompt, tools: Schemas) -> list[Message]:
-        system = prompt.instructions + _HOW + other_tools(tools)
-        briefing = [{"role": "user", "content": prompt.briefing}] if prompt.briefing else []
-        return [{"role": "system", "content": system}, *self.written([*prompt.examples]), *briefing]
+    """A command is a bash code block, and its result is plain text."""
 
-    def written(self, messages: list[Message]) -> list[Message]:
+    def opening(self, prompt: Prompt, tools: Schemas) -> list[Message]:
+        system = prompt.instructions + _HOW + _other_tools(tools)
+        return self._opening(system, EXAMPLES if prompt.multi_step else [], prompt.briefing)
+
+    def _opening(self, system: str, examples: list[Message], briefing: str) -> list[Message]:
+        messages = [{"role": "system", "content": system}, *self.written(examples, UNCHANGED_IN_EXAMPLES)]
+        return [*messages, {"role": "user", "content": briefing}] if briefing else messages
+
+    def written(self, messages: list[Message], unchanged: Unchanged) -> list[Message]:
         functions: dict[str, dict[str, str]] = {}
         written, request = [], ""
         for before, message in itertools.pairwise([{"role": ""}, *messages]):
             text, calls = message["content"], message.get("tool_calls", ())
             functions |= {call["id"]: call["function"] for call in calls}
             if message["role"] == "tool":
-                attempt = Attempt(functions[message["tool_call_id"]], result_of(message))
+                attempt = Attempt.of(functions[message["tool_call_id"]], message, unchanged)
                 written.append({"role": "user", "content": self._reported(attempt, request)})
             elif message["role"] != "assistant":
                 request = _request(message) if message["role"] == "user" else request
@@ -62,23 +69,25 @@ class FencedCalls(TextCalls):
         return written
 
     def _asked(self, message: Message) -> str:
-        return str(message["content"]) + _REMINDER * bool(_FILE_NAME.search(_request(message)))
+        reminder = _REMINDER if _FILE_NAME.search(_request(message)) else ""
+        return f"{message['content']}{reminder}"
 
     def _reported(self, attempt: Attempt, request: str) -> str:
-        return "\n".join(filter(None, [in_words(attempt), steering.hint(attempt)])) + _recalled(request)
+        return "\n".join(filter(None, [_in_words(attempt), steering.hint(attempt)])) + _recalled(request)
 
     def _answered(self, text: str, *, at_once: bool) -> str:
-        return steering.JUST_TALK * at_once + text
+        return steering.JUST_TALK + text if at_once else text
 
     def fields(
-        self, prompt: Prompt, messages: list[Message], tools: Schemas, rejected: int
+        self, prompt: Prompt, messages: list[Message], attempts: list[Attempt], tools: Schemas, rejected: int
     ) -> dict[str, Any]:
         grammar = steering.grammar(
             prompt.briefing,
             messages,
+            attempts,
             rejected=rejected,
-            one_call=not prompt.examples,
-            other_tools=bool(other_tools(tools)),
+            one_call=not prompt.multi_step,
+            other_tools=bool(_other_tools(tools)),
         )
         # Asked the same way again, a model at temperature 0 would say the same.
         return {"grammar": grammar} | ({"temperature": _RETRY_TEMPERATURE} if rejected == 1 else {})
@@ -100,11 +109,44 @@ class FencedCalls(TextCalls):
     def is_pointless(self, earlier_runs: list[Attempt]) -> bool:
         return bool(earlier_runs)
 
-    def objection(self, prompt: Prompt, messages: list[Message], reply: Message) -> steering.Objection | None:
-        return steering.objection(reply, messages, prompt.briefing)
+    def objection(
+        self, prompt: Prompt, messages: list[Message], attempts: list[Attempt], reply: Message
+    ) -> Objection | None:
+        return steering.objection(reply, messages, attempts, prompt.briefing)
 
 
-def other_tools(tools: Schemas) -> str:
+class SingleCall(FencedCalls):
+    """One command for each request, then the answer.
+
+    Below a billion parameters, plans, hints and second tries only make a model babble.
+    """
+
+    def opening(self, prompt: Prompt, tools: Schemas) -> list[Message]:
+        system = f"You turn each request into one bash command, then answer from its result. {prompt.gist}"
+        return self._opening(system.strip() + _other_tools(tools), ONE_COMMAND_EXAMPLES, prompt.briefing)
+
+    def _asked(self, message: Message) -> str:
+        return f"Request: {message['content']}"
+
+    def _reported(self, attempt: Attempt, request: str) -> str:
+        return f"{_in_words(attempt)}\n\nNow answer in words."
+
+    def _answered(self, text: str, *, at_once: bool) -> str:
+        return text
+
+    def fields(
+        self, prompt: Prompt, messages: list[Message], attempts: list[Attempt], tools: Schemas, rejected: int
+    ) -> dict[str, Any]:
+        root = "words" if attempts else "block | action"
+        return {"grammar": steering.grammar_with_root(root, other_tools=bool(_other_tools(tools)))}
+
+    def objection(
+        self, prompt: Prompt, messages: list[Message], attempts: list[Attempt], reply: Message
+    ) -> None:
+        return None
+
+
+def _other_tools(tools: Schemas) -> str:
     """How to call the tools beside bash, if there are any."""
     others = [json.dumps(tool, ensure_ascii=False) for tool in tools if tool["name"] != BASH_TOOL]
     return _OTHER_TOOLS + "\n".join(others) if others else ""
@@ -128,7 +170,7 @@ def _block(call: Message) -> str:
     return f"{fence}bash\n{cmd}\n{fence}"
 
 
-def in_words(attempt: Attempt) -> str:
+def _in_words(attempt: Attempt) -> str:
     result = attempt.result
     if "error" in result:
         return f"Not run. {result['error']}"
@@ -136,9 +178,10 @@ def in_words(attempt: Attempt) -> str:
         return f"Result: {json.dumps(result, ensure_ascii=False)}"
     stdout, stderr = str(result["stdout"]).rstrip(), str(result["stderr"]).rstrip()
     lines = stdout.count("\n") + 1
+    heading = f"Output ({lines} lines)" if lines > 1 else "Output"
     parts = [
         f"The command failed with exit code {result['exit_code']}." if result["exit_code"] else "",
-        f"Output{f' ({lines} lines)' * (lines > 1)}:\n{shorten(stdout, _OUTPUT_CHARS)}" if stdout else "",
+        f"{heading}:\n{shorten(stdout, _OUTPUT_CHARS)}" if stdout else "",
         f"Errors:\n{shorten(stderr, _OUTPUT_CHARS // 3)}" if stderr else "",
         "" if stdout or stderr else "No output.",
         f"It {result['changes']}." if "changes" in result else "",

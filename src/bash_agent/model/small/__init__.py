@@ -1,0 +1,1 @@
+"""Prompting for small models: worked examples, calls as code blocks, grammars and objections."""
