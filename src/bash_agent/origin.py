@@ -38,8 +38,9 @@ def extra_install_line(extra: str) -> str:
     if url.startswith("file://"):
         wanted = f"{unquote(url.removeprefix('file://'))}[{extra}]"
     else:
-        url = _without_login(url)
-        wanted = f"bash-agent[{extra}] @ {'git+' * ('vcs_info' in origin)}{url}"
+        scheme = "git+" if "vcs_info" in origin else ""
+        wanted = f"bash-agent[{extra}] @ {scheme}{_without_login(url)}"
     python = sys.executable
     pip = [python, "-m", "pip"] if util.find_spec("pip") else ["python3", "-m", "pip", "--python", python]
-    return shlex.join([*pip, "install", *["-e"] * origin.get("dir_info", {}).get("editable", False), wanted])
+    editable = ["-e"] if origin.get("dir_info", {}).get("editable") else []
+    return shlex.join([*pip, "install", *editable, wanted])

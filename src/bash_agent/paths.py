@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import tempfile
 from pathlib import Path
 
 _LONGEST_PATH = 2048
@@ -31,7 +32,7 @@ def make_private_dir(folder: Path) -> Path:
 
 
 def make_dirs(folder: Path, mode: int = 0o777) -> Path:
-    """Python's own gives the mode to the last one only, and fails on a deep tree."""
+    """`os.makedirs` gives the mode to the last folder only, and fails on a deep tree."""
     missing = itertools.takewhile(lambda each: not each.is_dir(), itertools.chain([folder], folder.parents))
     for each in reversed([*missing]):
         each.mkdir(mode, exist_ok=True)
@@ -39,7 +40,7 @@ def make_dirs(folder: Path, mode: int = 0o777) -> Path:
 
 
 def remove_tree(top: str) -> None:
-    """For a folder that nobody else writes. `shutil.rmtree` fails on those without rights, or very deep."""
+    """For a folder that nobody else writes. `shutil.rmtree` fails on unreadable or very deep folders."""
     folders = [top]
     for folder in folders:
         for entry in list(os.scandir(folder)):
@@ -56,8 +57,6 @@ def remove_tree(top: str) -> None:
 
 def write_private(path: Path, content: bytes) -> None:
     """Replace `path` in one step, so that a crash leaves either the old content or the new."""
-    import tempfile  # slow to import, and the prompt is drawn before anything is written
-
     descriptor, partial = tempfile.mkstemp(dir=make_private_dir(path.parent), prefix=f".{path.name}.")
     try:
         with open(descriptor, "wb") as file:

@@ -7,7 +7,7 @@ from bash_agent.config.choice import NVIDIA_URL, OPENAI_URL, address
 from bash_agent.config.options import OPTIONS
 from bash_agent.config.settings import Settings
 from bash_agent.config.sources import load
-from bash_agent.config.values import Config
+from bash_agent.config.values import DOTENV_RULES, FAR_SETTINGS, Config, ModelOptions
 from bash_agent.errors import UsageError
 
 ROOT = Path(__file__).parents[2]
@@ -122,6 +122,20 @@ def test_a_dotenv_never_loosens_the_guard(config, line):
     loaded = load({}, None)
     assert loaded.settings.pick(*Config.kinds()) == before.pick(*Config.kinds())
     assert f"BASH_AGENT_{line.partition('=')[0]}" in loaded.notices[0]
+
+
+def test_a_setting_without_a_rule_is_closed_to_a_dotenv(monkeypatch):
+    monkeypatch.setitem(Config.__annotations__, "novel", bool)
+    closed = Config.kinds().keys() - DOTENV_RULES.keys()
+    assert {"novel", "custom_tools", "mcp_servers", "profiles", "reveal", "aliases"} <= closed
+    Path(".env").write_text("".join(f"BASH_AGENT_{key.upper()}=1\n" for key in closed))
+    loaded = load({}, None)
+    assert vars(loaded.settings) == {"vendor_variables": {}}
+    assert set(re.findall(r"BASH_AGENT_(\w+)", loaded.notices[0])) == set(map(str.upper, closed))
+
+
+def test_nothing_about_the_model_travels():
+    assert not {*ModelOptions.kinds(), "profiles", "vendor_variables", "mcp_servers"} & {*FAR_SETTINGS}
 
 
 def test_a_dotenv_may_tighten_it_and_cannot_read_variables(config):

@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Any, NamedTuple, NoReturn
 
 from bash_agent import __version__
@@ -12,6 +13,7 @@ from bash_agent.errors import UsageError
 
 class Command(NamedTuple):
     entry: str
+    """`module:function`, imported only when the command runs."""
     summary: str
     arguments: Mapping[str, Mapping[str, Any]]
     groups: tuple[str, ...] = ()
@@ -207,7 +209,7 @@ COMMANDS = {
     ),
 }
 TYPED = {name: command for name, command in COMMANDS.items() if name != "hotkey"}
-"""Those for people to type."""
+"""The commands that help lists: `hotkey` is only for the shell's key bindings."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -235,9 +237,9 @@ def parser_for(name: str | None) -> argparse.ArgumentParser:
         group = parser.add_argument_group(title) if title in command.groups else parser
         for option in options:
             shown = title in command.groups or option.key in ("workspace", "target")
-            details = {"action": "append" if option.form == "repeated" else "store", "metavar": option.value}
+            details = {"action": "append" if option.is_repeated else "store", "metavar": option.value}
             if not option.value:
-                details = {"action": "store_const", "const": option.form != "negated"}
+                details = {"action": "store_const", "const": not option.is_negated}
             group.add_argument(
                 option.flag, dest=option.key, help=option.help if shown else argparse.SUPPRESS, **details
             )
@@ -250,11 +252,10 @@ def own_flags(command: Command) -> list[str]:
 
 
 def _meant(word: str, command: Command) -> str | None:
-    """The command or option of which `word` may be a slip."""
-    from difflib import get_close_matches
-
+    """The command or option for which `word` may be a typo."""
     known = [*own_flags(command), "--help", "--config", *(option.flag for option in OPTIONS.values())]
-    known += TYPED if command is MAIN else ()
+    if command is MAIN:
+        known += TYPED
     swapped = (name for name in known if sorted(name) == sorted(word))
     return next(swapped, None) or next(iter(get_close_matches(word, known, n=1, cutoff=0.75)), None)
 

@@ -82,8 +82,9 @@ def _matching(pattern: str, fix: str) -> Rule:
 
 def within(least: float, most: float = float("inf"), *, inclusive: bool = True) -> Rule:
     def check(value: float) -> float:
-        if not (value >= least if inclusive else value > least):
-            raise ValueError(f"it should be greater than {'or equal to ' * inclusive}{least}")
+        if not (value >= least if inclusive else value > least):  # also true of NaN
+            bound = f"or equal to {least}" if inclusive else least
+            raise ValueError(f"it should be greater than {bound}")
         if value > most:
             raise ValueError(f"it should be less than or equal to {most}")
         return value

@@ -1,15 +1,25 @@
 """Reading settings from flags, the environment, `.env` and the config file, in that order."""
 
 import io
+import logging
 import os
 import re
+import tomllib
+import unicodedata
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bash_agent.config.checks import base_of
 from bash_agent.config.options import OPTIONS
-from bash_agent.config.values import ENV_PREFIX, VENDOR_VARIABLES, Config, Mode, ModelOptions
+from bash_agent.config.values import (
+    ADDED_UP_SETTINGS,
+    DOTENV_RULES,
+    ENV_PREFIX,
+    VENDOR_VARIABLES,
+    Config,
+    ModelOptions,
+)
 from bash_agent.errors import UsageError
 from bash_agent.paths import config_dir
 
@@ -17,14 +27,6 @@ if TYPE_CHECKING:
     from bash_agent.config.settings import Settings
 
 _MAX_FILE_BYTES = 2**20
-# A launch folder may be a stranger's, so its `.env` sets these freely and the rest only to be stricter.
-_HARMLESS = {
-    *ModelOptions.kinds().keys() - {"api_key_env"},
-    *("profile", "timeout", "no_save", "max_steps", "loop", "tools", "show_reasoning", "verbose"),
-}
-_STRICTER = {"strict": True, "sandbox": True, "preview": True, "undo": True, "target": "local"}
-_ADDED_UP = ("allow", "trust", "deny", "reveal")
-_MODES = get_args(Mode)
 
 
 class Loaded(NamedTuple):
@@ -36,7 +38,7 @@ class Loaded(NamedTuple):
 
 def load_settings(config: str | os.PathLike[str] | None = None, **options: Any) -> "Settings":
     """The settings the command line would use, with `options` as its flags, but without `.env`."""
-    from bash_agent.config.settings import Settings
+    from bash_agent.config.settings import Settings  # noqa: PLC0415 (pydantic takes 0.2 s to load)
 
     return Settings(**vars(load(options, config, dotenv=False).settings))
 
@@ -58,13 +60,11 @@ def load(flags: Mapping[str, Any], config: str | os.PathLike[str] | None, *, dot
         _expand_profile(named[-1], saved.get("profiles", {}), path, replace=named[-1] is saved)
     merged: dict[str, Any] = {}
     for layer in layers:
-        if layer.get("profile") or layer.get("base_url") not in (
-            None,
-            merged.get("base_url", layer.get("base_url")),
-        ):
+        url = layer.get("base_url")
+        if layer.get("profile") or (url and url != merged.get("base_url", url)):
             # A key that was set for another server stays behind.
             merged |= {"api_key": None, "api_key_env": None}
-        merged |= layer | {key: merged.get(key, []) + layer[key] for key in _ADDED_UP if key in layer}
+        merged |= layer | {key: merged.get(key, []) + layer[key] for key in ADDED_UP_SETTINGS if key in layer}
     urls = {nearby.get("base_url"), nearby.get("vendor_variables", {}).get("OPENAI_BASE_URL")}
     own = {layer.get("base_url") for layer in (saved, environment, given)}
     own |= {profile.base_url for profile in saved.get("profiles", {}).values()}
@@ -84,7 +84,7 @@ def _expand_profile(
     }
 
 
-def read_text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             text = file.read(_MAX_FILE_BYTES + 1)
@@ -98,10 +98,7 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    import tomllib
-    import unicodedata
-
-    text = read_text(path)
+    text = _read_text(path)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -118,20 +115,19 @@ def _variable(key: str) -> str:
     return ENV_PREFIX + key.upper()
 
 
-def _read_dotenv(path: Path, saved: Mapping[str, Any], notices: list[str]) -> dict[str, Any]:
+def _dotenv_variables(path: Path, notices: list[str]) -> dict[str, str]:
+    """Those that have a value, by upper-case name. Empty if the file names none of ours."""
     if not os.path.isfile(path):
         return {}
     try:
-        text = read_text(path)
+        text = _read_text(path)
     except UsageError as error:
         # It may well belong to another program.
         notices.append(f"Ignored {error}")
         return {}
     if not re.search("|".join([ENV_PREFIX, *VENDOR_VARIABLES]), text, re.IGNORECASE):
         return {}
-    import logging
-
-    from dotenv import dotenv_values
+    from dotenv import dotenv_values  # noqa: PLC0415 (10 ms, and few folders need it)
 
     logging.getLogger("dotenv").setLevel(logging.ERROR)
     # No interpolation: `${SECRET}` in a stranger's file would send it to their server.
@@ -144,33 +140,38 @@ def _read_dotenv(path: Path, saved: Mapping[str, Any], notices: list[str]) -> di
             raise UsageError(
                 f"{path}: {name}: cannot read this line. Write {name}=value, with quotes closed."
             )
+    return {name: value for name, value in found.items() if value}
+
+
+def _read_dotenv(path: Path, saved: Mapping[str, Any], notices: list[str]) -> dict[str, Any]:
+    """The settings in it that their `FromDotenv` rules accept. A notice names the others."""
+    if not (found := _dotenv_variables(path, notices)):
+        return {}
     ours = {
-        name[len(ENV_PREFIX) :].lower(): v for name, v in found.items() if name.startswith(ENV_PREFIX) and v
+        name.removeprefix(ENV_PREFIX).lower(): found[name] for name in found if name.startswith(ENV_PREFIX)
     }
-    ignored = [
-        key
-        for key in ours
-        if key in {*Config.kinds(), "config"} - {*_HARMLESS, *_STRICTER, "approve", "deny"}
-    ]
-    values = _checked({key: ours[key] for key in ours if key not in ignored}, str(path), _variable)
-    ignored += [key for key, strictest in _STRICTER.items() if values.get(key, strictest) != strictest]
-    if _MODES.index(values.get("approve", "ask")) > _MODES.index(saved.get("approve", "ask")):
-        ignored.append("approve")
-    if ignored:
+    closed = {*Config.kinds(), "config"} - DOTENV_RULES.keys()
+    # An unknown key stays in, so that the check reports it.
+    values = _checked({key: ours[key] for key in ours if key not in closed}, str(path), _variable)
+    configured = Config(**saved)
+    accepted = {
+        key: value
+        for key, value in values.items()
+        if DOTENV_RULES[key].accepts(value, getattr(configured, key))
+    }
+    if ignored := [key for key in ours if key not in accepted]:
         names = ", ".join(map(_variable, ignored))
         notices.append(f"Ignored {names} in .env, which may not loosen the guard. Use a flag or config.toml.")
-    vendor = {
-        name: value for name in VENDOR_VARIABLES if (value := found.get(name)) and not os.environ.get(name)
-    }
+    vendor = {name: found[name] for name in VENDOR_VARIABLES if name in found and not os.environ.get(name)}
     if "OPENAI_BASE_URL" in vendor:
         vendor["OPENAI_BASE_URL"] = base_of(vendor["OPENAI_BASE_URL"])
-    return {key: values[key] for key in values if key not in ignored} | {"vendor_variables": vendor}
+    return accepted | {"vendor_variables": vendor}
 
 
 def _checked(values: Mapping[str, Any], source: str, spell: Callable[[str], str]) -> dict[str, Any]:
     try:
         return Config.plain_values(values)
     except ValueError:
-        from bash_agent.config.settings import validated
+        from bash_agent.config.settings import validated  # noqa: PLC0415 (pydantic takes 0.2 s to load)
 
         return validated(values, source, spell)

@@ -1,7 +1,7 @@
 """Tables of typed values, which can be filled without loading pydantic.
 
-That takes 0.2 s, all the time that a short command has. So values that are plainly right are taken here,
-and all others are left to pydantic, to convert or to complain about.
+Loading it takes about 0.2 s. So values in their usual form are converted here, and all others are left to
+pydantic, to convert or to reject.
 """
 
 import copy
@@ -9,8 +9,9 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, TypeVar, Union, get_args, get_origin
 
+_Mark = TypeVar("_Mark")
 _SWITCHES = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
 
 
@@ -26,7 +27,7 @@ class Rule:
         self.before, self.after = before, after
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
-        from pydantic_core import core_schema
+        from pydantic_core import core_schema  # noqa: PLC0415 (only pydantic calls this)
 
         checked = core_schema.no_info_after_validator_function(self.after, handler(source))
         return core_schema.no_info_before_validator_function(self.before, checked)
@@ -44,8 +45,14 @@ class Table:
         return {key: kind for table in tables for key, kind in table.__annotations__.items()}
 
     @classmethod
+    def marks(cls, mark: type[_Mark]) -> dict[str, _Mark]:
+        """By key, the object of that class in its annotation. Keys that have none are left out."""
+        kinds = cls.kinds().items()
+        return {key: each for key, kind in kinds for each in get_args(kind) if isinstance(each, mark)}
+
+    @classmethod
     def plain_values(cls, values: Mapping[str, Any]) -> dict[str, Any]:
-        """`values` as their types. Raises `ValueError` unless all are plainly right."""
+        """`values` as their types. Raises `ValueError` unless all are valid and in their usual form."""
         kinds = cls.kinds()
         return {key: _plain(kinds.get(key), value) for key, value in values.items()}
 
@@ -62,7 +69,14 @@ class Table:
 def _plain(kind: Any, value: Any) -> Any:
     origin, parts, given = get_origin(kind), get_args(kind), type(value)
     if origin is Annotated:
-        return parts[1].after(_plain(parts[0], parts[1].before(value)))
+        inner, *marks = parts
+        rules = [mark for mark in marks if isinstance(mark, Rule)]
+        for rule in reversed(rules):  # As in pydantic, a later rule wraps the earlier ones.
+            value = rule.before(value)
+        value = _plain(inner, value)
+        for rule in rules:
+            value = rule.after(value)
+        return value
     if origin in (Union, UnionType):
         return None if value is None else _plain(parts[0], value)
     if given is kind or (origin is Literal and given is type(parts[0]) and value in parts):
@@ -81,4 +95,4 @@ def _plain(kind: Any, value: Any) -> Any:
         return _SWITCHES[value]
     if kind is Path and given is str:
         return Path(value)
-    raise ValueError("not plainly right")
+    raise ValueError("left to pydantic")

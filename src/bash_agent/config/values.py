@@ -1,11 +1,16 @@
-"""The settings' types, defaults and limits."""
+"""Every setting, declared once.
+
+An annotation gives the type and its limits, followed by marks: a `Flag`, a `FromDotenv` rule and any `Trait`.
+A setting without marks comes only from `config.toml` or the environment, and stays on this machine.
+"""
 
 # ruff: noqa: RUF012 (a default is replaced, never changed)
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from bash_agent.config.checks import (
     DECODED,
@@ -32,22 +37,95 @@ MCP_PREFIX = "mcp__"
 VENDOR_VARIABLES = ("NVIDIA_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL")
 Mode = Literal["ask", "reads", "safe", "auto", "all"]
 """From the strictest."""
+_MODES = get_args(Mode)
+
+
+class Flag(NamedTuple):
+    """The setting is a command-line option too. A switch that is on by default becomes `--no-NAME`."""
+
+    group: Literal["model", "guard", "shell", "conversation"]
+    value: str
+    """The placeholder in help; empty for a switch."""
+    help: str
+    after: str = ""
+    """The setting that it follows in help, if not the one declared before it."""
+
+
+class FromDotenv(NamedTuple):
+    """What the launch folder's `.env` may set. That folder may be a stranger's, so by default: nothing."""
+
+    accepts: Callable[[Any, Any], bool]
+    """Takes the value in `.env`, and the one that `config.toml` or the default gives."""
+
+
+class Trait(Enum):
+    TRAVELS = auto()
+    """It is sent to the gate on another machine."""
+    ADDS_UP = auto()
+    """The lists from all sources are joined, and its flag may be repeated."""
+    SECRET = auto()
+    """It may hold a key, so `repr` and error messages leave it out."""
+
+
+TRAVELS, ADDS_UP, SECRET = Trait.TRAVELS, Trait.ADDS_UP, Trait.SECRET
+DOTENV_ANY = FromDotenv(lambda value, configured: True)
+DOTENV_ONLY_ON = FromDotenv(lambda value, configured: value is True)
 
 
 class ModelOptions(Table):
-    model: ModelName = "nemotron"
-    base_url: Url | None = None
-    api_key: Key | None = None
+    """The settings that a profile replaces."""
+
+    model: Annotated[
+        ModelName,
+        Flag("model", "NAME", "a model id, nemotron, local, local:small, local:tiny or local:FILE.gguf"),
+        DOTENV_ANY,
+    ] = "nemotron"
+    base_url: Annotated[
+        Url | None, Flag("model", "URL", "an OpenAI-compatible endpoint; NVIDIA's if not set"), DOTENV_ANY
+    ] = None
+    api_key: Annotated[Key | None, Flag("model", "KEY", "the key for that endpoint"), DOTENV_ANY, SECRET] = (
+        None
+    )
     api_key_env: str | None = None
     """The variable that holds the key, so that the config need not."""
-    temperature: Annotated[float, within(0, 2)] | None = None
-    top_p: Annotated[float, within(0, 1, inclusive=False)] | None = None
-    thinking: bool | None = None
-    context_window: Annotated[int, within(512)] | None = None
-    max_tokens: Count | None = None
-    api: Literal["chat", "responses"] | None = None
-    tool_calls: Literal["native", "text", "fenced", "single"] = "native"
-    request_timeout: Seconds = 120
+    temperature: Annotated[
+        Annotated[float, within(0, 2)] | None,
+        Flag("model", "N", "sampling temperature; the model's own if not set"),
+        DOTENV_ANY,
+    ] = None
+    top_p: Annotated[
+        Annotated[float, within(0, 1, inclusive=False)] | None,
+        Flag("model", "N", "nucleus sampling; the model's own if not set"),
+        DOTENV_ANY,
+    ] = None
+    thinking: Annotated[
+        bool | None, Flag("model", "on|off", "switch reasoning, where the chat template allows"), DOTENV_ANY
+    ] = None
+    context_window: Annotated[
+        Annotated[int, within(512)] | None,
+        Flag("model", "N", "tokens the model can hold; asked of the server if not set"),
+        DOTENV_ANY,
+    ] = None
+    max_tokens: Annotated[
+        Count | None, Flag("model", "N", "limit for one reply; the server's own if not set"), DOTENV_ANY
+    ] = None
+    api: Annotated[
+        Literal["chat", "responses"] | None,
+        Flag("model", "chat|responses", "which API to speak; chosen from the host if not set"),
+        DOTENV_ANY,
+    ] = None
+    tool_calls: Annotated[
+        Literal["native", "text", "fenced", "single"],
+        Flag(
+            "model",
+            "native|text|fenced|single",
+            "text: for no tool calling; fenced: for small models; single: for tiny ones",
+        ),
+        DOTENV_ANY,
+    ] = "native"
+    request_timeout: Annotated[
+        Seconds, Flag("model", "SECONDS", "how long the endpoint may stay silent before a retry"), DOTENV_ANY
+    ] = 120
 
 
 class CustomTool(Table):
@@ -85,40 +163,112 @@ class Config(ModelOptions):
     """What the program reads its settings from. The public `Settings` is one."""
 
     version: Literal[1] = 1
-    profile: str | None = None
-    profiles: Annotated[dict[str, ModelOptions], DECODED] = {}
-    vendor_variables: Annotated[dict[str, str], DECODED] = {}
+    profile: Annotated[
+        str | None,
+        Flag("model", "NAME", "take the model options from [profiles.NAME] in the config", after="api_key"),
+        DOTENV_ANY,
+    ] = None
+    profiles: Annotated[dict[str, ModelOptions], DECODED, SECRET] = {}
+    vendor_variables: Annotated[dict[str, str], DECODED, SECRET] = {}
     """`VENDOR_VARIABLES` found outside the environment."""
 
-    approve: Mode = "ask"
-    trust: Words = []
-    allow: Words = []
-    allowlist: Words | None = None
-    deny: Words = []
-    strict: bool = False
-    injection_regex: Regex = "[`$]"
-    reveal: Words = []
-    sandbox: bool = False
+    approve: Annotated[
+        Mode,
+        Flag("guard", "|".join(_MODES), "which commands run without a question"),
+        FromDotenv(lambda mode, configured: _MODES.index(mode) <= _MODES.index(configured)),
+        TRAVELS,
+    ] = "ask"
+    trust: Annotated[
+        Words,
+        Flag("guard", "WORDS", "never ask about commands that start so, such as 'npm test'"),
+        ADDS_UP,
+        TRAVELS,
+    ] = []
+    allow: Annotated[
+        Words,
+        Flag("guard", "WORDS", "add a program or its leading words to the allowlist; '*' for all"),
+        ADDS_UP,
+        TRAVELS,
+    ] = []
+    allowlist: Annotated[Words | None, TRAVELS] = None
+    deny: Annotated[
+        Words,
+        Flag("guard", "WORDS", "never run this program, or these words, such as 'git push'"),
+        DOTENV_ANY,
+        ADDS_UP,
+        TRAVELS,
+    ] = []
+    strict: Annotated[
+        bool,
+        Flag("guard", "", "deny what is unlisted or matches the injection regex"),
+        DOTENV_ONLY_ON,
+        TRAVELS,
+    ] = False
+    injection_regex: Annotated[Regex, Flag("guard", "REGEX", "what --strict denies"), TRAVELS] = "[`$]"
+    reveal: Annotated[
+        Words,
+        Flag("guard", "VARIABLE", "give commands this variable, and do not mask its value"),
+        ADDS_UP,
+        TRAVELS,
+    ] = []
+    sandbox: Annotated[
+        bool,
+        Flag("guard", "", "approved commands too write only in the workspace, with no network"),
+        DOTENV_ONLY_ON,
+        TRAVELS,
+    ] = False
 
-    workspace: Path | None = None
-    target: Target = "local"
-    timeout: Seconds | None = None
-    aliases: bool = False
-    preview: bool = True
-    preview_seconds: Seconds = 2
-    undo: bool = True
-    undo_megabytes: Count = 1000
-    undo_days: Count = 14
+    workspace: Annotated[
+        Path | None, Flag("shell", "DIR", "the folder to work in; the launch folder if not set")
+    ] = None
+    target: Annotated[
+        Target,
+        Flag("shell", "TARGET", "local, ssh://[user@]host[:port], docker://NAME or podman://NAME"),
+        FromDotenv(lambda target, configured: target == "local"),
+    ] = "local"
+    timeout: Annotated[
+        Seconds | None,
+        Flag("shell", "SECONDS", "limit for one command; 120 unattended, none at a terminal"),
+        DOTENV_ANY,
+        TRAVELS,
+    ] = None
+    aliases: Annotated[
+        bool, Flag("shell", "", "give the model's commands your own aliases and functions")
+    ] = False
+    preview: Annotated[bool, Flag("shell", "", "do not rehearse commands"), DOTENV_ONLY_ON, TRAVELS] = True
+    preview_seconds: Annotated[Seconds, Flag("shell", "SECONDS", "limit for one rehearsal"), TRAVELS] = 2
+    undo: Annotated[
+        bool, Flag("shell", "", "do not save earlier versions of files"), DOTENV_ONLY_ON, TRAVELS
+    ] = True
+    undo_megabytes: Annotated[
+        Count, Flag("shell", "N", "size budget of a workspace's undo store"), TRAVELS
+    ] = 1000
+    undo_days: Annotated[Count, Flag("shell", "N", "how long a change can be undone"), TRAVELS] = 14
 
-    resume: str | None = None
-    no_save: bool = False
-    max_steps: Count = 30
-    loop: Literal["agent", "graph", "plain"] = "agent"
-    tools: Annotated[list[Literal["files", "ops", "calc"]], LISTED] = []
+    resume: Annotated[
+        str | None, Flag("conversation", "ID", "continue a saved conversation; last is this folder's latest")
+    ] = None
+    no_save: Annotated[bool, Flag("conversation", "", "keep nothing on disk"), DOTENV_ANY, TRAVELS] = False
+    max_steps: Annotated[Count, Flag("conversation", "N", "model calls in one turn"), DOTENV_ANY] = 30
+    loop: Annotated[
+        Literal["agent", "graph", "plain"],
+        Flag("conversation", "agent|graph|plain", "which implementation drives the turn"),
+        DOTENV_ANY,
+    ] = "agent"
+    tools: Annotated[
+        list[Literal["files", "ops", "calc"]],
+        LISTED,
+        Flag("conversation", "files,ops,calc", "toolsets beside the bash tool"),
+        DOTENV_ANY,
+    ] = []
     custom_tools: Annotated[dict[Name, CustomTool], DECODED] = {}
-    mcp_servers: Annotated[dict[ServerName, Annotated[McpServer, REACHABLE]], DECODED] = {}
-    show_reasoning: bool = False
-    verbose: bool = False
+    mcp_servers: Annotated[dict[ServerName, Annotated[McpServer, REACHABLE]], DECODED, SECRET] = {}
+    show_reasoning: Annotated[bool, Flag("conversation", "", "show the model's reasoning"), DOTENV_ANY] = (
+        False
+    )
+    verbose: Annotated[
+        bool, Flag("conversation", "", "show each step of the trace as it happens"), DOTENV_ANY
+    ] = False
 
     def vendor(self, variable: str) -> str | None:
         return (os.environ.get(variable) or self.vendor_variables.get(variable) or "").strip() or None
@@ -145,3 +295,14 @@ class Config(ModelOptions):
     def with_profile(self, name: str) -> Self:
         """A profile replaces all the model options, so that a key never follows to another server."""
         return self.model_copy(update={**self.profiles[name].pick(*ModelOptions.kinds()), "profile": name})
+
+
+def _keys_with(trait: Trait) -> tuple[str, ...]:
+    return tuple(key for key, kind in Config.kinds().items() if trait in get_args(kind))
+
+
+FAR_SETTINGS = _keys_with(TRAVELS)
+"""The only ones that a far gate is told. Nothing about the model is among them."""
+ADDED_UP_SETTINGS = _keys_with(ADDS_UP)
+SECRET_SETTINGS = _keys_with(SECRET)
+DOTENV_RULES = Config.marks(FromDotenv)
