@@ -11,7 +11,7 @@ from bash_agent.policy.allowlist import PROCESSES, SYSTEM
 from bash_agent.policy.arguments import PIPE, UNKNOWN, Arg, shown
 from bash_agent.policy.findings import FileListing, Findings
 from bash_agent.policy.lookup import Lookup
-from bash_agent.policy.outside import refused_path
+from bash_agent.policy.needs import refused_path
 from bash_agent.policy.scope import Scope
 
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2", PIPE)

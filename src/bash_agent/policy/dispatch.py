@@ -7,10 +7,10 @@ from bash_agent.policy import denylist
 from bash_agent.policy.allowlist import BEYOND_FILES, DEFAULT_ALLOWLIST, NETWORK, SHELL_BUILTINS
 from bash_agent.policy.arguments import UNKNOWN, Arg, shown
 from bash_agent.policy.call import NOTHING_KNOWN, Call, PrintedText
-from bash_agent.policy.needs import note_needs, unwrapped
+from bash_agent.policy.findings import Use
+from bash_agent.policy.needs import program_needs, unwrapped
 from bash_agent.policy.rules import RULES
 from bash_agent.policy.rules.inspections import only_inspects
-from bash_agent.policy.uses import Use
 
 # Homebrew's names for the GNU tools.
 _GNU_NAMES = re.compile(r"g(date|find|grep|readlink|sed|sort|stat|tar|timeout|xargs)")
@@ -52,7 +52,7 @@ def dispatch(call: Call, program: Arg, *, builtins: bool) -> PrintedText:
 
 
 def _apply_rule(call: Call, use: Use) -> None:
-    note_needs(call)
+    call.findings.needs += program_needs(call.name, call.args)
     if use.inspects:
         return
     if "/" in use.key:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from bash_agent.policy import globs
 from bash_agent.policy.arguments import (
     NUMBER,
     PIPE,
@@ -20,7 +19,7 @@ from bash_agent.policy.arguments import (
 )
 from bash_agent.policy.findings import Findings
 from bash_agent.policy.scope import Scope
-from bash_agent.policy.tree import Node
+from bash_agent.policy.syntax import Node
 from bash_agent.policy.variables import NAME, assign
 
 # Markers that are used only while a word is being expanded.
@@ -49,8 +48,8 @@ class Expander:
     def text(self, word: Node | None) -> str:
         """Expand without splitting or matching files, as in an assignment."""
         parts = word.get("Parts", []) if word else []
-        pattern = "".join(p["Value"] if p["Type"] == "Lit" else globs.quote(self._value(p)) for p in parts)
-        return globs.unquote(self._tilde(pattern))
+        pattern = "".join(p["Value"] if p["Type"] == "Lit" else _quote(self._value(p)) for p in parts)
+        return _unquote(self._tilde(pattern))
 
     def arithmetic(self, node: Node | None) -> None:
         """Bash evaluates a variable's text as an expression, and runs any `$(...)` in a subscript there."""
@@ -84,14 +83,14 @@ class Expander:
         if _is_all_parameters(parts):
             return list(self._scope.parameters)
         pattern = "".join(map(self._pattern, parts))
-        choices = globs.expand_braces(pattern) if "{" in pattern else [pattern]
+        choices = _expand_braces(pattern) if "{" in pattern else [pattern]
         if choices is None or (choices != [pattern] and _braces_make_expansions(parts)):
             self._findings.ask("uses braces whose expansion the guard cannot follow")
             choices = [UNKNOWN + _MANY]
         args = []
         for choice in choices:
             for word in filter(None, self._tilde(choice).split(_SPLIT)):
-                found = globs.expand_glob(word.replace(_QUOTED, "").replace(_MANY, ""), self._scope)
+                found = _expand_glob(word.replace(_QUOTED, "").replace(_MANY, ""), self._scope)
                 self._findings.step(len(found) // 10 + 1)
                 args += [replace(arg, many=True) for arg in found] if _MANY in word else found
         return args
@@ -105,7 +104,7 @@ class Expander:
         value = self._value(part)
         if kind in ("SglQuoted", "DblQuoted", "ProcSubst"):
             is_list = any(map(_is_list, part.get("Parts", ())))
-            return _QUOTED + globs.quote(value) + (_SPLIT + UNKNOWN + _MANY if is_list else "")
+            return _QUOTED + _quote(value) + (_SPLIT + UNKNOWN + _MANY if is_list else "")
         if (
             self._scope.get("IFS") != " \t\n"
             or ("\\" in value and re.search(r"[*?\[]", value))
@@ -127,7 +126,7 @@ class Expander:
             home = os.path.expanduser("~" + match[2])
         else:
             home = self._scope.folder if match[2] == "+" else UNKNOWN
-        return (match[1] or "") + globs.quote(home) + pattern[match.end() :]
+        return (match[1] or "") + _quote(home) + pattern[match.end() :]
 
     def _value(self, part: Node) -> str:
         match part["Type"]:
@@ -246,7 +245,7 @@ def _braces_make_expansions(parts: list[Node]) -> bool:
 def _trim(value: str, operator: str, pattern: str | None) -> str:
     if pattern is None or "[" in pattern or "~" in pattern or not is_known(value) or len(value) > 1000:
         return PLAIN if operator[0] == "%" and not may_start_with_dash(value) else UNKNOWN
-    regex = globs.matcher(pattern)
+    regex = _glob_regex(pattern)
     lengths = range(len(value) + 1)
     for length in reversed(lengths) if len(operator) == 2 else lengths:
         cut = length if operator[0] == "#" else len(value) - length
@@ -268,3 +267,152 @@ def _decode_ansi(text: str) -> str:
 
     decoded, mark, _ = _ANSI_ESCAPE.sub(decode, text).partition(UNKNOWN)
     return decoded + mark  # A NUL would end the string, so nothing after an unknown escape is certain.
+
+
+# Brace and file name expansion. In a pattern, a backslash marks a character that was quoted.
+
+_MAX_WORDS = 256
+_MAX_ENTRIES = 5_000
+
+_GLOB_TOKEN = re.compile(r"\\.|\[[!^]?+\]?+(?>\[:\w+:\]|\\.|[^\]/]){0,200}+\]|.", re.S)
+_BRACE_TOKEN = re.compile(r"\\.|[{},]", re.S)
+_NUMBER_RANGE = re.compile(r"([0-9]{1,9})\.\.([0-9]{1,9})(\.\.[0-9]+)?")
+_LETTER_RANGE = re.compile(r"[a-z]\.\.[a-z]|[A-Z]\.\.[A-Z]")
+
+
+def _quote(text: str) -> str:
+    return re.sub(r"[\\*?\[\]{},~=]", r"\\\g<0>", text)
+
+
+def _unquote(pattern: str) -> str:
+    return re.sub(r"\\(.)", r"\1", pattern, flags=re.S) if "\\" in pattern else pattern
+
+
+def _expand_braces(pattern: str) -> list[str] | None:
+    """None if there are too many words, or the braces are of a form that is not understood."""
+    done: list[str] = []
+    waiting = [pattern]
+    for _ in range(4 * _MAX_WORDS):
+        if not waiting:
+            return done
+        word = waiting.pop()
+        group = _first_brace_group(word)
+        if group is None:
+            done.append(word)
+            continue
+        start, end, choices = group
+        if not choices or len(word) > 10_000:
+            return None
+        waiting += [word[:start] + choice + word[end:] for choice in reversed(choices)]
+    return None
+
+
+def _first_brace_group(word: str) -> tuple[int, int, list[str]] | None:
+    opened: list[list[int]] = []
+    groups = []
+    stray_closer = False
+    for token in _BRACE_TOKEN.finditer(word):
+        if token[0] == "{":
+            opened.append([token.start()])
+        elif token[0] == "," and opened:
+            opened[-1].append(token.start())
+        elif token[0] == "}" and opened:
+            cuts = [*opened.pop(), token.start()]
+            if len(cuts) > 2 or ".." in word[cuts[0] : cuts[1]]:
+                groups.append(cuts)
+        elif token[0] == "}":
+            stray_closer = True
+    if stray_closer and "{" in word and "," in word:
+        return 0, 0, []  # Bash reads `{a},b}` as two words.
+    if not groups:
+        return None
+    cuts = min(groups)
+    choices = [word[cuts[i] + 1 : cuts[i + 1]] for i in range(len(cuts) - 1)]
+    return cuts[0], cuts[-1] + 1, choices if len(choices) > 1 else _brace_range(choices[0])
+
+
+def _brace_range(text: str) -> list[str]:
+    if numbers := _NUMBER_RANGE.fullmatch(text):
+        first, last = int(numbers[1]), int(numbers[2])
+        if numbers[3] or not 0 <= last - first < 10 or re.search(r"\b0\d", text):
+            return [NUMBER, NUMBER]
+        return [str(number) for number in range(first, last + 1)]
+    if _LETTER_RANGE.fullmatch(text):
+        low, high = sorted((ord(text[0]), ord(text[-1])))
+        return [chr(code) for code in range(low, high + 1)]
+    return []
+
+
+def _is_wild(token: str) -> bool:
+    return token in ("*", "?") or (token[0] == "[" and len(token) > 1)
+
+
+def _has_wildcard(pattern: str) -> bool:
+    return bool(re.search(r"[*?\[]", pattern)) and any(map(_is_wild, _GLOB_TOKEN.findall(pattern)))
+
+
+def _glob_regex(pattern: str) -> re.Pattern[str]:
+    """Matches at least the names that bash would, in any locale."""
+    runs = [""]
+    for token in _GLOB_TOKEN.findall(pattern):
+        if token == "*":
+            runs.append("")
+        elif re.fullmatch(r"\[(?:a-z|A-Z|0-9|\w)+\]", token):
+            runs[-1] += f"(?i:{token})"
+        else:
+            runs[-1] += "." if _is_wild(token) else re.escape(token[-1])
+    # Atomic groups keep a pattern with many stars linear.
+    middle = "".join(f"(?>.*?{run})" for run in runs[1:-1])
+    return re.compile(runs[0] + middle + (f".*{runs[-1]}" if len(runs) > 1 else ""), re.S)
+
+
+def _expand_glob(pattern: str, scope: Scope) -> list[Arg]:
+    """Match against the disk now. If the command only reads, it will find the same names."""
+    text = _unquote(pattern)
+    if not _has_wildcard(pattern):
+        return [Arg(text)]
+    whole = re.fullmatch(r"(.*/)?\*+/?", pattern, re.S)
+    covers = _unquote(whole[1] or ".") if whole else ""
+    tokens = _GLOB_TOKEN.findall(pattern)
+    prefix = _unquote("".join(tokens[: next(i for i, token in enumerate(tokens) if _is_wild(token))]))
+    folders = ["/"] if text.startswith("/") else scope.paths("")
+    matches = None
+    if is_known(text) and all(map(scope.on_disk, folders)) and not re.fullmatch(r"-[^=]*", prefix):
+        matches = _match_on_disk(pattern, folders, scope)
+    if matches is None:
+        return [Arg(prefix + (PLAIN if prefix[:1] not in "-" else UNKNOWN), True, text, covers)]
+    if not matches:
+        return [Arg(text, "nullglob" in scope.facts.variables.get("BASHOPTS", ""), text, covers)]
+    many = len(matches) > 1 or len(folders) > 1 or "[" in pattern
+    # The order of matches depends on the locale, so one like an option may land anywhere.
+    return [Arg(UNKNOWN if name.startswith("-") else name, many, text, covers) for name in matches]
+
+
+def _match_on_disk(pattern: str, folders: list[str], scope: Scope) -> list[str] | None:
+    variables = scope.facts.variables
+    dots = "dotglob" in variables.get("BASHOPTS", "") or bool(variables.get("GLOBIGNORE"))
+    budget = _MAX_ENTRIES
+    matches: set[str] = set()
+    for folder in folders:
+        found = [""]
+        for index, segment in enumerate(pattern.split("/")):
+            stems = [stem + "/" for stem in found] if index else found
+            if not _has_wildcard(segment):
+                found = [stem + _unquote(segment) for stem in stems]
+                continue
+            regex, found = _glob_regex(segment), []
+            shows_hidden = dots or _unquote(segment).startswith(".")
+            for stem in stems:
+                names = _names_in(os.path.join(folder, stem))
+                if (budget := budget - len(names) - 1) < 0:
+                    return None
+                found += [stem + n for n in names if regex.fullmatch(n) and (shows_hidden or n[0] != ".")]
+        matches.update(name for name in found if os.path.lexists(os.path.join(folder, name)))
+    return sorted(matches)
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []

@@ -6,11 +6,28 @@ from dataclasses import dataclass, field
 
 from bash_agent.core import Grant, Need, Verdict
 from bash_agent.policy.arguments import Arg
-from bash_agent.policy.uses import Use
 
 
 class TooComplexError(Exception):
     """Following the command any further would keep the user waiting."""
+
+
+@dataclass(eq=False)
+class Use:
+    written: str
+    args: list[Arg]
+    parent: "Use | None" = None
+    """The program that starts it, such as `sudo`."""
+    key: str = ""
+    """The name or resolved path by which the allowlist knows it. Empty if that is not known."""
+    spellings: list[list[str]] = field(default_factory=list)
+    """The words that stand for this very program. A grant stores the first."""
+    inspects: bool = False
+    """It only reads, and so is allowed even if the program is not."""
+
+    def starts_with(self, words: list[str]) -> bool:
+        texts = [arg.text for arg in self.args[: len(words)]]
+        return any([*spelling, *texts][: len(words)] == words for spelling in self.spellings)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,10 @@ import json
 import os
 import shlex
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from itertools import groupby
 from pathlib import Path
 
 from bash_agent.core import Grant
@@ -19,6 +20,30 @@ FORMAT_VERSION = 2
 
 
 BACKGROUND = Grant("kind", "background", label="background jobs")
+# Part of the stored format: the subject of a grant for a program's read-only uses is this and its name.
+_READ = "read "
+_READING_LABEL = "read-only uses of {}"
+
+
+def reading_grant(program: str) -> Grant:
+    return Grant("kind", _READ + program, label=_READING_LABEL.format(program))
+
+
+def is_reading_grant(grant: Grant) -> bool:
+    return grant.sort == "kind" and grant.subject.startswith(_READ)
+
+
+def describe_grants(grants: Iterable[Grant]) -> str:
+    """Their labels, with neighbouring reading grants under one: "npm test; read-only uses of sort, head"."""
+    labels = []
+    for is_reading, run in groupby(grants, is_reading_grant):
+        if is_reading:
+            labels.append(
+                _READING_LABEL.format(", ".join(grant.subject.removeprefix(_READ) for grant in run))
+            )
+        else:
+            labels += [grant.label for grant in run]
+    return "; ".join(labels)
 
 
 class Grants:

@@ -9,13 +9,12 @@ from bash_agent.errors import UsageError
 from bash_agent.policy import denylist, secret_files, syntax
 from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST
 from bash_agent.policy.arguments import shown
-from bash_agent.policy.coverage import coverage_of
-from bash_agent.policy.findings import Concern, Findings, TooComplexError
+from bash_agent.policy.coverage import Entries, coverage_of
+from bash_agent.policy.findings import Concern, Findings, TooComplexError, Use
 from bash_agent.policy.grants import Grants
 from bash_agent.policy.lookup import Lookup
 from bash_agent.policy.scope import Scope
 from bash_agent.policy.secret_shapes import MASK
-from bash_agent.policy.uses import Entries, Use
 from bash_agent.policy.verdict import ShellFacts
 from bash_agent.policy.walker import Walker
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bash_agent.policy import syntax
-from bash_agent.policy.tree import Node
+from bash_agent.policy.syntax import Node
 
 Jobs = Mapping[int, tuple[str, Sequence[int]]]
 """A job's number, to its command and its live PIDs."""

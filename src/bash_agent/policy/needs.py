@@ -1,14 +1,16 @@
-"""What a program plainly needs beyond the sandbox.
+"""What a command plainly needs beyond the sandbox: the network, the system, or paths that it cannot change.
 
 Whatever is missed here, the sandbox refuses and the user is asked about afterwards. So doubt means no need.
 """
 
+import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from bash_agent.core import NeedKind
-from bash_agent.policy.arguments import Arg, is_known
-from bash_agent.policy.call import Call
+from bash_agent.core import Need, NeedKind
+from bash_agent.policy.arguments import Arg, is_known, known_start
+from bash_agent.policy.scope import Scope
 
 _LOOPBACK = re.compile(r"(?i)(.+\.)?localhost|127(\.\d+){1,3}|0\.0\.0\.0|\[?::1?\]?")
 _URL = re.compile(r"(?!file:)[a-z][a-z0-9+]*://(?:[^/@]*@)?(\[[^\]]*\]|[^/:?#]+)")
@@ -81,8 +83,8 @@ def unwrapped(name: str, args: list[Arg]) -> tuple[str, list[Arg]]:
     return "pip" if re.fullmatch(r"pip[\d.]*", name) else name, args
 
 
-def note_needs(call: Call) -> None:
-    name, args = unwrapped(call.name, call.args)
+def program_needs(name: str, args: list[Arg]) -> Iterator[Need]:
+    name, args = unwrapped(name, args)
     words = [arg.text[:200] for arg in args[:50]]
     if _ONLY_DESCRIBES.intersection(words[:2]) or words == ["-v"]:
         return
@@ -93,8 +95,50 @@ def note_needs(call: Call) -> None:
         match = re.match(rf"({row.subcommands})( |$)" if row.subcommands else "()", operands)
         if match and (not row.only_with or _has(words, row.only_with)):
             subcommand = match[1] if re.fullmatch(r"[a-z -]+", match[1]) else ""
-            call.needs(row.kind, f"{name} {subcommand}".strip())
+            yield Need(row.kind, f"{name} {subcommand}".strip())
 
 
 def _has(words: list[str], pattern: str) -> bool:
     return bool(pattern and re.search(rf"(^| )({pattern})( |$)", " ".join(words)))
+
+
+_GIT_CONTROLS = re.compile(r"/\.git/(config$|hooks(/|$))")
+_DEVICES = ("/dev", "/proc/self")
+
+
+def refused_path(target: Arg, scope: Scope, *, follow: bool) -> str | None:
+    """The absolute path of `target`, if it is sure to be one. `follow` goes through a last link."""
+    path = scope.only_path(target.text)
+    if not target.text or not path or any(_within(os.path.normpath(path), top) for top in _DEVICES):
+        return None
+    if not is_known(path):  # As in /etc/app/$name, where the folder tells enough.
+        path, follow = os.path.dirname(known_start(path)), True
+        if _within(os.path.realpath(scope.facts.workspace), os.path.realpath(path)):
+            return None
+    if not scope.on_disk(path):
+        return None
+    folder, name = os.path.split(path)
+    path = (
+        os.path.realpath(path) if follow else os.path.normpath(os.path.join(os.path.realpath(folder), name))
+    )
+    return None if _is_writable(path, scope) else path
+
+
+def _is_writable(path: str, scope: Scope) -> bool:
+    variables, workspace = scope.facts.variables, os.path.realpath(scope.facts.workspace)
+    if _within(path, workspace):
+        return not _GIT_CONTROLS.search(path)
+    home = os.path.realpath(variables.get("HOME") or "/nonexistent")
+    if _within(path, f"{home}/.cache") or _within(path, f"{home}/.npm"):
+        return True
+    for scratch in map(os.path.realpath, ("/tmp", variables.get("TMPDIR") or "/tmp")):
+        if _within(path, scratch):
+            # A workspace or home that merely lives there does not make its neighbours scratch.
+            top = "/".join(path.split("/")[: scratch.count("/") + 2])
+            if path == scratch or not (_within(workspace, top) or _within(home, top)):
+                return True
+    return False
+
+
+def _within(path: str, folder: str) -> bool:
+    return (path + "/").startswith(folder.rstrip("/") + "/")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from bash_agent.policy.arguments import ANY_WORDS, NUMBER, PLAIN, UNKNOWN, Arg, either, is_known
-from bash_agent.policy.tree import Node
+from bash_agent.policy.syntax import Node
 from bash_agent.policy.verdict import ShellFacts
 
 _NUMBERS = re.compile(r"[?$#!]|RANDOM|SRANDOM|SECONDS|LINENO|E?UID|PPID|BASHPID|EPOCHSECONDS|SHLVL|OPTIND")

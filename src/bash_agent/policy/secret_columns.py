@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from bash_agent.policy.allowlist import names
-from bash_agent.policy.not_secrets import is_field_name, is_placeholder
 from bash_agent.policy.secret_shapes import (
     CODE_WORDS,
     MASK,
     NAME_ENDINGS,
     REACH,
     Span,
+    is_field_name,
+    is_placeholder,
     looks_random,
     name_strength,
     words_of,

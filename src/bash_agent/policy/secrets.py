@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from bash_agent.policy.allowlist import names
-from bash_agent.policy.not_secrets import is_placeholder
 from bash_agent.policy.secret_columns import SecretColumns
 from bash_agent.policy.secret_shapes import (
     KEY_FOOTER,
@@ -14,6 +13,7 @@ from bash_agent.policy.secret_shapes import (
     REACH,
     Span,
     find_secrets,
+    is_placeholder,
     is_secret_name,
 )
 

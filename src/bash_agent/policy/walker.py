@@ -4,20 +4,31 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
+from functools import lru_cache
 
-from bash_agent.policy import functions, syntax
-from bash_agent.policy.arguments import ANY_WORDS, NUMBER, ORDINARY_FILE, UNKNOWN, Arg, is_known, shown
+from bash_agent.policy import syntax
+from bash_agent.policy.allowlist import NETWORK
+from bash_agent.policy.arguments import (
+    ANY_WORDS,
+    NUMBER,
+    ORDINARY_FILE,
+    UNKNOWN,
+    Arg,
+    is_known,
+    known_start,
+    shown,
+)
 from bash_agent.policy.call import NOTHING_KNOWN, Call, PrintedText
 from bash_agent.policy.dispatch import dispatch
 from bash_agent.policy.expansion import Expander
 from bash_agent.policy.findings import Findings
 from bash_agent.policy.grants import BACKGROUND
 from bash_agent.policy.lookup import Lookup
-from bash_agent.policy.redirects import judge_redirect
+from bash_agent.policy.needs import is_far
 from bash_agent.policy.rules import RULES
 from bash_agent.policy.scope import Scope
 from bash_agent.policy.secret_files import is_secret_path
-from bash_agent.policy.tree import Node
+from bash_agent.policy.syntax import Node
 from bash_agent.policy.variables import NAME, assign, assign_for_program
 
 _MAX_UNROLLED = 12
@@ -77,7 +88,7 @@ class Walker:
         # Bash expands a simple command's words before its redirections.
         args = self._expand.words(command.get("Args", [])) if command["Type"] == "CallExpr" else []
         for redirect in redirects:
-            stdin = judge_redirect(redirect, self._expand, Call("", [], self, stdin))
+            stdin = _judge_redirect(redirect, self._expand, Call("", [], self, stdin))
         # A redirection that fails skips the command.
         with self.scope.uncertain() if any(map(_may_fail, redirects)) else nullcontext():
             if command["Type"] == "CallExpr":
@@ -273,7 +284,7 @@ class Walker:
         body = self.scope.functions.get(name)
         if body is None and name in facts.functions:
             self.findings.altered[f"{shown(name)} is a shell function"] = None
-            body = functions.carried_body(name, facts.functions[name], self.findings)
+            body = _earlier_function(name, facts.functions[name], self.findings)
         if body is None:
             output = self.run(args, stdin, builtins=True)
             return NOTHING_KNOWN if name in facts.aliases else output
@@ -303,7 +314,7 @@ class Walker:
 
     def _define(self, name: str, body: Node) -> None:
         self.findings.changes_meaning(f"defines the function {shown(name)}, which later commands can run")
-        functions.check_for_fork_bomb(name, body, self.findings)
+        _check_for_fork_bomb(name, body, self.findings)
         self.scope.functions[name] = body
         trial = Walker(
             replace(self.scope.subshell(), ran_unseen_code=True), self.findings, self.lookup, self._active
@@ -332,3 +343,87 @@ def _is_constant(part: Node) -> bool:
     if part["Type"] == "DblQuoted":
         return all(inner["Type"] == "Lit" for inner in part.get("Parts", ()))
     return part["Type"] in ("Lit", "SglQuoted") and is_known(part.get("Value", ""))
+
+
+# Following a whole program, as nvm is, takes seconds and ends in a question all the same.
+_LONGEST_FUNCTION = 20_000
+_FORK_BOMB = "is a fork bomb: a function that starts copies of itself without end"
+
+
+def _earlier_function(name: str, definition: str, findings: Findings) -> Node:
+    """The body of a function that an earlier command defined."""
+    if len(definition) > _LONGEST_FUNCTION:
+        findings.opaque(f"{shown(name)} is a function too long for the guard to follow")
+        return {}
+    body, is_fork_bomb = _parse_function(name, definition)
+    if not body:
+        findings.opaque(f"{shown(name)} is a function that the guard cannot read")
+    if is_fork_bomb:
+        findings.deny(_FORK_BOMB)
+    return body
+
+
+@lru_cache(maxsize=256)
+def _parse_function(name: str, definition: str) -> tuple[Node, bool]:
+    try:
+        script = syntax.parse(definition)
+    except syntax.PARSE_ERRORS:
+        return {}, False
+    match script:
+        case syntax.Script([{"Cmd": {"Type": "FuncDecl", "Body": dict() as body}}], ""):
+            return body, _is_fork_bomb(name, body)
+    return {}, False
+
+
+def _check_for_fork_bomb(name: str, body: Node, findings: Findings) -> None:
+    if _is_fork_bomb(name, body):
+        findings.deny(_FORK_BOMB)
+
+
+def _is_fork_bomb(name: str, body: Node) -> bool:
+    nodes = [node for node, _ in syntax.descend(body)]
+    if any(node.get("Type") in ("IfClause", "CaseClause", "TestClause", "ForClause") for node in nodes):
+        return False  # Recursion that can stop is an ordinary program.
+    calls = [node for node in nodes if node.get("Type") == "CallExpr" and "Args" in node]
+    own = sum(call["Args"][0]["Parts"][0].get("Value") == name for call in calls)
+    forks = any(node.get("Background") or node.get("Op") in ("|", "|&") for node in nodes)
+    return own >= 2 and forks
+
+
+_SOCKETS = ("/dev/tcp/", "/dev/udp/")
+
+
+def _judge_redirect(node: Node, expand: Expander, call: Call) -> PrintedText:
+    """Returns what is then known about standard input."""
+    operator, descriptor = node["Op"], node.get("N", {}).get("Value", "")
+    is_input = operator.startswith("<")
+    # Opening /dev/stdout reopens the file behind it for writing, even one that was opened for reading.
+    if not re.fullmatch("[03-9]?" if is_input else "[0-9]?", descriptor):
+        call.findings.changes_meaning(f"redirects descriptor {descriptor} in an unusual way")
+    if operator in ("<<", "<<-", "<<<"):
+        text = expand.text(node["Word"]) if operator == "<<<" else _heredoc(node, expand)
+        call.findings.mentions.update(text.split() if len(text) < 10_000 else [text])
+        return PrintedText(Arg(text))
+    for target in expand.words([node["Word"]]):
+        if operator in ("<&", ">&") and re.fullmatch(r"[0-9]+-?|-", target.text):
+            if not is_input and target.text not in ("1", "2") and (descriptor, target.text) != ("2", "-"):
+                call.ask(f"writes to descriptor {target}, which may be a file")
+        elif target.text.startswith(_SOCKETS):
+            call.ask(f"opens a network connection, {target}", beyond=NETWORK)
+            if is_far("any://" + target.text.split("/")[3]):
+                call.needs("network", str(target))
+        elif operator != "<":
+            call.writes(target, append=operator.endswith(">>"))
+        else:
+            prefix = known_start(target.text)
+            if not target.known and not target.pattern and any(s.startswith(prefix) for s in _SOCKETS):
+                call.ask("reads from a path that is not known until it runs")
+            call.shows([target])
+    return NOTHING_KNOWN if is_input else call.stdin
+
+
+def _heredoc(node: Node, expand: Expander) -> str:
+    parts = node.get("Hdoc", {}).get("Parts", [])
+    if len(parts) == 1 and parts[0]["Type"] == "Lit":
+        return str(parts[0]["Value"])
+    return expand.text({"Parts": [{"Type": "DblQuoted", "Parts": parts}]}) if parts else UNKNOWN

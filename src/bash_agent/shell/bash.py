@@ -22,11 +22,11 @@ from bash_agent.errors import AgentError
 from bash_agent.shell import scripts, unvouched
 from bash_agent.shell.capture import NO_MASKS, Capture, Masks, OutputFile
 from bash_agent.shell.jobs import Job
-from bash_agent.shell.process import Process, Pty, Sink, Stream
+from bash_agent.shell.process import FarTerminal, Process, Pty, Sink, Stream
 from bash_agent.shell.reports import Report, read_state
 from bash_agent.shell.state import ShellState, path_word
 from bash_agent.shell.targets import TargetError, parse_target, unreachable
-from bash_agent.shell.vetting import vetted
+from bash_agent.shell.unvouched import vetted
 from bash_agent.shell.wall import Wall
 from bash_agent.shell.watcher import Watcher
 
@@ -191,8 +191,6 @@ class Bash:
     def _new_terminal(self, keyboard: int) -> Pty | None:
         if not self.target.remote:
             return Pty()
-        from bash_agent.shell.far_terminal import FarTerminal
-
         return FarTerminal.open(self.target, self.environment, keyboard)
 
     def _start(self, cmd: str, setup: ShellState | str, wall: Wall, watcher: Watcher, nonce: str) -> Process:

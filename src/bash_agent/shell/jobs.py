@@ -34,7 +34,7 @@ class Job:
 
     def processes(self) -> list[int]:
         """First the one that `$!` named. Empty on another machine."""
-        parents = self._process.strays() if self.running else {}
+        parents = self._process.descendants() if self.running else {}
         return sorted(parents, key=lambda pid: (parents[pid] in parents, -pid))
 
     def stop(self, *, wait: bool = True) -> None:

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from bash_agent.shell.interrupts import Members, is_cleaning_up, read_members
 from bash_agent.shell.reports import Report, Splitter
+from bash_agent.shell.scripts import BOOTSTRAP, block
 from bash_agent.shell.targets import Target
 from bash_agent.shell.wall import Wall
 
@@ -68,6 +68,124 @@ class Pty:
         os.close(self._slave)
 
 
+# Plain enough for any login shell, as BOOTSTRAP is. $0 names the pipes' folder, and $1 is BOOTSTRAP.
+_WITH_TERMINAL = (
+    'd=${TMPDIR:-/tmp}/$0; [ -t 0 ] && hash cat rm mkfifo && mkdir -m 700 "$d" || exit; '
+    'tidy() { rm -r "$d"; }; trap tidy EXIT; mkfifo "$d/0" "$d/1" "$d/2" && printf "<%s>" "$0" && '
+    'exec 7<&0 <"$d/0" >"$d/1" 2>"$d/2" && tidy && exec "$BASH" --norc -c "$1"'
+)
+_CARRIER = """
+d=${TMPDIR:-/tmp}/%s
+exec 3>"$d/0" 4<"$d/1" 5<"$d/2" || exit
+cat <&0 >&3 2>/dev/null 4<&- 5<&- &
+exec 3>&-
+cat <&5 >&2 &
+cat <&4
+wait $!
+"""
+_START_SECONDS = 30
+
+
+class FarTerminal(Pty):
+    """A terminal for a command on a machine that has only bash. The ssh or container client sits on this pty.
+
+    `ssh -t` and `exec -t` would merge the command's streams with its terminal. So the supervisor starts in a
+    session that has a terminal, and a second session, which has none, carries its three streams through named
+    pipes.
+    """
+
+    is_far = True
+
+    def __init__(self, target: Target, env: Mapping[str, str], keyboard: int) -> None:
+        super().__init__()
+        self.name = ""  # the supervisor finds it open already
+        self._folder = f"bash-agent-{os.urandom(12).hex()}"
+        self.prelude = block((_CARRIER % self._folder).encode("ascii"))
+        super().fit(keyboard)
+        os.set_blocking(self._slave, True)
+        try:
+            self._client = subprocess.Popen(
+                target.argv_on_terminal(["bash", "--norc", "-c", _WITH_TERMINAL, self._folder, BOOTSTRAP]),
+                stdin=self._slave,
+                stdout=self._slave,
+                stderr=subprocess.DEVNULL,
+                env=env,
+                cwd="/",
+                start_new_session=True,
+            )
+        finally:
+            os.close(self._slave)  # so that the client's end is the end of `master`
+
+    @classmethod
+    def open(cls, target: Target, env: Mapping[str, str], keyboard: int) -> "FarTerminal | None":
+        """None where the server gives no terminal, or a program or a temporary folder is missing."""
+        terminal = cls(target, env, keyboard)
+        if terminal._has_started():
+            return terminal
+        terminal.close()
+        return None
+
+    def _has_started(self) -> bool:
+        """What the far side's start-up files print is skipped."""
+        mark, seen, deadline = f"<{self._folder}>".encode(), b"", time.monotonic() + _START_SECONDS
+        with contextlib.suppress(OSError):
+            while (left := deadline - time.monotonic()) > 0 and ready([self.master], None, left):
+                if not (data := os.read(self.master, 2**16)):
+                    break
+                if mark in (seen := seen[-len(mark) :] + data):
+                    return True
+        return False
+
+    def listening(self) -> Listening:
+        """The far terminal's modes cannot be seen from here."""
+        return Listening()
+
+    def fit(self, terminal: int) -> None:
+        with contextlib.suppress(termios.error):
+            if termios.tcgetwinsize(terminal) != termios.tcgetwinsize(self.master):
+                super().fit(terminal)
+                self._client.send_signal(signal.SIGWINCH)
+
+    def close(self) -> None:
+        self._client.kill()
+        self._client.wait()
+        os.close(self.master)
+
+
+class _Member(NamedTuple):
+    """A process of a command, as the supervisor lists it."""
+
+    parent: int
+    ignores_interrupt: bool
+    is_sleeping_shell: bool
+
+
+_Members = dict[int, _Member]
+
+
+def _read_members(listing: bytes) -> _Members:
+    """Entries that are not numbers are skipped, since a command can write reports too."""
+    members = {}
+    for entry in listing.split(b";"):
+        fields = entry.split()
+        if len(fields) == 4 and all(field.isdigit() and len(field) <= 20 for field in fields):
+            pid, parent, ignored, is_sleeping_shell = map(int, fields)
+            members[pid] = _Member(parent, bool(ignored >> (signal.SIGINT - 1) & 1), bool(is_sleeping_shell))
+    return members
+
+
+def _is_cleaning_up(interrupted: _Members, now: _Members) -> bool:
+    """`interrupted` were listed just before the signal: a handler often ignores further interrupts."""
+    parents = {member.parent for member in now.values()}
+    with_new_children = {member.parent for pid, member in now.items() if pid not in interrupted}
+    for pid, member in now.items():
+        # A shell acts on an interrupt only once its child has ended, so the child decides.
+        only_waits = member.is_sleeping_shell and pid in parents and pid not in with_new_children
+        if not (interrupted.get(pid, member).ignores_interrupt or only_waits):
+            return True
+    return False
+
+
 class Process:
     """The supervisor of `scripts`, or the ssh or container client that leads to it."""
 
@@ -114,7 +232,7 @@ class Process:
         elif keys:
             self.send(keys if keys.endswith(b"\n") else keys + b"\n")
         else:
-            self._order("eof")
+            self._tell_supervisor("eof")
 
     def pump(self, seconds: float, sink: Sink, keyboard: int | None = None) -> bool:
         """Move whatever data is ready within `seconds`. Returns whether there was any."""
@@ -145,7 +263,7 @@ class Process:
         except (OSError, ValueError):
             self._unsent = b""
 
-    def _order(self, word: str) -> None:
+    def _tell_supervisor(self, word: str) -> None:
         """A line for the supervisor itself. The nonce tells it from typed input."""
         self.send(f"{self._nonce} {word}\n".encode())
         self._flush()
@@ -168,10 +286,10 @@ class Process:
     @property
     def finished(self) -> bool:
         """Its background jobs have ended too."""
-        return self._reported(Report.JOBS_ENDED) and not self.strays()
+        return self._reported(Report.JOBS_ENDED) and not self.descendants()
 
-    def strays(self) -> dict[int, int]:
-        return {} if self._remote else _strays(self._popen.pid)
+    def descendants(self) -> dict[int, int]:
+        return {} if self._remote else _session_processes(self._popen.pid)
 
     def launcher_status(self) -> int:
         """The exit status to use when the supervisor was killed before it could report one."""
@@ -192,22 +310,24 @@ class Process:
             return
         deadline = time.monotonic() + _CLEANUP_SECONDS
         interrupted = self._members(_GRACE_SECONDS, sink)
-        self._order("interrupt")
+        self._tell_supervisor("interrupt")
         if interrupted is None:
             self.pump_until(lambda: self.finished, deadline - time.monotonic(), sink)
             return
         # A list is not made in one instant, and can miss a shell that is between two commands.
-        calm_lists = 0
-        while interrupted and calm_lists < 2 and (left := deadline - time.monotonic()) > 0:
+        idle_listings = 0
+        while interrupted and idle_listings < 2 and (left := deadline - time.monotonic()) > 0:
             self.pump_until(lambda: False, _LISTING_PAUSE_SECONDS, sink)
-            calm_lists = 0 if is_cleaning_up(interrupted, self._members(left, sink) or {}) else calm_lists + 1
+            idle_listings = (
+                0 if _is_cleaning_up(interrupted, self._members(left, sink) or {}) else idle_listings + 1
+            )
 
-    def _members(self, seconds: float, sink: Sink) -> Members | None:
+    def _members(self, seconds: float, sink: Sink) -> _Members | None:
         """None if the target cannot list processes, or has not done so in time."""
         listing = self.reports[Report.MEMBERS] = bytearray()
-        self._order("list")
+        self._tell_supervisor("list")
         self.pump_until(lambda: listing.endswith(b".") or self._popen.poll() is not None, seconds, sink)
-        return read_members(bytes(listing)) if listing.endswith(b".") and b"?" not in listing else None
+        return _read_members(bytes(listing)) if listing.endswith(b".") and b"?" not in listing else None
 
     def stop(self, sink: Sink) -> bool:
         """End the command and all it started, by SIGTERM and then SIGKILL. False if something survived."""
@@ -218,7 +338,7 @@ class Process:
         return self.pump_until(lambda: self._reported(Report.JOBS_ENDED), 0.3, sink)
 
     def _kill(self) -> None:
-        for pid in [*self.strays(), -self._popen.pid]:
+        for pid in [*self.descendants(), -self._popen.pid]:
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
 
@@ -228,7 +348,7 @@ class Process:
         if self._stdin.closed:
             self._kill()
         else:
-            self._order("leave")
+            self._tell_supervisor("leave")
         if self.pty and self.pty.is_far and not self._stdin.closed:  # on a channel of its own, it may lag
             self.pump_until(lambda: "tty" not in self._open.values(), _GRACE_SECONDS * 3, sink)
         if Report.STARTED not in self.reports:
@@ -264,7 +384,7 @@ def _read(descriptor: int) -> bytes:
         return b""
 
 
-def _strays(supervisor: int) -> dict[int, int]:
+def _session_processes(supervisor: int) -> dict[int, int]:
     """Live processes in the supervisor's session, but for its own stages, with their parents. Needs /proc."""
     found = {}
     for pid in map(int, filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ())):

@@ -8,7 +8,8 @@ from bash_agent.policy.allowlist import NETWORK, names
 from bash_agent.policy.arguments import Arg, shown
 from bash_agent.policy.call import Call
 from bash_agent.policy.findings import FileListing
-from bash_agent.policy.rules import git_needs, git_repository
+from bash_agent.policy.needs import is_far
+from bash_agent.policy.rules import git_repository
 from bash_agent.policy.rules.options import Options, Parsed, Rule
 from bash_agent.policy.secret_files import has_secret_name, may_match_secret
 
@@ -169,7 +170,7 @@ def _git(call: Call) -> None:
     name, args = parsed.operands[0].text, parsed.operands[1:]
     if args and f"{name} {args[0].text}" in _READERS_BY_NAME:
         name, args = f"{name} {args[0].text}", args[1:]
-    git_needs.note(call, name, args, folder)
+    _note_needs(call, name, args, folder)
     if name in _READERS_BY_NAME:
         _check_reader(call, name, args, folder)
         if reason := _hazard(call, folder):
@@ -203,7 +204,7 @@ def _check_reader(call: Call, name: str, args: list[Arg], folder: str) -> None:
         contacts = name == "remote" and operands[0].text in ("show", "update", "prune")
         call.ask(f"git {name} {rule.otherwise}", beyond=NETWORK if contacts else "")
         if name == "config":
-            git_needs.note_setting(call, parsed, folder)
+            _note_config_file(call, parsed, folder)
             call.findings.changes_meaning("git settings can change what later commands do")
     # Some subcommands drop the `--` and pass the rest on to `git log` or `git diff`.
     if name not in _KEEP_SEPARATOR and not parsed.doubts and any(arg.may_be_option for arg in operands):
@@ -252,6 +253,48 @@ def _hazard(call: Call, folder: str, *, committing: bool = False) -> str:
         if reason := git_repository.hazard(path, committing=committing):
             return reason
     return ""
+
+
+# What a git command plainly needs beyond the sandbox.
+
+_TRANSFER = Options("b:o:c:j:", "branch= depth= origin= config= jobs= filter= reference=")
+_CHANGES_REPOSITORY = names("add commit checkout switch restore reset merge rebase pull fetch rm mv")
+
+
+def _note_needs(call: Call, name: str, args: list[Arg], folder: str) -> None:
+    operands = _TRANSFER.parse(args).operands
+    if name in _CHANGES_REPOSITORY and _is_repository_root(call, folder):
+        call.changes([Arg(folder)])
+    if name == "clone" and operands:
+        call.changes([Arg(os.path.join(folder, operands[1].text if len(operands) > 1 else "."))])
+        if is_far(operands[0].text):
+            call.needs("network", "git clone")
+    elif name in ("push", "pull", "fetch", "ls-remote") and Arg("--help") not in args:
+        _note_transfer(call, name, operands[0].text if operands else "origin", folder)
+    elif name == "remote" and operands and operands[0].text in ("add", "remove", "rm", "rename", "set-url"):
+        call.changes([Arg(os.path.join(folder, ".git/config"))])
+
+
+def _note_config_file(call: Call, parsed: Parsed, folder: str) -> None:
+    file = os.path.join(folder, ".git/config")
+    if parsed.has("--global"):
+        file = f"{call.scope.get('HOME')}/.gitconfig"
+    call.changes([Arg("/etc/gitconfig" if parsed.has("--system") else file)])
+
+
+def _is_repository_root(call: Call, folder: str) -> bool:
+    return call.scope.finds(os.path.join(folder, ".git"))
+
+
+def _note_transfer(call: Call, name: str, remote: str, folder: str) -> None:
+    path = call.scope.only_path(folder)
+    urls = git_repository.remote_urls(os.path.realpath(path)) if path and call.scope.on_disk(path) else {}
+    url = urls.get(remote, remote).removeprefix("file://")
+    # A bare name with no URL yet is a remote, and nearly every remote is on another machine.
+    if is_far(url) or (remote not in urls and not set("/:.").intersection(url)):
+        call.needs("network", f"git {name}")
+    elif name == "push" and ":" not in url:
+        call.changes([Arg(os.path.join(folder, url))])
 
 
 RULES: dict[str, Rule] = {"git": _git}

@@ -1,5 +1,0 @@
-"""The syntax tree that shfmt prints as JSON."""
-
-from typing import Any
-
-Node = dict[str, Any]
