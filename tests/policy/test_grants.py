@@ -5,7 +5,7 @@ import pytest
 
 from bash_agent.core import Grant
 from bash_agent.errors import UsageError
-from bash_agent.policy.grants import Grants
+from bash_agent.policy.grants import Grants, describe_grants, is_reading_grant, reading_grant
 from bash_agent.policy.guard import Guard
 
 MAKE = Grant("program", "make", label="allow make")
@@ -53,6 +53,13 @@ def test_kind_grants_are_narrow(judge, after_always, first, covered, still_asked
     guard = after_always(first)
     assert [cmd for cmd in [first, *covered] if not judge(cmd, guard).granted] == []
     assert [cmd for cmd in still_asked if judge(cmd, guard).granted] == []
+
+
+def test_neighbouring_reading_grants_are_described_together():
+    grants = [reading_grant("sort"), reading_grant("head"), MAKE, reading_grant("wc")]
+    assert describe_grants(grants) == "read-only uses of sort, head; allow make; read-only uses of wc"
+    assert is_reading_grant(Grant("kind", "read sort"))
+    assert not is_reading_grant(Grant("words", "read sort", label="read-only uses of sort"))
 
 
 def test_a_kind_that_writes_holds_only_in_its_folder(project, judge_in, after_always):

@@ -48,6 +48,11 @@ def test_code_known_only_at_run_time_cannot_be_allowed_by_name(judge, cmd):
         ("echo x > a.txt", "overwrites a.txt"),
         ("echo x > new.txt", "creates new.txt"),
         ("sed -ni p a.txt", "sed -i edits files in place"),
+        ("mkdir deleted; mv a.txt c.txt", "moves a.txt, and may overwrite files; mkdir creates deleted"),
+        (
+            "mv a.txt c.txt; git branch -d old",
+            "git branch -d deletes a branch; moves a.txt, and may overwrite files",
+        ),
         ("mkdir x; touch y; rm a.txt", "deletes a.txt; mkdir creates x; and 1 more"),
         ("make && node x", "make, node are not on the allowlist"),
         ("rm $'\\e[2J\\n'", "deletes ?[2J?"),

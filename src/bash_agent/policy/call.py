@@ -35,6 +35,8 @@ NOTHING_KNOWN = PrintedText(Arg(UNKNOWN))
 
 
 class Shell(Protocol):
+    """What a rule may ask of the `Walker`."""
+
     scope: Scope
     findings: Findings
     lookup: Lookup
@@ -62,8 +64,8 @@ class Call:
     def findings(self) -> Findings:
         return self.shell.findings
 
-    def ask(self, reason: str, *, kind: Grant | None = None, beyond: str = "") -> None:
-        self.findings.ask(reason, kind=kind, beyond=beyond)
+    def ask(self, reason: str, *, kind: Grant | None = None, beyond: str = "", deletes: bool = False) -> None:
+        self.findings.ask(reason, kind=kind, beyond=beyond, deletes=deletes)
 
     def needs(self, kind: NeedKind, subject: str) -> None:
         self.findings.needs.append(Need(kind, subject))

@@ -40,6 +40,7 @@ class Concern:
     may_write: bool = True
     use: Use | None = None
     """The program that causes it. None for the shell's own doing, such as a redirection."""
+    deletes: bool = False
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Findings:
     readers: list[Use] = field(default_factory=list)
     """The uses that only read."""
     altered: dict[str, None] = field(default_factory=dict)
+    """An ordered set, as is `beyond_files`. Both are explained in `Judgement`."""
     invocations: list[tuple[str, list[Arg]]] = field(default_factory=list)
     beyond_files: dict[str, None] = field(default_factory=dict)
     needs: list[Need] = field(default_factory=list)
@@ -62,6 +64,7 @@ class Findings:
 
     @contextmanager
     def about(self, use: Use | None) -> Iterator[None]:
+        """Attribute the concerns raised inside to `use`."""
         outer, self.current = self.current, use
         try:
             yield
@@ -73,8 +76,8 @@ class Findings:
         if self.steps_left < 0:
             raise TooComplexError
 
-    def ask(self, reason: str, *, kind: Grant | None = None, beyond: str = "") -> None:
-        self.concerns.append(Concern(Verdict.CONFIRM, reason, kind, use=self.current))
+    def ask(self, reason: str, *, kind: Grant | None = None, beyond: str = "", deletes: bool = False) -> None:
+        self.concerns.append(Concern(Verdict.CONFIRM, reason, kind, use=self.current, deletes=deletes))
         if beyond:
             self.beyond_files[beyond] = None
 

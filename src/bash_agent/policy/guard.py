@@ -18,6 +18,7 @@ from bash_agent.policy.secret_shapes import MASK
 from bash_agent.policy.verdict import ShellFacts
 from bash_agent.policy.walker import Walker
 
+_LONGEST_SUMMARY = 90
 _MASK_REASON = (
     f"{MASK} stands for a hidden value and must not be written to a file; "
     "change only the other lines (with sed, say), or ask the user to put the value in"
@@ -109,21 +110,23 @@ class Guard:
         if unlisted:
             concerns.append(Concern(Verdict.UNLISTED, _describe_unlisted(unlisted)))
         verdict = max((c.verdict for c in concerns), key=list(Verdict).index, default=Verdict.READ_ONLY)
-        gravest = [c for c in concerns if c.verdict == verdict]
-        reason = _summarise([c for c in gravest if c.use not in coverage.trusted] or gravest) or "only reads"
+        strictest = [c for c in concerns if c.verdict == verdict]
+        reason = (
+            _summarise([c for c in strictest if c.use not in coverage.trusted] or strictest) or "only reads"
+        )
         if verdict == Verdict.UNLISTED and "*" in self._allowed:
             verdict = Verdict.CONFIRM
         elif verdict == Verdict.UNLISTED and self._strict:
             verdict, reason = Verdict.DENIED, f"{reason}; strict mode refuses that"
         runnable = verdict in (Verdict.READ_ONLY, Verdict.CONFIRM)
         # A reader that is off a replaced allowlist would be asked about again, whatever was granted.
-        futile = any(use.key in unlisted and not self._is_listed(use) for use in findings.readers)
+        grants_cannot_help = any(use.key in unlisted and not self._is_listed(use) for use in findings.readers)
         return Judgement(
             verdict,
             reason,
             programs=tuple(dict.fromkeys(use.written for use in uses)),
             unlisted=tuple(dict.fromkeys(unlisted.values())),
-            grants=() if verdict == Verdict.DENIED or futile else coverage.missing,
+            grants=() if verdict == Verdict.DENIED or grants_cannot_help else coverage.missing,
             granted=runnable and bool(findings.uses or findings.concerns) and coverage.rest is None,
             beyond_files=tuple(findings.beyond_files),
             sensitive=any(concern.sensitive for concern in concerns),
@@ -148,14 +151,16 @@ def _describe_unlisted(unlisted: dict[str, str]) -> str:
 
 
 def _summarise(concerns: list[Concern]) -> str:
-    """The gravest first: a line that names only a `mkdir` must not hide an `rm`."""
-    ordered = sorted(concerns, key=lambda c: (c.may_write, "delete" not in c.reason, c.kind is not None))
+    """The most serious first: a line that names only a `mkdir` must not hide an `rm`."""
+    ordered = sorted(concerns, key=lambda c: (c.may_write, not c.deletes, c.kind is not None))
     reasons = list(dict.fromkeys(concern.reason for concern in ordered))
-    if not reasons or concerns[0].verdict == Verdict.DENIED:
-        return "".join(reasons[:1])
-    # Take a second reason only if it has another verb, since a loop repeats one with other file names.
+    if not reasons:
+        return ""
+    if concerns[0].verdict == Verdict.DENIED:
+        return reasons[0]
+    # A loop repeats one reason with other file names, so a second is shown only if it starts differently.
     other = [reason for reason in reasons if reason.split()[0] != reasons[0].split()[0]][:1]
-    kept = [reasons[0], *other] if len(reasons[0]) + len("".join(other)) <= 90 else reasons[:1]
+    kept = [reasons[0], *other] if len(reasons[0]) + len("".join(other)) <= _LONGEST_SUMMARY else reasons[:1]
     return "; ".join(kept) + (f"; and {len(reasons) - len(kept)} more" if len(reasons) > len(kept) else "")
 
 

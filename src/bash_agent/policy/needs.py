@@ -107,7 +107,7 @@ _DEVICES = ("/dev", "/proc/self")
 
 
 def refused_path(target: Arg, scope: Scope, *, follow: bool) -> str | None:
-    """The absolute path of `target`, if it is sure to be one. `follow` goes through a last link."""
+    """The absolute path of `target`, if the sandbox is sure to refuse it. `follow` resolves a last link."""
     path = scope.only_path(target.text)
     if not target.text or not path or any(_within(os.path.normpath(path), top) for top in _DEVICES):
         return None
@@ -133,7 +133,7 @@ def _is_writable(path: str, scope: Scope) -> bool:
         return True
     for scratch in map(os.path.realpath, ("/tmp", variables.get("TMPDIR") or "/tmp")):
         if _within(path, scratch):
-            # A workspace or home that merely lives there does not make its neighbours scratch.
+            # The folder in /tmp that holds the workspace or the home is not scratch space.
             top = "/".join(path.split("/")[: scratch.count("/") + 2])
             if path == scratch or not (_within(workspace, top) or _within(home, top)):
                 return True

@@ -17,7 +17,7 @@ _SET_BY_BASH = re.compile(
 )
 _DEFAULTS = {"IFS": " \t\n", "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"}
 _MAX_FOLDERS = 6
-# Here they would lead to the agent's open files, not the command's.
+# On this disk these would lead to the agent's open files, not the command's.
 _OWN_DESCRIPTORS = ("/dev/fd/", "/proc/self/fd/")
 
 
@@ -47,6 +47,11 @@ class Scope:
         return replace(
             self, assigned=dict(self.assigned), functions=dict(self.functions), _history=[], _visited=[]
         )
+
+    def assume_any_state(self) -> None:
+        """For code that is stored to run later, in any folder and with any variable set."""
+        self.ran_unseen_code = True
+        self.folders = frozenset({UNKNOWN})
 
     def get(self, name: str) -> str | None:
         """A variable's value, or None if it is unset."""
@@ -111,6 +116,7 @@ class Scope:
         return any(self.on_disk(path) and test(path) for path in self.paths(text))
 
     def state(self) -> object:
+        """A value to compare, to see whether a loop's pass has changed anything."""
         return dict(self.assigned), self.folders, self.fallback_folders, self.parameters, self.may_abort
 
     @contextmanager

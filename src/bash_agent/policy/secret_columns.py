@@ -14,6 +14,7 @@ from bash_agent.policy.secret_shapes import (
     NAME_ENDINGS,
     REACH,
     Span,
+    Strength,
     is_field_name,
     is_placeholder,
     looks_random,
@@ -58,15 +59,15 @@ _CODE_OR_FILE = re.compile(
 )
 
 
-def _strength(name: str) -> int:
+def _strength(name: str) -> Strength:
     """As `name_strength`, which also reads the words that forms use."""
     name = name.partition(" (")[0]
     words = words_of(name)
     if words[:1] in (["is"], ["has"]) or "(" in name:
-        return 0
+        return Strength.NONE
     if is_field_name(name) or name.lower() in _OTHER_NAMES or words[-1:] == ["totp"]:
-        return 2
-    return max(name_strength(name), name.lower() in ("pwd", "pass"))
+        return Strength.ALWAYS
+    return Strength.IF_RANDOM if name.lower() in ("pwd", "pass") else name_strength(name)
 
 
 def _split(text: bytes, start: int, separator: bytes) -> tuple[list[Span], bool]:
@@ -92,12 +93,12 @@ def _split(text: bytes, start: int, separator: bytes) -> tuple[list[Span], bool]
 
 
 def _is_spaced(line: bytes, separator: bytes) -> bool:
-    """As prose and code are, and drawn tables."""
+    """Whether a space follows every separator, as in prose, code and drawn tables."""
     return line.rstrip(separator).count(separator) == line.count(separator + b" ") > 0
 
 
 def _column_names(line: bytes, cells: list[Span], most_odd: int = 0) -> list[str]:
-    """Empty if more than `most_odd` cells do not read like one."""
+    """Empty if more than `most_odd` cells do not look like a column's name."""
     found = [line[start:end].decode(errors="replace").strip("*`") for start, end in cells]
     columns = [name if _COLUMN_NAME.fullmatch(name) else "" for name in found]
     return columns if columns.count("") - found.count("") <= most_odd else []
@@ -113,7 +114,7 @@ class _Header(NamedTuple):
     separator: bytes
     starts: list[int]
     """Where each column begins."""
-    secret: dict[int, int]
+    secret: dict[int, Strength]
     """The strength of each secret column's name, by its index."""
     is_usual: bool
     is_spaced: bool
@@ -150,10 +151,8 @@ def _read_header(line: bytes, previous: bytes) -> _Header | None:
                 continue
             is_usual = _are_usual(columns)
             if separator == _ONE_COLUMN:
-                is_sure, is_possible = (
-                    False,
-                    cells[0][0] <= start + 1 and bool(_LONE_NAME.fullmatch(columns[0])),
-                )
+                is_sure = False
+                is_possible = cells[0][0] <= start + 1 and bool(_LONE_NAME.fullmatch(columns[0]))
             elif separator == _ALIGNED:
                 is_sure = is_possible = is_usual and len(columns) > 1
             else:
@@ -166,13 +165,13 @@ def _read_header(line: bytes, previous: bytes) -> _Header | None:
     return None
 
 
-def _is_secret(value: bytes, strength: int, *, is_sure: bool) -> bool:
+def _is_secret(value: bytes, strength: Strength, *, is_sure: bool) -> bool:
     if not value or value == MASK.encode() or _NOT_A_VALUE.fullmatch(value) or CODE_WORDS.fullmatch(value):
         return False
     if is_placeholder(value.decode(errors="replace")):
         return False
     if is_sure:
-        return strength == 2 or looks_random(value)
+        return strength is Strength.ALWAYS or looks_random(value)
     return looks_random(value.ljust(8, b"x")) and len(value) >= 6 and not _CODE_OR_FILE.search(value)
 
 
@@ -205,7 +204,7 @@ class _Table:
         if self._open_column is not None:
             # After a stray quote, whole rows follow.
             whole = self._secrets(line, cells) if len(cells) == len(header.starts) else []
-            return [*whole, *self._go_on(line, start, self._open_column)]
+            return [*whole, *self._continue_quoted_cell(line, start, self._open_column)]
         if is_open and self._is_sure:
             self._open_column, self._open_bytes = len(cells) - 1, 0
             # The quote may be a stray one, in a format that has no quoting.
@@ -215,7 +214,7 @@ class _Table:
             )
         return self._read_row(line, start, cells)
 
-    def _go_on(self, line: bytes, start: int, column: int) -> list[Span]:
+    def _continue_quoted_cell(self, line: bytes, start: int, column: int) -> list[Span]:
         """The line begins inside the quoted cell of `column`."""
         cells, is_open = _split(b'"' + line[start:], 0, self.header.separator)
         self._open_bytes += len(line) + 1
@@ -268,11 +267,11 @@ def _named_value(line: bytes) -> list[Span]:
     for separator in (*_QUOTING, b"|"):
         if separator in line and len(cells := [c for c in _split(line, 0, separator)[0] if c[0] < c[1]]) == 2:
             name, value = _column_names(line, cells[:1]), line[slice(*cells[1])]
-            is_named = name and not line[:1].isspace() and _strength(name[0]) == 2
+            is_named = name and not line[:1].isspace() and _strength(name[0]) is Strength.ALWAYS
             if (
                 is_named
                 and not _strength(value.decode(errors="replace"))
-                and _is_secret(value, 2, is_sure=False)
+                and _is_secret(value, Strength.ALWAYS, is_sure=False)
             ):
                 return cells[1:]
     return []

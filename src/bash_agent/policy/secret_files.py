@@ -49,7 +49,7 @@ def has_secret_name(path: str) -> bool:
 
 
 def secret_among(folder: str, names: Sequence[str]) -> list[str]:
-    """As `has_secret_name`, but quick for many. A folder of which every file is secret is not noticed."""
+    """As `has_secret_name`, but quick for many. It misses folders in which every file is secret."""
     near = "/".join(folder.split("/")[-2:])
     by_path = _SECRET_PATH_IN_LINES.search("".join(f"{near}/{name}\n" for name in names))
     likely = names if by_path else filter(SECRET_NAME.fullmatch, names)

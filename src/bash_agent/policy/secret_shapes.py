@@ -5,6 +5,7 @@ Every pattern starts with a literal, which `re` finds at memory speed, and every
 
 import re
 from collections.abc import Iterable, Iterator
+from enum import IntEnum
 from functools import cache, lru_cache
 
 from bash_agent.policy.allowlist import names
@@ -81,9 +82,18 @@ KEY_FOOTER = b"-----END "
 _KEY_LINE = re.compile(rb"(?<!\\)(?:[A-Za-z\d+/]{40,}+=*|[A-Za-z\d+/]++=*+(?=\r?$|\\[rn]|[\"']| -))", re.M)
 
 
+class Strength(IntEnum):
+    """How surely a name says that its value is a secret."""
+
+    NONE = 0
+    IF_RANDOM = 1
+    """Only a value that looks random is one."""
+    ALWAYS = 2
+
+
 def is_secret_name(variable_name: str) -> bool:
     """Whether a variable or setting of this name holds a secret itself, not a path to one or a count."""
-    return name_strength(variable_name) > 0
+    return name_strength(variable_name) is not Strength.NONE
 
 
 def words_of(name: str) -> list[str]:
@@ -91,21 +101,20 @@ def words_of(name: str) -> list[str]:
 
 
 @lru_cache(maxsize=1024)
-def name_strength(name: str) -> int:
-    """2 if any value is a secret, 1 if only a random-looking one is, and 0 otherwise."""
+def name_strength(name: str) -> Strength:
     words = words_of(name)
     if words[-2:] == ["key", "base"]:
         words.pop()
     if not words or name in ("PASS", "KEY"):
-        return 0
+        return Strength.NONE
     *before, last = words
     if last in _PASSWORD_WORDS or (last in ("pass", "pwd") and before and name.isupper()):
-        return 0 if before[-1:] == ["old"] and last == "pwd" else 2
+        return Strength.NONE if before[-1:] == ["old"] and last == "pwd" else Strength.ALWAYS
     if last == "key" and before:
         if before[-1] in _KEY_KINDS:
-            return 2
-        return int(name.isupper() and before[-1] not in _HARMLESS_KEYS)
-    return int(last in _TOKEN_WORDS)
+            return Strength.ALWAYS
+        return Strength.IF_RANDOM if name.isupper() and before[-1] not in _HARMLESS_KEYS else Strength.NONE
+    return Strength.IF_RANDOM if last in _TOKEN_WORDS else Strength.NONE
 
 
 def find_secrets(data: bytes) -> Iterator[Span]:
@@ -123,7 +132,7 @@ def _candidates(data: bytes) -> Iterator[Span]:
         yield from (match.span(1) for match in _matches(start, rest, lowered))
     for match in _matches("://", _URL_USER, data):
         if (expansion := _EXPANSION.match(data, match.end())) and (
-            span := _default(data, expansion.end(), 2)
+            span := _default(data, expansion.end(), Strength.ALWAYS)
         ):
             yield span
     for ending in NAME_ENDINGS:
@@ -135,7 +144,7 @@ def _candidates(data: bytes) -> Iterator[Span]:
 
 
 def _matches(start: str, rest: str, data: bytes, *, starts_word: bool = False) -> Iterable[re.Match[bytes]]:
-    """Compiling every pattern would take a short command longer than to run."""
+    """A pattern is compiled only if its literal occurs: compiling all takes longer than a short command."""
     at = data.find(start.encode())
     return _compiled(start, rest, starts_word).finditer(data, at) if at >= 0 else ()
 
@@ -143,7 +152,9 @@ def _matches(start: str, rest: str, data: bytes, *, starts_word: bool = False) -
 @cache
 def _compiled(start: str, rest: str, starts_word: bool) -> re.Pattern[bytes]:
     literal = re.escape(start)
-    return re.compile((literal + rf"(?<![A-Za-z\d]{literal})" * starts_word + rest).encode())
+    # The lookbehind follows the literal, which must come first to be found quickly.
+    boundary = rf"(?<![A-Za-z\d]{literal})" if starts_word else ""
+    return re.compile((literal + boundary + rest).encode())
 
 
 def _assigned_secret(data: bytes, name_end: int) -> Span | None:
@@ -170,7 +181,7 @@ def _assigned_secret(data: bytes, name_end: int) -> Span | None:
     if is_field_name(text) if as_environment else _is_label(words_of(name), text):
         return None
     if match.lastgroup != "bare":
-        plausible = strength == 2 or looks_random(value) or (as_environment and len(value) >= 8)
+        plausible = strength is Strength.ALWAYS or looks_random(value) or (as_environment and len(value) >= 8)
         # In code such as `"Password: " + name + "!"`, what lies between the quotes is not a value.
         return (start, end) if plausible and not value.startswith((b" ", b")", b",")) else None
 
@@ -180,13 +191,15 @@ def _assigned_secret(data: bytes, name_end: int) -> Span | None:
     if not word or CODE_WORDS.fullmatch(word) or word in (b"{", b"[", b"(", b"|", b">", b">-"):
         return None
     if as_environment:
-        plausible = (strength == 2 or len(word) >= 6) and not re.fullmatch(rb"[\w.]+[(\[](.*[)\]],?)?", value)
+        plausible = (strength is Strength.ALWAYS or len(word) >= 6) and not re.fullmatch(
+            rb"[\w.]+[(\[](.*[)\]],?)?", value
+        )
         return _bare_span(data, start, value) if plausible else None
     if _EXPRESSION.match(value) and not (
         looks_random(word) and len(word) >= 32 and not re.search(rb"[(\[_]", word)
     ):
         return None
-    if strength == 1 or re.search(rb"(?i)pass|secret|key|pwd", word):
+    if strength is Strength.IF_RANDOM or re.search(rb"(?i)pass|secret|key|pwd", word):
         plausible = looks_random(word)
     elif re.fullmatch(rb"[A-Za-z_]+", word):
         # A bare word is a variable in code, and a password only on a line of its own in a settings file.
@@ -197,7 +210,7 @@ def _assigned_secret(data: bytes, name_end: int) -> Span | None:
     return _bare_span(data, start, word) if plausible else None
 
 
-def _default(data: bytes, name_end: int, strength: int) -> Span | None:
+def _default(data: bytes, name_end: int, strength: Strength) -> Span | None:
     """The literal default of the expansion whose name ends there. No other form holds a value."""
     limit = name_end + 300
     operator = _DEFAULT.match(data, name_end)
@@ -208,7 +221,7 @@ def _default(data: bytes, name_end: int, strength: int) -> Span | None:
     value = word[0]
     if value.startswith((b"`", b"$(", b"${", MASK.encode())) or _PLACEHOLDER.match(value):
         return None
-    is_plausible = looks_random(value) or (strength == 2 and len(value) >= 4)
+    is_plausible = looks_random(value) or (strength is Strength.ALWAYS and len(value) >= 4)
     return word.span() if is_plausible and not CODE_WORDS.fullmatch(value) else None
 
 

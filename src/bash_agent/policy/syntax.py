@@ -63,7 +63,7 @@ class Script:
 
 
 def parse(text: str, *, positions: bool = False) -> Script:
-    """The result may be shared, so it must not be changed. Only with `positions` has every node offsets."""
+    """The result may be shared, so it must not be changed. `positions` gives every node its offsets."""
     if len(text) > MAX_BYTES or len(text.encode(errors="replace")) > MAX_BYTES:
         raise TooLargeError("the command is over 1 MB")
     if "\0" in text:
@@ -115,7 +115,8 @@ def descend(root: Node) -> Iterator[tuple[Node, int]]:
     stack = [(root, 0)]
     while stack:
         node, depth = stack.pop()
-        depth += node.get("Type") in _NESTING_NODES and not node.get("Short")
+        if node.get("Type") in _NESTING_NODES and not node.get("Short"):
+            depth += 1
         yield node, depth
         for value in node.values():
             if type(value) is list:
@@ -125,18 +126,21 @@ def descend(root: Node) -> Iterator[tuple[Node, int]]:
 
 
 def _plainly_too_deep(text: str) -> bool:
+    """A rough count of open brackets and keywords, which skips quotes, comments and here-documents."""
     closers: list[str] = []
     heredocs: list[str] = []
     position = quotes = 0
     while match := _NESTING_TOKEN.search(text, position):
         token, position = match[0], match.end()
         if closers and token == closers[-1]:
-            quotes -= closers.pop() == '"'
+            if closers.pop() == '"':
+                quotes -= 1
         elif closers[-1:] == ['"'] and token not in ("$(", "${"):
             continue
         elif token in _CLOSERS:
             closers.append(_CLOSERS[token])
-            quotes += token == '"'
+            if token == '"':
+                quotes += 1
             if len(closers) - quotes > MAX_DEPTH + 1:  # `$((` opens two brackets for one level.
                 return True
         elif match["delimiter"]:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from bash_agent.policy import syntax
 from bash_agent.policy.allowlist import NETWORK
@@ -36,21 +36,29 @@ _MAX_PASSES = 12
 _NUMERIC_TESTS = ("-eq", "-ne", "-lt", "-le", "-gt", "-ge")
 
 
+class _Frame(NamedTuple):
+    """A function or alias that the walk is inside."""
+
+    name: str
+    is_alias: bool = False
+
+
 class Walker:
-    def __init__(self, scope: Scope, findings: Findings, lookup: Lookup, active: Sequence[str] = ()) -> None:
+    def __init__(
+        self, scope: Scope, findings: Findings, lookup: Lookup, frames: Sequence[_Frame] = ()
+    ) -> None:
         self.scope = scope
         self.findings = findings
         self.lookup = lookup
-        self._active = list(active)
-        """The functions and aliases that the walk is now inside, to notice recursion."""
+        self._frames = list(frames)
         self._expand = Expander(scope, findings, self._substitute)
 
     @property
     def in_function(self) -> bool:
-        return any(not name.startswith("alias ") for name in self._active)
+        return any(not frame.is_alias for frame in self._frames)
 
     def subshell(self) -> "Walker":
-        return Walker(self.scope.subshell(), self.findings, self.lookup, self._active)
+        return Walker(self.scope.subshell(), self.findings, self.lookup, self._frames)
 
     def script(self, script: syntax.Script) -> None:
         if script.gap:
@@ -67,7 +75,7 @@ class Walker:
             self.findings.opaque("runs code that the guard cannot read")
 
     def run(self, args: list[Arg], stdin: PrintedText, *, builtins: bool) -> PrintedText:
-        return dispatch(Call(args[0].text, args[1:], self, stdin), args[0], builtins=builtins)
+        return dispatch(self, args, stdin, builtins=builtins)
 
     def _statements(self, statements: list[Node]) -> None:
         for statement in statements:
@@ -275,7 +283,7 @@ class Walker:
     def _call(self, args: list[Arg], stdin: PrintedText, *, unquoted: bool) -> PrintedText:
         """Try an alias, a function and then a builtin or program, in bash's order."""
         name, facts = args[0].text, self.scope.facts
-        if unquoted and name in facts.aliases and f"alias {name}" not in self._active:
+        if unquoted and name in facts.aliases and _Frame(name, is_alias=True) not in self._frames:
             self._alias(name, args[1:])
             # Aliases may be switched off, so the name is also judged as a function or program.
             if name not in RULES and name not in facts.functions and not self.lookup.exists(name, self.scope):
@@ -288,7 +296,7 @@ class Walker:
         if body is None:
             output = self.run(args, stdin, builtins=True)
             return NOTHING_KNOWN if name in facts.aliases else output
-        self._enter(name, args[1:], lambda: self._statements([body]))
+        self._enter(_Frame(name), args[1:], lambda: self._statements([body]))
         if name in self.scope.functions and name in RULES:  # The definition may have been skipped.
             self.run(args, stdin, builtins=True)
         return NOTHING_KNOWN
@@ -299,28 +307,26 @@ class Walker:
         chains = text.endswith((" ", "\t")) and args and args[0].text in self.scope.facts.aliases
         if chains or re.search(r"#|\$\{?[0-9@*]|\\$", text):
             self.findings.opaque(f"{shown(name)} is an alias that the guard cannot follow")
-        self._enter(f"alias {name}", args, lambda: self.source(f'{text} "$@"' if args else text))
+        self._enter(_Frame(name, is_alias=True), args, lambda: self.source(f'{text} "$@"' if args else text))
 
-    def _enter(self, name: str, args: list[Arg], body: Callable[[], None]) -> None:
-        if name in self._active:
-            self.findings.ask(f"the function {shown(name)} calls itself")
+    def _enter(self, frame: _Frame, args: list[Arg], body: Callable[[], None]) -> None:
+        if frame in self._frames:
+            self.findings.ask(f"the function {shown(frame.name)} calls itself")
             return
         outer, self.scope.parameters = self.scope.parameters, tuple(args)
-        self._active.append(name)
+        self._frames.append(frame)
         with self.scope.uncertain():
             body()
-        self._active.pop()
-        self.scope.parameters = (ANY_WORDS,) if name.startswith("alias ") else outer
+        self._frames.pop()
+        self.scope.parameters = (ANY_WORDS,) if frame.is_alias else outer
 
     def _define(self, name: str, body: Node) -> None:
         self.findings.changes_meaning(f"defines the function {shown(name)}, which later commands can run")
         _check_for_fork_bomb(name, body, self.findings)
         self.scope.functions[name] = body
-        trial = Walker(
-            replace(self.scope.subshell(), ran_unseen_code=True), self.findings, self.lookup, self._active
-        )
-        trial.scope.folders = frozenset({UNKNOWN})
-        trial._enter(name, [ANY_WORDS], lambda: trial._statements([body]))
+        later = self.subshell()
+        later.scope.assume_any_state()
+        later._enter(_Frame(name), [ANY_WORDS], lambda: later._statements([body]))
 
 
 def _chain(node: Node, operators: tuple[str, ...]) -> list[tuple[str, Node]]:
@@ -345,7 +351,7 @@ def _is_constant(part: Node) -> bool:
     return part["Type"] in ("Lit", "SglQuoted") and is_known(part.get("Value", ""))
 
 
-# Following a whole program, as nvm is, takes seconds and ends in a question all the same.
+# Following a function as long as nvm takes seconds, and ends in a question anyway.
 _LONGEST_FUNCTION = 20_000
 _FORK_BOMB = "is a fork bomb: a function that starts copies of itself without end"
 

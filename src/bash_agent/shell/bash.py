@@ -34,7 +34,7 @@ Ending = Literal["ran", "timeout", "interrupted", "unknown"]
 
 # A program that starts the editor fails with "command not found" and this name, which tells the model why.
 _NO_EDITOR = "no-editor-here--give-the-text-as-an-option-or-a-file"
-_UNOBTRUSIVE = {
+_NO_PAGER_OR_EDITOR = {
     **dict.fromkeys(["PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER"], "cat"),
     **dict.fromkeys(["EDITOR", "VISUAL", "GIT_EDITOR"], _NO_EDITOR),
     # Or `git status` would rewrite the index.
@@ -47,7 +47,9 @@ _NOT_UTF8 = (
     "The output is not UTF-8: U+FFFD stands for the bytes that could not be read. Do not write that text "
     "back; if you know the encoding, read it through iconv."
 )
-_MOVED = "A key moved it there before it had finished. A folder or variable that it sets will not carry over."
+_MOVED_TO_BACKGROUND = (
+    "A key moved it there before it had finished. A folder or variable that it sets will not carry over."
+)
 _SILENCE_SECONDS = 3
 _JOB_GRACE_SECONDS = 0.15
 _KEPT_OUTPUT_FILES = 10
@@ -88,8 +90,8 @@ class Bash:
         self.environment = dict(os.environ if env is None else env)
         self._attended = attended
         self._state: ShellState | None = None
-        self._view = Wall().on_disk
-        """Of the command that entered the current folder."""
+        self._on_disk = Wall().on_disk
+        """Maps a path to the disk as the wall did under which the current folder was entered."""
         self._file_numbers = itertools.count(1)
 
     def __enter__(self) -> "Bash":
@@ -128,7 +130,7 @@ class Bash:
 
     def state_for_commands(self) -> ShellState:
         """The state with pagers and editors turned off, as `run` would start a command."""
-        return self.state.exporting(_UNOBTRUSIVE)
+        return self.state.exporting(_NO_PAGER_OR_EDITOR)
 
     def run(
         self,
@@ -147,12 +149,14 @@ class Bash:
         if "\0" in cmd:
             raise AgentError("A command cannot hold a NUL character.")
         wall, watcher, before = wall or Wall(), watcher or Watcher(), self.state
-        passing = {**({} if watcher.full_screen else _UNOBTRUSIVE), **wall.variables(cmd)}
-        result = self._run(cmd, before.exporting(passing), wall, timeout, watcher, cancel or Cancel(), masks)
+        temporary = {**({} if watcher.full_screen else _NO_PAGER_OR_EDITOR), **wall.variables(cmd)}
+        result = self._run(
+            cmd, before.exporting(temporary), wall, timeout, watcher, cancel or Cancel(), masks
+        )
         if result is None:
             raise self._leave_lost_folder()
         # These were for this command only, so their earlier values come back, unless it set them itself.
-        for name, value in passing.items():
+        for name, value in temporary.items():
             if self.state is not before and self.state.value(name) == value:
                 del self.state.variables[name]
                 if name in before.variables:
@@ -175,7 +179,7 @@ class Bash:
             shutil.rmtree(scratch, ignore_errors=True)
 
     def _folder_is_gone(self) -> bool:
-        return not (self.target.remote or os.path.isdir(self.cwd) or os.path.isdir(self._view(self.cwd)))
+        return not (self.target.remote or os.path.isdir(self.cwd) or os.path.isdir(self._on_disk(self.cwd)))
 
     def _leave_lost_folder(self) -> FolderGoneError:
         lost = self.state
@@ -252,25 +256,25 @@ class Bash:
                     process.interrupt(sink)
                 if status != "ran":
                     process.stop(sink)
-                lingers = status == "ran" and not process.pump_until(
+                leaves_job = status == "ran" and not process.pump_until(
                     lambda: process.finished, _JOB_GRACE_SECONDS, sink
                 )
-                moved = lingers and not process.exited
-                if not lingers:
+                moved = leaves_job and not process.exited
+                if not leaves_job:
                     process.close(sink)
         except BaseException:
             process.stop(lambda *_: None)
             process.close(lambda *_: None)
             raise
         reports = dict(process.reports)
-        if lingers:
-            notes.append(self._adopt(cmd, process, masks, moved=moved))
+        if leaves_job:
+            notes.append(self._start_job(cmd, process, masks, moved=moved))
         if Report.NO_FOLDER in reports:
             return None
         new_file = None if self.target.remote else self.new_output_file
         stdout, stderr = captures["stdout"].text(new_file), captures["stderr"].text(new_file)
         if moved:
-            return Completed(stdout, stderr, None, self.cwd, status, (*notes, _MOVED))
+            return Completed(stdout, stderr, None, self.cwd, status, (*notes, _MOVED_TO_BACKGROUND))
         if Report.STARTED not in reports and status == "ran":
             self.target.close()
             raise unreachable(self.target, stderr)
@@ -281,14 +285,14 @@ class Bash:
         if before and wall.is_sandbox:
             self._state = vetted(before, self._state)
         if before and before.cwd != self.cwd:
-            self._view = wall.on_disk
+            self._on_disk = wall.on_disk
         reported = reports.get(Report.EXIT)
         exit_code: int | None = int(reported) if reported else process.launcher_status()
         if status == "ran" and not reported and self.target.remote:
             self.target.close()
             status = "unknown"
         if status != "ran":
-            exit_code, note = self._cut_short(status, timeout, cancel)
+            exit_code, note = self._early_ending(status, timeout, cancel)
             notes.append(note)
         if not all(capture.is_utf8 for capture in captures.values()):
             notes.append(_NOT_UTF8)
@@ -296,7 +300,7 @@ class Bash:
             notes.append(f"The current folder {self.cwd} is gone.")
         return Completed(stdout, stderr, exit_code, self.cwd, status, tuple(notes))
 
-    def _cut_short(self, status: Ending, timeout: float | None, cancel: Cancel) -> tuple[int | None, str]:
+    def _early_ending(self, status: Ending, timeout: float | None, cancel: Cancel) -> tuple[int | None, str]:
         if status == "timeout":
             return 124, f"Stopped at the time limit of {timeout:g} s."
         if status == "interrupted":
@@ -311,7 +315,7 @@ class Bash:
         (self.scratch / f"output-{number - _KEPT_OUTPUT_FILES}.txt").unlink(missing_ok=True)
         return self.scratch / f"output-{number}.txt"
 
-    def _adopt(self, cmd: str, process: Process, masks: Masks, *, moved: bool) -> str:
+    def _start_job(self, cmd: str, process: Process, masks: Masks, *, moved: bool) -> str:
         number = len(self.jobs) + 1
         log = OutputFile(self.scratch / f"job-{number}.log", masks)
         self.jobs.append(job := Job(number, cmd, process, log, moved=moved))

@@ -100,7 +100,7 @@ class Capture:
 
     @property
     def is_utf8(self) -> bool:
-        """Of the parts that are kept. A character that was cut in two at an end does not count."""
+        """Judged by the parts that are kept. A character that was cut in two at an end does not count."""
         cut = self._total > len(self._start)
         try:
             text, used = codecs.utf_8_decode(self._start, "strict", False)
@@ -112,7 +112,7 @@ class Capture:
         return cut or len(self._start) - used != 1 or not text.isascii()
 
     def _kept(self) -> bytes | bytearray:
-        """The end is masked after the start, where the header of its table may be."""
+        """The start and the end joined, to be masked together: the start may hold a table's header."""
         if (missing := self._total - len(self._start)) <= len(self._end):
             return self._start + self._end[len(self._end) - missing :]
         whole_lines = self._start[: self._start.rfind(b"\n", -_CONTEXT_BYTES) + 1] or self._start + b"\n"

@@ -18,7 +18,7 @@ class Job:
         self.moved = moved
         self.exit_code: int | None = None
         """Of a moved command that has ended by itself."""
-        self._afterwards: list[Callable[[], object]] | None = []
+        self._callbacks: list[Callable[[], object]] | None = []
         self._lock = threading.Lock()
         self.number, self.cmd, self.log_path = number, cmd, log.path
         self.escaped = False
@@ -33,7 +33,7 @@ class Job:
         return self._thread.is_alive()
 
     def processes(self) -> list[int]:
-        """First the one that `$!` named. Empty on another machine."""
+        """PIDs, starting with the one that `$!` named. Empty on another machine."""
         parents = self._process.descendants() if self.running else {}
         return sorted(parents, key=lambda pid: (parents[pid] in parents, -pid))
 
@@ -42,13 +42,13 @@ class Job:
         if wait:
             self._thread.join()
 
-    def when_ended(self, work: Callable[[], object]) -> None:
-        """It is done on the job's thread, and the job counts as running until then."""
+    def when_ended(self, callback: Callable[[], object]) -> None:
+        """It runs on the job's thread, and the job counts as running until it returns."""
         with self._lock:
-            if self._afterwards is not None:
-                self._afterwards.append(work)
+            if self._callbacks is not None:
+                self._callbacks.append(callback)
                 return
-        work()
+        callback()
 
     def _write(self, _stream: Stream, data: bytes) -> None:
         self._log.write(data)
@@ -66,6 +66,6 @@ class Job:
         self._process.close(self._write)
         self._log.close()
         with self._lock:
-            afterwards, self._afterwards = self._afterwards or [], None
-        for work in afterwards:
-            work()
+            callbacks, self._callbacks = self._callbacks or [], None
+        for callback in callbacks:
+            callback()

@@ -28,7 +28,7 @@ _Selector = selectors.SelectSelector if sys.platform == "darwin" else selectors.
 
 
 class Listening(NamedTuple):
-    """The signs that a command wants keys."""
+    """The signs, on its terminal, that a command is waiting for keys."""
 
     hides_typing: bool = False
     takes_every_key: bool = False
@@ -114,7 +114,7 @@ class FarTerminal(Pty):
                 start_new_session=True,
             )
         finally:
-            os.close(self._slave)  # so that the client's end is the end of `master`
+            os.close(self._slave)  # so that `master` reads end of file once the client exits
 
     @classmethod
     def open(cls, target: Target, env: Mapping[str, str], keyboard: int) -> "FarTerminal | None":
@@ -238,7 +238,7 @@ class Process:
         """Move whatever data is ready within `seconds`. Returns whether there was any."""
         sending = self._stdin.fileno() if self._unsent and not self._stdin.closed else None
         active = ready([*self._open, *([] if keyboard is None else [keyboard])], sending, seconds)
-        if self._expects_echo:  # which came before the command's reply to it
+        if self._expects_echo:  # The echo of typed keys came before the command's reply, so read it first.
             active.sort(key=lambda descriptor: self._open.get(descriptor) != "tty")
             self._expects_echo = False
         for descriptor in active:
@@ -264,7 +264,7 @@ class Process:
             self._unsent = b""
 
     def _tell_supervisor(self, word: str) -> None:
-        """A line for the supervisor itself. The nonce tells it from typed input."""
+        """The nonce distinguishes the line from typed input."""
         self.send(f"{self._nonce} {word}\n".encode())
         self._flush()
 
@@ -289,6 +289,7 @@ class Process:
         return self._reported(Report.JOBS_ENDED) and not self.descendants()
 
     def descendants(self) -> dict[int, int]:
+        """The live processes that the command has started, each with its parent. Empty on another machine."""
         return {} if self._remote else _session_processes(self._popen.pid)
 
     def launcher_status(self) -> int:
@@ -314,7 +315,7 @@ class Process:
         if interrupted is None:
             self.pump_until(lambda: self.finished, deadline - time.monotonic(), sink)
             return
-        # A list is not made in one instant, and can miss a shell that is between two commands.
+        # A listing is not atomic and can miss a shell between two commands, so two in a row must be idle.
         idle_listings = 0
         while interrupted and idle_listings < 2 and (left := deadline - time.monotonic()) > 0:
             self.pump_until(lambda: False, _LISTING_PAUSE_SECONDS, sink)
@@ -385,11 +386,12 @@ def _read(descriptor: int) -> bytes:
 
 
 def _session_processes(supervisor: int) -> dict[int, int]:
-    """Live processes in the supervisor's session, but for its own stages, with their parents. Needs /proc."""
+    """Live processes in the supervisor's session, except its own stages, with their parents. Needs /proc."""
     found = {}
     for pid in map(int, filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ())):
         try:
             if pid != supervisor and os.getsid(pid) == supervisor:
+                # The program's name comes first, in brackets, and may itself hold any character.
                 state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()[:2]
                 if state != b"Z" and int(parent) != supervisor:
                     found[pid] = int(parent)

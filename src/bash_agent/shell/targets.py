@@ -53,7 +53,7 @@ class Target:
         """Called before every command."""
 
     def when_closed(self, end: Callable[[], object]) -> None:
-        """For what lives on the connection. The latest is ended first."""
+        """Register the cleanup of something that uses the connection. The last one runs first."""
         self._on_close.callback(end)
 
     def close(self) -> None:

@@ -26,7 +26,7 @@ def _definitions(state: ShellState) -> dict[str, object]:
 
 
 def marked(before: ShellState, after: ShellState, *, is_confined: bool) -> ShellState:
-    """`after`, with what a confined command has set. What another sets is vouched for again."""
+    """`after`, with `unvouched` updated: a confined command adds what it set, and any other removes it."""
     if not (is_confined or before.unvouched):
         return after
     old, new = _definitions(before), _definitions(after)
@@ -36,15 +36,15 @@ def marked(before: ShellState, after: ShellState, *, is_confined: bool) -> Shell
 
 
 def _comparable(definition: object) -> object:
-    """A variable's declaration is written anew on its way out of the sandbox."""
-    if not isinstance(definition, tuple):
+    """`vetted` requotes a plain variable's declaration, so only its value and flags are compared."""
+    if not isinstance(definition, Variable):
         return definition
-    flags = definition[1].split()[1]
-    return definition if "a" in flags.lower() else (definition[0], flags)
+    flags = definition.declaration.split()[1]
+    return definition if "a" in flags.lower() else (definition.value, flags)
 
 
 def bearing_on(cmd: str, state: ShellState) -> list[str]:
-    """A plain variable in small letters, such as a loop's, matters only to a command that names it."""
+    """The unvouched names that can affect `cmd`. An unexported lower-case variable must be named in it."""
     words = set(re.findall(r"\w+", cmd))
 
     def matters(name: str) -> bool:
@@ -55,7 +55,7 @@ def bearing_on(cmd: str, state: ShellState) -> list[str]:
 
 
 def without(names: Collection[str], state: ShellState, environment: Mapping[str, str]) -> ShellState:
-    """A variable goes back to what it was in the first `environment`."""
+    """`state` without these names. A variable that the shell started with gets its value in `environment`."""
     return replace(
         state,
         variables={name: each for name, each in state.variables.items() if name not in names},
@@ -68,7 +68,7 @@ def without(names: Collection[str], state: ShellState, environment: Mapping[str,
 
 
 def put_back(whole: ShellState, before: ShellState, after: ShellState) -> ShellState:
-    """After a command that went from `before`, a part of `whole`, to `after`. What it set itself stays."""
+    """Restore what `without` took from `whole`, unless the command (from `before` to `after`) has set it."""
     old, new = _definitions(before), _definitions(after)
     names = [name for name in whole.unvouched if _comparable(old.get(name)) == _comparable(new.get(name))]
     return replace(

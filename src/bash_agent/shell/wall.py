@@ -8,7 +8,7 @@ class Wall:
     """A way to confine a command. This base class confines nothing."""
 
     is_sandbox = False
-    """Nothing that comes out of it may run with more rights than it had."""
+    """The shell state that the command reports is then untrusted, and is vetted."""
 
     def prefix(self, cwd: str) -> Sequence[str]:
         """A program and arguments that start the command's bash, such as `bwrap ... --`.
@@ -22,7 +22,7 @@ class Wall:
         return {}
 
     def on_disk(self, path: str) -> str:
-        """Where a path of the command's is, if not at that path."""
+        """The real location of a path as the command sees it, such as one in a private /tmp."""
         return path
 
     def spawn(self, start: Callable[[], Popen[bytes]], tty: str | None) -> Popen[bytes]:

@@ -18,7 +18,7 @@ class Watcher:
         return self.keyboard
 
     def tick(self) -> None:
-        """Called again and again while the command runs."""
+        """Called at each poll while the command runs."""
 
     def lets_go(self) -> bool:
         """Whether the command is to go on as a background job."""
@@ -38,4 +38,4 @@ class Watcher:
         return output
 
     def silent(self) -> None:
-        """The command has said nothing for a while. Called at most once."""
+        """The command has printed nothing for a while. Called at most once."""

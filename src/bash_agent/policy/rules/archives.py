@@ -18,6 +18,7 @@ _TAR = Options(
         "-r -u -A --append --update --delete": "changes the archive",
         "--remove-files": "deletes the files that it packs",
     },
+    deleting="--delete --remove-files",
 )
 _COMPRESSOR_VARIABLES = "GZIP BZIP BZIP2 XZ_OPT XZ_DEFAULTS"
 _TO_STDOUT = Options(

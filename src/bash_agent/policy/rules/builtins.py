@@ -182,7 +182,7 @@ def _follow_stored_code(call: Call, codes: list[Arg]) -> None:
             call.findings.opaque(f"{call.name} stores code that is not known until it runs")
         elif code.text != "-":
             later = call.shell.subshell()
-            later.scope.ran_unseen_code, later.scope.folders = True, frozenset({UNKNOWN})
+            later.scope.assume_any_state()
             later.source(code.text)
 
 

@@ -70,7 +70,10 @@ def _remove(call: Call) -> None:
         if call.name == "shred":
             denylist.check_overwrite(target, call.scope, call.findings)
     call.changes(parsed.operands, follow=False)
-    call.ask(f"deletes {_listed(parsed.operands)}" + (", with all that is inside" if recursive else ""))
+    call.ask(
+        f"deletes {_listed(parsed.operands)}" + (", with all that is inside" if recursive else ""),
+        deletes=True,
+    )
 
 
 def _destination(call: Call) -> list[Arg]:
@@ -143,11 +146,12 @@ class Creator:
 class Writer:
     reason: str
     targets: Callable[[Call], list[Arg]] = lambda _: []
+    deletes: bool = False
 
     def __call__(self, call: Call) -> None:
         call.changes(self.targets(call), follow=False)
         call.opens(_FLAGS_ONLY.parse(call.args).operands)
-        call.ask(f"{call.name} {self.reason}")
+        call.ask(f"{call.name} {self.reason}", deletes=self.deletes)
 
 
 RULES: dict[str, Rule] = {
@@ -170,11 +174,11 @@ RULES: dict[str, Rule] = {
     "chmod chown chgrp": _change_attributes,
     "mkdir": Creator(Options("pv", "parents verbose"), "creates", "creating folders"),
     "touch": Creator(Options("acm"), "creates or updates", "touching files"),
-    "rmdir": Writer("deletes empty folders", _operands),
+    "rmdir": Writer("deletes empty folders", _operands, deletes=True),
     "ln link": Writer("creates links", _destination),
     "mktemp mkfifo": Writer("creates a file"),
     "split csplit": Writer("writes the pieces to files"),
-    "truncate": Writer("changes the size of files, which can delete their content", _operands),
+    "truncate": Writer("changes the size of files, which can delete their content", _operands, deletes=True),
     "patch dos2unix unix2dos sponge": Writer("edits files in place"),
     "install ditto": Writer("copies files, and may overwrite others", _destination),
 }

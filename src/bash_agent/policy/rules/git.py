@@ -106,13 +106,17 @@ _READERS = {
             "ailrv",
             f"all remotes verbose show-current abbrev no-abbrev {_REF_FILTERS}",
             {"-d -D --delete": "deletes a branch", "-m -M --move": "renames a branch"},
+            deleting="-d -D --delete",
         ),
         0,
         _LISTS,
         "creates a branch",
     ),
     "tag": Subcommand(
-        Options("iln::", _REF_FILTERS, {"-d --delete": "deletes a tag"}), 0, _LISTS, "creates a tag"
+        Options("iln::", _REF_FILTERS, {"-d --delete": "deletes a tag"}, deleting="-d --delete"),
+        0,
+        _LISTS,
+        "creates a tag",
     ),
     "config": Subcommand(
         Options(
@@ -185,7 +189,11 @@ def _git(call: Call) -> None:
         call.shows(own.operands)
     else:
         effect = next((text for group, text in _EFFECTS.items() if name in group.split()), "may change files")
-        call.ask(f"git {shown(name)} {effect}", beyond=NETWORK if name in _CONTACTS else "")
+        call.ask(
+            f"git {shown(name)} {effect}",
+            beyond=NETWORK if name in _CONTACTS else "",
+            deletes=name in ("clean", "rm"),
+        )
 
 
 def _check_reader(call: Call, name: str, args: list[Arg], folder: str) -> None:

@@ -39,6 +39,8 @@ class Options:
     """Options that do more than read, each group with its reason."""
     in_order: bool = False
     """The first operand ends the options."""
+    deleting: str = ""
+    """Those of the refused options that delete something."""
 
     @cached_property
     def _arity(self) -> dict[str, str]:
@@ -69,17 +71,21 @@ class Options:
     def check(self, call: Call, args: list[Arg] | None = None, *, name: str = "") -> Parsed:
         """Parse, and ask about the first option that is not known to be harmless."""
         parsed = self.parse(call.args if args is None else args)
-        if parsed.doubts:
-            reasons = [self._refusal(option, name or call.name) for option in parsed.doubts]
-            call.ask(next(filter(None, reasons), None) or doubt(name or call.name, parsed.doubts[0]))
+        program = name or call.name
+        if refusal := next(filter(None, map(self._refusal, parsed.doubts)), None):
+            option, reason = refusal
+            call.ask(f"{program} {option} {reason}", deletes=option in self.deleting.split())
+        elif parsed.doubts:
+            call.ask(doubt(program, parsed.doubts[0]))
         return parsed
 
-    def _refusal(self, option: str, program: str) -> str:
+    def _refusal(self, option: str) -> tuple[str, str] | None:
+        """The full name of the refused option that `option` is or abbreviates, and the reason."""
         for group, reason in self.refused.items():
             for name in group.split():
                 if option == name or (len(option) > 3 and name.startswith(option)):
-                    return f"{program} {name} {reason}"
-        return ""
+                    return name, reason
+        return None
 
     def _read_option(self, arg: Arg, waiting: list[Arg], parsed: Parsed) -> None:
         if arg.text.startswith("--"):
@@ -92,8 +98,9 @@ class Options:
                 found.append((f"-{letter}", arg.text[index:] or None if takes_value else None))
                 if takes_value:
                     # An unknown value may be empty, and then the next word is taken instead.
-                    if not with_marks_as(arg.text[index:], "") and arg.text[index:]:
-                        parsed.doubts += [""] if any(later.may_be_option for later in waiting[-1:]) else []
+                    may_be_empty = arg.text[index:] and not with_marks_as(arg.text[index:], "")
+                    if may_be_empty and waiting and waiting[-1].may_be_option:
+                        parsed.doubts.append("")
                     break
         for name, text in found:
             value = None if text is None else Arg(text, pattern=arg.pattern)
@@ -103,7 +110,7 @@ class Options:
                 value = waiting.pop()
                 if value.many and any(word.may_be_option for word in (value, *waiting[-1:])):
                     parsed.doubts.append("")
-                elif self._refusal(option := value.text.partition("=")[0], ""):
+                elif self._refusal(option := value.text.partition("=")[0]):
                     parsed.doubts.append(option)  # Another version may take no value here.
             parsed.options.append((name, value))
 

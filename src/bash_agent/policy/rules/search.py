@@ -123,7 +123,7 @@ def _read_expression(call: Call, args: list[Arg]) -> _Expression:
         elif arg.text in _FIND_RUNNERS:
             expression.commands.append((arg.text, _read_command(call, waiting)))
         elif arg.text == "-delete":
-            call.ask("find -delete deletes the files that it finds")
+            call.ask("find -delete deletes the files that it finds", deletes=True)
         elif arg.text in _FIND_WRITERS:
             call.ask(f"find {arg} writes a file")
             del waiting[-2 if arg.text == "-fprintf" else -1 :]

@@ -124,6 +124,7 @@ RULES: dict[str, Rule] = {
                 "--vacuum-size --vacuum-time --vacuum-files": "deletes logs",
                 "--rotate --flush": "rewrites logs",
             },
+            deleting="--vacuum-size --vacuum-time --vacuum-files",
         ),
         None,
         "",

@@ -23,9 +23,9 @@ _WORD = re.compile(r"[\w.:+@-]+")
 
 class Definitions(NamedTuple):
     state: ShellState
-    """Its folder means nothing."""
+    """Its `cwd` is not used."""
     foreign: Foreign | None = None
-    """Unless the shell is bash."""
+    """None if the shell is bash."""
 
     @property
     def names(self) -> list[str]:
@@ -38,7 +38,7 @@ class Definitions(NamedTuple):
         return self.foreign.as_bash(line) if self.foreign else line
 
     def over(self, state: ShellState) -> ShellState:
-        """`state` with these as well. Its variables stay, but its aliases and functions give way."""
+        """`state` with these added. On a clash its variables win, and its aliases and functions lose."""
         return replace(
             state,
             variables=self.state.variables | state.variables,
@@ -82,7 +82,7 @@ def read_definitions(shell: str, described: bytes, takes: Callable[[str, str], b
 
 
 def _in_use(texts: Mapping[str, str]) -> set[str]:
-    """A name that starts with `_` counts only if another leads to it. Most serve tab completion."""
+    """A name that starts with `_` counts only if another refers to it. Most serve tab completion."""
     used = {name for name in texts if not name.startswith("_")}
     unread = [*used]
     while unread:

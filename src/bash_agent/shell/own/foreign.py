@@ -90,7 +90,8 @@ class Foreign:
         parts = [text for kind in ("option", "variable", "function") for text in tables[kind].values()]
         if self._shell == "fish":
             return "\n".join(parts)
-        # One that zsh cannot read back must not end the rest. Functions have their aliases expanded already.
+        # Each part has its own `eval`, so a syntax error loses only that one. Aliases come last, because
+        # zsh has already expanded them in the functions.
         return "\n".join(
             [
                 "builtin unalias -a",
