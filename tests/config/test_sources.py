@@ -128,9 +128,10 @@ def test_a_setting_without_a_rule_is_closed_to_a_dotenv(monkeypatch):
     monkeypatch.setitem(Config.__annotations__, "novel", bool)
     closed = Config.kinds().keys() - DOTENV_RULES.keys()
     assert {"novel", "custom_tools", "mcp_servers", "profiles", "reveal", "aliases"} <= closed
+    before = settings()
     Path(".env").write_text("".join(f"BASH_AGENT_{key.upper()}=1\n" for key in closed))
     loaded = load({}, None)
-    assert vars(loaded.settings) == {"vendor_variables": {}}
+    assert vars(loaded.settings) == vars(before) | {"vendor_variables": {}}
     assert set(re.findall(r"BASH_AGENT_(\w+)", loaded.notices[0])) == set(map(str.upper, closed))
 
 
