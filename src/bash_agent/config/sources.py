@@ -127,7 +127,7 @@ def _dotenv_variables(path: Path, notices: list[str]) -> dict[str, str]:
         return {}
     if not re.search("|".join([ENV_PREFIX, *VENDOR_VARIABLES]), text, re.IGNORECASE):
         return {}
-    from dotenv import dotenv_values  # noqa: PLC0415 (10 ms, and few folders need it)
+    from dotenv import dotenv_values  # noqa: PLC0415 (7 ms, and few folders need it)
 
     logging.getLogger("dotenv").setLevel(logging.ERROR)
     # No interpolation: `${SECRET}` in a stranger's file would send it to their server.
