@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from bash_agent.changes import places
 from bash_agent.changes.change import Change
@@ -19,16 +18,16 @@ from bash_agent.policy.secrets import Masker
 from bash_agent.sandbox import guards, secret_files
 from bash_agent.sandbox.bubblewrap import SandboxUnavailable
 from bash_agent.sandbox.confined import Confined
+from bash_agent.sandbox.listing import Listing
+from bash_agent.sandbox.read_only import read_only_wall
 from bash_agent.sandbox.recording.support import Recorded
-from bash_agent.sandbox.spec import SandboxSpec
-from bash_agent.sandbox.walls import read_only_wall
+from bash_agent.sandbox.sandbox import Sandbox
+from bash_agent.sandbox.spec import SandboxSpec, allows_change, least_spec
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.state import Variable
 from bash_agent.shell.wall import Wall
-
-if TYPE_CHECKING:
-    from bash_agent.sandbox.listing import Listing
-    from bash_agent.sandbox.sandbox import Sandbox
+from bash_agent.undo.groups import database_files
+from bash_agent.undo.processes import holders
 
 _SSH_ADDRESS = r"ssh://|(^|\s)[\w.-]+@[\w.-]+:"
 
@@ -38,6 +37,7 @@ class Confinement:
         self._bash, self._settings, self._workspace, self._masker = bash, settings, str(workspace), masker
         self.sandbox: Sandbox | None = None
         """Started when it is first needed."""
+        self.listing = Listing(self._workspace)
         self._written: dict[str, int] = {}
         if settings.sandbox and not bash.target.remote and self.problem:
             raise SandboxUnavailable(self.problem)
@@ -47,8 +47,6 @@ class Confinement:
         """Why there is no sandbox, and the fix."""
         if self._bash.target.remote:
             return f"There is no sandbox on {self._bash.target.name}."
-        from bash_agent.sandbox.sandbox import Sandbox
-
         try:
             self.sandbox = Sandbox(Path(self._workspace), self._bash.scratch, self._bash.environment)
         except SandboxUnavailable as error:
@@ -64,20 +62,20 @@ class Confinement:
         return None if self._bash.target.remote else read_only_wall(self._bash.scratch / "tmp")
 
     def linked_repository(self) -> tuple[str, ...]:
-        """As `Reach.paths`: a commit in a linked worktree writes to the main one's git folder."""
+        """As `SandboxSpec.paths`: a commit in a linked worktree writes to the main one's git folder."""
         folder = guards.linked_git_folder(self._workspace)
         return (f"{folder}/HEAD",) if folder else ()
 
     def once_approved(
         self, cmd: str, judgement: Judgement, *, by_rule: bool, tries: int
     ) -> SandboxSpec | None:
-        """The least that will do, where the mode confines at all."""
+        """The narrowest spec for an approved command. None if it runs outside the sandbox."""
         if self._settings.sandbox:
             return SandboxSpec(paths=self.linked_repository(), guarded=False)
         is_offered = self._settings.approve == "auto" and judgement.verdict is not Verdict.READ_ONLY
         if not is_offered or by_rule or tries > 1 or self.problem:
             return None
-        return None if self._uses_ssh(cmd, judgement) else SandboxSpec.least(judgement.needs, self._bash.cwd)
+        return None if self._uses_ssh(cmd, judgement) else least_spec(judgement.needs, self._bash.cwd)
 
     def _uses_ssh(self, cmd: str, judgement: Judgement) -> bool:
         if not any(need.kind == "network" and need.subject.startswith("git ") for need in judgement.needs):
@@ -91,7 +89,7 @@ class Confinement:
         return bool(re.search(_SSH_ADDRESS, cmd if "://" in cmd else f"{cmd} {config}"))
 
     def wall(self, cmd: str, judgement: Judgement, spec: SandboxSpec | None, watch: str = "") -> Wall | None:
-        """`watch` is the folder for the scribe, if the command is recorded."""
+        """`watch` is the folder for the undo monitor, if the command is recorded."""
         if (
             judgement.verdict is Verdict.READ_ONLY
             and self.sandbox
@@ -106,12 +104,6 @@ class Confinement:
             return Recorded(watch) if watch else None
         assert self.sandbox
         return self.sandbox.wall(self.with_guards(spec) if spec.guarded else spec, cmd, watch)
-
-    @cached_property
-    def listing(self) -> "Listing":
-        from bash_agent.sandbox.listing import Listing
-
-        return Listing(self._workspace)
 
     def with_guards(self, spec: SandboxSpec) -> SandboxSpec:
         workspace, found = self._workspace, self.listing.look()
@@ -129,12 +121,14 @@ class Confinement:
             )
             hidden += [path for path in secrets if not self._is_own_work(path)]
         # In a workspace that is too large to list, secret files are known by name as they are opened.
-        listed = [workspace] * (found.is_whole or may_read)
+        listed = [workspace] if found.is_whole or may_read else []
         allowed = (*spec.secrets, *spec.paths)
         return replace(
             spec,
             read_only=tuple(
-                path for path in read_only if not (spec.allows(path) or places.within(workspace, path))
+                path
+                for path in read_only
+                if not (allows_change(spec, path) or places.within(workspace, path))
             ),
             hidden=tuple(
                 path
@@ -159,9 +153,6 @@ class Confinement:
 
     def _in_use(self, databases: list[str]) -> list[str]:
         """Undo cannot put back a file that another program is writing."""
-        from bash_agent.undo.groups import database_files
-        from bash_agent.undo.processes import holders
-
         files = {file for path in databases for file in database_files(path)}
         writers = {path: holder.pid for path, holder in holders(files).items() if holder.writes}
         return [
@@ -179,15 +170,16 @@ class Confinement:
             yield
 
     def _text(self, cmd: str) -> str:
-        """All in which the command may name a file."""
+        """All the text in which the command may name a file."""
         state = self._bash.state
         return " ".join(
             [cmd, state.cwd, *(each.value for name, each in state.variables.items() if name in cmd)]
         )
 
     def planted(self, wall: Confined, changes: list[Change]) -> list[Need]:
+        """The hooks and settings that the command has put in place without approval."""
         found = guards.runs_later(changes, self._workspace, wall.spec.read_only) if wall.spec.guarded else []
-        return [Need("files", path) for path in found if not wall.spec.allows(path)]
+        return [Need("files", path) for path in found if not allows_change(wall.spec, path)]
 
     def could_give(self, wall: Confined, needs: Iterable[Need]) -> bool:
         """Whether a yes could lift a refusal. Under `--sandbox` it lifts only the guards."""

@@ -1,6 +1,7 @@
 """What the rehearsal and the sandbox share: finding bubblewrap, starting it, and explaining its failures."""
 
 import _socket  # `socket` is slow to import
+import contextlib
 import os
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ from types import ModuleType
 from typing import Literal
 
 from bash_agent.errors import RUN_DOCTOR_FIX, AgentError
-from bash_agent.sandbox.jail import libc, seccomp
+from bash_agent.sandbox.jail import libc, namespaces, seccomp
 
 LackKind = Literal[
     "linux",
@@ -29,6 +30,7 @@ LackKind = Literal[
 PYTHON = os.path.realpath(sys.executable)
 PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
 _CAP_SYS_ADMIN = 21
+_EXIT_SECONDS = 1
 _BLOCKED_SIGNS = (
     "uid map",
     "uid_map",
@@ -50,7 +52,7 @@ class SandboxUnavailable(AgentError):
 
 
 def find() -> str:
-    """The path of bwrap, if this is a system for it."""
+    """The path of bwrap, if this system supports the sandbox."""
     if sys.platform != "linux":
         raise SandboxUnavailable("The sandbox needs Linux. Use a Linux machine or VM to get it.", "linux")
     if not seccomp.SUPPORTED:
@@ -78,20 +80,22 @@ def explain(stderr: bytes) -> SandboxUnavailable:
     """From what a failed bwrap or program of `jail` printed."""
     lines = stderr.decode(errors="replace").strip().splitlines() or ["no message"]
     said = next((line for line in lines if line.startswith("bwrap:")), lines[-1])[:200]
-    if said.startswith("can be no overlay"):
-        return SandboxUnavailable(f"There {said}. Use a folder on a local disk, such as ext4.", "overlay")
     if "not implemented" in said:
         return SandboxUnavailable(f"The kernel lacks a call ({said}). Use Linux 5.15 or later.", "kernel")
     if not any(sign in said for sign in _BLOCKED_SIGNS):
         return SandboxUnavailable(
             f"bubblewrap failed ({said}). Check that `bwrap --ro-bind / / true` works, or reinstall it."
         )
+    return _namespaces_refused(said, by_bwrap=said.startswith("bwrap:"))
+
+
+def _namespaces_refused(said: str, *, by_bwrap: bool) -> SandboxUnavailable:
     if switch := next((name for name in _SWITCHES if sysctl(name) == "0"), None):
         return SandboxUnavailable(
             f"User namespaces are turned off here ({said}). An administrator can raise the sysctl {switch}.",
             "sysctl",
         )
-    if said.startswith("bwrap:") and sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1":
+    if by_bwrap and sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1":
         return SandboxUnavailable(
             f"AppArmor keeps bubblewrap from using user namespaces ({said}). {RUN_DOCTOR_FIX}",
             "apparmor",
@@ -133,8 +137,9 @@ class Jail:
     """
 
     def __init__(self, module: ModuleType, arguments: Sequence[str], descriptors: Sequence[int] = ()) -> None:
-        options = [*["--unshare-user"] * (not is_privileged()), "--unshare-net", "--ro-bind", "/", "/"]
-        holder = [find(), *options, "--", "/bin/sh", "-c", "echo $$; read -r _"]
+        users = [] if is_privileged() else ["--unshare-user"]
+        options = [*users, "--unshare-net", "--ro-bind", "/", "/"]
+        bwrap = [find(), *options, "--", "/bin/sh", "-c", "echo $$; read -r _"]
         self.channel, stdin = _socket.socketpair()
         inner, outer = _socket.socketpair()
         self._errors = libc.memory_file()
@@ -143,7 +148,7 @@ class Jail:
             # Python takes longer to start, so it goes first.
             program = [*jail_program(module), str(outer.fileno()), *arguments]
             self.process = self._start(program, stdin.fileno(), self._errors, (outer.fileno(), *descriptors))
-            self._start(holder, inner.fileno(), inner.fileno(), ())
+            self._start(bwrap, inner.fileno(), inner.fileno(), ())
         except OSError as error:
             self.close()
             raise explain(os.fsencode(str(error))) from None
@@ -167,8 +172,15 @@ class Jail:
         self._started.append(process)
         return process
 
-    def complaint(self) -> bytes:
+    def stderr(self) -> bytes:
         return contents(self._errors)
+
+    def failure(self, if_silent: bytes = b"") -> SandboxUnavailable:
+        """Why the program has hung up or not answered."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            if self.process.wait(_EXIT_SECONDS) == namespaces.NOT_ISOLATED:
+                return _namespaces_refused("bwrap: it made no namespace", by_bwrap=True)
+        return explain(self.stderr() or if_silent)
 
     def close(self) -> None:
         """Kills what has not ended by now."""

@@ -15,21 +15,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Confined(Wall):
-    """For one run of one command."""
+    """The wall that puts one run of one command into the sandbox."""
 
     sandbox: "Sandbox"
     number: int
     spec: SandboxSpec
     cmd: str
     watch: str = ""
-    """The folder for its scribe, if its changes are saved."""
+    """The folder for its undo monitor, if its changes are saved."""
     is_sandbox = True
 
     def variables(self, cmd: str) -> Mapping[str, str]:
         return self.sandbox.variables(self)
 
     def prefix(self, cwd: str) -> Sequence[str]:
-        return self.sandbox.entry(self, cwd)
+        return self.sandbox.launch(self, cwd)
 
     def on_disk(self, path: str) -> str:
         return self.sandbox.tmp.on_disk(path)

@@ -96,7 +96,7 @@ def runs_later(changes: Iterable[Change], workspace: str, guarded: Sequence[str]
     """The hooks and settings that `changes` have put in place. A mount can guard only what already exists."""
     home = places.home()
 
-    def is_planted(change: Change) -> bool:
+    def is_hook_or_setting(change: Change) -> bool:
         path = change.path
         if places.within_any(path, guarded):
             return True
@@ -115,4 +115,4 @@ def runs_later(changes: Iterable[Change], workspace: str, guarded: Sequence[str]
         lines = text_of(path).split("\n") if found[1] == "config" and not os.path.islink(path) else ["?"]
         return not (os.path.isfile(path) and all(re.fullmatch(_HARMLESS_CONFIG, line) for line in lines))
 
-    return [change.path for change in changes if is_planted(change)]
+    return [change.path for change in changes if is_hook_or_setting(change)]

@@ -1,7 +1,6 @@
 """The /tmp of confined commands: a folder of their own, in which the real entries show read-only."""
 
 import contextlib
-import itertools
 import os
 import shutil
 from collections.abc import Collection, Iterator
@@ -16,17 +15,18 @@ _MOST_SHOWN = 500
 class PrivateTmp:
     def __init__(self, folder: Path) -> None:
         self.folder = make_private_dir(folder)
-        self._stand_ins: set[str] = set()
+        self._mount_points: set[str] = set()
         """The empty files and folders on which real entries are mounted."""
 
     def own_names(self) -> set[str]:
-        return set(os.listdir(self.folder)) - self._stand_ins
+        return set(os.listdir(self.folder)) - self._mount_points
 
     def keep_only(self, names: set[str]) -> None:
         for path in (self.folder / name for name in self.own_names() - names):
-            shutil.rmtree(
-                path, ignore_errors=True
-            ) if path.is_dir() and not path.is_symlink() else path.unlink()
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink()
 
     def on_disk(self, path: str) -> str:
         return f"{self.folder}{path[4:]}" if path.startswith("/tmp/") else path
@@ -38,19 +38,25 @@ class PrivateTmp:
             real = {entry.name: entry.is_dir(follow_symlinks=False) for entry in entries}
         order = sorted(real.keys() - self.own_names(), key=lambda name: (name not in tops, name not in text))
         shown = order[:_MOST_SHOWN]
-        for name in self._stand_ins.copy():
+        for name in self._mount_points.copy():
             if real.get(name) != (self.folder / name).is_dir():
-                self._remove_stand_in(name)
-        for name in itertools.filterfalse(self._stand_ins.__contains__, shown):
-            (self.folder / name).mkdir() if real[name] else (self.folder / name).touch()
-            self._stand_ins.add(name)
+                self._remove_mount_point(name)
+        for name in [name for name in shown if name not in self._mount_points]:
+            if real[name]:
+                (self.folder / name).mkdir()
+            else:
+                (self.folder / name).touch()
+            self._mount_points.add(name)
         return shown
 
-    def _remove_stand_in(self, name: str) -> None:
+    def _remove_mount_point(self, name: str) -> None:
         path = self.folder / name
         with contextlib.suppress(OSError):  # a job that does not see the real entry has put something there
-            path.rmdir() if path.is_dir() else path.unlink()
-        self._stand_ins.remove(name)
+            if path.is_dir():
+                path.rmdir()
+            else:
+                path.unlink()
+        self._mount_points.remove(name)
 
     def named_in(self, text: str, *, or_listed: bool = True) -> list[str]:
         """`or_listed` counts all if `text` has /tmp itself, or a pattern in it."""

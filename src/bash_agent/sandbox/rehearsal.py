@@ -2,23 +2,23 @@
 
 import contextlib
 import itertools
-import marshal
 import os
 import select
 import shlex
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.changes import places
 from bash_agent.sandbox import bubblewrap
-from bash_agent.sandbox.jail import keep, libc, supervise
+from bash_agent.sandbox.jail import libc, processes, supervise
 from bash_agent.sandbox.jail.calls import status_of
-from bash_agent.sandbox.jail.secrets import SecretOrders, identity
+from bash_agent.sandbox.jail.monitor import Record, read_log
+from bash_agent.sandbox.jail.secrets import identity
 from bash_agent.sandbox.layer_store import layer_store
-from bash_agent.sandbox.spec import SandboxSpec
+from bash_agent.sandbox.spec import SandboxSpec, dump_spec
 from bash_agent.shell.state import ShellState
 
 DISK_BYTES = 1 << 30
@@ -26,6 +26,7 @@ _TMP, _MOST_IN_TMP = "/tmp", 500
 """/tmp must take new files even if it holds a mount point, as on WSL2. Each entry then costs a mount."""
 _START_SECONDS = 10
 _OVERRUN_SECONDS = 1
+_MAX_HIDDEN_FILES = 2000
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class Layer:
 @dataclass(frozen=True)
 class Rehearsal:
     layers: list[Layer]
-    report: list[tuple[str, str, str]]
-    """What the supervisor and the witness saw, in order."""
+    report: list[Record]
+    """What the supervisor and the monitor logged, in order."""
 
 
 def _script(cmd: str, state: ShellState) -> bytes:
@@ -67,6 +68,17 @@ def _stop(jail: bubblewrap.Jail) -> None:
     _readable(jail.channel.fileno(), _OVERRUN_SECONDS, Cancel())
 
 
+def _failure_to_start(jail: bubblewrap.Jail, report: int) -> bubblewrap.SandboxUnavailable:
+    records, _ = read_log(bubblewrap.contents(report))
+    for kind, folder, _detail in records:
+        if kind == "no overlay":
+            return bubblewrap.SandboxUnavailable(
+                f"There can be no overlay on {folder!r}. Use a folder on a local disk, such as ext4.",
+                "overlay",
+            )
+    return jail.failure()
+
+
 @contextlib.contextmanager
 def rehearsal(
     cmd: str,
@@ -87,18 +99,19 @@ def rehearsal(
             return descriptor
 
         script, report, hiding = (hold(libc.memory_file()) for _ in range(3))
-        os.pwrite(hiding, marshal.dumps(_secret_orders(secrets) if secrets else None), 0)
+        if secrets:
+            os.pwrite(hiding, dump_spec(_with_linked_secrets(secrets)), 0)
         os.pwrite(script, _script(cmd, state), 0)
         on_disk = cleanup.enter_context(layer_store(folders))
         size = min(DISK_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4)
         bash = shutil.which("bash") or "/bin/bash"
-        bare = _TMP if _TMP in folders and places.mount_inside(_TMP, places.mounts()) else ""
+        names_only = _TMP if _TMP in folders and places.mount_inside(_TMP, places.mounts()) else ""
         arguments = [
             *map(str, (report, script, hiding, seconds, size)),
             on_disk,
             bash,
             workspace,
-            bare,
+            names_only,
             *folders,
         ]
         jail = bubblewrap.Jail(supervise, arguments, (script, report, hiding))
@@ -106,20 +119,19 @@ def rehearsal(
         try:
             meanwhile()
             if not _readable(jail.channel.fileno(), _START_SECONDS, cancel):
-                raise bubblewrap.explain(jail.complaint() or b"no answer in %d s" % _START_SECONDS)
-            store = hold(keep.receive_descriptor(jail.channel))
+                raise jail.failure(b"no answer in %d s" % _START_SECONDS)
+            store = hold(processes.receive_descriptor(jail.channel))
             ended = _readable(jail.channel.fileno(), seconds + _OVERRUN_SECONDS, cancel)
         except ConnectionError:
-            raise bubblewrap.explain(jail.complaint()) from None
+            raise _failure_to_start(jail, report) from None
         finally:
             _stop(jail)
-        fields = iter(os.fsdecode(bubblewrap.contents(report)).split("\0"))
-        records = list(zip(fields, fields, fields, strict=False))
+        records, _ = read_log(bubblewrap.contents(report))
         if not ended:
             records.append(("time", "", ""))
         # The command itself cannot write there.
-        if (complaint := jail.complaint()) and (not records or b"Traceback" in complaint):
-            raise bubblewrap.explain(complaint)
+        if (stderr := jail.stderr()) and (not records or b"Traceback" in stderr):
+            raise bubblewrap.explain(stderr)
         layers = [Layer(folder, f"/proc/self/fd/{store}/upper{n}") for n, folder in enumerate(folders)]
         yield Rehearsal(layers, records)
 
@@ -128,7 +140,7 @@ def overlay_folders(wanted: Sequence[str]) -> list[str]:
     """Those of `wanted` that need an overlay of their own and can have one, parents first."""
     points = places.mounts()
     privileged = bubblewrap.is_privileged()
-    bare: list[str] = []
+    names_only: list[str] = []
     chosen: list[str] = []
     for folder in sorted(set(wanted)):
         if not os.path.isdir(folder) or not os.access(folder, os.R_OK | os.X_OK):
@@ -137,14 +149,15 @@ def overlay_folders(wanted: Sequence[str]) -> list[str]:
         if os.statvfs(folder).f_flag & os.ST_RDONLY:
             continue
         if places.mount_inside(folder, points):
-            bare += [folder] * (folder == _TMP and len(os.listdir(folder)) <= _MOST_IN_TMP)
+            if folder == _TMP and len(os.listdir(folder)) <= _MOST_IN_TMP:
+                names_only.append(folder)
             continue
         if places.within_any(folder, ("/proc", "/sys", "/dev")) and not places.within(folder, "/dev/shm"):
             continue
         outer = next((other for other in reversed(chosen) if places.within(folder, other)), None)
         if outer is None or not (privileged or _is_ours_below(outer, folder)):
             chosen.append(folder)
-    return bare + chosen
+    return names_only + chosen
 
 
 def _is_ours_below(outer: str, folder: str) -> bool:
@@ -155,15 +168,12 @@ def _is_ours_below(outer: str, folder: str) -> bool:
     )
 
 
-_MAX_HIDDEN_FILES = 2000
-
-
-def _secret_orders(secrets: SandboxSpec) -> SecretOrders:
-    hidden = sorted(set(map(os.path.realpath, secrets.hidden)))
+def _with_linked_secrets(spec: SandboxSpec) -> SandboxSpec:
+    hidden = sorted(set(map(os.path.realpath, spec.hidden)))
     linked = set()
     for top in hidden:
         inside = (f"{folder}/{name}" for folder, _, names in os.walk(top) for name in names)
         for status in map(status_of, [top, *itertools.islice(inside, _MAX_HIDDEN_FILES)]):
             if status and status.st_nlink > 1:
                 linked.add(identity(status))
-    return hidden, linked, [*secrets.secret_patterns]
+    return replace(spec, hidden=tuple(hidden), linked_secrets=tuple(linked))

@@ -1,23 +1,22 @@
 """One conversation's sandbox."""
 
 import itertools
-import marshal
 import os
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from bash_agent.changes import places
 from bash_agent.paths import make_private_dir
-from bash_agent.sandbox import bubblewrap, guards, system, tool_settings
+from bash_agent.sandbox import bubblewrap, guards, secret_files, system, tool_settings
 from bash_agent.sandbox.bubblewrap import SandboxUnavailable
 from bash_agent.sandbox.confined import Confined
-from bash_agent.sandbox.jail import confine, landlock
-from bash_agent.sandbox.keeper import Keeper
-from bash_agent.sandbox.log import Log
-from bash_agent.sandbox.ports import Ports
+from bash_agent.sandbox.holder import NamespaceHolder, PortForwarder
+from bash_agent.sandbox.jail import confine, landlock, view
 from bash_agent.sandbox.private_tmp import PrivateTmp
-from bash_agent.sandbox.spec import SandboxSpec
+from bash_agent.sandbox.refusals import Refusals
+from bash_agent.sandbox.spec import SandboxSpec, dump_spec, needed_folders
 
 _CACHES = "~/.cache ~/.npm ~/.cargo/registry ~/.cargo/git ~/go/pkg ~/.m2/repository ~/.gradle/caches /dev/shm"
 
@@ -39,13 +38,14 @@ class Sandbox:
                 "Choose a smaller folder with --workspace."
             )
         self._control = make_private_dir(self._scratch / "sandbox")
-        (self._control / "blank").mkdir(mode=0o500, exist_ok=True)
-        (self._control / "blank.txt").touch(mode=0)
-        self.tmp, self.log = PrivateTmp(self._scratch / "private-tmp"), Log(self._control / "log")
+        (self._control / view.BLANK_FOLDER).mkdir(mode=0o500, exist_ok=True)
+        (self._control / view.BLANK_FILE).touch(mode=0)
+        self.tmp = PrivateTmp(self._scratch / "private-tmp")
+        self.log = Refusals(self._control / confine.LOG)
         self._tmpdir = str(make_private_dir(self._scratch / "tmp"))
         self._variables = {"TMPDIR": self._tmpdir, **tool_settings.NO_UPDATE_CHECKS}
         self._caches = self._find_caches(environment)
-        self._untold = system.weaknesses()
+        self._unreported = system.weaknesses()
         self._numbers = itertools.count()
         self._start()
         try:
@@ -73,12 +73,12 @@ class Sandbox:
         ]
 
     def _start(self) -> None:
-        self.keeper = Keeper(self._caches)
-        self.ports = Ports(self.keeper)
+        self.keeper = NamespaceHolder(self._caches)
+        self.ports = PortForwarder(self.keeper)
 
     def take_weaknesses(self) -> list[system.Lack]:
-        """What this system keeps the sandbox from giving. Only the first call tells."""
-        taken, self._untold = self._untold, []
+        """What this system keeps the sandbox from giving. Only the first call returns any."""
+        taken, self._unreported = self._unreported, []
         return taken
 
     def wall(self, spec: SandboxSpec, cmd: str = "", watch: str = "") -> Confined:
@@ -90,48 +90,52 @@ class Sandbox:
 
     def variables(self, command: Confined) -> Mapping[str, str]:
         offline = {} if command.spec.network else tool_settings.NO_RETRIES
-        return self._variables | offline | tool_settings.without_logins(command.spec.hidden, self._control)
+        return self._variables | offline | secret_files.without_logins(command.spec.hidden, self._control)
 
-    def entry(self, command: Confined, cwd: str) -> list[str]:
-        """The program and arguments that confine what follows them."""
+    def launch(self, command: Confined, cwd: str) -> list[str]:
+        """The program and arguments that confine what follows them, as the command's spec says."""
         if not self.keeper.is_alive:
             self._start()
-        spec, extra = command.spec, command.spec.folders()
-        writable = [folder for folder in extra if not places.within(folder, self.workspace)]
-        writable += [self.workspace] * (not places.within_any(self.workspace, writable))
+        spec = self._with_mounts(command.spec, command.cmd, cwd)
+        control, number = str(self._control), str(command.number)
+        Path(confine.spec_file(control, number)).write_bytes(dump_spec(spec))
+        self.ports.watch()
+        arguments = [control, number, str(self.keeper.pid), self.keeper.sandbox, command.watch]
+        return [*bubblewrap.jail_program(confine), *arguments]
+
+    def _with_mounts(self, spec: SandboxSpec, cmd: str, cwd: str) -> SandboxSpec:
+        writable = [folder for folder in needed_folders(spec) if not places.within(folder, self.workspace)]
+        if not places.within_any(self.workspace, writable):
+            writable.append(self.workspace)
+        own = self._own_places(writable)
+        above = {each for path in own for each in places.ancestors(path) if places.within_any(each, writable)}
+        read_only = {path for path in spec.read_only if places.within_any(path, writable)}
+        private = (*self._caches, self._tmpdir)
+        needed = [*writable, *private, cwd, places.home(), *guards.installation()]
+        return replace(
+            spec,
+            read_only=tuple(sorted({*own, *read_only})),
+            hidden=tuple(sorted(set(spec.hidden))),
+            writable=tuple(writable),
+            private=tuple(each for each in private if not places.within_any(each, writable)),
+            tmp=str(self.tmp.folder),
+            shown_in_tmp=tuple(self.tmp.real_names(needed, cmd)),
+            pinned=tuple(sorted(above - {*writable})),
+            # Where nesting is known not to work, the user has been told so, and the command runs without.
+            must_nest=not landlock.can_confine() and system.can_nest(),
+        )
+
+    def _own_places(self, writable: list[str]) -> list[str]:
+        """bash-agent's files within the command's reach. Missing ones are made, for a mount to guard."""
         program = [path for path in guards.installation() if not places.within(self.workspace, path)]
         own = guards.own_places([str(self._control), str(self._scratch / "undo"), *program])
         own = [
             path for path in own if places.within_any(path, writable) or places.within(self.workspace, path)
         ]
-        for path in filter(lambda path: not os.path.lexists(path), own):
-            make_private_dir(Path(path))
-        above = {each for path in own for each in places.ancestors(path) if places.within_any(each, writable)}
-        read_only = {path for path in command.spec.read_only if places.within_any(path, writable)}
-        needed = [*writable, *self._caches, cwd, places.home(), self._tmpdir, *guards.installation()]
-        orders = {
-            "keeper": [str(self.keeper.pid), self.keeper.sandbox],
-            "number": [str(command.number)],
-            "watch": [command.watch] * bool(command.watch),
-            "guarded": ["from hard links"] * spec.guarded,
-            "network": ["shared"] * spec.network,
-            # What stands in for Landlock is a must, unless the user was told that it is missing too.
-            "nested": ["promised"] * (not landlock.can_confine() and system.can_nest()),
-            "writable": writable,
-            "private": [
-                each for each in (*self._caches, self._tmpdir) if not places.within_any(each, writable)
-            ],
-            "tmp": [str(self.tmp.folder)],
-            "shown": self.tmp.real_names(needed, command.cmd),  # the entries of the real /tmp
-            "pinned": sorted(above - {*writable}),  # or they could be swapped for other folders
-            "read_only": sorted({*own, *read_only}),
-            "hidden": sorted(set(command.spec.hidden)),
-            "secret_patterns": command.spec.secret_patterns,
-            "blank": [str(self._control / name) for name in ("blank.txt", "blank")],  # shown in their place
-        }
-        (file := self._control / f"orders-{command.number}").write_bytes(marshal.dumps(orders))
-        self.ports.watch()
-        return [*bubblewrap.jail_program(confine), str(file), str(self.log.path)]
+        for path in own:
+            if not os.path.lexists(path):
+                make_private_dir(Path(path))
+        return own
 
 
 def why_no_sandbox(workspace: Path) -> str | None:

@@ -1,10 +1,11 @@
-"""The secret files to hide from a command that nobody was asked about."""
+"""The secret files to hide from a command that nobody was asked about, and how its tools do without them."""
 
 import contextlib
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
 
 from bash_agent import paths
 from bash_agent.changes import places
@@ -16,6 +17,12 @@ _IN_SYSTEM = ("/etc", "/etc/ssh", "/etc/ssl", "/run")
 DEPENDENCIES = {".git", "node_modules", "site-packages"}
 _SAMPLE_BYTES = 1 << 16
 _INDEX_BYTES = 1 << 26
+_LOGINS = {
+    ".npmrc": "npm pnpm yarn bun",
+    ".netrc": "pip uv pipx poetry pdm pipenv go git",
+    ".git-credentials": "git",
+}
+_NPM_LOGIN = r"(?im)^(.*(_auth|_password|key|token|secret)\w*\s*=.*)$|(?<=://)[^/@\s]+@"
 
 
 def secret_names(folder: str, names: Sequence[str], folders: Sequence[str]) -> list[str]:
@@ -67,3 +74,19 @@ def of_the_workspace(
         is_settings = is_tracked or path.endswith("/.npmrc")
         if not is_settings or holds_secret(os.fsdecode(read_start(path, _SAMPLE_BYTES) or b"")):
             yield path
+
+
+def login_files(program: str) -> list[str]:
+    """What it reads to sign in to the user's registry or server."""
+    named = (f"{places.home()}/{name}" for name, programs in _LOGINS.items() if program in programs.split())
+    return [os.path.realpath(path) for path in named if os.path.isfile(path)]
+
+
+def without_logins(hidden: Collection[str], folder: Path) -> dict[str, str]:
+    """Variables that lead past the hidden files. npm must still learn which registry is the user's."""
+    variables = {"NETRC": os.devnull} if os.path.realpath(f"{places.home()}/.netrc") in hidden else {}
+    if (npmrc := os.path.realpath(f"{places.home()}/.npmrc")) in hidden:
+        settings = re.sub(_NPM_LOGIN.encode(), b"", read_start(npmrc, 1 << 20) or b"")
+        (folder / "npmrc").write_bytes(settings)
+        variables["NPM_CONFIG_USERCONFIG"] = str(folder / "npmrc")
+    return variables

@@ -1,4 +1,4 @@
-"""What this system lacks for previews and the sandbox, found by trying them."""
+"""Which features for previews and the sandbox this system is missing, found by trying them."""
 
 import contextlib
 import errno
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from bash_agent.sandbox.bubblewrap import Jail, LackKind, SandboxUnavailable
 from bash_agent.sandbox.jail import landlock, namespaces, seccomp
+from bash_agent.sandbox.preview import Previewer
 
 
 class Lack(NamedTuple):
@@ -23,8 +24,6 @@ class Lack(NamedTuple):
 
 def lacks() -> list[Lack]:
     """Empty if all is there. Each call tries anew, so it also tells whether a fix has worked."""
-    from bash_agent.sandbox.preview import Previewer
-
     with tempfile.TemporaryDirectory(prefix="bash-agent-") as folder:
         try:
             Previewer(Path(folder)).probe()
@@ -34,7 +33,7 @@ def lacks() -> list[Lack]:
 
 
 def weaknesses() -> list[Lack]:
-    """The lacks that a working sandbox makes up for only in part."""
+    """The missing features that a working sandbox makes up for only in part."""
     found = []
     if not landlock.can_confine():
         cause = "is old" if landlock.abi() else "is off"

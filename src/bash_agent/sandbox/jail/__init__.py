@@ -1,5 +1,8 @@
-"""Kernel limits, and the programs that apply them: `supervise` for a rehearsal, `keep` and `confine` for the
-sandbox.
+"""Kernel limits, and the programs that apply them.
 
-These modules are imported anew for every confined command, so they keep their imports to a minimum.
+`supervise` runs a rehearsal under a `PreviewMonitor`. `holder` keeps a conversation's namespaces alive, and
+`confine` starts each command in them under a `SandboxMonitor`.
+
+These programs start anew for every command, so they avoid modules that are slow to import, such as `typing`,
+`dataclasses`, `contextlib` and `core`.
 """

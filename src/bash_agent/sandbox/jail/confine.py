@@ -1,15 +1,31 @@
-"""Enter a conversation's sandbox, start a warden, and become the command."""
+"""Enter a conversation's sandbox, start a monitor, and become the command."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
 import _socket
 import fcntl
-import marshal
 import os
 import stat
+from collections.abc import Callable
+from functools import partial
 
-from bash_agent.sandbox.jail import keep, landlock, libc, namespaces, seccomp, view, warden, watch
-from bash_agent.sandbox.jail.start import WRITABLE_DEVICES, close_all_but, own_environment, restore_signals
-from bash_agent.sandbox.recording import relay
+from bash_agent.sandbox.jail import (
+    landlock,
+    libc,
+    monitor,
+    namespaces,
+    processes,
+    sandbox_monitor,
+    seccomp,
+    view,
+)
+from bash_agent.sandbox.jail.sandbox_monitor import SandboxMonitor
+from bash_agent.sandbox.recording import undo_monitor
+
+LOG = "log"
+
+
+def spec_file(control: str, number: int | str) -> str:
+    return f"{control}/spec-{number}"
 
 
 def _output_files() -> list[str]:
@@ -22,9 +38,7 @@ def _output_files() -> list[str]:
     ]
 
 
-def _start_warden(
-    orders: view.Orders, log: int, network: int, scribe: _socket.socket | None
-) -> _socket.socket:
+def _start_monitor(make: Callable[[], SandboxMonitor], network: int, descriptors: set[int]) -> _socket.socket:
     """It is no child of the command, nor in its session, so the command neither waits for it nor ends it."""
     ours, theirs = _socket.socketpair()
     if child := os.fork():
@@ -35,50 +49,58 @@ def _start_warden(
         os.setsid()
         if not os.fork():
             libc.call("setns", network, 0)
-            close_all_but({log, *(each.fileno() for each in (theirs, scribe) if each)})
+            processes.close_all_but({theirs.fileno(), *descriptors})
             _signal.pthread_sigmask(_signal.SIG_BLOCK, [_signal.SIGCHLD])
-            watcher = watch.CallWatcher(theirs, warden.Warden(log, orders, scribe).answer)
-            watcher.let_start()
-            watcher.wait_for_all()
+            interceptor = monitor.Interceptor(theirs, make().answer)
+            interceptor.let_start()
+            interceptor.wait_for_all()
     finally:
         os._exit(0)
 
 
-def _stand_apart(proc: int, orders: view.Orders) -> list[seccomp.SyscallRule]:
+def _isolate_without_landlock(proc: int, *, must_nest: bool) -> list[seccomp.SyscallRule]:
     """Without Landlock, a command could act through another process of its user namespace.
 
-    For root, that is the machine's. For others it holds only the keeper, the wardens and other commands.
+    For root, that is the machine's. For others it has only the holder, the monitors and other commands.
     """
     if namespaces.own_users(proc):
         return []
-    if orders["nested"] or os.geteuid() == 0:
+    if must_nest or os.geteuid() == 0:
         raise SystemExit("bash-agent: without Landlock, the command needs a user namespace of its own")
     return seccomp.NO_TRACING
 
 
-def main(orders_file: str, log_file: str, *command: str) -> None:
-    environment = own_environment()
-    with open(orders_file, "rb") as file:
-        orders: view.Orders = marshal.load(file)
-    os.unlink(orders_file)
-    scribe = relay.start(*orders["watch"]) if orders["watch"] else None
-    log, (keeper, sandbox) = os.open(log_file, os.O_WRONLY | os.O_APPEND), orders["keeper"]
-    spaces = {name: os.open(f"/proc/{keeper}/ns/{name}", os.O_RDONLY) for name in ("mnt", "net", "ipc")}
-    if not keep.is_inside(keeper, sandbox):
+def main(control: str, number: str, holder: str, sandbox: str, watch: str, *command: str) -> None:
+    """`control` is a folder with the log and with the spec of the command that has this `number`.
+
+    `holder` is the process with the namespaces, and `sandbox` names their IPC namespace. `watch` is the
+    folder for the undo monitor, or empty if the command is not recorded.
+    """
+    environment = processes.own_environment()
+    with open(spec_file(control, number), "rb") as file:
+        spec = view.load_spec(file.read())
+    os.unlink(file.name)
+    undo = undo_monitor.start_outside(watch) if watch else None
+    log = os.open(f"{control}/{LOG}", os.O_WRONLY | os.O_APPEND)
+    spaces = {name: os.open(f"/proc/{holder}/ns/{name}", os.O_RDONLY) for name in ("mnt", "net", "ipc")}
+    if not processes.is_inside(holder, sandbox):
         raise SystemExit("bash-agent: the sandbox has ended")
     proc = os.open("/proc", os.O_PATH)
     namespaces.join_owner(spaces["mnt"])
     libc.call("setns", spaces["mnt"], 0)
     namespaces.own_mounts(follow=landlock.can_confine())
-    view.build(orders)
-    channel = _start_warden(orders, log, spaces["net"], scribe)
-    for name in ("ipc",) if orders["network"] else ("ipc", "net"):
+    view.build(spec, control)
+    # It is made in its own process, which compiles its patterns while this one goes on.
+    make = partial(SandboxMonitor, spec, monitor.Log(log), number, int(holder), sandbox, undo)
+    channel = _start_monitor(make, spaces["net"], {log, undo.fileno()} if undo else {log})
+    for name in ("ipc",) if spec.network else ("ipc", "net"):
         libc.call("setns", spaces[name], 0)
-    rules = [] if landlock.can_confine() else _stand_apart(proc, orders)
+    rules = [] if landlock.can_confine() else _isolate_without_landlock(proc, must_nest=spec.must_nest)
     libc.drop_capabilities()
-    writable = [*orders["writable"], *orders["private"], "/tmp", "/dev/tty", *WRITABLE_DEVICES]
-    rules = rules + seccomp.EVERY_WALL + seccomp.NO_KEYS + seccomp.OWN_LIMITS_ONLY + warden.WATCHED
-    rules += warden.READS_WATCHED * bool(orders["secret_patterns"])
-    watch.submit(channel, [*writable, *_output_files()], rules)
-    restore_signals()
+    writable = [*spec.writable, *spec.private, "/tmp", "/dev/tty", *view.WRITABLE_DEVICES]
+    rules = rules + seccomp.EVERY_WALL + seccomp.NO_KEYS + seccomp.OWN_LIMITS_ONLY + sandbox_monitor.WATCHED
+    if spec.secret_patterns:
+        rules += sandbox_monitor.READS_WATCHED
+    monitor.restrict(channel, [*writable, *_output_files()], rules)
+    processes.restore_signals()
     os.execvpe(command[0], command, environment)

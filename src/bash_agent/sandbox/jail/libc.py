@@ -16,6 +16,8 @@ _RENAMEAT2, _MEMFD_CREATE = (316, 319) if os.uname().machine == "x86_64" else (2
 _CAPABILITY_VERSION = 0x20080522
 _FILE_CAPABILITIES = 0b11011  # CHOWN, DAC_OVERRIDE, FOWNER, FSETID
 AT_FDCWD, AT_SYMLINK_NOFOLLOW = -100, 0x100
+O_PATH = 0o10000000
+"""For tables that are built on import, which happens also on systems whose `os` has no such name."""
 READ_ONLY, NO_SETUID, NO_DEVICES = 1, 2, 4
 
 

@@ -6,8 +6,8 @@ import stat
 from _collections_abc import Callable  # `collections` is slow to import
 
 from bash_agent.sandbox.jail import libc
-from bash_agent.sandbox.jail.overlay_repairs import HardLinks, Unlocked, copy_rights, spare_name
-from bash_agent.sandbox.jail.stand_ins import StandIns
+from bash_agent.sandbox.jail.overlay_repairs import HardLinks, Unlocked, copy_rights, temporary_name
+from bash_agent.sandbox.jail.stand_ins import Placeholders
 
 
 def _remove(path: str) -> None:
@@ -24,28 +24,28 @@ class Mover:
     """Paths here are resolved. `check` is given each one that is moved, and raises if it must stay."""
 
     def __init__(
-        self, links: HardLinks, stand_ins: StandIns, check: Callable[[str, os.stat_result], None]
+        self, links: HardLinks, placeholders: Placeholders, check: Callable[[str, os.stat_result], None]
     ) -> None:
-        self._links, self._stand_ins, self._check = links, stand_ins, check
+        self._links, self._placeholders, self._check = links, placeholders, check
 
     def make_movable(self, folder: str) -> None:
         """Rebuild `folder` in the upper layer, since renaming one of the lower layer fails with EXDEV."""
-        spare = spare_name(folder)
+        temporary = temporary_name(folder)
         try:
-            os.rename(folder, spare)
+            os.rename(folder, temporary)
         except OSError as error:
             if error.errno == errno.EACCES:  # the command's own rename is about to fail too, as it would
                 return
             if error.errno != errno.EXDEV:
                 raise
             status = os.lstat(folder)
-            os.mkdir(spare, 0o700)
+            os.mkdir(temporary, 0o700)
             with Unlocked(folder):
                 for name in os.listdir(folder):
-                    self._move_entry(f"{folder}/{name}", f"{spare}/{name}")
-            copy_rights(folder, status, spare)
+                    self._move_entry(f"{folder}/{name}", f"{temporary}/{name}")
+            copy_rights(folder, status, temporary)
             os.rmdir(folder)
-        os.rename(spare, folder)
+        os.rename(temporary, folder)
 
     def _move_entry(self, source: str, target: str) -> None:
         self._check(source, status := os.lstat(source))
@@ -55,12 +55,12 @@ class Mover:
             os.rename(source, target)
             os.chmod(target, stat.S_IMODE(status.st_mode))
             return
-        if self._stand_ins.is_wanted(source, status):
+        if self._placeholders.is_wanted(source, status):
             if status.st_nlink == 1:
-                self._stand_ins.make(source, status, target)
+                self._placeholders.make(source, status, target)
                 os.unlink(source)
                 return
-            self._stand_ins.put_in_place(source, status)
+            self._placeholders.put_in_place(source, status)
         self._links.keep_together(source, status)
         os.rename(source, target)
 
@@ -69,22 +69,22 @@ class Mover:
         if not all(os.access(os.path.dirname(path), os.W_OK | os.X_OK) for path in (source, target)):
             return errno.EACCES
         try:
-            self._copy(source, spare := spare_name(target))
+            self._copy(source, temporary := temporary_name(target))
             try:
-                libc.rename(os.fsencode(spare), os.fsencode(target), flags)
+                libc.rename(os.fsencode(temporary), os.fsencode(target), flags)
             except OSError as error:
                 return error.errno or errno.EINVAL
         finally:
-            if os.path.lexists(spare):
-                _remove(spare)
+            if os.path.lexists(temporary):
+                _remove(temporary)
         _remove(source)
         return 0
 
     def _copy(self, source: str, target: str) -> None:
         self._check(source, status := os.lstat(source))
         if stat.S_ISREG(status.st_mode):
-            self._links.part(status)
-            self._stand_ins.copy(source, status, target)
+            self._links.note_broken(status)
+            self._placeholders.copy(source, status, target)
             return
         if stat.S_ISDIR(status.st_mode):
             os.mkdir(target, 0o700)

@@ -10,6 +10,8 @@ import os
 from bash_agent.sandbox.jail import libc
 
 MOUNTS, IPC, USERS, PROCESSES = 0x20000, 0x8000000, 0x10000000, 0x20000000
+NOT_ISOLATED = 3
+"""The exit code if bubblewrap has run, but made no namespace."""
 _GET_OWNER = 0xB701
 _RECURSIVE, _PRIVATE, _SLAVE = 0x4000, 0x40000, 0x80000
 
@@ -25,13 +27,13 @@ def join_owner(space: int) -> None:
     os.close(users)
 
 
-def enter(holder: int, *, follow: bool) -> None:
-    """`holder` is a socket to a process in bubblewrap, which tells its number and ends when that closes."""
-    if not (process := os.read(holder, 20).strip()).isdigit():
+def enter(bwrap: int, *, follow: bool) -> None:
+    """`bwrap` is a socket to a process in bubblewrap, which tells its number and ends when that closes."""
+    if not (process := os.read(bwrap, 20).strip()).isdigit():
         raise SystemExit(1)  # bubblewrap has said why
     network = os.open(b"/proc/%b/ns/net" % process, os.O_RDONLY)
     if _is_current(network, "net"):
-        raise SystemExit("bwrap: it made no namespace")
+        raise SystemExit(NOT_ISOLATED)
     # Left open: if bubblewrap forbids further user namespaces, it does so by using up the last with this one.
     os.open(b"/proc/%b/ns/user" % process, os.O_RDONLY)
     join_owner(network)
@@ -39,7 +41,7 @@ def enter(holder: int, *, follow: bool) -> None:
     libc.call("unshare", IPC)
     own_mounts(follow=follow)
     os.close(network)
-    os.close(holder)
+    os.close(bwrap)
 
 
 def own_mounts(*, follow: bool) -> None:
@@ -80,8 +82,8 @@ def own_users(proc: int) -> bool:
     return is_made
 
 
-def main(holder: str) -> None:
+def main(bwrap: str) -> None:
     """A probe: answers on its stdin if user namespaces can be nested."""
-    enter(int(holder), follow=True)
+    enter(int(bwrap), follow=True)
     if own_users(os.open("/proc", os.O_PATH)):
         os.write(0, b".")

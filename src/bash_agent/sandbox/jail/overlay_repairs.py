@@ -9,7 +9,7 @@ _MAX_SEARCHED = 20_000
 _CLOCK_TICK = 10_000_000
 
 
-def spare_name(path: str) -> str:
+def temporary_name(path: str) -> str:
     return os.path.join(os.path.dirname(path), SPARE_PREFIX + os.urandom(6).hex())
 
 
@@ -48,8 +48,8 @@ def copy_rights(source: str, status: os.stat_result, target: str | int) -> None:
 
 def _relink(path: str, other: str) -> None:
     with Unlocked(os.path.dirname(other)):
-        os.link(path, spare := spare_name(other))
-        os.rename(spare, other)
+        os.link(path, temporary := temporary_name(other))
+        os.rename(temporary, other)
 
 
 class HardLinks:
@@ -60,7 +60,7 @@ class HardLinks:
         self._started = time.time_ns() - _CLOCK_TICK
         self._searched = False
         self._names: dict[tuple[int, int], set[str]] = {}
-        self._parted: set[tuple[int, int]] = set()
+        self._broken: set[tuple[int, int]] = set()
 
     def _is_real_and_shared(self, status: os.stat_result) -> bool:
         return status.st_nlink > 1 and stat.S_ISREG(status.st_mode) and status.st_ctime_ns < self._started
@@ -87,7 +87,7 @@ class HardLinks:
     def keep_together(self, path: str, status: os.stat_result) -> bool:
         """Link the file's other names to its copy in the upper layer. False unless all were found."""
         if not self._is_real_and_shared(status):
-            return (status.st_size, status.st_mtime_ns) not in self._parted
+            return (status.st_size, status.st_mtime_ns) not in self._broken
         if not self._searched:
             self._search()
         self.learn(path := os.path.realpath(path), status)
@@ -99,10 +99,10 @@ class HardLinks:
         except OSError:
             names.clear()
         if len(names) < status.st_nlink:
-            self.part(status)
+            self.note_broken(status)
         return len(names) >= status.st_nlink
 
-    def part(self, status: os.stat_result) -> None:
+    def note_broken(self, status: os.stat_result) -> None:
         """Remember that a copy of this file is not linked to all its other names."""
         if status.st_nlink > 1:
-            self._parted.add((status.st_size, status.st_mtime_ns))
+            self._broken.add((status.st_size, status.st_mtime_ns))

@@ -4,9 +4,9 @@ import os
 import stat
 import time
 
-from bash_agent.sandbox.jail import libc, proc
+from bash_agent.sandbox.jail import libc, processes
 
-_PARKING = "/dev/pts"  # an overlay takes only attached layers, and this folder is on every system
+_STAGING = "/dev/pts"  # an overlay takes only attached layers, and this folder is on every system
 _BLOCK = 4096
 
 
@@ -19,21 +19,21 @@ def top_mode(folder: str) -> int:
     return stat.S_IMODE(status.st_mode) & ~0o700 | rights << 6
 
 
-def make(modes: dict[str, int], on_disk: str, size: str, bare: str = "") -> tuple[int, dict[str, int]]:
+def make(modes: dict[str, int], on_disk: str, size: str, names_only: str = "") -> tuple[int, dict[str, int]]:
     """The store, and a detached overlay for each folder that takes one, with the mode given for its top.
 
-    The changes of the Nth folder land in the store's `upperN`. The overlay of `bare` gets only empty
-    stand-ins for its entries.
+    The changes of the Nth folder land in the store's `upperN`. The overlay of `names_only` gets only
+    empty mount points for its entries.
     """
     store = libc.copy_mount(on_disk, 0) if on_disk else libc.new_mount("tmpfs", f"size={size}", "mode=700")
-    libc.attach(os.dup(store), _PARKING)
+    libc.attach(os.dup(store), _STAGING)
     made = {}
     for number, (folder, mode) in enumerate(modes.items()):
-        os.mkdir(upper := f"{_PARKING}/upper{number}")
-        os.mkdir(work := f"{_PARKING}/work{number}")
+        os.mkdir(upper := f"{_STAGING}/upper{number}")
+        os.mkdir(work := f"{_STAGING}/work{number}")
         os.chmod(upper, mode)
-        if folder == bare:
-            _copy_names(folder, real := f"{_PARKING}/names")
+        if folder == names_only:
+            _copy_names(folder, real := f"{_STAGING}/names")
         else:
             real = folder
         lower = os.open(real, os.O_PATH)  # its name may hold what separates options
@@ -45,7 +45,7 @@ def make(modes: dict[str, int], on_disk: str, size: str, bare: str = "") -> tupl
             continue
         finally:
             os.close(lower)
-    libc.detach(_PARKING)
+    libc.detach(_STAGING)
     return store, made
 
 
@@ -57,7 +57,7 @@ def _copy_names(folder: str, copy: str) -> None:
 
 def _mount_of(descriptor: int) -> tuple[int, int]:
     """With its device, as a rename also cannot leave a subvolume."""
-    return proc.mount_number(descriptor), os.fstat(descriptor).st_dev
+    return processes.mount_number(descriptor), os.fstat(descriptor).st_dev
 
 
 class Layers:
@@ -84,8 +84,8 @@ class Layers:
         return _mount_of(self._real[self.top(first)]) == _mount_of(self._real[self.top(second)])
 
 
-class Room:
-    """What may still be written to a store. A tmpfs holds to that itself; a disk must be watched."""
+class Quota:
+    """What may still be written to a store. A tmpfs enforces that itself; a disk must be polled."""
 
     def __init__(self, store: int, size: int, *, on_disk: bool) -> None:
         self._store, self._counted = store, 0
@@ -98,7 +98,7 @@ class Room:
         return volume.f_bavail * volume.f_frsize
 
     def left(self) -> int:
-        """Free space also tells of files that have no name, and the count is not misled by other programs."""
+        """Free space covers files that have no name. The count holds even if other programs free space."""
         return self._size - max(self._at_first - self._free(), self._counted)
 
     def count(self) -> None:

@@ -8,7 +8,7 @@ import struct
 from bash_agent.sandbox.jail.calls import Call
 from bash_agent.sandbox.jail.seccomp import ALL_BITS, ALLOW, NEW_LISTENER, NOTIFY, rules
 
-Need = tuple[str, int | None]
+Privilege = tuple[str, int | None]
 """What a call does, in words that follow "it", and the capability that it takes, if any."""
 
 _SETGID, _SETUID, _SETPCAP, _MODULE, _RAWIO, _CHROOT, _PACCT = 6, 7, 8, 16, 17, 18, 20
@@ -18,7 +18,7 @@ _DROP_CAPABILITY, _SET_SECURE_BITS = 24, 28
 _SET_FLAGS, _SET_FILE_ATTRIBUTES = 0x40086602, 0x401C5820
 _REAL_TIME_IO = 1
 
-_ALWAYS: dict[str, Need] = {
+_ALWAYS: dict[str, Privilege] = {
     call: (words, capability)
     for calls, words, capability in (
         ("setgroups", "changes its user or group", _SETGID),
@@ -54,7 +54,7 @@ _NAME_ARGUMENT |= {f"{kind}{verb}xattr": 1 for kind in ("", "l", "f") for verb i
 _SOMETIMES = "unshare clone3 capset setpriority sched_setscheduler sched_setattr ioprio_set prlimit64 ptrace"
 
 REFUSED = ("add_key", "request_key", "keyctl", "seccomp")
-"""The kernel itself might allow these."""
+"""The monitor refuses these itself, because the kernel might allow them."""
 NAMESPACE_CALLS = ("unshare", "clone", "clone3", "setns")
 WATCHED = [
     *(
@@ -77,7 +77,7 @@ WATCHED = [
 ]
 
 
-def need_of(call: Call) -> Need | None:
+def needed_by(call: Call) -> Privilege | None:
     name = call.name
     if name in _ALWAYS:
         return _ALWAYS[name]
@@ -124,11 +124,11 @@ def _asks_for_capabilities(call: Call) -> bool:
     return bool((effective | permitted | inherited) & ~int(_status(call, b"CapPrm"), 16))
 
 
-def _raised_limit(call: Call) -> Need | None:
+def _raised_limit(call: Call) -> Privilege | None:
     if not call.arguments[2]:
         return None
     kind, wanted = call.integer(1), struct.unpack("2Q", call.memory(2, 16))[1]
-    # The watcher has the limits of the real run. No limit is -1, and so the largest without a sign.
+    # The monitor has the limits of the real run. Unlimited is -1, which is the largest value when unsigned.
     here, really = (resource.prlimit(process, kind)[1] % (1 << 64) for process in (call.thread, 0))
     return None if wanted <= here else ("raises a resource limit", None if wanted <= really else _RESOURCE)
 

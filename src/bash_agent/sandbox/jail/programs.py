@@ -1,4 +1,4 @@
-"""What the kernel loads to run a program, and whether that can work in a rehearsal."""
+"""What the kernel loads to run a program, and whether it would get rights that seccomp withholds."""
 
 import os
 import stat
@@ -25,10 +25,15 @@ def is_foreign(start: bytes) -> bool:
     return start.startswith(_ELF_32)
 
 
+def changes_user(status: os.stat_result, user: int) -> bool:
+    """Whether it is a program such as sudo."""
+    return bool(status.st_mode & stat.S_ISUID) and status.st_uid != user
+
+
 def gains_rights(path: str, user: int | None = None) -> bool:
     """Whether it runs with rights that the user lacks. In a user namespace, every other group seems to."""
     status, user = os.stat(path), os.geteuid() if user is None else user
-    if status.st_mode & stat.S_ISUID and status.st_uid != user:
+    if changes_user(status, user):
         return True
     if user == 0:
         return False

@@ -202,9 +202,9 @@ OWN_LIMITS_ONLY = [
 
 
 def traced(table: list[SyscallRule]) -> list[SyscallRule]:
-    """The same for a watcher that uses ptrace. A listener of the command's own would overrule it.
+    """The same for a monitor that uses ptrace. A listener of the command's own would overrule it.
 
-    A watcher that holds that call must refuse it itself.
+    A monitor that holds that call must refuse it itself.
     """
     no_listener = rules(REFUSE, "seccomp", (1, NEW_LISTENER, NEW_LISTENER))
     return [(name, _TRACE if act == NOTIFY else act, tests) for name, act, tests in table] + no_listener
@@ -250,5 +250,5 @@ def install(table: list[SyscallRule], *, foreign: int = ABSENT, keep_privileges:
     except OSError as error:
         if error.errno != errno.EINVAL:
             raise
-    # Before Linux 5.19, a signal can interrupt a call that the watcher has already taken.
+    # Before Linux 5.19, a signal can interrupt a call that the monitor has already taken.
     return libc.syscall(NUMBERS["seccomp"], 1, NEW_LISTENER, program)

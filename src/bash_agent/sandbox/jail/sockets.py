@@ -1,6 +1,6 @@
 """Sockets in a private network: a command may talk to its own servers, and to no others.
 
-The network namespace sees to that for all but sockets that are files, which the watcher checks.
+The network namespace sees to that for all but sockets that are files, which the monitor checks.
 """
 
 import _socket
@@ -9,7 +9,7 @@ import errno
 import os
 import struct
 
-from bash_agent.sandbox.jail import libc
+from bash_agent.sandbox.jail import libc, processes
 from bash_agent.sandbox.jail.calls import Call, Note, resolved
 from bash_agent.sandbox.jail.seccomp import ALL_BITS, ALLOW, NOTIFY, rules
 
@@ -50,8 +50,8 @@ def listeners(process: int | str, protocol: str = "tcp") -> dict[int, str]:
 
 def _device_of(file: int) -> int:
     """As the kernel numbers it. On btrfs and overlays, `stat` gives another."""
-    with open(f"/proc/self/fdinfo/{file}", "rb") as info, open("/proc/self/mountinfo", "rb") as table:
-        mount = info.read().partition(b"mnt_id:")[2].split()[0]
+    mount = b"%d" % processes.mount_number(file)
+    with open("/proc/self/mountinfo", "rb") as table:
         major, minor = {row[0]: row[2] for row in map(bytes.split, table)}.get(mount, b"0:0").split(b":")
     return int(major) << 20 | int(minor)
 
@@ -77,7 +77,7 @@ def _is_bound_here(file: int) -> bool:
 
 class Sockets:
     def __init__(self, note: Note, *, has_network: bool = False) -> None:
-        """With `has_network` the command is in the machine's network, and the watcher is not."""
+        """With `has_network` the command is in the machine's network, and the monitor is not."""
         self._note, self._has_network = note, has_network
         self._ports: set[int] = set()
 
@@ -111,7 +111,7 @@ class Sockets:
                 self._note(call, "port", str(port))
 
     def _connect(self, call: Call, address: bytes) -> None:
-        """The watcher connects for the caller, who could otherwise swap the address after the check."""
+        """The monitor connects for the caller, who could otherwise swap the address after the check."""
         self._notice(call, address)
         held = []
         if struct.unpack_from("H", address)[0] == _UNIX:
@@ -139,7 +139,7 @@ class Sockets:
             connect()
 
     def _own_socket_file(self, call: Call, name: str) -> int:
-        if name.startswith(_NAME_SERVICES) and not name.endswith("/private"):  # the C library does without
+        if name.startswith(_NAME_SERVICES) and not name.endswith("/private"):  # the C library has a fallback
             raise PermissionError(errno.EACCES, name)
         file = os.open(call.locate(name), os.O_PATH)
         if not _is_bound_here(file):

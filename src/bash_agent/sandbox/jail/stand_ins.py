@@ -1,26 +1,26 @@
-"""Stand-ins for large files. An overlay copies a whole file to move it, append to it or change its mode.
+"""Placeholders for large files. An overlay copies a whole file to move it, append to it or change its mode.
 
-A stand-in has the real file's size and rights, but starts with a hole where the content would be. The hole is
-filled when the command wants to read it. Its number is in the name of an attribute, which follows it through
-renames and can be listed whatever the mode.
+A placeholder has the real file's size and rights, but starts with a hole where the content would be. The hole
+is filled when the command wants to read it. Its number is in the name of an attribute, which follows it
+through renames and can be listed whatever the mode.
 """
 
 import errno
 import os
 import stat
-from _collections_abc import Callable  # `collections` is slow to import
 
-from bash_agent.sandbox.jail.overlay_repairs import Unlocked, copy_rights, spare_name
-from bash_agent.sandbox.jail.overlays import Layers, Room
+from bash_agent.sandbox.jail.monitor import Log
+from bash_agent.sandbox.jail.overlay_repairs import Unlocked, copy_rights, temporary_name
+from bash_agent.sandbox.jail.overlays import Layers, Quota
 
 MARK = "user.bash-agent-stand-in."
 COPY_BYTES = 16 << 20
-"""So much is simply copied before the first stand-in is made."""
+"""So much is simply copied before the first placeholder is made."""
 _BLOCK = 4096
 
 
 class TooLargeError(OSError):
-    """The command needs content that a stand-in cannot be given."""
+    """The command needs content that a placeholder cannot be given."""
 
     def __init__(self, path: str) -> None:
         super().__init__(errno.ENOSPC, "too large", path)
@@ -45,16 +45,16 @@ def _copy_range(source: str, target: int, start: int, end: int) -> None:
             start += sent
 
 
-class StandIns:
-    def __init__(self, layers: Layers, room: Room, report: Callable[[str, str, str], None]) -> None:
-        self._layers, self._room, self._report = layers, room, report
-        self._budget = min(COPY_BYTES, room.left() // 2)
+class Placeholders:
+    def __init__(self, layers: Layers, quota: Quota, log: Log) -> None:
+        self._layers, self._quota, self._log = layers, quota, log
+        self._budget = min(COPY_BYTES, quota.left() // 2)
         self._origins: dict[str, str] = {}
         self._holes: dict[str, int] = {}
 
     def _set_hole(self, number: str, size: int) -> None:
         self._holes[number] = size
-        self._report("hole", number, str(size))
+        self._log.write("hole", number, str(size))
 
     def _number(self, path: str, status: os.stat_result) -> str:
         number = number_of(path) if self._holes and stat.S_ISREG(status.st_mode) else ""
@@ -70,10 +70,10 @@ class StandIns:
         return False
 
     def make(self, source: str, status: os.stat_result, target: str) -> None:
-        """A stand-in for the real file `source`, at the new path `target`."""
+        """A placeholder for the real file `source`, at the new path `target`."""
         number = str(len(self._origins))
         self._origins[number] = source
-        self._report("stand-in", number, source)
+        self._log.write("stand-in", number, source)
         self._set_hole(number, status.st_size)
         file = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
@@ -85,11 +85,11 @@ class StandIns:
 
     def put_in_place(self, path: str, status: os.stat_result) -> None:
         with Unlocked(os.path.dirname(path)):
-            self.make(path, status, spare := spare_name(path))
-            os.rename(spare, path)
+            self.make(path, status, temporary := temporary_name(path))
+            os.rename(temporary, path)
 
     def copy(self, source: str, status: os.stat_result, target: str) -> None:
-        """Copy a file as cheaply as can be: a stand-in stays one."""
+        """Copy a file as cheaply as can be: a placeholder stays one."""
         if self.is_wanted(source, status):
             self.make(source, status, target)
             return
@@ -120,7 +120,7 @@ class StandIns:
     def _fill(self, path: str, status: os.stat_result, number: str, start: int, end: int) -> None:
         if start == self._holes[number]:
             return
-        if end - start >= self._room.left():
+        if end - start >= self._quota.left():
             raise TooLargeError(path)
         with Unlocked(path), open(path, "r+b", buffering=0) as file:
             if is_written_in_place(file.fileno(), end):

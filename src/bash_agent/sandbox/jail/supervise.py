@@ -1,20 +1,16 @@
-"""A rehearsal: build its world, start the command, hold it to its caps, and report how it ended.
-
-The report is a run of records of three NUL-terminated fields, the first of which names the kind.
-"""
+"""A rehearsal: build its mounts, start the command, hold it to its caps, and log how it ended."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
 import _socket
 import _thread
-import marshal
 import os
 import resource
 import time
 
-from bash_agent.sandbox.jail import keep, landlock, libc, namespaces, overlays, proc, seccomp, view, watch
-from bash_agent.sandbox.jail.secrets import SecretOrders, Secrets
-from bash_agent.sandbox.jail.start import WRITABLE_DEVICES, restore_signals
-from bash_agent.sandbox.jail.witness import KEYBOARD_FLAGS, Witness, watched
+from bash_agent.sandbox.jail import landlock, libc, monitor, namespaces, overlays, processes, seccomp, view
+from bash_agent.sandbox.jail.monitor import Interceptor, Log
+from bash_agent.sandbox.jail.preview_monitor import KEYBOARD_FLAGS, PreviewMonitor, watched
+from bash_agent.sandbox.jail.secrets import Secrets
 
 MEMORY_BYTES = 1 << 30
 MAX_PROCESSES = 512
@@ -25,11 +21,11 @@ _READ_ONLY_AND_INERT = 0b1111  # the flags of mount(2): no writes, setuid, devic
 
 
 def _exceeded_cap() -> str:
-    processes = [name for name in os.listdir("/proc") if name.isdigit()]
-    if len(processes) > MAX_PROCESSES:
+    running = processes.numbers()
+    if len(running) > MAX_PROCESSES:
         return "processes"
     pages = 0
-    for process in processes:
+    for process in running:
         try:
             with open(f"/proc/{process}/statm", "rb", buffering=0) as file:
                 _, resident, shared, *_ = file.read().split()
@@ -41,9 +37,9 @@ def _exceeded_cap() -> str:
 
 def _daemon() -> str:
     """The name of a running process that has left the command's session, or an empty string."""
-    for process in filter(str.isdigit, os.listdir("/proc")):
+    for process in processes.numbers():
         try:
-            name, (state, _, _, session, *_) = proc.name_and_status(process)
+            name, (state, _, _, session, *_) = processes.name_and_status(process)
         except (OSError, ValueError):
             continue
         if session != b"1" and state != b"Z":
@@ -51,22 +47,22 @@ def _daemon() -> str:
     return ""
 
 
-def _hold_to_caps(witness: Witness, room: overlays.Room) -> None:
-    """On a thread of its own, since the witness may be in the middle of a long copy."""
+def _hold_to_caps(log: Log, quota: overlays.Quota) -> None:
+    """On a thread of its own, since the monitor may be in the middle of a long copy."""
     while True:
         time.sleep(_POLL_SECONDS)
-        room.count()
-        if cap := "disk" if room.left() <= 0 else _exceeded_cap():
-            witness.report(cap)
+        quota.count()
+        if cap := "disk" if quota.left() <= 0 else _exceeded_cap():
+            log.write(cap)
             os._exit(0)
 
 
-def _wait(watcher: watch.CallWatcher, shell: int, seconds: float) -> tuple[str, str]:
+def _wait(interceptor: Interceptor, shell: int, seconds: float) -> tuple[str, str]:
     deadline, status = time.monotonic() + seconds, None
     while True:
         now = time.monotonic()
         try:
-            child, raw_status = watcher.reap()
+            child, raw_status = interceptor.reap()
         except ChildProcessError:
             return "exit", str(status)
         if child == shell:
@@ -95,30 +91,31 @@ def _become_shell(
         lowest = value if hard == resource.RLIM_INFINITY else min(value, hard)
         resource.setrlimit(limit, (lowest, lowest))
     keyboard, screen = os.open("/dev/null", KEYBOARD_FLAGS), os.open("/dev/null", os.O_WRONLY)
-    watch.submit(channel, [*writable, *WRITABLE_DEVICES], seccomp.EVERY_WALL + table)
+    monitor.restrict(channel, [*writable, *view.WRITABLE_DEVICES], seccomp.EVERY_WALL + table)
     for source, target in ((keyboard, 0), (screen, 1), (screen, 2), (script, _SCRIPT)):
         os.dup2(source, target)
-    restore_signals()
+    processes.restore_signals()
     _signal.pthread_sigmask(_signal.SIG_SETMASK, [])
     os.execve(bash, ["bash", "--norc", "-c", f'builtin eval -- "$(</dev/fd/{_SCRIPT})"', "bash"], {})
 
 
-def _build_world(
-    holder: int, folders: tuple[str, ...], on_disk: str, size: str, bare: str
+def _build_mounts(
+    bwrap: int, folders: tuple[str, ...], on_disk: str, size: str, names_only: str, log: Log
 ) -> tuple[int, overlays.Layers, set[str]]:
-    """Returns the overlays' store, their layers, and the real entries that show read-only in `bare`."""
+    """Returns the overlays' store, their layers, and the real entries that show read-only in `names_only`."""
     modes = {folder: overlays.top_mode(folder) for folder in folders}
-    namespaces.enter(holder, follow=landlock.can_confine())
-    store, made = overlays.make(modes, on_disk, size, bare)
+    namespaces.enter(bwrap, follow=landlock.can_confine())
+    store, made = overlays.make(modes, on_disk, size, names_only)
     view.seal()
     layers = overlays.Layers(folders, store)
     shown: set[str] = set()
     for folder in folders:
         if folder not in made:
-            raise SystemExit(f"can be no overlay on {folder!r}")
+            log.write("no overlay", folder)
+            raise SystemExit(1)
         real = os.open(folder, os.O_PATH)
         libc.attach(made[folder], folder)
-        if folder == bare:
+        if folder == names_only:
             shown = {f"{folder}/{name}" for name in os.listdir(folder)}
             view.show(os.listdir(folder), real, folder)
     return store, layers, shown
@@ -157,7 +154,7 @@ def _become_first_process(agent: _socket.socket) -> None:
 
 
 def main(
-    holder: str,
+    bwrap: str,
     report: str,
     script: str,
     hiding: str,
@@ -169,34 +166,37 @@ def main(
 ) -> None:
     """`places` are the workspace, a folder that holds a mount point or "", and the folders to overlay.
 
-    `hiding` is a file that holds `SecretOrders` or None. Its stdin is a socket to the agent.
+    `report`, `script` and `hiding` are descriptors. The last holds the `SandboxSpec` whose secrets are
+    hidden, or nothing. Its stdin is a socket to the agent.
     """
-    agent, workspace, bare, folders = _socket.socket(fileno=0), places[0], places[1], places[2:]
+    agent, workspace, names_only, folders = _socket.socket(fileno=0), places[0], places[1], places[2:]
+    log = Log(int(report))
     with open(int(hiding), "rb") as file:
-        orders: SecretOrders | None = marshal.load(file)
-    store, layers, shown = _build_world(int(holder), folders, on_disk, size, bare)
-    if orders:
-        view.hide(orders[0])
+        spec = view.load_spec(content) if (content := file.read()) else None
+    store, layers, shown = _build_mounts(int(bwrap), folders, on_disk, size, names_only, log)
+    if spec:
+        view.hide(spec.hidden)
     libc.die_with_parent()
     _become_first_process(agent)
-    keep.send_descriptor(agent, store)
+    processes.send_descriptor(agent, store)
     os.set_inheritable(int(report), False)
     ours, theirs = _socket.socketpair()
-    room = overlays.Room(store, int(size), on_disk=bool(on_disk))
+    quota = overlays.Quota(store, int(size), on_disk=bool(on_disk))
     if not (shell := os.fork()):
         ours.close()
-        _become_shell(bash, int(script), theirs, folders, watched(with_secrets=bool(orders)))
+        _become_shell(bash, int(script), theirs, folders, watched(with_secrets=bool(spec)))
     theirs.close()
-    secrets = Secrets(orders, layers) if orders else None
-    witness = Witness(int(report), workspace, shell, layers, room, shown, secrets)
-    watcher = watch.CallWatcher(ours, witness.answer)
+    secrets = Secrets(spec, layers) if spec else None
+    interceptor = Interceptor(
+        ours, PreviewMonitor(log, workspace, shell, layers, quota, shown, secrets).answer
+    )
     libc.forbid_tracing()
-    watcher.let_start()
-    _thread.start_new_thread(_hold_to_caps, (witness, room))
-    ending = _wait(watcher, shell, float(seconds))
-    if room.left() <= 0:
-        witness.report("disk")
+    interceptor.let_start()
+    _thread.start_new_thread(_hold_to_caps, (log, quota))
+    ending = _wait(interceptor, shell, float(seconds))
+    if quota.left() <= 0:
+        log.write("disk")
     if daemon := _daemon():
-        witness.report("daemon", daemon)
-    witness.report(*ending)
+        log.write("daemon", daemon)
+    log.write(*ending)
     os._exit(0)

@@ -1,20 +1,34 @@
-"""The file system as a confined command sees it. Each command builds its own, from the sandbox's."""
+"""The file system as a confined or rehearsed command sees it, built from its `SandboxSpec`."""
 
+import marshal
 import os
 import stat
+from types import SimpleNamespace
 
 from bash_agent.sandbox.jail import libc
 from bash_agent.sandbox.jail.calls import status_of
 from bash_agent.sandbox.jail.libc import NO_DEVICES, NO_SETUID, READ_ONLY
-from bash_agent.sandbox.jail.start import DEVICES
 
-Orders = dict[str, list[str]]
-"""What `sandbox` wants for one command, where each key is explained."""
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from bash_agent.sandbox.spec import SandboxSpec
+
+_DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"]
+WRITABLE_DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/pts", "/dev/ptmx"]
+BLANK_FILE, BLANK_FOLDER = "blank.txt", "blank"
+"""What a confined command sees in place of a hidden path."""
+
+
+def load_spec(content: bytes) -> "SandboxSpec":
+    """From `spec.dump_spec`. The result has the same fields, and spares the import of `dataclasses`."""
+    return SimpleNamespace(**marshal.loads(content))  # type: ignore[return-value]
 
 
 def seal() -> None:
     """Make all that is mounted read-only, with only harmless devices and terminals of its own."""
-    devices = {path: libc.copy_mount(path, READ_ONLY) for path in DEVICES}
+    devices = {path: libc.copy_mount(path, READ_ONLY) for path in _DEVICES}
     libc.limit_mount("/", READ_ONLY | NO_SETUID | NO_DEVICES)
     for path, copy in devices.items():
         libc.attach(copy, path)
@@ -23,29 +37,29 @@ def seal() -> None:
         libc.attach(libc.copy_mount("/dev/pts/ptmx", 0), "/dev/ptmx")
 
 
-def build(orders: Orders) -> None:
-    # These are copied while they still have their rights.
+def build(spec: "SandboxSpec", control: str) -> None:
+    """For a confined command. The folder `control` holds `BLANK_FILE` and `BLANK_FOLDER`."""
+    # These are copied while they are still writable.
     limits = NO_SETUID | NO_DEVICES
-    writable = {path: libc.copy_mount(path, limits) for path in [*orders["writable"], *orders["private"]]}
-    tmp, real_tmp = libc.copy_mount(orders["tmp"][0], limits), os.open("/tmp", os.O_PATH)
+    writable = {path: libc.copy_mount(path, limits) for path in (*spec.writable, *spec.private)}
+    tmp, real_tmp = libc.copy_mount(spec.tmp, limits), os.open("/tmp", os.O_PATH)
     seal()
-    blank_file, blank_folder = orders["blank"]
-    blanks = os.open(os.path.dirname(blank_file), os.O_PATH)
+    blanks = os.open(control, os.O_PATH)
 
     libc.attach(tmp, "/tmp")
-    show(orders["shown"], real_tmp, "/tmp")
+    show(spec.shown_in_tmp, real_tmp, "/tmp")
     for path in sorted(writable):
         libc.attach(writable[path], path)
-    for path in orders["pinned"]:  # a mount point cannot be renamed or removed
+    for path in spec.pinned:  # a mount point cannot be renamed or removed
         _cover(path, path, 0)
-    for path in orders["read_only"]:
+    for path in spec.read_only:
         _cover(path, path, READ_ONLY)
-    for path in orders["hidden"]:
-        _cover(path, os.path.basename(blank_folder if os.path.isdir(path) else blank_file), READ_ONLY, blanks)
+    for path in spec.hidden:
+        _cover(path, BLANK_FOLDER if os.path.isdir(path) else BLANK_FILE, READ_ONLY, blanks)
 
 
-def show(names: list[str], real: int, folder: str) -> None:
-    """Mount entries of the `real` folder read-only on their stand-ins in `folder`."""
+def show(names: "Iterable[str]", real: int, folder: str) -> None:
+    """Mount entries of the `real` folder read-only on their mount points in `folder`."""
     for name in names:
         try:
             libc.attach(libc.copy_mount(name, READ_ONLY, real), f"{folder}/{name}")
@@ -53,7 +67,7 @@ def show(names: list[str], real: int, folder: str) -> None:
             continue
 
 
-def hide(paths: list[str]) -> None:
+def hide(paths: "Iterable[str]") -> None:
     """Cover each path with an empty folder, or a file of zeros that passes the same tests as it does."""
     blanks = libc.new_mount("tmpfs")
     libc.attach(os.dup(blanks), "/dev/pts")  # only what is attached can be copied

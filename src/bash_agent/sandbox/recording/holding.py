@@ -14,7 +14,9 @@ from bash_agent.sandbox.jail.calls import Call
 from bash_agent.sandbox.recording.journal import Blocked
 
 SIDE_STORE = ".bash-agent-held-"
+"""Starts the name of a folder for links on another disk than the store's."""
 SMALL_BYTES = 1 << 20
+"""Up to this size, a file is copied wherever a copy is safer or simpler than a link."""
 _FICLONE = 0x40049409
 _SIGURG = 23
 _CHUNK = 32 << 20
@@ -56,13 +58,17 @@ def reflink(source: int, target: int) -> bool:
     return True
 
 
-class Holding:
-    """Files are held in `folder` of the `store`. Their names are given from the store."""
+class Backups:
+    """Files are kept in `folder` of the `store`, and named relative to it. `room` limits the copies."""
 
     def __init__(self, store: str, folder: str, room: float) -> None:
-        self._store, self._folder, self.room = store, folder, room
+        self._store, self._folder = store, folder
+        self._room = self._full_room = room
         self._count = 0
         self._side_stores: dict[int, str] = {}
+
+    def reset_room(self) -> None:
+        self._room = self._full_room
 
     def _new_name(self, folder: str) -> str:
         self._count += 1
@@ -78,7 +84,7 @@ class Holding:
         if name := self._link(path, self._folder):
             return name, False
         # A folder of ours on the user's disk is worth it only where a copy would hurt.
-        is_cheap = needed_bytes(status) <= min(SMALL_BYTES, self.room, self._free_bytes())
+        is_cheap = needed_bytes(status) <= min(SMALL_BYTES, self._room, self._free_bytes())
         if not is_cheap and (side := self._side_store(path, status)) and (name := self._link(path, side)):
             return name, False
         return self.copy(path, size, call), True
@@ -141,10 +147,10 @@ class Holding:
                 if not reflink(source.fileno(), target):
                     if needed > self._free_bytes():
                         raise Blocked("disk", path, needed)
-                    if needed > self.room:
+                    if needed > self._room:
                         raise Blocked("budget", path, needed)
                     _copy_data(source.fileno(), target, size, call)
-                    self.room -= needed if call else 0
+                    self._room -= needed if call else 0
                 os.ftruncate(target, size)
                 if call:
                     os.fsync(target)

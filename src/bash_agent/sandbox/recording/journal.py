@@ -12,7 +12,7 @@
     ["obstacle", kind, subject, size, fate]
     ["reached"]                          it has connected to another program
 
-The scribe holds the file's lock during each call. The agent takes the lock to make a step of the journal,
+The monitor holds the file's lock during each call. The agent takes the lock to make a step of the journal,
 and puts an empty one in its place for what the command's jobs do later, or none to end the recording.
 """
 
@@ -25,9 +25,9 @@ from typing import Any, Literal, NamedTuple, TypedDict
 FORMAT = 1
 ORDERS, JOURNAL = "orders.json", "journal"
 OWNER, SCRIBE = "owner", "scribe"
-"""Files that the agent and the scribe keep locked while they live."""
+"""Files that the agent and the undo monitor keep locked while they live."""
 ROOM_BYTES = 64 << 10
-_LAST_WORD_BYTES = 32 << 10
+_OBSTACLE_BYTES = 32 << 10
 
 ObstacleKind = Literal["budget", "disk", "unreadable", "store", "program", "foreign", "hidden"]
 Fate = Literal["stopped", "refused", "passed"]
@@ -51,6 +51,8 @@ class Blocked(Exception):
 
 
 class Orders(TypedDict):
+    """The content of the file `ORDERS`, which the agent writes before the command starts."""
+
     format: int
     cmd: str
     conversation: str
@@ -86,7 +88,7 @@ def records(content: bytes) -> Iterator[list[Any]]:
 
 
 class Journal:
-    """Its space is taken ahead, so that a full disk can still be reported in it."""
+    """Its space is allocated in advance, so that a full disk can still be reported in it."""
 
     def __init__(self, folder: str) -> None:
         self._descriptor = os.open(f"{folder}/{JOURNAL}", os.O_WRONLY)
@@ -104,7 +106,7 @@ class Journal:
         if not self._end and record[0] != "start":
             self.add("start", os.urandom(8).hex())
         line = json.dumps(record).encode() + b"\n"
-        if self._end + len(line) > self._size - _LAST_WORD_BYTES and record[0] != "obstacle":
+        if self._end + len(line) > self._size - _OBSTACLE_BYTES and record[0] != "obstacle":
             os.posix_fallocate(self._descriptor, self._size, len(line) + ROOM_BYTES)
             self._size += len(line) + ROOM_BYTES
         self._end += os.pwrite(self._descriptor, line, self._end)

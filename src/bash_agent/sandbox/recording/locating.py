@@ -6,24 +6,19 @@ import os
 from functools import lru_cache
 
 from bash_agent.changes.mounts import Mount, read_mounts
-from bash_agent.sandbox.jail import libc, proc
-from bash_agent.sandbox.jail.calls import Call, Place, status_of
+from bash_agent.sandbox.jail import libc, processes
+from bash_agent.sandbox.jail.calls import Call, status_of, walk
 
-_MOST_LINKS = 40
 _PROC_MAGIC = 0x9FA0
 _FAILS_TOO = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.ENAMETOOLONG)
 
 
-def real_path(call: Call, place: Place, *, follow: bool) -> str | None:
+def real_path(call: Call, text: str, folder: int = libc.AT_FDCWD, *, follow: bool) -> str | None:
     """None if the call will fail, or if the file exists only in the caller's own mounts."""
-    return real_path_of(call.thread, *call.start_and_text(place), follow=follow)
-
-
-def real_path_of(thread: int, start: str, text: str, *, follow: bool) -> str | None:
-    opened = [os.open(start, os.O_PATH)]
+    thread, opened = call.thread, [os.open(call.start_of(text, folder), os.O_PATH)]
     try:
         try:
-            name = _walk(thread, opened, text, follow)
+            name = _descend(thread, opened, text, follow)
         except OSError as error:
             if error.errno in _FAILS_TOO:
                 return None
@@ -35,7 +30,7 @@ def real_path_of(thread: int, start: str, text: str, *, follow: bool) -> str | N
             os.close(descriptor)
 
 
-def _walk(thread: int, opened: list[int], text: str, follow: bool) -> str:
+def _descend(thread: int, opened: list[int], text: str, follow: bool) -> str:
     """Gives the last name, whose folder is then the last of `opened`. With no name, that is the file itself.
 
     The kernel would take an absolute symlink, and /proc/self, as this process sees them.
@@ -45,32 +40,34 @@ def _walk(thread: int, opened: list[int], text: str, follow: bool) -> str:
         opened.append(os.open(path, os.O_PATH, dir_fd=opened[-1]))
         os.close(opened.pop(-2))
 
-    names, links = text.split("/")[::-1], 0
-    while names:
-        if (name := names.pop()) in ("", "."):
-            continue
-        is_last = name != ".." and not any(names)
+    last = ""
+
+    def step(name: str, pending: list[str]) -> str:
+        nonlocal last
+        is_last = name != ".." and not any(pending)
         if is_last and not follow:
-            return name
+            last = name
+            return ""
         if name in ("self", "thread-self") and _is_in_proc(opened[-1]):
             enter(f"/proc/{thread}")
-            continue
+            return ""
         try:
             target = os.readlink(name, dir_fd=opened[-1])
         except OSError as error:
             if is_last and error.errno in (errno.EINVAL, errno.ENOENT):
-                return name
-            enter(name)
-            continue
-        if (links := links + 1) > _MOST_LINKS:
-            raise OSError(errno.ELOOP, text)
+                last = name
+            else:
+                enter(name)
+            return ""
         if _is_in_proc(opened[-1]):  # such a link leads to an open file, whatever it reads as
             enter(name)
-            continue
+            return "."
         if target.startswith("/"):
             enter(f"/proc/{thread}/root")
-        names += target.split("/")[::-1]
-    return ""
+        return target
+
+    walk(text, step)
+    return last
 
 
 def _is_in_proc(folder: int) -> bool:
@@ -82,23 +79,23 @@ def _is_in_proc(folder: int) -> bool:
 def _our_name(thread: int, descriptor: int) -> str | None:
     path, status = os.readlink(f"/proc/self/fd/{descriptor}"), os.fstat(descriptor)
 
-    def is_it(candidate: str) -> bool:
+    def is_same_file(candidate: str) -> bool:
         return (found := status_of(candidate, follow=False)) is not None and os.path.samestat(found, status)
 
     if not path.startswith("/"):  # a pipe or a socket
         return None
-    if is_it(path):
+    if is_same_file(path):
         return path
     if path.endswith(" (deleted)"):
         return None
-    number = proc.mount_number(descriptor)
+    number = processes.mount_number(descriptor)
     if not (theirs := _mount(thread, number, status.st_dev)):
         return None
     ours = [mount for mount in read_mounts("self") if mount.device == theirs.device]
     if any(mount.number == number for mount in ours):
         os.lstat(path)  # raises if a locked folder hides it from us, and it is not just covered
     inside = _rebased(path, theirs.point, theirs.root) or ""
-    return next(filter(is_it, filter(None, (_rebased(inside, m.root, m.point) for m in ours))), None)
+    return next(filter(is_same_file, filter(None, (_rebased(inside, m.root, m.point) for m in ours))), None)
 
 
 @lru_cache(maxsize=64)

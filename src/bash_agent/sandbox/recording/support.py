@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bash_agent.sandbox.recording import journal
+from bash_agent.sandbox import bubblewrap
+from bash_agent.sandbox.recording import journal, launch
 from bash_agent.shell.wall import Wall
 
 _PROBE_SECONDS = 10
@@ -20,11 +21,9 @@ _PROBE_SECONDS = 10
 @dataclass(frozen=True)
 class Recorded(Wall):
     watch: str
+    """The folder that the undo monitor shares with the agent."""
 
     def prefix(self, cwd: str) -> Sequence[str]:
-        from bash_agent.sandbox import bubblewrap
-        from bash_agent.sandbox.recording import launch
-
         return [*bubblewrap.jail_program(launch), self.watch]
 
 

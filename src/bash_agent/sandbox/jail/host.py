@@ -1,25 +1,20 @@
-"""Noticing a look at the machine's other processes or sockets, none of which exist in a rehearsal."""
+"""Noticing when a command inspects the host's processes or sockets, none of which exist in a rehearsal."""
 
 import os
 
-from bash_agent.sandbox.jail.calls import Call, Place
-from bash_agent.sandbox.jail.libc import AT_FDCWD, AT_SYMLINK_NOFOLLOW
+from bash_agent.sandbox.jail.calls import Call
+from bash_agent.sandbox.jail.libc import AT_FDCWD, AT_SYMLINK_NOFOLLOW, O_PATH
 from bash_agent.sandbox.jail.seccomp import ALL_BITS, ALLOW, NOTIFY, rules
 
-Sight = tuple[str, str]
+Limit = tuple[str, str]
 """A kind of limit, and its subject."""
 
 _UNIX, _INET, _INET6, _NETLINK = 1, 2, 10, 16
 _RAW, _TYPE_BITS, _NETLINK_OPTIONS = 3, 0xF, 270
 _ICMP, _ICMP6, _SOCKET_LIST, _FIREWALL, _GENERIC = 1, 58, 4, 12, 16
 _ADDRESS_PROBES = ("if_inet6", "ipv6_route")  # Java reads these at every start
-_BY_PATH, _AT_PATH = "stat access readlink chdir", "newfstatat statx faccessat faccessat2 readlinkat"
 _FROM_HERE = (0, ALL_BITS, AT_FDCWD & ALL_BITS)
 
-LOOKUPS: dict[str, Place] = {
-    **dict.fromkeys(_BY_PATH.split(), (None, 0)),
-    **dict.fromkeys(_AT_PATH.split(), (0, 1)),
-}
 _PROCESS_ARGUMENT = {
     **dict.fromkeys(["prlimit64", "pidfd_open", "getpgid", "getsid", "sched_setaffinity"], 0),
     **dict.fromkeys(["sched_setscheduler", "sched_setattr"], 0),
@@ -29,9 +24,9 @@ _FIRST_PROCESS_CALLS = "getpgid getsid sched_setaffinity"
 WATCHED = [
     # Programs that walk a tree go from a descriptor or follow no links, and would be slowed the most.
     *rules(ALLOW, "newfstatat", (3, AT_SYMLINK_NOFOLLOW, AT_SYMLINK_NOFOLLOW)),
-    *rules(NOTIFY, _AT_PATH, _FROM_HERE),
-    *rules(NOTIFY, _BY_PATH),
-    *rules(ALLOW, "openat", (2, os.O_DIRECTORY | os.O_PATH, os.O_DIRECTORY | os.O_PATH)),
+    *rules(NOTIFY, "newfstatat statx faccessat faccessat2 readlinkat", _FROM_HERE),
+    *rules(NOTIFY, "stat access readlink chdir"),
+    *rules(ALLOW, "openat", (2, os.O_DIRECTORY | O_PATH, os.O_DIRECTORY | O_PATH)),
     *rules(NOTIFY, "openat", _FROM_HERE),
     *rules(ALLOW, _FIRST_PROCESS_CALLS, (0, ALL_BITS, 0)),
     *rules(NOTIFY, f"{_FIRST_PROCESS_CALLS} pidfd_open getpriority bind"),
@@ -49,7 +44,7 @@ def last_process() -> int:
         return int(file.read().split()[-1])
 
 
-class Neighbours:
+class HostAccess:
     def __init__(self, shell: int) -> None:
         self._shell = shell
 
@@ -62,7 +57,7 @@ class Neighbours:
     def signals_outside(self, target: int) -> bool:
         return target != 0 and not self._is_own(abs(target))
 
-    def in_path(self, call: Call, path: str, flags: int) -> Sight | None:
+    def in_path(self, call: Call, path: str, flags: int) -> Limit | None:
         """`flags` are those with which it is opened, or O_PATH if it is only looked up."""
         own = f"/proc/{call.thread}/"
         if path.startswith(f"{own}cwd/"):
@@ -82,7 +77,7 @@ class Neighbours:
             return "sockets", ""
         return None
 
-    def in_call(self, call: Call) -> Sight | None:
+    def in_call(self, call: Call) -> Limit | None:
         if call.name == "setsockopt":
             return "sockets", ""
         if call.name == "socket":
@@ -97,7 +92,7 @@ class Neighbours:
         return None
 
 
-def _in_new_socket(family: int, kind: int, protocol: int) -> Sight | None:
+def _in_new_socket(family: int, kind: int, protocol: int) -> Limit | None:
     if family == _NETLINK:
         return ("sockets", "") if protocol in (_SOCKET_LIST, _FIREWALL, _GENERIC) else None
     if family in (_INET, _INET6):
@@ -105,7 +100,7 @@ def _in_new_socket(family: int, kind: int, protocol: int) -> Sight | None:
     return None if family == _UNIX else ("network", "")
 
 
-def _in_address(name: str, address: bytes) -> Sight | None:
+def _in_address(name: str, address: bytes) -> Limit | None:
     family, port = int.from_bytes(address[:2], "little"), int.from_bytes(address[2:4], "big")
     if name == "connect":
         is_abstract = family == _UNIX and address[2:3] == b"\0"

@@ -1,21 +1,32 @@
 """Keeps a confined command's signals and sockets inside, logs what it is refused, and has its changes saved.
 
-A command can change a path after the warden has read it, so files are guarded by mounts and Landlock.
-The log is a run of records of three NUL-terminated fields: a kind, a subject, and the numbers of the command
-and the process.
+A command can change a path after the monitor has read it, so files are guarded by mounts and Landlock.
+The detail of each record in the log is the number of the command and that of the process.
 """
 
 import _socket
 import errno
 import os
+import re
 import stat
 
 from bash_agent.changes import hard_links
-from bash_agent.sandbox.jail import calls, keep, sockets
-from bash_agent.sandbox.jail.calls import Call, in_resolved_folder, resolved, status_of
+from bash_agent.sandbox.jail import calls, processes, programs, sockets
+from bash_agent.sandbox.jail.calls import (
+    Call,
+    created_by_opening,
+    in_resolved_folder,
+    is_read_only,
+    resolved,
+    status_of,
+)
+from bash_agent.sandbox.jail.monitor import Log
 from bash_agent.sandbox.jail.seccomp import ABSENT, ALL_BITS, ALLOW, NOTIFY, REFUSE, refuse_ioctls, rules
-from bash_agent.sandbox.jail.view import Orders
-from bash_agent.sandbox.recording import relay
+from bash_agent.sandbox.recording import undo_monitor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from bash_agent.sandbox.spec import SandboxSpec
 
 _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
@@ -45,65 +56,71 @@ class _LinkedOutside(Exception):
     pass
 
 
-class Warden:
-    def __init__(self, log: int, orders: Orders, scribe: _socket.socket | None) -> None:
-        import re  # slow, and only this process needs it
-
-        self._log, self._number = log, orders["number"][0]
-        self._keeper, self._sandbox = int(orders["keeper"][0]), orders["keeper"][1]
-        self._pinned, self._hidden = set(orders["pinned"]), set(orders["hidden"])
+class SandboxMonitor:
+    def __init__(
+        self,
+        spec: "SandboxSpec",
+        log: Log,
+        number: str,
+        holder: int,
+        sandbox: str,
+        undo: _socket.socket | None,
+    ) -> None:
+        """`undo` leads to the undo monitor. The others are as for `confine.main`."""
+        self._log, self._number, self._holder, self._sandbox = log, number, holder, sandbox
+        self._undo, self._is_guarded = undo, spec.guarded
+        self._pinned, self._hidden = set(spec.pinned), set(spec.hidden)
         self._hidden_names = {os.path.basename(path) for path in self._hidden}
-        self._secret_name, self._no_secret = map(re.compile, orders["secret_patterns"] or ["(?!)", ""])
-        self._private = tuple(f"{path}/" for path in [*orders["private"], "/tmp"])
-        self._scribe, self._writable = scribe, tuple(f"{path}/" for path in orders["writable"])
-        self._is_guarded = bool(orders["guarded"])
+        self._secret_name, self._no_secret = map(re.compile, spec.secret_patterns or ["(?!)", ""])
+        self._private = tuple(f"{path}/" for path in (*spec.private, "/tmp"))
+        self._writable = tuple(f"{path}/" for path in spec.writable)
         self._inside: set[tuple[int, int, int]] = set()
         """Files with several names, all of which the command may change."""
-        self._is_for_scribe = False
-        """Unless the call at hand is known to change no real file."""
+        self._needs_saving = False
+        """True unless the current call is known to change no real file."""
         self._refused: set[tuple[str, str, int]] = set()
-        self._sockets = sockets.Sockets(self._refuse, has_network=bool(orders["network"]))
+        self._sockets = sockets.Sockets(self._refuse, has_network=spec.network)
 
-    def _write(self, kind: str, subject: str = "", process: int = 0) -> None:
-        os.write(self._log, os.fsencode(f"{kind}\0{subject}\0{self._number} {process}\0"))
+    def _write(self, kind: str, subject: str, process: int) -> None:
+        self._log.write(kind, subject, f"{self._number} {process}")
 
     def _refuse(self, call: Call, kind: str, subject: str) -> None:
-        if (record := (kind, subject, process := call.process)) not in self._refused:
-            self._refused.add(record)
-            with open(f"/proc/{process}/comm", "rb") as file:
-                program = file.read()
-            self._write(
-                "unsearched" if kind == "secrets" and program in _SEARCHERS else kind, subject, process
-            )
-            if (
-                kind in ("files", "secrets", "signal", "links") and program in _SHELLS
-            ):  # it goes on after a failure
-                self._write("failed", "", process)
+        if (record := (kind, subject, process := call.process)) in self._refused:
+            return
+        self._refused.add(record)
+        with open(f"/proc/{process}/comm", "rb") as file:
+            program = file.read()
+        self._write("unsearched" if kind == "secrets" and program in _SEARCHERS else kind, subject, process)
+        # A shell goes on after a failure, so its exit code would not tell.
+        if kind in ("files", "secrets", "signal", "links") and program in _SHELLS:
+            self._write("failed", "", process)
 
     def answer(self, call: Call) -> int | None:
         if call.name in sockets.CALLS:
             return self._sockets.answer(call)
         if (call.name == "fcntl" and call.integer(1) == _F_SETOWN) or call.name in _SIGNALS.split():
             return self._signal(call, call.integer(2 if call.name == "fcntl" else 0))
-        self._is_for_scribe = call.name not in ("execve", "exit_group")
+        self._needs_saving = call.name not in ("execve", "exit_group")
         try:
             if (error := self._inspect(call)) != 0:
                 return error
         except _LinkedOutside:
             return errno.EROFS
-        except (OSError, OverflowError, ValueError):  # mostly the call is about to fail, but the scribe knows
-            pass
-        return relay.ask(self._scribe, call) if self._scribe and self._is_for_scribe else 0
+        except (OSError, OverflowError, ValueError):
+            pass  # the call will probably fail, which the undo monitor checks for itself
+        return undo_monitor.save(self._undo, call) if self._undo and self._needs_saving else 0
 
     def _signal(self, call: Call, target: int) -> int:
         try:
             if target > 0:
-                is_own = target != self._keeper and keep.is_inside(target, self._sandbox)
+                is_own = target != self._holder and processes.is_inside(target, self._sandbox)
                 if not (is_own or os.path.exists(f"/proc/{target}")):
                     return errno.ESRCH
                 is_own = is_own or _has_ended(target)
             else:
-                groups = {_group_of(each) for each in keep.members(self._sandbox) if each != self._keeper}
+                groups = {
+                    _group_of(each) for each in processes.members(self._sandbox) if each != self._holder
+                }
                 is_own = target == 0 or (target != -1 and -target in groups)
                 if not is_own and target != -1:
                     os.kill(target, 0)
@@ -117,45 +134,48 @@ class Warden:
         return errno.EPERM
 
     def _inspect(self, call: Call) -> int | None:
-        name = call.name
-        if name in calls.OPENS:
-            return self._open(call, call.path(calls.OPENS[name]), call.open_flags)
-        if name in calls.ALTERS:
-            self._alter(call, call.path(calls.ALTERS[name]), follow=call.follows_links)
-        elif name in calls.MAKES:
-            if not status_of(path := call.path(calls.MAKES[name]), follow=False):
-                self._enter(call, path)
-        elif name in calls.REMOVES:
-            if status_of(path := call.path(calls.REMOVES[name]), follow=False):
-                self._enter(call, path)
-        elif name in calls.RENAMES:
-            return self._rename(call, *map(call.path, calls.RENAMES[name]))
-        elif name == "execve":
-            if program := call.privileged_program():
-                self._refuse(call, "program", program)
-        elif name == "bind":
-            if text := call.socket_file():
-                self._enter(call, call.locate(text))
-        elif name == "exit_group" and any(process == call.process for *_, process in self._refused):
-            self._write("failed", "", call.process)
+        match call.action:
+            case "open" if call.name == "creat":  # it reads nothing, and so no secret
+                self._alter(call, call.target.path(), follow=True, creates=True)
+            case "open":
+                return self._open(call, call.target.path(), call.open_flags)
+            case "alter":
+                self._alter(call, call.target.path(), follow=call.follows_links)
+            case "make" | "link":
+                if not status_of(path := call.target.path(), follow=False):
+                    self._change_entry(call, path)
+            case "remove":
+                if status_of(path := call.target.path(), follow=False):
+                    self._change_entry(call, path)
+            case "rename":
+                return self._rename(call, call.source.path(), call.target.path())
+            case "run":
+                if programs.changes_user(os.stat(path := call.target.path()), os.geteuid()):
+                    self._refuse(call, "program", os.path.basename(path))
+            case None if call.name == "bind":
+                if text := call.socket_file():
+                    self._change_entry(call, call.locate(text))
+            case None if call.name == "exit_group":
+                if any(process == call.process for *_, process in self._refused):
+                    self._write("failed", "", call.process)
         return 0
 
     def _rename(self, call: Call, source: str, target: str) -> int | None:
         os.lstat(source)
         # Git rewrites its config whenever it deletes a branch, mostly as it was.
-        is_guarded = os.path.isfile(target) and os.statvfs(target).f_flag & os.ST_RDONLY
-        if is_guarded and source == f"{target}.lock" and _is_same(source, target):
+        is_guarded = os.path.isfile(target) and is_read_only(target)
+        if is_guarded and source == f"{target}.lock" and _have_same_content(source, target):
             os.unlink(source)
             call.finish(0)
             return None
-        self._enter(call, source)
-        leaves_real_file = self._is_for_scribe
-        self._enter(call, target)
-        self._is_for_scribe &= leaves_real_file  # else it fails, since the two are on different mounts
+        self._change_entry(call, source)
+        leaves_real_file = self._needs_saving
+        self._change_entry(call, target)
+        self._needs_saving &= leaves_real_file  # else it fails, since the two are on different mounts
         return 0
 
     def _open(self, call: Call, path: str, flags: int) -> int:
-        self._is_for_scribe = bool(flags & (os.O_ACCMODE | os.O_TRUNC | os.O_CREAT)) and path != "/dev/null"
+        self._needs_saving = bool(flags & (os.O_ACCMODE | os.O_TRUNC | os.O_CREAT)) and path != "/dev/null"
         if path.startswith("/dev/fd/") and os.path.isfile(own := f"/proc/{call.thread}{path[4:]}"):
             path = own
         elif flags & os.O_PATH or path.startswith(calls.OWN_DESCRIPTORS):
@@ -164,42 +184,46 @@ class Warden:
             real = os.path.realpath(path)
             if secret := next((each for each in self._hidden if f"{real}/".startswith(f"{each}/")), None):
                 self._refuse(call, "secrets", secret)
-                return errno.EACCES  # root could open the blank that stands in its place
+                return errno.EACCES  # root could open the blank file that covers it
         # A compiler opens thousands of the system's files, whose links lead to no secret.
         is_link = not path.startswith("/usr/") and os.path.islink(path) and os.path.exists(path)
         name = (resolved(path) if is_link else path).rpartition("/")[2]
-        if self._secret_name.fullmatch(name) and self._is_others_secret(path):
+        if self._secret_name.fullmatch(name) and self._is_unlisted_secret(path):
             self._refuse(call, "secrets", resolved(path))
             return errno.EACCES
         if flags & (os.O_ACCMODE | os.O_TRUNC) or (flags & os.O_CREAT and not status_of(path)):
             self._alter(call, path, follow=True, creates=bool(flags & os.O_CREAT))
-            self._is_for_scribe |= os.path.islink(path)  # /dev/fd leads elsewhere for us
+            self._needs_saving |= os.path.islink(path)  # a link through /dev/fd resolves otherwise here
             # A read-only mount does not guard a FIFO, and Landlock may be missing.
-            if stat.S_ISFIFO(os.stat(path).st_mode) and os.statvfs(path).f_flag & os.ST_RDONLY:
+            if stat.S_ISFIFO(os.stat(path).st_mode) and is_read_only(path):
                 return errno.EACCES
         return 0
 
-    def _is_others_secret(self, path: str) -> bool:
+    def _is_unlisted_secret(self, path: str) -> bool:
         if not os.path.isfile(path) or self._no_secret.search(resolved(path)):
             return False
-        return bool(os.statvfs(path).f_flag & os.ST_RDONLY) or self._is_guarded_work(resolved(path))
+        return is_read_only(path) or self._is_guarded_and_writable(resolved(path))
 
     def _alter(self, call: Call, path: str, *, follow: bool, creates: bool = False) -> None:
         status = status_of(path, follow=follow)
         if status is None:
-            if creates or call.name == "creat":
-                self._enter(call, os.path.realpath(path) if os.path.islink(path) else path)
+            if creates:
+                self._change_entry(call, created_by_opening(path))
         elif stat.S_ISLNK(status.st_mode):
-            self._enter(call, path)
+            self._change_entry(call, path)
         elif (path := resolved(path)).startswith("/"):  # not a pipe
             limits = os.statvfs(path).f_flag
             if not stat.S_ISCHR(status.st_mode) or limits & os.ST_NODEV:
                 self._change(call, path, is_refused=bool(limits & os.ST_RDONLY))
-                if status.st_nlink > 1 and self._is_guarded_work(path) and self._is_linked_outside(status):
+                if (
+                    status.st_nlink > 1
+                    and self._is_guarded_and_writable(path)
+                    and self._is_linked_outside(status)
+                ):
                     self._refuse(call, "links", path)
                     raise _LinkedOutside
 
-    def _is_guarded_work(self, path: str) -> bool:
+    def _is_guarded_and_writable(self, path: str) -> bool:
         return self._is_guarded and path.startswith(self._writable)
 
     def _is_linked_outside(self, status: os.stat_result) -> bool:
@@ -212,24 +236,26 @@ class Warden:
         self._inside.add((*inode, links))
         return False
 
-    def _enter(self, call: Call, path: str) -> None:
+    def _change_entry(self, call: Call, path: str) -> None:
         """A change to the folder that holds `path`."""
         path = in_resolved_folder(path)
         status = status_of(path, follow=False)
-        places = [os.path.dirname(path), *[path] * bool(status and not stat.S_ISLNK(status.st_mode))]
-        is_locked = any(os.statvfs(place).f_flag & os.ST_RDONLY for place in places)
+        may_be_mounted = status is not None and not stat.S_ISLNK(status.st_mode)
+        is_locked = is_read_only(os.path.dirname(path)) or (may_be_mounted and is_read_only(path))
         self._change(call, path, is_refused=is_locked or path in self._pinned)
 
     def _change(self, call: Call, path: str, *, is_refused: bool) -> None:
-        if is_refused and call.name in calls.OPENS and call.open_flags & os.O_EXCL:
-            self._refuse(call, "files", f"{os.path.dirname(path)}/*")  # a temporary name tells nothing
+        if is_refused and call.action == "open" and call.open_flags & os.O_EXCL:
+            self._refuse(
+                call, "files", f"{os.path.dirname(path)}/*"
+            )  # a temporary name would mean nothing to the user
         elif is_refused:
             self._refuse(call, "secrets" if path in self._hidden else "files", path)
         is_private = path.startswith(self._private) and not path.startswith(self._writable)
-        self._is_for_scribe = not (is_refused or is_private)
+        self._needs_saving = not (is_refused or is_private)
 
 
-def _is_same(*paths: str) -> bool:
+def _have_same_content(*paths: str) -> bool:
     contents = set()
     for path in paths:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:

@@ -1,4 +1,4 @@
-"""Reading what the wardens saw."""
+"""What the sandbox has refused its commands, read from the log of their monitors."""
 
 import os
 from collections import defaultdict
@@ -7,25 +7,25 @@ from pathlib import Path
 
 from bash_agent.changes import places
 from bash_agent.core import Need
+from bash_agent.sandbox.jail.monitor import Record, read_log
 from bash_agent.sandbox.jail.sockets import listeners
 
 
-class Log:
+class Refusals:
     def __init__(self, path: Path) -> None:
         path.touch()
-        self.path, self._read_to = path, 0
-        self._refused: dict[int, list[tuple[str, str, str]]] = defaultdict(list)
+        self._path, self._read_to = path, 0
+        self._refused: dict[int, list[Record]] = defaultdict(list)
         self._failed: set[str] = set()
         self.unsearched: set[str] = set()
         """Secret files that a search passed over. Its result is of use all the same."""
 
     def _catch_up(self) -> None:
-        with self.path.open("rb") as file:
+        with self._path.open("rb") as file:
             file.seek(self._read_to)
-            *fields, _ = file.read().split(b"\0")
-        for record in zip(*[iter(fields)] * 3, strict=False):
-            self._read_to += sum(map(len, record)) + 3
-            kind, subject, who = map(os.fsdecode, record)
+            records, size = read_log(file.read())
+        self._read_to += size
+        for kind, subject, who in records:
             if kind == "unsearched":
                 self.unsearched.add(subject)
             elif kind == "failed":

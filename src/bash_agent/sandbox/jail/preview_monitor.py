@@ -8,30 +8,24 @@ import os
 import stat
 import struct
 
-from bash_agent.sandbox.jail import neighbours, overlays, privileges, programs, sockets
+from bash_agent.sandbox.jail import host, overlays, privileges, programs, sockets
 from bash_agent.sandbox.jail.calls import (
-    ALTERS,
     CHANGING,
     EXCHANGE,
-    LINKS,
-    MAKES,
     NO_REPLACE,
-    OPENS,
     OWN_DESCRIPTORS,
-    REMOVES,
-    RENAMES,
-    RUNS,
     Call,
-    Place,
+    created_by_opening,
     in_resolved_folder,
     resolved,
     status_of,
 )
+from bash_agent.sandbox.jail.monitor import Log, Record
 from bash_agent.sandbox.jail.moves import Mover
 from bash_agent.sandbox.jail.overlay_repairs import HardLinks
 from bash_agent.sandbox.jail.seccomp import ALL_BITS, ALLOW, HIGH_HALF, NOTIFY, SyscallRule, rules
 from bash_agent.sandbox.jail.secrets import SecretError, Secrets
-from bash_agent.sandbox.jail.stand_ins import COPY_BYTES, StandIns, TooLargeError
+from bash_agent.sandbox.jail.stand_ins import COPY_BYTES, Placeholders, TooLargeError
 
 KEYBOARD_FLAGS = os.O_RDONLY | os.O_APPEND
 """Tells the command's standard input from a /dev/null that it opens itself."""
@@ -51,57 +45,54 @@ def watched(*, with_secrets: bool) -> list[SyscallRule]:
         # From 4 GiB of private memory on, the supervisor's limit refuses even a mere reservation.
         *rules(ALLOW, "mmap", (1 + HIGH_HALF, ALL_BITS, 0)),
         *rules(NOTIFY, "mmap", (2, _WRITABLE, _WRITABLE), (3, _SHARED, 0)),
-        *neighbours.WATCHED,
+        *host.WATCHED,
         *rules(folders, "openat", (2, os.O_DIRECTORY, os.O_DIRECTORY)),
-        *rules(NOTIFY, " ".join(["kill fallocate ftruncate", *RUNS, *OPENS, CHANGING])),
+        *rules(NOTIFY, f"kill fallocate ftruncate execve execveat open creat openat openat2 {CHANGING}"),
         *privileges.WATCHED,
         *sockets.WATCHED,
     ]
 
 
 def _is_shell_starting(call: Call, flags: int) -> bool:
-    """Each looks for a terminal, and needs none: bash without blocking, and zsh to read and write."""
+    """A starting shell opens /dev/tty but does not need it: bash without blocking, zsh to read and write."""
     return bool(flags & os.O_NONBLOCK or (flags & os.O_RDWR and call.program() == "zsh"))
 
 
-class Witness:
+class PreviewMonitor:
     def __init__(
         self,
-        report: int,
+        log: Log,
         workspace: str,
         shell: int,
         layers: overlays.Layers,
-        room: overlays.Room,
+        quota: overlays.Quota,
         fixed: set[str],
         secrets: Secrets | None,
     ) -> None:
-        """`fixed` are mount points here alone, so that only here they cannot be removed or replaced."""
-        self._report, self._layers, self._room, self._fixed = report, layers, room, fixed
+        """`fixed` are mount points only in the rehearsal, so the real run could remove or replace them."""
+        self._log, self._layers, self._quota, self._fixed = log, layers, quota, fixed
         self._secrets = secrets
         self._links = HardLinks(workspace)
-        self._stand_ins = StandIns(layers, room, self.report)
-        self._mover = Mover(self._links, self._stand_ins, secrets.check if secrets else lambda *_: None)
-        self._neighbours = neighbours.Neighbours(shell)
-        self._noted: set[tuple[str, str, str]] = set()
+        self._placeholders = Placeholders(layers, quota, log)
+        self._mover = Mover(self._links, self._placeholders, secrets.check if secrets else lambda *_: None)
+        self._host = host.HostAccess(shell)
+        self._noted: set[Record] = set()
         self._sockets = sockets.Sockets(lambda _call, kind, subject: self._note(kind, subject))
         with open("/proc/self/uid_map", "rb") as file:
             self._in_user_namespace = file.read().split()[2] != b"%d" % ALL_BITS
-        has_strangers = self._in_user_namespace and 65534 not in (os.getuid(), os.getgid())
-        self._stranger = 65534 if has_strangers else None
-
-    def report(self, kind: str, first: str = "", second: str = "") -> None:
-        os.write(self._report, os.fsencode(f"{kind}\0{first}\0{second}\0"))
+        has_unmapped_ids = self._in_user_namespace and 65534 not in (os.getuid(), os.getgid())
+        self._unmapped_id = 65534 if has_unmapped_ids else None
 
     def _note(self, kind: str, subject: str = "", detail: str = "", *, follow: bool = True) -> None:
         if subject.startswith("/"):
             subject = os.path.realpath(subject) if follow else in_resolved_folder(subject)
-        if "/__pycache__" in subject and kind != "secret":  # Python does without
+        if "/__pycache__" in subject and kind != "secret":  # Python runs without its cache
             return
-        # Past the limit, one more is enough of the kinds that always make a preview incomplete.
-        is_told = len(self._noted) < _MOST_NOTES or kind not in ("owner", "links", "large", "network")
-        if (key := (kind, subject if is_told else "", detail)) not in self._noted:
+        # These kinds always make a preview incomplete, so past the limit one more record of each is enough.
+        is_distinct = len(self._noted) < _MOST_NOTES or kind not in ("owner", "links", "large", "network")
+        if (key := (kind, subject if is_distinct else "", detail)) not in self._noted:
             self._noted.add(key)
-            self.report(kind, subject, detail)
+            self._log.write(kind, subject, detail)
 
     def answer(self, call: Call) -> int | None:
         error: int | None = 0
@@ -118,13 +109,8 @@ class Witness:
         except PermissionError as failure:
             if str(failure.filename).endswith("/mem"):
                 self._note("hidden")
-        except (
-            OSError,
-            OverflowError,
-            ValueError,
-            struct.error,
-        ):  # the call is about to fail in the same way
-            pass
+        except (OSError, OverflowError, ValueError, struct.error):
+            pass  # the call is about to fail in the same way
         if call.name in privileges.REFUSED:
             return errno.EPERM
         if call.name in sockets.CALLS:
@@ -132,68 +118,69 @@ class Witness:
         return error
 
     def _inspect(self, call: Call) -> int | None:
-        name = call.name
-        if name in OPENS:
-            return self._open(call, call.path(OPENS[name]), call.open_flags)
-        if name in neighbours.LOOKUPS:
-            self._look_up(call, call.path(neighbours.LOOKUPS[name]), os.O_PATH)
-            return 0
-        if name == "read":
-            self._read(call.thread)
-            return 0
-        if sight := self._neighbours.in_call(call):
-            self._note(*sight)
-        if need := privileges.need_of(call):
-            self._note("rights", need[0], "" if need[1] is None else str(need[1]))
-        if name == "creat":
-            return self._open(call, call.path(ALTERS[name]), os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-        if name in ALTERS:
-            return self._set_metadata(call)
-        if name in MAKES:
-            is_new = not status_of(path := call.path(MAKES[name]), follow=False)
-            if is_new and self._enter(path) and name in LINKS:
-                source = (resolved if call.follows_source else in_resolved_folder)(call.path(LINKS[name]))
-                return self._link(source, in_resolved_folder(path))
-        elif name in REMOVES:
-            self._links.learn(path := call.path(REMOVES[name]), os.lstat(path))
-            self._enter(path)
-        elif name in RENAMES:
-            return self._rename(call, *(in_resolved_folder(call.path(place)) for place in RENAMES[name]))
-        elif name in RUNS:
-            return self._run(call, call.path(RUNS[name]))
-        elif name == "foreign":
-            self._note("foreign")
-            return errno.ENOSYS
-        elif name == "mmap":
-            self._note("memory")
-        elif name == "ftruncate":
-            path = f"/proc/{call.thread}/fd/{call.integer(0)}"
-            if os.lstat(path).st_mode & stat.S_IWUSR:  # the link's mode tells how the file was opened
-                self._stand_ins.keep_start(path, os.stat(path), call.arguments[1])
-        elif name == "fallocate":
-            return self._allocate(f"/proc/{call.thread}/fd/{call.integer(0)}", *call.arguments[1:4])
-        elif name == "kill" and self._neighbours.signals_outside(call.integer(0)):
-            self._note("signal")
+        match call.action:
+            case "open":
+                return self._open(call, call.target.path(), call.open_flags)
+            case "look up":
+                self._look_up(call, call.target.path(), os.O_PATH)
+                return 0
+            case None if call.name == "read":
+                self._read(call.thread)
+                return 0
+        if limit := self._host.in_call(call):
+            self._note(*limit)
+        if privilege := privileges.needed_by(call):
+            words, capability = privilege
+            self._note("rights", words, "" if capability is None else str(capability))
+        match call.action:
+            case "alter":
+                return self._set_metadata(call)
+            case "make" | "link":
+                is_new = not status_of(path := call.target.path(), follow=False)
+                if is_new and self._check_entry(path) and call.action == "link":
+                    resolve = resolved if call.follows_source else in_resolved_folder
+                    return self._link(resolve(call.source.path()), in_resolved_folder(path))
+            case "remove":
+                self._links.learn(path := call.target.path(), os.lstat(path))
+                self._check_entry(path)
+            case "rename":
+                source = in_resolved_folder(call.source.path())
+                return self._rename(call, source, in_resolved_folder(call.target.path()))
+            case "run":
+                return self._run(call, call.target.path())
+            case "rewrite" if call.name == "ftruncate":
+                # The link's mode tells how the file was opened.
+                if os.lstat(path := call.descriptor(0)).st_mode & stat.S_IWUSR:
+                    self._placeholders.keep_start(path, os.stat(path), call.arguments[1])
+            case "rewrite" if call.name == "fallocate":
+                return self._allocate(call.descriptor(0), *call.arguments[1:4])
+            case None if call.name == "foreign":
+                self._note("foreign")
+                return errno.ENOSYS
+            case None if call.name == "mmap":
+                self._note("memory")
+            case None if call.name == "kill" and self._host.signals_outside(call.integer(0)):
+                self._note("signal")
         return 0
 
     def _look_up(self, call: Call, path: str, flags: int) -> None:
-        if sight := self._neighbours.in_path(call, path, flags):
-            self._note(*sight)
+        if limit := self._host.in_path(call, path, flags):
+            self._note(*limit)
 
     def _allocate(self, path: str, mode: int, offset: int, size: int) -> int:
         status = os.stat(path)
-        if not mode & _FREES_SPACE and size >= self._room.left():  # it would pass the cap at one stroke
+        if not mode & _FREES_SPACE and size >= self._quota.left():  # polling would notice this too late
             self._note("disk")
             return errno.ENOSPC
-        if mode & ALL_BITS & ~_KEEP_SIZE and self._stand_ins.reaches_hole(path, status, offset):
-            self._stand_ins.fill(path, status)
+        if mode & ALL_BITS & ~_KEEP_SIZE and self._placeholders.reaches_hole(path, status, offset):
+            self._placeholders.fill(path, status)
         return 0
 
     def _run(self, call: Call, path: str) -> int:
         for _ in range(_MOST_INTERPRETERS):
             if not stat.S_ISREG((status := os.stat(path)).st_mode) or not status.st_mode & 0o111:
                 break
-            self._stand_ins.fill(path, status)
+            self._placeholders.fill(path, status)
             if programs.is_foreign(start := programs.header(path)):
                 self._note("foreign", path)
                 return errno.ENOEXEC
@@ -226,7 +213,7 @@ class Witness:
             path = _through_descriptor(call, path)
         if not (status := status_of(path)):
             if flags & os.O_CREAT and not is_reopened:
-                self._enter(os.path.realpath(path) if os.path.islink(path) else path)
+                self._check_entry(created_by_opening(path))
             return 0
         if not stat.S_ISREG(status.st_mode):
             return 0 if is_reopened else self._open_special(call, path, status, flags)
@@ -238,16 +225,16 @@ class Witness:
             if not (self._check(path, path, status) and os.access(path, os.W_OK)):
                 return 0
             if flags & os.O_TRUNC and status.st_nlink == 1:
-                self._stand_ins.keep_start(path, status, 0)
+                self._placeholders.keep_start(path, status, 0)
                 return 0
             self._change_file(path, status)
             status = os.stat(path)
         if flags & os.O_TRUNC:
-            self._stand_ins.keep_start(path, status, 0)
-        elif reads or (wants_content and status.st_size < self._room.left()):
-            self._stand_ins.fill(path, status)
+            self._placeholders.keep_start(path, status, 0)
+        elif reads or (wants_content and status.st_size < self._quota.left()):
+            self._placeholders.fill(path, status)
         else:
-            self._stand_ins.keep_start(path, status, status.st_size)
+            self._placeholders.keep_start(path, status, status.st_size)
         return 0
 
     def _open_special(self, call: Call, path: str, status: os.stat_result, flags: int) -> int:
@@ -275,24 +262,23 @@ class Witness:
                     self._note("keyboard")
 
     def _set_metadata(self, call: Call) -> int:
-        place = ALTERS[call.name]
-        status = os.stat(path := call.path(place), follow_symlinks=call.follows_links)
+        status = os.stat(path := call.target.path(), follow_symlinks=call.follows_links)
         user, group = privileges.new_owner(call)
         if self._in_user_namespace and (user not in (-1, os.getuid()) or group not in (-1, os.getgid())):
             self._note("chown", str(user), str(group))
         if stat.S_ISLNK(status.st_mode):
-            self._enter(path)
+            self._check_entry(path)
             return 0
         if stat.S_ISCHR(status.st_mode) and not os.statvfs(path).f_flag & os.ST_NODEV:
             return 0
         if not self._check(path, path, status):
             return 0
-        if not _is_by_descriptor(call, place):
+        if not call.target.is_descriptor():
             self._change_file(path, status)
             if call.name == "truncate" and os.access(path, os.W_OK):
-                self._stand_ins.keep_start(path, os.stat(path), call.arguments[1])
-        # A descriptor would still lead to the real file, and not to a stand-in.
-        elif status.st_size >= self._room.left() and self._layers.is_real(path):
+                self._placeholders.keep_start(path, os.stat(path), call.arguments[1])
+        # A descriptor would still lead to the real file, and not to a placeholder.
+        elif status.st_size >= self._quota.left() and self._layers.is_real(path):
             raise TooLargeError(path)
         elif not self._links.keep_together(path, status):
             self._note("links", path)
@@ -303,20 +289,20 @@ class Witness:
             self._note("links", path)
 
     def _copy_up(self, path: str, status: os.stat_result) -> bool:
-        """Prepare for the overlay's copy of a resolved path. False if that parts it from a hard link."""
-        if self._stand_ins.is_wanted(path, status):
+        """Prepare for the overlay's copy of a resolved path. False if that breaks a hard link."""
+        if self._placeholders.is_wanted(path, status):
             try:
-                self._stand_ins.put_in_place(path, status)
+                self._placeholders.put_in_place(path, status)
             except OSError:  # the overlay's own copy may still work
-                if status.st_size >= self._room.left():
+                if status.st_size >= self._quota.left():
                     raise TooLargeError(path) from None
         return self._links.keep_together(path, status)
 
-    def _enter(self, path: str) -> bool:
-        """Check a change to the folder that holds `path`."""
+    def _check_entry(self, path: str) -> bool:
+        """Whether the overlay can take a change to the folder that holds `path`."""
         folder = os.path.dirname(path.rstrip("/"))
         if self._fixed and (entry := in_resolved_folder(path)) in self._fixed:
-            self.report("outside", entry)
+            self._log.write("outside", entry)
             return False
         return self._check(path, folder, os.stat(folder))
 
@@ -325,9 +311,9 @@ class Witness:
         volume = os.statvfs(changed)
         if volume.f_flag & os.ST_RDONLY or not volume.f_blocks:
             self._note("outside", path, follow=path == changed)
-        elif self._stranger in (status.st_uid, status.st_gid):
+        elif self._unmapped_id in (status.st_uid, status.st_gid):
             self._note("owner", changed)
-        elif self._room.left() <= 0:
+        elif self._quota.left() <= 0:
             self._note("disk")
         else:
             return True
@@ -338,7 +324,7 @@ class Witness:
         is_folder, replaced = stat.S_ISDIR(status.st_mode), status_of(target, follow=False)
         if replaced and flags & NO_REPLACE:
             return 0
-        can_leave, can_arrive = self._enter(source), self._enter(target)
+        can_leave, can_arrive = self._check_entry(source), self._check_entry(target)
         if can_arrive and not can_leave and (is_folder or status.st_size > COPY_BYTES):
             # `mv` would spend all the time on a copy, before the next try gives the source an overlay.
             self._note("unmovable", source)
@@ -365,7 +351,7 @@ class Witness:
             raise
         except OSError as error:
             self._note("disk" if error.errno == errno.ENOSPC else "unmovable", source)
-        self.report("rename", source, target)
+        self._log.write("rename", source, target)
         return 0
 
     def _move_across(self, call: Call, source: str, target: str, flags: int) -> int | None:
@@ -373,20 +359,13 @@ class Witness:
             raise OSError(errno.EXDEV, source)
         if error := self._mover.move_across(source, target, flags):
             return error
-        self.report("rename", source, target)
+        self._log.write("rename", source, target)
         call.finish(0)
         return None
 
 
-def _is_by_descriptor(call: Call, place: Place) -> bool:
-    if place[1] is None or not call.arguments[place[1]]:
-        return True
-    text = os.fsdecode(call.memory(place[1], 32).partition(b"\0")[0])
-    return not text or text.startswith((*OWN_DESCRIPTORS, "/proc/self/fd/"))
-
-
 def _through_descriptor(call: Call, path: str) -> str:
-    """Such as /dev/stdin, as the watcher must name it."""
+    """Such as /dev/stdin, as the monitor must name it."""
     for number, name in enumerate(("in", "out", "err")):
         path = path.replace(f"/dev/std{name}", f"/dev/fd/{number}")
     return f"/proc/{call.thread}/fd/{path.partition('/fd/')[2]}"

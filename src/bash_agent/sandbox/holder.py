@@ -1,0 +1,136 @@
+"""The process that holds a sandbox's namespaces, and the forwarding of ports into its network."""
+
+import contextlib
+import os
+import select
+import socket
+import subprocess
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+
+from bash_agent.sandbox import bubblewrap
+from bash_agent.sandbox.bubblewrap import SandboxUnavailable
+from bash_agent.sandbox.jail import holder, processes
+from bash_agent.sandbox.jail.sockets import listeners
+from bash_agent.sandbox.layer_store import IN_MEMORY, layer_store
+
+_START_SECONDS = _END_SECONDS = 10
+_POLL_SECONDS = 0.3
+
+
+class NamespaceHolder:
+    """When this object or this process goes, the holder ends, and all that is still inside."""
+
+    def __init__(self, private: Sequence[str]) -> None:
+        """The `private` folders start with their real content where there are overlays, or else empty."""
+        self._lock, cleanup = threading.Lock(), contextlib.ExitStack()
+        self.close = weakref.finalize(self, cleanup.close)
+        try:
+            on_disk = cleanup.enter_context(layer_store(private))
+        except SandboxUnavailable:  # such overlays only fail to remove a folder
+            on_disk = IN_MEMORY
+        jail = bubblewrap.Jail(holder, [on_disk, *private])
+        cleanup.callback(_end, jail)
+        self._channel, self._process, self.pid = jail.channel, jail.process, jail.process.pid
+        self._channel.settimeout(_START_SECONDS)
+        with contextlib.suppress(OSError):
+            if self._channel.recv(1):
+                self.sandbox = os.readlink(f"/proc/{self.pid}/ns/ipc")
+                return
+        failure = jail.failure()
+        self.close()
+        raise failure
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def holds(self, process: int) -> bool:
+        return processes.is_inside(process, self.sandbox)
+
+    def others(self) -> list[int]:
+        return [process for process in processes.members(self.sandbox) if process != self.pid]
+
+    def socket(self, family: int) -> socket.socket:
+        """A TCP socket in the private network."""
+        with self._lock:
+            self._channel.send(bytes([family]))
+            return socket.socket(fileno=processes.receive_descriptor(self._channel))
+
+
+def _end(jail: bubblewrap.Jail) -> None:
+    """It ends by itself, once it has ended all inside."""
+    jail.channel.close()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        jail.process.wait(_END_SECONDS)
+    jail.close()
+
+
+class PortForwarder:
+    """Lets the user's browser reach a confined server, on this machine's loopback only."""
+
+    def __init__(self, namespaces: NamespaceHolder) -> None:
+        self._holder, self._lock = namespaces, threading.Lock()
+        self._listeners: dict[int, socket.socket] = {}
+        self._hosts: dict[int, str] = {}
+        self._thread: threading.Thread | None = None
+
+    def refresh(self) -> dict[int, int]:
+        """For each port on which a confined server listens, the machine's port that leads to it."""
+        with self._lock:
+            try:
+                self._hosts = listeners(self._holder.pid) if self._holder.is_alive else {}
+            except OSError:
+                self._hosts = {}
+            for port in self._listeners.keys() - self._hosts.keys():
+                listener = self._listeners.pop(port)
+                listener.shutdown(socket.SHUT_RDWR)  # frees the port although another thread waits on it
+                listener.close()
+            for port in self._hosts.keys() - self._listeners.keys():
+                try:
+                    self._listeners[port] = socket.create_server(("127.0.0.1", port))
+                except OSError:
+                    self._listeners[port] = socket.create_server(("127.0.0.1", 0))
+                self._listeners[port].setblocking(False)
+            return {port: listener.getsockname()[1] for port, listener in self._listeners.items()}
+
+    def watch(self) -> None:
+        """Forward connections for as long as anything runs inside."""
+        with self._lock:
+            self._thread = threading.Thread(target=self._serve, name="sandbox ports", daemon=True)
+            self._thread.start()
+
+    def _serve(self) -> None:
+        idle = 0  # the command has yet to enter when this starts
+        while idle < 10 and self._thread is threading.current_thread():
+            with contextlib.suppress(OSError, ValueError, KeyError):  # a listener was closed meanwhile
+                listening, poller = dict(self._listeners), select.poll()
+                for listener in listening.values():
+                    poller.register(listener, select.POLLIN)
+                ready = dict(poller.poll(_POLL_SECONDS * 1000))
+                for port in [port for port, listener in listening.items() if listener.fileno() in ready]:
+                    _in_background(self._connect, listening[port].accept()[0], (self._hosts[port], port))
+            idle = 0 if self.refresh() or self._holder.others() else idle + 1
+
+    def _connect(self, client: socket.socket, address: tuple[str, int]) -> None:
+        family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        with contextlib.suppress(OSError), client, self._holder.socket(family) as server:
+            server.connect(address)
+            replies = _in_background(_pass_on, server, client)
+            _pass_on(client, server)
+            replies.join()
+
+
+def _pass_on(source: socket.socket, target: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        while data := source.recv(1 << 16):
+            target.sendall(data)
+    with contextlib.suppress(OSError):
+        target.shutdown(socket.SHUT_WR)
+
+
+def _in_background(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
