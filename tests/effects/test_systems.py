@@ -11,9 +11,11 @@ from effects.trees import sh
 from support import lacking
 from support.processes import eventually
 
+from bash_agent.cancel import Cancel
 from bash_agent.sandbox import bubblewrap, layer_store, rehearsal
 from bash_agent.sandbox.preview import Previewer
 from bash_agent.sandbox.system import lacks
+from bash_agent.shell.state import ShellState
 
 OLD_KERNEL = "landlock,killable,attributes"
 PREAMBLE = """
@@ -225,6 +227,21 @@ def test_a_refused_namespace_is_put_down_to_its_cause(settings, kind, need, fake
     fake_bwrap("echo 'bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted' >&2; exit 1")
     monkeypatch.setattr(bubblewrap, "sysctl", lambda name: settings.get(name, ""))
     assert [(lack.kind, lack.blocks) for lack in lacks()] == [(kind, True)]
+
+
+def test_a_folder_that_takes_no_overlay_is_named(work, need):
+    need("bwrap")
+    with (
+        pytest.raises(bubblewrap.SandboxUnavailable, match="no overlay on '/proc/sys'") as failure,
+        rehearsal.rehearsal(":", ShellState(str(work)), str(work), ["/proc/sys"], 10, Cancel()),
+    ):
+        pass
+    assert failure.value.kind == "overlay"
+
+
+def test_the_gate_loads_where_python_has_no_linux_constants():
+    source = "import os; del os.O_PATH; import bash_agent.gate.gate"
+    subprocess.run([sys.executable, "-c", source], check=True)
 
 
 def test_a_bwrap_that_confines_nothing_is_not_trusted(work, rehearse, fake_bwrap):

@@ -17,9 +17,11 @@ from _collections_abc import Callable  # `collections` is slow to import
 from bash_agent.sandbox.jail import landlock, libc, processes, seccomp
 from bash_agent.sandbox.jail.calls import FOREIGN, NAMES, Answer, Call
 
+# For the listener.
 _RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _REQUEST, _REPLY = struct.Struct("QIIiIQ6Q"), struct.Struct("QqiI")
 _LISTENS = b"listener"  # or else a process number, which is shorter
+# For ptrace.
 _POKE_REGISTER, _CONTINUE, _SET_REGISTERS, _SEIZE, _LISTEN, _CALL_INFO = 6, 7, 0x4205, 0x4206, 0x4208, 0x420E
 _FOLLOW_CHILDREN, _STOP_AT_SECCOMP, _KILL_ON_EXIT = 0b1110, 0x80, 0x100000
 _SECCOMP_EVENT, _STOP_EVENT = 7, 128

@@ -58,7 +58,7 @@ def _resolved_for(call: Call, path: str, *, follow: bool) -> str:
 
 class Secrets:
     def __init__(self, spec: "SandboxSpec", layers: Layers) -> None:
-        import re  # noqa: PLC0415  # it would slow down every rehearsal, and few hide secrets
+        import re  # noqa: PLC0415  # slow, and most rehearsals do not need it
 
         self._hidden, self._linked = tuple(f"{path}/" for path in spec.hidden), set(spec.linked_secrets)
         self._secret_name, self._no_secret = map(re.compile, spec.secret_patterns or ["(?!)", ""])

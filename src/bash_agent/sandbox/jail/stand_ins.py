@@ -15,7 +15,7 @@ from bash_agent.sandbox.jail.overlays import Layers, Quota
 
 MARK = "user.bash-agent-stand-in."
 COPY_BYTES = 16 << 20
-"""So much is simply copied before the first placeholder is made."""
+"""This many bytes are simply copied before the first placeholder is made."""
 _BLOCK = 4096
 
 

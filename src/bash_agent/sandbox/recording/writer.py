@@ -52,7 +52,7 @@ class _Index:
         self._connection.close()
 
     def path(self, path: str) -> tuple[str, bool] | None:
-        """The stamp of what the command left there, or `CHANGING`; and whether a file was there at first."""
+        """The stamp of what the command left there, or `_CHANGING`; and whether a file was there before."""
         row = self._run("SELECT stamp, had_file FROM paths WHERE path = ?", (os.fsencode(path),)).fetchone()
         return (row[0], row[1]) if row else None
 
