@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import io
 import os
+import signal
 import sys
 from argparse import Namespace
 from typing import NoReturn, TextIO
@@ -11,10 +12,11 @@ from typing import NoReturn, TextIO
 from bash_agent import startup
 from bash_agent.commands.arguments import parse
 from bash_agent.errors import AgentError, ExitCode, Interrupted
+from bash_agent.ui.text import harmless
 
 
 def _far_end(argv: list[str]) -> Namespace | None:
-    """What `--target` starts on the other machine. It is not for typing, so not in the help."""
+    """`bash-agent gate`, which `--target` starts on the other machine. The help does not list it."""
     return Namespace(entry="commands.far_end:main", version=argv[1:]) if argv[:1] == ["gate"] else None
 
 
@@ -29,10 +31,8 @@ def _run(argv: list[str]) -> int:
     except (Interrupted, KeyboardInterrupt):
         return ExitCode.INTERRUPTED
     except BrokenPipeError:
-        return 141
+        return 128 + signal.SIGPIPE
     except (AgentError, OSError) as error:
-        from bash_agent.ui.text import harmless
-
         with contextlib.suppress(OSError):
             print(harmless(str(error)), file=sys.stderr)
         return error.exit_code if isinstance(error, AgentError) else ExitCode.FAILURE

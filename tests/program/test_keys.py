@@ -13,6 +13,9 @@ KEYS = [
     "\x1b[13;2u",
     "\x1bb",
     "\x1b[[A",
+    "\x1bOM",  # keypad Enter
+    "\x1b[I",  # the window has got the focus
+    "\x1b[97;5u",
 ]
 
 
@@ -24,7 +27,7 @@ def test_keys_come_out_whole_however_they_arrive():
         while text:
             size = chance.randint(1, 6)
             found, text = found + reader.feed(text[:size]), text[size:]
-        assert found == keys and reader.give_up() == []
+        assert found == keys and reader.flush() == []
         for key in keys:
             line.press(key)
             assert 0 <= line.cursor <= len(line.text)
@@ -33,4 +36,4 @@ def test_keys_come_out_whole_however_they_arrive():
 def test_only_a_lone_escape_is_the_esc_key():
     for text, expected in {ESCAPE: [ESCAPE], 3 * ESCAPE: [ESCAPE], "\x1b[1;": [], "\x1bO": []}.items():
         reader = KeyReader()
-        assert reader.feed(text) == [] and reader.is_unsure and reader.give_up() == expected
+        assert reader.feed(text) == [] and reader.is_ambiguous and reader.flush() == expected

@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import sys
-import threading
 import time
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -25,9 +24,9 @@ from bash_agent.repl.slash import SlashCommands
 from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.transcript import typed_lines
 from bash_agent.ui.command_window import CommandWindow
+from bash_agent.ui.editor import PromptAborted, PromptLine, Status
 from bash_agent.ui.keyboard import Keyboard
 from bash_agent.ui.outputs import Folded
-from bash_agent.ui.prompt_line import PromptLine, SteppedAside
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import clipped, counted, one_line
 from bash_agent.ui.watchers import FullScreen
@@ -50,6 +49,8 @@ def _is_request(line: str) -> bool:
 
 
 class _Entered(Inbox):
+    """The lines that the user enters for the model during a turn."""
+
     def __init__(self, keyboard: Keyboard, session: Session, editor: PromptLine) -> None:
         self._keyboard, self._session, self._editor = keyboard, session, editor
 
@@ -76,6 +77,7 @@ class Repl:
         assert frontend.terminal and frontend.asker
         self._terminal, self._screen, self._cancel = frontend.terminal, frontend.screen, frontend.cancel
         self._editor, self._args = editor, args
+        self._has_failed = False
         self._keyboard, folded = Keyboard(self._screen, self._terminal, self._cancel, _is_request), Folded()
         window = CommandWindow(self._screen, self._terminal, self._keyboard, folded)
         with contextlib.ExitStack() as stack:
@@ -90,13 +92,13 @@ class Repl:
             self.close = stack.pop_all().close
         self._slash = SlashCommands(conversation, self._screen, self._turn, editor.offer, folded)
         self._screen.rows_written += 1  # the greeting
-        editor.on_clear = self._forget_rows
         self._update_status()
 
     @classmethod
     def quietly(
         cls, args: Namespace, terminal: Terminal, editor: PromptLine, cancel: Cancel
     ) -> "Repl | None":
+        """Start without printing or asking anything. None if that is not possible."""
         settings = setup.settings_if_settled(args)
         if not settings or is_embedded(settings.model) or settings.resume or settings.target != "local":
             return None
@@ -108,15 +110,12 @@ class Repl:
         repl = cls(frontend, editor, resumed_settings(setup.settle(args, frontend.asker)), args)
         if repl._session.settings.resume:
             repl._recap()
-        if not args.request:  # which would have to wait for it
-            threading.Thread(target=repl.warm_up, daemon=True).start()
+        if not args.request:  # the import would delay sending it
+            repl.warm_up()
         return repl
 
     def warm_up(self) -> None:
-        """Import what the first turn will need, while the user types."""
-        import bash_agent.app.wiring
-        import bash_agent.ui.draft  # noqa: F401
-
+        """Start importing the agent loop, while the user types."""
         load_behind(self._session.settings.loop)
 
     def run(self, first: str | None) -> int:
@@ -136,16 +135,15 @@ class Repl:
         settings, record = self._session.settings, self._conversation.record
         if settings.no_save or not record.messages:
             return
-        words = [
-            "bash-agent",
-            "--resume",
-            record.id,
-            *["--config", self._args.config] * bool(self._args.config),
-        ]
+        words = ["bash-agent", "--resume", record.id]
+        if self._args.config:
+            words += ["--config", self._args.config]
         for key, given in self._args.flags.items():
-            if key not in ("resume", "api_key"):
-                for value in given if isinstance(given, list) else [given]:
-                    words += [OPTIONS[key].flag, *[str(value)] * bool(OPTIONS[key].value)]
+            if key in ("resume", "api_key"):
+                continue
+            option = OPTIONS[key]
+            for value in given if isinstance(given, list) else [given]:
+                words += [option.flag, str(value)] if option.value else [option.flag]
         self._screen.print(
             f"To go on with this conversation: {self._session.masker.mask(shlex.join(words))}", "dim"
         )
@@ -160,9 +158,6 @@ class Repl:
         finally:
             if draft := self._keyboard.line.take():
                 self._editor.offer(draft)
-
-    def _forget_rows(self) -> None:
-        self._screen.rows_written = 0
 
     def _hand_back_entered(self) -> None:
         """After an interrupt or an error, the user decides anew what is to be sent."""
@@ -182,7 +177,7 @@ class Repl:
             return line
         try:
             return self._editor.read(lambda: bool(self._cancel.exit_code)).strip()
-        except (KeyboardInterrupt, SteppedAside):
+        except (KeyboardInterrupt, PromptAborted):
             return None
         except EOFError:
             return "/exit"
@@ -191,20 +186,22 @@ class Repl:
         session, started = self._session, time.monotonic()
         self._cancel.reset()
         self._has_failed = False
+        if self._editor.take_screen_cleared():
+            self._screen.rows_written = 0
         self._screen.rows_written += 1  # the line itself
         _add_to_history(line, session)
         is_slow = _is_request(line) or line.split()[0] in _SLOW_COMMANDS
         try:
             with self._listening() if is_slow else self._terminal.mode("quiet"):
-                self._slash.moved_jobs.tell_of_ended()
+                self._slash.moved_jobs.report_ended()
                 if line.startswith("!"):
                     self._own_command(line[1:])
-                    self._forget_rows()  # it may have cleared the screen
+                    self._screen.rows_written = 0  # it may have cleared the screen
                 elif _is_slash_command(line.split()[0]):
                     self._slash.run(line)
                 else:
                     self._turn(*attachments.attach_mentioned(line, session))
-                self._slash.moved_jobs.tell_of_ended()
+                self._slash.moved_jobs.report_ended()
         except Interrupted:
             self._fail(INTERRUPTED)
         except AgentError as error:
@@ -246,8 +243,7 @@ class Repl:
             parts.append(counted(jobs, "job"))
         model = clipped(self._conversation.model.rpartition("/")[2], 28)
         where = f"{bash.target.name}:" if bash.target.remote else ""
-        self._editor.cwd = bash.cwd
-        self._editor.status = lambda folder: " | ".join([model, where + folder, *parts])
+        self._editor.show_status(Status(bash.cwd, f"{model} | {where}", " | " + " | ".join(parts)))
 
     def _recap(self) -> None:
         record = self._conversation.record

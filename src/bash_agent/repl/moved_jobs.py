@@ -1,4 +1,4 @@
-"""Commands that the user has moved into the background: telling of their end, and keeping undo from them."""
+"""Commands that the user has moved into the background. Undo waits until they have ended."""
 
 import time
 from collections.abc import Collection
@@ -15,24 +15,23 @@ class MovedJobs:
         self._conversation, self._session = conversation, conversation.session
         self._changing: dict[int, tuple[str, float]] = {}
         """For each job that undo still records: its turn, and when it was moved."""
-        self._told: set[int] = set()
+        self._reported: set[int] = set()
         self._session.listen_first(self._on_event)
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event, Changed) and event.job:
             self._changing[event.job] = self._conversation.record.trace_id, time.time()
 
-    def tell_of_ended(self) -> None:
+    def report_ended(self) -> None:
         for job in self._session.bash.jobs:
-            if job.moved and not job.running and job.number not in self._told:
-                self._told.add(job.number)
+            if job.moved and not job.running and job.number not in self._reported:
+                self._reported.add(job.number)
                 fate = "was stopped" if job.exit_code is None else f"has ended with exit code {job.exit_code}"
-                self._session.emit(
-                    Notice(news := f"Background job {job.number} {fate}.", bool(job.exit_code))
-                )
+                news = f"Background job {job.number} {fate}."
+                self._session.emit(Notice(news, warning=bool(job.exit_code)))
                 self._conversation.record.add_note(f"{news} Its output is in {job.log_path}.")
                 if job.number in self._changing:
-                    self._session.gate.undo_store()  # which tells what jobs have changed
+                    self._session.gate.undo_store()  # opening it reports what ended jobs have changed
 
     def changing(self) -> list[Job]:
         return [job for job in self._session.bash.jobs if job.number in self._changing and job.running]
@@ -44,7 +43,7 @@ class MovedJobs:
                 raise _still_running(job)
 
     def refuse_last(self, *, whole_turn: bool) -> None:
-        """Raises if the latest change is still being made. Undo would take an older one for it."""
+        """Raises if the latest change is still being made. Undo would pick an older one instead."""
         if jobs := self.changing():
             steps, own = self._session.undo_store.steps(), self._conversation.ids
             last = next(
@@ -52,7 +51,8 @@ class MovedJobs:
             )
             if not last or last.time < self._changing[jobs[-1].number][1]:
                 raise _still_running(jobs[-1])
-            self.refuse_turns([last.turn] * whole_turn)
+            if whole_turn:
+                self.refuse_turns([last.turn])
 
 
 def _still_running(job: Job) -> UsageError:

@@ -1,7 +1,11 @@
 """What the REPL's slash commands do. Each method is the command of its name."""
 
+import base64
 import difflib
 import os
+import shutil
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar, get_args
@@ -16,13 +20,18 @@ from bash_agent.repl.going_back import GoingBack
 from bash_agent.repl.moved_jobs import MovedJobs
 from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.transcript import views
-from bash_agent.ui import clipboard
 from bash_agent.ui.outputs import Folded
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, counted, one_line, short_path
 
 Item = TypeVar("Item")
 _LISTED_MODELS = 40
+_CLIPBOARD_PROGRAMS = (
+    ["pbcopy"],
+    ["wl-copy"],
+    ["xclip", "-selection", "clipboard"],
+    ["xsel", "--clipboard", "--input"],
+)
 _KEYS = {
     "!command": "run your own command in the same shell",
     "@file": "attach a file to the request",
@@ -39,7 +48,11 @@ def _pick(items: Sequence[Item], which: str, usage: str) -> Sequence[Item]:
         return items
     if which.isdecimal() and 1 <= int(which) <= len(items):
         return [items[int(which) - 1]]
-    raise UsageError(f"Use {usage}, with a number from the list, or all.")
+    raise _wrong_use(usage)
+
+
+def _wrong_use(usage: str) -> UsageError:
+    return UsageError(f"Use {usage}, with a number from the list, or all.")
 
 
 class SlashCommands:
@@ -103,7 +116,10 @@ class SlashCommands:
         jobs = self._session.bash.jobs
         action, _, which = words.partition(" ")
         if words:
-            for job in _pick(jobs, which if action in ("stop", "kill") else "?", "/jobs stop N"):
+            usage = "/jobs stop N"
+            if action not in ("stop", "kill"):
+                raise _wrong_use(usage)
+            for job in _pick(jobs, which, usage):
                 was_running = job.running
                 job.stop()
                 if was_running:
@@ -123,11 +139,14 @@ class SlashCommands:
         grants = self._session.grants
         action, _, which = words.partition(" ")
         if words:
-            known = action in ("keep", "revoke")
-            for grant, _ in _pick(
-                grants.list(), which if known else "?", "/grants keep N or /grants revoke N"
-            ):
-                (grants.keep if action == "keep" else grants.revoke)(grant)
+            usage = "/grants keep N or /grants revoke N"
+            if action not in ("keep", "revoke"):
+                raise _wrong_use(usage)
+            for grant, _ in _pick(grants.list(), which, usage):
+                if action == "keep":
+                    grants.keep(grant)
+                else:
+                    grants.revoke(grant)
         for number, (grant, kept) in enumerate(listing := grants.list(), 1):
             scope = "this project" if grant.project else "for good" if kept else "this session"
             self._screen.print(f"{number:>2}  {scope:<14}{one_line(grant.label or grant.subject)}")
@@ -141,7 +160,8 @@ class SlashCommands:
         modes = get_args(Mode)
         if words and words not in modes:
             raise UsageError(f"The modes are {', '.join(modes)}.")
-        self._session.settings.approve = words or self._session.settings.approve  # type: ignore[assignment]
+        if words:
+            self._session.settings.approve = words  # type: ignore[assignment]
         self._screen.say(f"The mode is {self._session.settings.approve}.")
 
     def model(self, words: str) -> None:
@@ -174,7 +194,7 @@ class SlashCommands:
         self._turn(None)
 
     def reasoning(self, _words: str) -> None:
-        self._screen.show_reasoning ^= True
+        self._screen.show_reasoning = not self._screen.show_reasoning
         self._screen.say(f"Reasoning is {'shown' if self._screen.show_reasoning else 'hidden'} from now on.")
 
     def compact(self, _words: str) -> None:
@@ -201,9 +221,11 @@ class SlashCommands:
             )
         else:
             make_private_dir(path.parent)
-            unended = path.exists() and path.read_bytes()[-1:] not in (b"", b"\n")
+            lacks_newline = path.exists() and path.read_bytes()[-1:] not in (b"", b"\n")
             with path.open("a", encoding="utf-8", errors="replace") as file:
-                file.write("\n" * unended + f"- {words}\n")
+                if lacks_newline:
+                    file.write("\n")
+                file.write(f"- {words}\n")
             self._conversation.record.add_note(f"A standing note from me: {words}")
             self._screen.say(f"Added to {short_path(str(path))}.")
 
@@ -253,4 +275,20 @@ class SlashCommands:
         ]
         if not texts:
             raise UsageError("There is nothing to copy yet.")
-        self._screen.say(clipboard.copy(texts[-1]))
+        self._screen.say(_copy_to_clipboard(texts[-1]))
+
+
+def _copy_to_clipboard(text: str) -> str:
+    """Returns what to tell the user."""
+    data, nowhere = text.encode(errors="replace"), subprocess.DEVNULL
+    for argv in _CLIPBOARD_PROGRAMS:
+        if (
+            shutil.which(argv[0])
+            and not subprocess.run(argv, input=data, stdout=nowhere, stderr=nowhere).returncode
+        ):
+            return "Copied."
+    sys.stdout.write(f"\x1b]52;c;{base64.b64encode(data).decode()}\a")
+    sys.stdout.flush()
+    return (
+        "Sent to the terminal's clipboard, which some terminals ignore. If so, install wl-clipboard or xclip."
+    )

@@ -10,14 +10,19 @@ from bash_agent.errors import UsageError
 from bash_agent.paths import config_dir
 from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.transcript import typed_lines
-from bash_agent.ui.editor import LineEditor
-from bash_agent.ui.prompt_line import PromptLine, SteppedAside
+from bash_agent.ui.editor import LineEditor, PromptAborted, PromptLine
 from bash_agent.ui.terminal import Terminal
 
 if TYPE_CHECKING:
     from bash_agent.repl.loop import Repl
 
 _ENDPOINT_VARIABLES = ("BASH_AGENT_BASE_URL", "BASH_AGENT_API_KEY", "NVIDIA_API_KEY", "OPENAI_BASE_URL")
+
+
+def _load_repl() -> "type[Repl]":
+    from bash_agent.repl.loop import Repl  # noqa: PLC0415 (the subcommand loads behind its prompt)
+
+    return Repl
 
 
 class _Loader(threading.Thread):
@@ -31,9 +36,7 @@ class _Loader(threading.Thread):
 
     def run(self) -> None:
         try:
-            from bash_agent.repl.loop import Repl
-
-            self.repl = Repl.quietly(*self._parts)
+            self.repl = _load_repl().quietly(*self._parts)
         except Exception:
             self.repl = None
         finally:
@@ -73,9 +76,8 @@ def main(args: Namespace) -> int:
             repl.close()
         return cancel.exit_code
     with terminal.mode("quiet"):
-        from bash_agent.repl.loop import Repl
-
-    repl = repl or Repl.in_foreground(args, terminal, editor, cancel)
+        repl_class = _load_repl()
+    repl = repl or repl_class.in_foreground(args, terminal, editor, cancel)
     if args.request:
         editor.echo(args.request)
     return repl.run(typed)
@@ -84,21 +86,23 @@ def main(args: Namespace) -> int:
 def _first_prompt(
     args: Namespace, terminal: Terminal, editor: PromptLine, cancel: Cancel
 ) -> tuple["Repl | None", str | None]:
+    """Returns the REPL if it could start in the background, and the first line if one was entered."""
     loader, typed = _Loader(args, terminal, editor, cancel), None
 
-    def pause() -> bool:
+    def should_abort() -> bool:
+        # The first call comes from the running prompt, so loading does not delay its drawing.
         if loader.ident is None:
             loader.start()
         return bool(cancel.exit_code) or (loader.done.is_set() and not loader.repl)
 
-    while typed is None and not (loader.ident and pause()):
+    while typed is None and not (loader.ident and should_abort()):
         try:
-            typed = editor.read(pause).strip() or None
-        except (KeyboardInterrupt, SteppedAside):
+            typed = editor.read(should_abort).strip() or None
+        except (KeyboardInterrupt, PromptAborted):
             pass
         except EOFError:
             typed = "/exit"
     with terminal.mode("quiet"):
-        pause()
+        should_abort()
         loader.done.wait()
     return loader.repl, None if cancel.requested else typed

@@ -8,8 +8,7 @@ from rich.text import Text
 
 from bash_agent.shell.process import Listening, Stream
 from bash_agent.shell.watcher import Watcher
-from bash_agent.ui.command_input import CommandInput
-from bash_agent.ui.keyboard import Keyboard
+from bash_agent.ui.keyboard import CommandInput, Keyboard
 from bash_agent.ui.outputs import Folded, Output
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
@@ -31,11 +30,11 @@ class CommandWindow(Watcher):
         self._input = CommandInput(self._output, listening)
         self._started = self._last_output = time.monotonic()
         self._has_rung = False
-        self._told_lines = 0
+        self._reported_lines = 0
         self._screen.settle()
         self._screen.passing.show(self._body)
-        self._keys.share_with(self._input)
-        return self._input.far.fileno()
+        self._keys.set_command(self._input)
+        return self._input.reader.fileno()
 
     def output(self, stream: Stream, data: bytes) -> None:
         self._last_output = time.monotonic()
@@ -43,22 +42,22 @@ class CommandWindow(Watcher):
 
     def tick(self) -> None:
         self._keys.drop_early_passwords()
-        if self._tell_of_dropped_lines():
+        if self._report_dropped_lines():
             self._screen.passing.show(self._body)
 
-    def _tell_of_dropped_lines(self) -> bool:
-        told, self._told_lines = self._told_lines, self._input.dropped_lines
-        if self._told_lines > told:
+    def _report_dropped_lines(self) -> bool:
+        before, self._reported_lines = self._reported_lines, self._input.dropped_lines
+        if self._reported_lines > before:
             self._screen.say(_DROPPED, "yellow")
-        return self._told_lines > told
+        return self._reported_lines > before
 
     def lets_go(self) -> bool:
-        return self._input.is_let_go
+        return self._input.goes_to_background
 
     def __exit__(self, *_: object) -> None:
-        self._keys.share_with(None)
+        self._keys.set_command(None)
         self._screen.settle()
-        self._tell_of_dropped_lines()
+        self._report_dropped_lines()
         self._input.close()
         output, width = self._output, self._screen.console.width
         if not output.size:
@@ -69,13 +68,14 @@ class CommandWindow(Watcher):
             lines = output.newlines + bool(output.open_line) - text.count("\n") - 1
             number = self._folded.add(output)
             what = counted(lines, "earlier line") if lines > 0 else "the start is folded"
-            self._screen.print(f"[... {what}: /output{f' {number}' * (number > 1)} shows it all]", "dim")
+            how = f"/output {number}" if number > 1 else "/output"
+            self._screen.print(f"[... {what}: {how} shows it all]", "dim")
         self._screen.write(text)
 
     def _body(self) -> RenderableType:
         console, command = self._screen.console, self._input
-        has_keys, now = self._keys.is_with(command), time.monotonic()
-        asks = command.is_chosen is None and command.asks
+        has_keys, now = self._keys.keys_go_to(command), time.monotonic()
+        asks = command.has_focus is None and command.asks
         if asks and not self._has_rung and now - self._last_output > _RING_AFTER_SECONDS:
             self._has_rung = True
             self._screen.ring()

@@ -40,6 +40,6 @@ class Draft:
         ):
             del rows[0], added[0]
         # Blank rows can go off the top in the draft's place.
-        for row in [*[[]] * (sum(added) - above), *rows]:
+        for row in [*[[]] * max(sum(added) - above, 0), *rows]:
             yield from row
             yield Segment.line()

@@ -1,11 +1,14 @@
-"""The line editor. It imports little, because it is drawn before anything else is loaded."""
+"""The REPL's prompt, and editing a command. It imports little, because it is drawn before the rest loads."""
 
 import asyncio
+import contextlib
 import glob
 import os
 import re
+import select
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
@@ -13,37 +16,62 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.input import create_input
 from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
-from prompt_toolkit.input.typeahead import clear_typeahead, get_typeahead
-from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+from prompt_toolkit.input.typeahead import clear_typeahead, get_typeahead, store_typeahead
+from prompt_toolkit.input.vt100_parser import Vt100Parser
+from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.keys import Keys
 from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
+from bash_agent.errors import Interrupted
 from bash_agent.ui.keys import SHIFT_ENTER, as_paste
-from bash_agent.ui.prompt_line import PromptLine, SteppedAside
 from bash_agent.ui.terminal import Terminal
+from bash_agent.ui.text import clipped, harmless, one_line, short_path
 
 _MAX_COMPLETIONS = 200
 ANSI_SEQUENCES.update(dict.fromkeys(SHIFT_ENTER, (Keys.Escape, Keys.Enter)))
 
 
-class _Words(Completer):
-    def __init__(self, editor: "LineEditor") -> None:
-        self._editor = editor
+class PromptAborted(Exception):
+    """`abort_when` ended the prompt. What was typed so far comes back with the next one."""
+
+
+class Status(NamedTuple):
+    """The line above the prompt."""
+
+    cwd: str
+    before: str = ""
+    after: str = ""
+
+    def line(self, width: int) -> str:
+        """The folder is shortened first, from its start."""
+        folder, room = short_path(self.cwd), max(width - 1 - len(self.before + self.after), 12)
+        if len(folder) > room:
+            folder = "..." + folder[3 - room :]
+        return clipped(one_line(self.before + folder + self.after), width - 1)
+
+
+class _Completer(Completer):
+    """Completes slash commands and paths."""
+
+    def __init__(self, commands: Mapping[str, str], cwd: Callable[[], str]) -> None:
+        self._commands, self._cwd = commands, cwd
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
-        typed = document.text_before_cursor
+        typed, cwd = document.text_before_cursor, self._cwd()
         if re.fullmatch(r"/\w*", typed):
-            for name, summary in self._editor.commands.items():
+            for name, summary in self._commands.items():
                 if name.startswith(typed):
                     yield Completion(name, -len(typed), display_meta=summary)
             return
         word = re.split(r"(?<!\\)\s|^!", typed)[-1].removeprefix("@")
         path = word.replace("\\ ", " ")
         pattern = glob.escape(os.path.expanduser(path)) + "*"
-        for match in sorted(glob.glob(pattern, root_dir=self._editor.cwd))[:_MAX_COMPLETIONS]:
-            name = os.path.basename(match) + "/" * os.path.isdir(os.path.join(self._editor.cwd, match))
+        for match in sorted(glob.glob(pattern, root_dir=cwd))[:_MAX_COMPLETIONS]:
+            name = os.path.basename(match)
+            if os.path.isdir(os.path.join(cwd, match)):
+                name += "/"
             whole = os.path.join(os.path.dirname(path), name)
             if whole.isprintable():
                 yield Completion(whole.replace(" ", "\\ "), -len(word), display=name)
@@ -55,7 +83,7 @@ def _bindings() -> KeyBindings:
     @keys.add("enter")
     def _(event: KeyPressEvent) -> None:
         buffer = event.current_buffer
-        # Keys that arrived together with this one were pasted, on a terminal that does not say so.
+        # Keys that arrived together with this one were pasted, on a terminal without bracketed paste.
         pasting = any(
             len(key.data) == 1 and key.data.isprintable() for key in event.key_processor.input_queue
         )
@@ -85,16 +113,21 @@ def _session(keys: KeyBindings, **options: object) -> PromptSession[str]:
     return PromptSession(input=keyboard, output=output, key_bindings=keys, **options)  # type: ignore[arg-type]
 
 
-def _watch(session: PromptSession[str], stop: Callable[[], bool], redraw: Callable[[], object]) -> None:
+def _watch(
+    session: PromptSession[str], abort_when: Callable[[], bool], message: Callable[[], object]
+) -> None:
+    """Abort the prompt when `abort_when` is true, and redraw it when its message changes."""
+
     async def poll() -> None:
-        drawn = redraw()
-        while not stop():
+        drawn = message()
+        while not abort_when():
             await asyncio.sleep(POLL_SECONDS)
-            if drawn != (drawn := redraw()):
+            if (now := message()) != drawn:
+                drawn = now
                 session.app.invalidate()
         if not session.app.is_done:
             session.app.erase_when_done = True
-            session.app.exit(exception=SteppedAside())
+            session.app.exit(exception=PromptAborted())
 
     session.app.erase_when_done = False
     session.app.create_background_task(poll())
@@ -103,12 +136,6 @@ def _watch(session: PromptSession[str], stop: Callable[[], bool], redraw: Callab
 def discard_typed_ahead() -> None:
     if sys.stdin.isatty():
         clear_typeahead(create_input())
-
-
-def take_typed_ahead() -> str:
-    """What the prompt has read beyond the line that it returned."""
-    keys = get_typeahead(create_input()) if sys.stdin.isatty() else []
-    return "".join(as_paste(key.data) if key.key == Keys.BracketedPaste else key.data for key in keys)
 
 
 def edit_command(cmd: str, cancel: Cancel) -> str | None:
@@ -121,10 +148,72 @@ def edit_command(cmd: str, cancel: Cancel) -> str | None:
             handle_sigint=False,
             pre_run=lambda: _watch(session, lambda: cancel.requested, str),
         )
-    except (KeyboardInterrupt, SteppedAside):
+    except (KeyboardInterrupt, PromptAborted):
         return None
     except EOFError:
         return ""
+    finally:
+        clear_typeahead(session.input)
+
+
+class PromptLine:
+    """The prompt on a dumb terminal, which edits the line itself. `LineEditor` is for all others."""
+
+    def __init__(self, terminal: Terminal, cancel: Cancel, cwd: str) -> None:
+        self._terminal, self._cancel = terminal, cancel
+        self._status = Status(cwd)
+        self._has_cleared_screen = False
+
+    def show_status(self, status: Status) -> None:
+        """Any thread may call this, also while the prompt is shown."""
+        self._status = status
+
+    def take_screen_cleared(self) -> bool:
+        """Whether Ctrl-L was pressed since the last call."""
+        cleared, self._has_cleared_screen = self._has_cleared_screen, False
+        return cleared
+
+    def offer(self, text: str) -> None:
+        """Leave `text` in the next prompt. A dumb terminal can only show it."""
+        print(harmless(text), flush=True)
+
+    def take_draft(self) -> str:
+        """What the next prompt would start with."""
+        return ""
+
+    def remember(self, line: str) -> None:
+        """Add a line that was entered elsewhere to the history."""
+
+    def echo(self, line: str) -> None:
+        """Show a line as if it had been typed here."""
+        self.remember(line)
+        print(self._prompt() + harmless(line), flush=True)
+
+    def read(self, abort_when: Callable[[], bool]) -> str:
+        """Raises `EOFError` on Ctrl-D, `KeyboardInterrupt` on Ctrl-C, and `PromptAborted`."""
+        print(f"{self._status.line(self._terminal.width)}\n{self._prompt()}", end="", flush=True)
+        lines: list[str] = []
+        try:
+            # Lines that arrive together were pasted.
+            while (ready := select.select([self._terminal.descriptor], [], [], POLL_SECONDS)[0]) or not lines:
+                self._cancel.check()
+                if ready and (line := self._terminal.read_line(self._cancel)) is not None:
+                    lines.append(line)
+                elif ready:
+                    raise EOFError
+                elif abort_when():
+                    raise PromptAborted
+        except Interrupted:
+            self._cancel.reset()
+            raise KeyboardInterrupt from None
+        finally:
+            if not lines:
+                print()
+        return "\n".join(lines)
+
+    def _prompt(self) -> str:
+        folder = short_path(self._status.cwd).rpartition("/")[2] or "/"
+        return clipped(folder, self._terminal.width // 3) + "> "
 
 
 class LineEditor(PromptLine):
@@ -132,7 +221,6 @@ class LineEditor(PromptLine):
         self, terminal: Terminal, cancel: Cancel, cwd: str, commands: Mapping[str, str], history: list[str]
     ) -> None:
         super().__init__(terminal, cancel, cwd)
-        self.commands = commands
         self._draft = ""
         keys = _bindings()
         keys.add("c-l")(self._clear)
@@ -140,21 +228,13 @@ class LineEditor(PromptLine):
             keys,
             message=self._message,
             history=InMemoryHistory(history),
-            completer=_Words(self),
+            completer=_Completer(commands, lambda: self._status.cwd),
             complete_while_typing=False,
             multiline=True,
             prompt_continuation="  ",
             reserve_space_for_menu=6,
             enable_suspend=True,
         )
-
-    def _clear(self, event: KeyPressEvent) -> None:
-        event.app.renderer.clear()
-        self.on_clear()
-
-    def _message(self) -> list[tuple[str, str]]:
-        status = [] if self._session.app.is_done else [("fg:ansibrightblack", self._status_line() + "\n")]
-        return [*status, ("bold", self._prompt())]
 
     def offer(self, text: str) -> None:
         self._draft = "\n".join(filter(None, [self._draft, text]))
@@ -166,12 +246,37 @@ class LineEditor(PromptLine):
         draft, self._draft = self._draft, ""
         return draft
 
-    def read(self, pause_when: Callable[[], bool]) -> str:
+    def read(self, abort_when: Callable[[], bool]) -> str:
         draft, session = self.take_draft(), self._session
         try:
-            return session.prompt(
-                default=draft, handle_sigint=False, pre_run=lambda: _watch(session, pause_when, self._message)
-            )
-        except SteppedAside:
+            with self._typed_ahead():
+                return session.prompt(
+                    default=draft,
+                    handle_sigint=False,
+                    pre_run=lambda: _watch(session, abort_when, self._message),
+                )
+        except PromptAborted:
             self._draft = session.default_buffer.text
             raise
+
+    @contextlib.contextmanager
+    def _typed_ahead(self) -> Iterator[None]:
+        """Between prompts, the terminal keeps the keys read ahead, so that a question can drop them."""
+        keys: list[KeyPress] = []
+        Vt100Parser(keys.append).feed_and_flush(self._terminal.take_pushed_back())
+        store_typeahead(self._session.input, keys)
+        try:
+            yield
+        finally:
+            for key in get_typeahead(self._session.input):
+                self._terminal.push_back(as_paste(key.data) if key.key == Keys.BracketedPaste else key.data)
+
+    def _clear(self, event: KeyPressEvent) -> None:
+        event.app.renderer.clear()
+        self._has_cleared_screen = True
+
+    def _message(self) -> list[tuple[str, str]]:
+        prompt = ("bold", self._prompt())
+        if self._session.app.is_done:
+            return [prompt]
+        return [("fg:ansibrightblack", self._status.line(self._terminal.width) + "\n"), prompt]

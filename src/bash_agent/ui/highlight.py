@@ -1,4 +1,4 @@
-"""Colours for code. Apart from `markdown`, whose parser a command has no need to load."""
+"""Colours for code. Separate from `markdown`, so that showing a command does not load that parser."""
 
 from pygments.lexers import get_lexer_by_name
 from pygments.lexers.special import TextLexer

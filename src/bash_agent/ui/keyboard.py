@@ -1,10 +1,15 @@
-"""The keyboard while the REPL is busy: a thread reads it, and the footer says where the keys go."""
+"""The keyboard while the REPL is busy.
+
+A thread reads it, and passes each key to the input line or to the running command. The footer shows which.
+"""
 
 import codecs
 import contextlib
 import os
+import re
 import select
 import signal
+import socket
 import sys
 import threading
 import time
@@ -15,17 +20,21 @@ from rich.text import Text
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.shell import own_terminal
-from bash_agent.ui.command_input import CommandInput
-from bash_agent.ui.editor import take_typed_ahead
-from bash_agent.ui.keys import ENTER, ESCAPE, PASTE_OFF, PASTE_ON, KeyReader, TypedLine
+from bash_agent.shell.process import Listening
+from bash_agent.ui.keys import ENTER, ESCAPE, PASTE_OFF, PASTE_ON, KeyReader, TypedLine, pasted
+from bash_agent.ui.outputs import Output
 from bash_agent.ui.passing import Footer
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import ESCAPE_SECONDS, Terminal
 from bash_agent.ui.text import harmless, one_line
 
+_LOOKS_LIKE_A_PROMPT = re.compile(r"(?:[:?>：？] ?|[\])$#] )\Z")
+_ASKS_FOR_A_PASSWORD = re.compile(r"(?i)pass(?:word|phrase)[^\n]{0,200}: ?\Z")
+_DATAGRAM_BYTES = 1024
+
 _CTRL_B, _CTRL_T, _CTRL_Z = "\x02", "\x14", "\x1a"
 _PAUSE_SECONDS = 1.5
-"""Someone who has not typed for so long has had time to see what is new on the screen."""
+"""After this long without a key, the user has probably seen what is new on the screen."""
 _INPUT_ROWS = _LISTED = 4
 
 
@@ -33,7 +42,65 @@ def _row(*parts: str | tuple[str, str]) -> Text:
     return Text.assemble(*parts, no_wrap=True, overflow="crop")
 
 
+class CommandInput:
+    """Tells whether a running command wants keys, and sends them to it."""
+
+    def __init__(self, output: Output, listening: Callable[[], Listening] | None) -> None:
+        self.listening = listening or Listening
+        self.line = None if listening else TypedLine()
+        """For a command with no terminal of its own to echo and edit what is typed."""
+        self.cursor_row = ""
+        self.has_focus: bool | None = None
+        """True once the user has typed to it, False if they switched away while it asks, None until then."""
+        self.goes_to_background = False
+        self.expects_password = False
+        """From when it hides typing until the user switches to the agent with Ctrl-T."""
+        self.dropped_lines = 0
+        self._was_hiding = False
+        self._output = output
+        # Datagrams, because an empty one is read as the end of input that Ctrl-D stands for.
+        self._writer, self.reader = socket.socketpair(type=socket.SOCK_DGRAM)
+        self._writer.setblocking(False)
+
+    def close(self) -> None:
+        self._writer.close()
+        self.reader.close()
+
+    @property
+    def asks(self) -> bool:
+        if any(self.listening()):
+            return True
+        return not self._output.is_redrawing and bool(_LOOKS_LIKE_A_PROMPT.search(self._output.open_line))
+
+    def has_begun_to_hide_typing(self) -> bool:
+        """Since the last call. A remote terminal's modes cannot be seen, so its prompt counts too."""
+        is_hiding = self.listening().hides_typing or bool(_ASKS_FOR_A_PASSWORD.search(self._output.open_line))
+        was_hiding, self._was_hiding = self._was_hiding, is_hiding
+        return is_hiding and not was_hiding
+
+    def press(self, key: str) -> None:
+        # From here on keys stay with it: a password may be typed again before it is asked for again.
+        self.has_focus = True
+        if not self.line:
+            data = (key if (text := pasted(key)) is None else text).encode(errors="replace")
+            for at in range(0, len(data), _DATAGRAM_BYTES):
+                self._send(data[at : at + _DATAGRAM_BYTES])
+        elif key in ENTER:
+            self._send(data := f"{self.line.take()}\n".encode(errors="replace"))
+            self._output.write("tty", data)
+        elif key == "\x04" and not self.line.text:
+            self._send(b"")
+        else:
+            self.line.press(key)
+
+    def _send(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):  # as a terminal drops what nobody reads
+            self._writer.send(data)
+
+
 class Keyboard:
+    """The terminal's `Listener`."""
+
     def __init__(
         self, screen: Screen, terminal: Terminal, cancel: Cancel, is_for_model: Callable[[str], bool]
     ) -> None:
@@ -49,10 +116,10 @@ class Keyboard:
         self._decoder = codecs.getincrementaldecoder(sys.stdout.encoding)("replace")
         self._reading = threading.RLock()
         self._last_key = 0.0
-        self._question_waits = self._is_lent = False
+        self._question_waits = self._is_paused = False
 
     def words(self) -> list[str]:
-        """Those of the entered lines that are for the model. The others wait for the turn's end."""
+        """The entered lines that are for the model. The others wait for the turn's end."""
         return [line for line in self.entered if self._is_for_model(line)]
 
     @contextlib.contextmanager
@@ -60,9 +127,8 @@ class Keyboard:
         stop, stopper = os.pipe()
         reader = threading.Thread(target=self._listen, args=(stop,), name="keyboard", daemon=True)
         # A dumb terminal has no footer, so it echoes and edits the line itself.
-        with self._terminal.mode("line" if self._terminal.is_dumb else "keys"):
-            self._press(self._keys.feed(take_typed_ahead()))
-            self._terminal.listener = self
+        with self._terminal.mode("line" if self._terminal.is_dumb else "keys"), self._terminal.read_by(self):
+            self._press(self._keys.feed(self._terminal.take_pushed_back()))
             self._show(True)
             reader.start()
             try:
@@ -72,24 +138,28 @@ class Keyboard:
                 os.close(stopper)
                 reader.join()
                 os.close(stop)
-                self._read_paste_to_its_end()
-                self._terminal.listener = None
+                self._finish_pending_key()
                 self._show(False)
 
     @contextlib.contextmanager
-    def lent(self) -> Iterator[None]:
-        with self._reading, contextlib.ExitStack() as back:
-            if not self._is_lent:
-                self._is_lent = True
-                self._read_paste_to_its_end()
-                self._before_command = self._not_words()
-                if body := self._screen.passing.body:
-                    back.callback(self._screen.passing.show, body)
-                self._screen.settle()
-                self._show(False)
-                back.callback(self._show, True)
-                back.callback(setattr, self, "_is_lent", False)
-            yield
+    def paused(self) -> Iterator[None]:
+        with self._reading:
+            if self._is_paused:
+                yield
+                return
+            self._is_paused = True  # first, because a pending Ctrl-Z pauses too
+            self._finish_pending_key()
+            self._before_command = self._lines_not_for_model()
+            body = self._screen.passing.body
+            self._screen.settle()
+            self._show(False)
+            try:
+                yield
+            finally:
+                self._is_paused = False
+                self._show(True)
+                if body:
+                    self._screen.passing.show(body)
 
     def wait_for_a_pause(self) -> None:
         """Wait until typing stops, or the rest of a sentence would be taken for a question's answer."""
@@ -100,16 +170,16 @@ class Keyboard:
         finally:
             self._question_waits = False
 
-    def share_with(self, command: CommandInput | None) -> None:
+    def set_command(self, command: CommandInput | None) -> None:
         with self._reading:
             self._command = command
             if not command:
                 self._before_command = None
             elif self._before_command is None:
-                self._before_command = self._not_words()
+                self._before_command = self._lines_not_for_model()
 
-    def _not_words(self) -> list[str]:
-        """Words that were entered any earlier would have held the command back."""
+    def _lines_not_for_model(self) -> list[str]:
+        """A line for the model that predates the command would have kept it from starting."""
         return [line for line in self.entered if not self._is_for_model(line)]
 
     def drop_early_passwords(self) -> None:
@@ -125,11 +195,13 @@ class Keyboard:
     def _is_typing(self) -> bool:
         return bool(self.line.text) and time.monotonic() - self._last_key < _PAUSE_SECONDS
 
-    def is_with(self, command: CommandInput) -> bool:
-        if command.is_chosen is not None:
-            return command.is_chosen
+    def keys_go_to(self, command: CommandInput) -> bool:
+        if command.has_focus is not None:
+            return command.has_focus
         # A half-typed line keeps the keys, but not at the risk of a password joining it.
-        return command.listening().hides_typing and not self._is_typing if self.line.text else command.asks
+        if self.line.text:
+            return command.listening().hides_typing and not self._is_typing
+        return command.asks
 
     def _show(self, shown: bool) -> None:
         if (passing := self._screen.passing).is_possible:
@@ -138,15 +210,15 @@ class Keyboard:
 
     def _listen(self, stop: int) -> None:
         while True:
-            patience = ESCAPE_SECONDS if self._keys.is_unsure else None
-            ready = select.select([self._terminal.descriptor, stop], [], [], patience)[0]
+            timeout = ESCAPE_SECONDS if self._keys.is_ambiguous else None
+            ready = select.select([self._terminal.descriptor, stop], [], [], timeout)[0]
             if stop in ready:
                 return
             with self._reading:
                 if not (has_read := self._read()) and not ready:
-                    self._press(self._keys.give_up())
+                    self._press(self._keys.flush())
                 self._screen.passing.redraw_footer()
-            if ready and not has_read:  # it has hung up, or whoever borrowed it has read the keys
+            if ready and not has_read:  # it has hung up, or another reader has taken the keys
                 time.sleep(POLL_SECONDS / 5)
 
     def _read(self, seconds: float = 0) -> bool:
@@ -158,25 +230,27 @@ class Keyboard:
             self._press(self._keys.feed(self._decoder.decode(data)))
         return bool(data)
 
-    def _read_paste_to_its_end(self) -> None:
+    def _finish_pending_key(self) -> None:
         """So that no part of a paste or of a key reaches the next reader."""
-        while self._read(ESCAPE_SECONDS * self._keys.is_midway):
+        while self._read(ESCAPE_SECONDS if self._keys.is_pending else 0):
             pass
-        self._press(self._keys.give_up())
+        self._press(self._keys.flush())
 
     def _press(self, keys: list[str]) -> None:
         self.drop_early_passwords()
         last_enter = max((at for at, key in enumerate(keys) if key in ENTER), default=-1)
         for at, key in enumerate(keys):
             command = self._command
-            receiver = command if command and self.is_with(command) else None
+            receiver = command if command and self.keys_go_to(command) else None
             if key == ESCAPE and not (receiver and receiver.listening().takes_every_key):
                 self._cancel.request()
             elif command and key in (_CTRL_B, _CTRL_Z):
-                command.is_let_go = True
+                command.goes_to_background = True
+            elif receiver and key == _CTRL_T:
+                receiver.has_focus = False if receiver.asks else None
+                receiver.expects_password = False
             elif command and key == _CTRL_T:
-                command.is_chosen = (False if command.asks else None) if receiver else True
-                command.expects_password &= not receiver
+                command.has_focus = True
             elif receiver:
                 receiver.press(key)
             elif key == _CTRL_Z:
@@ -191,13 +265,14 @@ class Keyboard:
         if key not in ENTER:
             self.line.press(key)
         elif command and command.expects_password:
-            command.dropped_lines += bool(self.line.take().strip())
+            if self.line.take().strip():
+                command.dropped_lines += 1
         elif is_pasted and self.line.text and self._is_for_model(self.line.text):
             self.line.insert("\n")
         elif line := self.line.take().strip():
             self.entered.append(line)
             if command:
-                command.is_chosen = None
+                command.has_focus = None
 
     def _suspend(self) -> None:
         with self._terminal.as_found():
@@ -217,16 +292,18 @@ class Keyboard:
             above.append(
                 _row(("A question waits until you pause. Enter sends your words instead.", "yellow"))
             )
-        if not (command and self.is_with(command)):
-            return self._input(above, ("to the agent: ", "bold"), self.line, "type to steer, Esc to stop")
+        if not (command and self.keys_go_to(command)):
+            return self._input_footer(
+                above, ("to the agent: ", "bold"), self.line, "type to steer, Esc to stop"
+            )
         label = ("keys go to the command", "bold yellow")
         keys = "Ctrl-T to the agent, Ctrl-B background, Ctrl-C stop"
         if command.line:
-            return self._input(above, (f"{label[0]}: ", label[1]), command.line, keys)
+            return self._input_footer(above, (f"{label[0]}: ", label[1]), command.line, keys)
         column = min(cell_len(command.cursor_row), width - 1)
         return Footer([*above, _row(label, (f"  {keys}", "dim"))], (-1, column))
 
-    def _input(self, above: list[Text], label: tuple[str, str], line: TypedLine, hint: str) -> Footer:
+    def _input_footer(self, above: list[Text], label: tuple[str, str], line: TypedLine, hint: str) -> Footer:
         width = max(self._screen.console.width, 2)
         near, text, cursor = _INPUT_ROWS * width, line.text, line.cursor
 
@@ -238,7 +315,8 @@ class Keyboard:
         before = rows_of(text[start:cursor])
         rows = [_row(row) for row in rows_of(text[start : cursor + near])]
         rows[0].stylize(label[1], 0, len(label[0]))
-        rows[-1].append("" if text else f" {hint}", "dim")
+        if not text:
+            rows[-1].append(f" {hint}", "dim")
         first = max(len(before) - _INPUT_ROWS, 0)
         row = len(above) + len(before) - 1 - first
         return Footer([*above, *rows[first : first + _INPUT_ROWS]], (row, cell_len(before[-1])))

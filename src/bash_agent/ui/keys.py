@@ -1,4 +1,9 @@
-"""Keys as a terminal sends them, and a line that is edited with them."""
+"""Splitting terminal input into keys, and editing a line with them while the prompt is not shown.
+
+prompt-toolkit's `Vt100Parser` only knows a table of sequences. It reports any other, such as a keypad key or
+a focus event, as Escape followed by text, which here would stop the turn and type that text. It also does not
+tell whether it is in the middle of a key or a paste. `KeyReader` therefore goes by the sequences' grammar.
+"""
 
 import re
 
@@ -24,27 +29,30 @@ class KeyReader:
         self._held = ""
 
     @property
-    def is_midway(self) -> bool:
+    def is_pending(self) -> bool:
         return bool(self._held)
 
     @property
-    def is_unsure(self) -> bool:
-        """An escape has arrived, and only time can tell whether more belongs to it."""
-        return self.is_midway and not self._held.startswith(_PASTE_START)
+    def is_ambiguous(self) -> bool:
+        """Whether it holds an escape that is either the Esc key or the start of a sequence."""
+        return self.is_pending and not self._held.startswith(_PASTE_START)
 
     def feed(self, text: str) -> list[str]:
-        keys, at, seen, text = [], 0, len(self._held), self._held + text
-        if text.startswith(_PASTE_START) and _PASTE_END not in text[max(seen - len(_PASTE_END), 0) :]:
-            self._held = text  # a long paste is not searched again for each piece
+        # Only the new part is searched, or a long paste would take quadratic time.
+        searched = max(len(self._held) - len(_PASTE_END), 0)
+        text = self._held + text
+        if text.startswith(_PASTE_START) and _PASTE_END not in text[searched:]:
+            self._held = text
             return []
+        keys, at = [], 0
         while match := _KEY.match(text, at):
             keys.append(match[0])
             at = match.end()
         self._held = text[at:]
         return keys
 
-    def give_up(self) -> list[str]:
-        """Nothing more came. That was the Esc key, perhaps pressed again and again, or a broken sequence."""
+    def flush(self) -> list[str]:
+        """Call after a timeout. Bare escapes are the Esc key, and an unfinished sequence is dropped."""
         held, self._held = self._held, ""
         if held.startswith(_PASTE_START):
             return [held + _PASTE_END]
@@ -62,7 +70,7 @@ def pasted(key: str) -> str | None:
 
 
 class TypedLine:
-    """The everyday part of the prompt's editing, for when the prompt is not there."""
+    """A line with the most common of the prompt's editing keys."""
 
     def __init__(self) -> None:
         self.text, self.cursor = "", 0

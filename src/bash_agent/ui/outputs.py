@@ -39,8 +39,9 @@ class Output:
         text = self._decoders[stream].decode(data)
         if "\r" in text or "\n" in text:
             self.is_redrawing = text.rfind("\r") > text.rfind("\n")
-        ends_in_return = text.endswith("\r")
-        text, self._after_return = text.removeprefix("\n" * self._after_return), ends_in_return
+        if self._after_return:  # a CRLF may be split between two reads
+            text = text.removeprefix("\n")
+        self._after_return = text.endswith("\r")
         if stream == "tty":
             text = without_terminal_codes(text.replace("\b", RUB_OUT))
         elif "\r" in text:
@@ -87,7 +88,7 @@ class Output:
 
 
 class Folded:
-    """The outputs that were not shown whole, by number. The oldest make room."""
+    """The outputs that were not shown whole, by number. Past a size limit the oldest are dropped."""
 
     def __init__(self) -> None:
         self.outputs: dict[int, Output] = {}

@@ -1,20 +1,19 @@
-"""The passing part: the rows at the bottom of the screen that are redrawn, and never kept.
+"""The live region: the rows at the bottom of the screen that are redrawn, and never kept.
 
 A thread paints it a moment after a change, so a quick step pays for no drawing.
 """
 
 import contextlib
 import errno
+import math
 import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rich.cells import cell_len
-
-if TYPE_CHECKING:
-    from rich.console import Console, RenderableType
+from rich.console import Console, RenderableType
 
 _FRAME_SECONDS = 0.1
 _GATHER_SECONDS = 0.04
@@ -23,7 +22,7 @@ _UP, _DOWN, _ERASE = "\x1b[A", "\x1b[B", "\x1b[2K"
 
 
 class Footer(NamedTuple):
-    rows: Sequence["RenderableType"]
+    rows: Sequence[RenderableType]
     """One screen row each."""
     cursor: tuple[int, int]
     """Row and column. Row -1 is the last one above the footer."""
@@ -36,7 +35,7 @@ class _Frame(NamedTuple):
 
     def extent(self, width: int) -> tuple[int, int]:
         """The screen rows of the cursor and of the end. A window that has narrowed wraps the rows anew."""
-        heights = [-(-cell_len(_STYLES.sub("", row)) // width) or 1 for row in self.rows]
+        heights = [math.ceil(cell_len(_STYLES.sub("", row)) / width) or 1 for row in self.rows]
         within = heights[self.row] - 1
         if self.column is not None:
             within = min(self.column // width, within)
@@ -49,7 +48,7 @@ class _Frame(NamedTuple):
 class Passing:
     """A body, which says what is going on, above a footer, which shows what is being typed."""
 
-    def __init__(self, console: "Console") -> None:
+    def __init__(self, console: Console) -> None:
         self._console = console
         self.is_possible = console.is_terminal and not console.is_dumb_terminal
         self.body: Callable[[], RenderableType] | None = None
@@ -59,8 +58,8 @@ class Passing:
         self._lock, self._changed = threading.RLock(), threading.Event()
         self._painter: threading.Thread | None = None
 
-    def show(self, body: Callable[[], "RenderableType"]) -> None:
-        """Until something is printed."""
+    def show(self, body: Callable[[], RenderableType]) -> None:
+        """Show `body` until something is printed."""
         with self._lock:
             self.body = body
         self._wake()
@@ -73,7 +72,7 @@ class Passing:
 
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:
-        """For printing. The body is over, and the footer comes back below."""
+        """Erase the region so that the block can print. The body is dropped, and the footer comes back."""
         with self._lock:
             self.body, self._body_rows = None, []
             self._put(None)
@@ -86,7 +85,7 @@ class Passing:
         self._wake()
 
     def send(self, code: str) -> None:
-        """Something for the terminal that leaves the cursor where it is."""
+        """Write a control code straight to the terminal."""
         with self._lock, contextlib.suppress(OSError):  # it may have hung up
             self._console.file.write(code)
             self._console.file.flush()
@@ -116,14 +115,14 @@ class Passing:
             if self._changed.wait(_FRAME_SECONDS if self.body or self._footer else None):
                 time.sleep(_GATHER_SECONDS)
                 self._changed.clear()
-            # Markdown takes a while, and nobody is kept waiting for that.
+            # Outside the lock, because rendering Markdown is slow.
             rows = self._rows(body()) if (body := self.body) else []
             with self._lock:
                 if body is self.body:
                     self._body_rows = rows
                     self.redraw_footer()
 
-    def _rows(self, renderable: "RenderableType") -> list[str]:
+    def _rows(self, renderable: RenderableType) -> list[str]:
         with self._console.capture() as capture:
             self._console.print(renderable, soft_wrap=False)
         return capture.get().split("\n")[:-1]
@@ -140,7 +139,7 @@ class Passing:
         codes = ""
         if old:
             row, last = old.extent(self._console.width)
-            # Row by row: tmux takes erasing to the end from the top row for a page to keep.
+            # Row by row: an "erase below" from the top row makes tmux save the page to its scrollback.
             codes = "\r" + _DOWN * (last - row) + _ERASE + (_UP + _ERASE) * last
         if frame:
             codes += "\r\n".join(frame.rows)

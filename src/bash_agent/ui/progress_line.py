@@ -1,4 +1,4 @@
-"""Waiting inside the user's own prompt, where loading the screen would delay what is waited for."""
+"""The hotkey's one-line spinner. It is shown while the rest loads, so it does without rich."""
 
 import contextlib
 import itertools

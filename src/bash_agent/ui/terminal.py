@@ -6,29 +6,39 @@ import select
 import sys
 import termios
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
 
-if TYPE_CHECKING:
-    from bash_agent.ui.keyboard import Keyboard
-
 ESCAPE_SECONDS = 0.1
-"""An escape that nothing follows for so long was the Esc key, and not the start of an arrow's sequence."""
+"""An escape that nothing follows for this long is the Esc key, not the start of a sequence."""
 Mode = Literal["line", "quiet", "keys", "raw"]
 _INPUT, _OUTPUT, _LOCAL, _SPECIAL = 0, 1, 3, 6
 
 
 class Resumed(Exception):
-    """The program was stopped, and the shell has had the screen and set the terminal's mode since."""
+    """The program was suspended and resumed, so the screen and the terminal's mode may have changed."""
+
+
+class Listener(Protocol):
+    """Reads the keys in the background during a REPL turn."""
+
+    def paused(self) -> contextlib.AbstractContextManager[None]:
+        """Stop reading for the block, so that someone else can."""
+
+    def wait_for_a_pause(self) -> None:
+        """Wait until the user stops typing."""
+
+    def words(self) -> list[str]:
+        """The lines that were entered for the model and not yet sent."""
 
 
 class Terminal:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._normal = termios.tcgetattr(descriptor)
-        self.listener: Keyboard | None = None
-        """Reads the keys meanwhile, except while someone has set a mode to read them in."""
+        self._listener: Listener | None = None
+        self._pushed_back = ""
 
     @classmethod
     def find(cls) -> "Terminal | None":
@@ -54,6 +64,19 @@ class Terminal:
             return os.get_terminal_size(self.descriptor).columns or 80
         return 80
 
+    @property
+    def listener(self) -> Listener | None:
+        return self._listener
+
+    @contextlib.contextmanager
+    def read_by(self, listener: Listener) -> Iterator[None]:
+        """Within the block, `mode` and `as_found` pause `listener`."""
+        self._listener = listener
+        try:
+            yield
+        finally:
+            self._listener = None
+
     def restore(self) -> None:
         self._apply(self._normal)
 
@@ -66,7 +89,7 @@ class Terminal:
         """`quiet` hides typing, `keys` also passes it on key by key, and `raw` even Ctrl-C."""
         wanted: list[Any] = [*self._normal[:_SPECIAL], list(self._normal[_SPECIAL])]
         if mode == "line" and not self.is_dumb:
-            wanted[_SPECIAL][termios.VEOL] = b"\x1b"  # so that `read_line` hears of Esc at once
+            wanted[_SPECIAL][termios.VEOL] = b"\x1b"  # so that `read_line` gets Esc without Enter
         if mode != "line":
             wanted[_LOCAL] &= ~termios.ECHO
         if mode in ("keys", "raw"):
@@ -82,17 +105,17 @@ class Terminal:
             wanted[_SPECIAL][termios.VMIN] = 0  # another reader may take a key between `select` and `read`
             # Ctrl-C would drop unread output, and Linux would never wake a thread that waits to write more.
             wanted[_LOCAL] |= termios.NOFLSH
-        with self._borrowed(), self._applied(wanted):
+        with self._listener_paused(), self._applied(wanted):
             yield
 
     @contextlib.contextmanager
     def as_found(self) -> Iterator[None]:
-        """For another program."""
-        with self._borrowed(), self._applied(self._normal):
+        """Hand the terminal to another program, in its original mode."""
+        with self._listener_paused(), self._applied(self._normal):
             yield
 
-    def _borrowed(self) -> contextlib.AbstractContextManager[None]:
-        return self.listener.lent() if self.listener else contextlib.nullcontext()
+    def _listener_paused(self) -> contextlib.AbstractContextManager[None]:
+        return self._listener.paused() if self._listener else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _applied(self, wanted: list[Any]) -> Iterator[None]:
@@ -105,7 +128,16 @@ class Terminal:
         finally:
             self._apply(before)
 
+    def push_back(self, text: str) -> None:
+        """Keep input that was read but not used, for the next prompt or listener."""
+        self._pushed_back += text
+
+    def take_pushed_back(self) -> str:
+        text, self._pushed_back = self._pushed_back, ""
+        return text
+
     def discard_typed_ahead(self) -> None:
+        self._pushed_back = ""
         with contextlib.suppress(termios.error):
             termios.tcflush(self.descriptor, termios.TCIFLUSH)
 

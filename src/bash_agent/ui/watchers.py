@@ -14,7 +14,7 @@ from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Mode, Terminal
 from bash_agent.ui.text import RUB_OUT, harmless_output, without_terminal_codes
 
-# More than this is a blur, and drawing it would delay both the command and Ctrl-C.
+# Nobody can read more than this, and drawing it would delay both the command and Ctrl-C.
 _BURST_BYTES = 64_000
 _BYTES_PER_SECOND = 16_000
 _TAIL_BYTES = 1000
@@ -22,7 +22,7 @@ _UNFINISHED = re.compile(r"(\r|\x1b(\[[0-9;:]{0,30})?)\Z")
 
 
 class _Channel:
-    """One stream's bytes as harmless text, whatever the reads cut in two."""
+    """Turns one stream into harmless text, also where a read splits a character or a sequence."""
 
     def __init__(self, masker: Masker | None) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -102,7 +102,7 @@ class LiveOutput(Watcher):
 
     def _catch_up(self) -> None:
         if self._skipped:
-            # The channel that has masked the start knows a table's header.
+            # Keep the masking channel: it may have seen the header of a table with a secret column.
             kept = None if self._screen.console.is_terminal else self._channels.get(self._tail_stream)
             whole_lines = b"\n" + (self._tail.partition(b"\n")[2] or self._tail)
             tail = (kept or _Channel(self._masker)).text(whole_lines, final=not kept)[-_TAIL_BYTES:]
@@ -120,7 +120,8 @@ class LiveOutput(Watcher):
             self._screen.console.file.flush()
 
     def _end_line(self) -> None:
-        self._write("\n" if self._line else "")
+        if self._line:
+            self._write("\n")
 
 
 class PassThrough(LiveOutput):
@@ -154,7 +155,8 @@ class FullScreen(Watcher):
 
     def __exit__(self, *_: object) -> None:
         self._raw.__exit__(None, None, None)
-        _write_all(1, b"\n" * self._line_open)
+        if self._line_open:
+            _write_all(1, b"\n")
 
     def output(self, stream: Stream, data: bytes) -> None:
         if text := without_terminal_codes(data[-200:].decode(errors="replace")):
