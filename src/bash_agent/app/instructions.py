@@ -66,7 +66,7 @@ class _Project:
         root = _repository_root(workspace) or workspace
         self.folders = [each for each in (workspace, *workspace.parents) if each.is_relative_to(root)]
         """Nearest first."""
-        # A repository of dotfiles holds all of home, which must not open it to a downloaded folder's links.
+        # If home itself is the repository, a downloaded folder's links must not reach all of home.
         self._inside = workspace if self.home.is_relative_to(root) else root
 
     def check_link(self, path: Path, folder: Path) -> None:
@@ -164,7 +164,7 @@ def _find_skills(project: _Project, warnings: list[str]) -> list[str]:
 
 
 def _describe_skill(path: Path) -> tuple[str, str]:
-    import yaml  # slow to import, and most folders have no skill
+    import yaml  # noqa: PLC0415 (14 ms, and most folders have no skill)
 
     # Text pasted from a web page has no-break spaces, which YAML does not take for spaces.
     start = _read_start(path, _FRONT_MATTER_CHARS).replace("\xa0", " ")

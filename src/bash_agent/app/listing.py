@@ -20,7 +20,7 @@ def quoted(name: str) -> str:
 
 
 def listing(folder: str, budget: int) -> str:
-    """Relative paths, shallow ones first to be chosen. A folder that is not listed whole says so."""
+    """Relative paths in about `budget` bytes, shallow ones first. A folder that is cut short says so."""
     shown: dict[str, list[str]] = {}
     entries: dict[str, list[str]] = {}
     waiting = deque([""])
@@ -32,7 +32,7 @@ def listing(folder: str, budget: int) -> str:
     for rank in range(_ENTRIES_READ):
         for here, names in entries.items():
             parent, _, own = here.rstrip("/").rpartition("/")
-            is_reached = not here or f"{own}/" in shown[parent + "/" * bool(parent)]
+            is_reached = not here or f"{own}/" in shown[f"{parent}/" if parent else ""]
             for name in names[len(shown[here]) :][: 1 if here else 8] if is_reached else ():
                 budget -= len(quoted(here + name).encode()) + 2
                 if budget < 0:
@@ -47,7 +47,7 @@ def _names(folder: str) -> list[str]:
     try:
         with os.scandir(folder) as found:
             names = [
-                entry.name + "/" * entry.is_dir(follow_symlinks=False)
+                f"{entry.name}/" if entry.is_dir(follow_symlinks=False) else entry.name
                 for entry in itertools.islice(found, _ENTRIES_READ)
                 if entry.name != ".git"
             ]
@@ -66,7 +66,6 @@ def _paths(here: str, shown: dict[str, list[str]], entries: dict[str, list[str]]
     for name in shown[here]:
         paths += _paths(here + name, shown, entries) if shown.get(here + name) else [quoted(here + name)]
     if left_out := len(entries[here]) - len(shown[here]):
-        paths.append(
-            f"({left_out}{'+' * (len(entries[here]) >= _ENTRIES_READ)} more in {quoted(here or './')})"
-        )
+        count = f"{left_out}+" if len(entries[here]) >= _ENTRIES_READ else left_out
+        paths.append(f"({count} more in {quoted(here or './')})")
     return paths

@@ -1,4 +1,4 @@
-"""The user's aliases and functions: lent to their own commands, and the model's only if they say so."""
+"""The user's aliases and functions. Their own `!` commands get them, and the model's do with `--aliases`."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ from bash_agent.shell.own.definitions import Definitions, exported, read_definit
 from bash_agent.shell.own.startup_files import StartupFiles
 from bash_agent.shell.state import ShellState
 
-_PATIENCE_SECONDS = 5
+_STARTUP_SECONDS = 5
 _SOURCING = re.compile(
     r"""\s*(?:source|\.)\s+(["']?)(?P<file>[^\s"';&]*?(?:\.bashrc|\.zshrc|config\.fish))\1\s*(?:$|&&|[;\n])"""
 )
@@ -26,12 +26,12 @@ _FILES = {"bash": ".bashrc", "zsh": ".zshrc", "fish": ".config/fish/config.fish"
 _Entry = TypeVar("_Entry")
 
 
-class _Waited(Transient):
+class _WaitEnded(Transient):
     """Only ends a `Waiting`."""
 
 
 def variable_filter(settings: Config) -> Callable[[str, str], bool]:
-    """Keeps the agent's keys from coming back by way of a startup file, and other secrets from the model."""
+    """Which variables of a startup file to take: never the agent's keys, and with `--aliases` no secret."""
 
     def takes(name: str, value: str) -> bool:
         is_key = without_keys({name: value}, settings.secrets(), settings.reveal)[1]
@@ -48,18 +48,18 @@ class OwnShell:
         self._was_started = False
 
     def give_to_all(self) -> list[Notice]:
-        """Returns what the user is to be told."""
-        told: list[Event] = []
+        """Share the definitions with every command. Returns the notices for the user."""
+        events: list[Event] = []
         try:
-            self._load(told.append)
+            self._load(events.append)
         finally:
-            self.close()  # Late ones would arrive unseen, in the middle of the model's work.
+            self.close()  # definitions that came later would change the shell in the middle of a turn
         self._share()
-        return [event for event in told if isinstance(event, Notice)]
+        return [event for event in events if isinstance(event, Notice)]
 
     @contextlib.contextmanager
     def lent(self, cmd: str, emit: Emit) -> Iterator[str]:
-        """Gives what is left to run of `cmd`."""
+        """Apply the definitions for the block. Yields `cmd` without a leading `source ~/.bashrc`."""
         if self._bash.target.remote:
             yield cmd
             return
@@ -93,28 +93,28 @@ class OwnShell:
 
     def _load(self, emit: Emit, shell: str = "") -> bool:
         """Whether the definitions have just arrived. Only the first call waits for them."""
-        patience = 0
+        timeout = 0
         if shell or not self._was_started:
             self.close()
             named = os.path.basename(self._bash.environment.get("SHELL", ""))
             shell = shell or (named if named in SHELLS else "bash")
             self._files, self._was_started = StartupFiles(shell, self._bash.state), True
-            patience = _PATIENCE_SECONDS
+            timeout = _STARTUP_SECONDS
             emit(Waiting(f"Reading your {shell} startup files"))
         if not (files := self._files):
             return False
-        without = "so your aliases and functions are missing"
-        has_ended = files.wait(patience, self._cancel)
-        emit(_Waited())
+        missing = "so your aliases and functions are missing"
+        has_ended = files.wait(timeout, self._cancel)
+        emit(_WaitEnded())
         if not has_ended:
-            if patience:
+            if timeout:
                 emit(
-                    Notice(f"Your {files.shell} has not started after {patience} s, {without}.", warning=True)
+                    Notice(f"Your {files.shell} has not started after {timeout} s, {missing}.", warning=True)
                 )
             return False
         self._files = None
         if not (found := read_definitions(files.shell, files.described, variable_filter(self._settings))):
-            emit(Notice(f"{files.shell} -i ended early, or is not installed, {without}.", warning=True))
+            emit(Notice(f"{files.shell} -i ended early, or is not installed, {missing}.", warning=True))
             return False
         self.definitions = found
         return True
@@ -139,7 +139,7 @@ class OwnShell:
         self._bash.run(":")  # so that the state holds them as bash prints them, and none seems changed later
 
     def _take_back(self, shared: ShellState, after: ShellState) -> None:
-        """What the command did to the user's own names stays theirs. A variable that it set is for all."""
+        """Remove the user's definitions from the shared state, but keep variables that the command set."""
         own = self.definitions.state
         unchanged = {
             name for name in own.variables if after.value(name) == own.value(name)

@@ -1,15 +1,18 @@
 """All the tools on offer: our own, and those of the user's MCP servers, which start when first needed."""
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from bash_agent.cancel import Cancel
 from bash_agent.config.values import Config
 from bash_agent.events import Emit, Notice, Waiting
+from bash_agent.origin import extra_install_line
+from bash_agent.tools.registry import Tool
+from bash_agent.tools.toolsets import tools_for
 
 if TYPE_CHECKING:
     from bash_agent.tools.mcp.servers import Servers
-    from bash_agent.tools.registry import Tool
 
 
 class Toolbox:
@@ -18,10 +21,8 @@ class Toolbox:
         self._servers: Servers | None = None
         self._wants_servers = bool(settings.mcp_servers)
 
-    def tools(self, window: int, emit: Emit, cancel: Cancel) -> "dict[str, Tool]":
-        """`emit` and `cancel` also serve their calls."""
-        from bash_agent.tools.toolsets import tools_for
-
+    def tools(self, window: int, emit: Emit, cancel: Cancel) -> dict[str, Tool]:
+        """`emit` and `cancel` are also used when the tools are called."""
         own = tools_for(self._settings)
         if self._wants_servers:
             self._wants_servers = False
@@ -29,15 +30,11 @@ class Toolbox:
         return own | self._servers.tools(own, window, emit, cancel) if self._servers else own
 
     def _start_servers(self, emit: Emit) -> None:
-        from importlib.util import find_spec
-
         if find_spec("mcp") is None:
-            from bash_agent.origin import extra_install_line
-
             emit(Notice(f"MCP servers need the extra mcp:\n{extra_install_line('mcp')}", warning=True))
             return
         emit(Waiting("Starting MCP servers"))
-        from bash_agent.tools.mcp.servers import Servers
+        from bash_agent.tools.mcp.servers import Servers  # noqa: PLC0415 (an optional extra)
 
         self._servers = Servers(self._settings, self._mask)
 

@@ -1,4 +1,4 @@
-"""Who gets in. It comes before all else, so a stranger's body is never read."""
+"""Checks the host, origin and token of each request, before its body is read."""
 
 import hashlib
 import hmac
@@ -34,7 +34,7 @@ def digest_of(token: str) -> str:
 
 
 def saved_digest(path: Path) -> tuple[str, str | None]:
-    """And the token, if it is new. Only its digest is kept, so there is no file for a command to read."""
+    """The digest, and the token if it is new. Only the digest is stored, so no command can read the token."""
     if not path.exists():
         token = secrets.token_urlsafe(32)
         write_private(path, digest_of(token).encode())
@@ -45,7 +45,7 @@ def saved_digest(path: Path) -> tuple[str, str | None]:
 
 
 class Hosts:
-    """The names under which this server is reached. A page that rebinds its own name to it has another."""
+    """The names under which this server is reached. Refusing all others stops DNS rebinding."""
 
     def __init__(self, bound: str, *, is_loopback: bool, further: Collection[str]) -> None:
         self._is_loopback = is_loopback

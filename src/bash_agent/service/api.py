@@ -158,7 +158,7 @@ async def _stream(board: Board, name: str, after: int, *, extras: bool) -> Async
         # In this order, so that the last events of a task that has ended are not missed.
         return board.task(name), board.events(name, after, extras=extras)
 
-    spoke, told = 0.0, None
+    last_keep_alive, last_task = 0.0, None
     while True:
         pause = 1.0
         try:
@@ -166,16 +166,17 @@ async def _stream(board: Board, name: str, after: int, *, extras: bool) -> Async
         except DOWN:
             rows = []
         else:
-            if extras and not rows and told != (told := task_json(task)):
-                yield f"data: {json.dumps({'type': 'task', 'task': told})}\n\n"
+            if extras and not rows and (current := task_json(task)) != last_task:
+                last_task = current
+                yield f"data: {json.dumps({'type': 'task', 'task': last_task})}\n\n"
             if not rows and task.status not in OPEN and _is_at_rest(task):
                 return
             pause = 0 if rows else _POLL_SECONDS if task.status == "running" else 0.5
         for row in rows:
             after = row.number
             yield f"id: {row.number}\ndata: {json.dumps(row.body)}\n\n"
-        if time.monotonic() - spoke > _KEEP_ALIVE_SECONDS:
-            spoke = time.monotonic()
+        if time.monotonic() - last_keep_alive > _KEEP_ALIVE_SECONDS:
+            last_keep_alive = time.monotonic()
             yield ":\n\n"
         await asyncio.sleep(pause)
 
@@ -185,7 +186,7 @@ def _refused(_request: Request, error: Exception) -> Response:
         return _Json({"detail": error.why}, error.status)
     if not isinstance(error, RequestValidationError):
         return _Json({"detail": "The database is down. Try again."}, 503, {"Retry-After": "2"})
-    return _Json({"detail": " ".join(map(_in_words, error.errors()[:5]))}, 422)
+    return _Json({"detail": " ".join(map(_validation_message, error.errors()[:5]))}, 422)
 
 
 def _wrong_method(request: Request, error: Exception) -> Response:
@@ -194,7 +195,7 @@ def _wrong_method(request: Request, error: Exception) -> Response:
     return _Json({"detail": f"Use {allowed}."}, 405, {"Allow": allowed})
 
 
-def _in_words(error: dict[str, Any]) -> str:
+def _validation_message(error: dict[str, Any]) -> str:
     field = ".".join(map(str, error["loc"][1:]))[:100]
     if error["loc"][0] == "body" and (not field or error["type"] == "json_invalid"):
         return "The body must be a JSON object, sent with Content-Type: application/json."
@@ -213,8 +214,8 @@ def build_app(board: Board, digest: str, hosts: Hosts) -> Access:
     app = FastAPI(title="bash-agent", version=__version__, docs_url=None, redoc_url=None)
     app.state.board = board
     app.include_router(_routes)
-    unwell = {"model": shapes.Health, "description": _MEANINGS[503]}
-    app.get("/health", response_model=shapes.Health, responses={503: unwell, **_problems(403)})(health)
+    unhealthy = {"model": shapes.Health, "description": _MEANINGS[503]}
+    app.get("/health", response_model=shapes.Health, responses={503: unhealthy, **_problems(403)})(health)
     for path, (name, kind) in _PAGE.items():
         app.get(path, include_in_schema=False)(_file(name, kind))
     for error in (HttpRefusal, RequestValidationError, *DOWN):

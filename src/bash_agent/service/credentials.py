@@ -8,11 +8,12 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from bash_agent.errors import UsageError
+from bash_agent.sandbox.jail import libc
 
 TOKEN_VARIABLE, DATABASE_VARIABLE = "BASH_AGENT_SERVE_TOKEN", "BASH_AGENT_DATABASE"
 _PIPE_VARIABLE = "BASH_AGENT_CREDENTIALS_FD"
 _MOST_BYTES = 4096
-# A shorter one may be part of any path.
+# A shorter secret may be part of any path.
 _SHORTEST = 8
 
 
@@ -45,8 +46,6 @@ def take_credentials(database: str | None, environment: dict[str, str]) -> Crede
         if any(credentials):
             _start_again(credentials, environment)
     if sys.platform == "linux":
-        from bash_agent.sandbox.jail import libc
-
         libc.forbid_tracing()
     return credentials
 
@@ -57,8 +56,10 @@ def _start_again(credentials: Credentials, environment: Mapping[str, str]) -> No
     reading, writing = os.pipe()
     os.write(writing, message)
     os.set_inheritable(reading, True)
-    own = {TOKEN_VARIABLE, DATABASE_VARIABLE, *["PGPASSWORD"] * bool(credentials.password)}
-    # Also DATABASE_URL and the like. But a password such as "postgres" is in many an innocent value.
+    own = {TOKEN_VARIABLE, DATABASE_VARIABLE}
+    if credentials.password:
+        own.add("PGPASSWORD")
+    # Also DATABASE_URL and the like. But a password such as "postgres" also occurs in harmless values.
     wholes = [each for each in (credentials.token, credentials.database) if len(each) >= _SHORTEST]
     parts = {each for each in credentials.secrets() if len(each) >= _SHORTEST and not each.isalpha()}
     kept = {

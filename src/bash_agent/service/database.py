@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import psycopg
 import sqlalchemy as sa
-from dbos import DBOSClient, DBOSPortableJSONSerializer
+from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
+from dbos import error as dbos_error
 from sqlalchemy.dialects import postgresql, sqlite
 
 from bash_agent.errors import AgentError, UsageError
@@ -98,6 +99,12 @@ def queue_of(worker: str | None) -> str:
     return f"worker:{worker}" if worker else SHARED_QUEUE
 
 
+def wake_queue(queue: str) -> None:
+    """Have this process poll the queue now. DBOS refuses before its launch, and for others' queues."""
+    with contextlib.suppress(dbos_error.DBOSException):
+        DBOS.wake_queue(queue)
+
+
 def checked_url(text: str) -> sa.URL:
     advice = "Give --database as postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE."
     try:
@@ -126,8 +133,6 @@ class Database:
         )
         """By the database's clock, as those of the machines may differ."""
         self.is_present = workers.c.seen > self.now - AWAY_SECONDS
-        self.wake: Callable[[str], None] = lambda _queue: None
-        """Tells the worker of this process that a queue has grown."""
         self._client = DBOSClient(
             system_database_engine=self.engine,
             serializer=DBOSPortableJSONSerializer(),
@@ -200,7 +205,7 @@ class Database:
             for queue in () if self.file else queues:
                 connection.execute(sa.select(sa.func.pg_notify(queue, "")))
         for queue in queues:
-            self.wake(queue)
+            wake_queue(queue)
 
     def _update(
         self, conditions: tuple[sa.ColumnElement[bool], ...], values: dict[str, Any]
@@ -209,7 +214,7 @@ class Database:
 
 
 def patiently(work: Callable[[], _Value]) -> _Value:
-    """Waits out a database that is down. A commit may go through unseen, so `work` must bear a repeat."""
+    """Retries while the database is down. A commit may succeed unnoticed, so `work` must be idempotent."""
     while True:
         try:
             return work()

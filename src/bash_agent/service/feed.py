@@ -29,21 +29,21 @@ class Feed:
         self._numbered, self._published = patiently(
             lambda: database.rows(counts.where(events.c.task == task))[0]
         )
-        self._read = self._met = 0
+        self._read = self._seen = 0
         self._new: deque[dict[str, Any]] = deque()
         self._unsent: list[dict[str, Any]] = []
         self._sending = threading.Lock()
 
     def add_extra(self, kind: str, **fields: object) -> None:
-        """Never waits."""
+        """Queue an event that is not in the transcript. Never blocks."""
         self._new.append({"type": kind, **fields})
 
     def publish(self, records: list[Record]) -> None:
         """Waits for a database that is down, so that nothing starts unseen."""
         new, self._read = [each for each in records[self._read :] if each["type"] in KINDS], len(records)
         for record in new:
-            self._met += 1
-            if self._met > self._published:
+            self._seen += 1
+            if self._seen > self._published:
                 self._new.append(json_event(record, record["trace_id"]))
         if new:
             patiently(self.send)

@@ -1,17 +1,32 @@
-"""A worker: DBOS hands it legs from a queue of its own, and new tasks from the shared one."""
+"""The worker process. DBOS hands it legs from a queue of its own, and new tasks from the shared one."""
 
 import contextlib
+import fcntl
+import hashlib
+import os
 import socket
 import threading
 import time
-from collections.abc import Callable
+from argparse import Namespace
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
 
+import psycopg
 import sqlalchemy as sa
 from dbos import DBOS, DBOSPortableJSONSerializer
 
 from bash_agent import __version__
+from bash_agent.app.loop_loading import load_behind
 from bash_agent.cancel import POLL_SECONDS, Cancel
+from bash_agent.config.values import Config
+from bash_agent.config.workspace import workspace_of
+from bash_agent.errors import UsageError
+from bash_agent.events import Event, Notice
+from bash_agent.model.connect import connect
+from bash_agent.paths import data_dir
+from bash_agent.service.credentials import Credentials
 from bash_agent.service.database import (
     APPLICATION,
     APPLICATION_VERSION,
@@ -19,19 +34,93 @@ from bash_agent.service.database import (
     DOWN,
     SHARED_QUEUE,
     Database,
+    checked_url,
     patiently,
     queue_of,
     tasks,
+    wake_queue,
     workers,
 )
 from bash_agent.service.leg import Leg, Site
-from bash_agent.service.name_lock import NameLock
+from bash_agent.tools.toolsets import tools_for
+from bash_agent.ui.text import short_path, tell
 
-_TICK_SECONDS, _BEAT_SECONDS = 0.2, 2
+# The server lets go of a killed worker's lock at once, but needs a moment to notice.
+_LOCK_TRIES, _LOCK_PAUSE_SECONDS = 8, 0.25
+_END_EARLIER = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = %s"
+_TICK_SECONDS, _HEARTBEAT_SECONDS = 0.2, 2
 _QUEUE_POLL_SECONDS = 1.0
 """Only the fallback: whoever queues a leg also wakes the worker."""
 _GRACE_SECONDS = 5
 _ENDING_SECONDS = 3
+
+
+class NameLock:
+    """Holds a worker's name. DBOS takes a second process of that name for a restart, and gives it live tasks.
+
+    On Postgres its connection is also notified of new work, so that the queues can be polled slowly.
+    """
+
+    def __init__(self, database: Database, name: str) -> None:
+        self._database, self._name = database, name
+        self._connection: psycopg.Connection[Any] | None = None
+        self._descriptor: int | None = None
+        self._label = f"bash-agent worker {os.urandom(8).hex()}"
+
+    def hold(self) -> None:
+        """Takes it, if it is not held. Raises `UsageError` if another process has it."""
+        for _ in range(_LOCK_TRIES):
+            if self._connection or self._descriptor is not None or self._take():
+                return
+            time.sleep(_LOCK_PAUSE_SECONDS)
+        raise UsageError(f"A worker named {self._name} is already running. Stop it, or give another --name.")
+
+    def notified_queues(self, seconds: float) -> Iterator[str]:
+        """The queues that get work within the next `seconds`. Always waits that long."""
+        if not self._connection:
+            time.sleep(seconds)
+            return
+        try:
+            for notice in self._connection.notifies(timeout=seconds):
+                yield notice.channel
+        except psycopg.Error:
+            self._connection.close()
+            self._connection = None
+
+    def _take(self) -> bool:
+        if not self._database.file:
+            return self._take_on_postgres()
+        descriptor = os.open(f"{self._database.file}.{self._name}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return False
+        self._descriptor = descriptor
+        return True
+
+    def _take_on_postgres(self) -> bool:
+        pooled = self._database.engine.raw_connection()
+        connection: Any = pooled.driver_connection
+        pooled.detach()
+        key = int.from_bytes(hashlib.sha256(queue_of(self._name).encode()).digest()[:8], signed=True)
+        try:
+            connection.autocommit = True
+            # After a break in the network, the server may still keep this process's earlier connection.
+            connection.execute(_END_EARLIER, [self._label])
+            connection.execute("SELECT set_config('application_name', %s, false)", [self._label])
+            if not connection.execute("SELECT pg_try_advisory_lock(%s)", [key]).fetchone()[0]:
+                connection.close()
+                return False
+            # Or the name of a machine that lost power would stay taken for two hours.
+            connection.execute("SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 5")
+            for queue in (SHARED_QUEUE, queue_of(self._name)):
+                connection.execute(f'LISTEN "{queue}"')
+        except psycopg.Error:
+            connection.close()
+            raise
+        self._connection = connection
+        return True
 
 
 class Worker:
@@ -44,11 +133,11 @@ class Worker:
         self._load: set[tuple[str, int]] = set()
         """The legs that run, and those taken from the shared queue that are about to."""
         self._room = threading.Condition()
-        self._is_stopping = self._is_cut_off = False
+        self._is_stopping = self._is_database_down = False
 
     def start(self) -> None:
         self._lock.hold()
-        self._beat()
+        self._send_heartbeat()
         DBOS(
             config={
                 "name": APPLICATION,
@@ -61,27 +150,26 @@ class Worker:
                 "log_level": "CRITICAL",
             }
         )
-        _register("leg", self._leg, lambda: self._wake(self._queue))
-        _register("take", self._take, lambda: self._wake(SHARED_QUEUE))
+        _register("leg", self._leg, self._queue)
+        _register("take", self._take, SHARED_QUEUE)
         DBOS.listen_queues([self._queue, SHARED_QUEUE])
         DBOS.launch()
         # The shared queue has one limit for all workers, so each takes one task at a time and passes it on.
         for queue, limit in ((self._queue, self._jobs), (SHARED_QUEUE, 1)):
             DBOS.register_queue(queue, worker_concurrency=limit, polling_interval_sec=_QUEUE_POLL_SECONDS)
-        self._database.wake = self._wake
 
     def watch(self, ending: Cancel) -> None:
         """Until `ending` is requested. Raises `UsageError` if the name was lost to another process."""
-        beaten = 0.0
+        last_heartbeat = 0.0
         while not ending.requested:
-            for queue in self._lock.grown_queues(_TICK_SECONDS):
-                self._wake(queue)
+            for queue in self._lock.notified_queues(_TICK_SECONDS):
+                wake_queue(queue)
             try:
                 self._lock.hold()
                 self._serve_legs()
-                if time.monotonic() - beaten > _BEAT_SECONDS or self._is_cut_off:
-                    self._beat()
-                    beaten = time.monotonic()
+                if time.monotonic() - last_heartbeat > _HEARTBEAT_SECONDS or self._is_database_down:
+                    self._send_heartbeat()
+                    last_heartbeat = time.monotonic()
             except DOWN:
                 self._note_database(is_down=True)
             else:
@@ -100,16 +188,12 @@ class Worker:
         with contextlib.suppress(*DOWN):
             self._database.rows(left.where(workers.c.name == self._site.name))
 
-    def _wake(self, queue: str) -> None:
-        if queue in (self._queue, SHARED_QUEUE):
-            DBOS.wake_queue(queue)
-
     def _note_database(self, *, is_down: bool) -> None:
-        if is_down != self._is_cut_off:
+        if is_down != self._is_database_down:
             self._tell("The database is down. Tasks wait for it." if is_down else "The database is back.")
-        self._is_cut_off = is_down
+        self._is_database_down = is_down
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
         site, database = self._site, self._database
         facts = {
             "host": socket.gethostname(),
@@ -155,7 +239,7 @@ class Worker:
             with self._room:
                 self._load.discard(key)
                 self._room.notify_all()
-        _until_the_process_ends()
+        _block_forever()
 
     def _take(self, name: str, number: int) -> None:
         """Passes a shared task to this worker's own queue as soon as there is room for it."""
@@ -167,7 +251,7 @@ class Worker:
             if self._is_stopping or patiently(self._another_has_room):
                 patiently(lambda: database.next_leg(*is_due, worker=None))
                 if self._is_stopping:
-                    _until_the_process_ends()
+                    _block_forever()
                 time.sleep(_TICK_SECONDS)  # so that another worker is first
                 return
         self._load.add(key := (name, number + 1))
@@ -192,7 +276,7 @@ def forget_finished_legs() -> None:
         DBOS.delete_workflows([each.workflow_id for each in finished])
 
 
-def _register(name: str, work: Callable[[str, int], None], wake: Callable[[], None]) -> None:
+def _register(name: str, work: Callable[[str, int], None], queue: str) -> None:
     @DBOS.step(name=f"{name}-step")
     def step(task: str, leg: int) -> None:
         work(task, leg)
@@ -201,14 +285,73 @@ def _register(name: str, work: Callable[[str, int], None], wake: Callable[[], No
     def workflow(task: str, leg: int) -> None:
         step(task, leg)
         # DBOS frees the slot a moment after this returns, and would notice only at its next poll.
-        threading.Thread(target=_wake_soon, args=(wake,), daemon=True).start()
+        threading.Thread(target=_wake_soon, args=(queue,), daemon=True).start()
 
 
-def _wake_soon(wake: Callable[[], None]) -> None:
+def _wake_soon(queue: str) -> None:
     for seconds in (0.02, 0.1):
         time.sleep(seconds)
-        wake()
+        wake_queue(queue)
 
 
-def _until_the_process_ends() -> None:
+def _block_forever() -> None:
+    """Returning would mark the workflow as done, and it must go on at the next start."""
     threading.Event().wait()
+
+
+def run_worker(args: Namespace, settings: Config, credentials: Credentials) -> None:
+    database = open_database(credentials, workspace_of(settings))
+    with running_worker(args, settings, database, {*settings.secrets(), *credentials.secrets()}):
+        pass
+
+
+@contextlib.contextmanager
+def running_worker(
+    args: Namespace, settings: Config, database: Database, secrets: set[str]
+) -> Iterator[None]:
+    """The block runs once the worker has started. Leaving it waits until a signal stops the worker."""
+    tools_for(settings)  # a mistake in the config is reported before the first task
+    ending, workspace = Cancel(), str(workspace_of(settings))
+    ending.listen_for_signals()
+    endpoint = connect(settings, _log_notice, ending, slots=threading.Semaphore(args.max_calls or args.jobs))
+    with contextlib.closing(endpoint):
+        site = Site(args.name, workspace, settings, args.environment, endpoint, secrets)
+        worker = Worker(database, site, args.jobs, log)
+        worker.start()
+        load_behind(settings.loop)
+        log(f"Worker {args.name} takes tasks in {short_path(workspace)}, with --approve {settings.approve}.")
+        yield
+        try:
+            worker.watch(ending)
+        finally:
+            worker.stop()
+        worker.sign_off()
+        log("Stopped. Unfinished tasks go on at the next start.")
+
+
+def service_folder(workspace: Path) -> Path:
+    return data_dir() / "service" / hashlib.sha256(os.fsencode(workspace)).hexdigest()[:12]
+
+
+def open_database(credentials: Credentials, workspace: Path) -> Database:
+    if credentials.database:
+        url = checked_url(credentials.database)
+        file = Path(url.database or "") if url.drivername == "sqlite" else None
+        if file and file.is_relative_to(workspace) and not file.is_relative_to(data_dir().resolve()):
+            raise UsageError("Keep the database outside the workspace, where commands could change it.")
+        url = url.set(password=url.password or credentials.password or None)
+    else:
+        url = sa.URL.create("sqlite", database=str(service_folder(workspace) / "tasks.sqlite"))
+    database = Database(url)
+    database.prepare()
+    return database
+
+
+def log(text: str) -> None:
+    with contextlib.suppress(OSError):  # the terminal may be gone
+        tell(text)
+
+
+def _log_notice(event: Event) -> None:
+    if isinstance(event, Notice):
+        log(event.text)
