@@ -8,8 +8,14 @@ from collections import deque
 from pathlib import Path
 
 from bash_agent.cancel import Cancel
-from bash_agent.commands.batch_file import BatchRequest, Journal, read_requests
-from bash_agent.commands.batch_progress import IN_FLIGHT, BatchProgress, ResultLine
+from bash_agent.commands.batch import (
+    IN_FLIGHT,
+    BatchProgress,
+    BatchRequest,
+    Journal,
+    ResultLine,
+    read_requests,
+)
 from bash_agent.commands.tasks import refuse_settings
 from bash_agent.errors import ExitCode, Interrupted
 from bash_agent.events import Notice
@@ -23,7 +29,9 @@ def _failure(request: BatchRequest, error: str, code: int, trace_id: str = "") -
     return {"id": request.id, "trace_id": trace_id, "exit_code": int(code), "answer": "", "error": error}
 
 
-class _Batch:
+class _ServerBatch:
+    """Makes each request a task of a server, and collects the results."""
+
     def __init__(self, client: Client, journal: Journal, progress: BatchProgress, cancel: Cancel) -> None:
         self._client, self._journal, self._progress, self._cancel = client, journal, progress, cancel
         self._unsent: deque[tuple[BatchRequest, str]] = deque()
@@ -62,9 +70,8 @@ class _Batch:
             request, key = self._unsent[0]
             place = {"worker": request.worker, "workspace": request.workspace}
             try:
-                self._open[self._client.post("/tasks", request=request.text, key=key, **place)["id"]] = (
-                    request
-                )
+                task = self._client.post("/tasks", request=request.text, key=key, **place)
+                self._open[task["id"]] = request
             except Refused as refusal:
                 if refusal.status == 429:
                     self._tell_once(f"{refusal} The rest is sent as they end.")
@@ -105,12 +112,12 @@ class _Batch:
 def main(args: Namespace) -> int:
     refuse_settings(args)
     requests, client = read_requests(Path(args.file), for_server=True), Client(args.server)
-    client.get("/workers")  # a wrong address or token is not waited out
+    client.get("/workers")  # a wrong address or token must fail now, not be retried
     cancel, screen = Cancel(), Screen(sys.stderr)
     cancel.listen_for_signals()
     progress = BatchProgress(screen, len(requests))
     with contextlib.closing(Journal(Path(args.file), keep=True, restart=args.restart)) as journal:
-        batch = _Batch(client, journal, progress, cancel)
+        batch = _ServerBatch(client, journal, progress, cancel)
         try:
             for request in requests:
                 batch.add(request)

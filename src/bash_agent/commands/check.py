@@ -12,7 +12,7 @@ from bash_agent.config.values import Config
 from bash_agent.config.workspace import workspace_of
 from bash_agent.core import Judgement, Verdict
 from bash_agent.errors import ExitCode, UsageError
-from bash_agent.frontend.setup import read_settings
+from bash_agent.frontend.settings import read_settings
 from bash_agent.gate.judge import facts_of, guard_for, may_confine, rule_for, warnings_about
 from bash_agent.policy.verdict import ShellFacts
 from bash_agent.ui.text import one_line
@@ -38,7 +38,7 @@ def _command_in(line: bytes) -> str | None:
 
 
 def _with_own_definitions(facts: ShellFacts, settings: Config) -> ShellFacts:
-    from bash_agent.app.session import Session
+    from bash_agent.app.session import Session  # noqa: PLC0415 (loads the gate; only for --aliases)
 
     with Session(settings, environment=facts.variables) as session:
         for notice in session.start_notices:
@@ -58,7 +58,7 @@ def main(args: Namespace) -> int:
 
     @functools.cache
     def can_confine() -> bool:
-        from bash_agent.sandbox.sandbox import why_no_sandbox
+        from bash_agent.sandbox.sandbox import why_no_sandbox  # noqa: PLC0415 (25 ms; only for safe and auto)
 
         return settings.undo and not (facts.remote or why_no_sandbox(workspace))
 

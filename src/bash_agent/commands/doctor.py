@@ -2,19 +2,25 @@
 
 import contextlib
 import json
+import os
 import shutil
+import subprocess
 import sys
 import textwrap
 from argparse import Namespace
+from typing import NamedTuple
 
 from bash_agent import startup
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
+from bash_agent.commands.system_fixes import Fix, as_root, fixes_for, os_release
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.values import Config
-from bash_agent.errors import AgentError, ExitCode
+from bash_agent.core import Verdict
+from bash_agent.errors import RUN_DOCTOR_FIX, AgentError, ExitCode, UsageError
 from bash_agent.events import Event, Notice
-from bash_agent.frontend import setup
+from bash_agent.frontend.screen_session import Frontend
+from bash_agent.frontend.settings import model_settings, read_settings
 from bash_agent.model.connect import connect
 from bash_agent.model.diagnosis import TEXT_CALLS_HINT
 from bash_agent.model.embedded import runtime
@@ -22,8 +28,10 @@ from bash_agent.model.prompt import Prompt
 from bash_agent.model.responder import Responder
 from bash_agent.paths import data_dir, write_private
 from bash_agent.sandbox.recording.support import why_no_recording
-from bash_agent.sandbox.system import weaknesses
+from bash_agent.sandbox.system import lacks, weaknesses
 from bash_agent.tools.registry import BASH
+from bash_agent.ui.screen import Screen
+from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import harmless
 
 _SMALL_WINDOW = 16_000
@@ -55,11 +63,9 @@ def main(args: Namespace) -> int:
     cancel.listen_for_signals()
     startup.imports_done()
     if args.fix:
-        from bash_agent.commands import doctor_fix
-
-        return doctor_fix.main(args, cancel)
+        return _fix(args, cancel)
     try:
-        settings = setup.read_settings(args)
+        settings = read_settings(args)
         report.line("ok", "config", "valid")
     except AgentError as error:
         report.fail("config", error)
@@ -80,7 +86,7 @@ def main(args: Namespace) -> int:
     except AgentError as error:
         report.line("warn", "embedded", str(error))
     try:
-        _check_model(report, setup.settle(args, None, quiet=True), cancel)
+        _check_model(report, model_settings(args, quiet=True), cancel)
     except AgentError as error:
         report.fail("endpoint", error)
     return report.exit_code
@@ -92,7 +98,7 @@ def _check_shell(report: _Report, settings: Config) -> None:
         verdict = session.judge("echo 'a' | sort").verdict
         report.line("ok", "shell", f"bash {bash.version} on {bash.system} ({bash.target.name})")
         report.line(
-            "ok" if verdict == "read_only" else "warn", "guard", f"a plain pipeline is judged {verdict}"
+            "ok" if verdict is Verdict.READ_ONLY else "warn", "guard", f"a plain pipeline is judged {verdict}"
         )
         if failure := session.why_no_preview():
             report.line("warn", "preview", failure)
@@ -144,3 +150,83 @@ def _check_model(report: _Report, settings: Config, cancel: Cancel) -> None:
             report.fail(
                 "tool calling", AgentError(f"It answered in words, so the server may drop tools. {fix}")
             )
+
+
+class _Lack(NamedTuple):
+    kind: str
+    text: str
+    blocks: bool
+
+
+def _lacks() -> list[_Lack]:
+    found = [_Lack(*lack) for lack in lacks()]
+    try:
+        runtime.check()
+    except AgentError as error:
+        is_openmp = isinstance(error, runtime.NoOpenMP)
+        found.append(_Lack("libgomp" if is_openmp else "llama.cpp", str(error), blocks=True))
+    return found
+
+
+def _fix(args: Namespace, cancel: Cancel) -> int:
+    """`--fix`: show the commands that this system needs, and run them after a yes."""
+    if args.flags.get("target", "local") != "local":
+        raise UsageError("--fix changes only the machine that it runs on. Run it on the target itself.")
+    terminal, sudo, release = Terminal.find(), as_root(), os_release()
+    # The commands must be where the question is, even if stdout goes to a file.
+    with Frontend(sys.stderr if terminal else sys.stdout, terminal, cancel) as frontend:
+        screen = frontend.screen
+        tried: set[str] = set()
+        # One fix can uncover the next: only an installed bubblewrap can be found to be refused.
+        while True:
+            missing = _lacks()
+            kinds = {lack.kind for lack in missing} - tried
+            fixes = fixes_for(kinds, release, sudo or "")
+            _show_fixes(screen, fixes)
+            if not any(fix.lines for fix in fixes):
+                return _conclude(screen, missing, has_run=bool(tried))
+            if sudo is None:
+                screen.say("Nothing was run: there is no sudo or doas here. Run these as root.", "")
+                return ExitCode.FAILURE
+            if not (terminal and frontend.asker):
+                screen.say("Nothing was run: there is no terminal to ask on. You can run these yourself.", "")
+                return ExitCode.DECLINED
+            if not frontend.asker.confirm("Run these commands as root?"):
+                screen.say("They were not run.", "")
+                return ExitCode.DECLINED
+            _run_fixes(fixes, terminal, cancel)
+            tried |= kinds
+            screen.print("\nChecking again.", "dim")
+
+
+def _show_fixes(screen: Screen, fixes: list[Fix]) -> None:
+    for fix in fixes:
+        screen.say(fix.allows, "")
+        screen.print("")
+        # With no prompt sign or indent, so that they can be pasted into a shell.
+        for line in fix.lines:
+            screen.print(line.text, "bold", end="\n\n" if line is fix.lines[-1] else "\n")
+
+
+def _run_fixes(fixes: list[Fix], terminal: Terminal, cancel: Cancel) -> None:
+    # After a plain `su`, root's PATH lacks the folders that dpkg and apparmor_parser need.
+    environment = {**os.environ, "PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"}
+    for line in (line for fix in fixes for line in fix.lines):
+        code = subprocess.call(
+            ["/bin/sh", "-c", line.text], stdin=terminal.descriptor, cwd="/", env=environment, umask=0o022
+        )
+        cancel.check()
+        if code and not line.may_fail:
+            command = line.text.partition("\n")[0]
+            raise AgentError(f"This failed with exit code {code}, so nothing more was run:\n{command}")
+
+
+def _conclude(screen: Screen, missing: list[_Lack], *, has_run: bool) -> ExitCode:
+    for lack in missing:
+        screen.say(lack.text.replace(RUN_DOCTOR_FIX, "").strip(), "yellow")
+    if any(lack.blocks for lack in missing):
+        screen.say("--fix can do no more about that. The guard and undo work all the same.", "")
+        return ExitCode.FAILURE
+    outcome = "Fixed." if has_run else "There is nothing to fix."
+    screen.say(f"{outcome} bash-agent doctor checks the rest of the setup.", "")
+    return ExitCode.OK

@@ -11,7 +11,8 @@ from bash_agent.config.options import OPTIONS
 from bash_agent.errors import ExitCode
 from bash_agent.shell.own import describer
 
-_CASE = {"fish": "        case {}\n            set words {}", "": "        {}) words='{}' ;;"}
+_FISH_CASE = "        case {}\n            set words {}"
+_SH_CASE = "        {}) words='{}' ;;"
 
 
 def init(args: Namespace) -> int:
@@ -20,10 +21,9 @@ def init(args: Namespace) -> int:
         option.flag: re.split("[|,]", option.value) for option in OPTIONS.values() if option.value.islower()
     }
     values |= {"--model": ["nemotron", "local", "local:small", "local:tiny"], "init": ["bash", "zsh", "fish"]}
-    own = {name: own_flags(command) for name, command in TYPED.items()} | {"'*'": own_flags(MAIN)}
-    if args.shell != "fish":
-        own["*"] = own.pop("'*'")
-    case = _CASE.get(args.shell, _CASE[""])
+    own = {name: own_flags(command) for name, command in TYPED.items()}
+    case, default = (_FISH_CASE, "'*'") if args.shell == "fish" else (_SH_CASE, "*")
+    own[default] = own_flags(MAIN)
     fields = {
         # By full path, because the program is often in a virtual environment that is not active.
         "PROGRAM": shlex.join([sys.executable, "-P", "-m", "bash_agent"]),

@@ -12,6 +12,7 @@ from bash_agent.cancel import Cancel
 from bash_agent.errors import UsageError
 from bash_agent.frontend import attachments, setup
 from bash_agent.frontend.piped import read_stdin
+from bash_agent.frontend.screen_session import Frontend
 from bash_agent.ui.json_events import JsonEvents
 from bash_agent.ui.terminal import Terminal
 
@@ -22,8 +23,6 @@ def main(args: Namespace) -> int:
     with contextlib.ExitStack() as stack:
         frontend = None
         if not args.json:
-            from bash_agent.frontend.screen_session import Frontend
-
             frontend = stack.enter_context(Frontend(sys.stderr, Terminal.find(), cancel, answers=sys.stdout))
         asker = frontend.asker if frontend else None
         settings = resumed_settings(setup.settle(args, asker)).for_one_run()
@@ -35,8 +34,6 @@ def main(args: Namespace) -> int:
         else:
             session = Session(settings, environment=args.environment, emit=JsonEvents(), cancel=cancel)
         stack.enter_context(session)
-        with session.starting_shell():
-            import bash_agent.app.wiring  # noqa: F401
         conversation = stack.enter_context(contextlib.closing(Conversation(session)))
         images: Sequence[str] = ()
         if args.prompt:

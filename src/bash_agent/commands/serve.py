@@ -7,6 +7,7 @@ from argparse import Namespace
 from bash_agent.commands.extras import require
 from bash_agent.config.values import Config
 from bash_agent.errors import ExitCode, UsageError
+from bash_agent.frontend.settings import model_settings
 from bash_agent.service.bounds import WORKER_NAME
 from bash_agent.service.credentials import DATABASE_VARIABLE, take_credentials
 
@@ -16,9 +17,9 @@ def serve(args: Namespace) -> int:
     if not 0 <= args.port <= 65535 or args.max_backlog < 1:
         raise UsageError("--port must be from 0 to 65535, and --max-backlog at least 1.")
     credentials = take_credentials(args.database, args.environment)
-    # Its own database belongs to the folder, so tasks outlive a change of the machine's name.
+    # With the built-in database the name is fixed, so that tasks survive a change of the host name.
     settings = _settings(args, socket.gethostname() if credentials.database else "local")
-    from bash_agent.service.running import run_server
+    from bash_agent.service.server import run_server  # noqa: PLC0415 (an optional extra)
 
     run_server(args, settings, credentials)
     return ExitCode.OK
@@ -30,15 +31,13 @@ def worker(args: Namespace) -> int:
     if not credentials.database:
         raise UsageError(f"Give the server's database as --database URL, or in {DATABASE_VARIABLE}.")
     settings = _settings(args, socket.gethostname())
-    from bash_agent.service.running import run_worker
+    from bash_agent.service.worker import run_worker  # noqa: PLC0415 (an optional extra)
 
     run_worker(args, settings, credentials)
     return ExitCode.OK
 
 
 def _settings(args: Namespace, usual_name: str) -> Config:
-    from bash_agent.frontend import setup
-
     args.name = args.name or usual_name
     if not re.fullmatch(WORKER_NAME, args.name):
         raise UsageError(
@@ -46,7 +45,7 @@ def _settings(args: Namespace, usual_name: str) -> Config:
         )
     if not all(1 <= limit <= 256 for limit in (args.jobs, args.max_calls) if limit is not None):
         raise UsageError("--jobs and --max-calls must be from 1 to 256.")
-    settings = setup.settle(args, None)
+    settings = model_settings(args)
     if settings.no_save:
         raise UsageError("A task goes on from its saved transcript, so --no-save cannot be used here.")
     if settings.target != "local":

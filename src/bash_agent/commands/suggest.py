@@ -1,4 +1,4 @@
-"""`bash-agent suggest`: the command for a request. The request leaves before the guard is loaded."""
+"""`bash-agent suggest`: the command for a request."""
 
 import contextlib
 import json
@@ -9,12 +9,13 @@ import sys
 from argparse import Namespace
 from typing import NamedTuple
 
+from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.values import Config
 from bash_agent.core import Judgement, Verdict
 from bash_agent.errors import AgentError, ExitCode, UsageError
 from bash_agent.events import BASH_TOOL, Emit, Event, Message, Notice
-from bash_agent.frontend import setup
+from bash_agent.frontend.settings import model_settings
 from bash_agent.gate.masking import masker_for
 from bash_agent.model import prompt
 from bash_agent.model.connect import connect
@@ -49,13 +50,11 @@ def main(args: Namespace) -> int:
         if isinstance(event, Notice) and event.warning:
             tell(event.text)
 
-    settings, cancel = for_own_shell(setup.settle(args, None)), Cancel()
+    settings, cancel = for_own_shell(model_settings(args)), Cancel()
     cancel.listen_for_signals()
     cmd, words = ask(args, settings, None, warn, cancel)
     if not cmd:
         raise AgentError(f"The model gave no command: {words}")
-    from bash_agent.app.session import Session
-
     with Session(settings, environment=args.environment) as session:
         refuse_unfit(cmd, session.judge(cmd), args.shell)
     print(cmd)
@@ -63,7 +62,7 @@ def main(args: Namespace) -> int:
 
 
 def for_own_shell(settings: Config) -> Config:
-    """The command is for here, wherever the agent would run its own."""
+    """The command runs in the user's local shell, whatever target and workspace the agent has."""
     return settings.model_copy(update={"target": "local", "workspace": None, "aliases": False})
 
 

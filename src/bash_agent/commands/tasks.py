@@ -16,7 +16,7 @@ _LISTED = 20
 _OPEN = ["queued", "running", "waiting"]
 
 
-def refuse_settings(args: Namespace, *, but: str = "") -> None:
+def refuse_settings(args: Namespace, *, but: str | None = None) -> None:
     if flags := [OPTIONS[key].flag for key in args.flags if key != but]:
         raise UsageError(f"Each worker has its own settings. Give {flags[0]} to bash-agent serve or worker.")
 
@@ -40,7 +40,7 @@ class _Tasks:
         workers: list[str | None] = [*dict.fromkeys(args.worker or [None])]
         if args.worker or args.all_workers:
             known = [each["name"] for each in client.get("/workers")]
-            # Before any is sent, so that a slip does not leave the request on half of them.
+            # Before any is sent, so that a typo does not leave the request on half of them.
             if unknown := [name for name in args.worker or () if name not in known]:
                 raise UsageError(f"There is no worker {unknown[0]}. bash-agent tasks workers lists them.")
             workers = known if args.all_workers else workers
@@ -48,9 +48,8 @@ class _Tasks:
             raise UsageError("--follow takes one task. For many, use bash-agent batch FILE --server URL.")
         for worker in workers:
             key = f"{args.key}:{worker}" if args.key and worker else args.key
-            name = client.post("/tasks", request=request, worker=worker, workspace=args.workspace, key=key)[
-                "id"
-            ]
+            task = client.post("/tasks", request=request, worker=worker, workspace=args.workspace, key=key)
+            name = task["id"]
             if args.follow:
                 tell(f"Task {name}")
                 return self.follow(name)
@@ -142,10 +141,10 @@ _ACTIONS: dict[str, tuple[Callable[..., int], str]] = {
 def main(args: Namespace) -> int:
     if args.action not in _ACTIONS:
         raise UsageError(f"Unknown action {args.action[:40]}. Use one of: {', '.join(_ACTIONS)}.")
-    refuse_settings(args, but="workspace" * (args.action == "submit"))
+    refuse_settings(args, but="workspace" if args.action == "submit" else None)
     action, wanted = _ACTIONS[args.action]
-    if len(args.words) != bool(wanted) and not (args.action == "answer" and args.words):
-        quoted = ", with the whole request in quotes" * (args.action == "submit")
+    if len(args.words) != len(wanted.split()) and not (args.action == "answer" and args.words):
+        quoted = ", with the whole request in quotes" if args.action == "submit" else ""
         got = counted(len(args.words), "word")
         raise UsageError(f"Write bash-agent tasks {f'{args.action} {wanted}'.strip()}{quoted}. It got {got}.")
     return action(_Tasks(args), *args.words)

@@ -51,9 +51,11 @@ class Piped:
         return not self._start.removeprefix(b"\xef\xbb\xbf").strip()
 
     def text(self, session: Session) -> str:
-        """For the model, which is told of anything that it does not get."""
+        """The text for the model, with a note on anything that is left out."""
         is_whole = self.size <= MAX_BYTES
-        text, warning = as_text(bytes(self._start), _NAME) if is_whole else (self._ends(session), None)
+        text, warning = (
+            as_text(bytes(self._start), _NAME) if is_whole else (self._head_and_tail(session), None)
+        )
         notes = [] if self.has_ended else ["The input had not ended; this is what had come so far."]
         if warning:
             tell(warning)
@@ -65,13 +67,13 @@ class Piped:
             tell(f"{_NAME} is {format_size(self.size)}: the model gets its start and end, {rest}.")
         return "\n".join([text.rstrip("\r\n"), *(f"[{note}]" for note in notes)]) if notes else text
 
-    def _ends(self, session: Session) -> str:
+    def _head_and_tail(self, session: Session) -> str:
         session.learn_secrets()
         masks = session.masker.noting()
         # Together, since the start may hold the header of the table that the end is part of.
         start = bytes(self._start[: self._start.rfind(b"\n", 0, _CONTEXT_BYTES) + 1 or _CONTEXT_BYTES])
         end = self._end[self._end.find(b"\n", 0, _CONTEXT_BYTES // 2) + 1 :]
-        both = masks.mask((start + b"\n" * (not start.endswith(b"\n")) + end).decode("utf-8-sig", "replace"))
+        both = masks.mask((start.removesuffix(b"\n") + b"\n" + end).decode("utf-8-sig", "replace"))
         head, tail = (part.replace("\0", "") for part in (both[:_HEAD_CHARS], both[-_TAIL_CHARS:]))
         # End on whole lines, unless the lines are very long.
         head = head[: head.rfind("\n", _HEAD_CHARS // 2) + 1] or head
@@ -100,7 +102,7 @@ def read_stdin(cancel: Cancel, confirm: Callable[[str], bool] | None) -> Piped:
     piped = Piped()
     if not sys.stdin or os.isatty(0):
         return piped
-    started = heard = time.monotonic()
+    started = last_input = time.monotonic()
     notices = _notice_times()
     next_notice = next(notices)
     while not cancel.requested:
@@ -108,13 +110,13 @@ def read_stdin(cancel: Cancel, confirm: Callable[[str], bool] | None) -> Piped:
             if not (piece := os.read(0, 2**20)):
                 break
             piped.add(piece)
-            heard = time.monotonic()
-        elif time.monotonic() - heard > _INHERITED_PIPE_SECONDS:
+            last_input = time.monotonic()
+        elif time.monotonic() - last_input > _INHERITED_PIPE_SECONDS:
             if not _is_pipeline():
                 tell(f"stdin is still open; going on with the {format_size(piped.size)} read so far.")
                 piped.has_ended = False
                 break
-            heard = time.monotonic()
+            last_input = time.monotonic()
         if time.monotonic() - started > next_notice:
             tell(_waiting(piped.size, next_notice, can_ask=confirm is not None))
             next_notice = next(notices)
@@ -151,9 +153,8 @@ def _notice_times() -> Iterator[int]:
 def _waiting(size: int, seconds: int, *, can_ask: bool) -> str:
     if not size:
         return f"Waiting for stdin: nothing in {seconds} s. If none is meant, add </dev/null."
-    return (
-        f"Waiting for stdin to end: {format_size(size)} in {seconds} s.{' Ctrl-C stops reading.' * can_ask}"
-    )
+    hint = " Ctrl-C stops reading." if can_ask else ""
+    return f"Waiting for stdin to end: {format_size(size)} in {seconds} s.{hint}"
 
 
 def _is_pipeline() -> bool:

@@ -1,20 +1,23 @@
-"""Settings for a command, with the questions that only a person can settle."""
+"""Choosing a model with the user: the first run, consent to a `.env`, and a refused download."""
 
 from argparse import Namespace
 from contextlib import closing
-from typing import TYPE_CHECKING
 
+from bash_agent.app.conversation import Conversation
 from bash_agent.config.checks import checked_key, checked_url
-from bash_agent.config.choice import THREE_WAYS, Address, Remembered, address, has_endpoint, is_embedded
-from bash_agent.config.sources import Loaded, load
+from bash_agent.config.choice import THREE_WAYS, Address, Remembered, has_endpoint, is_embedded
+from bash_agent.config.sources import load
 from bash_agent.config.values import Config, ModelOptions
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.events import Notice
+from bash_agent.frontend.settings import UNTRUSTED_URL, load_with_notices, model_settings, untrusted_url
+from bash_agent.frontend.settings import read_settings as read_settings
+from bash_agent.model.embedded import runtime
+from bash_agent.model.embedded.server import DownloadRefused
+from bash_agent.model.endpoint import Endpoint
+from bash_agent.sandbox.system import lacks
+from bash_agent.ui.question import Asker
 from bash_agent.ui.text import tell
-
-if TYPE_CHECKING:
-    from bash_agent.app.conversation import Conversation
-    from bash_agent.ui.question import Asker
 
 _FALLBACKS = {
     "local:small": "SmolLM3 (a download of 2 to 6 GB)",
@@ -22,45 +25,21 @@ _FALLBACKS = {
 }
 
 
-def read_settings(args: Namespace) -> Config:
-    """For commands that need no model."""
-    loaded = load(args.flags, args.config)
-    for notice in loaded.notices:
-        tell(notice)
-    return loaded.settings
-
-
-def _untrusted_url(loaded: Loaded, remembered: Remembered) -> str | None:
-    """The endpoint, if it needs consent. One that is not in use is removed, so `/model` cannot reach it."""
-    settings, where = loaded.settings, address(loaded.settings)
-    spare = settings.vendor_variables.get("OPENAI_BASE_URL", "")
-    if spare in loaded.dotenv_urls and not (where and where.url == spare):
-        del settings.vendor_variables["OPENAI_BASE_URL"]
-    if where and where.url in loaded.dotenv_urls and not remembered.trusts(where.url):
-        return where.url
-    return None
-
-
 def settings_if_settled(args: Namespace) -> Config | None:
     """None if there is something to say or to ask first."""
     loaded, remembered = load(args.flags, args.config), Remembered()
-    if loaded.notices or _untrusted_url(loaded, remembered):
+    if loaded.notices or untrusted_url(loaded, remembered):
         return None
     return settings if has_endpoint(settings := remembered.fill(loaded.settings)) else None
 
 
-def settle(args: Namespace, asker: "Asker | None", *, quiet: bool = False) -> Config:
-    """Settings with an endpoint that the user has chosen or accepted."""
-    loaded, remembered = load(args.flags, args.config), Remembered()
-    for notice in () if quiet else loaded.notices:
-        tell(notice)
-    if url := _untrusted_url(loaded, remembered):
-        warning = f"The .env in this folder sends your requests, and any key, to {url}."
-        if not asker:
-            raise UsageError(
-                f"{warning} To accept that, pass it as --base-url, or start bash-agent in a terminal."
-            )
-        tell(warning)
+def settle(args: Namespace, asker: Asker | None) -> Config:
+    """Like `model_settings`, but asks for the choice or the consent that is missing."""
+    if not asker:
+        return model_settings(args)
+    loaded, remembered = load_with_notices(args), Remembered()
+    if url := untrusted_url(loaded, remembered):
+        tell(UNTRUSTED_URL.format(url=url))
         if asker.confirm("Use that endpoint?"):
             remembered.trust(url)
             remembered.save()
@@ -69,8 +48,6 @@ def settle(args: Namespace, asker: "Asker | None", *, quiet: bool = False) -> Co
             loaded = load(args.flags, args.config, dotenv=False)
     settings = remembered.fill(loaded.settings)
     if not has_endpoint(settings):
-        if not asker:
-            raise UsageError(THREE_WAYS)
         _first_run(asker, remembered)
         if settings.target == "local":
             _tell_what_is_lacking()
@@ -79,18 +56,16 @@ def settle(args: Namespace, asker: "Asker | None", *, quiet: bool = False) -> Co
 
 
 def _tell_what_is_lacking() -> None:
-    from bash_agent.sandbox.system import lacks
-
     for lack in lacks():
         if lack.blocks:
             tell(f"Commands cannot be previewed here.\n{lack.text}")
 
 
-def _ask_key(asker: "Asker", prompt: str) -> str:
+def _ask_key(asker: Asker, prompt: str) -> str:
     return checked_key(asker.line(prompt, secret=True))
 
 
-def _first_run(asker: "Asker", remembered: Remembered) -> None:
+def _first_run(asker: Asker, remembered: Remembered) -> None:
     tell(THREE_WAYS)
     while True:
         try:
@@ -102,8 +77,6 @@ def _first_run(asker: "Asker", remembered: Remembered) -> None:
                 case "2":
                     _choose_server(asker, remembered)
                 case "3":
-                    from bash_agent.model.embedded import runtime
-
                     runtime.check()
                     remembered.choose(model="local")
                 case "":
@@ -122,9 +95,7 @@ def _first_run(asker: "Asker", remembered: Remembered) -> None:
             return
 
 
-def _choose_server(asker: "Asker", remembered: Remembered) -> None:
-    from bash_agent.model.endpoint import Endpoint
-
+def _choose_server(asker: Asker, remembered: Remembered) -> None:
     url, key = checked_url(asker.line("The server's URL:")), ""
 
     def models(key: str | None) -> list[str]:
@@ -141,13 +112,11 @@ def _choose_server(asker: "Asker", remembered: Remembered) -> None:
     remembered.choose(model=model, base_url=url, key=key)
 
 
-def start_embedded(conversation: "Conversation", asker: "Asker | None") -> None:
-    """Start it before the first request, while a refused download can still be talked over."""
+def start_embedded(conversation: Conversation, asker: Asker | None) -> None:
+    """Start it before the first request, while another model can still be offered."""
     settings = conversation.settings
     if not is_embedded(settings.model):
         return
-    from bash_agent.model.embedded.server import DownloadRefused
-
     try:
         conversation.connect()
     except DownloadRefused as refusal:
@@ -156,9 +125,7 @@ def start_embedded(conversation: "Conversation", asker: "Asker | None") -> None:
         _offer_another(conversation, asker, refusal)
 
 
-def _offer_another(conversation: "Conversation", asker: "Asker | None", refusal: AgentError) -> None:
-    from bash_agent.model.embedded.server import DownloadRefused
-
+def _offer_another(conversation: Conversation, asker: Asker | None, refusal: AgentError) -> None:
     if not asker:
         ways = " or ".join(f"--model {model}, {_FALLBACKS[model]}," for model in _FALLBACKS).removesuffix(",")
         raise AgentError(f"{refusal}\nYou can try {ways}.") from None

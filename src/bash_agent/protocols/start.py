@@ -12,7 +12,7 @@ from bash_agent import startup
 from bash_agent.commands.extras import require
 from bash_agent.config.workspace import workspace_of
 from bash_agent.errors import ExitCode, UsageError
-from bash_agent.frontend.setup import read_settings
+from bash_agent.frontend.settings import read_settings
 
 _SEE = "docs/editors-and-agents.md shows how."
 
@@ -22,7 +22,7 @@ def acp(args: Namespace) -> int:
     # asyncio cannot wait on anything else.
     if not all(stat.S_IFMT(os.fstat(each).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK) for each in (0, 1)):
         raise UsageError(f"This speaks ACP on pipes, so have your editor start it.\n{_SEE}")
-    from bash_agent.protocols.acp.agent import EditorAgent
+    from bash_agent.protocols.acp.agent import EditorAgent  # noqa: PLC0415 (an optional extra)
 
     agent = EditorAgent(args)
     return _run(agent.serve(), agent.close)
@@ -33,15 +33,15 @@ def mcp(args: Namespace) -> int:
     if os.isatty(0):
         raise UsageError(f"This speaks MCP on stdin and stdout, so have an agent start it.\n{_SEE}")
     settings = read_settings(args)
-    workspace_of(settings)  # a wrong folder is told now, and not at the first call
-    from bash_agent.protocols.mcp.server import ShellServer
+    workspace_of(settings)  # a wrong folder fails now, not at the first call
+    from bash_agent.protocols.mcp.server import ShellServer  # noqa: PLC0415 (an optional extra)
 
     server = ShellServer(settings, args.environment)
     return _run(server.serve(), server.close)
 
 
 def _run(serving: Coroutine[Any, Any, None], close: Callable[[], Awaitable[None]]) -> int:
-    """Until the peer hangs up, or a signal comes. Either way, what runs is stopped and saved for undo."""
+    """Serve until the peer hangs up or a signal comes. What runs then is stopped and saved for undo."""
     startup.imports_done()
 
     async def main() -> int:

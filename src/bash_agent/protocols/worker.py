@@ -1,4 +1,4 @@
-"""The thread on which one shell does its work, so that the event loop stays free to hear a cancel."""
+"""The thread on which one shell does its work, so that the event loop stays free to receive a cancel."""
 
 import asyncio
 import contextlib

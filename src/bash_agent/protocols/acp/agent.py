@@ -17,7 +17,7 @@ from acp import RequestError, schema
 from bash_agent import __version__
 from bash_agent.app.record import resumed_settings
 from bash_agent.errors import AgentError, Interrupted, UsageError
-from bash_agent.frontend import setup
+from bash_agent.frontend.settings import model_settings
 from bash_agent.protocols.acp.chat import MODE_OPTION, Chat
 from bash_agent.shell.stdio import take_stdio
 from bash_agent.transcript import archive
@@ -29,7 +29,7 @@ _OFFER_SECONDS = 0.05
 
 
 @contextlib.contextmanager
-def _in_words() -> Iterator[None]:
+def _as_request_error() -> Iterator[None]:
     """Editors show an error's message, which the SDK would replace by the name of its code."""
     try:
         yield
@@ -99,12 +99,12 @@ class EditorAgent:
         return schema.LoadSessionResponse(**chat.modes())
 
     async def _open(self, cwd: str, resume: str | None, servers: Sequence[Any] | None) -> tuple[str, Chat]:
-        with _in_words():
+        with _as_request_error():
             if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
                 raise UsageError(f"{cwd[:300]} is not the absolute path of a folder.")
             # It becomes the launch folder, whose `.env` counts. Open conversations keep their own.
             os.chdir(cwd)
-            settings = setup.settle(self._args, None)
+            settings = model_settings(self._args)
             place = {"workspace": Path(cwd)} if settings.target == "local" else {}
             chat = Chat(
                 self._client, resumed_settings(settings.model_copy(update={"resume": resume, **place}))
@@ -159,14 +159,14 @@ class EditorAgent:
         await chat.close()
 
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
-        with _in_words():
+        with _as_request_error():
             self._chat(session_id).set_mode(mode_id)
 
     async def set_config_option(
         self, session_id: str, config_id: str, value: object, **_: Any
     ) -> schema.SetSessionConfigOptionResponse:
         chat = self._chat(session_id)
-        with _in_words():
+        with _as_request_error():
             if config_id != MODE_OPTION:
                 raise UsageError(f"The only option is {MODE_OPTION}.")
             chat.set_mode(value)
@@ -174,7 +174,7 @@ class EditorAgent:
 
     async def prompt(self, session_id: str, prompt: Sequence[Any], **_: Any) -> schema.PromptResponse:
         chat = self._chat(session_id)
-        with _in_words(), contextlib.suppress(Interrupted):
+        with _as_request_error(), contextlib.suppress(Interrupted):
             return await chat.worker.do(lambda: chat.prompt(prompt))
         return schema.PromptResponse(stop_reason="cancelled")
 
