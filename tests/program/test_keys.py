@@ -1,6 +1,7 @@
 """Cutting a terminal's input into keys."""
 
 import random
+import sys
 
 from bash_agent.ui.keys import ESCAPE, KeyReader, TypedLine, as_paste
 
@@ -37,3 +38,23 @@ def test_only_a_lone_escape_is_the_esc_key():
     for text, expected in {ESCAPE: [ESCAPE], 3 * ESCAPE: [ESCAPE], "\x1b[1;": [], "\x1bO": []}.items():
         reader = KeyReader()
         assert reader.feed(text) == [] and reader.is_ambiguous and reader.flush() == expected
+
+
+THREE_PROMPTS = """
+from bash_agent.cancel import Cancel
+from bash_agent.ui.editor import LineEditor
+from bash_agent.ui.terminal import Terminal
+
+terminal = Terminal.find()
+editor = LineEditor(terminal, Cancel(), "/work", {}, [])
+lines = [editor.read(bool), editor.read(bool)]
+terminal.discard_typed_ahead()
+print("discarded", flush=True)
+print([*lines, editor.read(bool)])
+"""
+
+
+def test_keys_read_ahead_reach_the_next_prompt_unless_discarded(terminal):
+    user = terminal("-c", THREE_PROMPTS, program=sys.executable).prompt()
+    user.send(f"/one\r/tw{as_paste('o')}x\x1b[D\x1b[3~\ry\r").shows("discarded").prompt().send("three\r")
+    assert user.wait() == 0 and "['/one', '/two', 'three']" in user.text
