@@ -1,4 +1,4 @@
-"""Measure everything that docs/performance.md states: python -m benchmarks [PART ...] [--no-peers]"""
+"""Measure everything that docs/figures.md states: python -m benchmarks [PART ...] [--no-peers]"""
 
 import argparse
 import os

@@ -20,7 +20,6 @@ import bash_agent
 from bash_agent import Settings
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
-from bash_agent.events import NO_CHANGES
 from bash_agent.sandbox.preview import Previewer
 from bash_agent.shell.state import ShellState
 
@@ -78,7 +77,7 @@ def step(session: Session, cmd: str) -> float:
     start = time.perf_counter()
     result = session.execute(cmd)
     taken = time.perf_counter() - start
-    if result.exit_code or result.changes in (None, NO_CHANGES):
+    if result.exit_code or result.changes is None or result.changed_nothing:
         raise SystemExit(f"The step is wrong: {result}")
     return taken
 
@@ -90,7 +89,7 @@ def bare(cmd: str, folder: Path) -> float:
 def preview(home: Path) -> Iterator[Row]:
     root = grow(home / "tree", 1000)
     state, previewer = ShellState(str(root)).exporting({"PATH": os.environ["PATH"]}), Previewer(root)
-    if not (seen := previewer.rehearse(APPEND, state, Cancel())).complete or len(seen.changes) != 1:
+    if not (seen := previewer.rehearse(APPEND, state, Cancel())).is_complete or len(seen.changes) != 1:
         raise SystemExit(f"The preview is wrong: {seen}")
     floor, taken = medians(
         ROUNDS,
@@ -165,7 +164,7 @@ def work(home: Path) -> Iterator[Row]:
 
 def memory(home: Path) -> Iterator[Row]:
     def peak(files: int) -> float:
-        """The scribe is the parent of an approved command."""
+        """The monitor is the parent of an approved command."""
         root = home / str(files)
         grow(root / "tree", files)
         with session_in(root, "approved") as session:
@@ -176,7 +175,7 @@ def memory(home: Path) -> Iterator[Row]:
         return int(kilobytes) / 1000
 
     yield (
-        "The scribe's peak memory, for 200,000 removed files against 20,000",
+        "The monitor's peak memory, for 200,000 removed files against 20,000",
         "MB",
         peak(20_000),
         peak(200_000),

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from bash_agent.core import Verdict
 from bash_agent.policy.guard import Guard
-from bash_agent.policy.verdict import ShellFacts
+from bash_agent.policy.scope import ShellFacts
 
 
 def main() -> int:

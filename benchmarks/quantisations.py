@@ -16,7 +16,7 @@ from huggingface_hub import hf_hub_download
 from bash_agent.cancel import Cancel
 from bash_agent.model.embedded.catalog import MODELS
 from bash_agent.model.embedded.convert import convert
-from bash_agent.model.embedded.saved_prompt import OwnServer
+from bash_agent.model.embedded.serve import OwnServer
 from bash_agent.model.embedded.server import start
 
 SMALL = MODELS["local:small"]

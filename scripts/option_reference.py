@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from bash_agent.commands.arguments import MAIN, TYPED, Command
-from bash_agent.config.options import GROUPS, Option
-from bash_agent.config.values import Config
+from bash_agent.config.values import GROUPS, Config, Option
 from bash_agent.repl.slash_names import SUMMARIES
 
 PAGE = Path(__file__).parents[1] / "docs/options.md"

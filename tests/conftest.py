@@ -164,5 +164,5 @@ def config(scratch_home):
 @pytest.fixture
 def unrecorded(monkeypatch):
     """As on a system where only a snapshot can serve."""
-    for module in ("limits", "saving"):
+    for module in ("forecaster", "saving"):
         monkeypatch.setattr(f"bash_agent.gate.{module}.why_no_recording", lambda: "recording needs Linux")

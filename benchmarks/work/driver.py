@@ -14,6 +14,8 @@ from pathlib import Path
 from bash_agent import Answer, Settings, paths
 from bash_agent.app.session import Session
 from bash_agent.gate.question import Question
+from bash_agent.wording.caveats import say_incomplete
+from bash_agent.wording.effects import sentences
 
 INDEX_PORT = 3141
 INDEX_FOLDER = ".index"
@@ -61,7 +63,9 @@ class Driver:
 
     def _approve(self, question: Question) -> Answer:
         proposal = question.proposal
-        caveats = [*proposal.effect.caveats, *["asked after a rollback"] * bool(proposal.tried.times)]
+        caveats = sentences(proposal.effect.remarks, proposal.effect)
+        if proposal.request.tried.times:
+            caveats.append("asked after a rollback")
         self._step.questions.append("; ".join([f"{question.verdict}: {question.reason}", *caveats]))
         return Answer(question.approvals[0])
 
@@ -87,7 +91,7 @@ class Driver:
             cmd,
             effect.exit_code,
             seconds=time.monotonic() - started,
-            incomplete=effect.incomplete,
+            incomplete=say_incomplete(effect.incomplete, effect.workspace),
             foreseen=len(effect.changes),
         )
 

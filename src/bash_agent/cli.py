@@ -17,7 +17,7 @@ from bash_agent.ui.text import harmless
 
 def _far_end(argv: list[str]) -> Namespace | None:
     """`bash-agent gate`, which `--target` starts on the other machine. The help does not list it."""
-    return Namespace(entry="commands.far_end:main", version=argv[1:]) if argv[:1] == ["gate"] else None
+    return Namespace(entry="remote.far_end:main", version=argv[1:]) if argv[:1] == ["gate"] else None
 
 
 def _run(argv: list[str]) -> int:

@@ -1,8 +1,28 @@
-"""The types that state the design."""
+"""The types that state the design. Read this file first.
 
-from dataclasses import dataclass, field
+A model calls a tool. That is an `Action`, and on its way through the gate it becomes:
+
+    Request     the action, whose it is, and what earlier answers and tries have made of it
+    Judgement   the guard's verdict, from reading the command
+    Effect      what a rehearsal saw: `Change`s to files, and `Caveat`s on what no preview or undo covers
+    Proposal    those three, with the rule that approves them, if one does
+    Answer      what a person says where none does
+
+It then runs, within a `SandboxSpec` if it is confined, and undo records the `Change`s that it really made.
+`gate/interface.py` has the steps of that way, and `events.py` what is reported along it.
+
+All of these are plain data, which can be stored or sent to another machine. Changes and caveats become
+sentences only in `wording`.
+"""
+
+import json
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
+
+BASH_TOOL = "exec_bash_command"
+
+# What the guard finds.
 
 
 @dataclass(frozen=True)
@@ -73,3 +93,337 @@ class Judgement:
     """What the command's text hides, because earlier ones left it: "git is a shell function"."""
     needs_trust: bool = False
     """No mode lets it run unasked, only `trust` or a grant."""
+
+
+# What a command does.
+
+
+@dataclass(frozen=True)
+class Detail:
+    """One respect in which a path differs. Content, attributes and date have no `old` and `new`."""
+
+    aspect: Literal["content", "type", "mode", "owner", "target", "attributes", "date"]
+    old: str = ""
+    new: str = ""
+
+
+@dataclass(frozen=True)
+class GitFact:
+    """One thing that happened to a repository. `wording/changes.py` lists the kinds."""
+
+    kind: str
+    name: str = ""
+    number: int = 0
+
+
+@dataclass(frozen=True)
+class Hunk:
+    """A run of changed lines with their context. Lines are counted from 0."""
+
+    old_start: int
+    old_count: int
+    new_start: int
+    new_count: int
+    lines: tuple[str, ...]
+    """Each starts with its sign in a unified diff."""
+
+
+@dataclass(frozen=True)
+class Diff:
+    """How one file's content changes."""
+
+    hunks: tuple[Hunk, ...] = ()
+    missing: Literal["binary", "unread", "skipped", "secret"] | None = None
+    """Why there are no hunks. Files past a preview's limit on their number are `skipped`."""
+    lines_left_out: int = 0
+    added_left_out: int = 0
+    removed_left_out: int = 0
+    has_clipped_lines: bool = False
+    texts: tuple[str, str] | None = None
+    """The whole file before and after, for an editor to compare."""
+
+
+ChangeKind = Literal["created", "modified", "deleted", "moved"]
+Role = Literal["", "git", "hook", "config", "cache", "ignored", "recoverable", "uncommitted"]
+"""`git` is git's own bookkeeping, and `hook` and `config` are what steers git. `cache` and `ignored` are
+generated. What is `recoverable` was rebuilt, or is held by git; what is `uncommitted` is not."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """One difference between a tree before a command and after it."""
+
+    kind: ChangeKind
+    path: str
+    """Absolute, with the symlinks in its folder resolved."""
+    source: str | None = None
+    """Where a moved file was."""
+    overwrites: bool = False
+    """A move that destroys a file."""
+    size: int | None = None
+    """Of what is lost, if the change `is_loss`; otherwise the new size."""
+    is_folder: bool = False
+    details: tuple[Detail, ...] = ()
+    replaced: bool = False
+    """A modified file of whose old content nothing much is left, as after `cp b a` or `> a`."""
+    role: Role = ""
+    root: str = ""
+    """The git directory, or the topmost generated path, that gives it its role."""
+    facts: tuple[GitFact, ...] = ()
+    """What happened in the git directory `root`. One of its changes carries them all."""
+    diff: Diff | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path, self.source) if self.source else (self.path,)
+
+    @property
+    def existing_paths(self) -> tuple[str, ...]:
+        """Those at which something was before."""
+        if self.source:
+            return (self.source, self.path) if self.overwrites else (self.source,)
+        return () if self.kind == "created" else (self.path,)
+
+    @property
+    def aspects(self) -> set[str]:
+        return {detail.aspect for detail in self.details}
+
+    @property
+    def is_loss(self) -> bool:
+        return self.kind == "deleted" or self.overwrites or self.replaced
+
+    @property
+    def is_rewritten(self) -> bool:
+        """A file that stays a file, with other content."""
+        return self.kind == "modified" and "content" in self.aspects
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """A fact about how far a preview, the sandbox or undo reaches. `wording/caveats.py` lists the kinds."""
+
+    kind: str
+    subjects: tuple[str, ...] = ()
+    """Mostly absolute paths, or the names of programs."""
+    number: float = 0
+    """Bytes, seconds or a process's id."""
+    causes: tuple["Caveat", ...] = ()
+    needs: tuple[Need, ...] = ()
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    """The limits of one confined command, filled in by three stages. Paths are absolute.
+
+    A proposal sets what the user is told of: the first four fields. `Confinement.with_guards` adds what must
+    be protected at the moment that the command runs, and `Sandbox.launch` derives the mounts from both.
+    """
+
+    network: bool = False
+    """It shares the machine's network, in place of the sandbox's private loopback."""
+    secrets: tuple[str, ...] = ()
+    """The secret files that it may read. One in the workspace stands for all there."""
+    paths: tuple[str, ...] = ()
+    """What it may change although that is outside the workspace, or guarded inside."""
+    guarded: bool = True
+    """False under `--sandbox` after a yes: it may then read all, and change all of the workspace."""
+
+    read_only: tuple[str, ...] = ()
+    """What it may not change inside a writable folder, such as git's hooks."""
+    hidden: tuple[str, ...] = ()
+    """Secret files and folders, which are covered with blank ones."""
+    secret_patterns: tuple[str, ...] = ()
+    """For secrets that nobody has listed: a regex for their names and one for exempt paths, or neither."""
+
+    writable: tuple[str, ...] = ()
+    """The real folders that it may change: the workspace, and those that hold `paths`."""
+    private: tuple[str, ...] = ()
+    """Folders whose changes stay in the sandbox: the caches and $TMPDIR."""
+    tmp: str = ""
+    """The folder that it sees as /tmp."""
+    shown_in_tmp: tuple[str, ...] = ()
+    """The names of the real /tmp's entries that show there, read-only."""
+    pinned: tuple[str, ...] = ()
+    """Folders that it may not rename or remove, because bash-agent's own files lie below them."""
+    must_nest: bool = False
+    """It may not run without a user namespace of its own, which makes up for a missing Landlock."""
+    linked_secrets: tuple[tuple[int, int, int], ...] = ()
+    """Set only by a rehearsal: the inode, size and date of each hidden file that has other hard links."""
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What an action is expected to do, and how far it is protected."""
+
+    workspace: str
+    previewed: bool = False
+    changes: tuple[Change, ...] = ()
+    removed_folders: tuple[str, ...] = ()
+    """Also those that are not among `changes` because their files are."""
+    exit_code: int | None = None
+    """How the rehearsal ended, if it is complete."""
+    incomplete: tuple[Caveat, ...] = ()
+    """Why the preview does not tell the whole story."""
+    alerts: tuple[Caveat, ...] = ()
+    """What it does that can be neither previewed nor undone."""
+    warnings: tuple[Caveat, ...] = ()
+    """Why it is asked about whatever the mode."""
+    remarks: tuple[Caveat, ...] = ()
+    """What else is and is not protected."""
+    undoable: bool = False
+    """Everything that the action is known to do can be taken back."""
+    undo_is_temporary: bool = False
+    needs_own_yes: bool = False
+    """A yes that was given beforehand, for any question, does not cover its warnings."""
+    sandbox: SandboxSpec | None = None
+    """How it is confined. None if it is not."""
+    is_contained: bool = False
+    """The sandbox and undo together make it safe to run unasked, with no rehearsal."""
+
+    @property
+    def is_complete(self) -> bool:
+        return self.previewed and not self.incomplete
+
+    @property
+    def changes_nothing(self) -> bool:
+        """No file, as far as can be known: a server or another machine may do so for it."""
+        return self.is_complete and not (self.changes or self.alerts)
+
+    def limit(self, kind: str) -> Caveat | None:
+        """The one of that kind that the rehearsal ran into."""
+        return next((each for each in self.incomplete if each.kind == kind), None)
+
+
+# What passes the gate.
+
+Cause = Literal["guard", "folder", "user", "nobody", "interrupt", "failure"]
+"""Why a call did not run. After `folder` the shell has left a deleted one; `failure` also ends the turn."""
+Rule = Literal["mode", "grant", "harmless", "joint_yes"]
+"""What approves without a question. A joint yes is one that the user gave to several calls at once."""
+Choice = Literal["yes", "no", "once", "always", "project", "outside", "edit", "preview", "together"]
+
+
+@dataclass(frozen=True)
+class Action:
+    """A call of a tool."""
+
+    tool: str
+    arguments: dict[str, Any]
+    cmd: str | None = None
+    """The bash command that carries it out, if one does."""
+    touches_nothing: bool = False
+    """Set only for tools of our own that merely compute."""
+    label: str = ""
+    """A heading to show in place of `cmd`, such as "edit a.py"."""
+    sketch: str = ""
+    """What a call with a label asks for, as lines of a diff. Shown where no preview tells it."""
+
+    @classmethod
+    def bash(cls, cmd: str) -> "Action":
+        return cls(BASH_TOOL, {"cmd": cmd}, cmd)
+
+    @property
+    def text(self) -> str:
+        """What the user is shown."""
+        if self.cmd is not None:
+            return self.cmd
+        return f"{self.tool} {json.dumps(self.arguments, ensure_ascii=False, default=str)}"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The ids of the call, and of the turn and conversation that it belongs to."""
+
+    call: str
+    turn: str = ""
+    conversation: str = ""
+
+
+@dataclass(frozen=True)
+class Queued:
+    """A later call of the same reply. The gate fills in its verdict."""
+
+    call: str
+    action: Action
+    verdict: str = ""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Tried:
+    """The runs of a command that were stopped and rolled back, `times` of them by the sandbox."""
+
+    times: int = 0
+    refused: tuple[Need, ...] = ()
+    output: str = ""
+    had_network: bool = False
+    obstacles: tuple[Caveat, ...] = ()
+    """What kept undo from saving its changes."""
+    would_repeat: bool = False
+    """The run that met the last of those did something that was not rolled back."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """An action on its way through the gate. The caller gives the first four fields."""
+
+    action: Action
+    origin: Origin
+    following: tuple[Queued, ...] = ()
+    refusal: Cause | None = None
+    """Why an earlier call of the same reply did not run, if one did not."""
+    edited: str | None = None
+    """The command that the user wrote in place of the action's."""
+    answers: int = 0
+    """How many answers it has had."""
+    outdated: int = 0
+    """How many of those were a yes that came after its effect had changed."""
+    timeout_factor: int = 0
+    """How many times the usual time the user has given its rehearsal, by the answer `preview`."""
+    together: bool = False
+    """Its effect includes that of the calls that follow, and a yes approves them all."""
+    tried: Tried = Tried()
+
+    @property
+    def cmd(self) -> str | None:
+        return self.edited or self.action.cmd
+
+    @property
+    def text(self) -> str:
+        return self.edited or self.action.text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proposal:
+    id: str
+    request: Request
+    target: str
+    cwd: str
+    judgement: Judgement
+    effect: Effect
+    rule: Rule | None
+    basis: dict[str, str]
+    """Digests of what a yes relies on, by which the gate notices that it no longer holds."""
+    can_preview: bool = False
+    """Whether the answer `preview` would show more."""
+    can_widen: bool = False
+    """Whether the answer `outside` would run it without the sandbox."""
+
+    @property
+    def answered(self) -> Request:
+        """Its request, once the question about it is closed."""
+        return self.request if self.rule else replace(self.request, answers=self.request.answers + 1)
+
+
+@dataclass(frozen=True)
+class Answer:
+    choice: Choice
+    text: str = ""
+    """The new command with `edit`; a reason for the model with `no`."""
+
+
+class BlanketYes(Answer):
+    """Given beforehand, whatever the question would show. So nothing can have changed while it waited."""
+
+    def __init__(self) -> None:
+        super().__init__("yes")

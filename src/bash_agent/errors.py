@@ -1,9 +1,12 @@
 """Failures that end in a message for the user, each with its exit code."""
 
 from enum import IntEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from bash_agent.core import Proposal
 
 INTERRUPTED = "Interrupted."
-RUN_DOCTOR_FIX = "Run bash-agent doctor --fix."
 
 
 class ExitCode(IntEnum):
@@ -27,6 +30,14 @@ class UsageError(AgentError):
     exit_code = ExitCode.USAGE
 
 
+class SetupError(AgentError):
+    """This system lacks something."""
+
+    def __init__(self, problem: str, *, doctor_can_fix: bool = False) -> None:
+        super().__init__(f"{problem} Run bash-agent doctor --fix." if doctor_can_fix else problem)
+        self.problem = problem
+
+
 class StepLimitError(AgentError):
     exit_code = ExitCode.STEP_LIMIT
 
@@ -43,4 +54,10 @@ class Steered(Interrupted):
 
 
 class Paused(BaseException):
-    """The turn stops here and goes on later, perhaps in another process. Its open calls stay open."""
+    """The turn stops here and goes on later, perhaps in another process. Its open calls stay open.
+
+    An `ask` that cannot wait raises it. The proposal then stays in the gate, and the next try finds it there.
+    """
+
+    def __init__(self, at: "Proposal | None" = None) -> None:
+        self.at = at

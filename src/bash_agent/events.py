@@ -1,15 +1,15 @@
 """What happens in a turn. The screen, the JSON output and the transcript are all made from these."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, ClassVar, Literal, Self
+
+from bash_agent.core import Cause, Caveat, Change, Effect
 
 Message = dict[str, Any]
 """A chat-completions message. An assistant's may carry `echo`: fields that its server wants back.
 A user's may carry `images`, as data URLs; `content` is always text."""
 Status = Literal["ran", "declined", "denied", "timeout", "interrupted", "unknown"]
-Cause = Literal["guard", "folder", "user", "nobody", "interrupt", "failure"]
-"""Why a call did not run. After `folder` the shell has left a deleted one; `failure` also ends the turn."""
 STATUS_BY_CAUSE: dict[Cause, Status] = {
     "guard": "denied",
     "folder": "denied",
@@ -20,8 +20,7 @@ STATUS_BY_CAUSE: dict[Cause, Status] = {
 }
 ATTACHMENT_START = "\n\n<attached "
 """Ends the user's own words in a request."""
-BASH_TOOL = "exec_bash_command"
-NO_CHANGES = "changed no files"
+NOT_STARTED = "Interrupted by the user; the command did not run."
 
 
 @dataclass
@@ -44,6 +43,10 @@ class Event:
 
     def as_record(self) -> dict[str, Any]:
         return {"type": self.kind, **asdict(self)}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        return cls(**{each.name: record[each.name] for each in fields(cls) if each.name in record})
 
 
 @dataclass
@@ -127,6 +130,13 @@ class Proposed(Event):
 
 
 @dataclass
+class Foreseen(Transient):
+    """What the proposed action is expected to do."""
+
+    effect: Effect
+
+
+@dataclass
 class Decision(Event):
     kind = "decision"
     id: str
@@ -142,6 +152,26 @@ class Running(Event):
     cmd: str
     cwd: str
     read_only: bool = False
+
+
+@dataclass
+class Changed(Transient):
+    """What one action really did."""
+
+    workspace: str
+    changes: Sequence[Change] = ()
+    step: int | None = None
+    """Under which undo has saved them."""
+    foreseen: bool = False
+    """The preview had said exactly that."""
+    unwatched: Sequence[Caveat] = ()
+    """Where a change would have gone unseen."""
+    is_blind: bool = False
+    """Nothing watched it at all."""
+    job: int = 0
+    """The background job as which it goes on, so that more may follow."""
+    held: int = 0
+    """The size of what it removed, which takes space for as long as undo holds it."""
 
 
 @dataclass
@@ -162,12 +192,14 @@ class Result(Event):
     cause: Cause | None = None
     edited: str | None = None
     """The command that the user wrote in place of the model's."""
+    changed_nothing: bool = False
+    """It was watched, and no change was seen."""
+    is_fully_watched: bool = False
 
     @property
     def note(self) -> str:
-        return " ".join(
-            [*self.notes, *[f"The user edited the command to: {self.edited}"] * bool(self.edited)]
-        )
+        edit = [f"The user edited the command to: {self.edited}"] if self.edited else []
+        return " ".join([*self.notes, *edit])
 
     def for_model(self) -> dict[str, Any]:
         if self.error is not None:
@@ -196,6 +228,18 @@ class Error(Event):
     kind = "error"
     message: str
     interrupted: bool = False
+
+
+@dataclass
+class Account(Transient):
+    """What the actions of a turn did, in all. The fields are those of `Changed`."""
+
+    workspace: str
+    changes: Sequence[Change]
+    unwatched: Sequence[Caveat]
+    is_blind: bool
+    jobs: Sequence[int]
+    held: int
 
 
 @dataclass

@@ -8,6 +8,10 @@ from importlib import metadata, util
 from typing import Any
 from urllib.parse import unquote
 
+from bash_agent.errors import UsageError
+
+UNKNOWN_SOURCE = "git+URL"
+
 
 def _origin() -> Any:
     """Installers record this for whatever does not come from an index (PEP 610)."""
@@ -21,14 +25,15 @@ def _without_login(url: str) -> str:
     return re.sub(r"^(https?://)[^/]*@", r"\1", url)
 
 
-def install_line() -> str:
+def install_line(*, force: bool = False) -> str:
     """Never by name: the project is not in a package index, where that name could be anyone's."""
     origin = _origin()
     commit = origin.get("vcs_info", {}).get("commit_id")
     if not commit or origin["url"].startswith("file:"):
-        return "pipx install git+URL"
-    url = _without_login(origin["url"])
-    return shlex.join(["pipx", "install", f"git+{url}@{commit}"])
+        source = UNKNOWN_SOURCE
+    else:
+        source = f"git+{_without_login(origin['url'])}@{commit}"
+    return shlex.join(["pipx", "install", *(["--force"] if force else []), source])
 
 
 def extra_install_line(extra: str) -> str:
@@ -44,3 +49,10 @@ def extra_install_line(extra: str) -> str:
     pip = [python, "-m", "pip"] if util.find_spec("pip") else ["python3", "-m", "pip", "--python", python]
     editable = ["-e"] if origin.get("dir_info", {}).get("editable") else []
     return shlex.join([*pip, "install", *editable, wanted])
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if not all(map(util.find_spec, modules)):
+        raise UsageError(
+            f"This command needs the extra {extra}. Install it with:\n{extra_install_line(extra)}"
+        )

@@ -4,10 +4,9 @@ from pathlib import Path
 import pytest
 
 from bash_agent.config.choice import NVIDIA_URL, OPENAI_URL, address
-from bash_agent.config.options import OPTIONS
 from bash_agent.config.settings import Settings
 from bash_agent.config.sources import load
-from bash_agent.config.values import DOTENV_RULES, FAR_SETTINGS, Config, ModelOptions
+from bash_agent.config.values import DOTENV_RULES, FAR_SETTINGS, OPTIONS, Config, ModelOptions
 from bash_agent.errors import UsageError
 
 ROOT = Path(__file__).parents[2]

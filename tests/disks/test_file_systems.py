@@ -54,8 +54,8 @@ def test_a_change_of_case_is_undone_on_a_disk_that_ignores_case(mounted, cmd, wa
     run(store := UndoStore(disk), cmd, way)
     after = texts(disk)
     for _ in range(2):
-        assert (done := store.undo(SURE)).complete and texts(disk) == before, done.problems + done.conflicts
-        assert (done := store.redo()).complete and texts(disk) == after, done.problems + done.conflicts
+        assert (done := store.undo(SURE)).complete and texts(disk) == before, done
+        assert (done := store.redo()).complete and texts(disk) == after, done
 
 
 def test_a_copy_shares_blocks_where_the_disk_can(mounted, way):
@@ -103,7 +103,7 @@ def test_files_with_one_number_on_two_disks_are_kept_apart(two_disks, tmp_path, 
     run(store, f"cd a/w; {cmd}", way)
     after = texts(a), texts(b)
     for _ in range(2):
-        assert (done := store.undo(SURE)).complete, done.problems + done.conflicts
+        assert (done := store.undo(SURE)).complete, done
         assert (texts(a), texts(b)) == before
-        assert (done := store.redo()).complete, done.problems + done.conflicts
+        assert (done := store.redo()).complete, done
         assert (texts(a), texts(b)) == after

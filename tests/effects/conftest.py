@@ -119,10 +119,11 @@ def python(work):
         sys.path.insert(0, {tests!r})
         from effects.steps import RECORDED, SCANNED, SURE, start
         from effects.trees import picture, sh
+        from support.words import problems, said
         from bash_agent.cancel import Cancel
         from bash_agent.undo.selection import Selection
         from bash_agent.undo.store import UndoStore
-        from bash_agent.undo.terms import UndoError
+        from bash_agent.undo.errors import UndoError
         work = Path.cwd()
         store = UndoStore(work)
         def step(cmd, preview=None, way=SCANNED, **owner):

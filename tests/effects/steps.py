@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from bash_agent.sandbox.recording.support import Recorded
+from bash_agent.undo.plan import Plan
 from bash_agent.undo.selection import Selection
-from bash_agent.undo.terms import Plan
 
 RECORDED, SCANNED = Plan(), Plan(is_recorded=False, is_scanned=True)
 BOTH_WAYS = pytest.mark.parametrize("way", [RECORDED, SCANNED], ids=["recorded", "scanned"])

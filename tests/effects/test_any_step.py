@@ -7,10 +7,13 @@ from pathlib import Path
 
 import pytest
 from effects.trees import picture, sh, summary, texts
+from support.words import said
 
 from bash_agent.errors import UsageError
+from bash_agent.undo.opening import workspace_near
 from bash_agent.undo.selection import Selection
-from bash_agent.undo.store import UndoStore, workspace_near
+from bash_agent.undo.store import UndoStore
+from bash_agent.wording.effects import unified_diff
 
 TURN = Selection(last_turn=True)
 
@@ -90,7 +93,7 @@ def test_without_git_an_edit_is_a_conflict(work, run, store, monkeypatch):
     run("sed -i 2s/2/first/ a")
     sh("sed -i 19s/19/mine/ a", work)
     monkeypatch.setenv("PATH", "/nowhere")
-    assert store.undo().conflicts == ["a has changed since"] and lines(work) == ["first", "mine"]
+    assert said(store.undo().conflicts) == ["a has changed since"] and lines(work) == ["first", "mine"]
 
 
 def test_a_turn_goes_back_and_forth_as_one(work, run, store):
@@ -114,7 +117,7 @@ def test_the_users_edit_between_two_steps_of_a_turn_stays(work, run, store, need
     run("sed -i 2s/2/first/ a", turn="t")
     sh("sed -i 19s/19/mine/ a; chmod 700 d", work)
     run("sed -i 10s/10/second/ a; rm d/c", turn="t")
-    diff = store.diff(TURN).text
+    diff = unified_diff(store.diff(TURN).patches, str(work))
     assert "+first" in diff and "+second" in diff and "mine" not in diff
     assert store.undo(TURN).complete and lines(work) == ["mine"]
     assert (work / "d").stat().st_mode & 0o777 == 0o700
@@ -124,7 +127,7 @@ def test_the_users_version_that_a_turn_overwrote_is_kept_when_the_turn_is_forced
     run("echo first > b", turn="t")
     (work / "b").write_text("mine")
     run("echo second > b", turn="t")
-    assert store.undo(TURN).conflicts and store.undo(TURN, force=True).complete
+    assert said(store.undo(TURN).conflicts) and store.undo(TURN, force=True).complete
     assert "mine" in [Path(file.copy).read_text() for file in store.kept.list()]
 
 
@@ -158,8 +161,8 @@ def test_a_dry_run_foresees_conflicts(work, run, store):
     run("mkdir n; rm b d/c")
     sh("touch n/mine; rm -r d", work)
     foreseen, outcome = store.undo(dry_run=True), store.undo()
-    assert (foreseen.changes, foreseen.conflicts) == (outcome.changes, outcome.conflicts)
-    assert len(outcome.conflicts) == 2
+    assert (foreseen.changes, said(foreseen.conflicts)) == (outcome.changes, said(outcome.conflicts))
+    assert len(said(outcome.conflicts)) == 2
 
 
 def test_a_conversation_takes_back_its_own_steps(work, run, store):
@@ -175,8 +178,13 @@ def test_the_net_diff_applies_with_git(work, run, store, tmp_path, need):
     shutil.copytree(work, copy := tmp_path / "copy")
     for cmd in ("seq 5000 > long; echo x > gone", "sed -i 3d a; rm gone d/c", "printf 'no newline' >> b"):
         run(cmd, turn="t")
-    subprocess.run(["git", "apply"], cwd=copy, input=store.diff(TURN).text.encode(), check=True)
-    assert texts(copy) == texts(work) and "gone" in store.diff(Selection(1)).text
+    subprocess.run(
+        ["git", "apply"],
+        cwd=copy,
+        input=unified_diff(store.diff(TURN).patches, str(work)).encode(),
+        check=True,
+    )
+    assert texts(copy) == texts(work) and "gone" in unified_diff(store.diff(Selection(1)).patches, str(work))
 
 
 def found_from(folder):

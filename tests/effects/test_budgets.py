@@ -5,14 +5,17 @@ from dataclasses import replace
 import pytest
 from effects.steps import BOTH_WAYS, ONLY_SCANNED, RECORDED, SCANNED, SURE
 from effects.trees import picture, settle, sh, summary
+from support.words import problems, said
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
+from bash_agent.core import Caveat
 from bash_agent.errors import Interrupted
 from bash_agent.undo import coverage
+from bash_agent.undo.errors import UndoError
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import UndoStore
-from bash_agent.undo.terms import UndoError
+from bash_agent.wording.caveats import say
 
 
 @pytest.fixture
@@ -38,14 +41,14 @@ def held_files():
 def test_a_file_that_no_snapshot_takes_is_named_before_and_after(work, big, run, store, rehearse, way):
     previews = (None, rehearse("rm big.iso"), rehearse("rm small"))
     plans = [store.plan(str(work), seen, Cancel(), way) for seen in previews]
-    assert [(plan.gaps, [each.kind for each in plan.obstacles]) for plan in plans] == [
+    assert [(said(plan.gaps), [each.kind for each in plan.obstacles]) for plan in plans] == [
         (["big.iso (2.0 MB) is over the size budget"], []),
-        ([], ["budget"]),
+        ([], ["undo.budget"]),
         ([], []),
     ]
-    assert run("rm big.iso small").notes == ["big.iso is not saved, so that part cannot be undone."]
+    assert said(run("rm big.iso small").notes) == ["big.iso is not saved, so that part cannot be undone."]
     outcome = store.undo()
-    assert outcome.problems == ["big.iso was not saved, so its content cannot be restored"]
+    assert problems(outcome) == ["big.iso was not saved, so its content cannot be restored"]
     assert os.listdir(work) == ["small"]
     assert store.undo().cmd is None
 
@@ -72,7 +75,10 @@ def test_a_file_over_the_budget_can_still_be_moved_back(work, big, run, store):
 def test_a_copy_over_the_budget_stops_the_command_until_it_has_a_yes(work, big, run, store):
     before = picture(work)
     recording = run(cmd := "echo x > big.iso || rm small")
-    assert recording.stopped_by == [("budget", f"{work}/big.iso", 2_000_000)] and picture(work) == before
+    assert (
+        recording.stopped_by == [Caveat("undo.budget", (f"{work}/big.iso",), 2_000_000)]
+        and picture(work) == before
+    )
     assert not run(cmd, way=agreed(*recording.stopped_by)).stopped_by
     assert store.undo().complete and picture(work) == before
 
@@ -80,7 +86,7 @@ def test_a_copy_over_the_budget_stops_the_command_until_it_has_a_yes(work, big, 
 @ONLY_SCANNED
 def test_the_only_remains_of_an_unsaved_file_are_not_removed(work, big, run, store):
     run("gzip -1 big.iso")
-    assert store.undo().doubts == ["big.iso.gz may be all that is left of a file that was not saved"]
+    assert said(store.undo().doubts) == ["big.iso.gz may be all that is left of a file that was not saved"]
     assert (work / "big.iso.gz").exists()
 
 
@@ -111,7 +117,10 @@ def roomy(work):
 def test_versions_that_the_same_turn_made_go_first_and_the_turn_still_comes_back(work, run, roomy):
     before = picture(work)
     recordings = [run(cmd, store=roomy, turn="t") for cmd in ("rm thesis", *[REWRITE] * 5)]
-    assert not any(each.stopped_by for each in recordings) and "versions between" in recordings[-1].notes[0]
+    assert (
+        not any(each.stopped_by for each in recordings)
+        and "versions between" in said(recordings[-1].notes)[0]
+    )
     assert sum(file.stat().st_size for file in held_files()) < 4_000_000
     assert roomy.undo(Selection(last_turn=True)).complete and picture(work) == before
 
@@ -139,10 +148,10 @@ def test_generated_files_make_room_and_their_undo_then_says_so(work, big, run, s
 
 def test_steps_over_a_day_old_make_room_and_are_named(work, big, run, store, monkeypatch):
     run("rm big.iso")
-    assert run("touch today").notes == []
+    assert said(run("touch today").notes) == []
     later = time.time() + 25 * 3600
     monkeypatch.setattr(time, "time", lambda: later)
-    assert "dropped step 1 (rm big.iso)" in run("touch tomorrow").notes[0]
+    assert "dropped step 1 (rm big.iso)" in said(run("touch tomorrow").notes)[0]
     assert [step.number for step in store.steps()] == [2, 3] and not held_files()
 
 
@@ -200,16 +209,19 @@ def test_a_huge_home_folder_is_not_copied(scratch_home, run, rehearse, monkeypat
     store = UndoStore(scratch_home)
     plan = store.plan(str(scratch_home), None, Cancel(), SCANNED)
     assert not plan.undoable
-    assert plan.gaps[0] == "the workspace is too large to save, but for the files directly in this folder"
+    assert (
+        say(plan.gaps[0], store.workspace)
+        == "the workspace is too large to save, but for the files directly in this folder"
+    )
     before = picture(scratch_home / "h")
     for cmd, previewed in [("rm notes; mv h moved", False), ("rm h/photos/1; mv h/photos/2 h", True)]:
         preview = rehearse(cmd, workspace=scratch_home) if previewed else None
-        assert run(cmd, preview, store=store, cwd=scratch_home).notes == []
+        assert said(run(cmd, preview, store=store, cwd=scratch_home).notes) == []
         assert store.undo(SURE).complete
         assert picture(scratch_home / "h") == before and (scratch_home / "notes").exists()
     assert len(list(paths.data_dir().glob("undo/*/contents/*"))) == 1
     recording = run("rm -r h", store=store, cwd=scratch_home)
-    assert (summary(recording.changes, scratch_home), len(recording.notes)) == (["deleted h/"], 1)
+    assert (summary(recording.changes, scratch_home), len(said(recording.notes))) == (["deleted h/"], 1)
     assert not store.undo().complete
 
 
@@ -232,5 +244,7 @@ def test_an_old_turn_goes_whole(work, big, run, store, monkeypatch):
 def test_a_turn_with_a_command_that_ran_without_undo_does_not_all_come_back(work, big, run, store):
     run("rm small", turn="t")
     store.record_nothing("rm big.iso", turn="t")
-    assert store.undo(Selection(last_turn=True)).problems == ["rm big.iso was not saved: it ran without undo"]
+    assert problems(store.undo(Selection(last_turn=True))) == [
+        "rm big.iso was not saved: it ran without undo"
+    ]
     assert (work / "small").exists()

@@ -16,7 +16,7 @@ from support.processes import eventually
 
 from bash_agent import Answer, Settings
 from bash_agent.app.session import Session
-from bash_agent.gate.proposal import Action, Origin
+from bash_agent.core import Action, Origin, Request
 from bash_agent.undo.selection import Selection
 
 SEEDS = range(int(os.environ.get("EFFECTS_SEEDS", "8")))
@@ -218,7 +218,7 @@ def test_the_commands_changes_are_undone_and_everyone_elses_stay(
                 words = {"top": top, "other": other, "pick": f"$(find {top}/own -type f | {shuffle} -n 1)"}
                 parts = [each.format(**words, shuffle=shuffle) for each in chance.sample(ANYWHERE, 2)]
                 print(cmd := f"RANDOM={number}; " + chance.choice(["; ", "; sleep 0.3; "]).join(parts))
-                result = session.confirm().carry_out(Action.bash(cmd), Origin(str(number), "turn"))
+                result = session.confirm().carry_out(Request(Action.bash(cmd), Origin(str(number), "turn")))
                 assert result.status == "ran" and "theirs" not in result.changes
                 history += [look()] * (len(session.undo_store.steps()) == len(history))
             store, after = session.undo_store, look()

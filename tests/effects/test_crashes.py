@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 from effects.trees import picture, sh
 from support.processes import eventually
+from support.words import problems, said
 
 from bash_agent import paths
 from bash_agent.sandbox.recording.journal import is_locked
+from bash_agent.undo.errors import UndoError
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import UndoStore
-from bash_agent.undo.terms import UndoError
 
 SET_UP = "echo a > a; echo b > b; seq 30000 > big; mkdir d ro; echo c > d/c; echo r > ro/r; chmod 555 ro"
 SET_UP += "; touch -r a b"  # or only chance would make them look alike
@@ -59,7 +60,7 @@ def test_after_a_kill_the_journal_becomes_a_step_and_later_work_is_not_in_it(wor
 def test_after_a_kill_all_that_a_scan_finds_is_in_doubt(work, python, store):
     python("with step('killed'): sh('rm a', work); os.kill(os.getpid(), 9)", status=-signal.SIGKILL)
     (work / "b").write_text("mine")
-    assert store.undo().doubts == ["b may be another program's work"]
+    assert said(store.undo().doubts) == ["b may be another program's work"]
     assert [(work / name).read_text() for name in "ab"] == ["a\n", "mine"]
 
 
@@ -167,12 +168,11 @@ def test_a_command_does_not_start_if_the_store_is_full(work, on_small_disk):
 def test_a_full_store_still_saves_what_the_preview_names(work, on_small_disk):
     (work / "large").write_bytes(os.urandom(4 << 20))
     script = """
-        from bash_agent.changes.change import Change
-        from bash_agent.sandbox.preview import Preview
-        with step("rm a", Preview(True, "", [Change("deleted", f"{work}/a")])) as recording:
+        from bash_agent.core import Change, Effect
+        with step("rm a", Effect(work, True, [Change("deleted", f"{work}/a")])) as recording:
             os.unlink("a")
         assert store.undo().complete and os.path.exists("a")
-        print(recording.notes)
+        print(said(recording.notes))
     """
     assert "nearly full" in on_small_disk(script, paths.data_dir())
 
@@ -213,10 +213,10 @@ def test_without_room_for_a_copy_the_file_is_not_changed_unless_that_has_a_yes(w
         store = UndoStore(work)
         sh("head -c 2M /dev/urandom > large", work)
         met = run("echo x > large").stopped_by
-        assert [each.kind for each in met] == ["disk"] and os.path.getsize("large") == 2 << 20
+        assert [each.kind for each in met] == ["undo.disk"] and os.path.getsize("large") == 2 << 20
         with step("again", None, replace(RECORDED, obstacles=met)) as recording:
             start("echo x > large", recording, work).wait()
-        print(recording.notes, store.undo().complete)
+        print(said(recording.notes), store.undo().complete)
     """
     assert on_small_disk(script, work) == "['large is not saved, so that part cannot be undone.'] False\n"
 
@@ -243,7 +243,7 @@ def test_an_undo_that_runs_out_of_space_can_be_repeated(work, on_small_disk):
         before = picture(work)
         run("echo short > large; rm a")
         sh("head -c 2M /dev/urandom > junk", work)
-        print(store.undo().problems)
+        print(problems(store.undo()))
         assert sorted(os.listdir()) == ["a", "junk", "large"] and Path("large").read_text() == "short\\n"
         os.unlink("junk")
         assert store.undo().complete and picture(work) == before
@@ -254,7 +254,7 @@ def test_an_undo_that_runs_out_of_space_can_be_repeated(work, on_small_disk):
 def test_a_damaged_copy_is_never_restored(work, run, store):
     run("echo new > big")
     next(paths.data_dir().glob("undo/*/held/*/*")).write_text("rot")
-    assert store.undo().problems == ["big could not be restored: its saved copy is damaged"]
+    assert problems(store.undo()) == ["big could not be restored: its saved copy is damaged"]
     assert (work / "big").read_text() == "new\n"
 
 
@@ -262,9 +262,9 @@ def test_a_newer_or_broken_store_is_refused_and_can_be_cleared(work, python):
     python("with step('rm'): os.unlink('a')")
     [file] = paths.data_dir().glob("undo/*/store.db")
     with sqlite3.connect(file) as database:
-        database.execute("PRAGMA user_version = 4")
+        database.execute("PRAGMA user_version = 99")
     database.close()
-    with pytest.raises(UndoError, match="format 4"):
+    with pytest.raises(UndoError, match="format 99"):
         UndoStore(work).undo()
     file.write_bytes(b"rubbish" * 1000)
     with pytest.raises(UndoError, match="Delete"):

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from effects.trees import picture, sh, texts
+from support.words import problems, said
 
 from bash_agent.cancel import Cancel
 from bash_agent.undo.selection import Selection
@@ -63,7 +64,7 @@ def test_a_repository_that_has_moved_on_is_left_whole(work, repository, git, ste
     sh(since, work)
     before, files = picture(work / ".git"), texts(work)
     outcome = store.undo()
-    assert outcome.problems[0].startswith(".git ") and outcome.changes == [] and texts(work) == files
+    assert problems(outcome)[0].startswith(".git ") and outcome.changes == [] and texts(work) == files
     assert not store.undo(force=True).complete and texts(work)["a"] == "one\n"
     assert picture(work / ".git") == before and repository() and not store.steps()[0].undone
 
@@ -174,10 +175,10 @@ def test_a_database_that_is_open_is_not_replaced(work, rows, run, rehearse, stor
     tell(holder, "INSERT INTO t VALUES (3)")
     for force in (False, True):
         outcome = store.undo(force=force)
-        assert f"process {holder.pid}" in outcome.problems[0] and outcome.changes == []
+        assert f"process {holder.pid}" in problems(outcome)[0] and outcome.changes == []
     assert tell(holder, "SELECT n FROM t") == "[(3,)]"
     holder.communicate()
-    assert store.undo().conflicts and rows() == [3]
+    assert said(store.undo().conflicts) and rows() == [3]
     outcome = store.undo(force=True)
     assert outcome.complete and rows() == [1, 2]
     with contextlib.closing(sqlite3.connect(min(outcome.kept))) as mine:
@@ -189,7 +190,7 @@ def test_rows_that_wait_in_a_newer_journal_are_not_lost(work, rows, step, store,
     holder = program(HOLDER)
     tell(holder, "INSERT INTO t VALUES (3)")
     holder.kill(), holder.wait()
-    assert store.undo().conflicts
+    assert said(store.undo().conflicts)
     outcome = store.undo(force=True)
     assert outcome.complete and rows() == [1, 2]
     with contextlib.closing(sqlite3.connect(min(outcome.kept))) as mine:
@@ -217,7 +218,7 @@ def test_a_full_disk_leaves_a_group_as_it_is(work, python, need, git):
         sh("head -c 2M /dev/urandom > junk", work)
         files = lambda: {name: node.content for name, node in picture(work).items()}
         before = files()
-        print(store.undo().problems)
+        print(problems(store.undo()))
         assert files() == before
         os.unlink("junk")
         assert store.undo().complete

@@ -3,8 +3,10 @@ import random
 
 import pytest
 from effects.trees import picture, sh, summary
+from support.words import why_incomplete
 
 from bash_agent.sandbox import rehearsal
+from bash_agent.wording.changes import say_details
 
 pytestmark = [
     pytest.mark.older_systems,
@@ -50,9 +52,9 @@ def little_room(monkeypatch):
 def test_a_huge_file_gets_a_whole_preview(cmd, expected, detail, replaced, work, huge, rehearse):
     before = huge.stat()
     preview = rehearse(cmd)
-    assert (preview.reason, preview.exit_code) == ("", 0)
+    assert (why_incomplete(preview), preview.exit_code) == ("", 0)
     assert summary(preview.changes, work) == [expected]
-    assert (preview.changes[0].detail, preview.changes[0].replaced) == (detail, replaced)
+    assert (say_details(preview.changes[0]), preview.changes[0].replaced) == (detail, replaced)
     assert huge.stat() == before
 
 
@@ -70,16 +72,16 @@ def test_it_moves_to_another_overlay(cmd, work, huge, outside, rehearse, need):
     if "perl" in cmd and outside.stat().st_dev != work.stat().st_dev:
         outside = work.parent
     preview = rehearse(cmd.format(far=outside))
-    assert (preview.reason, preview.exit_code) == ("", 0)
-    assert [(each.source, each.path, each.detail) for each in preview.changes if not each.is_folder] == [
-        (str(huge), f"{outside}/big", "")
-    ]
+    assert (why_incomplete(preview), preview.exit_code) == ("", 0)
+    assert [
+        (each.source, each.path, say_details(each)) for each in preview.changes if not each.is_folder
+    ] == [(str(huge), f"{outside}/big", "")]
 
 
 def test_it_moves_in_from_a_folder_that_has_no_overlay_at_first(work, outside, rehearse):
     sh(f"truncate -s {HUGE} big", outside)
     preview = rehearse(f"mv {outside}/big .")
-    assert (preview.reason, [each.source for each in preview.changes]) == ("", [f"{outside}/big"])
+    assert (why_incomplete(preview), [each.source for each in preview.changes]) == ("", [f"{outside}/big"])
 
 
 @pytest.mark.parametrize(
@@ -94,7 +96,7 @@ def test_it_moves_in_from_a_folder_that_has_no_overlay_at_first(work, outside, r
     ],
 )
 def test_content_that_is_not_there_makes_it_incomplete(cmd, huge, rehearse):
-    assert "too large for a preview" in rehearse(f"{cmd}; true").reason
+    assert "too large for a preview" in why_incomplete(rehearse(f"{cmd}; true"))
 
 
 @pytest.mark.usefixtures("little_room")
@@ -119,7 +121,7 @@ def test_files_of_real_data_are_previewed_as_they_turn_out(cmd, work, rehearse):
     sh("cp /bin/echo d/echo; echo '#!e/echo' > d/script; chmod +x d/script", work)
     before = picture(work)
     preview = rehearse(cmd)
-    assert (preview.reason, preview.exit_code, picture(work)) == ("", 0, before)
+    assert (why_incomplete(preview), preview.exit_code, picture(work)) == ("", 0, before)
     sh(cmd, work)
     after = picture(work)
     changed = {name for name in {*before, *after} if before.get(name) != after.get(name)} - {
@@ -129,6 +131,7 @@ def test_files_of_real_data_are_previewed_as_they_turn_out(cmd, work, rehearse):
         "e",
     }
     assert {os.path.relpath(path, work) for each in preview.changes for path in each.paths} == changed
-    assert not any("attributes" in each.detail for each in preview.changes)
-    for edit in preview.edits:
-        assert edit.new is None or edit.new == (work / edit.path).read_bytes(), edit.path
+    assert not any("attributes" in say_details(each) for each in preview.changes)
+    for change in preview.changes:
+        if change.diff and change.diff.texts and change.kind != "deleted":
+            assert change.diff.texts[1].encode() == (work / change.path).read_bytes(), change.path

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 from effects.trees import sh
+from support.words import limits_of, why_incomplete
 
 pytestmark = pytest.mark.older_systems
 PYTHON = f"{sys.executable} -ISc"
@@ -47,7 +48,7 @@ def test_a_look_at_the_machine_is_told(cmd, kind, work, rehearse, need):
     need("pgrep", "lsof", "fuser", "ss", "netstat")
     (work / "data").touch()
     preview = rehearse(f"if {cmd.format(pid=os.getpid())}; then rm {work}/data; fi")
-    assert (preview.complete, preview.exit_code, kind in preview.limits) == (False, None, True)
+    assert (preview.is_complete, preview.exit_code, kind in limits_of(preview)) == (False, None, True)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,7 @@ def test_a_look_at_the_machine_is_told(cmd, kind, work, rehearse, need):
 @pytest.mark.also_as_root
 def test_ordinary_programs_stay_complete(cmd, rehearse):
     preview = rehearse(cmd)
-    assert (preview.reason, preview.exit_code) == ("", 0)
+    assert (why_incomplete(preview), preview.exit_code) == ("", 0)
 
 
 ROOTS_CALLS = [
@@ -89,15 +90,15 @@ ROOTS_CALLS = [
 @pytest.mark.also_as_root
 def test_a_call_that_needs_root_is_a_limit_only_for_root(cmd, rehearse):
     preview = rehearse(cmd)
-    assert [*preview.limits] == (["rights"] if os.geteuid() == 0 else [])
+    assert [*limits_of(preview)] == (["rights"] if os.geteuid() == 0 else [])
     assert (preview.exit_code is None) == (os.geteuid() == 0)
 
 
 @pytest.mark.needs_root
 def test_a_low_port_and_a_device_are_limits_for_root(outside, rehearse):
-    assert rehearse(in_python("socket().bind(('127.0.0.1', 81))")).limits == {"listen": "81"}
+    assert limits_of(rehearse(in_python("socket().bind(('127.0.0.1', 81))"))) == {"listen": "81"}
     sh("mknod zero c 1 5", outside)
-    assert rehearse(f"head -c 1 {outside}/zero").limits == {"device": f"{outside}/zero"}
+    assert limits_of(rehearse(f"head -c 1 {outside}/zero")) == {"device": f"{outside}/zero"}
 
 
 @pytest.mark.parametrize(
@@ -124,7 +125,7 @@ def test_a_low_port_and_a_device_are_limits_for_root(outside, rehearse):
 @pytest.mark.also_as_root
 def test_what_anyone_may_really_do_is_a_limit_for_all(cmd, words, rehearse):
     preview = rehearse(f"{cmd.replace(' -ISc', ' -c')}; true")
-    assert words in preview.reason and preview.exit_code is None
+    assert words in why_incomplete(preview) and preview.exit_code is None
 
 
 def test_a_port_that_is_taken_and_a_real_socket_are_named(outside, rehearse):
@@ -141,7 +142,7 @@ def test_a_port_that_is_taken_and_a_real_socket_are_named(outside, rehearse):
             (f"socket(AF_UNIX).connect(chr(0) + '{name}')", {"socket": f"@{name}"}),
             (f"socket(AF_UNIX).connect(chr(0) + '{name}-gone')", {}),
         ):
-            assert rehearse(in_python(code)).limits == limits
+            assert limits_of(rehearse(in_python(code))) == limits
 
 
 @pytest.mark.parametrize("gain", ["chmod u+s", "chmod g+s", "setcap cap_net_raw+ep"])
@@ -159,7 +160,8 @@ def test_a_program_that_gains_rights_is_named(gain, outside, need):
         from bash_agent.shell.state import ShellState
         previewer = Previewer("{outside}/w", seconds=30)
         for cmd in "../tool", "../s":
-            print(previewer.rehearse(cmd, ShellState("{outside}/w"), Cancel()).limits)
+            met = previewer.rehearse(cmd, ShellState("{outside}/w"), Cancel()).incomplete
+            print({{each.kind.removeprefix("preview."): each.subjects[0] for each in met}})
     """
     user = {
         "user": 1234,
@@ -174,17 +176,17 @@ def test_a_program_that_gains_rights_is_named(gain, outside, need):
 def test_a_32_bit_program_is_foreign(work, rehearse):
     (work / "old").write_bytes(b"\x7fELF\x01\x01\x01".ljust(64, b"\0"))
     (work / "old").chmod(0o755)
-    assert [*rehearse("./old; true").limits] == ["foreign"]
+    assert [*limits_of(rehearse("./old; true"))] == ["foreign"]
 
 
 def test_a_daemon_is_told_from_a_job(rehearse):
     daemon = "setsid sh -c 'touch up; exec sleep 100' & until [ -e up ]; do sleep 0.01; done"
-    assert {*rehearse(daemon).limits} == {"daemon", "jobs"}
-    assert {*rehearse("set -m; sleep 100 &").limits} == {"jobs"}
-    assert rehearse("setsid -w true").complete
+    assert {*limits_of(rehearse(daemon))} == {"daemon", "jobs"}
+    assert {*limits_of(rehearse("set -m; sleep 100 &"))} == {"jobs"}
+    assert rehearse("setsid -w true").is_complete
 
 
 def test_a_hard_link_between_overlays_is_a_limit(work, outside, rehearse):
     (work / "a").touch()
     is_possible = outside.stat().st_dev == work.stat().st_dev
-    assert rehearse(f"ln a {outside}/a").complete != is_possible
+    assert rehearse(f"ln a {outside}/a").is_complete != is_possible

@@ -5,18 +5,17 @@ import random
 import shlex
 import subprocess
 import sys
-from itertools import chain
 
 import pytest
 from effects.trees import settle
 from support.program import bash_agent
 
-from bash_agent.changes.change import Change
 from bash_agent.changes.git import scratch
-from bash_agent.changes.git.facts import Fact, net_facts
-from bash_agent.gate.account import in_words, net_changes
-from bash_agent.ui.changes import folded
+from bash_agent.changes.net import net_facts
+from bash_agent.core import GitFact
+from bash_agent.events import Changed
 from bash_agent.undo.selection import Selection
+from bash_agent.wording.changes import change_rows, for_model
 
 DIRTY = "echo mine >> a.py"
 SIDE = (
@@ -30,7 +29,7 @@ def sh(cmd, cwd):
 
 
 def lines(changes, work):
-    return [" ".join(line.plain.split()) for line in folded(changes, str(work), 200)]
+    return [f"{row.text} {', '.join(row.items)}".strip() for row in change_rows(changes, str(work))]
 
 
 @pytest.fixture
@@ -307,10 +306,10 @@ def test_a_turn_adds_up_and_its_steps_keep_their_words(repository, run, store, w
     commands = (DIRTY, "git add .", "git commit -qm a", "git commit -qm b --allow-empty")
     made = [run(cmd, turn="t").changes for cmd in commands]
     expected = ["modifies 1 file a.py", "git 2 commits on main"]
-    assert lines(net_changes(made), work) == expected
+    assert lines(store.net_changes([step.number for step in store.steps()]), work) == expected
     assert lines(store.diff(Selection(last_turn=True)).changes, work) == expected
-    assert in_words(store.steps()[2].changes, str(work), [], str(work)) == "git: 1 commit on main"
-    assert all(Change(*json.loads(json.dumps([*vars(each).values()]))) == each for each in chain(*made))
+    assert for_model(Changed(str(work), store.steps()[2].changes), str(work)) == "git: 1 commit on main"
+    assert [step.changes for step in store.steps()] == made
 
 
 def test_an_edit_that_was_committed_later_is_no_discard(repository, run, work):
@@ -330,10 +329,16 @@ def test_undo_and_json_tell_of_a_commit(repository, run, work):
 
 
 def test_what_a_later_command_takes_back_is_left_out():
-    new, stashed = Fact("new", "branch b"), Fact("stashed")
-    told = [new, stashed, Fact("commits", "m", 3), Fact("rewritten", "m", 1), Fact("rewound", "m", 1)]
-    told += [Fact("deleted", "branch b"), Fact("popped", "", 1), Fact("dropped", "m", 1)]
-    assert net_facts(told) == [Fact("commits", "m", 2), Fact("dropped", "m", 1)]
+    new, stashed = GitFact("new", "branch b"), GitFact("stashed")
+    told = [
+        new,
+        stashed,
+        GitFact("commits", "m", 3),
+        GitFact("rewritten", "m", 1),
+        GitFact("rewound", "m", 1),
+    ]
+    told += [GitFact("deleted", "branch b"), GitFact("popped", "", 1), GitFact("dropped", "m", 1)]
+    assert net_facts(told) == [GitFact("commits", "m", 2), GitFact("dropped", "m", 1)]
 
 
 def test_no_damage_loses_a_change_or_the_step(repository, run, work, tmp_path):

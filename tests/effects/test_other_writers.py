@@ -8,6 +8,7 @@ import pytest
 from effects.steps import BOTH_WAYS, ONLY_SCANNED, RECORDED, SURE
 from effects.trees import picture, sh, summary, texts
 from support.processes import eventually
+from support.words import problems, said
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
@@ -56,7 +57,7 @@ BUSY = "echo x > out; until [ -e new ]; do :; done"
 
 def test_what_an_editor_saves_during_the_command_is_not_its_work(work, run, store):
     recording = run(BUSY, meanwhile=editor(work))
-    assert summary(recording.changes, work) == ["created out"] and not recording.notes
+    assert summary(recording.changes, work) == ["created out"] and not said(recording.notes)
     assert store.undo(force=True).complete and texts(work) == SAVED
 
 
@@ -65,7 +66,7 @@ def test_a_scan_leaves_in_doubt_what_the_preview_did_not_name(work, run, rehears
     recording = run(BUSY, rehearse("echo x > out"), meanwhile=editor(work))
     assert [os.path.basename(path) for path in recording.in_doubt] == ["a", "b", "new"]
     outcome = store.undo()
-    assert outcome.doubts == [f"{name} may be another program's work" for name in ("a", "b", "new")]
+    assert said(outcome.doubts) == [f"{name} may be another program's work" for name in ("a", "b", "new")]
     assert not outcome.complete and texts(work) == SAVED
     assert store.undo(Selection(1, path=f"{work}/a", with_doubts=True)).complete
     assert texts(work) == SAVED | {"a": "one\n"}
@@ -90,7 +91,7 @@ def test_what_goes_after_a_yes_to_the_doubts_is_kept_whatever_runs_next(work, ru
 def test_force_takes_a_repository_in_doubt_back_whole(work, git, run, store):
     sh("git init -q; git add .; git commit -qm one", work)
     run("echo two > a; git commit -qam two")
-    assert store.undo().doubts and git("log --format=%s") == "two\none\n"
+    assert said(store.undo().doubts) and git("log --format=%s") == "two\none\n"
     assert store.undo(force=True).complete and git("log --format=%s") == "one\n"
 
 
@@ -106,7 +107,7 @@ def test_kept_versions_expire_but_those_of_force_do_not(work, run, store, monkey
 
 
 def once_settled(work, name, script):
-    """The user's hand, once the scribe has written down how the command left `name`."""
+    """The user's hand, once the monitor has written down how the command left `name`."""
 
     def act():
         mark = f'["left", "{work / name}"'.encode()
@@ -134,13 +135,13 @@ def test_a_save_to_the_very_file_that_the_command_changes_stays(work, run, store
 
 def test_a_save_that_cannot_be_merged_is_a_conflict(work, run, store):
     run(f"rm b; echo x > a; {WAIT}", meanwhile=once_settled(work, "a", "echo mine > a; echo mine > b"))
-    assert store.undo().conflicts == ["a has changed since", "b has changed since"]
+    assert said(store.undo().conflicts) == ["a has changed since", "b has changed since"]
     assert (texts(work)["a"], texts(work)["b"]) == ("mine\n", "mine\n")
 
 
 def test_a_save_that_the_command_then_destroys_comes_back_and_the_first_version_is_kept(work, run, store):
     recording = run(f"echo x > a; {WAIT}; rm a", meanwhile=once_settled(work, "a", "echo mine > a"))
-    assert "Another program changed a" in recording.notes[0]
+    assert "Another program changed a" in said(recording.notes)[0]
     assert store.undo().complete and texts(work)["a"] == "mine\n"
     assert [Path(file.copy).read_text() for file in store.kept.list()] == ["one\n"]
 
@@ -182,10 +183,13 @@ def test_an_open_file_is_not_replaced(work, run, rehearse, store, program, need,
     holder = program("files = open('a', 'a'), open('b'); print(); input()")
     for cmd in ("echo more >> a", "echo more >> a; chmod 700 a", "chmod 700 a; mv a moved"):
         plan = store.plan(str(work), rehearse(cmd), Cancel())
-        assert not plan.undoable and f"process {holder.pid}" in plan.gaps[0]
+        assert not plan.undoable and f"process {holder.pid}" in said(plan.gaps)[0]
     assert store.plan(str(work), rehearse("chmod 700 a"), Cancel()).undoable
     outcome = store.undo()
-    assert f"process {holder.pid}" in outcome.problems[0] and f"process {holder.pid}" in outcome.conflicts[0]
+    assert (
+        f"process {holder.pid}" in problems(outcome)[0]
+        and f"process {holder.pid}" in said(outcome.conflicts)[0]
+    )
     assert not store.undo(force=True).complete
     assert (texts(work)["a"], texts(work)["b"]) == ("new\n", "bee\n")
     holder.kill(), holder.wait()

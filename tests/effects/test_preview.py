@@ -5,6 +5,7 @@ import threading
 
 import pytest
 from effects.trees import picture, sh, summary
+from support.words import why_incomplete
 
 from bash_agent.cancel import Cancel
 from bash_agent.errors import Interrupted
@@ -13,6 +14,8 @@ from bash_agent.sandbox.preview import Previewer
 from bash_agent.sandbox.sandbox import why_no_sandbox
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.state import ShellState
+from bash_agent.wording.changes import change_json, say_details
+from bash_agent.wording.effects import effect_diff
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +53,7 @@ def tree(work):
 def test_shows_the_effect_and_has_none(cmd, expected, work, rehearse):
     before = picture(work)
     preview = rehearse(cmd)
-    assert (preview.reason, preview.complete) == ("", True)
+    assert (why_incomplete(preview), preview.is_complete) == ("", True)
     assert summary(preview.changes, work) == expected
     assert picture(work) == before
 
@@ -69,7 +72,7 @@ def test_shows_the_overwrite_in_a_bulk_rename_even_among_identical_files(work, r
     sh("for f in 1.JPG 2.JPG 3.JPG 2.jpg; do echo same > $f; done; touch -d 2020-01-01 *.JPG *.jpg", work)
     preview = rehearse('for f in *.JPG; do mv "$f" "${f%.JPG}.jpg"; done')
     assert [change.size for change in preview.changes if change.is_loss] == [5]
-    assert preview.complete and [change.to_json(str(work)) for change in preview.changes] == [
+    assert preview.is_complete and [change_json(change, str(work)) for change in preview.changes] == [
         {"kind": "moved", "path": f"{n}.jpg", "from": f"{n}.JPG", "overwrites": n == 2} for n in (1, 2, 3)
     ]
 
@@ -92,7 +95,7 @@ def test_shows_the_overwrite_in_a_bulk_rename_even_among_identical_files(work, r
 def test_tells_a_loss_from_an_edit(cmd, detail, replaced, work, rehearse):
     (work / "a").chmod(0o644)
     [change] = rehearse(cmd).changes
-    assert (change.kind, change.detail, change.replaced) == ("modified", detail, replaced)
+    assert (change.kind, say_details(change), change.replaced) == ("modified", detail, replaced)
 
 
 @pytest.mark.older_systems
@@ -102,7 +105,7 @@ def test_a_write_shows_under_every_hard_link(work, rehearse):
     assert summary(rehearse("echo x >> a").changes, work) == ["modified a", "modified d/twin"]
     assert summary(rehearse("mv d e; : > a").changes, work)[:2] == ["created e/twin", "deleted d/twin"]
     os.link(work / "a", work.parent / "far")
-    assert "hard links elsewhere" in rehearse("echo x >> a").reason
+    assert "hard links elsewhere" in why_incomplete(rehearse("echo x >> a"))
 
 
 @pytest.mark.older_systems
@@ -111,7 +114,7 @@ def test_covers_the_home_folder_and_the_current_folder(work, rehearse, scratch_h
     (elsewhere := work.parent / "elsewhere").mkdir()
     (scratch_home / "notes").write_text("mine")
     preview = rehearse("rm ~/notes; touch here", cwd=elsewhere)
-    assert preview.complete
+    assert preview.is_complete
     assert {change.path for change in preview.changes} == {f"{scratch_home}/notes", f"{elsewhere}/here"}
     assert (scratch_home / "notes").exists()
 
@@ -138,14 +141,14 @@ def test_runs_in_the_carried_shell_state(work, need):
 @pytest.mark.also_as_root
 def test_is_incomplete_with_the_reason_and_what_was_seen(cmd, reason, work, rehearse):
     preview = rehearse(cmd)
-    assert not preview.complete
-    assert reason in preview.reason
+    assert not preview.is_complete
+    assert reason in why_incomplete(preview)
     assert "deleted a" in summary(preview.changes, work)
 
 
 def test_an_exit_code_comes_with_the_changes(work, rehearse):
     preview = rehearse("diff a b > c.diff")
-    assert (preview.complete, preview.exit_code) == (True, 1)
+    assert (preview.is_complete, preview.exit_code) == (True, 1)
     assert summary(preview.changes, work) == ["created c.diff"]
 
 
@@ -161,26 +164,28 @@ def test_an_exit_code_comes_with_the_changes(work, rehearse):
 @pytest.mark.older_systems
 def test_sockets_that_lead_nowhere_else_are_no_obstacle(code, rehearse):
     preview = rehearse(f'{sys.executable} -ISc "import os; from socket import *; {code}"')
-    assert (preview.reason, preview.exit_code) == ("", 0)
+    assert (why_incomplete(preview), preview.exit_code) == ("", 0)
 
 
 def test_a_local_clone_is_previewed(work, rehearse, git):
     git("init -q"), git("add ."), git("commit -qm first")
     preview = rehearse("git clone -q . copy")
-    assert (preview.reason, preview.exit_code) == ("", 0)
+    assert (why_incomplete(preview), preview.exit_code) == ("", 0)
     assert "created copy/a" in summary(preview.changes, work)
 
 
 def test_the_end_of_a_slow_move_is_not_taken_for_a_job(work, rehearse):
     for number in range(1500):
         (work / f"d/{number}").touch()
-    reasons = {rehearse("mv d e", seconds=seconds).reason for seconds in (0.02, 0.05, 0.1, 0.15, 0.2, 0.3)}
+    reasons = {
+        why_incomplete(rehearse("mv d e", seconds=seconds)) for seconds in (0.02, 0.05, 0.1, 0.15, 0.2, 0.3)
+    }
     assert not any("background" in reason for reason in reasons)
 
 
 @pytest.mark.older_systems
 def test_time_is_capped(rehearse):
-    assert rehearse("sleep 100", seconds=0.2).reason == "it was still running after 0.2 s"
+    assert why_incomplete(rehearse("sleep 100", seconds=0.2)) == "it was still running after 0.2 s"
 
 
 @pytest.mark.parametrize(
@@ -195,7 +200,7 @@ def test_time_is_capped(rehearse):
 @pytest.mark.usefixtures("each_layer_store")
 def test_disk_is_capped(cmd, rehearse, monkeypatch):
     monkeypatch.setattr(rehearsal, "DISK_BYTES", 1 << 20)
-    assert "disk space" in rehearse(cmd).reason
+    assert "disk space" in why_incomplete(rehearse(cmd))
 
 
 @pytest.mark.parametrize(
@@ -208,7 +213,7 @@ def test_a_write_anywhere_is_previewed_even_when_errors_are_hidden(cmd, outside,
     (outside / "f").write_text("safe")
     before = picture(outside)
     preview = rehearse(f"cd {outside}; {{ {cmd}; }} 2>/dev/null; true")
-    assert preview.complete
+    assert preview.is_complete
     assert [os.path.dirname(change.path) for change in preview.changes] == [str(outside)]
     assert picture(outside) == before
 
@@ -217,7 +222,7 @@ def test_a_write_anywhere_is_previewed_even_when_errors_are_hidden(cmd, outside,
 @pytest.mark.also_as_root
 def test_reaches_no_server_fifo_or_process(neighbours, rehearse):
     for cmd in neighbours.commands:
-        assert not rehearse(f"{cmd}; true").complete, cmd
+        assert not rehearse(f"{cmd}; true").is_complete, cmd
     assert neighbours.reached() == []
 
 
@@ -227,7 +232,7 @@ def test_does_not_drain_a_fifo(outside, rehearse):
     with open(outside / "fifo", "r+b", buffering=0) as fifo:
         os.set_blocking(fifo.fileno(), False)
         fifo.write(b"data")
-        assert "FIFO" in rehearse(f"head -c 4 {outside}/fifo; true").reason
+        assert "FIFO" in why_incomplete(rehearse(f"head -c 4 {outside}/fifo; true"))
         assert fifo.read(4) == b"data"
 
 
@@ -248,7 +253,7 @@ def test_a_fifo_or_socket_in_the_workspace_is_not_the_real_one(work, rehearse):
 def test_leaves_access_times_alone(work, rehearse):
     for name in ("a", "d"):
         os.utime(work / name, (1, 2))
-    rehearse("cat a; echo more >> a; rm -r d").diff()
+    effect_diff(rehearse("cat a; echo more >> a; rm -r d"))
     assert [(work / name).stat().st_atime for name in ("a", "d")] == [1, 1]
 
 
@@ -264,12 +269,12 @@ def test_an_interrupt_ends_the_rehearsal(work, need):
 @pytest.mark.usefixtures("each_layer_store")
 def test_the_diff_is_unified_and_bounded(work, rehearse):
     sh("seq 50000 > long", work)
-    assert rehearse("sed -i s/^40000$/x/ long; rm b; printf '\\0' > bin").diff() == (
+    assert effect_diff(rehearse("sed -i s/^40000$/x/ long; rm b; printf '\\0' > bin")) == (
         "--- a/long\n+++ b/long\n@@ -39997,7 +39997,7 @@\n 39997\n 39998\n 39999\n-40000\n+x\n"
         " 40001\n 40002\n 40003\n"
         "--- a/b\n+++ /dev/null\n@@ -1 +0,0 @@\n-bee\n--- /dev/null\n+++ b/bin\n(binary content)\n"
     )
-    assert rehearse("for n in {1..30}; do cp long $n; done").diff().count("\n") < 2500
+    assert effect_diff(rehearse("for n in {1..30}; do cp long $n; done")).count("\n") < 2500
 
 
 @pytest.mark.older_systems
@@ -319,5 +324,9 @@ def test_a_broken_bwrap_gives_cause_and_fix(script, words, work, fake_bwrap):
     for message in (previewer.unavailable(), why_no_sandbox(work)):
         assert all(word in message for word in words)
     preview = previewer.rehearse("rm a", ShellState(str(work)), Cancel())
-    assert (preview.complete, preview.reason, preview.changes) == (False, previewer.unavailable(), [])
+    assert (preview.is_complete, why_incomplete(preview), preview.changes) == (
+        False,
+        previewer.unavailable(),
+        (),
+    )
     assert (work / "a").exists()

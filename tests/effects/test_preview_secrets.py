@@ -3,12 +3,14 @@ import sys
 
 import pytest
 from effects.trees import sh, summary
+from support.words import limits_of, why_incomplete
 
 from bash_agent.cancel import Cancel
+from bash_agent.core import SandboxSpec
 from bash_agent.sandbox import secret_files
 from bash_agent.sandbox.preview import Previewer
-from bash_agent.sandbox.spec import SandboxSpec
 from bash_agent.shell.state import ShellState
+from bash_agent.wording.effects import effect_diff
 
 pytestmark = [pytest.mark.older_systems, pytest.mark.also_as_root]
 SECRET = "swordfish"
@@ -60,15 +62,15 @@ def preview_of(work, scratch_home, outside, need):
 )
 def test_a_secret_shows_neither_in_names_nor_in_diffs(cmd, preview_of):
     cmd = f'touch "is-$({cmd})"'
-    assert SECRET in repr(seen := preview_of(cmd, hiding=False)) + seen.diff()
+    assert SECRET in repr(seen := preview_of(cmd, hiding=False)) + effect_diff(seen)
     preview = preview_of(cmd)
-    assert SECRET not in repr(preview) + preview.diff()
-    assert not preview.complete and preview.limits.keys() & {"secret", "hidden"}
+    assert SECRET not in repr(preview) + effect_diff(preview)
+    assert not preview.is_complete and limits_of(preview).keys() & {"secret", "hidden"}
 
 
 def test_other_commands_are_previewed_as_usual(work, preview_of):
     preview = preview_of(
         "ls -l app ~; [ -f app/.env ] && mv plain p; echo k > ~/new.key; cat ~/new.key; rm ~/new.key"
     )
-    assert (preview.reason, preview.exit_code) == ("", 0)
+    assert (why_incomplete(preview), preview.exit_code) == ("", 0)
     assert summary(preview.changes, work) == ["moved plain -> p"]

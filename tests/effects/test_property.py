@@ -8,6 +8,7 @@ from shlex import quote
 import pytest
 from effects.steps import SCANNED, SURE
 from effects.trees import picture
+from support.words import why_incomplete
 
 from bash_agent.sandbox import layer_store
 from bash_agent.undo.selection import Selection
@@ -140,13 +141,13 @@ def test_preview_and_undo_agree_with_what_really_happens(seed, work, rehearse, r
         print(ascii(cmd := invent(before, chance)))
         preview = rehearse(cmd)
         assert picture(work) == before, cmd
-        # In a pause, the scribe writes down how the command has left each path so far.
+        # In a pause, the monitor writes down how the command has left each path so far.
         cmd = cmd.replace("; ", "; sleep 0.05; ") if seed % 4 == 1 else cmd
         recording = run(cmd, chance.choice([preview, None]), way=way if seed % 3 else SCANNED)
         after = picture(work)
         check(recording.changes, before, after, work)
         if all(node.mode & stat.S_IRUSR for node in before.values()):
-            assert preview.complete, (cmd, preview.reason)
+            assert preview.is_complete, (cmd, why_incomplete(preview))
             check(preview.changes, before, after, work)
         if recording.changes:
             history.append(after)

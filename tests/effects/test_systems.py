@@ -10,11 +10,12 @@ import pytest
 from effects.trees import sh
 from support import lacking
 from support.processes import eventually
+from support.words import why_incomplete
 
 from bash_agent.cancel import Cancel
 from bash_agent.sandbox import bubblewrap, layer_store, rehearsal
 from bash_agent.sandbox.preview import Previewer
-from bash_agent.sandbox.system import lacks
+from bash_agent.sandbox.system import missing_features
 from bash_agent.shell.state import ShellState
 
 OLD_KERNEL = "landlock,killable,attributes"
@@ -26,7 +27,7 @@ PREAMBLE = """
     from bash_agent.cancel import Cancel
     from bash_agent.sandbox.preview import Previewer
     from bash_agent.sandbox.spec import SandboxSpec
-    from bash_agent.sandbox.system import lacks
+    from bash_agent.sandbox.system import missing_features
     from bash_agent.shell.state import ShellState
     work, events = Path.cwd(), []
     def rehearse(cmd):
@@ -74,15 +75,15 @@ def test_preview_sandbox_and_undo_work_and_what_is_missing_is_told_once(what, ki
     sh("mkdir -p d/e; echo x > d/f", work)
     script = f"""
         preview = rehearse("mv d/f d/e; mv d moved; mkdir d")
-        assert preview.complete and "{work}/moved/e/f" in [change.path for change in preview.changes], preview
-        assert "network" in rehearse("echo > /dev/udp/127.0.0.1/53; true").reason
+        assert preview.is_complete and "{work}/moved/e/f" in [each.path for each in preview.changes], preview
+        assert rehearse("echo > /dev/udp/127.0.0.1/53; true").limit("preview.network")
         with auto() as session:
             move = f"{{sys.executable}} -ISc 'import os; os.rename(*os.sys.argv[1:])'"
             assert session.execute(move + " d/f g").exit_code == 0
             assert session.execute("sh -c 'touch made {outside}/f'").status == "declined"
             assert sorted(os.listdir()) == ["d", "g"] and session.undo_store.undo().complete
         told = [getattr(event, "text", "") for event in events]
-        print(*[lack.kind for lack in lacks() if not lack.blocks and told.count(lack.text) == 1])
+        print(*[it.kind for it in missing_features() if not it.blocks and told.count(it.text) == 1])
     """
     assert without(what, script).split() == kinds
     assert (work / "d/f").exists() and os.listdir(outside) == []
@@ -111,7 +112,7 @@ def test_without_landlock_a_command_cannot_write_through_another_process(without
             sandbox, run = session.gate.confinement.sandbox, session.bash.run
             wider = sandbox.wall(SandboxSpec(paths=("{outside}/f",)))
             job = run("touch {outside}/allowed; sleep 100 & echo $!", wall=wider).stdout.strip()
-            for process in (sandbox.keeper.pid, users.pid, job):
+            for process in (sandbox.holder.pid, users.pid, job):
                 wall = sandbox.wall(SandboxSpec())
                 assert run(f"touch /proc/{{process}}/root{outside}/f", wall=wall).exit_code
     """
@@ -148,7 +149,7 @@ def test_a_tmp_that_holds_a_mount_point_takes_new_files_and_shows_the_old(outsid
     script = """
         for cmd in sys.argv[1:]:
             preview = rehearse(cmd)
-            print(preview.complete, *[os.path.basename(change.path) for change in preview.changes])
+            print(preview.is_complete, *[os.path.basename(change.path) for change in preview.changes])
     """
     outcomes = {
         "t=$(mktemp); cat /tmp/f /tmp/d/g > $t && mv $t a; touch /tmp/new": "True new a",
@@ -172,7 +173,7 @@ def test_a_tmp_that_holds_a_mount_point_takes_new_files_and_shows_the_old(outsid
 
 def test_layers_on_disk_are_removed_however_deep_or_locked(disk, rehearse):
     deep = f"for n in {{1..30}}; do mkdir {'x' * 200}; cd -P x*; done"  # longer than a path can be
-    assert rehearse("mkdir locked; touch locked/f; chmod 0 locked").complete
+    assert rehearse("mkdir locked; touch locked/f; chmod 0 locked").is_complete
     rehearse(deep)
     assert os.listdir(disk) == []
 
@@ -180,7 +181,7 @@ def test_layers_on_disk_are_removed_however_deep_or_locked(disk, rehearse):
 def test_a_rehearsal_on_disk_is_stopped_near_its_cap(disk, rehearse, monkeypatch):
     monkeypatch.setattr(rehearsal, "DISK_BYTES", 1 << 20)
     preview = rehearse("for n in {1..2000}; do head -c 100K /dev/zero > $n; sleep 0.01; done")
-    assert "disk space" in preview.reason and len(preview.changes) < 500
+    assert "disk space" in why_incomplete(preview) and len(preview.changes) < 500
 
 
 def test_what_a_kill_leaves_is_removed_at_the_next_start_and_not_before(disk, work, need):
@@ -209,9 +210,9 @@ def test_what_a_kill_leaves_is_removed_at_the_next_start_and_not_before(disk, wo
 
 def test_a_disk_that_takes_no_layers_is_passed_over_or_named(disk, rehearse, monkeypatch):
     monkeypatch.setattr(layer_store, "_parents", lambda: ["/proc", str(disk)])
-    assert rehearse("touch f").complete
+    assert rehearse("touch f").is_complete
     monkeypatch.setattr(layer_store, "_parents", lambda: ["/proc"])
-    assert "XDG_CACHE_HOME" in rehearse("touch f").reason
+    assert "XDG_CACHE_HOME" in why_incomplete(rehearse("touch f"))
 
 
 @pytest.mark.parametrize(
@@ -226,7 +227,7 @@ def test_a_refused_namespace_is_put_down_to_its_cause(settings, kind, need, fake
     need("bwrap")
     fake_bwrap("echo 'bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted' >&2; exit 1")
     monkeypatch.setattr(bubblewrap, "sysctl", lambda name: settings.get(name, ""))
-    assert [(lack.kind, lack.blocks) for lack in lacks()] == [(kind, True)]
+    assert [(lack.kind, lack.blocks) for lack in missing_features()] == [(kind, True)]
 
 
 def test_a_folder_that_takes_no_overlay_is_named(work, need):
@@ -240,10 +241,10 @@ def test_a_folder_that_takes_no_overlay_is_named(work, need):
 
 
 def test_the_gate_loads_where_python_has_no_linux_constants():
-    source = "import os; del os.O_PATH; import bash_agent.gate.gate"
+    source = "import os; del os.O_PATH; import bash_agent.gate.local"
     subprocess.run([sys.executable, "-c", source], check=True)
 
 
 def test_a_bwrap_that_confines_nothing_is_not_trusted(work, rehearse, fake_bwrap):
     fake_bwrap('while [ "$1" != -- ]; do shift; done; shift; exec "$@"')
-    assert "made no namespace" in rehearse("> f").reason and os.listdir(work) == []
+    assert "made no namespace" in why_incomplete(rehearse("> f")) and os.listdir(work) == []

@@ -9,13 +9,13 @@ import pytest
 from effects.steps import BOTH_WAYS, ONLY_SCANNED, SCANNED, SURE, start
 from effects.trees import picture, sh, summary
 from support.processes import eventually
+from support.words import said
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
 from bash_agent.changes import places
-from bash_agent.changes.change import Change
 from bash_agent.changes.rights import Unlocker
-from bash_agent.sandbox.preview import Preview
+from bash_agent.core import Change, Detail, Effect
 from bash_agent.undo import snapshot, survey
 from bash_agent.undo.scanning import Scanner
 from bash_agent.undo.store import UndoStore
@@ -62,7 +62,7 @@ def test_undo_and_redo_are_exact_after_a_restart(cmd, work, run, need):
     after = look()
     for _ in range(2):
         outcome = UndoStore(work).undo(SURE)
-        assert (outcome.cmd, outcome.conflicts, outcome.problems) == (cmd, [], [])
+        assert (outcome.cmd, outcome.conflicts, outcome.problems, outcome.missed) == (cmd, {}, {}, [])
         assert look() == before
         assert UndoStore(work).redo().complete
         assert look() == after
@@ -72,7 +72,7 @@ def test_undo_and_redo_are_exact_after_a_restart(cmd, work, run, need):
 def test_root_previews_and_gives_back_another_users_files(work, rehearse, run, store):
     sh("chown -hR 1234:1234 a d link; chmod 700 d", work)
     before, preview = picture(work), rehearse(cmd := "echo x >> a; rm -r d link")
-    assert preview.complete and "deleted d/c" in summary(preview.changes, work)
+    assert preview.is_complete and "deleted d/c" in summary(preview.changes, work)
     run(cmd, preview)
     assert store.undo().complete and picture(work) == before
 
@@ -117,7 +117,7 @@ def test_the_users_later_work_is_a_conflict_and_force_keeps_it(cmd, since, mine,
     sh(since, work)
     outcome = store.undo()
     assert not outcome.complete
-    assert outcome.conflicts[0].startswith(mine[0])
+    assert said(outcome.conflicts)[0].startswith(mine[0])
     assert (work / mine).read_text() == "mine\n"
     assert (work / "other").exists()
     outcome = store.undo(force=True)
@@ -131,7 +131,7 @@ def test_redo_does_not_overwrite_the_users_work_either(work, run, store):
     run("echo new > a")
     store.undo()
     (work / "a").write_text("mine")
-    assert store.redo().conflicts == ["a has changed since"]
+    assert said(store.redo().conflicts) == ["a has changed since"]
     assert Path(store.redo(force=True).kept[0]).read_text() == "mine"
     assert (work / "a").read_text() == "new\n"
 
@@ -139,7 +139,7 @@ def test_redo_does_not_overwrite_the_users_work_either(work, run, store):
 def test_undo_does_not_follow_a_symlink_that_replaced_a_folder(work, run, store, outside):
     run("rm d/c")
     sh(f"mv d e; ln -s {outside} d", work)
-    assert store.undo().conflicts
+    assert said(store.undo().conflicts)
     assert store.undo(force=True).complete
     assert (work / "d/c").exists()
     assert os.listdir(outside) == []
@@ -166,7 +166,7 @@ def test_edits_within_one_tick_of_a_coarse_clock_are_seen(work, run, store, monk
     monkeypatch.setattr(snapshot, "clock_tick", lambda _: 200 * 10**9)
     assert summary(run("echo two > a").changes, work) == ["modified a"]
     (work / "a").write_text("six\n")
-    assert store.undo().conflicts == ["a has changed since"]
+    assert said(store.undo().conflicts) == ["a has changed since"]
 
 
 @pytest.mark.also_as_root
@@ -198,13 +198,13 @@ def test_what_the_preview_names_in_the_home_folder_is_undone(work, rehearse, sto
     sh("mkdir -p h/old/in; echo x > h/old/in/f; echo rc > h/rc; echo log > h/log", scratch_home)
     cmd = "rm -r ~/h/old; echo more >> ~/h/rc; mkdir -p ~/h/new/er; mv a ~/h/new/er"
     plan = store.plan(str(work), rehearse(cmd), Cancel(), SCANNED)
-    assert (plan.undoable, plan.gaps) == (True, [])
+    assert (plan.undoable, said(plan.gaps)) == (True, [])
     sh("echo late > h/old/in/late; echo late >> h/rc", scratch_home)
     before = picture(work), picture(scratch_home / "h")
     with store.record(cmd, plan, Cancel()) as recording:
         sh(cmd, work)
     after = picture(work), picture(scratch_home / "h")
-    assert recording.notes == []
+    assert said(recording.notes) == []
     assert store.undo().complete
     assert (picture(work), picture(scratch_home / "h")) == before
     assert store.redo().complete
@@ -215,7 +215,7 @@ def test_what_the_preview_names_in_the_home_folder_is_undone(work, rehearse, sto
 def test_a_file_moved_in_from_out_of_reach_is_not_removed(work, run, store, outside):
     sh("echo only > f; touch -d 2020-01-01 f", outside)
     run(f"mv {outside}/f .")
-    assert store.undo().conflicts == ["f may be another program's work"]
+    assert said(store.undo().conflicts) == ["f may be another program's work"]
     assert (work / "f").exists()
 
 
@@ -229,7 +229,7 @@ def test_files_that_a_new_mount_shows_or_hides_are_not_changes(work, store, monk
 def test_a_remote_mount_is_named_as_out_of_reach(work, store, monkeypatch):
     monkeypatch.setattr(places, "mounts", lambda: {f"{work}/d": "nfs4"})
     plan = store.plan(str(work), None, Cancel(), SCANNED)
-    assert (plan.undoable, plan.gaps[0]) == (False, "d is on a remote or virtual file system")
+    assert (plan.undoable, said(plan.gaps)[0]) == (False, "d is on a remote or virtual file system")
 
 
 @BOTH_WAYS
@@ -239,14 +239,14 @@ def test_the_store_is_private_and_never_saves_itself(scratch_home, run, rehearse
     assert summary(run(cmd, store=store, cwd=scratch_home).changes, scratch_home) == ["created n"]
     assert not any(stat.S_IMODE(node.mode) & 0o077 for node in picture(paths.data_dir() / "undo").values())
     plan = store.plan(str(scratch_home), rehearse("rm -r .local", workspace=scratch_home), Cancel(), way)
-    assert not plan.undoable and [obstacle.kind for obstacle in plan.obstacles] == ["store"]
+    assert not plan.undoable and [obstacle.kind for obstacle in plan.obstacles] == ["undo.store"]
     agreed = replace(way, obstacles=plan.obstacles)
-    assert "removed" in run("rm -r .local", store=store, cwd=scratch_home, way=agreed).notes[0]
+    assert "removed" in said(run("rm -r .local", store=store, cwd=scratch_home, way=agreed).notes)[0]
 
 
 def test_removing_the_store_stops_the_command(work, run, store):
     recording = run(f"rm a; rm -r {paths.data_dir()}; rm b")
-    assert [obstacle.kind for obstacle in recording.stopped_by] == ["store"]
+    assert [obstacle.kind for obstacle in recording.stopped_by] == ["undo.store"]
     assert store.undo().complete and (work / "a").exists() and (work / "b").exists()
 
 
@@ -319,7 +319,7 @@ def test_a_tree_deeper_than_pythons_stack_is_previewed_undone_and_kept(work, sto
     deep = "z/" * 260
     sh(f"git init -q; mkdir -p {deep}; echo 1 > {deep}f; echo g > {deep}.gitignore", work)
     for cmd in (f"echo 2 | tee {deep}f {deep}g", "rm -r z"):
-        assert (preview := rehearse(cmd)).complete and run(cmd, preview).changes
+        assert (preview := rehearse(cmd)).is_complete and run(cmd, preview).changes
         assert store.undo().complete and (work / deep / "f").read_text() == "1\n"
     kept = [*store.kept.list()]
     assert [os.path.basename(each.path) for each in kept] == ["f", "g"]
@@ -335,22 +335,28 @@ def test_a_tree_deeper_than_pythons_stack_is_previewed_undone_and_kept(work, sto
         ("echo x > f", "deleted", {}),
         ("mkdir f", "deleted", {"is_folder": True}),
         ("ln -s gone f", "deleted", {}),
-        ("echo x > f", "modified", {"detail": "mode 644 -> 600, owner 1:2 -> 1:3"}),
-        ("echo x > f", "modified", {"detail": "file -> symlink"}),
+        (
+            "echo x > f",
+            "modified",
+            {"details": (Detail("mode", "644", "600"), Detail("owner", "1:2", "1:3"))},
+        ),
+        ("echo x > f", "modified", {"details": (Detail("type", "file", "symlink"),)}),
         ("echo x > f", "moved", {"source": "./g", "overwrites": True}),
     ],
 )
 @pytest.mark.also_as_root
 def test_losing_a_group_that_one_is_not_in_is_not_called_undoable(work, store, monkeypatch, make, kind, more):
     sh(f'{make}; [ "$EUID" != 0 ] || chown -h 1234 f', work)
-    status, preview = (work / "f").lstat(), Preview(True, changes=[Change(kind, f"{work}/f", **more)])
+    status, preview = (work / "f").lstat(), Effect(str(work), True, [Change(kind, f"{work}/f", **more)])
     monkeypatch.setattr(os, "geteuid", lambda: status.st_uid)
     assert store.plan(str(work), preview, Cancel()).undoable
     monkeypatch.setattr(os, "getegid", lambda: status.st_gid + 1)
     monkeypatch.setattr(os, "getgroups", list)
     plan = store.plan(str(work), preview, Cancel())
-    assert not plan.undoable and "another group's" in plan.gaps[0]
-    in_place = Preview(True, changes=[Change("modified", f"{work}/f", detail="mode 644 -> 600")])
+    assert not plan.undoable and "another group's" in said(plan.gaps)[0]
+    in_place = Effect(
+        str(work), True, [Change("modified", f"{work}/f", details=(Detail("mode", "644", "600"),))]
+    )
     assert store.plan(str(work), in_place, Cancel()).undoable
     work.chmod(0o2755)  # new files then get the folder's group
     assert store.plan(str(work), preview, Cancel()).undoable

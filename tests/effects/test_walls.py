@@ -8,11 +8,11 @@ from effects.trees import picture, sh
 from support.processes import eventually
 
 from bash_agent import paths
+from bash_agent.core import SandboxSpec
 from bash_agent.policy.rules import git_repository
 from bash_agent.sandbox.bubblewrap import SandboxUnavailable
 from bash_agent.sandbox.read_only import read_only_wall
 from bash_agent.sandbox.sandbox import Sandbox
-from bash_agent.sandbox.spec import SandboxSpec
 from bash_agent.shell.bash import Bash
 
 pytestmark = [pytest.mark.older_systems, pytest.mark.also_as_root]

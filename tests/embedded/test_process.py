@@ -108,5 +108,5 @@ def test_a_missing_openmp_library_names_its_package(work, tmp_path, monkeypatch)
     (work / "any.gguf").write_bytes(b"GGUF")
     (tmp_path / "libgomp.so.1").write_bytes(b"")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
-    with pytest.raises(AgentError, match=r"libgomp.\n.*doctor --fix"):
+    with pytest.raises(AgentError, match=r"libgomp.*doctor --fix"):
         serve("local:any.gguf")

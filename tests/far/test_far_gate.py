@@ -17,11 +17,11 @@ from support.targets import wrap
 
 from bash_agent import Answer, Bash, ExecOnConfirm, Settings
 from bash_agent.app.session import Session
-from bash_agent.config.options import GROUPS
+from bash_agent.config.values import FAR_SETTINGS, GROUPS
+from bash_agent.core import Action, Origin, Request
 from bash_agent.errors import Steered
-from bash_agent.events import Result, Running
-from bash_agent.gate.proposal import Action, Foreseen, Origin
-from bash_agent.gate.waiting import NotWaiting
+from bash_agent.events import Foreseen, Result, Running
+from bash_agent.gate.interface import NotWaiting
 from bash_agent.remote import protocol
 
 
@@ -95,7 +95,7 @@ def test_the_near_settings_hold_and_the_far_config_is_not_read(far, config):
 
 def test_every_guard_and_shell_option_is_known_to_travel_or_to_stay():
     keys = {option.key for group in ("guard", "shell") for option in GROUPS[group]}
-    assert keys - {*protocol.SETTINGS} == {"workspace", "target", "aliases"}
+    assert keys - {*FAR_SETTINGS} == {"workspace", "target", "aliases"}
 
 
 def test_no_key_travels_and_one_that_comes_back_is_masked(far, tmp_path, monkeypatch):
@@ -177,7 +177,7 @@ def is_locked(folder):
 def test_a_connection_that_goes_silent_is_given_up_and_undo_waits_for_that(far, monkeypatch):
     (program := far.home / ".local/bin/bash-agent").unlink()
     program.write_text(
-        f"#!{sys.executable}\nfrom bash_agent import cli\nfrom bash_agent.gate.far import protocol\n"
+        f"#!{sys.executable}\nfrom bash_agent import cli\nfrom bash_agent.remote import protocol\n"
         "protocol.PING_SECONDS = 0.8\ncli.main()\n"
     )
     program.chmod(0o755)
@@ -198,11 +198,11 @@ def test_a_connection_that_goes_silent_is_given_up_and_undo_waits_for_that(far, 
 
 def test_a_proposal_outlives_both_ends_and_can_be_edited(far):
     with session_on(far, lambda _: Answer("no")) as first:
-        proposal = first.gate.prepare(Action.bash("rm a.txt"), Origin("call"))
+        proposal = first.gate.prepare(Request(Action.bash("rm a.txt"), Origin("call")))
     answers = iter([Answer("edit", "mv a.txt b.txt"), Answer("yes")])
     with session_on(far, lambda _: next(answers)) as second:
         assert second.gate.waiting(Origin("call")).id == proposal.id
-        result = second.confirm().carry_out(Action.bash("rm a.txt"), Origin("call"))
+        result = second.confirm().carry_out(Request(Action.bash("rm a.txt"), Origin("call")))
         assert result.edited == "mv a.txt b.txt" and os.listdir(far.folder) == ["b.txt"]
         with pytest.raises(NotWaiting):
             second.gate.begin(proposal, Answer("yes"))

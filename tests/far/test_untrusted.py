@@ -9,9 +9,9 @@ import pytest
 
 from bash_agent import AgentError, Answer, Settings
 from bash_agent.app.session import Session
-from bash_agent.core import Grant, Judgement, Verdict
+from bash_agent.core import Action, Effect, Grant, Judgement, Origin, Proposal, Request, Verdict
 from bash_agent.events import Notice, Proposed, Result
-from bash_agent.gate.proposal import Action, Effect, Origin, Proposal
+from bash_agent.plain_data import to_json
 from bash_agent.remote import protocol
 from bash_agent.remote.protocol import Broken, Wire, decoded
 
@@ -32,13 +32,11 @@ for line in sys.stdin:
 def proposal(rule=None, **judgement):
     return Proposal(
         id="1",
-        origin=Origin("other"),
-        action=Action("wipe", {}),
+        request=Request(Action("wipe", {}), Origin("other")),
         target="local",
-        workspace="/w",
         cwd="/w",
         judgement=Judgement(Verdict.CONFIRM, "writes", **judgement),
-        effect=Effect(),
+        effect=Effect("/w"),
         rule=rule,
         can_preview=False,
         basis={},
@@ -80,15 +78,18 @@ def test_it_cannot_approve_a_tool_of_this_machine_nor_word_a_grant_here(scripted
     answers = iter([Answer("project"), Answer("no")])
     session = scripted(
         lambda question: asked.append((question.cmd, question.target)) or next(answers),
-        waiting=[["return", proposal("a grant")]],
+        waiting=[["return", proposal("grant")]],
         prepare=[event(Proposed("other", "ls", "confirm", "")), ["return", proposal(grants=(wide,))]],
         run=[["return", result()]],
     )
     confirm = session.confirm()
-    assert confirm.carry_out(Action.bash("rm x"), Origin("a"), lambda: invoked.append(1)).id == "a"
+    assert confirm.carry_out(Request(Action.bash("rm x"), Origin("a")), lambda: invoked.append(1)).id == "a"
     assert asked == [("rm x", session.settings.target)]
     assert [(each.id, each.cmd) for each in session.told(Proposed)] == [("a", "rm x")]
-    assert confirm.carry_out(Action("wipe", {}), Origin("b"), lambda: invoked.append(1)).status == "declined"
+    assert (
+        confirm.carry_out(Request(Action("wipe", {}), Origin("b")), lambda: invoked.append(1)).status
+        == "declined"
+    )
     assert not invoked and not (config.parent / "grants.json").exists()
 
 
@@ -128,7 +129,7 @@ def test_a_breach_ends_the_call_with_a_message(scripted, script):
 
 def test_frames_survive_any_cuts_and_damage_is_only_ever_a_breach(pipe):
     chance, shape = random.Random(14), protocol.CALLS["prepare"][1]
-    whole = b'["return", %s]\n' % proposal(programs=("r\udcffm", "你\n")).to_json().encode()
+    whole = b'["return", %s]\n' % to_json(proposal(programs=("r\udcffm", "你\n"))).encode()
     for _ in range(300):
         wire, cut = Wire(*pipe), chance.randrange(len(whole))
         [(_, content)] = wire.frames(whole[:cut]) + wire.frames(whole[cut:])

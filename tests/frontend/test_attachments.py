@@ -7,8 +7,7 @@ import pytest
 from bash_agent import Settings
 from bash_agent.app.session import Session
 from bash_agent.errors import UsageError
-from bash_agent.frontend.attachments import LISTING_BYTES, MAX_IMAGE_BYTES, attach_mentioned
-from bash_agent.frontend.mentions import find_mentions
+from bash_agent.frontend.attachments import LISTING_BYTES, MAX_IMAGE_BYTES, attach_mentioned, find_mentions
 
 PICTURES = {
     "png": b"\x89PNG\r\n\x1a\n",

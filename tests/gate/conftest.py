@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from support.words import remarks, said
 
 from bash_agent import Answer, Settings
 from bash_agent.app.session import Session
@@ -33,7 +34,7 @@ def auto(work, need):
             settings = Settings(**{"approve": "auto", "timeout": 30, **options})
             session = stack.enter_context(Session(settings, ask=ask, emit=emit))
             session.asked, session.seen, session.notices = asked, seen, notices
-            session.told = lambda: "; ".join(asked[-1].effect.alerts + asked[-1].effect.caveats)
+            session.told = lambda: "; ".join(said(asked[-1].effect.alerts) + remarks(asked[-1].effect))
             return session
 
         yield start

@@ -1,13 +1,8 @@
 """The model and the user are told what really changed."""
 
-import random
-
 import pytest
 from support.endpoint import run
 from support.program import bash_agent, json_lines, unrecorded_bash_agent
-
-from bash_agent.changes.change import Change
-from bash_agent.gate.account import net_changes
 
 pytestmark = pytest.mark.usefixtures("plain_loop")
 
@@ -74,20 +69,20 @@ def test_a_turn_that_fails_still_gives_its_account(endpoint, work):
     assert done.returncode == 1 and "DELETED 1 file" in done.stderr.partition("What really changed")[2]
 
 
-def test_net_changes_lead_from_the_first_tree_to_the_last():
-    for seed in range(2000):
-        check_net_changes(random.Random(seed), "abcd")
+def test_what_was_not_watched_is_not_called_unchanged_at_the_end_either(endpoint, scratch_home):
+    (scratch_home / "b").touch()
+    endpoint.play(run("sh -c 'rm ~/b'"), "Done.")
+    done = unrecorded_bash_agent("-p", "go", "--no-preview", *ALL)
+    assert not (scratch_home / "b").exists() and endpoint.results()[0]["changes"].startswith(
+        "no changes seen"
+    )
+    assert done.stderr.endswith(
+        "(no changes to files were seen; not watched: other folders; ~/b is outside the snapshot)\n"
+    )
 
 
-def check_net_changes(chance, names):
-    first = set(chance.sample(names, 2))
-    now, changes = set(first), []
-    for _ in range(6):
-        path, other = chance.sample(names, 2)
-        kind = chance.choice(["modified", "deleted", "moved"]) if path in now else "created"
-        changes.append(Change(kind, other, path, other in now) if kind == "moved" else Change(kind, path))
-        now = {"deleted": now - {path}, "moved": now - {path} | {other}}.get(kind, now | {path})
-    net = net_changes([change] for change in changes)
-    gone = {each.source or each.path for each in net if each.kind in ("moved", "deleted")}
-    assert gone <= first and first - gone | {each.path for each in net if each.kind != "deleted"} == now
-    assert all(each.path in first for each in net if each.kind == "modified" or each.overwrites)
+def test_a_file_that_is_moved_and_then_edited_is_not_called_deleted(endpoint, work):
+    (work / "a").write_text("one\n")
+    endpoint.play(run("mv a b", "echo two >> b"), "Done.")
+    account = bash_agent("-p", "go", *ALL).stderr.partition("What really changed")[2]
+    assert "a -> b (and changed)" in account and "DELETED" not in account

@@ -13,8 +13,9 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 from support.endpoint import run
 from support.processes import eventually
+from support.words import said
 
-from bash_agent.gate.proposal import Proposal
+from bash_agent.gate import stored_proposal
 from bash_agent.undo.selection import Selection
 
 PYTHON = f"{os.path.realpath(sys.executable)} -IS"
@@ -112,7 +113,9 @@ def test_a_no_tells_the_model_what_happened(auto, work, outside):
     result = session.execute(py(f"open('made', 'w'); print('so far'); open('{outside}/f', 'w')"))
     assert result.status == "declined" and "sandbox refused" in result.error and "so far" in result.error
     assert os.listdir(work) == os.listdir(outside) == [] and session.undo_store.steps() == []
-    assert Proposal.from_json(session.asked[0].to_json()).tried == session.asked[0].tried
+    assert (
+        stored_proposal.load(stored_proposal.dump(session.asked[0], str)).request == session.asked[0].request
+    )
 
 
 @pytest.mark.older_systems
@@ -130,7 +133,7 @@ def test_the_network_is_given_with_files_still_confined(auto, work, outside, use
 def test_a_plain_need_is_asked_about_at_once_and_u_leaves_the_sandbox(auto, work, outside):
     session = auto("no", "outside")
     assert session.execute("touch made; pip install x").status == "declined"
-    assert session.asked[0].tried.times == 0 and session.notices == []
+    assert session.asked[0].request.tried.times == 0 and session.notices == []
     session.execute("true || pip install x; " + py(f"open('{outside}/f', 'w')"))
     assert (outside / "f").exists()
 
@@ -297,7 +300,7 @@ def test_what_undo_could_not_bring_back_is_asked_about(auto, work):
         users.executescript("pragma journal_mode = wal; create table t (a); insert into t values (1)")
         session = auto(undo_megabytes=1)
         assert session.execute(py("open('big', 'w')")).status == "declined"
-        assert "size budget" in session.asked[-1].effect.warnings[0]
+        assert "size budget" in said(session.asked[-1].effect.warnings)[0]
         assert session.execute(py("open('app.db', 'r+b').write(b'x')")).status == "declined"
         assert "CANNOT BE FULLY UNDONE: app.db is open in" in session.told()
         assert session.execute(py("open('new', 'w')")).status == "ran"
@@ -443,7 +446,7 @@ def test_git_gets_the_network_alone_unless_it_signs_in_by_ssh(auto, work, url, c
     sh(f"git init -q; git remote add origin {url}", work)
     session = auto(preview=False)
     assert session.execute("git fetch origin").status == "declined"
-    assert (session.asked[0].reach is not None) == confined
+    assert (session.asked[0].effect.sandbox is not None) == confined
 
 
 def test_an_edit_outside_workspace_and_home_is_previewed_and_undone(auto, outside):

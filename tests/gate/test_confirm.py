@@ -3,6 +3,7 @@ import os
 
 import pytest
 from support.endpoint import run
+from support.words import remarks
 
 from bash_agent import Answer, Settings
 from bash_agent.app.session import Session
@@ -21,7 +22,7 @@ class User:
 
     @property
     def told(self):
-        return "; ".join(self.questions[-1].proposal.effect.caveats)
+        return "; ".join(remarks(self.questions[-1].proposal.effect))
 
 
 def execute(user, *commands, **options):

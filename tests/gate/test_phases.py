@@ -9,15 +9,17 @@ from dataclasses import replace
 
 import pytest
 from support.endpoint import run
+from support.words import remarks, why_incomplete
 
 from bash_agent import AgentError, Answer, Settings
 from bash_agent.app.conversation import Conversation
 from bash_agent.app.session import Session
+from bash_agent.core import Action, Origin, Proposal, Request
 from bash_agent.events import Result
-from bash_agent.gate.gate import Ticket
-from bash_agent.gate.proposal import Action, Origin, Proposal
-from bash_agent.gate.waiting import NotWaiting
+from bash_agent.gate import stored_proposal
+from bash_agent.gate.interface import NotWaiting, Ticket
 from bash_agent.paths import data_dir
+from bash_agent.wording.effects import effect_diff
 
 pytestmark = pytest.mark.usefixtures("work")
 YES = Answer("yes")
@@ -25,14 +27,16 @@ OTHER_PROCESS = """
 import sys
 from bash_agent import Answer, Settings
 from bash_agent.app.session import Session
-from bash_agent.gate.proposal import Action, Origin, Proposal
+from bash_agent.core import Action, Origin, Request
+from bash_agent.gate import stored_proposal
 
 with Session(Settings(), ask=lambda _: None) as session:
     if sys.argv[1] == "prepare":
-        print(session.gate.prepare(Action.bash(sys.argv[2]), Origin("call")).to_json())
+        proposal = session.gate.prepare(Request(Action.bash(sys.argv[2]), Origin("call")))
+        print(stored_proposal.dump(proposal, str))
     else:
-        ticket = session.gate.begin(Proposal.from_json(sys.argv[2]), Answer("yes"))
-        print(session.gate.run(ticket).changes)
+        ticket = session.gate.begin(stored_proposal.load(sys.argv[2]), Answer("yes"))
+        print(ticket.run().changes)
 """
 
 
@@ -49,15 +53,15 @@ def session(work):
 
 
 def prepare(session, cmd, call="call"):
-    return session.gate.prepare(Action.bash(cmd), Origin(call))
+    return session.gate.prepare(Request(Action.bash(cmd), Origin(call)))
 
 
 def test_prepared_in_one_process_and_answered_in_another(need, work, session):
     need("bwrap")
     (work / os.fsdecode(b"old \xff")).write_text("text")
     text = elsewhere("prepare", "rm old*; echo x >> log").stdout
-    assert json.loads(text)["version"] == 1 and len(os.listdir(work)) == 1
-    assert session.gate.waiting(Origin("call")) == Proposal.from_json(text)
+    assert json.loads(text)["version"] == 2 and len(os.listdir(work)) == 1
+    assert session.gate.waiting(Origin("call")) == stored_proposal.load(text)
 
     with ThreadPoolExecutor() as pool:
         answers = list(pool.map(lambda _: elsewhere("answer", text), range(2)))
@@ -76,8 +80,8 @@ def test_a_yes_to_a_timed_out_preview_stands_elsewhere_while_undo_does(
     need("bwrap")
     (work / "a").touch()
     cmd = "until [ -e go ]; do sleep 0.05; done; rm a"
-    shown = Proposal.from_json(elsewhere("prepare", cmd).stdout)
-    assert "still running" in shown.effect.incomplete and "undo covers" in shown.effect.caveats[0]
+    shown = stored_proposal.load(elsewhere("prepare", cmd).stdout)
+    assert "still running" in why_incomplete(shown.effect) and "undo covers" in remarks(shown.effect)[0]
     if not stays_recorded:
         request.getfixturevalue("unrecorded")
     if finishes:
@@ -85,19 +89,19 @@ def test_a_yes_to_a_timed_out_preview_stands_elsewhere_while_undo_does(
     step = session.gate.begin(shown, YES)
     if stays_recorded:
         (work / "go").touch()
-        assert session.gate.run(step).exit_code == 0 and not (work / "a").exists()
+        assert step.run().exit_code == 0 and not (work / "a").exists()
     else:
-        assert isinstance(step, Proposal) and "not recorded" in step.effect.caveats[0]
+        assert isinstance(step, Proposal) and "not recorded" in remarks(step.effect)[0]
 
 
 def test_a_waiting_proposal_holds_no_lock_and_a_ticket_is_good_once(session, work):
     first, second = prepare(session, "touch a", "1"), prepare(session, "touch b", "2")
     with ThreadPoolExecutor() as pool:
-        pool.submit(lambda: session.gate.run(session.gate.begin(second, YES))).result(60)
+        pool.submit(lambda: session.gate.begin(second, YES).run()).result(60)
     assert os.listdir(work) == ["b"]
     ticket = session.gate.begin(first, YES)
-    assert session.gate.run(ticket).exit_code == 0
-    for again in (lambda: session.gate.run(ticket), lambda: session.gate.begin(first, YES)):
+    assert ticket.run().exit_code == 0
+    for again in (lambda: ticket.run(), lambda: session.gate.begin(first, YES)):
         with pytest.raises(NotWaiting):
             again()
     assert list((data_dir() / "proposals").iterdir()) == []
@@ -114,18 +118,20 @@ def test_a_doctored_copy_changes_nothing(session, work):
     proposal = prepare(session, "touch a")
     assert session.gate.begin(replace(proposal, rule="mine"), None).status == "declined"
     proposal = prepare(session, "touch a")
-    session.gate.run(session.gate.begin(replace(proposal, action=Action.bash("touch b")), YES))
+    session.gate.begin(
+        replace(proposal, request=replace(proposal.request, action=Action.bash("touch b"))), YES
+    ).run()
     with pytest.raises(NotWaiting):
         session.gate.begin(replace(proposal, id="madeup"), YES)
     assert os.listdir(work) == ["a"]
 
 
 @pytest.mark.parametrize(
-    ("text", "told"), [('{"version": 2}', "newer"), ("{", "damaged"), ('{"version": 1}', "damaged")]
+    ("text", "told"), [('{"version": 3}', "newer"), ("{", "damaged"), ('{"version": 1}', "damaged")]
 )
 def test_a_proposal_that_cannot_be_read(text, told):
     with pytest.raises(AgentError, match=told):
-        Proposal.from_json(text)
+        stored_proposal.load(text)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +152,7 @@ def test_a_yes_covers_only_the_effect_that_was_shown(need, session, work, cmd, m
     before = sorted(work.rglob("*"))
     again = session.gate.begin(shown, YES)
     assert isinstance(again, Proposal) and again.id != shown.id and sorted(work.rglob("*")) == before
-    assert session.gate.run(session.gate.begin(again, YES)).exit_code == 0
+    assert session.gate.begin(again, YES).run().exit_code == 0
 
 
 @pytest.mark.parametrize("change", ["cd /usr", "X=other"])
@@ -164,7 +170,7 @@ def test_names_and_texts_that_differ_on_each_run_are_asked_about_once(need, sess
     subprocess.run(setup, shell=True, check=True)
     shown = prepare(session, cmd)
     ticket = session.gate.begin(shown, Answer("always"))
-    assert isinstance(ticket, Ticket) and session.gate.run(ticket).exit_code == 0
+    assert isinstance(ticket, Ticket) and ticket.run().exit_code == 0
 
 
 def test_an_effect_that_never_settles_can_be_approved_knowing_that(need, session, work):
@@ -174,7 +180,7 @@ def test_an_effect_that_never_settles_can_be_approved_knowing_that(need, session
         shown.append(step)
         (work / f"{len(shown)}.job").touch()
         step = session.gate.begin(step, YES)
-    session.gate.run(step)
+    step.run()
     assert [bool(each.effect.warnings) for each in shown] == [False, False, False, True]
 
 
@@ -191,7 +197,7 @@ def test_a_rule_that_no_longer_holds_approves_nothing(work):
 def test_a_stored_proposal_holds_no_secret_from_its_diff(need, session, work):
     need("bwrap")
     (work / "app.env").write_text("DB_PASSWORD=hunter2-Xy77\nPORT=1\n")
-    assert "hunter2" in prepare(session, "sed -i s/PORT=1/PORT=2/ app.env").effect.diff
+    assert "hunter2" in effect_diff(prepare(session, "sed -i s/PORT=1/PORT=2/ app.env").effect)
     (stored,) = (data_dir() / "proposals").iterdir()
     assert "PORT=2" in stored.read_text() and "hunter2" not in stored.read_text()
 

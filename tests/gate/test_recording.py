@@ -11,10 +11,11 @@ from effects.trees import picture, sh, summary, texts
 from support import lacking
 from support.processes import eventually
 from support.program import PROGRAM, bash_agent
+from support.words import said, why_incomplete
 
 from bash_agent import Answer, Settings
 from bash_agent.app.session import Session
-from bash_agent.shell.watcher import Watcher
+from bash_agent.shell.interfaces import Watcher
 from bash_agent.undo.selection import Selection
 
 PYTHON = f"{os.path.realpath(sys.executable)} -IS"
@@ -158,7 +159,7 @@ def test_a_copy_past_the_budget_waits_for_a_yes(auto, work, options, answer):
     sh("head -c 2M /dev/urandom > large; echo a > a", work)
     before, session = picture(work), auto(answer, undo_megabytes=1, **options)
     result = session.execute("echo b >> a; cd /; printf x | dd of=~-/large conv=notrunc")
-    assert session.seen and "large (2.1 MB) would take undo past" in session.asked[0].effect.warnings[0]
+    assert session.seen and "large (2.1 MB) would take undo past" in said(session.asked[0].effect.warnings)[0]
     if answer == "y":
         assert result.exit_code == 0 and (work / "a").read_text() == "a\nb\n"
         assert session.undo_store.undo().complete
@@ -210,7 +211,7 @@ def test_one_that_shows_up_only_in_mid_run_is_rolled_back_and_asked_about(auto, 
     session = auto("y", "y", approve="ask", preview=False)
     assert session.execute("bash script").stdout == own_status and (work / "count").read_text() == "run\n"
     assert "rolled back" in session.notices[0] and "not recorded, as it runs su" in session.told()
-    assert session.undo_store.undo().doubts == ["count may be another program's work"]
+    assert said(session.undo_store.undo().doubts) == ["count may be another program's work"]
 
 
 def test_no_rule_repeats_what_such_a_script_has_sent(auto, work, own_status):
@@ -219,7 +220,10 @@ def test_no_rule_repeats_what_such_a_script_has_sent(auto, work, own_status):
         (work / "script").write_text(PRIVILEGED.format(first=send))
         session = auto(preview=False, **EVERYTHING)
         assert session.execute("bash script").status == "declined" and not (work / "count").exists()
-    assert session.asked[0].effect.needs_own_yes and "a yes repeats it" in session.asked[0].effect.warnings[0]
+    assert (
+        session.asked[0].effect.needs_own_yes
+        and "a yes repeats it" in said(session.asked[0].effect.warnings)[0]
+    )
 
 
 def test_a_process_that_hides_its_memory_runs_unrecorded(auto, work, own_status):
@@ -323,4 +327,4 @@ def test_a_preview_that_nobody_is_asked_about_cannot_spell_a_secret(auto, work):
     session = auto(approve="ask")
     assert [Path(change.path).name for change in session.preview(cmd).changes] == ["hunter2"]
     effect = session.preview(cmd, unasked=True)
-    assert not effect.changes and "secret file" in effect.incomplete
+    assert not effect.changes and "secret file" in why_incomplete(effect)

@@ -56,7 +56,7 @@ def test_a_call_that_would_now_harm_more_is_asked_about_again(turn, work):
 
 def test_a_programs_yes_covers_no_unlisted_call_and_no_denied_one_is_offered(turn, work):
     asked = turn(["touch b", "sh -c 'touch c'", "shred a"], "together", "yes", "no", deny=["shred"])
-    assert [call.action.cmd for call in asked[1].proposal.siblings.following] == ["sh -c 'touch c'"]
+    assert [call.action.cmd for call in asked[1].proposal.request.following] == ["sh -c 'touch c'"]
     assert sorted(os.listdir(work)) == ["a", "docs"]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from bash_agent.policy.guard import Guard
-from bash_agent.policy.verdict import ShellFacts
+from bash_agent.policy.scope import ShellFacts
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from bash_agent.core import Grant
-from bash_agent.gate.judge import rule_for
+from bash_agent.gate.decide import rule_for
 from bash_agent.policy.grants import Grants
 from bash_agent.policy.guard import Guard
 

@@ -4,8 +4,7 @@ import pytest
 
 from bash_agent.config.sources import load
 from bash_agent.policy.secret_shapes import MASK
-from bash_agent.policy.secrets import Masker
-from bash_agent.policy.withheld import withheld_note, without_keys
+from bash_agent.policy.secrets import Masker, withheld_note, without_keys
 from bash_agent.shell.bash import Bash
 
 TOKEN = "q7Zr" + "81mXv0Lp" * 3

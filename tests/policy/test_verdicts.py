@@ -9,7 +9,7 @@ from bash_agent.errors import UsageError
 from bash_agent.policy import syntax
 from bash_agent.policy.guard import Guard
 from bash_agent.policy.rules import RULES
-from bash_agent.policy.verdict import ShellFacts
+from bash_agent.policy.scope import ShellFacts
 
 
 @pytest.mark.parametrize(

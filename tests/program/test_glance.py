@@ -1,16 +1,14 @@
 """What a question shows before any key is pressed, and how a turn ends."""
 
 import io
-import random
 
 from support.endpoint import call, run
 from support.program import bash_agent
 
-from bash_agent.changes.change import Change
-from bash_agent.changes.diffs import Edit, unified_diff
-from bash_agent.events import Proposed
-from bash_agent.gate.proposal import Effect, Foreseen
-from bash_agent.ui.diffs import files_of
+from bash_agent.config.values import Config
+from bash_agent.core import Caveat, Change, Effect
+from bash_agent.events import Foreseen, Proposed
+from bash_agent.ui.call_view import CallView
 from bash_agent.ui.screen import Screen
 
 NARROW = {"size": (50, 80)}
@@ -90,36 +88,30 @@ def test_after_one_request_the_subcommands_are_named(endpoint, work):
 
 
 def shown(effect):
-    screen = Screen(output := io.StringIO())
-    screen.workspace = "/w"
-    screen(Proposed("1", "make", "unlisted", "make is not on the allowlist"))
-    screen(Foreseen(effect))
+    view = CallView(Screen(output := io.StringIO()), Config())
+    view(Proposed("1", "make", "unlisted", "make is not on the allowlist"))
+    view(Foreseen(effect))
     return output.getvalue().splitlines()[1:]
 
 
 def test_an_exit_code_comes_with_the_changes():
-    assert shown(Effect(True, changes=[Change("created", "/w/c")], exit_code=1))[1:] == [
+    assert shown(Effect("/w", True, (Change("created", "/w/c"),), exit_code=1))[1:] == [
         "  creates 1 file      c",
         "  would exit with code 1",
     ]
 
 
 def test_a_confined_command_takes_one_line():
-    effect = Effect(undoable=True, caveats=["no preview", "can be undone"], confined=True)
+    effect = Effect("/w", undoable=True, remarks=(Caveat("remark.undoable"),), is_contained=True)
     assert shown(effect) == ["  in the sandbox; can be undone"]
 
 
-def test_no_line_of_a_file_passes_for_part_of_the_diff():
-    pieces = ["-- a/x", "++ b/x", "@@ -1 +1 @@", "... 3 more lines (+1 -2)", "\\ No", "", "(x)", "plain"]
-    for seed in range(300):
-        chance = random.Random(seed)
-        texts = [[chance.choice(pieces) for _ in range(chance.randrange(1, 9))] for _ in range(4)]
-        sides = [("\n".join([*text, ""])).encode() for text in texts]
-        files = files_of(unified_diff([Edit("a/p", "b/p", *sides[:2]), Edit("a/q", "b/q", *sides[2:])]))
-        assert [(file.name, file.remarks, file.count("+") - file.count("-")) for file in files] == [
-            ("p", [], len(texts[1]) - len(texts[0])),
-            ("q", [], len(texts[3]) - len(texts[2])),
-        ]
+def test_no_line_of_a_file_passes_for_part_of_the_diff(work, need):
+    need("bwrap")
+    lines = ["-- a/x", "++ b/x", "@@ -1 +1 @@", "... 3 more lines (+1 -2)", "\\ No", "(too large"]
+    (work / "f").write_text("".join(f"{line}\n" for line in [*lines, *"abcdefgh"]))
+    glance = bash_agent("preview", "sed -i 1,6d f").stdout
+    assert all(f" {number} -{line}\n" in glance for number, line in enumerate(lines, 1))
 
 
 def test_a_diff_that_is_shown_unasked_masks_secrets(work, need):

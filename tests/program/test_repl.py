@@ -166,7 +166,7 @@ def test_every_way_out_ends_jobs_and_restores_the_terminal(endpoint, terminal, m
 def test_control_characters_are_shown_harmlessly(endpoint, terminal, work):
     evil = "\x1b[2J\x1b]0;title\x07\u202e\x9b2J"
     endpoint.play(run(f"touch 'x\r{evil}'; ls; echo '[bold]b[/bold]'"), f"Answer {evil} &#x202e; <file>")
-    user = terminal().ask("go").answer("o").shows("Answer").prompt()
+    user = terminal().ask("go").answer("y").shows("Answer").prompt()
     assert r"touch 'x\r\x1b[2J\x1b]0;title\x07\u202e\x9b2J'" in user.text
     assert "\n[bold]b[/bold]\n" in user.text and "<file>" in user.text
     assert [code for code in ("\x1b[2J", "\x1b]0;", "\u202e", "\x9b") if code.encode() in user.raw] == []

@@ -4,7 +4,7 @@ from support.endpoint import run
 
 from bash_agent.config.choice import THREE_WAYS
 from bash_agent.core import Need
-from bash_agent.gate.sandbox_news import in_words
+from bash_agent.wording.caveats import say_needs
 
 NARROW = (40, 80)
 
@@ -16,7 +16,7 @@ def test_the_offer_says_its_opening_words_once(endpoint, terminal):
 
 def test_refused_changes_are_one_list():
     needs = [Need("network", "pip"), *(Need("files", f"/etc/{name}") for name in "abcd")]
-    assert in_words(needs, "/work") == "the network (pip), a change to /etc/a, /etc/b and 2 more"
+    assert say_needs(needs, "/work") == "the network (pip), a change to /etc/a, /etc/b and 2 more"
 
 
 def test_doctor_wraps_between_words_and_keeps_its_columns(endpoint, terminal):

@@ -9,6 +9,12 @@ from effects.trees import picture, sh, texts
 from support.endpoint import assert_every_call_has_one_result, refuse, run
 from support.program import bash_agent, json_lines
 from support.service import obedient
+from support.words import remarks
+
+from bash_agent.gate import stored_proposal
+from bash_agent.paths import data_dir
+from bash_agent.wording.changes import change_json
+from bash_agent.wording.effects import effect_diff
 
 pytestmark = pytest.mark.usefixtures("plain_loop")
 ALL = ("--approve", "all", "--no-preview")
@@ -149,3 +155,31 @@ def test_a_services_tasks_and_their_waiting_proposals(released, launch, endpoint
     assert texts(work) == {"changed": "new work"}
     assert [new.post(f"/tasks/{name}/undo").json()["undo"]["status"] for name in (done, same)] == ["done"] * 2
     assert texts(work) == {"done": "done\n", "same": "same\n", "changed": "new work"}
+
+
+def test_the_details_of_stored_changes(released, work, need):
+    need("bwrap")
+    sh("echo 1 | tee plain mode both type dated > moved; ln -s 'a, b' link; chmod 644 *[e-h] *d", work)
+    cmd = (
+        "echo 2 | tee -a plain >> both; chmod 600 mode both moved; mv moved there; ln -sfn 'mode c' link;"
+        "ln -sf plain type; touch -d 2001-01-01 dated"
+    )
+    assert bash_agent("run", "--yes", cmd, program=released).returncode == 0
+    wide = {"COLUMNS": "400"}
+    listed = bash_agent("changes", program=released, env=wide).stdout.splitlines()[:-1]
+    assert "link (target a, b -> mode c)" in "".join(listed)
+    assert bash_agent("changes", env=wide).stdout.splitlines()[:-1] == listed
+
+
+def test_a_waiting_proposal_keeps_its_diff_and_its_words(released, launch, endpoint, work, need):
+    need("bwrap")
+    sh("seq 900 > long; printf -- '-- a/x\\nlast' > odd; printf '\\0' > binary", work)
+    endpoint.play(obedient)
+    old = launch("serve", program=released)
+    question = old.question(old.submit("sed -i 's/$/x/' long binary; sed -i 1d odd; echo new > made"))
+    old.stop()
+    [file] = (data_dir() / "proposals").iterdir()
+    effect = stored_proposal.load(file.read_bytes()).effect
+    assert effect_diff(effect) == question["diff"] and "more lines" in question["diff"]
+    assert remarks(effect) == question["caveats"] != []
+    assert [change_json(each, str(work)) for each in effect.changes] == question["changes"]

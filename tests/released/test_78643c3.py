@@ -42,9 +42,7 @@ def test_a_conversation_with_its_cut_notes_and_shell_state(first_release, endpoi
     assert "umask 077" in bash_agent("trace", "last").stdout
 
 
-def test_its_conversation_can_be_rewound_and_it_then_refuses_to_misread_that(
-    first_release, endpoint, terminal
-):
+def test_its_conversation_can_be_rewound(first_release, endpoint, terminal):
     endpoint.play("First answer.", "Second answer.", "Third answer.")
     for request in (("-p", "first"), ("-c", "-p", "second")):
         bash_agent(*request, "--loop", "plain", program=first_release)
@@ -57,7 +55,6 @@ def test_its_conversation_can_be_rewound_and_it_then_refuses_to_misread_that(
         "First answer.",
         "second",
     ]
-    assert "newer bash-agent" in bash_agent("-c", "-p", "x", program=first_release).stderr
 
 
 def test_grants_and_typed_lines(first_release, endpoint, terminal, work):

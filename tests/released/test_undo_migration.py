@@ -13,6 +13,7 @@ from effects.trees import picture, sh, texts
 from support.program import bash_agent, json_lines
 
 from bash_agent import paths
+from bash_agent.undo.schema import FORMAT_VERSION
 
 # The program, but killed before its Nth SQL statement if that comes while the store has format 1.
 KILLED = """
@@ -62,7 +63,7 @@ def test_a_kill_at_any_point_of_the_migration_loses_nothing(first_release, work,
             print(number, file=runner.stdin, flush=True)
             return int(runner.stdout.readline())
 
-        assert dump()[0] == 1 and run(0) == 0 and (migrated := dump())[0] == 3
+        assert dump()[0] == 1 and run(0) == 0 and (migrated := dump())[0] == FORMAT_VERSION
         for number in itertools.count(1):
             shutil.rmtree(store)
             shutil.copytree(original, store)

@@ -23,7 +23,7 @@ def test_submit_list_answer_follow_and_undo(server):
     assert [bash_agent("tasks", "answer", name, question, "yes").returncode for _ in range(2)] == [0, 1]
     followed = bash_agent("tasks", "follow", name, "--json")
     assert followed.returncode == 0 and json_lines(followed.stdout) == list(server.stream(name))
-    assert bash_agent("tasks", "undo", name).stdout == "Undone.\n  removed a\\x1b[2Jb\n"
+    assert bash_agent("tasks", "undo", name).stdout == "Undone.\n  removed 1 file\n    a\\x1b[2Jb\n"
     assert os.listdir(server.folder) == []
 
 
@@ -33,7 +33,7 @@ def test_a_question_tells_an_overwrite_from_an_edit(server, need):
         (server.folder / name).write_text("a first line\n" * 20)
     server.question(name := server.ask("echo more >> edited; cp /dev/null lost"))
     shown = bash_agent("tasks", "answer", name).stderr
-    assert "  modifies edited\n" in shown and "  overwrites lost\n" in shown and "modifies lost" not in shown
+    assert "  OVERWRITES 1 file\n    lost (260 B)\n  modifies 1 file\n    edited\n" in shown
 
 
 def test_the_hint_reaches_the_server_that_was_named(server, monkeypatch):

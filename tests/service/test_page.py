@@ -1,6 +1,7 @@
 """Set SCREENSHOTS to a folder to keep pictures of each view."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -61,7 +62,8 @@ def test_answering_submitting_and_undoing(server, page):
     expect(usual).to_contain_text("+port = 8080")
     expect(usual).to_contain_text("can be undone")
     expect(odd.get_by_text("A different effect here")).to_be_visible()
-    expect(odd).to_contain_text(f"deletes {MARKUP}\\u{{202e}}.log")
+    expect(odd.locator("p.bad")).to_contain_text("DELETES 2 files")
+    expect(odd).to_contain_text(f"{MARKUP}\\u{{202e}}.log (0 B)")
     expect(odd.get_by_role("button", name="Yes")).to_be_enabled()
     look(page, "inbox")
 
@@ -81,14 +83,15 @@ def test_answering_submitting_and_undoing(server, page):
     expect(page.locator(".output").first).to_contain_text(MARKUP)
     expect(page.locator("#task-facts")).to_contain_text("running")
     (server.folder / "go").touch()
-    expect(page.locator("#task-question")).to_contain_text("creates made.txt")
-    expect(page.locator("#task-question .changes .bad")).to_have_text("overwrites")
+    expect(page.locator("#task-question")).to_contain_text(re.compile("creates 1 file.?made.txt"))
+    expect(page.locator("#task-question p.bad")).to_have_text("OVERWRITES 1 file")
     look(page, "task-question")
     page.get_by_role("button", name="Yes").click()
     expect(page.locator("#task-outcome")).to_contain_text("exit_code")
+    expect(page.locator("#task-outcome")).to_contain_text(re.compile("created 1 file.?made.txt"))
     assert (server.folder / "made.txt").exists()
     look(page, "task-done")
     page.get_by_role("button", name="Undo").click()
     expect(page.locator("#task-outcome")).to_contain_text("Undone.")
-    expect(page.locator("#task-outcome")).to_contain_text("removed made.txt")
+    expect(page.locator("#task-outcome")).to_contain_text(re.compile("removed 1 file.?made.txt"))
     assert not (server.folder / "made.txt").exists()

@@ -10,6 +10,7 @@ QUICK = (
     "tests/config/",
     "tests/frontend/",
     "tests/effects/test_any_step.py",
+    "tests/gate/test_decide.py",
     "tests/model/test_dialects.py",
     "tests/model/test_text_calls.py",
     "tests/policy/test_cases.py",
@@ -18,6 +19,7 @@ QUICK = (
     "tests/test_docs.py::test_links",
     "tests/turns/",
     "tests/ui/",
+    "tests/wording/",
 )
 
 

@@ -14,6 +14,7 @@ import pytest
 from support.endpoint import Http, ScriptedEndpoint, call, call_delta, run, say, stream
 from support.processes import eventually
 from support.program import PROGRAM, bash_agent, json_lines
+from support.words import remarks
 
 from bash_agent import Answer, Settings, build_agent, load_settings
 from bash_agent.config.sources import load
@@ -83,7 +84,7 @@ def test_each_call_is_asked_about_under_every_loop(chat, endpoint, small, loop):
     endpoint.play(call(ECHO, text="one"), call(ECHO, text="two"), say("Done."))
     assert talk.turn("go").answer == "Done."
     assert [each.cmd for each in questions] == [f'{ECHO} {{"text": "one"}}', f'{ECHO} {{"text": "two"}}']
-    assert "no preview, and cannot be undone" in questions[0].proposal.effect.caveats
+    assert "no preview, and cannot be undone" in remarks(questions[0].proposal.effect)
     assert small.heard() == [{"name": "echo", "arguments": {"text": "one"}}]
     first, second = endpoint.results()
     assert (first["stdout"], first["exit_code"]) == ("heard one", 0)

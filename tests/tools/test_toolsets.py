@@ -9,6 +9,7 @@ from support.endpoint import call
 from bash_agent import Settings
 from bash_agent.app.session import Session
 from bash_agent.config.values import CustomTool
+from bash_agent.core import Origin, Request
 from bash_agent.errors import UsageError
 from bash_agent.tools.toolsets import custom_tool, tools_for
 
@@ -36,7 +37,12 @@ def use(work):
         def use(tool, **arguments):
             tool = tools_for(settings)[tool] if isinstance(tool, str) else tool
             return json.loads(
-                tool.call(arguments, lambda action, invoke: session.confirm().carry_out(action, None, invoke))
+                tool.call(
+                    arguments,
+                    lambda action, invoke: session.confirm().carry_out(
+                        Request(action, Origin("call")), invoke
+                    ),
+                )
             )
 
         use.session = session

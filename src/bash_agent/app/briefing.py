@@ -3,13 +3,12 @@
 import os
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from bash_agent.app.listing import listing, quoted
 from bash_agent.app.session import Session
 from bash_agent.config.values import Config, Mode
-from bash_agent.events import Message
 from bash_agent.policy.secret_shapes import MASK
 from bash_agent.shell.bash import Bash
 
@@ -44,7 +43,7 @@ def briefing(session: Session, sections: list[tuple[str, str]]) -> str:
     bash, settings, look = session.bash, session.settings, session.look
     cwd, tools = bash.cwd, ", ".join(_tools(bash, look))
     lines = [
-        f"System: {bash.system}, bash {bash.version}." + f" Also installed: {tools}." * bool(tools),
+        f"System: {bash.system}, bash {bash.version}." + (f" Also installed: {tools}." if tools else ""),
         _protection(settings, session.protects_files),
         _own_commands(bash) if settings.aliases and not bash.target.remote else "",
         *(f"\n{title}:\n{text}\n" for title, text in sections),
@@ -55,20 +54,14 @@ def briefing(session: Session, sections: list[tuple[str, str]]) -> str:
     return "\n".join(filter(None, lines))
 
 
-def mode_note(session: Session, briefed: Mode, messages: Sequence[Message]) -> str | None:
-    """None if the mode is the one that the model last heard of, in `messages` or else in its briefing."""
-    said = (message["content"] for message in reversed(messages) if message["role"] == "user")
-    told = next((mode for text in said for mode in _MODES if f"[{_mode_is(mode)}" in text), briefed)
+def mode_note(session: Session, told: str) -> str | None:
+    """None if the mode is the one that the model was last `told` of."""
     if (mode := session.settings.approve) == told:
         return None
     if _is_under_auto(session.settings, session.protects_files):
-        return f"{_mode_is(mode)} {_UNDER_AUTO}"
-    left_sandbox = told == "auto" and not session.settings.sandbox
-    return f"{_mode_is(mode)} {_MODES[mode]}" + (f" {_AFTER_AUTO}" if left_sandbox else "")
-
-
-def _mode_is(mode: Mode) -> str:
-    return f"The approval mode is now {mode}."
+        return f"The approval mode is now {mode}. {_UNDER_AUTO}"
+    note = f"The approval mode is now {mode}. {_MODES[mode]}"
+    return f"{note} {_AFTER_AUTO}" if told == "auto" and not session.settings.sandbox else note
 
 
 def _is_under_auto(settings: Config, protects_files: bool) -> bool:
@@ -77,7 +70,7 @@ def _is_under_auto(settings: Config, protects_files: bool) -> bool:
 
 def _own_commands(bash: Bash) -> str:
     names = sorted(name for name in {*bash.state.aliases, *bash.state.functions} if "_" not in name)
-    listed = " ".join(names[:_MOST_OWN_COMMANDS]) + " ..." * (len(names) > _MOST_OWN_COMMANDS)
+    listed = " ".join(names[:_MOST_OWN_COMMANDS]) + (" ..." if len(names) > _MOST_OWN_COMMANDS else "")
     return f"The user's aliases and functions work here (`type NAME` shows one). {listed}".strip()
 
 
@@ -94,7 +87,7 @@ def _protection(settings: Config, protects_files: bool) -> str:
         "The user can undo file changes, so make no backups unasked."
         if undoable
         else "Nothing can be undone.",
-        "A sandbox allows no network, and writes only in the starting folder." * settings.sandbox,
+        "A sandbox allows no network, and writes only in the starting folder." if settings.sandbox else "",
         _UNDER_AUTO if _is_under_auto(settings, protects_files) else "",
         f"{MASK} in output hides a real value: never write it to a file.",
     ]
@@ -109,7 +102,9 @@ def _git(look: Look) -> str:
     if not (status := look(f"git status --short --branch | head -n {_GIT_LINES + 1} | cut -c 1-80")):
         return ""
     branch, *files = status.splitlines()
-    state = f"{len(files)}{'+' * (len(files) == _GIT_LINES)} changed or untracked" if files else "clean"
+    state = (
+        f"{len(files)}{'+' if len(files) == _GIT_LINES else ''} changed or untracked" if files else "clean"
+    )
     return f"Git branch: {branch.removeprefix('## ')}; {state}."
 
 
@@ -117,5 +112,5 @@ def _files(bash: Bash, look: Look) -> str:
     if not bash.target.remote:
         return listing(bash.cwd, _LISTING_BYTES) or "none"
     names = (look(f"ls -p | head -n {_REMOTE_NAMES}") or "").splitlines()
-    more = ", ..." * (len(names) == _REMOTE_NAMES)
+    more = ", ..." if len(names) == _REMOTE_NAMES else ""
     return ", ".join(map(quoted, names))[:_LISTING_BYTES] + more or "not known"

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from bash_agent.config.values import Config
+from bash_agent.core import Action, Answer, Origin, Proposal, Request
 from bash_agent.errors import AgentError, Interrupted
 from bash_agent.events import Result
-from bash_agent.gate.gate import Gate, Ticket
-from bash_agent.gate.invoke import Invoke
-from bash_agent.gate.proposal import Action, Origin, Proposal, Siblings
-from bash_agent.gate.question import Answer, Ask, Explain, Question
+from bash_agent.gate.interface import Gate, GateContext, Invoke, Ticket
+from bash_agent.gate.question import Ask, Explain, Question
 from bash_agent.remote.opening import open_gate
 from bash_agent.shell.bash import Bash
 
@@ -35,11 +34,11 @@ class ExecOnConfirm:
         explain: Explain | None = None,
     ) -> None:
         if gate is None:
-            from bash_agent.config.settings import Settings
+            from bash_agent.config.settings import Settings  # noqa: PLC0415 - pydantic-settings takes 180 ms
 
             settings = settings or Settings()
             workspace = Path(os.path.expanduser(settings.workspace or bash.first_folder))
-            gate = open_gate(bash, settings, workspace, attended=ask is not None)
+            gate = open_gate(GateContext(bash, settings, workspace, attended=ask is not None))
         self._gate, self._ask, self._explain = gate, ask, explain
         self._one_question_at_a_time = threading.RLock()
 
@@ -48,39 +47,28 @@ class ExecOnConfirm:
         return replace(self.execute(cmd), changes=None).for_model()
 
     def execute(self, cmd: str) -> Result:
-        return self.carry_out(Action.bash(cmd))
+        return self.carry_out(Request(Action.bash(cmd), Origin(os.urandom(4).hex())), resumable=False)
 
-    def carry_out(
-        self,
-        action: Action,
-        origin: Origin | None = None,
-        invoke: Invoke | None = None,
-        siblings: Siblings | None = None,
-    ) -> Result:
-        """With an `origin`, a question that `ask` leaves by an exception is taken up on the next try."""
-        resumed = self._resumed(action, origin) if origin else None
+    def carry_out(self, request: Request, invoke: Invoke | None = None, *, resumable: bool = True) -> Result:
+        """If `resumable`, a question that `ask` leaves by an exception is taken up on the next try."""
         step: Ticket | Proposal | Result
-        step = resumed or self._gate.prepare(
-            action, origin or Origin(os.urandom(4).hex()), siblings or Siblings()
-        )
+        step = (self._resumed(request) if resumable else None) or self._gate.prepare(request)
         while not isinstance(step, Result):
             if isinstance(step, Ticket):
-                step = self._gate.run(step, invoke)
+                step = step.run(invoke)
             else:
-                step = self._gate.begin(
-                    step, None if step.rule else self._answer(step, resumable=bool(origin))
-                )
+                step = self._gate.begin(step, None if step.rule else self._answer(step, resumable=resumable))
         return step
 
-    def _resumed(self, action: Action, origin: Origin) -> Proposal | None:
+    def _resumed(self, request: Request) -> Proposal | None:
         """The proposal at which an earlier try left, as LangGraph's `interrupt` does."""
-        if self._ask is None or not (waiting := self._gate.waiting(origin)):
+        if self._ask is None or not (waiting := self._gate.waiting(request.origin)):
             return None
-        if waiting.action != action:
+        if waiting.request.action != request.action:
             self._gate.withdraw(waiting, _SUPERSEDED)
             return None
         # LangGraph replays every answer from the first. Those already acted on must not answer this one.
-        for _ in range(waiting.answers):
+        for _ in range(waiting.request.answers):
             self._answer(waiting, resumable=True)
         return waiting
 

@@ -1,29 +1,36 @@
 """A model talking to a session, turn by turn.
 
-The endpoint and the loops are imported only when needed: they take seconds, and a prompt should not.
+A turn pauses between two steps when `ask`, or a listener, raises `Paused`. `Conversation.resume` goes on
+with it, also in another process.
 """
 
+import contextlib
 import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from bash_agent.app.briefing import mode_note, today
 from bash_agent.app.loop_loading import LoopBehind, load_behind
 from bash_agent.app.record import ConversationRecord
 from bash_agent.app.session import Session
+from bash_agent.app.wiring import steps_for
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.values import Config
-from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted, Steered
+from bash_agent.core import Cause, Change, Origin
+from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted, Paused, Steered
 from bash_agent.events import (
+    Account,
     Answered,
+    Changed,
     Decision,
     End,
     Error,
     Event,
+    Foreseen,
     Interjected,
+    Message,
     Notice,
     Reply,
     Result,
@@ -33,14 +40,13 @@ from bash_agent.events import (
     Usage,
     Waiting,
 )
-from bash_agent.gate.account import EVERYWHERE, Account, Changed
-from bash_agent.gate.proposal import Foreseen, Origin
-from bash_agent.shell.watcher import Watcher
+from bash_agent.loops.steps import Steps
+from bash_agent.model.connect import connect
+from bash_agent.model.endpoint import Endpoint
+from bash_agent.shell.interfaces import Watcher
 from bash_agent.tools.toolsets import tools_for
-
-if TYPE_CHECKING:
-    from bash_agent.loops.steps import Steps
-    from bash_agent.model.endpoint import Endpoint
+from bash_agent.transcript.record_file import Record
+from bash_agent.wording.changes import change_json
 
 _MOST_LISTED = 1000
 
@@ -55,6 +61,7 @@ class Turn:
     steps: int = 0
     commands_run: int = 0
     changed: list[Changed] = field(default_factory=list)
+    started: float = field(default_factory=time.monotonic)
 
     @contextmanager
     def noting_failure(self) -> Iterator[None]:
@@ -79,12 +86,22 @@ class Inbox:
 
 class Conversation:
     def __init__(
-        self, session: Session, endpoint: "Endpoint | None" = None, inbox: Inbox | None = None
+        self,
+        session: Session,
+        endpoint: Endpoint | None = None,
+        inbox: Inbox | None = None,
+        *,
+        can_pause: bool = False,
     ) -> None:
-        """An `endpoint` that is passed in may be shared, and is not closed."""
+        """An `endpoint` that is passed in may be shared, and is not closed.
+
+        With `can_pause`, a turn that was cut short is left for `resume`, and a signal that ends the process
+        pauses the turn. Otherwise such a turn is over.
+        """
         self.session, self.settings = session, session.settings
         tools_for(self.settings)  # a mistake in the config is reported before the first request
-        self.record = ConversationRecord(session, self.settings.resume)
+        self.record = ConversationRecord(session, self.settings.resume, is_paused=can_pause)
+        self._can_pause = can_pause
         self.ids = [self.record.id]
         """With those before each `clear`, whose steps are still this user's to undo."""
         self._endpoint, self._owns_endpoint = endpoint, endpoint is None
@@ -114,22 +131,20 @@ class Conversation:
             return 0, self.settings.context_window
         return self._steps.responder.context.tokens(self.record.messages), self._endpoint.window
 
-    def connect(self) -> "Endpoint":
+    def connect(self) -> Endpoint:
         """Sends nothing, but starts the embedded model."""
         self._endpoint = self._endpoint or self._connect(self.settings)
         return self._endpoint
 
-    def _connect(self, settings: Config) -> "Endpoint":
-        from bash_agent.model.connect import connect
+    def _connect(self, settings: Config) -> Endpoint:
 
         if is_embedded(settings.model):
             load_behind(settings.loop)
         return connect(settings, self.session.emit, self.session.cancel)
 
-    def steps(self) -> "Steps":
+    def steps(self) -> Steps:
         if self._steps is None:
             endpoint, record = self.connect(), self.record
-            from bash_agent.app.wiring import steps_for
 
             self._steps = steps_for(
                 self.session,
@@ -146,7 +161,7 @@ class Conversation:
 
     def turn(self, request: str | None, images: Sequence[str] = ()) -> Turn:
         """Answer `request`, or with None go on with the last one. Failures are events, not exceptions."""
-        session, record, started = self.session, self.record, time.monotonic()
+        session, record = self.session, self.record
         self._turn = turn = Turn()
         session.learn_secrets()
         masks = session.masker.noting()
@@ -156,31 +171,57 @@ class Conversation:
             self._add_request(shown, images, masks.note())
         elif self._mode_note():
             self._add_request("Go on with my last request.", (), None)
+        return self._work(turn, is_resumed=False)
+
+    def resume(self) -> Turn:
+        """Go on with the turn that was paused. If it has ended meanwhile, nothing is done again."""
+        self.record.trace_id = self.record.saved("start")[-1]["trace_id"]
+        self._turn = turn = self._turn_so_far()
+        if ends := self._of_this_turn("end"):
+            turn.exit_code = ends[0]["exit_code"]
+            return turn
+        return self._work(turn, is_resumed=True)
+
+    def _work(self, turn: Turn, *, is_resumed: bool) -> Turn:
+        record = self.record
         try:
             with turn.noting_failure():
-                session.emit(Waiting("Thinking"))
-                self._run_until_answered()
-                self._give_answer(turn)
-        finally:
-            record.answer_open_calls()
-        self._end(turn, time.monotonic() - started)
+                if not is_resumed or record.messages[-1]["role"] != "assistant" or record.open_calls():
+                    self._run_until_answered(is_resumed)
+                if not (is_resumed and self._of_this_turn("answer")):
+                    turn.answer = record.messages[-1]["content"]
+                    self.session.emit(Answered(turn.answer, turn.commands_run))
+        except Paused:
+            raise
+        except BaseException:
+            record.answer_open_calls(keep_unstarted=self._can_pause)
+            raise
+        self._end(turn)
         return turn
 
-    def _give_answer(self, turn: Turn) -> None:
-        turn.answer = self.record.messages[-1]["content"]
-        self.session.emit(Answered(turn.answer, turn.commands_run))
-
-    def _run_until_answered(self) -> None:
+    def _run_until_answered(self, is_resumed: bool) -> None:
         """Words from the user end a run between two steps, and the next run starts with them."""
+        self.session.emit(Waiting("Thinking"))
         while True:
             try:
-                return self._run_loop()
+                return self._run_loop(is_resumed)
             except Steered:
                 self._hear_inbox()
+                is_resumed = False
+            except Interrupted:
+                if self._can_pause and self.session.cancel.exit_signal:
+                    raise Paused from None
+                raise
 
-    def _run_loop(self) -> None:
+    def _run_loop(self, is_resumed: bool) -> None:
+        self.session.cancel.check()
         steps, messages = self.steps(), self.record.messages
-        steps.start_afresh()
+        if is_resumed:
+            for record in self._of_this_turn("result"):
+                steps.note_result(Result.from_record(record))
+            steps.take_up(messages, self._refusal())
+        else:
+            steps.start_afresh()
         self._loop = self._loop or LoopBehind(self.settings.loop, steps)
         if not self._loop.is_ready:
             # The loop loads while the model thinks, and takes over at the first call.
@@ -188,6 +229,40 @@ class Conversation:
                 return
             self.session.emit(Waiting("Thinking"))
         self._loop.run(messages)
+
+    def _of_this_turn(self, kind: str) -> list[Record]:
+        return [each for each in self.record.saved(kind) if each["trace_id"] == self.record.trace_id]
+
+    def _refusal(self) -> Cause | None:
+        """Why an earlier call of the latest reply did not run."""
+        replies = (each for each in reversed(self.record.messages) if each["role"] == "assistant")
+        reply: Message = next(replies, {})
+        calls = {call["id"] for call in reply.get("tool_calls", ())}
+        causes = [
+            each["cause"] for each in self._of_this_turn("result") if each["id"] in calls and each["cause"]
+        ]
+        return "user" if "user" in causes else next(reversed(causes), None)
+
+    def _turn_so_far(self) -> Turn:
+        runs, results = self._of_this_turn("running"), self._of_this_turn("result")
+        turn = Turn(self.record.trace_id, commands_run=len(runs))
+        turn.answer = "".join(each["text"] for each in self._of_this_turn("answer")[:1])
+        turn.error = "".join(each["message"] for each in self._of_this_turn("error")[:1])
+        for reply in self._of_this_turn("reply"):
+            turn.usage.add(Usage(**reply["usage"]))
+            turn.steps += 1
+        if any(each["status"] in ("declined", "denied") for each in results):
+            turn.exit_code = ExitCode.DECLINED
+        if writers := {each["id"] for each in runs if not each["read_only"]}:
+            # A run with no result was rolled back. One with no account of its changes went unwatched.
+            is_blind = any(
+                each["id"] in writers and each["error"] is None and not each["changes"] for each in results
+            ) or any(each["status"] == "unknown" for each in results)
+            store = self.session.undo_store
+            own = (step for step in store.steps() if step.turn == turn.trace_id)
+            turn.changed = [Changed(store.workspace, step.changes, step.number) for step in own]
+            turn.changed.append(Changed(store.workspace, is_blind=is_blind))
+        return turn
 
     def _hear_inbox(self) -> None:
         self.session.learn_secrets()
@@ -207,34 +282,54 @@ class Conversation:
         if mode := self._mode_note():
             notes.append(mode)
         text = "\n\n".join([*(f"[{self.session.masker.mask(note)}]" for note in notes), request])
-        message = {"role": "user", "content": text.encode(errors="replace").decode()}
-        self.record.add_message(message | ({"images": [*images]} if images else {}))
+        message: Message = {"role": "user", "content": text.encode(errors="replace").decode()}
+        message |= {"images": [*images]} if images else {}
+        self.record.add_message(message, self.session.settings.approve if mode else None)
 
     def _mode_note(self) -> str | None:
         briefed = self._briefed_mode if self._steps else self.session.settings.approve
-        return mode_note(self.session, briefed, self.record.messages[self.record.cut.start :])
+        return mode_note(self.session, self.record.told_mode or briefed)
 
-    def _end(self, turn: Turn, seconds: float) -> None:
+    def _end(self, turn: Turn) -> None:
         """Whatever the model has claimed, the last word is what really happened."""
-        emit, account = self.session.emit, Account.of(turn.changed)
+        for call_id in self.record.open_calls() if self._can_pause else ():
+            if proposal := self.record.waiting(call_id):
+                self.session.gate.withdraw(proposal, Interrupted())
+        self.record.answer_open_calls()
+        emit, mask, account = self.session.emit, self.session.masker.mask, self._account(turn.changed)
         if turn.error:
             emit(Error(turn.error, interrupted=turn.exit_code == ExitCode.INTERRUPTED))
         if turn.commands_run:
             emit(account)
-        workspace, mask = self.session.workspace_on_target, self.session.masker.mask
         changes = [
             {
                 key: mask(value) if isinstance(value, str) else value
-                for key, value in change.to_json(workspace).items()
+                for key, value in change_json(change, account.workspace).items()
             }
             for change in account.changes[:_MOST_LISTED]
         ]
-        emit(
-            End(
-                turn.usage, int(turn.exit_code), seconds, None if EVERYWHERE in account.unwatched else changes
-            )
-        )
+        seconds = time.monotonic() - turn.started
+        emit(End(turn.usage, int(turn.exit_code), seconds, None if account.is_blind else changes))
         self._turn = Turn()
+
+    def _account(self, actions: list[Changed]) -> Account:
+        changes = self._net_changes(actions)
+        return Account(
+            self.session.workspace_on_target,
+            changes,
+            unwatched=[*dict.fromkeys(place for action in actions for place in action.unwatched)],
+            is_blind=any(action.is_blind for action in actions),
+            jobs=[action.job for action in actions if action.job],
+            held=sum(action.held for action in actions),
+        )
+
+    def _net_changes(self, actions: list[Changed]) -> list[Change]:
+        if sum(1 for action in actions if action.step) > 1:
+            with contextlib.suppress(AgentError, Interrupted):
+                store = self.session.undo_store  # first, since it adds what jobs have changed to `actions`
+                return store.net_changes([action.step for action in actions if action.step])
+        # If the store cannot tell what came of them together, each one's changes are still true.
+        return [change for action in actions for change in action.changes]
 
     def run_own(self, cmd: str, watcher: Watcher) -> Result:
         """The user's own command: in the same shell, with no guard, and told to the model."""

@@ -15,13 +15,12 @@ from bash_agent.app.toolbox import Toolbox
 from bash_agent.app.wiring import steps_for
 from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
+from bash_agent.core import Origin
 from bash_agent.errors import UsageError
-from bash_agent.gate.proposal import Origin
 from bash_agent.gate.question import Ask
 from bash_agent.loops import agent
 from bash_agent.loops.graph_loop import Graph
-from bash_agent.loops.mask_middleware import MaskMiddleware
-from bash_agent.loops.shell_middleware import SHELL_KEY, ShellMiddleware, thread_id
+from bash_agent.loops.library_middleware import SHELL_KEY, MaskMiddleware, ShellMiddleware, thread_id
 from bash_agent.model.connect import connect
 from bash_agent.model.context import ASSUMED_WINDOW
 from bash_agent.model.endpoint import Endpoint

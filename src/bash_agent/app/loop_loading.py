@@ -5,17 +5,14 @@ import functools
 import importlib
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from bash_agent import startup
 from bash_agent.cancel import POLL_SECONDS
 from bash_agent.events import Message
-
-if TYPE_CHECKING:
-    from bash_agent.loops.steps import Loop, Steps
+from bash_agent.loops.steps import Loop, Steps
 
 
-def _import_loop(name: str) -> "Callable[[Steps], Loop]":
+def _import_loop(name: str) -> Callable[[Steps], Loop]:
     make: Callable[[Steps], Loop] = importlib.import_module(f"bash_agent.loops.{name}").loop
     return make
 
@@ -38,7 +35,7 @@ def load_behind(name: str) -> threading.Event:
 class LoopBehind:
     """A loop that is imported and built on a thread."""
 
-    def __init__(self, name: str, steps: "Steps") -> None:
+    def __init__(self, name: str, steps: Steps) -> None:
         self._name, self._steps = name, steps
         self._loop: Loop | None = None
         self._builder = threading.Thread(target=self._build, daemon=True)

@@ -11,11 +11,10 @@ from bash_agent.cancel import Cancel
 from bash_agent.config.values import Config
 from bash_agent.events import Emit, Event, Notice, Transient, Waiting
 from bash_agent.policy.secret_shapes import is_secret_name
-from bash_agent.policy.withheld import without_keys
+from bash_agent.policy.secrets import without_keys
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.own import SHELLS
-from bash_agent.shell.own.definitions import Definitions, exported, read_definitions
-from bash_agent.shell.own.startup_files import StartupFiles
+from bash_agent.shell.own.definitions import Definitions, StartupFiles, exported, read_definitions
 from bash_agent.shell.state import ShellState
 
 _STARTUP_SECONDS = 5

@@ -5,17 +5,16 @@ from pathlib import Path
 
 from bash_agent.app.saved_shell import restored, shell_changes
 from bash_agent.app.session import Session
-from bash_agent.config.values import Config
-from bash_agent.config.workspace import workspace_of
+from bash_agent.config.values import Config, workspace_of
+from bash_agent.core import Origin, Proposal
 from bash_agent.errors import AgentError, UsageError
-from bash_agent.events import Event, Message, Notice, Result, Running, Start, Transient
-from bash_agent.gate.proposal import Foreseen
+from bash_agent.events import Event, Foreseen, Message, Notice, Result, Running, Start, Transient
 from bash_agent.model.context import Cut
-from bash_agent.model.pairing import paired, result_message
+from bash_agent.model.history import paired, result_message
 from bash_agent.paths import data_dir
 from bash_agent.shell.state import ShellState
 from bash_agent.transcript import archive
-from bash_agent.transcript.record_file import WITH_REWINDS, Record, RecordFile, read_records
+from bash_agent.transcript.record_file import Record, RecordFile, read_records
 from bash_agent.transcript.timeline import Timeline
 
 _UNKNOWN = "The agent ended while this command was running, so its outcome is unknown. It was not run again."
@@ -36,7 +35,15 @@ def resumed_settings(settings: Config) -> Config:
 
 
 class ConversationRecord:
-    def __init__(self, session: Session, resume: str | None, first_state: ShellState | None = None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        resume: str | None,
+        first_state: ShellState | None = None,
+        *,
+        is_paused: bool = False,
+    ) -> None:
+        """If the resumed conversation `is_paused`, its calls that have not started are still to be made."""
         self._session = session
         settings = session.settings
         place = {"workspace": str(session.workspace), "target": settings.target}
@@ -47,6 +54,7 @@ class ConversationRecord:
         self.notes: list[str] = []
         """What the model will be told with the next request."""
         self.cut = Cut()
+        self._modes: dict[int, str] = {}
         self._log = RecordFile(
             None if settings.no_save else archive.path_of(self.id), place, settings.secrets()
         )
@@ -55,9 +63,9 @@ class ConversationRecord:
         self._states_before: dict[str, ShellState] = {}
         """For the turns of this process, with the secrets that are not saved."""
         self._states_rewound: list[ShellState] = []
-        self._was_told_disk_is_full = False
+        self._may_run_unrecorded = False
         if resume:
-            self._resume()
+            self._resume(is_paused)
 
     @property
     def timeline(self) -> Timeline:
@@ -65,16 +73,16 @@ class ConversationRecord:
 
     def rewind(self, turns: list[str], **about_files: object) -> None:
         """Go back to before the first of `turns`."""
-        if not any(record["type"] == "rewind" for record in self.records):
-            self.save({"type": "header", "version": WITH_REWINDS})
         self.save({"type": "rewind", "turns": turns, **about_files}, sync=True)
         self._states_rewound.append(self._session.bash.state)
         self._replay(self._states_before.get(turns[0]))
+        self.answer_open_calls()
 
     def redo_rewind(self) -> None:
         if rewind := self.timeline.last_rewind:
             self.save({"type": "redo", "turns": rewind["turns"]}, sync=True)
             self._replay(self._states_rewound.pop() if self._states_rewound else None)
+            self.answer_open_calls()
 
     def close(self) -> None:
         self._log.close()
@@ -86,9 +94,21 @@ class ConversationRecord:
         if was_working and (failure := self._log.failure):
             self._session.emit(Notice(f"The conversation cannot be saved: {failure.strerror}.", warning=True))
 
-    def add_message(self, message: Message) -> None:
+    def saved(self, kind: str) -> list[Record]:
+        return [record for record in self.records if record["type"] == kind]
+
+    def add_message(self, message: Message, mode: str | None = None) -> None:
+        """`mode` is the approval mode, if the message tells the model of a new one."""
+        if mode:
+            self._modes[len(self.messages)] = mode
         self.messages.append(message)
-        self.save({"type": "message", "message": message})
+        self.save({"type": "message", "message": message} | ({"mode": mode} if mode else {}))
+
+    @property
+    def told_mode(self) -> str | None:
+        """The last that a message has told of, unless that message has since been summed up."""
+        last = max(self._modes, default=-1)
+        return self._modes[last] if last >= self.cut.start else None
 
     def add_note(self, text: str) -> None:
         self.notes.append(text)
@@ -100,7 +120,7 @@ class ConversationRecord:
 
     def on_event(self, event: Event) -> None:
         if isinstance(event, Foreseen):
-            self._was_told_disk_is_full = event.effect.needs_own_yes
+            self._may_run_unrecorded = event.effect.needs_own_yes
         if isinstance(event, Transient):
             return
         if isinstance(event, Start):
@@ -109,7 +129,7 @@ class ConversationRecord:
         changing = isinstance(event, Running) and not event.read_only
         self.save(event.as_record(), sync=changing)
         # A command that frees space must be able to run. Its records are written afterwards.
-        if isinstance(event, Running) and self._log.failure and not self._was_told_disk_is_full:
+        if isinstance(event, Running) and self._log.failure and not self._may_run_unrecorded:
             raise AgentError(
                 f"Not run, because it cannot be recorded in {data_dir()}. Mend that, or use --no-save."
             )
@@ -121,18 +141,22 @@ class ConversationRecord:
         if changes := shell_changes(before, self._saved_state, self._session.masker):
             self.save({"type": "state", **changes})
 
-    def _resume(self) -> None:
+    def _resume(self, is_paused: bool) -> None:
         if self._log.path:
             self._log.lock()
         self.records = list(read_records(archive.path_of(self.id)))
         self._replay()
+        self.answer_open_calls(keep_unstarted=is_paused)
 
     def _replay(self, state: ShellState | None = None) -> None:
         """Rebuild the messages, the notes, the cut and, unless it is given, the shell's state."""
         records, self.notes, self.cut = self.timeline.records, [], Cut()
         saved: list[Message] = []
+        self._modes = {}
         for record in records:
             if record["type"] == "message":
+                if "mode" in record:
+                    self._modes[len(saved)] = record["mode"]
                 saved.append(record["message"])
                 self.notes = [] if saved[-1]["role"] == "user" else self.notes
             elif record["type"] == "note":
@@ -145,7 +169,6 @@ class ConversationRecord:
         self._session.bash.state = state or self._saved_state
         self._save_shell_state()
         self._pair_up(saved)
-        self.answer_open_calls()
 
     def _pair_up(self, saved: list[Message]) -> None:
         """A damaged line in the middle must not leave a call without its result, or the reverse."""
@@ -155,7 +178,7 @@ class ConversationRecord:
         if self.messages != saved or max(indexes) >= len(saved) or splits_a_call:
             self.cut = Cut()
 
-    def _open_calls(self) -> list[str]:
+    def open_calls(self) -> list[str]:
         answered = set()
         for message in reversed(self.messages):
             if message["role"] != "tool":
@@ -163,13 +186,18 @@ class ConversationRecord:
             answered.add(message["tool_call_id"])
         return []
 
-    def answer_open_calls(self) -> None:
+    def waiting(self, call_id: str) -> Proposal | None:
+        return self._session.gate.waiting(Origin(call_id, self.trace_id, self.id))
+
+    def answer_open_calls(self, *, keep_unstarted: bool = False) -> None:
         """Give each call that was cut short its one result. Nothing runs."""
-        for call_id in self._open_calls():
+        for call_id in self.open_calls():
             own = {record["type"]: record for record in self.records if record.get("id") == call_id}
-            fields = {field.name for field in dataclasses.fields(Result)}
+            # One that the sandbox stopped has run, was rolled back, and waits again.
+            if keep_unstarted and "result" not in own and ("running" not in own or self.waiting(call_id)):
+                return
             if "result" in own:
-                result = Result(**{key: value for key, value in own["result"].items() if key in fields})
+                result = Result.from_record(own["result"])
             elif "running" in own:
                 self.trace_id = own["running"]["trace_id"]
                 result = Result(call_id, "unknown", None, "", "", own["running"]["cwd"], error=_UNKNOWN)
@@ -179,3 +207,5 @@ class ConversationRecord:
             else:
                 result = Result(call_id, "interrupted", None, "", "", "", error=_NOT_RUN)
             self.add_message(result_message(call_id, result.for_model()))
+            # The calls behind it were written for a situation that may no longer hold.
+            keep_unstarted = keep_unstarted and result.status != "unknown"

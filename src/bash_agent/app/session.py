@@ -1,35 +1,27 @@
 """A shell with its gate. It needs no model."""
 
-import contextlib
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from bash_agent import events
+from bash_agent.app.confirm import ExecOnConfirm
+from bash_agent.app.own_shell import OwnShell
 from bash_agent.app.toolbox import Toolbox
 from bash_agent.cancel import Cancel
-from bash_agent.config.values import Config
-from bash_agent.config.workspace import workspace_of
-from bash_agent.core import Judgement
-from bash_agent.errors import AgentError
+from bash_agent.config.values import Config, workspace_of
+from bash_agent.core import Effect, Judgement
 from bash_agent.events import Emit, Event, Result
-from bash_agent.gate.masking import masker_for
-from bash_agent.gate.proposal import Effect
+from bash_agent.gate.interface import Gate, GateContext, GrantList, close_shell
+from bash_agent.gate.judge import facts_of
 from bash_agent.gate.question import Ask, Explain
-from bash_agent.policy.grants import Grants
-from bash_agent.policy.secrets import Masker
-from bash_agent.policy.withheld import without_keys
+from bash_agent.policy.scope import ShellFacts
+from bash_agent.policy.secrets import Masker, masker_for, without_keys
+from bash_agent.remote.opening import open_gate
 from bash_agent.shell.bash import Bash
-from bash_agent.shell.watcher import Watcher
-
-if TYPE_CHECKING:
-    from bash_agent.app.confirm import ExecOnConfirm
-    from bash_agent.app.own_shell import OwnShell
-    from bash_agent.gate.gate import Gate
-    from bash_agent.remote.stand_ins import FarGrants, FarStore
-    from bash_agent.undo.store import UndoStore
+from bash_agent.shell.interfaces import Watcher
+from bash_agent.undo.store import Undo
 
 
 class Session:
@@ -56,7 +48,18 @@ class Session:
         self.ask, self._listeners = ask, [emit]
         folder = self.workspace if settings.target == "local" else settings.workspace
         self.bash = Bash(cwd=folder, env=self.environment, target=settings.target, attended=ask is not None)
-        self._gate_parts = {"withheld": withheld, "watcher": watcher, "slots": slots}
+        self._context = GateContext(
+            self.bash,
+            settings,
+            self.workspace,
+            attended=ask is not None,
+            masker=self.masker,
+            withheld=withheld,
+            emit=self.emit,
+            watcher=watcher,
+            cancel=self.cancel,
+            slots=slots,
+        )
         self.start_notices: list[events.Notice] = []
         """Told before the first command, since the REPL's session starts behind its prompt."""
         try:
@@ -75,31 +78,9 @@ class Session:
         self.close()
 
     @cached_property
-    def gate(self) -> "Gate":
-        """Made when it is first needed, so that a first request need not wait for its import."""
-        with self.starting_shell():
-            from bash_agent.remote.opening import open_gate
-
-        parts = {"masker": self.masker, "emit": self.emit, "cancel": self.cancel, **self._gate_parts}
-        return open_gate(self.bash, self.settings, self.workspace, attended=self.ask is not None, **parts)
-
-    @contextlib.contextmanager
-    def starting_shell(self) -> Iterator[None]:
-        """Reads the shell's first state on a thread meanwhile. The block must not use the shell."""
-
-        def start() -> None:
-            with contextlib.suppress(AgentError, OSError):  # the next reader meets it again
-                _ = self.bash.state
-
-        # A remote login may ask for a password. Once `version` is known, the shell has started.
-        if self.bash.target.remote or self.bash.version:
-            yield
-            return
-        (thread := threading.Thread(target=start)).start()
-        try:
-            yield
-        finally:
-            thread.join()
+    def gate(self) -> Gate:
+        """Made when it is first needed, so that a first request need not wait for it."""
+        return open_gate(self._context)
 
     @property
     def workspace_on_target(self) -> str:
@@ -111,16 +92,15 @@ class Session:
         return not self.bash.target.remote or self.gate.protects_files
 
     @property
-    def grants(self) -> "Grants | FarGrants":
+    def grants(self) -> GrantList:
         return self.gate.grants
 
     @property
-    def undo_store(self) -> "UndoStore | FarStore":
+    def undo_store(self) -> Undo:
         return self.gate.undo_store()
 
     @cached_property
-    def own_shell(self) -> "OwnShell":
-        from bash_agent.app.own_shell import OwnShell
+    def own_shell(self) -> OwnShell:
 
         return OwnShell(self.bash, self.settings, self.cancel)
 
@@ -132,9 +112,8 @@ class Session:
         for listener in self._listeners:
             listener(event)
 
-    def confirm(self, explain: Explain | None = None) -> "ExecOnConfirm":
+    def confirm(self, explain: Explain | None = None) -> ExecOnConfirm:
         gate = self.gate
-        from bash_agent.app.confirm import ExecOnConfirm
 
         while self.start_notices:
             self.emit(self.start_notices.pop(0))
@@ -145,6 +124,9 @@ class Session:
 
     def judge(self, cmd: str) -> Judgement:
         return self.gate.judgement(cmd)
+
+    def shell_facts(self) -> ShellFacts:
+        return facts_of(self.bash, str(self.workspace))
 
     def preview(self, cmd: str, *, unasked: bool = False) -> Effect:
         """What `cmd` would do, whatever its verdict short of a denial. Nothing is proposed."""
@@ -163,7 +145,7 @@ class Session:
         return self.gate.why_no_preview()
 
     def learn_secrets(self) -> None:
-        self.masker.learn(self.bash.state.values())
+        self._context.learn_secrets()
 
     def mask(self, text: str) -> str:
         self.learn_secrets()
@@ -173,14 +155,4 @@ class Session:
         self.toolbox.close()
         if "own_shell" in vars(self):
             self.own_shell.close()
-        running = [job for job in self.bash.jobs if job.running]
-        for job in running:  # before the sandbox goes, so that they can end in good order
-            job.stop(wait=False)
-        for job in running:
-            job.stop()
-        if "gate" in vars(self):
-            self.gate.close()
-        self.bash.close()
-        for job in running:
-            fate = "has detached itself, and keeps running" if job.escaped else "was stopped"
-            self.emit(events.Notice(f"Background job {job.number} {fate}."))
+        close_shell(self.bash, vars(self).get("gate"), self.emit)

@@ -7,8 +7,8 @@ from pathlib import Path
 from bash_agent.app.briefing import briefing
 from bash_agent.app.instructions import read_instructions
 from bash_agent.app.session import Session
+from bash_agent.core import Origin
 from bash_agent.events import Message, Notice
-from bash_agent.gate.proposal import Origin
 from bash_agent.loops.steps import Steps
 from bash_agent.model import prompt
 from bash_agent.model.connect import EmbeddedEndpoint
@@ -33,10 +33,11 @@ def steps_for(
     endpoint.discover(emit, cancel)
     told = prompt.agent_prompt(_briefing(session, endpoint.window or ASSUMED_WINDOW))
     responder = Responder(endpoint, told, emit, cancel, cut=cut, on_cut=on_cut)
+    confirm = cache(lambda: session.confirm(explain=lambda cmd: responder.aside(prompt.EXPLAIN, cmd)))
     steps = Steps(
         responder,
         session.toolbox.tools(endpoint.window or ASSUMED_WINDOW, emit, cancel),
-        cache(lambda: session.confirm(explain=lambda cmd: responder.aside(prompt.EXPLAIN, cmd))),
+        lambda request, invoke: confirm().carry_out(request, invoke),
         cancel,
         max_steps=session.settings.max_steps,
         origin_of=origin_of,

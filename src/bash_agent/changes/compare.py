@@ -5,34 +5,20 @@ import re
 import stat
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Protocol
 
-from bash_agent.changes.change import CONTENT, DATE_ONLY, Change
+from bash_agent.changes.delta import Delta
 from bash_agent.changes.versions import Version
+from bash_agent.core import Change, Detail
 
-SAMPLE_BYTES = 16_384
 DATABASE_START = b"SQLite format 3\0"
 _MAX_PIECES = 200
 _SECOND = 10**9
 _MAX_RIVALS = 50
 
 
-class Evidence(Protocol):
-    """What versions alone do not tell."""
-
-    def same_content(self, old_path: str, new_path: str) -> bool:
-        """Asked only about two paths of the same type and size."""
-
-    def samples(self, path: str) -> tuple[bytes | None, bytes | None]:
-        """The first `SAMPLE_BYTES` of a file, before and after."""
-
-    def origins(self, new_path: str) -> Iterable[str]:
-        """Where the thing at this path is known to have been."""
-
-
-def compare(before: Mapping[str, Version], after: Mapping[str, Version], evidence: Evidence) -> list[Change]:
-    """A path that is missing from one side did not exist then. Paths that did not change may be given."""
-    return _Comparison(before, after, evidence).changes()
+def compare(delta: Delta) -> list[Change]:
+    """Sorted by path, and as yet without roles."""
+    return _Comparison(delta).changes()
 
 
 def is_replaced(old: bytes | None, new: bytes | None) -> bool:
@@ -66,16 +52,16 @@ def _keeps_its_rows(old: bytes, new: bytes) -> bool:
     return sum(piece in new for piece in pieces) * 3 > len(pieces) * 2
 
 
-def _differences(old: Version, new: Version) -> list[str]:
+def _differences(old: Version, new: Version) -> list[Detail]:
     if old.type_name != new.type_name:
-        return [f"{old.type_name} -> {new.type_name}"]
+        return [Detail("type", old.type_name, new.type_name)]
     found = []
     if old.mode != new.mode:
-        found.append(f"mode {stat.S_IMODE(old.mode):03o} -> {stat.S_IMODE(new.mode):03o}")
+        found.append(Detail("mode", f"{stat.S_IMODE(old.mode):03o}", f"{stat.S_IMODE(new.mode):03o}"))
     if (old.uid, old.gid) != (new.uid, new.gid):
-        found.append(f"owner {old.uid}:{old.gid} -> {new.uid}:{new.gid}")
+        found.append(Detail("owner", f"{old.uid}:{old.gid}", f"{new.uid}:{new.gid}"))
     if old.attributes != new.attributes and not found:  # without read permission they cannot be listed
-        found.append("extended attributes")
+        found.append(Detail("attributes"))
     return found
 
 
@@ -84,10 +70,9 @@ def _size(version: Version) -> int:
 
 
 class _Comparison:
-    def __init__(
-        self, before: Mapping[str, Version], after: Mapping[str, Version], evidence: Evidence
-    ) -> None:
-        self._before, self._after, self._evidence = before, after, evidence
+    def __init__(self, delta: Delta) -> None:
+        before, after = delta.before, delta.after
+        self._before, self._after, self._delta = before, after, delta
         self._kept = kept = {path for path in before.keys() & after.keys() if self._same(path, path)}
         self._survivors: set[str] = set()
         """Rewritten paths whose old content lives on under another name."""
@@ -103,7 +88,7 @@ class _Comparison:
         old, new = self._before[old_path], self._after[new_path]
         if stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
             return False
-        return old.is_folder or (old.size == new.size and self._evidence.same_content(old_path, new_path))
+        return old.is_folder or (old.size == new.size and self._delta.same_content(old_path, new_path))
 
     def _moves(self) -> dict[str, str]:
         """Target to source."""
@@ -120,7 +105,7 @@ class _Comparison:
 
         # A file may be moved onto one with equal content, which then looks unchanged.
         for target in sorted(self._came | {path for path in self._kept if not after[path].is_folder}):
-            claim(target, self._evidence.origins(target))
+            claim(target, self._delta.origins(target))
         # A move between file systems is a copy that keeps the date, and a removal.
         alike: dict[tuple[int, int, str], list[str]] = defaultdict(list)
         for source in sorted(unclaimed, reverse=True):
@@ -154,9 +139,9 @@ class _Comparison:
             if old:
                 left.discard(path)
             if source := moves.get(path):
-                detail = ", ".join(_differences(before[source], new))
+                details = tuple(_differences(before[source], new))
                 size = _size(old or new)
-                changes.append(Change("moved", path, source, bool(old), size, new.is_folder, detail))
+                changes.append(Change("moved", path, source, bool(old), size, new.is_folder, details))
             elif old:
                 changes.append(self._rewritten(path, old, new))
             else:
@@ -171,16 +156,16 @@ class _Comparison:
     def _rewritten(self, path: str, old: Version, new: Version) -> Change:
         details = _differences(old, new)
         if stat.S_ISLNK(old.mode) and stat.S_ISLNK(new.mode):
-            details.append(f"target {old.content} -> {new.content}")
-        elif details and old.is_file and new.is_file:
-            details.insert(0, CONTENT)
+            details.append(Detail("target", str(old.content), str(new.content)))
+        elif not details or (old.is_file and new.is_file):
+            details.insert(0, Detail("content"))
         replaced = (
             _size(old) > 0
             and path not in self._survivors
-            and (not new.is_file or is_replaced(*self._evidence.samples(path)))
+            and (not new.is_file or is_replaced(*self._delta.samples(path)))
         )
         size = _size(old if replaced else new)
-        return Change("modified", path, size=size, detail=", ".join(details), replaced=replaced)
+        return Change("modified", path, size=size, details=tuple(details), replaced=replaced)
 
     def _retouched(self, path: str) -> Change | None:
         old, new = self._before[path], self._after[path]
@@ -191,7 +176,7 @@ class _Comparison:
             and old.mtime != new.mtime
             and (not new.is_folder or abs(new.mtime - new.ctime) > _SECOND)
         ):
-            details = [DATE_ONLY]
+            details = [Detail("date")]
         if not details:
             return None
-        return Change("modified", path, size=_size(new), is_folder=new.is_folder, detail=", ".join(details))
+        return Change("modified", path, size=_size(new), is_folder=new.is_folder, details=tuple(details))

@@ -1,109 +1,130 @@
-"""Unified diffs of text files, for a preview and for past steps."""
+"""How the text of files changes, line by line."""
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from bash_agent.changes import places
-from bash_agent.changes.change import Change
+from bash_agent.changes.delta import Delta
 from bash_agent.changes.matching import shared_lines
+from bash_agent.changes.summary import is_folded
+from bash_agent.core import Change, Diff, Hunk
 
-if TYPE_CHECKING:
-    from bash_agent.sandbox.layers import LayerReader
-
+_MAX_FILE_BYTES = 1 << 20
+_CONTEXT = 3
+# A preview is cut to a size that can be read at a question.
 _MAX_FILES = 100
-MAX_FILE_BYTES = 1 << 20
 _MAX_TOTAL_BYTES = 8 << 20
 _MAX_TEXTS_BYTES = 1 << 20
-_MIN_FILE_LINES = 200
-_MAX_LINES = 2000
-_GLIMPSE_LINES = 5
+_MAX_LINES, _MIN_FILE_LINES, _GLIMPSE_LINES = 2000, 200, 5
 _MAX_LINE_LENGTH = 500
-_CONTEXT = 3
+_UNREAD = Diff(missing="unread")
 
 
-class Edit(NamedTuple):
-    """The two sides of a change. None for what was not read."""
+def with_whole_diffs(changes: Sequence[Change], delta: Delta, workspace: str) -> list[Change]:
+    """Each change to a file's content gets a diff that `patch` could apply."""
 
-    old_name: str
-    new_name: str
-    old: bytes | None
-    new: bytes | None
-    path: str = ""
+    def diff_of(change: Change) -> Diff | None:
+        contents = _read(change, delta, _MAX_FILE_BYTES)
+        if contents and contents[0] == contents[1] and change.kind not in ("created", "deleted"):
+            return None
+        return _diff(*contents) if contents else _UNREAD
 
-
-class Texts(NamedTuple):
-    """A whole file before and after, for an editor to compare. None where it does not exist."""
-
-    path: str
-    old: str | None
-    new: str | None
+    return [
+        replace(each, diff=diff_of(each)) if _has_diff(each, delta, workspace) else each for each in changes
+    ]
 
 
-def collect_edits(changes: Sequence[Change], layers: "LayerReader", workspace: str) -> list[Edit]:
-    edits: list[Edit] = []
-    room = _MAX_TOTAL_BYTES
-    # Edits to what exists say most, so they get the room first.
-    for change in sorted(changes, key=lambda change: change.kind != "modified" and not change.overwrites):
-        if change.is_folder or change.is_folded(workspace) or (change.source and not change.overwrites):
-            continue
-        if change.kind == "modified" and not change.is_rewritten:
-            continue
-        path, name = change.path, places.shown(change.path, workspace).lstrip("/")
-        old = None if change.kind == "created" else layers.before[path]
-        new = None if change.kind == "deleted" else layers.after[path]
-        if not all(version.is_file for version in (old, new) if version):
-            continue
-        sizes = [version.size for version in (old, new) if version]
-        names = f"a/{name}" if old else "/dev/null", f"b/{name}" if new else "/dev/null"
-        is_unknown = path in layers.rewritten_stand_ins
-        if is_unknown or len(edits) >= _MAX_FILES or max(sizes) > min(room, MAX_FILE_BYTES):
-            edits.append(Edit(*names, None, None, path))
-            continue
-        old_text = layers.read(path, MAX_FILE_BYTES, new=False) if old else b""
-        new_text = layers.read(path, MAX_FILE_BYTES, new=True) if new else b""
-        if old_text != new_text:
-            room -= sum(sizes)
-            edits.append(Edit(*names, old_text, new_text, path))
-    return edits
+def with_short_diffs(changes: Sequence[Change], delta: Delta, workspace: str) -> list[Change]:
+    """The same within the limits of a preview."""
+    diffs: dict[Change, Diff] = {}
+    room, room_for_texts = _MAX_TOTAL_BYTES, _MAX_TEXTS_BYTES
+    for change in edits_first(each for each in changes if _has_diff(each, delta, workspace)):
+        if len(diffs) >= _MAX_FILES:
+            diffs[change] = Diff(missing="skipped")
+        elif not (contents := _read(change, delta, min(room, _MAX_FILE_BYTES))):
+            diffs[change] = _UNREAD
+        elif contents[0] != contents[1]:
+            diffs[change], size = _diff(*contents), sum(map(len, contents))
+            room -= size
+            if size <= room_for_texts and not diffs[change].missing:
+                with contextlib.suppress(UnicodeDecodeError):
+                    diffs[change] = replace(diffs[change], texts=(contents[0].decode(), contents[1].decode()))
+                    room_for_texts -= size
+    share, used = max(_MIN_FILE_LINES, _MAX_LINES // max(len(diffs), 1)), 0
+    for change, diff in diffs.items():
+        diffs[change] = diff = _shortened(diff, _GLIMPSE_LINES if used > _MAX_LINES else share)
+        used += 2 + sum(1 + len(hunk.lines) for hunk in diff.hunks)
+    return [replace(each, diff=diffs[each]) if each in diffs else each for each in changes]
 
 
-def whole_texts(edits: Sequence[Edit]) -> list[Texts]:
-    """Those of the edits that are UTF-8 text, as far as there is room."""
-    texts, room = [], _MAX_TEXTS_BYTES
-    for edit in edits:
-        if edit.old is None or edit.new is None or len(both := edit.old + edit.new) > room or b"\0" in both:
-            continue
-        with contextlib.suppress(UnicodeDecodeError):
-            old = None if edit.old_name == "/dev/null" else edit.old.decode()
-            new = None if edit.new_name == "/dev/null" else edit.new.decode()
-            texts.append(Texts(edit.path, old, new))
-            room -= len(both)
-    return texts
+def edits_first(changes: Iterable[Change]) -> list[Change]:
+    """Edits to what exists say most."""
+    return sorted(changes, key=lambda change: change.kind != "modified" and not change.overwrites)
 
 
-def unified_diff(edits: Sequence[Edit], *, whole: bool = False) -> str:
-    """Cut to a size that can be read at a question, unless `whole`."""
-    lines: list[str] = []
-    share = max(_MIN_FILE_LINES, _MAX_LINES // max(len(edits), 1))
-    for number, edit in enumerate(edits):
-        if not whole and number >= _MAX_FILES:
-            lines.append(f"... and {len(edits) - number} more files")
-            break
-        if len(lines) > _MAX_LINES:  # the remaining files still give their counts
-            share = _GLIMPSE_LINES
-        body = list(_hunks(edit))
-        if not whole and len(body) > share:
-            signs = [line[0] for line in body[share:]]
-            body[share:] = [f"... {len(signs)} more lines (+{signs.count('+')} -{signs.count('-')})"]
-        # A newline in a name must not pass for a line of the diff.
-        lines += [header.replace("\n", "\\n") for header in (f"--- {edit.old_name}", f"+++ {edit.new_name}")]
-        lines += [
-            line if whole or len(line) <= _MAX_LINE_LENGTH else line[:_MAX_LINE_LENGTH] + "..."
-            for line in body
-        ]
-    return "".join(f"{line}\n" for line in lines)
+def without_diffs(changes: Iterable[Change]) -> tuple[Change, ...]:
+    return tuple(replace(each, diff=None) if each.diff else each for each in changes)
+
+
+def masked(diff: Diff, mask: Callable[[str], str]) -> Diff:
+    """Its lines are masked together, since a key may span several."""
+    lines = [line[1:] for hunk in diff.hunks for line in hunk.lines]
+    safe = mask("\n".join(lines)).split("\n") if lines else []
+    if len(safe) != len(lines):
+        return Diff(missing="secret")
+    texts = iter(safe)
+    hunks = (replace(hunk, lines=tuple(line[:1] + next(texts) for line in hunk.lines)) for hunk in diff.hunks)
+    return replace(diff, hunks=tuple(hunks), texts=None)
+
+
+def _sizes(change: Change, delta: Delta) -> Iterator[int | None]:
+    """On each side that has the path. None for what is no file."""
+    for side, absent in ((delta.before, "created"), (delta.after, "deleted")):
+        if change.kind != absent:
+            yield side[change.path].size if side[change.path].is_file else None
+
+
+def _has_diff(change: Change, delta: Delta, workspace: str) -> bool:
+    keeps_content = change.kind in ("modified", "moved") and not (change.is_rewritten or change.overwrites)
+    return not (keeps_content or is_folded(change, workspace)) and None not in _sizes(change, delta)
+
+
+def _read(change: Change, delta: Delta, limit: int) -> tuple[bytes, bytes] | None:
+    path = change.path
+    if max(size or 0 for size in _sizes(change, delta)) > limit or not delta.knows_new_content(path):
+        return None
+    old = b"" if change.kind == "created" else delta.read(path, _MAX_FILE_BYTES, new=False)
+    new = b"" if change.kind == "deleted" else delta.read(path, _MAX_FILE_BYTES, new=True)
+    return None if old is None or new is None else (old, new)
+
+
+def _shortened(diff: Diff, room: int) -> Diff:
+    """To `room` lines, of which each hunk's header takes one."""
+    hunks: list[Hunk] = []
+    left_out: list[str] = []
+    for hunk in diff.hunks:
+        kept = hunk.lines[: max(room - 1, 0)]
+        if room > 0:
+            hunks.append(replace(hunk, lines=kept))
+        else:
+            left_out.append("@")
+        left_out += (line[0] for line in hunk.lines[len(kept) :])
+        room -= 1 + len(hunk.lines)
+    is_long = any(len(line) > _MAX_LINE_LENGTH for hunk in hunks for line in hunk.lines)
+    return replace(
+        diff,
+        hunks=tuple(replace(hunk, lines=tuple(map(_clipped, hunk.lines))) for hunk in hunks),
+        lines_left_out=len(left_out),
+        added_left_out=left_out.count("+"),
+        removed_left_out=left_out.count("-"),
+        has_clipped_lines=is_long,
+    )
+
+
+def _clipped(line: str) -> str:
+    return line if len(line) <= _MAX_LINE_LENGTH else f"{line[:_MAX_LINE_LENGTH]}..."
 
 
 def sketch(old: str, new: str) -> str:
@@ -148,29 +169,26 @@ def _signed(old: list[bytes], new: list[bytes], gaps: list[_Gap], start: int, en
     return lines + [b" " + line for line in old[start:end]]
 
 
-def _span(start: int, end: int) -> str:
-    return str(end) if end - start == 1 else f"{start + 1 if end > start else start},{end - start}"
+def _diff(old: bytes, new: bytes) -> Diff:
+    if b"\0" in old or b"\0" in new:
+        return Diff(missing="binary")
+    return Diff(tuple(_hunks(_lines(old), _lines(new))))
 
 
-def _hunks(edit: Edit) -> Iterator[str]:
-    if edit.old is None or edit.new is None:
-        yield "(too large to compare, or unreadable)"
-        return
-    if b"\0" in edit.old or b"\0" in edit.new:
-        yield "(binary content)"
-        return
-    old, new = _lines(edit.old), _lines(edit.new)
-    hunks: list[list[_Gap]] = []
+def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[Hunk]:
+    groups: list[list[_Gap]] = []
     for gap in _gaps(old, new):
-        if not hunks or gap.old_start - hunks[-1][-1].old_end > 2 * _CONTEXT:
-            hunks.append([])
-        hunks[-1].append(gap)
-    for gaps in hunks:
+        if not groups or gap.old_start - groups[-1][-1].old_end > 2 * _CONTEXT:
+            groups.append([])
+        groups[-1].append(gap)
+    for gaps in groups:
         first, last = gaps[0], gaps[-1]
         above, below = min(_CONTEXT, first.old_start), min(_CONTEXT, len(old) - last.old_end)
         start, end = first.old_start - above, last.old_end + below
-        yield f"@@ -{_span(start, end)} +{_span(first.new_start - above, last.new_end + below)} @@"
+        lines = []
         for line in _signed(old, new, gaps, start, end):
-            yield line.removesuffix(b"\n").decode(errors="replace")
+            lines.append(line.removesuffix(b"\n").decode(errors="replace"))
             if not line.endswith(b"\n"):
-                yield "\\ No newline at end of file"
+                lines.append("\\ No newline at end of file")
+        new_start = first.new_start - above
+        yield Hunk(start, end - start, new_start, last.new_end + below - new_start, tuple(lines))

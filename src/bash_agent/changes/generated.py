@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from bash_agent.changes import places
-from bash_agent.changes.change import Change
 from bash_agent.changes.compare import DATABASE_START
+from bash_agent.changes.delta import Tree
 from bash_agent.changes.git.reading import FAILURES, GitReader
 from bash_agent.changes.git.scratch import ScratchGit
-from bash_agent.changes.sides import Tree
+from bash_agent.core import Change
 
 _CACHE = re.compile(
     r"/(__pycache__(?=/[^/]+\.pyc$|$)|node_modules|site-packages|\.venv|\.(pytest|mypy|ruff)_cache|\.tox|\.nox|\.npm"
@@ -70,8 +70,9 @@ def rebuilt(changes: list[Change], old: Tree, new: Tree) -> Iterator[Change]:
     """A compiler's output in place of its earlier output. An installed program is not that."""
     for change in changes:
         is_candidate = change.replaced and not re.search(r"/s?bin/|^/usr/|^/lib", change.path)
-        if is_candidate and (start := old.start(change.path, 4)) in _COMPILED:
-            yield from [replace(change, role="recoverable")] * (start == new.start(change.path, 4))
+        start = old.start(change.path, 4) if is_candidate else None
+        if start in _COMPILED and start == new.start(change.path, 4):
+            yield replace(change, role="recoverable")
 
 
 def ignored(changes: list[Change], git: GitReader) -> Iterator[Change]:
@@ -83,7 +84,10 @@ def ignored(changes: list[Change], git: GitReader) -> Iterator[Change]:
             tops[folder] = _top(folder, git)
         if not (top := tops[folder]) or change.source or _is_precious(change):
             continue
-        name, is_new = places.shown(change.path, top) + "/" * change.is_folder, change.kind == "created"
+        name, is_new = (
+            places.shown(change.path, top) + ("/" if change.is_folder else ""),
+            change.kind == "created",
+        )
         if not name.endswith(".gitignore") and (is_new or _is_built(name, change, git.old)):
             groups[top, is_new][name] = change
     for (top, is_new), named in groups.items():
@@ -138,6 +142,6 @@ def _roots(top: str, names: list[str], tree: Tree, git: GitReader) -> dict[str, 
         if name in matched
     }
     if roots and work_tree:
-        tracked = git.repository(work_tree.repository).index(tree, work_tree.desk)
+        tracked = git.repository(work_tree.repository).index(tree, work_tree.git_dir)
         return {name: root for name, root in roots.items() if name not in tracked}
     return roots

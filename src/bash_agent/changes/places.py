@@ -6,10 +6,10 @@ import itertools
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 
 from bash_agent import paths
-from bash_agent.changes.mounts import read_mounts
+from bash_agent.changes.disks import read_mounts
 
 # A mount of any other kind is virtual, or may be slow or hang, and is entered only if it is the workspace.
 _LOCAL_FILE_SYSTEMS = "ext2 ext3 ext4 xfs btrfs zfs f2fs bcachefs tmpfs overlay vfat exfat ntfs3"
@@ -45,16 +45,16 @@ def folders_above(paths: Iterable[str]) -> set[str]:
     return parents.union(*map(ancestors, parents))
 
 
-def spelling(path: str) -> str:
+def folded_case(path: str) -> str:
     """Equal for paths that a disk which ignores case, as on macOS, takes for the same."""
     return unicodedata.normalize("NFC", path).casefold()
 
 
-def misspelt(paths: Collection[str]) -> set[str]:
-    """Those of `paths` that exist only because the disk takes them for another of them."""
-    counts, found = Counter(map(spelling, paths)), set()
+def case_aliases(paths: Collection[str]) -> set[str]:
+    """Those of `paths` that seem to exist only because the disk ignores case, and has another of them."""
+    counts, found = Counter(map(folded_case, paths)), set()
     names_in = functools.cache(lambda folder: set(os.listdir(folder)))
-    for path in sorted(path for path in paths if counts[spelling(path)] > 1):
+    for path in sorted(path for path in paths if counts[folded_case(path)] > 1):
         folder, name = os.path.split(path)
         with contextlib.suppress(OSError):
             if os.path.lexists(path) and (folder in found or name not in names_in(folder)):
@@ -78,16 +78,6 @@ def has_real_folder(path: str) -> bool:
 def shown(path: str, workspace: str) -> str:
     """Relative inside the workspace, absolute outside."""
     return (path[len(workspace) :].lstrip("/") or ".") if within(path, workspace) else path
-
-
-def named(paths: Sequence[str], workspace: str) -> str:
-    first = shown(paths[0], workspace)
-    return first if len(paths) == 1 else f"{first} and {len(paths) - 1} more"
-
-
-def some(paths: Sequence[str], workspace: str) -> str:
-    """The subject of a sentence about `paths`, with its verb: "a.txt and 2 more are"."""
-    return f"{named(paths, workspace)} {'is' if len(paths) == 1 else 'are'}"
 
 
 def nearest_folder(path: str) -> str:

@@ -1,14 +1,40 @@
-"""Changes sorted by what they mean. The screen and the model's account are both worded from this."""
+"""Changes sorted by what they mean. Every account of them is worded from this."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 
 from bash_agent.changes import places
-from bash_agent.changes.change import Change
-from bash_agent.changes.git.facts import Fact
+from bash_agent.core import Change, GitFact
 
-STEERING = {"hook": "git hook", "config": "git config"}
+STEERING_ROLES = ("hook", "config")
+"""Git's hooks and config, which decide what later commands run."""
+_NPM_LOG = re.compile(r"/\.npm/(_logs(/[^/]+-debug(-\d+)?\.log)?|_update-notifier-last-checked)$")
+_LOST_FROM_GIT = {"deleted repository", "deleted unmerged", "dropped", "dropped stash"}
+
+
+def is_tool_log(change: Change) -> bool:
+    """Every run of npm writes a log, and removes the oldest."""
+    return bool(_NPM_LOG.search(change.path))
+
+
+def is_folded(change: Change, workspace: str) -> bool:
+    """Whether it is only counted. A workspace may itself lie in a cache, or in an ignored folder."""
+    if change.role not in ("cache", "ignored"):
+        return change.role == "git"
+    if places.within(workspace, change.root):
+        return False
+    is_harmless = change.role == "cache" and (not change.is_loss or is_tool_log(change))
+    return is_harmless or places.within(change.root, workspace)
+
+
+def is_real_loss(change: Change) -> bool:
+    return change.is_loss and change.role != "recoverable"
+
+
+def loses_work(fact: GitFact) -> bool:
+    return fact.kind in _LOST_FROM_GIT
 
 
 class Summary:
@@ -17,15 +43,14 @@ class Summary:
         self.discarded: list[Change] = []
         """Files that git put back, over changes that it does not hold."""
         self.steering: list[Change] = []
-        """Git's hooks and config, which decide what later commands run."""
         self.generated: list[Change] = []
-        facts: dict[str, list[Fact]] = defaultdict(list)
+        facts: dict[str, list[GitFact]] = defaultdict(list)
         for change in changes:
             if change.role == "git":
                 facts[change.root] += change.facts
-            elif change.is_folded(workspace):
+            elif is_folded(change, workspace):
                 self.generated.append(change)
-            elif change.role in STEERING:
+            elif change.role in STEERING_ROLES:
                 self.steering.append(change)
             elif change.role == "uncommitted" and change.kind == "modified":
                 self.discarded.append(change)
@@ -38,22 +63,11 @@ class Summary:
     @property
     def generated_roots(self) -> list[str]:
         """With a slash after a folder."""
-        roots = {each.root + "/" * (each.is_folder or each.path != each.root) for each in self.generated}
+        roots = {
+            f"{each.root}/" if each.is_folder or each.path != each.root else each.root
+            for each in self.generated
+        }
         return sorted(roots, key=lambda root: (root.rstrip("/").count("/"), root))
-
-    def generated_words(self, *, past: bool) -> str:
-        """Such as "writes 3 and removes 1 cached or ignored files"."""
-        files = [each for each in self.generated if not each.is_folder] or self.generated
-        removed = sum(each.kind == "deleted" for each in files)
-        verbs = ("wrote", "removed") if past else ("writes", "removes")
-        counts = zip(verbs, (len(files) - removed, removed), strict=True)
-        noun = "folder" if files[0].is_folder else "file"
-        told = " and ".join(f"{verb} {number:,}" for verb, number in counts if number)
-        return f"{told} cached or ignored {noun}{'s' * (len(files) > 1)}"
-
-
-def is_real_loss(change: Change) -> bool:
-    return change.is_loss and change.role != "recoverable"
 
 
 def _place(repository: str, workspace: str) -> str:

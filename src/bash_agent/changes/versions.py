@@ -89,7 +89,7 @@ def saved_digest(version: Version | None) -> str | None:
 
 
 def clock_tick(ctime: int) -> int:
-    """How far, in nanoseconds, a file's date may lag the true time. A round one tells of a coarse clock."""
+    """How many nanoseconds a date may lag the true time. A multiple of 10 ms implies coarse timestamps."""
     return 20_000_000 if ctime % 10_000_000 else 2_000_000_000
 
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any, NamedTuple, NoReturn
 
-from bash_agent import __version__
-from bash_agent.config.options import GROUPS, OPTIONS
+from bash_agent.config.values import GROUPS, OPTIONS
 from bash_agent.errors import UsageError
+from bash_agent.version import __version__
 
 
 class Command(NamedTuple):
@@ -279,8 +279,6 @@ def parse(argv: list[str]) -> argparse.Namespace:
     # Its options may stand between the action and its words.
     read = parser.parse_known_intermixed_args if name == "tasks" else parser.parse_known_args
     args, unknown = read(argv[1:] if name else argv)
-    if name == "batch" and args.server is not None:
-        args.entry = "commands.batch_remote:main"
     if not name and args.request is not None:
         if args.prompt is not None or (len(args.request.split()) == 1 and _meant(args.request, MAIN)):
             unknown = [word for word in argv if word in (args.request, *unknown)]

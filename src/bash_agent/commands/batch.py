@@ -1,4 +1,4 @@
-"""`bash-agent batch FILE`: many requests, each in its own conversation."""
+"""`bash-agent batch FILE`: many requests, answered here or by the task service at `--server`."""
 
 import contextlib
 import hashlib
@@ -8,7 +8,7 @@ import queue
 import sys
 import threading
 from argparse import Namespace
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -18,6 +18,7 @@ from bash_agent.app.conversation import Conversation, Turn
 from bash_agent.app.loop_loading import load_behind
 from bash_agent.app.session import Session
 from bash_agent.cancel import POLL_SECONDS, Cancel
+from bash_agent.commands.tasks import refuse_settings
 from bash_agent.config.values import Config
 from bash_agent.errors import AgentError, ExitCode, Interrupted, UsageError
 from bash_agent.events import Event, Notice, Start, Waiting
@@ -25,6 +26,7 @@ from bash_agent.frontend.settings import model_settings
 from bash_agent.model.connect import connect
 from bash_agent.model.endpoint import Endpoint
 from bash_agent.paths import data_dir
+from bash_agent.service.client import ENDED, Client, Json, Refused, Unavailable
 from bash_agent.transcript.record_file import Record, RecordFile, read_records
 from bash_agent.ui.screen import Screen
 
@@ -32,6 +34,7 @@ _MAX_BYTES = 64 * 2**20
 _EXAMPLE = 'Write a line as {"id": "a", "request": "..."}'
 _PLACE_KEYS = ["workspace", "target", "host", "cwd"]
 IN_FLIGHT = "In flight when an earlier run ended, and not repeated. See bash-agent trace {}."
+_SERVER_POLL_SECONDS, _IDS_AT_ONCE = 0.5, 200
 ResultLine = dict[str, Any]
 
 
@@ -228,6 +231,10 @@ class _Workers:
 
 
 def main(args: Namespace) -> int:
+    return _run_here(args) if args.server is None else _run_on_server(args)
+
+
+def _run_here(args: Namespace) -> int:
     limits = [
         args.jobs,
         *(args.jobs if limit is None else limit for limit in (args.max_calls, args.max_commands)),
@@ -284,3 +291,107 @@ def _supervise(workers: _Workers, jobs: int, journal: Journal, progress: BatchPr
         # A failure before any command is safe to try again.
         can_retry = turn.exit_code in (ExitCode.FAILURE, ExitCode.USAGE) and not turn.commands_run
         journal.write("released" if can_retry else "finished", request, result=line)
+
+
+def _failure(request: BatchRequest, error: str, code: int, trace_id: str = "") -> ResultLine:
+    return {"id": request.id, "trace_id": trace_id, "exit_code": int(code), "answer": "", "error": error}
+
+
+class _ServerBatch:
+    """Makes each request a task of a server, and collects the results."""
+
+    def __init__(self, client: Client, journal: Journal, progress: BatchProgress, cancel: Cancel) -> None:
+        self._client, self._journal, self._progress, self._cancel = client, journal, progress, cancel
+        self._unsent: deque[tuple[BatchRequest, str]] = deque()
+        self._open: dict[str, BatchRequest] = {}
+        self._told: set[str] = set()
+
+    def add(self, request: BatchRequest) -> None:
+        earlier = self._journal.earlier.get(request.key, {})
+        if request.problem:
+            self._progress.report(_failure(request, request.problem, ExitCode.USAGE))
+        elif earlier.get("type") == "finished":
+            self._progress.skipped += 1
+        elif earlier and earlier.get("server") != self._client.url:
+            trace = earlier["trace_id"]
+            self._progress.report(_failure(request, IN_FLIGHT.format(trace), ExitCode.INTERRUPTED, trace))
+        else:
+            # The key is on record before it is sent, so a later run finds the same task.
+            key = earlier.get("task_key") or os.urandom(16).hex()
+            if not earlier:
+                self._journal.write("started", request, trace_id="", server=self._client.url, task_key=key)
+            self._unsent.append((request, key))
+
+    def run(self) -> None:
+        while self._unsent or self._open:
+            try:
+                self._submit()
+                self._collect()
+            except Unavailable as error:
+                self._tell_once(f"{error} Waiting for it.")
+            if self._unsent or self._open:
+                self._cancel.sleep(_SERVER_POLL_SECONDS)
+
+    def _submit(self) -> None:
+        while self._unsent:
+            self._cancel.check()
+            request, key = self._unsent[0]
+            place = {"worker": request.worker, "workspace": request.workspace}
+            try:
+                task = self._client.post("/tasks", request=request.text, key=key, **place)
+                self._open[task["id"]] = request
+            except Refused as refusal:
+                if refusal.status == 429:
+                    self._tell_once(f"{refusal} The rest is sent as they end.")
+                    return
+                self._progress.report(_failure(request, str(refusal), refusal.exit_code))
+            self._unsent.popleft()
+
+    def _collect(self) -> None:
+        ids = [*self._open]
+        for start in range(0, len(ids), _IDS_AT_ONCE):
+            wanted = ids[start : start + _IDS_AT_ONCE]
+            found = {task["id"]: task for task in self._client.get("/tasks", id=wanted)}
+            for name in wanted:
+                if name in found:
+                    self._note(found[name])
+                else:
+                    lost = f"The server no longer knows the task {name}."
+                    self._progress.report(_failure(self._open.pop(name), lost, ExitCode.FAILURE))
+
+    def _note(self, task: Json) -> None:
+        if task["status"] in ENDED:
+            request = self._open.pop(task["id"])
+            line = {"id": request.id, "trace_id": task["trace_id"] or "", "exit_code": task["exit_code"]}
+            line |= {"answer": task["answer"] or "", "task": task["id"]}
+            self._progress.report(line | ({"error": task["error"]} if task["error"] else {}))
+            self._journal.write("finished", request, result=line)
+        elif task["status"] == "waiting":
+            self._tell_once(f"Questions are open. Answer at {self._client.url} or by bash-agent tasks.")
+        elif task["worker_away"]:
+            self._tell_once(f"The worker {task['worker']} is away. Its tasks wait for it.")
+
+    def _tell_once(self, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
+            self._progress.screen(Notice(text, warning=True))
+
+
+def _run_on_server(args: Namespace) -> int:
+    refuse_settings(args)
+    requests, client = read_requests(Path(args.file), for_server=True), Client(args.server)
+    client.get("/workers")  # a wrong address or token must fail now, not be retried
+    cancel, screen = Cancel(), Screen(sys.stderr)
+    cancel.listen_for_signals()
+    progress = BatchProgress(screen, len(requests))
+    with contextlib.closing(Journal(Path(args.file), keep=True, restart=args.restart)) as journal:
+        batch = _ServerBatch(client, journal, progress, cancel)
+        try:
+            for request in requests:
+                batch.add(request)
+            batch.run()
+        except Interrupted:
+            screen(Notice("The tasks that were sent go on. Run this again for their results."))
+        finally:
+            screen.settle()
+    return progress.finish(cancel)

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from bash_agent import startup
-from bash_agent.config.values import Config
-from bash_agent.config.workspace import workspace_of
+from bash_agent.config.values import Config, workspace_of
 from bash_agent.core import Judgement, Verdict
 from bash_agent.errors import ExitCode, UsageError
 from bash_agent.frontend.settings import read_settings
-from bash_agent.gate.judge import facts_of, guard_for, may_confine, rule_for, warnings_about
-from bash_agent.policy.verdict import ShellFacts
+from bash_agent.gate.decide import may_confine, rule_for, warnings_about
+from bash_agent.policy.guard import guard_for
+from bash_agent.policy.scope import ShellFacts
 from bash_agent.ui.text import one_line
 
 # Room for the longest command that the guard reads, with every character escaped.
@@ -43,7 +43,7 @@ def _with_own_definitions(facts: ShellFacts, settings: Config) -> ShellFacts:
     with Session(settings, environment=facts.variables) as session:
         for notice in session.start_notices:
             print(notice.text, file=sys.stderr)
-        return facts_of(session.bash, facts.workspace)
+        return session.shell_facts()
 
 
 def main(args: Namespace) -> int:

@@ -9,7 +9,8 @@ from itertools import islice
 
 from bash_agent.errors import ExitCode
 from bash_agent.transcript import archive, views
-from bash_agent.ui.text import clipped, counted, harmless, one_line, short_path
+from bash_agent.ui.text import clipped, harmless, one_line, short_path
+from bash_agent.wording.text import counted
 
 # At two lines each, they fit a screen of 24.
 _LATEST = 10

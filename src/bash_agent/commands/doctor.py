@@ -17,10 +17,11 @@ from bash_agent.commands.system_fixes import Fix, as_root, fixes_for, os_release
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.values import Config
 from bash_agent.core import Verdict
-from bash_agent.errors import RUN_DOCTOR_FIX, AgentError, ExitCode, UsageError
+from bash_agent.errors import AgentError, ExitCode, UsageError
 from bash_agent.events import Event, Notice
 from bash_agent.frontend.screen_session import Frontend
 from bash_agent.frontend.settings import model_settings, read_settings
+from bash_agent.gate.local import LocalGate
 from bash_agent.model.connect import connect
 from bash_agent.model.diagnosis import TEXT_CALLS_HINT
 from bash_agent.model.embedded import runtime
@@ -28,7 +29,7 @@ from bash_agent.model.prompt import Prompt
 from bash_agent.model.responder import Responder
 from bash_agent.paths import data_dir, write_private
 from bash_agent.sandbox.recording.support import why_no_recording
-from bash_agent.sandbox.system import lacks, weaknesses
+from bash_agent.sandbox.system import missing_features, weaknesses
 from bash_agent.tools.registry import BASH
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
@@ -104,13 +105,13 @@ def _check_shell(report: _Report, settings: Config) -> None:
             report.line("warn", "preview", failure)
         else:
             report.line("ok", "preview", "commands can be rehearsed")
-        if bash.target.remote:
+        if bash.target.remote or not isinstance(gate := session.gate, LocalGate):
             return
-        if lack := why_no_recording():
-            report.line("warn", "undo", f"Only a snapshot serves outside the sandbox, as {lack}.")
+        if missing_part := why_no_recording():
+            report.line("warn", "undo", f"Only a snapshot serves outside the sandbox, as {missing_part}.")
         else:
             report.line("ok", "undo", "what commands change is recorded, in any folder")
-        confinement = session.gate.confinement
+        confinement = gate.confinement
         if failure := confinement.problem:
             report.line("warn", "sandbox", failure)
         else:
@@ -152,19 +153,20 @@ def _check_model(report: _Report, settings: Config, cancel: Cancel) -> None:
             )
 
 
-class _Lack(NamedTuple):
+class _Missing(NamedTuple):
     kind: str
     text: str
     blocks: bool
 
 
-def _lacks() -> list[_Lack]:
-    found = [_Lack(*lack) for lack in lacks()]
+def _find_missing() -> list[_Missing]:
+    found = [_Missing(each.kind, each.problem or each.text, each.blocks) for each in missing_features()]
     try:
         runtime.check()
+    except runtime.NoOpenMP as error:
+        found.append(_Missing("libgomp", error.problem, blocks=True))
     except AgentError as error:
-        is_openmp = isinstance(error, runtime.NoOpenMP)
-        found.append(_Lack("libgomp" if is_openmp else "llama.cpp", str(error), blocks=True))
+        found.append(_Missing("llama.cpp", str(error), blocks=True))
     return found
 
 
@@ -179,8 +181,8 @@ def _fix(args: Namespace, cancel: Cancel) -> int:
         tried: set[str] = set()
         # One fix can uncover the next: only an installed bubblewrap can be found to be refused.
         while True:
-            missing = _lacks()
-            kinds = {lack.kind for lack in missing} - tried
+            missing = _find_missing()
+            kinds = {missing_part.kind for missing_part in missing} - tried
             fixes = fixes_for(kinds, release, sudo or "")
             _show_fixes(screen, fixes)
             if not any(fix.lines for fix in fixes):
@@ -221,10 +223,10 @@ def _run_fixes(fixes: list[Fix], terminal: Terminal, cancel: Cancel) -> None:
             raise AgentError(f"This failed with exit code {code}, so nothing more was run:\n{command}")
 
 
-def _conclude(screen: Screen, missing: list[_Lack], *, has_run: bool) -> ExitCode:
-    for lack in missing:
-        screen.say(lack.text.replace(RUN_DOCTOR_FIX, "").strip(), "yellow")
-    if any(lack.blocks for lack in missing):
+def _conclude(screen: Screen, missing: list[_Missing], *, has_run: bool) -> ExitCode:
+    for missing_part in missing:
+        screen.say(missing_part.text, "yellow")
+    if any(missing_part.blocks for missing_part in missing):
         screen.say("--fix can do no more about that. The guard and undo work all the same.", "")
         return ExitCode.FAILURE
     outcome = "Fixed." if has_run else "There is nothing to fix."

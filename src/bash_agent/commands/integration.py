@@ -7,7 +7,7 @@ from argparse import Namespace
 from importlib import resources
 
 from bash_agent.commands.arguments import MAIN, TYPED, own_flags
-from bash_agent.config.options import OPTIONS
+from bash_agent.config.values import OPTIONS
 from bash_agent.errors import ExitCode
 from bash_agent.shell.own import describer
 

@@ -15,6 +15,7 @@ from bash_agent.frontend.piped import read_stdin
 from bash_agent.frontend.screen_session import Frontend
 from bash_agent.ui.json_events import JsonEvents
 from bash_agent.ui.terminal import Terminal
+from bash_agent.ui.turn_view import TurnView
 
 
 def main(args: Namespace) -> int:
@@ -23,14 +24,16 @@ def main(args: Namespace) -> int:
     with contextlib.ExitStack() as stack:
         frontend = None
         if not args.json:
-            frontend = stack.enter_context(Frontend(sys.stderr, Terminal.find(), cancel, answers=sys.stdout))
+            frontend = stack.enter_context(Frontend(sys.stderr, Terminal.find(), cancel))
         asker = frontend.asker if frontend else None
         settings = resumed_settings(setup.settle(args, asker)).for_one_run()
         piped = read_stdin(cancel, asker.confirm if asker else None)
         if args.prompt.isspace() if args.prompt else piped.is_blank:
             raise UsageError("There is no request. Give one after -p, or start bash-agent in a terminal.")
         if frontend:
-            session = frontend.session(settings, args.environment)
+            session = frontend.session(
+                TurnView(frontend.screen, settings, answers=sys.stdout), args.environment
+            )
         else:
             session = Session(settings, environment=args.environment, emit=JsonEvents(), cancel=cancel)
         stack.enter_context(session)

@@ -12,16 +12,17 @@ from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.commands.suggest import Suggestion, for_own_shell, refuse_unfit
 from bash_agent.config.values import Config
-from bash_agent.core import Verdict
+from bash_agent.core import Caveat, Change, Verdict
 from bash_agent.errors import AgentError, ExitCode
-from bash_agent.events import Event, Proposed
+from bash_agent.events import Changed, Event, Proposed
 from bash_agent.frontend.screen_session import Frontend
-from bash_agent.gate.account import Changed
 from bash_agent.shell.own.definitions import exported, read_definitions
 from bash_agent.shell.state import ShellState
+from bash_agent.ui.call_view import CallView
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import one_line
+from bash_agent.ui.turn_view import show_markdown
 from bash_agent.ui.watchers import FullScreen
 
 _DEFINES = re.compile(r"(^|[;&|(\n])\s*(\w+=\S*\s*($|;)|(export|set|unset|source|\.|alias|abbr|function)\s)")
@@ -58,22 +59,25 @@ def show(suggestion: Suggestion, args: Namespace, settings: Config, cancel: Canc
     with Frontend(sys.stderr, None, cancel) as frontend:
         screen = frontend.screen
         if suggestion.words:
-            screen.markdown(suggestion.words)
+            show_markdown(screen, suggestion.words)
         if not line:
             return
-        with frontend.session(settings, args.environment) as session:
+        view = CallView(screen, settings)
+        with frontend.session(view, args.environment) as session:
             cmd = _as_bash(line, args.shell, session)
             refuse_unfit(line, judgement := session.judge(line), args.shell)
-            screen.command(line)
+            view.command(line)
             if cmd == line and judgement.verdict is Verdict.READ_ONLY:
                 screen.say("only reads", indent=2)
                 return
             effect = session.preview(cmd)
-            is_all = effect.previewed and not effect.incomplete and not judgement.beyond_files
+            is_all = effect.is_complete and not judgement.beyond_files
             if judgement.parses and (judgement.sensitive or not is_all):
                 screen.say(one_line(judgement.reason), indent=2)
-            caveats = [] if effect.previewed else [f"no preview: {effect.incomplete}"]
-            screen.effect(replace(effect, caveats=caveats))
+            remarks = (
+                () if effect.previewed else (Caveat("remark.no_preview_because", causes=effect.incomplete),)
+            )
+            view.effect(replace(effect, remarks=remarks))
             screen.say("Enter runs it as usual, with no undo; Alt-G asks, and saves for undo", indent=2)
 
 
@@ -85,10 +89,13 @@ def run(args: Namespace, settings: Config, terminal: Terminal | None, cancel: Ca
     with (
         Frontend(sys.stderr, terminal, cancel) as frontend,
         frontend.session(
-            settings, args.environment, watcher=_OwnTerminal(terminal, frontend.screen) if terminal else None
+            CallView(frontend.screen, settings),
+            args.environment,
+            watcher=_OwnTerminal(terminal, frontend.screen) if terminal else None,
         ) as session,
     ):
-        cmd, changes = _as_bash(line, args.shell, session), []
+        cmd = _as_bash(line, args.shell, session)
+        changes: list[Change] = []
 
         def hear(event: Event) -> None:
             if isinstance(event, Changed):

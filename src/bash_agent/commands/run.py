@@ -6,13 +6,16 @@ from argparse import Namespace
 
 from bash_agent import startup
 from bash_agent.cancel import Cancel
+from bash_agent.core import Answer, BlanketYes
 from bash_agent.errors import ExitCode
+from bash_agent.events import Changed
 from bash_agent.frontend.screen_session import Frontend
-from bash_agent.frontend.setup import read_settings
-from bash_agent.gate.account import Changed
-from bash_agent.gate.question import Answer, BlanketYes, Question
+from bash_agent.frontend.settings import read_settings
+from bash_agent.gate.question import Question
+from bash_agent.ui.call_view import CallView
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.watchers import PassThrough
+from bash_agent.wording.effects import effect_json
 
 
 def main(args: Namespace) -> int:
@@ -32,14 +35,15 @@ def main(args: Namespace) -> int:
                 return Answer("no")
             return BlanketYes()
 
-        with frontend.session(settings, args.environment, yes if args.yes else None, PassThrough) as session:
+        view = CallView(frontend.screen, settings)
+        with frontend.session(view, args.environment, yes if args.yes else None, PassThrough) as session:
             confirm, made = session.confirm(), []
             session.listen_first(
                 lambda event: made.append(event.held) if isinstance(event, Changed) else None
             )
             startup.imports_done()
             result = confirm.execute(args.cmd)
-            frontend.screen.held(sum(made))
+            view.held(sum(made), session.workspace_on_target)
     if result.error is not None:
         return ExitCode.DECLINED
     return cancel.exit_code or (ExitCode.FAILURE if result.exit_code is None else result.exit_code)
@@ -48,14 +52,13 @@ def main(args: Namespace) -> int:
 def preview(args: Namespace) -> int:
     settings, cancel = read_settings(args).model_copy(update={"preview": True}), Cancel()
     cancel.listen_for_signals()
-    with (
-        Frontend(sys.stderr if args.json else sys.stdout, None, cancel) as frontend,
-        frontend.session(settings, args.environment) as session,
-    ):
-        effect = session.preview(args.cmd)
+    with Frontend(sys.stderr if args.json else sys.stdout, None, cancel) as frontend:
+        view = CallView(frontend.screen, settings)
+        with frontend.session(view, args.environment) as session:
+            effect = session.preview(args.cmd)
         if args.json:
-            print(json.dumps(effect.to_json(session.workspace_on_target)))
+            print(json.dumps(effect_json(effect)))
         else:
-            frontend.screen.command(args.cmd)
-            frontend.screen.effect(effect, in_full=args.diff)
+            view.command(args.cmd)
+            view.effect(effect, in_full=args.diff)
     return ExitCode.OK

@@ -4,16 +4,15 @@ import re
 import socket
 from argparse import Namespace
 
-from bash_agent.commands.extras import require
 from bash_agent.config.values import Config
 from bash_agent.errors import ExitCode, UsageError
 from bash_agent.frontend.settings import model_settings
-from bash_agent.service.bounds import WORKER_NAME
-from bash_agent.service.credentials import DATABASE_VARIABLE, take_credentials
+from bash_agent.origin import require_extra
+from bash_agent.service.credentials import DATABASE_VARIABLE, WORKER_NAME, take_credentials
 
 
 def serve(args: Namespace) -> int:
-    require("serve", "dbos", "fastapi", "uvicorn")
+    require_extra("serve", "dbos", "fastapi", "uvicorn")
     if not 0 <= args.port <= 65535 or args.max_backlog < 1:
         raise UsageError("--port must be from 0 to 65535, and --max-backlog at least 1.")
     credentials = take_credentials(args.database, args.environment)
@@ -26,7 +25,7 @@ def serve(args: Namespace) -> int:
 
 
 def worker(args: Namespace) -> int:
-    require("serve", "dbos")
+    require_extra("serve", "dbos")
     credentials = take_credentials(args.database, args.environment)
     if not credentials.database:
         raise UsageError(f"Give the server's database as --database URL, or in {DATABASE_VARIABLE}.")

@@ -12,15 +12,15 @@ from typing import NamedTuple
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.values import Config
-from bash_agent.core import Judgement, Verdict
+from bash_agent.core import BASH_TOOL, Judgement, Verdict
 from bash_agent.errors import AgentError, ExitCode, UsageError
-from bash_agent.events import BASH_TOOL, Emit, Event, Message, Notice
+from bash_agent.events import Emit, Event, Message, Notice
 from bash_agent.frontend.settings import model_settings
-from bash_agent.gate.masking import masker_for
 from bash_agent.model import prompt
 from bash_agent.model.connect import connect
 from bash_agent.model.context import shorten
 from bash_agent.model.responder import Responder
+from bash_agent.policy.secrets import masker_for
 from bash_agent.ui.text import exact, tell
 
 _TOOL = {

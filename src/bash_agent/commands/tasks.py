@@ -6,11 +6,12 @@ from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 
-from bash_agent.config.options import OPTIONS
+from bash_agent.config.values import OPTIONS
 from bash_agent.errors import AgentError, ExitCode, UsageError
 from bash_agent.service.client import ENDED, Client, Json
 from bash_agent.ui import task_view
-from bash_agent.ui.text import counted, tell
+from bash_agent.ui.text import tell
+from bash_agent.wording.text import counted
 
 _LISTED = 20
 _OPEN = ["queued", "running", "waiting"]

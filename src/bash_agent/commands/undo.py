@@ -7,23 +7,22 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from bash_agent.cancel import Cancel
-from bash_agent.changes.change import format_size
 from bash_agent.errors import ExitCode, UsageError
-from bash_agent.frontend.setup import read_settings
-from bash_agent.frontend.undo_report import Direction, UndoReport, note_for_model, selection_of
+from bash_agent.frontend.settings import read_settings
+from bash_agent.frontend.undo_report import UndoReport, selection_of
 from bash_agent.transcript.archive import leave_note
-from bash_agent.ui.question import Asker
+from bash_agent.ui.asker import Asker
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
-from bash_agent.ui.text import counted, short_path
+from bash_agent.ui.text import short_path
 from bash_agent.undo.opening import find_store, launch_folder
-from bash_agent.undo.store import UndoStore
-
-if TYPE_CHECKING:
-    from bash_agent.remote.stand_ins import FarStore
+from bash_agent.undo.store import Undo
+from bash_agent.wording.changes import change_json
+from bash_agent.wording.text import counted, format_size
+from bash_agent.wording.undo import Direction, note_for_model
 
 _LISTED = 20
 
@@ -39,7 +38,7 @@ class _Opened(NamedTuple):
 @contextlib.contextmanager
 def _open(args: Namespace, *, search: bool = True) -> Iterator[_Opened]:
     here, settings, cancel = launch_folder(), read_settings(args), Cancel()
-    store: UndoStore | FarStore
+    store: Undo
     with contextlib.ExitStack() as stack:
         if settings.target == "local":
             # Restoring is short, and better finished than interrupted. The far end sees to that itself.
@@ -47,7 +46,7 @@ def _open(args: Namespace, *, search: bool = True) -> Iterator[_Opened]:
             store, start = find_store(settings, here, search=search)
             place = store.workspace
         else:
-            from bash_agent.remote.gate import far_store
+            from bash_agent.remote.opening import far_store  # noqa: PLC0415 - the gate, at 70 ms
 
             opening = far_store(settings, args.environment, search=search, attended=bool(Terminal.find()))
             store, start = stack.enter_context(opening)
@@ -56,7 +55,7 @@ def _open(args: Namespace, *, search: bool = True) -> Iterator[_Opened]:
             Screen(sys.stderr).say(f"In the workspace {short_path(store.workspace)}:")
         # Without --workspace, the next command finds this store as this one did.
         typed_in = here if settings.workspace else store.workspace
-        screen, terminal = Screen(workspace=store.workspace), Terminal.find() if sys.stdout.isatty() else None
+        screen, terminal = Screen(), Terminal.find() if sys.stdout.isatty() else None
         confirm = Asker(screen, terminal, cancel).confirm if terminal else None
         report = UndoReport(store, screen, "bash-agent ", settings.target, typed_in, confirm)
         yield _Opened(report, here, (place, settings.target))
@@ -87,7 +86,7 @@ def changes(args: Namespace) -> int:
             return ExitCode.OK
         steps = report.store.steps()
     for step in steps:
-        made = [change.to_json(report.store.workspace) for change in step.changes]
+        made = [change_json(change, report.store.workspace) for change in step.changes]
         print(json.dumps(step.to_json() | {"changes": made, "conversation": step.conversation or None}))
     return ExitCode.OK
 
@@ -127,9 +126,8 @@ def _list_kept(report: UndoReport, under: str, here: str) -> None:
         screen.print(name, "bold")
         own = list(group)
         for file in own if under != "/" else own[:_LISTED]:
-            screen.print(
-                f"  {short_path(file.path, here)} ({format_size(file.size)}{', for good' * file.lasting})"
-            )
+            lasting = ", for good" if file.lasting else ""
+            screen.print(f"  {short_path(file.path, here)} ({format_size(file.size)}{lasting})")
         if under == "/" and len(own) > _LISTED:
             screen.say(
                 f"and {counted(len(own) - _LISTED, 'more file')}; name a folder to list them", indent=2

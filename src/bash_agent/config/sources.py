@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bash_agent.config.checks import base_of
-from bash_agent.config.options import OPTIONS
 from bash_agent.config.values import (
     ADDED_UP_SETTINGS,
     DOTENV_RULES,
     ENV_PREFIX,
+    OPTIONS,
     VENDOR_VARIABLES,
     Config,
     ModelOptions,

@@ -4,8 +4,6 @@ An annotation gives the type and its limits, followed by marks: a `Flag`, a `Fro
 A setting without marks comes only from `config.toml` or the environment, and stays on this machine.
 """
 
-# ruff: noqa: RUF012 (a default is replaced, never changed)
-
 import os
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
@@ -31,6 +29,10 @@ from bash_agent.config.checks import (
     within,
 )
 from bash_agent.config.table import Rule, Table
+from bash_agent.errors import UsageError
+
+# ruff: noqa: RUF012 (a default is replaced, never changed)
+
 
 ENV_PREFIX = "BASH_AGENT_"
 MCP_PREFIX = "mcp__"
@@ -224,7 +226,7 @@ class Config(ModelOptions):
     target: Annotated[
         Target,
         Flag("shell", "TARGET", "local, ssh://[user@]host[:port], docker://NAME or podman://NAME"),
-        FromDotenv(lambda target, configured: target == "local"),
+        FromDotenv(lambda target, configured: target == configured),
     ] = "local"
     timeout: Annotated[
         Seconds | None,
@@ -248,7 +250,7 @@ class Config(ModelOptions):
     resume: Annotated[
         str | None, Flag("conversation", "ID", "continue a saved conversation; last is this folder's latest")
     ] = None
-    no_save: Annotated[bool, Flag("conversation", "", "keep nothing on disk"), DOTENV_ANY, TRAVELS] = False
+    no_save: Annotated[bool, Flag("conversation", "", "keep nothing on disk"), TRAVELS] = False
     max_steps: Annotated[Count, Flag("conversation", "N", "model calls in one turn"), DOTENV_ANY] = 30
     loop: Annotated[
         Literal["agent", "graph", "plain"],
@@ -306,3 +308,47 @@ FAR_SETTINGS = _keys_with(TRAVELS)
 ADDED_UP_SETTINGS = _keys_with(ADDS_UP)
 SECRET_SETTINGS = _keys_with(SECRET)
 DOTENV_RULES = Config.marks(FromDotenv)
+
+
+class Option(NamedTuple):
+    key: str
+    value: str
+    """The placeholder in help; empty for a switch."""
+    help: str
+
+    @property
+    def is_repeated(self) -> bool:
+        return self.key in ADDED_UP_SETTINGS
+
+    @property
+    def is_negated(self) -> bool:
+        return getattr(Config, self.key) is True
+
+    @property
+    def flag(self) -> str:
+        return ("--no-" if self.is_negated else "--") + self.key.replace("_", "-")
+
+
+def _grouped_options() -> dict[str, list[Option]]:
+    groups: dict[str, list[Option]] = {}
+    for key, flag in Config.marks(Flag).items():
+        group = groups.setdefault(flag.group, [])
+        place = [option.key for option in group].index(flag.after) + 1 if flag.after else len(group)
+        group.insert(place, Option(key, flag.value, flag.help))
+    return groups
+
+
+GROUPS = _grouped_options()
+OPTIONS = {option.key: option for group in GROUPS.values() for option in group}
+
+
+def workspace_of(settings: Config) -> Path:
+    """On a remote target, the launch folder: there it only names where conversations belong."""
+    wanted = settings.workspace if settings.workspace and settings.target == "local" else Path(".")
+    try:
+        workspace = wanted.expanduser().resolve(strict=True)
+    except (OSError, RuntimeError, ValueError):
+        raise UsageError(f"The folder {wanted} does not exist. Give another as --workspace.") from None
+    if not workspace.is_dir():
+        raise UsageError(f"{wanted} is not a folder. Give one as --workspace.")
+    return workspace

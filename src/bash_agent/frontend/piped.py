@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 
 from bash_agent.app.session import Session
 from bash_agent.cancel import POLL_SECONDS, Cancel
-from bash_agent.changes.change import format_size
 from bash_agent.errors import Interrupted, UsageError
 from bash_agent.frontend.attachments import MAX_BYTES, as_text
 from bash_agent.shell.capture import OutputFile
 from bash_agent.ui.text import tell
+from bash_agent.wording.text import format_size
 
 _NAME = "The piped input"
 _MOST_READ = 2**30

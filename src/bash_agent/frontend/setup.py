@@ -11,12 +11,11 @@ from bash_agent.config.values import Config, ModelOptions
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.events import Notice
 from bash_agent.frontend.settings import UNTRUSTED_URL, load_with_notices, model_settings, untrusted_url
-from bash_agent.frontend.settings import read_settings as read_settings
 from bash_agent.model.embedded import runtime
 from bash_agent.model.embedded.server import DownloadRefused
 from bash_agent.model.endpoint import Endpoint
-from bash_agent.sandbox.system import lacks
-from bash_agent.ui.question import Asker
+from bash_agent.sandbox.system import missing_features
+from bash_agent.ui.asker import Asker
 from bash_agent.ui.text import tell
 
 _FALLBACKS = {
@@ -56,7 +55,7 @@ def settle(args: Namespace, asker: Asker | None) -> Config:
 
 
 def _tell_what_is_lacking() -> None:
-    for lack in lacks():
+    for lack in missing_features():
         if lack.blocks:
             tell(f"Commands cannot be previewed here.\n{lack.text}")
 

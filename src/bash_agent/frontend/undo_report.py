@@ -1,29 +1,26 @@
-"""Undoing, redoing and listing changes, with what the user and the model are told of it."""
+"""Undoing, redoing and listing changes on a screen, with the commands that lead on."""
 
 import contextlib
-import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
 
-from bash_agent.changes.change import Change, format_size
+from bash_agent.changes.net import as_recorded
+from bash_agent.core import Change
 from bash_agent.errors import UsageError
-from bash_agent.gate.account import as_recorded
 from bash_agent.ui.diffs import coloured_diff
 from bash_agent.ui.screen import Screen
-from bash_agent.ui.text import clipped, counted, flags_to_reach, one_line, short_path
+from bash_agent.ui.text import clipped, flags_to_reach, one_line, short_path
+from bash_agent.undo.errors import UndoError
 from bash_agent.undo.kept import short_id
 from bash_agent.undo.reversal import Outcome, StepName
 from bash_agent.undo.selection import Selection
-from bash_agent.undo.store import UndoStore
-from bash_agent.undo.terms import UndoError
+from bash_agent.undo.store import Undo
+from bash_agent.wording.changes import change_rows, restored_rows
+from bash_agent.wording.effects import unified_diff
+from bash_agent.wording.text import counted, format_size
+from bash_agent.wording.undo import Direction, afterword_rows, path_rows, say_outcome, trouble_rows
 
-if TYPE_CHECKING:
-    from bash_agent.remote.stand_ins import FarStore
-
-Direction = Literal["undo", "redo"]
-_PAST = {"undo": "Undid", "redo": "Redid"}
 _NAMED = 20
 _WORTH_FREEING_BYTES = 10_000_000
 
@@ -44,23 +41,9 @@ def selection_of(
     return Selection(number, turn or step == "turn", path=path, conversations=conversations)
 
 
-def note_for_model(outcome: Outcome, direction: Direction, selection: Selection) -> str | None:
-    """Its paths are absolute, since the shell may be anywhere when the model reads it."""
-    if not outcome.changes:
-        return None
-    paths = (path for change in outcome.changes for path in change.paths)
-    names = [*dict.fromkeys(re.sub(r"(?s)(?<=/\.git/).*", "", path) for path in paths)]
-    listed = ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
-    extent = f" for {selection.path} alone" if selection.path else "" if outcome.complete else " in part"
-    commands = "\n".join(step.cmd[:500] for step in outcome.steps[:_NAMED])
-    subject = "this command" if len(outcome.steps) == 1 else f"these {len(outcome.steps)} commands"
-    changed = f"That changed {counted(len(names), 'file')}: {listed}"
-    return f"I used {direction}{extent} on {subject}: {commands}\n{changed}"
-
-
 @dataclass
 class UndoReport:
-    store: "UndoStore | FarStore"
+    store: Undo
     screen: Screen
     prefix: str
     """What the user types before `undo`: a slash, or the program's name."""
@@ -87,7 +70,7 @@ class UndoReport:
         if not (self.confirm and (doubts := self.store.undo(selection, dry_run=True).doubts)):
             return selection
         self.screen.print("Undo cannot tell that the command alone made these changes:")
-        self._some(doubts, "yellow")
+        self.screen.rows(path_rows(doubts, self.store.workspace, "caution"))
         return replace(selection, with_doubts=self.confirm("Take them back too? What that replaces is kept."))
 
     def command(self, words: str) -> str:
@@ -108,10 +91,6 @@ class UndoReport:
         width = max(self.screen.console.width - len(number), len(label) + 20)
         line = clipped(f"{label}: {one_line(step.cmd[:300])}", width)
         self.screen.print(line + number, style)
-
-    def _some(self, lines: Sequence[str], style: str) -> None:
-        for line in [*lines[:_NAMED], *[f"and {len(lines) - _NAMED} more"] * (len(lines) > _NAMED)]:
-            self.screen.say(one_line(line), style, indent=2)
 
     def _short(self, path: str) -> str:
         return short_path(path, self.store.workspace)
@@ -136,10 +115,7 @@ class UndoReport:
             )
 
     def show(self, outcome: Outcome, direction: Direction, *, dry_run: bool) -> None:
-        label = f"Would {direction}" if dry_run else _PAST[direction]
-        if not outcome.complete:
-            partly = f"Would partly {direction}" if dry_run else f"Partly {_PAST[direction].lower()}"
-            label = partly if outcome.changes else f"Could not {direction}"
+        label = say_outcome(outcome, direction, dry_run=dry_run)
         for step in outcome.steps:
             self._step(label, step)
         if outcome.blockers:
@@ -150,17 +126,11 @@ class UndoReport:
                 )
             return
         changes = self._explained(outcome.changes, outcome.steps)
-        self.screen.restored(changes, past=not dry_run, back=direction == "undo")
-        self._some([f"{self._short(path)} is merged: later edits stay" for path in outcome.merged], "")
-        self._some([*(f"conflict: {conflict}" for conflict in outcome.conflicts), *outcome.problems], "red")
+        workspace = self.store.workspace
+        self.screen.rows(restored_rows(changes, workspace, past=not dry_run, back=direction == "undo"))
+        self.screen.rows(trouble_rows(outcome, workspace))
         self._show_left_alone(outcome, outcome.steps[0])
-        if outcome.limit:
-            self.screen.say(outcome.limit, "yellow", indent=2)
-        folded = {change.path for change in changes if change.is_folded(self.store.workspace)}
-        if unsure := [path for path in outcome.unsure if path not in folded]:
-            names = ", ".join(map(self._short, unsure[:_NAMED]))
-            more = f" and {len(unsure) - _NAMED} more" * (len(unsure) > _NAMED)
-            self.screen.say(f"taken for the command's, as no preview said otherwise: {names}{more}", indent=2)
+        self.screen.rows(afterword_rows(outcome, changes, workspace))
         for path in outcome.kept:
             self.screen.print(f"  your version is kept as {self._short(path)}", "yellow")
         if outcome.kept_id and self.store.is_temporary:
@@ -182,20 +152,20 @@ class UndoReport:
         return changes
 
     def _show_left_alone(self, outcome: Outcome, step: StepName) -> None:
-        self._some([f"left alone: {sentence}" for sentence in outcome.left_alone], "yellow")
+        self.screen.rows(path_rows(outcome.left_alone, self.store.workspace, "caution", "left alone: "))
         if outcome.left_alone:
             number = step.number if len(outcome.steps) < 2 else "STEP"
             how = self.command(f"undo {number} --path PATH --force")
             self.screen.say(f"if the command did change one:\n{how}", indent=2)
 
     def _advise(self, outcome: Outcome, direction: Direction, selection: Selection) -> None:
-        which = f" {selection.step}" * (selection.step is not None) + " --turn" * selection.last_turn
-        again = self.command(f"{direction}{which}{' --path PATH' * bool(selection.path)} --force")
+        which = " --turn" if selection.last_turn else "" if selection.step is None else f" {selection.step}"
+        again = self.command(f"{direction}{which}{' --path PATH' if selection.path else ''} --force")
         if outcome.blockers:
             self.screen.say(f"Nothing was changed. Deal with those steps first, or go ahead:\n{again}")
         elif outcome.conflicts:
             self.screen.say(f"To go ahead, and keep your versions too:\n{again}")
-        elif outcome.problems:
+        elif outcome.problems or outcome.missed:
             self.screen.say(f"To list the other steps:\n{self.command('changes')}")
             self.screen.say(f"To take one:\n{self.command(f'{direction} STEP')}")
 
@@ -205,9 +175,9 @@ class UndoReport:
             return
         for step in (steps := self.store.steps()):
             when = time.strftime("%b %d %H:%M", time.localtime(step.time))
-            state = "(undone) " * step.undone + "(not all undone) " * step.partly_undone
+            state = "(undone) " if step.undone else "(not all undone) " if step.partly_undone else ""
             self._line(f"{step.number}  {when}  {state}{one_line(step.cmd[:300])}", "bold")
-            self.screen.changes(step.changes, past=True)
+            self.screen.rows(change_rows(step.changes, self.store.workspace, past=True))
             if not step.changes:
                 self.screen.say("only other programs changed files meanwhile", indent=2)
         size = format_size(self.store.size())
@@ -219,11 +189,11 @@ class UndoReport:
             self.screen.print("There are no changes to show.")
         for each in net.steps:
             self._line(f"{each.number}  {one_line(each.cmd[:300])}", "bold")
-        self.screen.changes(self._explained(net.changes, net.steps), past=True)
+        workspace = self.store.workspace
+        self.screen.rows(change_rows(net.changes, workspace, past=True))
         if net.steps and not net.changes:
             self.screen.say("no changes remain", indent=2)
         if self.screen.console.is_terminal:
-            for line in coloured_diff(net.text):
-                self.screen.print(line)
+            self.screen.rows(coloured_diff(net.patches, workspace))
         else:  # as it is, so that `patch` can apply it
-            self.screen.console.file.write(net.text)
+            self.screen.console.file.write(unified_diff(net.patches, workspace))

@@ -1,1 +1,4 @@
-"""The one gate that every call passes. Start at `gate.Gate`."""
+"""The one gate that every call passes.
+
+`interface` says what a gate does, `local` follows a call through it, and `decide` says who must approve.
+"""

@@ -4,15 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from bash_agent import events
-from bash_agent.core import Judgement, Verdict
+from bash_agent.core import Cause, Judgement, Request, Verdict
 from bash_agent.errors import AgentError, Interrupted
-from bash_agent.events import Cause, Emit, Event, Proposed, Result
-from bash_agent.gate.assess import Case
-from bash_agent.gate.proposal import NOT_STARTED
-from bash_agent.gate.sandbox_news import in_words
-from bash_agent.policy.secrets import Masker
-from bash_agent.shell.bash import Bash, FolderGoneError
-from bash_agent.undo.terms import UndoError
+from bash_agent.events import NOT_STARTED, Event, Proposed, Result
+from bash_agent.gate.interface import GateContext
+from bash_agent.shell.bash import FolderGoneError
+from bash_agent.undo.errors import UndoError
+from bash_agent.wording.caveats import say_needs
 
 _Step = TypeVar("_Step")
 
@@ -23,54 +21,52 @@ class NotRun(Exception):
 
 
 class Announcer:
-    def __init__(self, bash: Bash, workspace: str, masker: Masker, emit: Emit) -> None:
-        self._bash, self._workspace, self._masker, self._emit = bash, workspace, masker, emit
+    def __init__(self, context: GateContext) -> None:
+        self._context = context
 
-    def proposed(self, case: Case, judgement: Judgement) -> None:
-        text = case.edited or case.action.text
-        shown = ("", "") if case.edited else (case.action.label, case.action.sketch)
+    def proposed(self, request: Request, judgement: Judgement) -> None:
+        label, sketch = ("", "") if request.edited else (request.action.label, request.action.sketch)
         only_files = judgement.verdict is Verdict.CONFIRM and not (
             judgement.sensitive or judgement.beyond_files or judgement.needs
         )
-        verdict = judgement.verdict.value
-        self.tell(case, Proposed(case.origin.call, text, verdict, judgement.reason, *shown, only_files))
+        call, verdict = request.origin.call, judgement.verdict.value
+        self.tell(request, Proposed(call, request.text, verdict, judgement.reason, label, sketch, only_files))
 
-    def or_result(self, case: Case, work: Callable[[], _Step]) -> _Step | Result:
+    def or_result(self, request: Request, work: Callable[[], _Step]) -> _Step | Result:
         """Turns each way of not running into the action's one result."""
         try:
             return work()
         except NotRun as refusal:
-            return self._not_run(case, refusal.cause, refusal.why, refusal.notes)
+            return self._not_run(request, refusal.cause, refusal.why, refusal.notes)
         except FolderGoneError as error:
-            return self._not_run(case, "folder", str(error))
+            return self._not_run(request, "folder", str(error))
         except UndoError as error:
-            return self._not_run(case, "guard", f"Not run, as it could not have been undone. {error}")
+            return self._not_run(request, "guard", f"Not run, as it could not have been undone. {error}")
         except (Interrupted, AgentError) as error:
-            self.end_in(error, case)
+            self.end_in(error, request)
             raise
 
-    def end_in(self, error: BaseException, case: Case) -> None:
-        self._not_run(
-            case, "failure" if isinstance(error, Exception) else "interrupt", str(error) or NOT_STARTED
-        )
+    def end_in(self, error: BaseException, request: Request) -> None:
+        cause: Cause = "failure" if isinstance(error, Exception) else "interrupt"
+        self._not_run(request, cause, str(error) or NOT_STARTED)
 
-    def _not_run(self, case: Case, cause: Cause, why: str, notes: Sequence[str] = ()) -> Result:
-        status = events.STATUS_BY_CAUSE[cause]
-        if case.tried.times:
-            refused = in_words(case.tried.refused, self._workspace)
-            why += f" In a first try the sandbox refused {refused}, and it printed: {case.tried.output!r}"
-        elif case.tried.output:
-            why += f" A first try was stopped and rolled back. It printed: {case.tried.output!r}"
+    def _not_run(self, request: Request, cause: Cause, why: str, notes: Sequence[str] = ()) -> Result:
+        status, tried, cwd = events.STATUS_BY_CAUSE[cause], request.tried, self._context.bash.cwd
+        if tried.times:
+            refused = say_needs(tried.refused, self._context.workspace)
+            why += f" In a first try the sandbox refused {refused}, and it printed: {tried.output!r}"
+        elif tried.output:
+            why += f" A first try was stopped and rolled back. It printed: {tried.output!r}"
         return self.result(
-            case, Result(case.origin.call, status, None, "", "", self._bash.cwd, [*notes], why, cause=cause)
+            request, Result(request.origin.call, status, None, "", "", cwd, [*notes], why, cause=cause)
         )
 
-    def result(self, case: Case, result: Result) -> Result:
-        result.edited = case.edited and self._masker.mask(case.edited)
-        self.tell(case, result)
+    def result(self, request: Request, result: Result) -> Result:
+        result.edited = request.edited and self._context.masker.mask(request.edited)
+        self.tell(request, result)
         return result
 
-    def tell(self, case: Case, event: Event) -> None:
+    def tell(self, request: Request, event: Event) -> None:
         """A mere calculation is not worth a line on the screen."""
-        if not case.action.touches_nothing:
-            self._emit(event)
+        if not request.action.touches_nothing:
+            self._context.emit(event)

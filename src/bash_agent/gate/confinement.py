@@ -11,21 +11,17 @@ from functools import cached_property
 from pathlib import Path
 
 from bash_agent.changes import places
-from bash_agent.changes.change import Change
-from bash_agent.config.values import Config
-from bash_agent.core import Judgement, Need, Verdict
-from bash_agent.policy.secrets import Masker
+from bash_agent.core import Change, Judgement, Need, SandboxSpec, Verdict
+from bash_agent.gate.interface import GateContext
 from bash_agent.sandbox import guards, secret_files
 from bash_agent.sandbox.bubblewrap import SandboxUnavailable
-from bash_agent.sandbox.confined import Confined
 from bash_agent.sandbox.listing import Listing
 from bash_agent.sandbox.read_only import read_only_wall
 from bash_agent.sandbox.recording.support import Recorded
-from bash_agent.sandbox.sandbox import Sandbox
-from bash_agent.sandbox.spec import SandboxSpec, allows_change, least_spec
-from bash_agent.shell.bash import Bash
+from bash_agent.sandbox.sandbox import Confined, Sandbox
+from bash_agent.sandbox.spec import allows_change, least_spec
+from bash_agent.shell.interfaces import Wall
 from bash_agent.shell.state import Variable
-from bash_agent.shell.wall import Wall
 from bash_agent.undo.groups import database_files
 from bash_agent.undo.processes import holders
 
@@ -33,13 +29,14 @@ _SSH_ADDRESS = r"ssh://|(^|\s)[\w.-]+@[\w.-]+:"
 
 
 class Confinement:
-    def __init__(self, bash: Bash, settings: Config, workspace: Path, masker: Masker) -> None:
-        self._bash, self._settings, self._workspace, self._masker = bash, settings, str(workspace), masker
+    def __init__(self, context: GateContext) -> None:
+        self._bash, self._settings = context.bash, context.settings
+        self._workspace, self._masker = context.workspace, context.masker
         self.sandbox: Sandbox | None = None
         """Started when it is first needed."""
         self.listing = Listing(self._workspace)
         self._written: dict[str, int] = {}
-        if settings.sandbox and not bash.target.remote and self.problem:
+        if self._settings.sandbox and not self._bash.target.remote and self.problem:
             raise SandboxUnavailable(self.problem)
 
     @cached_property
@@ -156,7 +153,7 @@ class Confinement:
         files = {file for path in databases for file in database_files(path)}
         writers = {path: holder.pid for path, holder in holders(files).items() if holder.writes}
         return [
-            path for path, pid in writers.items() if not (self.sandbox and self.sandbox.keeper.holds(pid))
+            path for path, pid in writers.items() if not (self.sandbox and self.sandbox.holder.holds(pid))
         ]
 
     @contextlib.contextmanager
@@ -176,7 +173,7 @@ class Confinement:
             [cmd, state.cwd, *(each.value for name, each in state.variables.items() if name in cmd)]
         )
 
-    def planted(self, wall: Confined, changes: list[Change]) -> list[Need]:
+    def unapproved_settings(self, wall: Confined, changes: list[Change]) -> list[Need]:
         """The hooks and settings that the command has put in place without approval."""
         found = guards.runs_later(changes, self._workspace, wall.spec.read_only) if wall.spec.guarded else []
         return [Need("files", path) for path in found if not allows_change(wall.spec, path)]

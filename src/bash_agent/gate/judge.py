@@ -1,66 +1,18 @@
-"""The verdict on an action, and whether a rule approves it without a question."""
+"""The verdict on an action, and the grants that bear on it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
 
-from bash_agent.config.values import MCP_PREFIX, Config
-from bash_agent.core import Grant, Judgement, Verdict
+from bash_agent.config.values import MCP_PREFIX
+from bash_agent.core import Grant, Judgement, Queued, Request, Verdict
 from bash_agent.errors import AgentError
-from bash_agent.paths import config_dir
-from bash_agent.policy.grants import Grants
-from bash_agent.policy.guard import Guard
-from bash_agent.policy.phrases import of_grants
-from bash_agent.policy.secret_shapes import MASK
-from bash_agent.policy.secrets import Masker
-from bash_agent.policy.verdict import ShellFacts
-
-if TYPE_CHECKING:
-    from bash_agent.shell.bash import Bash
-
-BY_GRANT = "a grant"
-"""The rule that approves what the user has granted or trusts."""
-# A model that copies these from output into a command would write them over the real text.
-_STAND_INS = {
-    "\ufffd": "it holds U+FFFD, the stand-in for text that is not UTF-8: writing that back destroys the text",
-    MASK: f"it holds {MASK}, the stand-in for a secret: writing that back destroys the secret",
-}
-
-
-def guard_for(settings: Config, workspace: str, environment: Mapping[str, str]) -> tuple[Guard, Grants]:
-    grants = Grants(config_dir() / "grants.json", workspace)
-    rules = settings.pick("allow", "allowlist", "trust", "deny", "strict", "injection_regex")
-    return Guard(**rules, grants=grants, environment=environment), grants
-
-
-def warnings_about(text: str, judgement: Judgement) -> list[str]:
-    """Reasons to ask whatever the mode."""
-    if judgement.verdict is Verdict.READ_ONLY:
-        return []
-    return [warning for stand_in, warning in _STAND_INS.items() if stand_in in text]
-
-
-def rule_for(judgement: Judgement, mode: str) -> str | None:
-    """What approves a command on the verdict alone, if anything does."""
-
-    def passes(verdict: Verdict | None) -> bool:
-        return (verdict is Verdict.READ_ONLY and mode != "ask") or (
-            verdict is Verdict.CONFIRM and mode == "all"
-        )
-
-    if passes(judgement.verdict) and not judgement.needs_trust:
-        return f"--approve {mode}"
-    return BY_GRANT if judgement.granted or passes(judgement.rest) else None
-
-
-def may_confine(judgement: Judgement, mode: str) -> bool:
-    """Whether the mode lets it run unasked in the sandbox."""
-    if judgement.needs or judgement.verdict is Verdict.DENIED:
-        return False
-    if mode == "safe":
-        return judgement.verdict is Verdict.CONFIRM and not (judgement.sensitive or judgement.beyond_files)
-    return mode == "auto"
+from bash_agent.gate.decide import warnings_about
+from bash_agent.gate.interface import GateContext
+from bash_agent.policy.grants import describe_grants, is_reading_grant
+from bash_agent.policy.guard import guard_for
+from bash_agent.policy.scope import ShellFacts
+from bash_agent.shell.bash import Bash
 
 
 def _is_among(mcp_tool: str, entries: list[str]) -> bool:
@@ -68,7 +20,7 @@ def _is_among(mcp_tool: str, entries: list[str]) -> bool:
     return any(entry.startswith(MCP_PREFIX) and fnmatchcase(mcp_tool, entry) for entry in entries)
 
 
-def facts_of(bash: "Bash", workspace: str) -> ShellFacts:
+def facts_of(bash: Bash, workspace: str) -> ShellFacts:
     state, remote = bash.state, bash.target.remote
     variables = state.values() | {"BASHOPTS": state.shell_options}
     return ShellFacts(
@@ -77,18 +29,31 @@ def facts_of(bash: "Bash", workspace: str) -> ShellFacts:
 
 
 class Judge:
-    def __init__(self, bash: "Bash", settings: Config, masker: Masker, workspace: str) -> None:
-        self._bash, self._settings, self._masker = bash, settings, masker
-        self._workspace = workspace
-        self._guard, self.grants = guard_for(settings, workspace, bash.environment)
+    def __init__(self, context: GateContext) -> None:
+        self._context, self._settings, self._masker = context, context.settings, context.masker
+        self._guard, self.grants = guard_for(context.settings, context.workspace, context.bash.environment)
 
-    def learn_secrets(self) -> None:
-        """Mask the values of secret variables from now on."""
-        self._masker.learn(self._bash.state.values())
+    def request(self, request: Request) -> Judgement:
+        if request.action.touches_nothing:
+            return Judgement(Verdict.READ_ONLY, "only computes")
+        judgement = self.tool(request.action.tool) if request.cmd is None else self.command(request.cmd)
+        return replace(judgement, needs=(*judgement.needs, *request.tried.refused))
+
+    def following(self, calls: Iterable[Queued]) -> list[tuple[Queued, Judgement]]:
+        """The later calls that one yes could cover: up to the first that needs a look of its own."""
+        found = []
+        for each in calls:
+            if each.action.cmd is None:
+                break
+            judgement = self.command(each.action.cmd)
+            if judgement.verdict is Verdict.DENIED or warnings_about(each.action.cmd, judgement):
+                break
+            found.append((replace(each, verdict=judgement.verdict.value, reason=judgement.reason), judgement))
+        return found
 
     def command(self, cmd: str) -> Judgement:
-        self.learn_secrets()
-        judgement = self._guard.judge(cmd, facts_of(self._bash, self._workspace))
+        self._context.learn_secrets()
+        judgement = self._guard.judge(cmd, facts_of(self._context.bash, self._context.workspace))
         mask = self._masker.mask
         # These may quote what a variable holds.
         return replace(
@@ -102,7 +67,7 @@ class Judge:
         if any(self._masker.mask(grant.label) != grant.label for grant in grants):
             return ()  # A grant is stored as plain text.
         if self._settings.approve != "ask" and any(grant.sort == "words" for grant in grants):
-            return tuple(grant for grant in grants if not grant.subject.startswith("read "))
+            return tuple(grant for grant in grants if not is_reading_grant(grant))
         return grants
 
     def tool(self, name: str) -> Judgement:
@@ -127,14 +92,11 @@ class Judge:
             needs_trust=True,
         )
 
-    def rule(self, judgement: Judgement) -> str | None:
-        return rule_for(judgement, self._settings.approve)
-
     def remember(self, judgement: Judgement, *, for_project: bool) -> str:
         """Store what the answer `a` offered. Returns a sentence for the user."""
         if not judgement.grants:
             return "A command of this kind is never granted for later, so it runs just this once."
-        labels = of_grants(grant.label for grant in judgement.grants)
+        labels = describe_grants(judgement.grants)
         for grant in judgement.grants:
             self.grants.add(grant)
         try:

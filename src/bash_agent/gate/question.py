@@ -1,28 +1,12 @@
-"""What the user is asked before a call runs, and what they may answer."""
+"""What the user is asked before a call runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
 
-from bash_agent.core import Verdict
-from bash_agent.gate.proposal import Proposal
+from bash_agent.core import Answer, Choice, Proposal, Verdict
+from bash_agent.wording.changes import change_json
 
-Choice = Literal["yes", "no", "once", "always", "project", "outside", "edit", "preview", "together"]
 Explain = Callable[[str], str]
-
-
-@dataclass(frozen=True)
-class Answer:
-    choice: Choice
-    text: str = ""
-    """The new command with `edit`; a reason for the model with `no`."""
-
-
-class BlanketYes(Answer):
-    """Given beforehand, whatever the question would show. So nothing can have changed while it waited."""
-
-    def __init__(self) -> None:
-        super().__init__("yes")
 
 
 @dataclass(frozen=True)
@@ -35,7 +19,7 @@ class Question:
 
     @property
     def cmd(self) -> str:
-        return self.proposal.text
+        return self.proposal.request.text
 
     @property
     def verdict(self) -> str:
@@ -52,7 +36,9 @@ class Question:
     @property
     def changes(self) -> list[dict[str, object]]:
         """As `preview --json` lists them."""
-        return [change.to_json(self.proposal.workspace) for change in self.proposal.effect.changes]
+        return [
+            change_json(change, self.proposal.effect.workspace) for change in self.proposal.effect.changes
+        ]
 
     @property
     def undoable(self) -> bool:
@@ -61,7 +47,7 @@ class Question:
     @property
     def approvals(self) -> tuple[Choice, ...]:
         """The choices that run the command. A program's blanket yes never starts an unlisted one."""
-        others = self.proposal.siblings.following if self.proposal.together else ()
+        others = self.proposal.request.following if self.proposal.request.together else ()
         is_unlisted = Verdict.UNLISTED in (self.verdict, *(each.verdict for each in others))
         outside: tuple[Choice, ...] = ("outside",) if self.proposal.can_widen else ()
         return ("once" if is_unlisted else "yes", "always", "project", *outside)

@@ -4,46 +4,47 @@ import os
 from collections.abc import Iterator
 
 from bash_agent.changes import places
-from bash_agent.core import Judgement
+from bash_agent.core import Caveat, Judgement, Verdict
 from bash_agent.gate.confinement import Confinement
+from bash_agent.gate.decide import rule_for
+from bash_agent.gate.interface import GateContext
 from bash_agent.gate.saving import Saving
 from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST, names
 from bash_agent.sandbox import guards
 from bash_agent.shell import unvouched
-from bash_agent.shell.bash import Bash
 
 _RUNS_NO_PROJECT_CODE = DEFAULT_ALLOWLIST | names("curl wget ssh scp rsync gh ping dig kill pkill systemctl")
-_MOST_NAMED = 6
 
 
 class Trust:
-    def __init__(self, bash: Bash, confinement: Confinement, saving: Saving) -> None:
-        self._bash, self._confinement, self._saving = bash, confinement, saving
+    def __init__(self, context: GateContext, confinement: Confinement, saving: Saving) -> None:
+        self._bash, self._settings = context.bash, context.settings
+        self._confinement, self._saving = confinement, saving
         self._agreed: dict[str, tuple[int, list[str]]] = {}
         """For a command, how things stood when the user last let it run outside."""
 
-    def inherited(self, cmd: str) -> list[str]:
-        """For the question about any command that runs outside the sandbox."""
-        found = unvouched.bearing_on(cmd, self._bash.state)
-        more = f" and {len(found) - _MOST_NAMED} more" * (len(found) > _MOST_NAMED)
-        return [f"it inherits what sandboxed commands set: {', '.join(found[:_MOST_NAMED])}{more}"] * bool(
-            found
-        )
-
-    def doubts(self, cmd: str, judgement: Judgement) -> Iterator[str]:
+    def doubts(self, cmd: str | None, judgement: Judgement) -> Iterator[Caveat]:
         """Why a trusted command needs a yes to run outside the sandbox."""
+        if cmd is None or not self._lifts_the_sandbox(judgement):
+            return
         step, inherited = self._agreed.get(cmd, (0, []))
-        if not {*unvouched.bearing_on(cmd, self._bash.state)} <= {*inherited}:
-            yield "it is trusted, but sandboxed commands have changed the shell"
+        if not {*unvouched.affecting(cmd, self._bash.state)} <= {*inherited}:
+            yield Caveat("asks.shell_changed")
         if not self._may_run_project_code(judgement):
             return
         if self._saving.store.last_unasked_change(cmd) > step:
-            yield "it is trusted, but an unasked command may have rewritten what it runs"
-        elif (sandbox := self._confinement.sandbox) and sandbox.keeper.others() and cmd not in self._agreed:
-            yield "it is trusted, but a sandboxed job could rewrite what it runs"
+            yield Caveat("asks.rewritten")
+        elif (sandbox := self._confinement.sandbox) and sandbox.holder.members() and cmd not in self._agreed:
+            yield Caveat("asks.job")
+
+    def _lifts_the_sandbox(self, judgement: Judgement) -> bool:
+        mode = self._settings.approve
+        is_trusted = rule_for(judgement, mode) == "grant" and judgement.verdict is not Verdict.READ_ONLY
+        confines = mode in ("safe", "auto") or (mode != "all" and self._confinement.sandbox is not None)
+        return is_trusted and confines and not self._settings.sandbox
 
     def agree(self, cmd: str) -> None:
-        inherited = unvouched.bearing_on(cmd, self._bash.state)
+        inherited = unvouched.affecting(cmd, self._bash.state)
         self._agreed[cmd] = self._saving.store.last_unasked_change(cmd), inherited
 
     def _may_run_project_code(self, judgement: Judgement) -> bool:

@@ -6,51 +6,48 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
-from bash_agent.errors import AgentError
-from bash_agent.gate.proposal import Origin, Proposal
-from bash_agent.paths import write_private
+from bash_agent.core import Origin, Proposal
+from bash_agent.gate import stored_proposal
+from bash_agent.gate.interface import GateContext, NotWaiting
+from bash_agent.paths import data_dir, write_private
 
 # Those of an agent that was killed would otherwise stay for ever.
 _KEPT_SECONDS = 90 * 86_400
 
 
-class NotWaiting(AgentError):
-    def __init__(self) -> None:
-        super().__init__("That question is no longer open, so the answer changed nothing.")
-
-
 class WaitingRoom:
-    """A file for each proposal in `folder`. With no folder, or none that can be written, memory serves."""
+    """A file for each proposal. With `--no-save`, or where the folder cannot be written, memory serves."""
 
-    def __init__(self, folder: Path | None, place: str, mask: Callable[[str], str]) -> None:
-        """`place` tells this gate's proposals from those of other workspaces and targets."""
-        self._folder, self._place, self._mask = folder, place, mask
+    def __init__(self, context: GateContext) -> None:
+        self._folder = data_dir() / "proposals" if context.attended and not context.settings.no_save else None
+        self._place = f"{context.bash.target.name} {context.workspace}"
+        """It tells this gate's proposals from those of other workspaces and targets."""
+        self._mask = context.masker.mask
         self._own: dict[str, tuple[Proposal, Path | None]] = {}
 
     def add(self, proposal: Proposal) -> None:
         path = None
         # One that a rule approves waits for nobody.
         if self._folder and not proposal.rule:
-            effect = replace(proposal.effect, diff=self._mask(proposal.effect.diff), texts=[])
-            stored = replace(proposal, effect=effect)
             with contextlib.suppress(OSError):
                 _tidy(self._folder, time.time() // 86_400)
-                write_private(wanted := self._path(self._folder, proposal), stored.to_json().encode())
+                write_private(
+                    wanted := self._path(self._folder, proposal),
+                    stored_proposal.dump(proposal, self._mask).encode(),
+                )
                 path = wanted
         self._own[proposal.id] = (proposal, path)
 
     def find(self, origin: Origin) -> Proposal | None:
         """The proposal that waits for this call."""
         for proposal, path in list(self._own.values()):
-            if self._name(proposal.origin) == self._name(origin) and (path is None or path.exists()):
+            if self._name(proposal.request.origin) == self._name(origin) and (path is None or path.exists()):
                 return proposal
         for path in self._folder.glob(f"{self._name(origin)}-*.json") if self._folder else ():
             with contextlib.suppress(FileNotFoundError):
-                return Proposal.from_json(path.read_bytes())
+                return stored_proposal.load(path.read_bytes())
         return None
 
     def take(self, proposal: Proposal) -> Proposal:
@@ -62,7 +59,7 @@ class WaitingRoom:
             raise NotWaiting
         path = path or self._path(self._folder, proposal)
         try:
-            known = known or Proposal.from_json(path.read_bytes())
+            known = known or stored_proposal.load(path.read_bytes())
             path.unlink()
         except (FileNotFoundError, NotADirectoryError):
             raise NotWaiting from None
@@ -80,7 +77,7 @@ class WaitingRoom:
         ).hexdigest()[:24]
 
     def _path(self, folder: Path, proposal: Proposal) -> Path:
-        return folder / f"{self._name(proposal.origin)}-{proposal.id}.json"
+        return folder / f"{self._name(proposal.request.origin)}-{proposal.id}.json"
 
 
 @functools.lru_cache(maxsize=1)

@@ -20,7 +20,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph.state import CompiledStateGraph
 
 from bash_agent.events import Message
-from bash_agent.model.pairing import paired
+from bash_agent.model.history import paired
 
 Graph = CompiledStateGraph[Any, Any, Any, Any]
 # Stores each message once. The default channel copies the whole list into every checkpoint.

@@ -3,21 +3,18 @@
 import itertools
 import json
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from bash_agent import events
 from bash_agent.cancel import Cancel
+from bash_agent.core import Action, Cause, Origin, Queued, Request
 from bash_agent.errors import AgentError, Interrupted, Paused, Steered, StepLimitError
-from bash_agent.events import Cause, Emit, Message, Result
-from bash_agent.gate.invoke import Invoke
-from bash_agent.gate.proposal import NOT_STARTED, Action, Origin, Queued, Siblings
+from bash_agent.events import NOT_STARTED, Emit, Message, Result
+from bash_agent.gate.interface import Invoke
 from bash_agent.model.call_styles import Schemas
 from bash_agent.model.checks import BadReply, checked_arguments
 from bash_agent.model.responder import Responder, Response
 from bash_agent.tools.registry import Tool, ToolError
-
-if TYPE_CHECKING:
-    from bash_agent.app.confirm import ExecOnConfirm
 
 
 class Loop(Protocol):
@@ -35,7 +32,7 @@ class Steps:
         self,
         responder: Responder,
         tools: dict[str, Tool],
-        confirm: "Callable[[], ExecOnConfirm]",
+        carry_out: Callable[[Request, Invoke | None], Result],
         cancel: Cancel,
         *,
         max_steps: int,
@@ -47,7 +44,8 @@ class Steps:
         self._is_steered = is_steered
         self.responder, self.tools, self.cancel = responder, tools, cancel
         self.schemas = [tool.schema() for tool in tools.values()]
-        self._confirm, self._max_steps, self._origin_of, self._record = confirm, max_steps, origin_of, record
+        self._carry_out, self._origin_of = carry_out, origin_of
+        self._max_steps, self._record = max_steps, record
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -71,6 +69,11 @@ class Steps:
         for call in self._calls:
             if call["id"] not in answered:
                 self.act(call["id"], call["function"]["name"], json.loads(call["function"]["arguments"]))
+
+    def note_result(self, result: Result) -> None:
+        """The checks on the model's next reply need to know which calls changed nothing."""
+        if result.changed_nothing:
+            self.responder.note_unchanged(result.id, fully_watched=result.is_fully_watched)
 
     def skip_the_rest(self, because: str) -> None:
         """No further call of the latest reply runs."""
@@ -144,8 +147,9 @@ class Steps:
         self.cancel.check()
         if self._is_steered():
             raise Steered
-        siblings = Siblings(tuple(self._following(call_id)), self._refusal)
-        result = self._confirm().carry_out(action, self._origin_of(call_id), invoke, siblings)
+        request = Request(action, self._origin_of(call_id), tuple(self._following(call_id)), self._refusal)
+        result = self._carry_out(request, invoke)
+        self.note_result(result)
         self._refusal = self._refusal if self._refusal == "user" else result.cause or self._refusal
         # The rest of this reply was written for a situation that no longer holds.
         if result.cause == "folder":

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from bash_agent.events import Message
 from bash_agent.model import text_calls
-from bash_agent.model.attempts import Attempt, Unchanged
 from bash_agent.model.draft import DraftCall
+from bash_agent.model.history import Attempt, Unchanged
 from bash_agent.model.prompt import Prompt
 
 Schemas = list[dict[str, Any]]

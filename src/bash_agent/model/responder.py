@@ -11,13 +11,13 @@ from bash_agent.cancel import Cancel
 from bash_agent.errors import StepLimitError
 from bash_agent.events import Emit, Event, Message, Notice, Reply, Streamed, Usage, Waiting
 from bash_agent.model import text_calls
-from bash_agent.model.attempts import Attempt, fruitless_runs, recent_attempts
 from bash_agent.model.call_styles import NativeCalls, Objection, Schemas, TextCalls
 from bash_agent.model.checks import BadReply, check
 from bash_agent.model.context import ASSUMED_WINDOW, Context, Cut, estimate
 from bash_agent.model.diagnosis import TEXT_CALLS_HINT
 from bash_agent.model.endpoint import Endpoint
 from bash_agent.model.failures import ContextOverflow, EndpointError
+from bash_agent.model.history import Attempt, fruitless_runs, recent_attempts
 from bash_agent.model.prompt import SUMMARISE, Prompt
 from bash_agent.model.small.styles import FencedCalls, SingleCall
 

@@ -24,7 +24,6 @@ from typing import Any
 import anyio
 import httpx2
 
-from bash_agent import __version__
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.config.choice import OPENAI_URL, Address
 from bash_agent.http_client import BadNetworkVariable, Route
@@ -36,6 +35,7 @@ from bash_agent.model.failures import (
     Unreachable,
     is_error,
 )
+from bash_agent.version import __version__
 
 _CONNECT_SECONDS = 2.5
 # httpx counts the look-up of a name as connecting, and a resolver waits 5 s for each server that is down.

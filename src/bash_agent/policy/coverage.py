@@ -11,8 +11,7 @@ from bash_agent.core import Grant, Verdict
 from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST, SHELL_BUILTINS, SHELLS, names
 from bash_agent.policy.findings import Concern, Findings, Use
 from bash_agent.policy.grants import Grants, reading_grant
-from bash_agent.policy.scope import Scope
-from bash_agent.policy.verdict import ShellFacts
+from bash_agent.policy.scope import Scope, ShellFacts
 
 
 class Entries:

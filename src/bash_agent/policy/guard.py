@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from bash_agent.config.values import Config
 from bash_agent.core import Judgement, Verdict
 from bash_agent.errors import UsageError
+from bash_agent.paths import config_dir
 from bash_agent.policy import denylist, secret_files, syntax
 from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST
 from bash_agent.policy.arguments import shown
@@ -13,9 +15,8 @@ from bash_agent.policy.coverage import Entries, coverage_of
 from bash_agent.policy.findings import Concern, Findings, TooComplexError, Use
 from bash_agent.policy.grants import Grants
 from bash_agent.policy.lookup import Lookup
-from bash_agent.policy.scope import Scope
+from bash_agent.policy.scope import Scope, ShellFacts
 from bash_agent.policy.secret_shapes import MASK
-from bash_agent.policy.verdict import ShellFacts
 from bash_agent.policy.walker import Walker
 
 _LONGEST_SUMMARY = 90
@@ -166,3 +167,9 @@ def _summarise(concerns: list[Concern]) -> str:
 
 def _one_line(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text[:100])
+
+
+def guard_for(settings: Config, workspace: str, environment: Mapping[str, str]) -> tuple[Guard, Grants]:
+    grants = Grants(config_dir() / "grants.json", workspace)
+    rules = settings.pick("allow", "allowlist", "trust", "deny", "strict", "injection_regex")
+    return Guard(**rules, grants=grants, environment=environment), grants

@@ -2,13 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from bash_agent.policy.arguments import ANY_WORDS, NUMBER, PLAIN, UNKNOWN, Arg, either, is_known
 from bash_agent.policy.syntax import Node
-from bash_agent.policy.verdict import ShellFacts
 
 _NUMBERS = re.compile(r"[?$#!]|RANDOM|SRANDOM|SECONDS|LINENO|E?UID|PPID|BASHPID|EPOCHSECONDS|SHLVL|OPTIND")
 _SET_BY_BASH = re.compile(
@@ -19,6 +18,27 @@ _DEFAULTS = {"IFS": " \t\n", "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sb
 _MAX_FOLDERS = 6
 # On this disk these would lead to the agent's open files, not the command's.
 _OWN_DESCRIPTORS = ("/dev/fd/", "/proc/self/fd/")
+
+
+@dataclass(frozen=True)
+class ShellFacts:
+    """What the guard is told about the shell before a command."""
+
+    cwd: str
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """All the shell's variables; a missing one counts as unset. `BASHOPTS` lists the `shopt` options."""
+    functions: Mapping[str, str] = field(default_factory=dict)
+    """Name to definition, as `declare -f` prints it."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    remote: bool = False
+    """The paths are on another machine, so this disk says nothing about them."""
+    active_variables: frozenset[str] = frozenset()
+    """Declared with `-i` or `-n`, so that assigning to one evaluates text or sets another."""
+    workspace: str = ""
+    """The folder in which a confined command may write. `cwd` if not given."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "workspace", self.workspace or self.cwd)
 
 
 @dataclass

@@ -1,9 +1,13 @@
-"""Masks secrets in text before it reaches the model or the disk. Best effort."""
+"""Masks secrets in text before it reaches the model or the disk, and keeps the agent's keys from commands.
+
+Masking is best effort.
+"""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from bash_agent.config.values import Config
 from bash_agent.policy.allowlist import names
 from bash_agent.policy.secret_columns import SecretColumns
 from bash_agent.policy.secret_shapes import (
@@ -16,8 +20,6 @@ from bash_agent.policy.secret_shapes import (
     is_placeholder,
     is_secret_name,
 )
-
-__all__ = ["MASK", "MaskedStream", "Masker", "NotingMasker", "is_secret_name"]
 
 # Masking every occurrence of a shorter value would shred ordinary text.
 _SHORTEST_KNOWN = 6
@@ -251,3 +253,49 @@ def _replace(data: bytes, spans: list[_Found], start: int, end: int) -> bytes:
             pieces += [data[position:span_start], _MASK_BYTES]
         position = span_end
     return b"".join([*pieces, data[position:end]])
+
+
+_KEY_VARIABLES = (
+    *("BASH_AGENT_API_KEY", "NVIDIA_API_KEY", "OPENAI_API_KEY"),
+    # With either of these, a command could approve the task service's questions.
+    *("BASH_AGENT_SERVE_TOKEN", "BASH_AGENT_DATABASE"),
+)
+# A shorter key is a placeholder such as "x", which an innocent variable may equal.
+_SHORTEST_KEY = 8
+
+
+def without_keys(
+    environment: Mapping[str, str], secrets: Collection[str], reveal: Collection[str]
+) -> tuple[dict[str, str], list[str]]:
+    """The environment for commands, and the names that were withheld from it."""
+    withheld = [
+        name
+        for name, value in environment.items()
+        if value
+        and name not in reveal
+        and (name.upper() in _KEY_VARIABLES or (value.strip() in secrets and len(value) >= _SHORTEST_KEY))
+    ]
+    return {name: value for name, value in environment.items() if name not in withheld}, sorted(withheld)
+
+
+def withheld_note(withheld: Collection[str], *texts: str) -> str | None:
+    """What to say if a command or its output mentions a withheld variable."""
+    mentioned = [
+        name
+        for name in withheld
+        if any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.ASCII) for text in texts)
+    ]
+    if not mentioned:
+        return None
+    return (
+        f"The user has set {', '.join(mentioned)}, but bash-agent withholds model keys from commands; "
+        f"the user can allow it by starting with --reveal {','.join(mentioned)}."
+    )
+
+
+def masker_for(settings: Config, more_keys: Iterable[str] = ()) -> Masker:
+    """It knows the secrets that the settings hold."""
+    masker = Masker([*settings.secrets(), *more_keys], settings.reveal)
+    for values in settings.server_secrets():
+        masker.learn(values, whatever_the_name=True)
+    return masker

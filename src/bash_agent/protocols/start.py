@@ -9,16 +9,16 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from bash_agent import startup
-from bash_agent.commands.extras import require
-from bash_agent.config.workspace import workspace_of
+from bash_agent.config.values import workspace_of
 from bash_agent.errors import ExitCode, UsageError
 from bash_agent.frontend.settings import read_settings
+from bash_agent.origin import require_extra
 
 _SEE = "docs/editors-and-agents.md shows how."
 
 
 def acp(args: Namespace) -> int:
-    require("acp", "acp")
+    require_extra("acp", "acp")
     # asyncio cannot wait on anything else.
     if not all(stat.S_IFMT(os.fstat(each).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK) for each in (0, 1)):
         raise UsageError(f"This speaks ACP on pipes, so have your editor start it.\n{_SEE}")
@@ -29,7 +29,7 @@ def acp(args: Namespace) -> int:
 
 
 def mcp(args: Namespace) -> int:
-    require("mcp", "mcp")
+    require_extra("mcp", "mcp")
     if os.isatty(0):
         raise UsageError(f"This speaks MCP on stdin and stdout, so have an agent start it.\n{_SEE}")
     settings = read_settings(args)

@@ -18,9 +18,8 @@ from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.paths import data_dir
 from bash_agent.remote import protocol
 from bash_agent.remote.protocol import Broken, Console, Wire
-from bash_agent.shell.process import Listening, Stream
+from bash_agent.shell.interfaces import Listening, Stream, Watcher
 from bash_agent.shell.stdio import take_stdio
-from bash_agent.shell.watcher import Watcher
 
 _TICK_SECONDS = 0.1
 _DOUBT_SECONDS = 2.5 * protocol.PING_SECONDS
@@ -35,7 +34,7 @@ class Line:
         self._wire = Wire(*take_stdio())
         self._cancel, self._tick = cancel, tick
         self._calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._leaving = contextlib.ExitStack()
+        self._doubt_lock = contextlib.ExitStack()
         self._is_in_doubt = self._is_gone = False
         self.is_busy = False
         """While set, a long silence counts as a lost connection, since a step of undo may be open."""
@@ -63,7 +62,7 @@ class Line:
     def _listen(self) -> None:
         heard = time.monotonic()
         try:
-            while (silence := (time.monotonic() - heard) * self.is_busy) < _LOST_SECONDS:
+            while (silence := time.monotonic() - heard if self.is_busy else 0) < _LOST_SECONDS:
                 self._doubt(silence > _DOUBT_SECONDS)
                 if select.select([self._wire.incoming], [], [], _TICK_SECONDS)[0]:
                     heard = time.monotonic()
@@ -97,15 +96,15 @@ class Line:
             self.keyboard.resize(tuple(content))
 
     def _doubt(self, is_in_doubt: bool) -> None:
-        """While in doubt, hold the lock that `wait_for_leavers` waits for."""
+        """While in doubt, hold the lock that `wait_for_disconnected_gates` waits for."""
         if is_in_doubt and not self._is_in_doubt:
-            self._leaving.enter_context(_locked(fcntl.LOCK_SH, 1))
+            self._doubt_lock.enter_context(_locked(fcntl.LOCK_SH, 1))
         elif not is_in_doubt:
-            self._leaving.close()
+            self._doubt_lock.close()
         self._is_in_doubt = is_in_doubt
 
 
-def wait_for_leavers() -> None:
+def wait_for_disconnected_gates() -> None:
     """A far end that has lost its connection must close its step first, or undo would take an older one."""
     with _locked(fcntl.LOCK_EX, _LOST_SECONDS + 10):
         pass
@@ -163,7 +162,7 @@ class Relay(Watcher):
         self._listening, self._told = listening or Listening, Listening()
         return self.keyboard
 
-    def lets_go(self) -> bool:
+    def wants_background(self) -> bool:
         """Polled while the command runs, so it is also the moment to tell whether that wants keys."""
         if (now := self._listening()) != self._told:
             self._told = now

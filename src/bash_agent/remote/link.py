@@ -16,10 +16,10 @@ from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.remote import protocol
 from bash_agent.remote.protocol import Broken, Console, Context, Wire, decoded
 from bash_agent.shell.bash import Bash
-from bash_agent.shell.process import Listening, Stream, ready
+from bash_agent.shell.interfaces import Listening, Stream, Watcher
+from bash_agent.shell.process import ready
 from bash_agent.shell.scripts import block
 from bash_agent.shell.targets import TargetError, unreachable
-from bash_agent.shell.watcher import Watcher
 
 Hear = Callable[[str, Any], None]
 """Takes a frame that is neither output nor the end of a call."""
@@ -305,7 +305,7 @@ class _Watching:
         if (size := console_of(self._active).size) != self._size:
             self._size = size
             yield "size", size
-        if not self._has_let_go and self._active.lets_go():
+        if not self._has_let_go and self._active.wants_background():
             self._has_let_go = True
             yield "let_go", None
 

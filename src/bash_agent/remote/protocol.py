@@ -8,38 +8,29 @@ version. From then on each line is a frame: `[kind, content]` in JSON.
 """
 
 import contextlib
-import functools
 import json
 import os
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from bash_agent.core import Grant, Judgement
+from bash_agent.core import Answer, Change, Effect, Grant, Judgement, Origin, Proposal, Request
 from bash_agent.errors import AgentError, Interrupted, UsageError
-from bash_agent.events import Decision, Event, Notice, Proposed, Result, Waiting
-from bash_agent.gate.account import Changed
-from bash_agent.gate.proposal import Action, Effect, Foreseen, Origin, Proposal, Siblings
-from bash_agent.gate.question import Answer
-from bash_agent.gate.waiting import NotWaiting
+from bash_agent.events import Changed, Decision, Event, Foreseen, Notice, Proposed, Result, Waiting
+from bash_agent.gate.interface import NotWaiting
+from bash_agent.plain_data import to_json, validated
 from bash_agent.shell.bash import Completed
 from bash_agent.shell.state import ShellState
+from bash_agent.undo.errors import UndoError
 from bash_agent.undo.kept import KeptFile
 from bash_agent.undo.reversal import Outcome
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import NetDiff, Step
-from bash_agent.undo.terms import UndoError
 
-VERSION = 2
+VERSION = 3
 GREETING = b"\x1ebash-agent gate %d\n" % VERSION
 PING_SECONDS = 2
 MOST_FRAME_BYTES = 64 * 2**20
-
-SETTINGS = (
-    *("approve", "trust", "allow", "allowlist", "deny", "strict", "injection_regex", "reveal", "sandbox"),
-    *("timeout", "preview", "preview_seconds", "undo", "undo_megabytes", "undo_days", "no_save"),
-)
-"""The only ones that travel. Nothing about the model is among them."""
 
 
 class Context(NamedTuple):
@@ -85,7 +76,7 @@ CALLS: dict[str, tuple[Any, Any]] = {
     "open_session": (tuple[dict[str, Any], str, bool], StoreFacts),
     "open_store": (tuple[dict[str, Any], str | None, bool], StoreFacts),
     # The gate. None stands for a ticket.
-    "prepare": (tuple[Action, Origin, Siblings], Proposal | Result),
+    "prepare": (tuple[Request], Proposal | Result),
     "waiting": (tuple[Origin], Proposal | None),
     "withdraw": (tuple[Proposal], None),
     "begin": (tuple[Proposal, Answer | None, bool], Proposal | Result | None),
@@ -109,6 +100,7 @@ CALLS: dict[str, tuple[Any, Any]] = {
     "redo": (tuple[Selection, bool, bool], Outcome),
     "steps": (tuple[()], list[Step]),
     "diff": (tuple[Selection], NetDiff),
+    "net_changes": (tuple[list[int]], list[Change]),
     "last_undo": (tuple[list[str]], int),
     "size": (tuple[()], int),
     "clear": (tuple[()], int),
@@ -133,16 +125,9 @@ class Broken(Exception):
     """The other end has gone, or has said something that this protocol does not allow."""
 
 
-@functools.cache
-def _validator(shape: Any) -> Callable[[object], Any]:
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(shape).validate_python
-
-
 def decoded(shape: Any, content: object) -> Any:
     try:
-        return _validator(shape)(content)
+        return validated(shape, content)
     except (ValueError, TypeError):
         raise Broken("it sent data of the wrong form") from None
 
@@ -171,7 +156,7 @@ class Wire:
         self._is_shut = False
 
     def send(self, kind: str, content: object = None) -> None:
-        self.send_bytes(json.dumps([kind, content], default=vars).encode() + b"\n")
+        self.send_bytes(to_json([kind, content]).encode() + b"\n")
 
     def send_bytes(self, data: bytes) -> None:
         with self._sending:

@@ -7,10 +7,9 @@ itself, such as the command and its ids, is never taken from there.
 from dataclasses import replace
 from typing import Any
 
+from bash_agent.core import Proposal, Request
 from bash_agent.errors import AgentError, Interrupted
 from bash_agent.events import Decision, Emit, Event, Notice, Proposed, Result, Waiting
-from bash_agent.gate.assess import Case
-from bash_agent.gate.proposal import Proposal
 from bash_agent.policy.secrets import Masker
 from bash_agent.remote.protocol import EVENTS, Broken, decoded
 from bash_agent.shell.bash import Completed
@@ -37,14 +36,14 @@ def own_command(ran: Completed, masker: Masker) -> Completed:
     )
 
 
-class Hearing:
-    """Of one phase of `case`. Without a case, nothing about a call is passed on."""
+class Vetter:
+    """Of one phase of `request`. Without a request, nothing about a call is passed on."""
 
-    def __init__(self, target: str, masker: Masker, emit: Emit, case: Case | None) -> None:
-        self._target, self._masker, self._emit, self.case = target, masker, emit, case
+    def __init__(self, target: str, masker: Masker, emit: Emit, request: Request | None) -> None:
+        self._target, self._masker, self._emit, self.request = target, masker, emit, request
         self._events = 0
         self.result: Result | None = None
-        """The case's one result, once it has been passed on."""
+        """The request's one result, once it has been passed on."""
         self.objection: BaseException | None = None
         """What a listener raised in order to stop the call. It takes effect when the phase ends."""
 
@@ -70,58 +69,59 @@ class Hearing:
     def _vetted(self, event: Event) -> Event | None:
         match event:
             case Notice(text, warning):
-                return Notice(f"{self._target}: " * warning + self._sentence(text), warning)
+                return Notice((f"{self._target}: " if warning else "") + self._sentence(text), warning)
             case Waiting(label):
                 return Waiting(label[:100])
-        if not (case := self.case):
+        if not (request := self.request):
             return None if isinstance(event, Proposed | Decision | Result) else event
         match event:
             case Proposed():
-                label, sketch = ("", "") if case.edited else (case.action.label, case.action.sketch)
+                label, sketch = ("", "") if request.edited else (request.action.label, request.action.sketch)
                 verdict, reason = event.verdict[:20], self._sentence(event.reason)
                 return Proposed(
-                    case.origin.call, case.cmd or "", verdict, reason, label, sketch, event.only_files
+                    request.origin.call, request.cmd or "", verdict, reason, label, sketch, event.only_files
                 )
             case Decision(_, answer, by):
-                return Decision(case.origin.call, answer[:20], by[:40])
+                return Decision(request.origin.call, answer[:20], by[:40])
             case Result():
                 return None if self.result else self._accept(event)
         return event
 
     def _accept(self, result: Result) -> Result:
-        assert self.case
+        assert self.request
         masks = self._masker.noting()
         for output in (result.stdout, result.stderr):
             masks.mask(output[:_OUTPUT_CHARS])
         notes = [self._sentence(note) for note in result.notes[:_MOST_NOTES]]
         self.result = replace(
             result,
-            id=self.case.origin.call,
+            id=self.request.origin.call,
             stdout=cut(result.stdout, self._masker),
             stderr=cut(result.stderr, self._masker),
             cwd=result.cwd[:_SENTENCE_CHARS],
             notes=[*dict.fromkeys(filter(None, [*notes, masks.note()]))],
             error=result.error and self._sentence(result.error),
             changes=result.changes and self._sentence(result.changes),
-            edited=self.case.edited and self._masker.mask(self.case.edited),
+            edited=self.request.edited and self._masker.mask(self.request.edited),
         )
         return self.result
 
     def proposal(self, proposal: Proposal) -> Proposal:
-        assert self.case
-        ours = {each.call: each.action for each in self.case.siblings.following}
+        assert self.request
+        ours = {each.call: each.action for each in self.request.following}
         following = tuple(
-            replace(each, action=ours[each.call]) for each in proposal.siblings.following if each.call in ours
+            replace(each, action=ours[each.call]) for each in proposal.request.following if each.call in ours
         )
-        return replace(
-            proposal,
-            origin=self.case.origin,
-            action=self.case.action,
-            edited=self.case.edited,
-            target=self._target,
-            judgement=replace(proposal.judgement, reason=self._sentence(proposal.judgement.reason)),
-            siblings=replace(self.case.siblings, following=following),
+        request = replace(
+            proposal.request,
+            action=self.request.action,
+            origin=self.request.origin,
+            following=following,
+            refusal=self.request.refusal,
+            edited=self.request.edited,
         )
+        judgement = replace(proposal.judgement, reason=self._sentence(proposal.judgement.reason))
+        return replace(proposal, request=request, target=self._target, judgement=judgement)
 
     def _sentence(self, text: str) -> str:
         return cut(text, self._masker, _SENTENCE_CHARS)

@@ -7,15 +7,17 @@ from collections.abc import Callable
 from bash_agent.app.conversation import Conversation
 from bash_agent.errors import UsageError
 from bash_agent.frontend.attachments import without_attachments
-from bash_agent.frontend.undo_report import Direction, UndoReport, note_for_model, selection_of
+from bash_agent.frontend.undo_report import UndoReport, selection_of
 from bash_agent.repl.moved_jobs import MovedJobs
 from bash_agent.transcript.record_file import Record
 from bash_agent.transcript.timeline import PastRequest
-from bash_agent.ui.question import Asker
+from bash_agent.ui.asker import Asker
 from bash_agent.ui.screen import Screen
-from bash_agent.ui.text import clipped, counted, one_line
+from bash_agent.ui.text import clipped, one_line
 from bash_agent.undo.reversal import Outcome
 from bash_agent.undo.selection import Selection
+from bash_agent.wording.text import counted
+from bash_agent.wording.undo import Direction, note_for_model
 
 _NAMED = 5
 

@@ -15,8 +15,7 @@ from bash_agent.app.record import resumed_settings
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import is_embedded
-from bash_agent.config.options import OPTIONS
-from bash_agent.config.values import Config
+from bash_agent.config.values import OPTIONS, Config
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted
 from bash_agent.frontend import attachments, setup
 from bash_agent.frontend.screen_session import Frontend
@@ -28,8 +27,10 @@ from bash_agent.ui.editor import PromptAborted, PromptLine, Status
 from bash_agent.ui.keyboard import Keyboard
 from bash_agent.ui.outputs import Folded
 from bash_agent.ui.terminal import Terminal
-from bash_agent.ui.text import clipped, counted, one_line
+from bash_agent.ui.text import clipped, one_line
+from bash_agent.ui.turn_view import TurnView
 from bash_agent.ui.watchers import FullScreen
+from bash_agent.wording.text import counted
 
 _EXITS = ("/exit", "/quit", "exit", "quit")
 _SLOW_COMMANDS = ("/retry", "/compact", "/model")
@@ -82,8 +83,9 @@ class Repl:
         window = CommandWindow(self._screen, self._terminal, self._keyboard, folded)
         with contextlib.ExitStack() as stack:
             stack.enter_context(frontend)
-            watcher = window if self._screen.passing.is_possible else None
-            self._session = stack.enter_context(frontend.session(settings, args.environment, watcher=watcher))
+            watcher = window if self._screen.live_region.is_possible else None
+            view = TurnView(self._screen, settings)
+            self._session = stack.enter_context(frontend.session(view, args.environment, watcher=watcher))
             conversation = Conversation(self._session, inbox=_Entered(self._keyboard, self._session, editor))
             self._conversation = stack.enter_context(contextlib.closing(conversation))
             if is_embedded(settings.model):

@@ -5,8 +5,7 @@ from collections.abc import Collection
 
 from bash_agent.app.conversation import Conversation
 from bash_agent.errors import UsageError
-from bash_agent.events import Event, Notice
-from bash_agent.gate.account import Changed
+from bash_agent.events import Changed, Event, Notice
 from bash_agent.shell.jobs import Job
 
 

@@ -22,7 +22,8 @@ from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.transcript import views
 from bash_agent.ui.outputs import Folded
 from bash_agent.ui.screen import Screen
-from bash_agent.ui.text import clipped, counted, one_line, short_path
+from bash_agent.ui.text import clipped, one_line, short_path
+from bash_agent.wording.text import counted
 
 Item = TypeVar("Item")
 _LISTED_MODELS = 40
@@ -194,8 +195,9 @@ class SlashCommands:
         self._turn(None)
 
     def reasoning(self, _words: str) -> None:
-        self._screen.show_reasoning = not self._screen.show_reasoning
-        self._screen.say(f"Reasoning is {'shown' if self._screen.show_reasoning else 'hidden'} from now on.")
+        settings = self._session.settings
+        settings.show_reasoning = not settings.show_reasoning
+        self._screen.say(f"Reasoning is {'shown' if settings.show_reasoning else 'hidden'} from now on.")
 
     def compact(self, _words: str) -> None:
         conversation = self._conversation

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Literal
 
-from bash_agent.errors import RUN_DOCTOR_FIX, AgentError
+from bash_agent.errors import SetupError
 from bash_agent.sandbox.jail import libc, namespaces, seccomp
 
-LackKind = Literal[
+FeatureKind = Literal[
     "linux",
     "processor",
     "kernel",
@@ -43,11 +43,11 @@ _BLOCKED_SIGNS = (
 _SWITCHES = ("user.max_user_namespaces", "kernel.unprivileged_userns_clone")
 
 
-class SandboxUnavailable(AgentError):
+class SandboxUnavailable(SetupError):
     """The message gives the cause and the fix."""
 
-    def __init__(self, message: str, kind: LackKind = "broken") -> None:
-        super().__init__(message)
+    def __init__(self, message: str, kind: FeatureKind = "broken") -> None:
+        super().__init__(message, doctor_can_fix=kind in ("bubblewrap", "apparmor"))
         self.kind = kind
 
 
@@ -61,10 +61,7 @@ def find() -> str:
         )
     bwrap = shutil.which("bwrap")
     if bwrap is None:
-        raise SandboxUnavailable(
-            f"bubblewrap (bwrap) is not installed. {RUN_DOCTOR_FIX}",
-            "bubblewrap",
-        )
+        raise SandboxUnavailable("bubblewrap (bwrap) is not installed.", "bubblewrap")
     return os.path.abspath(bwrap)
 
 
@@ -97,7 +94,7 @@ def _namespaces_refused(said: str, *, by_bwrap: bool) -> SandboxUnavailable:
         )
     if by_bwrap and sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1":
         return SandboxUnavailable(
-            f"AppArmor keeps bubblewrap from using user namespaces ({said}). {RUN_DOCTOR_FIX}",
+            f"AppArmor keeps bubblewrap from using user namespaces ({said}).",
             "apparmor",
         )
     return SandboxUnavailable(

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from bash_agent import paths
 from bash_agent.changes import places
-from bash_agent.changes.change import Change
 from bash_agent.changes.versions import read_start
+from bash_agent.core import Change
 from bash_agent.sandbox import bubblewrap
 
 _CONFIG_BYTES = 1 << 20

@@ -49,7 +49,8 @@ class NamespaceHolder:
     def holds(self, process: int) -> bool:
         return processes.is_inside(process, self.sandbox)
 
-    def others(self) -> list[int]:
+    def members(self) -> list[int]:
+        """The processes inside, other than the holder."""
         return [process for process in processes.members(self.sandbox) if process != self.pid]
 
     def socket(self, family: int) -> socket.socket:
@@ -111,7 +112,7 @@ class PortForwarder:
                 ready = dict(poller.poll(_POLL_SECONDS * 1000))
                 for port in [port for port, listener in listening.items() if listener.fileno() in ready]:
                     _in_background(self._connect, listening[port].accept()[0], (self._hosts[port], port))
-            idle = 0 if self.refresh() or self._holder.others() else idle + 1
+            idle = 0 if self.refresh() or self._holder.members() else idle + 1
 
     def _connect(self, client: socket.socket, address: tuple[str, int]) -> None:
         family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET

@@ -12,10 +12,10 @@ from bash_agent import paths
 from bash_agent.changes import places
 from bash_agent.sandbox.bubblewrap import SandboxUnavailable
 from bash_agent.sandbox.jail import libc
-from bash_agent.sandbox.jail.overlay_repairs import SPARE_PREFIX
+from bash_agent.sandbox.jail.overlay_repairs import TEMPORARY_PREFIX
 
 IN_MEMORY = ""
-_PREFIX = f"{SPARE_PREFIX}layers-"
+_PREFIX = f"{TEMPORARY_PREFIX}layers-"
 _RENAME_WHITEOUT = 4
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from bash_agent.cancel import Cancel
 from bash_agent.changes import places
-from bash_agent.changes.compare import SAMPLE_BYTES
+from bash_agent.changes.delta import Delta
 from bash_agent.changes.versions import Version, list_quietly, open_quietly, read_start, read_version
-from bash_agent.sandbox.jail import stand_ins
+from bash_agent.sandbox.jail import placeholders
 from bash_agent.sandbox.jail.overlays import top_mode
 from bash_agent.sandbox.rehearsal import Layer, Rehearsal
 
@@ -29,21 +29,21 @@ def _is_opaque(folder: str) -> bool:
 
 
 class _Hole(NamedTuple):
-    """The start of a stand-in, whose content is still that of a real file."""
+    """The start of a placeholder, whose content is still that of a real file."""
 
     origin: str
     size: int
 
 
-class LayerReader:
-    """The versions of every path that the rehearsal touched, and the `Evidence` to compare them."""
+class OverlayDelta(Delta):
+    """Every path that the rehearsal touched."""
 
     def __init__(self, rehearsal: Rehearsal, cancel: Cancel) -> None:
         self.before: dict[str, Version] = {}
         self.after: dict[str, Version] = {}
         self.copies: dict[str, str] = {}
         """Where the new version of each path can be read."""
-        self.rewritten_stand_ins: set[str] = set()
+        self.rewritten_placeholders: set[str] = set()
         """The command wrote into them, so that their new content is not known."""
         self._holes: dict[str, _Hole] = {}
         self._cancel = cancel
@@ -58,16 +58,16 @@ class LayerReader:
         for path, copy in self.copies.items():
             if self.after[path].is_file and not self.after[path].mode & stat.S_IRUSR:
                 os.chmod(copy, 0o600)
-        self._find_stand_ins(rehearsal.report)
+        self._find_placeholders(rehearsal.report)
 
-    def _find_stand_ins(self, report: list[tuple[str, str, str]]) -> None:
+    def _find_placeholders(self, report: list[tuple[str, str, str]]) -> None:
         origins = {number: origin for kind, number, origin in report if kind == "stand-in"}
         sizes = {number: int(size) for kind, number, size in report if kind == "hole"}
         for path, copy in self.copies.items() if origins else ():
-            if self.after[path].is_file and sizes.get(number := stand_ins.number_of(copy)):
+            if self.after[path].is_file and sizes.get(number := placeholders.number_of(copy)):
                 with open(copy, "rb", buffering=0) as file:
-                    if stand_ins.is_written_in_place(file.fileno(), sizes[number]):
-                        self.rewritten_stand_ins.add(path)
+                    if placeholders.is_written_in_place(file.fileno(), sizes[number]):
+                        self.rewritten_placeholders.add(path)
                 self._holes[path] = _Hole(origins[number], min(sizes[number], self.after[path].size))
 
     def removed_folders(self) -> list[str]:
@@ -120,7 +120,7 @@ class LayerReader:
         if not old.is_file:
             return old.content == new.content
         hole = self._holes.get(new_path)
-        if hole and new_path in self.rewritten_stand_ins:
+        if hole and new_path in self.rewritten_placeholders:
             return False
         if hole and hole.origin != old_path:  # a hard link, or else too large to compare
             origin = read_version(hole.origin)
@@ -142,8 +142,8 @@ class LayerReader:
             return old.mtime == new.mtime
         return False
 
-    def samples(self, path: str) -> tuple[bytes | None, bytes | None]:
-        return read_start(path, SAMPLE_BYTES), self.read(path, SAMPLE_BYTES, new=True)
+    def knows_new_content(self, path: str) -> bool:
+        return path not in self.rewritten_placeholders
 
     def read(self, path: str, limit: int, *, new: bool) -> bytes | None:
         content = read_start(self.copies[path] if new else path, limit)

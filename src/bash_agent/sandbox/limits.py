@@ -1,43 +1,32 @@
-"""Which of the limits that a rehearsal ran into would not have stopped the real run, and their wording."""
+"""Which of the limits that a rehearsal ran into would not have stopped the real run."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from bash_agent.changes import places
+from bash_agent.core import Caveat
 from bash_agent.sandbox import bubblewrap
 from bash_agent.sandbox.jail import programs
 from bash_agent.sandbox.jail.sockets import listeners
 
-_JOBS = "it leaves background jobs running"
 # In the order in which they are told: causes come before the failures that they lead to.
-REASONS = {
-    "secret": "it uses the secret file {}, which this preview may not",
-    "network": "it needs the network",
-    "port": "it talks to a server on localhost:{}",
-    "outside": "it changes {}, where no preview is possible",
-    "socket": "it talks to another program through a socket or FIFO",
-    "program": "it runs {}, which needs rights that a preview does not give",
-    "foreign": "it runs a 32-bit program, which cannot be watched",
-    "rights": "it {}, which a preview does not allow",
-    "device": "it opens the device {}, which a preview does not allow",
-    "listen": "it listens on port {}, where the real run may fare otherwise",
-    "signal": "it signals other processes",
-    "sockets": "it looks at the machine's sockets or network, which a preview cannot see",
-    "process": "it looks at other processes, which a preview cannot see",
-    "keyboard": "it reads from the keyboard",
-    "owner": "it changes {}, which belongs to another user or group",
-    "links": "it changes {}, which has hard links elsewhere",
-    "large": "it reads or rewrites {}, which is too large for a preview",
-    "disk": "it needs more disk space than a preview gets",
-    "unmovable": "the move of {} could not be rehearsed",
-    "unlinkable": "a hard link to {} could not be rehearsed",
-    "hidden": "it runs a program that cannot be watched",
-    "memory": "it needs more memory than a preview gets",
-    "processes": "it starts more processes than a preview allows",
-    "time": "it was still running after {seconds:g} s",
-    "jobs": _JOBS,
-    "daemon": _JOBS,
-}
+LIMITS = (
+    *(
+        "secret",
+        "network",
+        "port",
+        "outside",
+        "socket",
+        "program",
+        "foreign",
+        "rights",
+        "give_away",
+        "device",
+    ),
+    *("listen", "signal", "sockets", "process", "keyboard", "owner", "links", "large", "disk"),
+    *("unmovable", "unlinkable", "hidden", "memory", "processes", "time", "jobs", "daemon"),
+)
 _CHOWN, _BIND_LOW_PORTS = 0, 10
 _LOW_PORTS = 1024
 
@@ -45,19 +34,22 @@ _LOW_PORTS = 1024
 def limits_met(report: Iterable[tuple[str, str, str]]) -> Iterator[tuple[str, str]]:
     """Each kind and subject, less the failures that the real run would meet too."""
     for kind, subject, detail in report:
-        if kind in REASONS and _would_differ(kind, subject, detail):
+        if kind in LIMITS and _would_differ(kind, subject, detail):
             yield kind, os.path.basename(subject) if kind == "program" else subject
         elif kind == "chown" and _may_give_away(int(subject), int(detail)):
-            yield "rights", "gives a file to another user or group"
+            yield "give_away", ""
 
 
-def reasons(limits: dict[str, str], workspace: str, seconds: float) -> list[str]:
-    told = (
-        wording.format(places.shown(limits[kind], workspace), seconds=seconds)
-        for kind, wording in REASONS.items()
-        if kind in limits
+def as_caveats(met: Iterable[tuple[str, str]], seconds: float) -> tuple[Caveat, ...]:
+    """One for each kind, with all its subjects."""
+    subjects: dict[str, dict[str, None]] = defaultdict(dict)
+    for kind, subject in met:
+        subjects[kind][subject] = None
+    return tuple(
+        Caveat(f"preview.{kind}", tuple(filter(None, subjects[kind])), seconds if kind == "time" else 0)
+        for kind in LIMITS
+        if kind in subjects
     )
-    return list(dict.fromkeys(told))
 
 
 def _would_differ(kind: str, subject: str, detail: str) -> bool:

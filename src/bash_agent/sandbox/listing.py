@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bash_agent.changes import places
 from bash_agent.changes.places import foreign_mounts
 from bash_agent.changes.versions import clock_tick
-from bash_agent.sandbox.recording.holding import SIDE_STORE
+from bash_agent.sandbox.recording.backups import SIDE_STORE
 from bash_agent.sandbox.secret_files import DEPENDENCIES, secret_names
 
 MOST_FOLDERS = 50_000

@@ -3,50 +3,25 @@
 import contextlib
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from bash_agent.cancel import Cancel
 from bash_agent.changes import places
-from bash_agent.changes.change import Change
 from bash_agent.changes.compare import compare
-from bash_agent.changes.diffs import Edit, collect_edits, unified_diff
-from bash_agent.changes.meaning import explain
+from bash_agent.changes.describe import with_roles
+from bash_agent.changes.diffs import with_short_diffs
+from bash_agent.core import Caveat, Effect, SandboxSpec
 from bash_agent.sandbox import layer_store
 from bash_agent.sandbox.bubblewrap import SandboxUnavailable
-from bash_agent.sandbox.jail.overlay_repairs import SPARE_PREFIX
-from bash_agent.sandbox.layers import LayerReader
-from bash_agent.sandbox.limits import limits_met, reasons
+from bash_agent.sandbox.jail.overlay_repairs import TEMPORARY_PREFIX
+from bash_agent.sandbox.layers import OverlayDelta
+from bash_agent.sandbox.limits import as_caveats, limits_met
 from bash_agent.sandbox.rehearsal import overlay_folders, rehearsal
-from bash_agent.sandbox.spec import SandboxSpec
 from bash_agent.shell.state import ShellState
 
-_MAX_REASONS = 2
 _PROBE_SECONDS = 10
 _MOST_TRIES = 4
-
-
-@dataclass
-class Preview:
-    complete: bool
-    reason: str = ""
-    """Why it is incomplete. The changes are then only those seen so far."""
-    changes: list[Change] = field(default_factory=list)
-    edits: list[Edit] = field(default_factory=list, repr=False)
-    removed_folders: list[str] = field(default_factory=list, repr=False)
-    """Also those that have no entry in `changes` because their files do."""
-    exit_code: int | None = None
-    """None if it is incomplete."""
-    out_of_time: bool = False
-    limits: dict[str, str] = field(default_factory=dict)
-    """Each kind of limit that it ran into, with the first subject."""
-    outside_paths: list[str] = field(default_factory=list)
-    """All that it changes where no preview is possible."""
-
-    def diff(self) -> str:
-        """A unified diff of the text files, cut to a size that can be read."""
-        return unified_diff(self.edits)
 
 
 class Previewer:
@@ -100,42 +75,46 @@ class Previewer:
         cmd: str,
         state: ShellState,
         cancel: Cancel,
-        patience: float = 1,
+        timeout_factor: float = 1,
         meanwhile: Callable[[], object] = tuple,
         *,
         secrets: SandboxSpec | None = None,
-    ) -> Preview:
-        """Changes nothing, and raises only `Interrupted`. The time limit is multiplied by `patience`.
+    ) -> Effect:
+        """Changes nothing, and raises only `Interrupted`.
 
         `meanwhile` is called while each try starts. The command cannot use the files that `secrets` hides.
         """
         cancel.check()
         if "\0" in cmd:
-            return Preview(False, "it holds a NUL character")
+            return self._failed(Caveat("preview.nul"))
         # Temporary files must work, or `sort a > /tmp/x; mv /tmp/x a` could not be previewed.
         temporary = ["/tmp", "/dev/shm", state.value("TMPDIR") or "/tmp"]
         wanted = [os.path.realpath(each) for each in (self._workspace, state.cwd, places.home(), *temporary)]
-        attempt = partial(self._rehearse, cmd, state, self._seconds * patience, cancel, meanwhile, secrets)
+        seconds = self._seconds * timeout_factor
+        attempt = partial(self._rehearse, cmd, state, seconds, cancel, meanwhile, secrets)
         try:
             try:
-                preview = attempt(folders := self._folders(wanted))
+                effect = attempt(folders := self._folders(wanted))
             except SandboxUnavailable:
                 if failure := self.unavailable():
-                    return Preview(False, failure)
+                    return self._failed(Caveat("message", (failure,)))
                 # One of the other folders is on a file system that takes no overlay.
-                preview = attempt(folders := self._folders([self._workspace]))
+                effect = attempt(folders := self._folders([self._workspace]))
             # Where else it writes is known only by trying.
             with contextlib.suppress(SandboxUnavailable):
                 for _ in range(_MOST_TRIES):
-                    beyond = _folders_to_add(preview)
+                    beyond = _folders_to_add(effect)
                     if not beyond or folders == (folders := self._folders([*folders, *beyond])):
                         break
-                    preview = attempt(folders)
-            return preview
+                    effect = attempt(folders)
+            return effect
         except SandboxUnavailable as error:
-            return Preview(False, str(error))
+            return self._failed(Caveat("message", (str(error),)))
         except (OSError, UnicodeError, RecursionError) as error:
-            return Preview(False, f"the rehearsal could not be run or read ({error})")
+            return self._failed(Caveat("preview.failed", (str(error),)))
+
+    def _failed(self, why: Caveat) -> Effect:
+        return Effect(self._workspace, previewed=True, incomplete=(why,))
 
     def _rehearse(
         self,
@@ -146,44 +125,33 @@ class Previewer:
         meanwhile: Callable[[], object],
         secrets: SandboxSpec | None,
         folders: list[str],
-    ) -> Preview:
+    ) -> Effect:
         with rehearsal(cmd, state, self._workspace, folders, seconds, cancel, meanwhile, secrets) as done:
-            layers = LayerReader(done, cancel)
-            # A rehearsal that is cut short may leave one of `overlay_repairs`' temporary names behind.
-            changes = [
-                change
-                for change in compare(layers.before, layers.after, layers)
-                if f"/{SPARE_PREFIX}" not in change.path
-            ]
-            changes = explain(changes, layers)
-            edits = collect_edits(changes, layers, self._workspace)
-        met = [*limits_met(done.report), *(("large", path) for path in sorted(layers.rewritten_stand_ins))]
-        limits: dict[str, str] = {}
-        for kind, subject in met:
-            limits[kind] = limits.get(kind) or subject
-        told = reasons(limits, self._workspace, seconds)
+            delta = OverlayDelta(done, cancel)
+            # A rehearsal that is cut short may leave one of the monitor's temporary names behind.
+            changes = [change for change in compare(delta) if f"/{TEMPORARY_PREFIX}" not in change.path]
+            changes = with_short_diffs(with_roles(changes, delta), delta, self._workspace)
+        met = [*limits_met(done.report), *(("large", path) for path in sorted(delta.rewritten_placeholders))]
+        incomplete = as_caveats(met, seconds)
         status = next((subject for kind, subject, _ in done.report if kind == "exit"), None)
-        if status is None and not limits.keys() & {"time", "jobs", "memory", "processes", "disk"}:
-            told.append("the rehearsal was cut short")
-        outside = list(dict.fromkeys(path for kind, path in met if kind == "outside"))
-        return Preview(
-            not told,
-            "; ".join(told[:_MAX_REASONS]),
-            changes,
-            edits,
-            layers.removed_folders(),
-            None if told or status is None else _exit_code(status),
-            "time" in limits,
-            limits,
-            outside,
+        if status is None and not {kind for kind, _ in met} & {"time", "jobs", "memory", "processes", "disk"}:
+            incomplete += (Caveat("preview.cut_short"),)
+        return Effect(
+            self._workspace,
+            previewed=True,
+            changes=tuple(changes),
+            removed_folders=tuple(delta.removed_folders()),
+            exit_code=None if incomplete or status is None else _exit_code(status),
+            incomplete=incomplete,
         )
 
 
-def _folders_to_add(preview: Preview) -> set[str]:
+def _folders_to_add(effect: Effect) -> set[str]:
     """Those without an overlay in which it tried to write."""
+    paths = outside.subjects if (outside := effect.limit("preview.outside")) else ()
     # Git writes in more folders than there are tries, and stops at the first that it cannot.
-    repositories = filter(places.is_git_folder, places.folders_above(preview.outside_paths))
-    return {*map(places.nearest_folder, preview.outside_paths), *repositories}
+    repositories = filter(places.is_git_folder, places.folders_above(paths))
+    return {*map(places.nearest_folder, paths), *repositories}
 
 
 def _exit_code(status: str) -> int:

@@ -10,7 +10,7 @@ from subprocess import Popen
 
 from bash_agent import paths
 from bash_agent.sandbox.jail import landlock, seccomp
-from bash_agent.shell.wall import Wall
+from bash_agent.shell.interfaces import Wall
 
 _MAY_SHOW_VARIABLES = re.compile(
     r"TMPDIR|GIT_|\$\{!|\b(env|printenv|set|export|declare|typeset|compgen|ENVIRON|ENV|environ|config|var)\b"

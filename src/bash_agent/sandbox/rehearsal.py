@@ -12,13 +12,14 @@ from dataclasses import dataclass, replace
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.changes import places
+from bash_agent.core import SandboxSpec
 from bash_agent.sandbox import bubblewrap
 from bash_agent.sandbox.jail import libc, processes, supervise
 from bash_agent.sandbox.jail.calls import status_of
 from bash_agent.sandbox.jail.monitor import Record, read_log
 from bash_agent.sandbox.jail.secrets import identity
 from bash_agent.sandbox.layer_store import layer_store
-from bash_agent.sandbox.spec import SandboxSpec, dump_spec
+from bash_agent.sandbox.spec import dump_spec
 from bash_agent.shell.state import ShellState
 
 DISK_BYTES = 1 << 30

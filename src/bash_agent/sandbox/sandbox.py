@@ -3,21 +3,27 @@
 import itertools
 import os
 import tempfile
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from bash_agent.changes import places
+from bash_agent.core import Need, SandboxSpec
 from bash_agent.paths import make_private_dir
-from bash_agent.sandbox import bubblewrap, guards, secret_files, system, tool_settings
+from bash_agent.sandbox import bubblewrap, guards, secret_files, system
 from bash_agent.sandbox.bubblewrap import SandboxUnavailable
-from bash_agent.sandbox.confined import Confined
 from bash_agent.sandbox.holder import NamespaceHolder, PortForwarder
 from bash_agent.sandbox.jail import confine, landlock, view
 from bash_agent.sandbox.private_tmp import PrivateTmp
 from bash_agent.sandbox.refusals import Refusals
-from bash_agent.sandbox.spec import SandboxSpec, dump_spec, needed_folders
+from bash_agent.sandbox.spec import dump_spec, needed_folders
+from bash_agent.shell.interfaces import Wall
 
+# Or a failing test would be taken for one that needs the network.
+NO_UPDATE_CHECKS = {"NPM_CONFIG_UPDATE_NOTIFIER": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+# Or npm would take over a minute to find that there is no network.
+NO_RETRIES = {"NPM_CONFIG_FETCH_RETRIES": "0", "PIP_RETRIES": "0"}
 _CACHES = "~/.cache ~/.npm ~/.cargo/registry ~/.cargo/git ~/go/pkg ~/.m2/repository ~/.gradle/caches /dev/shm"
 
 
@@ -43,7 +49,7 @@ class Sandbox:
         self.tmp = PrivateTmp(self._scratch / "private-tmp")
         self.log = Refusals(self._control / confine.LOG)
         self._tmpdir = str(make_private_dir(self._scratch / "tmp"))
-        self._variables = {"TMPDIR": self._tmpdir, **tool_settings.NO_UPDATE_CHECKS}
+        self._variables = {"TMPDIR": self._tmpdir, **NO_UPDATE_CHECKS}
         self._caches = self._find_caches(environment)
         self._unreported = system.weaknesses()
         self._numbers = itertools.count()
@@ -73,34 +79,34 @@ class Sandbox:
         ]
 
     def _start(self) -> None:
-        self.keeper = NamespaceHolder(self._caches)
-        self.ports = PortForwarder(self.keeper)
+        self.holder = NamespaceHolder(self._caches)
+        self.ports = PortForwarder(self.holder)
 
-    def take_weaknesses(self) -> list[system.Lack]:
+    def take_weaknesses(self) -> list[system.MissingFeature]:
         """What this system keeps the sandbox from giving. Only the first call returns any."""
         taken, self._unreported = self._unreported, []
         return taken
 
-    def wall(self, spec: SandboxSpec, cmd: str = "", watch: str = "") -> Confined:
+    def wall(self, spec: SandboxSpec, cmd: str = "", watch: str = "") -> "Confined":
         return Confined(self, next(self._numbers), spec, cmd, watch)
 
     def close(self) -> None:
-        self.keeper.close()
+        self.holder.close()
         self.ports.refresh()
 
-    def variables(self, command: Confined) -> Mapping[str, str]:
-        offline = {} if command.spec.network else tool_settings.NO_RETRIES
+    def variables(self, command: "Confined") -> Mapping[str, str]:
+        offline = {} if command.spec.network else NO_RETRIES
         return self._variables | offline | secret_files.without_logins(command.spec.hidden, self._control)
 
-    def launch(self, command: Confined, cwd: str) -> list[str]:
+    def launch(self, command: "Confined", cwd: str) -> list[str]:
         """The program and arguments that confine what follows them, as the command's spec says."""
-        if not self.keeper.is_alive:
+        if not self.holder.is_alive:
             self._start()
         spec = self._with_mounts(command.spec, command.cmd, cwd)
         control, number = str(self._control), str(command.number)
         Path(confine.spec_file(control, number)).write_bytes(dump_spec(spec))
         self.ports.watch()
-        arguments = [control, number, str(self.keeper.pid), self.keeper.sandbox, command.watch]
+        arguments = [control, number, str(self.holder.pid), self.holder.sandbox, command.watch]
         return [*bubblewrap.jail_program(confine), *arguments]
 
     def _with_mounts(self, spec: SandboxSpec, cmd: str, cwd: str) -> SandboxSpec:
@@ -136,6 +142,33 @@ class Sandbox:
             if not os.path.lexists(path):
                 make_private_dir(Path(path))
         return own
+
+
+@dataclass(frozen=True)
+class Confined(Wall):
+    """The wall that puts one run of one command into the sandbox."""
+
+    sandbox: Sandbox
+    number: int
+    spec: SandboxSpec
+    cmd: str
+    watch: str = ""
+    """The folder for its undo monitor, if its changes are saved."""
+    is_sandbox = True
+
+    def variables(self, cmd: str) -> Mapping[str, str]:
+        return self.sandbox.variables(self)
+
+    def prefix(self, cwd: str) -> Sequence[str]:
+        return self.sandbox.launch(self, cwd)
+
+    def on_disk(self, path: str) -> str:
+        return self.sandbox.tmp.on_disk(path)
+
+    @cached_property
+    def refused(self) -> dict[Need, bool]:
+        """Once it has run: what it was refused, each with whether the process that asked then failed."""
+        return self.sandbox.log.take_refused(self.number, self.sandbox.ports.refresh().values())
 
 
 def why_no_sandbox(workspace: Path) -> str | None:

@@ -9,40 +9,42 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
-from bash_agent.sandbox.bubblewrap import Jail, LackKind, SandboxUnavailable
+from bash_agent.sandbox.bubblewrap import FeatureKind, Jail, SandboxUnavailable
 from bash_agent.sandbox.jail import landlock, namespaces, seccomp
 from bash_agent.sandbox.preview import Previewer
 
 
-class Lack(NamedTuple):
-    kind: LackKind
+class MissingFeature(NamedTuple):
+    kind: FeatureKind
     text: str
     """The cause, and the fix or what follows from it."""
     blocks: bool
     """There is no preview, and mostly no sandbox either."""
+    problem: str = ""
+    """`text` without the advice to run `doctor --fix`, where it has that."""
 
 
-def lacks() -> list[Lack]:
+def missing_features() -> list[MissingFeature]:
     """Empty if all is there. Each call tries anew, so it also tells whether a fix has worked."""
     with tempfile.TemporaryDirectory(prefix="bash-agent-") as folder:
         try:
             Previewer(Path(folder)).probe()
         except SandboxUnavailable as error:
-            return [Lack(error.kind, str(error), True)]
+            return [MissingFeature(error.kind, str(error), True, error.problem)]
     return weaknesses()
 
 
-def weaknesses() -> list[Lack]:
+def weaknesses() -> list[MissingFeature]:
     """The missing features that a working sandbox makes up for only in part."""
     found = []
     if not landlock.can_confine():
         cause = "is old" if landlock.abi() else "is off"
         text = f"Landlock {cause}: a program that tries can write to a FIFO outside the sandbox"
         text += "." if can_nest() else ", or use the rights of another confined command."
-        found.append(Lack("landlock", text, False))
+        found.append(MissingFeature("landlock", text, False))
     if _is_listener_taken():
         text = "Seccomp's listener is taken, so no debugger works in the sandbox or a preview."
-        found.append(Lack("listener", text, False))
+        found.append(MissingFeature("listener", text, False))
     return found
 
 

@@ -13,12 +13,13 @@ from fastapi.responses import JSONResponse, Response, StreamingResponse
 from fastapi.security import HTTPBearer
 from starlette.concurrency import run_in_threadpool
 
-from bash_agent import __version__
 from bash_agent.service import shapes
 from bash_agent.service.access import Access, Hosts
 from bash_agent.service.board import Board, HttpRefusal
 from bash_agent.service.database import DOWN, OPEN, Task
 from bash_agent.service.shapes import Id, task_json
+from bash_agent.version import __version__
+from bash_agent.wording.tasks import account_rows
 
 _PAGE = {
     "/": ("index.html", "text/html"),
@@ -174,7 +175,11 @@ async def _stream(board: Board, name: str, after: int, *, extras: bool) -> Async
             pause = 0 if rows else _POLL_SECONDS if task.status == "running" else 0.5
         for row in rows:
             after = row.number
-            yield f"id: {row.number}\ndata: {json.dumps(row.body)}\n\n"
+            is_account = extras and row.body["type"] == "end"
+            body = (
+                row.body | {"rows": account_rows(row.body.get("changes") or ())} if is_account else row.body
+            )
+            yield f"id: {row.number}\ndata: {json.dumps(body)}\n\n"
         if time.monotonic() - last_keep_alive > _KEEP_ALIVE_SECONDS:
             last_keep_alive = time.monotonic()
             yield ":\n\n"

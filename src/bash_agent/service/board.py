@@ -6,8 +6,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from bash_agent.changes import places
 from bash_agent.errors import INTERRUPTED, ExitCode
-from bash_agent.service.bounds import folder_within, without
+from bash_agent.service.credentials import redact
 from bash_agent.service.database import OPEN, Database, Task, events, tasks, workers
 
 _KEPT_DAYS = 30
@@ -31,7 +32,7 @@ class Board:
         self._database.rows(sa.select(1))
 
     def submit(self, request: str, worker: str | None, workspace: str | None, key: str | None) -> str:
-        asked = {"request": without(self._secrets, request), "wanted_worker": worker, "workspace": workspace}
+        asked = {"request": redact(self._secrets, request), "wanted_worker": worker, "workspace": workspace}
         if earlier := self._submitted(key, asked):
             return earlier
         self._check_place(worker, workspace)
@@ -85,7 +86,7 @@ class Board:
         ]
 
     def answer(self, name: str, question: str, choice: str, text: str) -> None:
-        reply = {"question": question, "choice": choice, "text": without(self._secrets, text)}
+        reply = {"question": question, "choice": choice, "text": redact(self._secrets, text)}
         is_open = tasks.c.id == name, tasks.c.status == "waiting", tasks.c.question_id == question
         if not self._database.next_leg(*is_open, status="queued", job="work", reply=reply, question=None):
             self.task(name)
@@ -164,3 +165,11 @@ class Board:
             raise HttpRefusal(
                 422, "The workspace must be the worker's own, or a folder in it that is not hidden."
             )
+
+
+def folder_within(root: str, folder: str) -> str | None:
+    """By name alone. Not a hidden one: as a workspace, `.git/hooks` would lose the sandbox's guard."""
+    path = os.path.normpath(os.path.join(root, folder))
+    if "\0" in path or folder.startswith("~") or not places.within(path, root):
+        return None
+    return None if "/." in "/" + path.removeprefix(root) else path

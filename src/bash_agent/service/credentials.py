@@ -1,20 +1,25 @@
-"""The token and the database's URL, with which a command could approve itself."""
+"""A worker's name, the token and the database's URL. With either secret, a command could approve itself."""
 
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from bash_agent.errors import UsageError
 from bash_agent.sandbox.jail import libc
 
 TOKEN_VARIABLE, DATABASE_VARIABLE = "BASH_AGENT_SERVE_TOKEN", "BASH_AGENT_DATABASE"
+WORKER_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,54}$"
+"""With its prefix it names a Postgres channel, which has at most 63 bytes."""
 _PIPE_VARIABLE = "BASH_AGENT_CREDENTIALS_FD"
 _MOST_BYTES = 4096
 # A shorter secret may be part of any path.
-_SHORTEST = 8
+_SHORTEST_WITHHELD = 8
+# A shorter secret is a placeholder, and replacing it would damage ordinary text.
+_SHORTEST_REDACTED = 12
+_Data = TypeVar("_Data")
 
 
 class Credentials(NamedTuple):
@@ -60,8 +65,8 @@ def _start_again(credentials: Credentials, environment: Mapping[str, str]) -> No
     if credentials.password:
         own.add("PGPASSWORD")
     # Also DATABASE_URL and the like. But a password such as "postgres" also occurs in harmless values.
-    wholes = [each for each in (credentials.token, credentials.database) if len(each) >= _SHORTEST]
-    parts = {each for each in credentials.secrets() if len(each) >= _SHORTEST and not each.isalpha()}
+    wholes = [each for each in (credentials.token, credentials.database) if len(each) >= _SHORTEST_WITHHELD]
+    parts = {each for each in credentials.secrets() if len(each) >= _SHORTEST_WITHHELD and not each.isalpha()}
     kept = {
         name: value
         for name, value in environment.items()
@@ -78,3 +83,13 @@ def _without_database(argv: list[str]) -> Iterator[str]:
             next(words)
         elif not word.startswith("--database="):
             yield word
+
+
+def redact(secrets: Collection[str], data: _Data) -> _Data:
+    """Only these exact values. A masker would also hide parts of a command from whoever approves it."""
+    text = json.dumps(data)
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_REDACTED:
+            text = text.replace(json.dumps(secret)[1:-1], "[key]")
+    cleaned: _Data = json.loads(text)
+    return cleaned

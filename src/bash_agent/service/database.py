@@ -213,7 +213,7 @@ class Database:
         return tasks.update().where(*conditions).values(updated=self.now, **values).returning(tasks)
 
 
-def patiently(work: Callable[[], _Value]) -> _Value:
+def retry_while_down(work: Callable[[], _Value]) -> _Value:
     """Retries while the database is down. A commit may succeed unnoticed, so `work` must be idempotent."""
     while True:
         try:

@@ -9,10 +9,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from bash_agent.policy.secrets import Masker
-from bash_agent.service.bounds import without
-from bash_agent.service.database import Database, events, patiently
-from bash_agent.shell.process import Stream
-from bash_agent.shell.watcher import Watcher
+from bash_agent.service.credentials import redact
+from bash_agent.service.database import Database, events, retry_while_down
+from bash_agent.shell.interfaces import Stream, Watcher
 from bash_agent.transcript.record_file import Record
 from bash_agent.ui.json_events import KINDS, json_event
 from bash_agent.ui.task_view import LIVE_OUTPUT_ENDS
@@ -26,7 +25,7 @@ class Feed:
     def __init__(self, database: Database, task: str, secrets: Collection[str]) -> None:
         self._database, self._task, self._secrets = database, task, secrets
         counts = sa.select(sa.func.count(), sa.func.count().filter(~events.c.is_extra))
-        self._numbered, self._published = patiently(
+        self._numbered, self._published = retry_while_down(
             lambda: database.rows(counts.where(events.c.task == task))[0]
         )
         self._read = self._seen = 0
@@ -46,14 +45,14 @@ class Feed:
             if self._seen > self._published:
                 self._new.append(json_event(record, record["trace_id"]))
         if new:
-            patiently(self.send)
+            retry_while_down(self.send)
 
     def send(self) -> None:
         with self._sending:
             for body in self._joined():
                 self._numbered += 1
                 row = {"task": self._task, "number": self._numbered, "is_extra": body["type"] not in KINDS}
-                self._unsent.append(row | {"body": without(self._secrets, body)})
+                self._unsent.append(row | {"body": redact(self._secrets, body)})
             if self._unsent:
                 insert = self._database.insert(events)
                 with self._database.engine.begin() as connection:

@@ -6,30 +6,36 @@ import json
 import os
 import signal
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bash_agent.app.conversation import Turn
-from bash_agent.app.pausing import PausableConversation
+from bash_agent.app.conversation import Conversation, Turn
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.changes.summary import is_real_loss
 from bash_agent.config.values import Config
+from bash_agent.core import Answer, Caveat
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted, Paused, UsageError
 from bash_agent.events import Decision, Drafting, Event, Notice, Proposed, Sent, Start, Streamed
-from bash_agent.gate.masking import masker_for
-from bash_agent.gate.question import Answer, Question
+from bash_agent.gate.question import Question
 from bash_agent.model.endpoint import Endpoint
-from bash_agent.service.bounds import folder_within, without
-from bash_agent.service.database import Database, Task, patiently, tasks
+from bash_agent.policy.secrets import masker_for
+from bash_agent.service.board import folder_within
+from bash_agent.service.credentials import redact
+from bash_agent.service.database import Database, Task, retry_while_down, tasks
 from bash_agent.service.feed import Feed, FeedWatcher
 from bash_agent.transcript import archive
 from bash_agent.transcript.record_file import read_records
 from bash_agent.undo.opening import open_store
 from bash_agent.undo.selection import Selection
+from bash_agent.wording.caveats import say, say_incomplete
+from bash_agent.wording.changes import change_json
+from bash_agent.wording.effects import effect_diff, sentences
+from bash_agent.wording.tasks import question_rows
+from bash_agent.wording.undo import MAY_REMAIN, about_paths, say_problems
 
 _MOST_CHANGES, _MOST_DIFF_CHARS = 1000, 64_000
-_RAN_BEFORE = "this command was started before, and its outcome is unknown"
 
 
 class Site(NamedTuple):
@@ -53,7 +59,7 @@ class Leg:
         self._is_current = tasks.c.id == task.id, tasks.c.leg == task.leg
         self.feed, self.cancel = Feed(database, task.id, site.secrets), Cancel()
         self._masker = masker_for(site.settings, site.secrets)
-        self._conversation: PausableConversation | None = None
+        self._conversation: Conversation | None = None
         self._question: dict[str, Any] | None = None
         self._awaits_model = self._is_stopping = False
         if task.cancel:
@@ -69,7 +75,7 @@ class Leg:
     def run(self) -> bool:
         """False if there is more to do in this leg."""
         if self._task.job == "undo":
-            return self._save(job=None, undo=without(self._site.secrets, self._undo()))
+            return self._save(job=None, undo=redact(self._site.secrets, self._undo()))
         try:
             turn = self._work()
         except Paused:
@@ -85,22 +91,24 @@ class Leg:
         except Exception as error:  # a task must end, whatever went wrong
             turn = Turn(error=f"{type(error).__name__}: {error}", exit_code=ExitCode.FAILURE)
         is_cancelled = turn.exit_code == ExitCode.INTERRUPTED or self._task.status == "cancelled"
-        outcome = without(self._site.secrets, {"answer": turn.answer or None, "error": turn.error or None})
+        outcome = redact(self._site.secrets, {"answer": turn.answer or None, "error": turn.error or None})
         status = "cancelled" if is_cancelled else "failed" if turn.error else "done"
         return self._save(status=status, job=None, exit_code=int(turn.exit_code), **outcome)
 
     def _save(self, **values: Any) -> bool:
-        patiently(self.feed.send)
-        patiently(lambda: self._database.change(*self._is_current, **values))
+        retry_while_down(self.feed.send)
+        retry_while_down(lambda: self._database.change(*self._is_current, **values))
         return True
 
     def _park(self) -> bool:
         if not (question := self._question):
             return False
-        patiently(self.feed.send)
+        retry_while_down(self.feed.send)
         fields = {"status": "waiting", "job": None, "question_id": question["id"], "question": question}
         # A cancel that has come meanwhile must still close the question.
-        return bool(patiently(lambda: self._database.change(*self._is_current, ~tasks.c.cancel, **fields)))
+        return bool(
+            retry_while_down(lambda: self._database.change(*self._is_current, ~tasks.c.cancel, **fields))
+        )
 
     def _folder(self) -> Path:
         root, wanted = self._site.workspace, self._task.workspace or "."
@@ -121,7 +129,7 @@ class Leg:
         if not (folder := self._folder()).is_dir():
             raise UsageError(f"There is no folder {folder} on {site.name}.")
         session = Session(
-            site.settings.model_copy(update={"workspace": folder}),
+            site.settings.model_copy(update={"workspace": folder, "resume": task.conversation}),
             environment=site.environment,
             ask=self._ask,
             emit=self._hear,
@@ -131,12 +139,12 @@ class Leg:
         )
         with (
             session,
-            contextlib.closing(PausableConversation(session, site.endpoint, task.conversation)) as it,
+            contextlib.closing(Conversation(session, site.endpoint, can_pause=True)) as it,
         ):
             self._conversation = it
             self.feed.publish(it.record.records)
             # With no message saved, nothing has been asked of the model yet.
-            return it.go_on() if it.record.messages else it.turn(task.request)
+            return it.resume() if it.record.messages else it.turn(task.request)
 
     def _hear(self, event: Event) -> None:
         self._awaits_model = isinstance(event, Sent | Streamed | Drafting)
@@ -146,20 +154,20 @@ class Leg:
             return
         if isinstance(event, Start):
             ids = {"conversation": event.conversation, "trace_id": event.trace_id}
-            if not patiently(lambda: self._database.change(*self._is_current, **ids)):
+            if not retry_while_down(lambda: self._database.change(*self._is_current, **ids)):
                 raise Superseded
         self.feed.publish(conversation.record.records)
         if isinstance(event, Proposed) and self._is_stopping:
             raise Paused
         if isinstance(event, Decision) and event.by != "user":
-            latest = conversation.saved("proposal")[-1:]
+            latest = conversation.record.saved("proposal")[-1:]
             if any(each["id"] == event.id and each["cmd"] in self._unknown() for each in latest):
-                raise AgentError(f"Not run again unasked: {_RAN_BEFORE}.")
+                raise AgentError(f"Not run again unasked: {say(Caveat('warning.ran_before'), '')}.")
 
     def _unknown(self) -> set[str]:
         """The commands that may have changed something, and of which nobody knows how far they got."""
         assert self._conversation
-        saved = self._conversation.saved
+        saved = self._conversation.record.saved
         calls = {each["id"] for each in saved("result") if each["status"] == "unknown"}
         return {each["cmd"] for each in saved("running") if each["id"] in calls and not each["read_only"]}
 
@@ -168,20 +176,20 @@ class Leg:
         if reply and reply["question"] == question.proposal.id:
             # A person has seen this very question, so as at the terminal a yes runs an unlisted program.
             return Answer(question.approvals[0]) if reply["choice"] == "yes" else Answer("no", reply["text"])
-        self._question = without(self._site.secrets, self._described(question))
+        self._question = redact(self._site.secrets, self._described(question))
         raise Paused
 
     def _described(self, question: Question) -> dict[str, Any]:
         assert self._conversation
-        proposal, effect, changes = question.proposal, question.proposal.effect, question.changes
-        diff = self._masker.mask(effect.diff or proposal.action.sketch)
-        has_jobs = any(job.running for job in self._conversation.session.bash.jobs)
-        warnings = [
-            *effect.warnings,
-            *[_RAN_BEFORE] * (question.cmd in self._unknown()),
-            *["things changed after the last yes, so nothing has run yet"] * bool(proposal.outdated),
-            *["the task's background jobs were stopped to wait for this answer"] * has_jobs,
-        ]
+        proposal, changes = question.proposal, question.changes
+        applies = {
+            "warning.ran_before": question.cmd in self._unknown(),
+            "warning.outdated": proposal.request.outdated > 0,
+            "warning.jobs_stopped": any(job.running for job in self._conversation.session.bash.jobs),
+        }
+        warnings = (*proposal.effect.warnings, *(Caveat(kind) for kind in applies if applies[kind]))
+        effect = replace(proposal.effect, warnings=warnings)
+        diff = self._masker.mask(effect_diff(effect) or proposal.request.action.sketch)
         overwritten = [
             shown["path"]
             for change, shown in zip(effect.changes, changes, strict=True)
@@ -196,15 +204,16 @@ class Leg:
             "undoable": question.undoable,
             "diff": diff,
             "previewed": effect.previewed,
-            "incomplete": effect.incomplete,
+            "incomplete": say_incomplete(effect.incomplete, effect.workspace),
             "exit_code": effect.exit_code,
-            "alerts": effect.alerts,
-            "caveats": effect.caveats,
-            "warnings": warnings,
+            "alerts": sentences(effect.alerts, effect),
+            "caveats": sentences(effect.remarks, effect),
+            "warnings": sentences(warnings, effect),
         }
         # Of the whole, so that a difference beyond the part that is shown still sets a host apart.
-        whole = json.dumps([facts, os.path.relpath(proposal.cwd, proposal.workspace)])
+        whole = json.dumps([facts, os.path.relpath(proposal.cwd, effect.workspace)])
         return facts | {
+            **question_rows(effect, question.verdict, question.reason),
             "id": proposal.id,
             "cwd": proposal.cwd,
             "digest": hashlib.sha256(whole.encode()).hexdigest()[:16],
@@ -224,13 +233,19 @@ class Leg:
         except Exception as error:
             return {"status": "failed", "changes": [], "problems": [str(error)]}
         blockers = [f"A later step depends on it: {each.cmd[:300]}" for each in outcome.blockers]
-        changes = [] if blockers else [each.to_json(store.workspace) for each in outcome.changes]
-        problems = [*blockers, *outcome.conflicts, *outcome.problems]
+        changes = [] if blockers else [change_json(each, store.workspace) for each in outcome.changes]
+        problems = [
+            *blockers,
+            *about_paths(outcome.conflicts, store.workspace),
+            *say_problems(outcome, store.workspace),
+        ]
         if changes:
             status = "partial" if problems or is_blind else "done"
         else:
             status = "failed" if problems else "nothing"
-        problems += ["Undo did not watch every command to its end, so changes may remain."] * is_blind
-        problems += [f"{outcome.limit.capitalize()}."] * bool(outcome.limit and changes and not is_blind)
-        problems += [f"Left alone: {each}" for each in outcome.left_alone]
+        if is_blind:
+            problems.append("Undo did not watch every command to its end, so changes may remain.")
+        elif outcome.may_remain and changes:
+            problems.append(f"{MAY_REMAIN.capitalize()}.")
+        problems += [f"Left alone: {each}" for each in about_paths(outcome.left_alone, store.workspace)]
         return {"status": status, "changes": changes[:_MOST_CHANGES], "problems": problems[:_MOST_CHANGES]}

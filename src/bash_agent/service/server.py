@@ -9,8 +9,7 @@ from argparse import Namespace
 
 import uvicorn
 
-from bash_agent.config.values import Config
-from bash_agent.config.workspace import workspace_of
+from bash_agent.config.values import Config, workspace_of
 from bash_agent.errors import AgentError
 from bash_agent.service.access import Hosts, digest_of, saved_digest
 from bash_agent.service.api import build_app

@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from bash_agent.service import database
-from bash_agent.service.bounds import WORKER_NAME
+from bash_agent.service.credentials import WORKER_NAME
+from bash_agent.wording.tasks import undo_rows, with_question_rows
+from bash_agent.wording.text import Tone
 
 Status = Literal["queued", "running", "waiting", "done", "failed", "cancelled"]
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
@@ -36,6 +38,14 @@ class Reply(BaseModel):
     text: str | None = Field(None, max_length=10_000, description="With no: a reason for the model")
 
 
+class Row(BaseModel):
+    """A sentence, or a label with its items, in the words of the terminal."""
+
+    text: str
+    tone: Tone
+    items: list[str]
+
+
 class Question(BaseModel):
     id: str
     cmd: str
@@ -53,6 +63,8 @@ class Question(BaseModel):
     alerts: list[str] = Field([], description="What it does that can be neither previewed nor undone")
     caveats: list[str]
     warnings: list[str]
+    rows: list[Row] = Field(description="What to show above the diff")
+    last_rows: list[Row] = Field(description="What to show below it")
     cwd: str
     digest: str = Field(description="Equal for questions with the same command and effect")
 
@@ -61,6 +73,7 @@ class Undo(BaseModel):
     status: Literal["queued", "done", "partial", "failed", "nothing"]
     changes: Changes = []
     problems: list[str] = []
+    rows: list[Row] = Field(description="All of that, to be shown")
 
 
 class Task(BaseModel):
@@ -103,6 +116,8 @@ class Problem(BaseModel):
 
 def task_json(task: database.Task) -> dict[str, Any]:
     derived = {
+        "question": task.question and with_question_rows(task.question),
+        "undo": task.undo and task.undo | {"rows": undo_rows(task.undo)},
         "worker_away": task.worker is not None and not task.is_present,
         "cancelling": task.cancel and task.status == "running",
     }

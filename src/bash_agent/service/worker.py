@@ -17,11 +17,9 @@ import psycopg
 import sqlalchemy as sa
 from dbos import DBOS, DBOSPortableJSONSerializer
 
-from bash_agent import __version__
 from bash_agent.app.loop_loading import load_behind
 from bash_agent.cancel import POLL_SECONDS, Cancel
-from bash_agent.config.values import Config
-from bash_agent.config.workspace import workspace_of
+from bash_agent.config.values import Config, workspace_of
 from bash_agent.errors import UsageError
 from bash_agent.events import Event, Notice
 from bash_agent.model.connect import connect
@@ -35,8 +33,8 @@ from bash_agent.service.database import (
     SHARED_QUEUE,
     Database,
     checked_url,
-    patiently,
     queue_of,
+    retry_while_down,
     tasks,
     wake_queue,
     workers,
@@ -44,6 +42,7 @@ from bash_agent.service.database import (
 from bash_agent.service.leg import Leg, Site
 from bash_agent.tools.toolsets import tools_for
 from bash_agent.ui.text import short_path, tell
+from bash_agent.version import __version__
 
 # The server lets go of a killed worker's lock at once, but needs a moment to notice.
 _LOCK_TRIES, _LOCK_PAUSE_SECONDS = 8, 0.25
@@ -229,7 +228,7 @@ class Worker:
         self._load.add(key)
         try:
             while not self._is_stopping:
-                if not (task := patiently(lambda: self._database.change(*is_due, status=running))):
+                if not (task := retry_while_down(lambda: self._database.change(*is_due, status=running))):
                     return
                 self._legs[key] = leg = Leg(self._database, self._site, task)
                 if leg.run():
@@ -245,17 +244,17 @@ class Worker:
         """Passes a shared task to this worker's own queue as soon as there is room for it."""
         database, is_due = self._database, (tasks.c.id == name, tasks.c.leg == number, tasks.c.job == "work")
         # With a worker's name on it, it is shared out again if that worker goes away.
-        if not patiently(lambda: database.change(*is_due, worker=self._site.name)):
+        if not retry_while_down(lambda: database.change(*is_due, worker=self._site.name)):
             return
         while not self._has_room():
-            if self._is_stopping or patiently(self._another_has_room):
-                patiently(lambda: database.next_leg(*is_due, worker=None))
+            if self._is_stopping or retry_while_down(self._another_has_room):
+                retry_while_down(lambda: database.next_leg(*is_due, worker=None))
                 if self._is_stopping:
                     _block_forever()
                 time.sleep(_TICK_SECONDS)  # so that another worker is first
                 return
         self._load.add(key := (name, number + 1))
-        if not patiently(lambda: database.next_leg(*is_due)):
+        if not retry_while_down(lambda: database.next_leg(*is_due)):
             self._load.discard(key)
 
     def _has_room(self) -> bool:

@@ -21,14 +21,13 @@ from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.errors import AgentError
 from bash_agent.shell import scripts, unvouched
 from bash_agent.shell.capture import NO_MASKS, Capture, Masks, OutputFile
+from bash_agent.shell.interfaces import Stream, Wall, Watcher
 from bash_agent.shell.jobs import Job
-from bash_agent.shell.process import FarTerminal, Process, Pty, Sink, Stream
+from bash_agent.shell.process import FarTerminal, Process, Pty, Sink
 from bash_agent.shell.reports import Report, read_state
 from bash_agent.shell.state import ShellState, path_word
 from bash_agent.shell.targets import TargetError, parse_target, unreachable
 from bash_agent.shell.unvouched import vetted
-from bash_agent.shell.wall import Wall
-from bash_agent.shell.watcher import Watcher
 
 Ending = Literal["ran", "timeout", "interrupted", "unknown"]
 
@@ -329,7 +328,7 @@ def _follow(
 ) -> Ending:
     started = active = time.monotonic()
     hinted = False
-    while not (process.exited or watcher.lets_go()):
+    while not (process.exited or watcher.wants_background()):
         watcher.tick()
         if process.pty and watcher.keyboard is not None:
             process.pty.fit(watcher.keyboard)

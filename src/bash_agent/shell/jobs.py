@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable
 
 from bash_agent.shell.capture import OutputFile
-from bash_agent.shell.process import Process, Stream
+from bash_agent.shell.interfaces import Stream
+from bash_agent.shell.process import Process
 from bash_agent.shell.reports import Report
 
 

@@ -11,28 +11,19 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from bash_agent.shell.interfaces import Listening, Stream, Wall
 from bash_agent.shell.reports import Report, Splitter
 from bash_agent.shell.scripts import BOOTSTRAP, block
 from bash_agent.shell.targets import Target
-from bash_agent.shell.wall import Wall
 
-Stream = Literal["stdout", "stderr", "tty"]
 Sink = Callable[[Stream, bytes], None]
 _GRACE_SECONDS = 1.0
 _CLEANUP_SECONDS = 5.0
 _LISTING_PAUSE_SECONDS = 0.03
 # poll is preferred, as a batch can have more descriptors than select takes. On macOS it fails on terminals.
 _Selector = selectors.SelectSelector if sys.platform == "darwin" else selectors.PollSelector
-
-
-class Listening(NamedTuple):
-    """The signs, on its terminal, that a command is waiting for keys."""
-
-    hides_typing: bool = False
-    takes_every_key: bool = False
-    is_reading: bool = False
 
 
 class Pty:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from bash_agent.errors import AgentError, Interrupted, UsageError
-from bash_agent.shell import own_terminal
+from bash_agent.shell import stdio
 from bash_agent.shell.scripts import BOOTSTRAP
 
 _BASH = ["bash", "--norc", "-c", BOOTSTRAP]
@@ -109,7 +109,7 @@ class Ssh(Target):
             "ServerAliveCountMax=3",
         ]
         argv = [*self._ssh(*options, *([] if attended else ["BatchMode=yes"])), *self._address, "true"]
-        with own_terminal.borrowed():
+        with stdio.borrow_terminal():
             opened = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, env=env)
         if opened.returncode == -signal.SIGINT:
             raise Interrupted

@@ -43,7 +43,7 @@ def _comparable(definition: object) -> object:
     return definition if "a" in flags.lower() else (definition.value, flags)
 
 
-def bearing_on(cmd: str, state: ShellState) -> list[str]:
+def affecting(cmd: str, state: ShellState) -> list[str]:
     """The unvouched names that can affect `cmd`. An unexported lower-case variable must be named in it."""
     words = set(re.findall(r"\w+", cmd))
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from bash_agent.events import BASH_TOOL, Result
-from bash_agent.gate.invoke import Invoke, ToolReturn
-from bash_agent.gate.proposal import Action
+from bash_agent.core import BASH_TOOL, Action
+from bash_agent.events import Result
+from bash_agent.gate.interface import Invoke, ToolReturn
 
 Arguments = Mapping[str, Any]
 Execute = Callable[[Action, Invoke | None], Result]

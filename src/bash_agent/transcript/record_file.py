@@ -11,9 +11,8 @@ from typing import Any
 from bash_agent.errors import UsageError
 from bash_agent.paths import make_private_dir
 
-VERSION = 1
-WITH_REWINDS = 2
-"""A conversation gets a second header with its first rewind, which an older program would misread."""
+VERSION = 2
+"""It added rewinds, so a file of version 1 is read as it is."""
 Record = dict[str, Any]
 
 
@@ -29,7 +28,7 @@ def read_records(path: Path, last_bytes: int | None = None) -> Iterator[Record]:
                 continue
             if not isinstance(record, dict) or "type" not in record:
                 continue
-            if record["type"] == "header" and record.get("version") not in (VERSION, WITH_REWINDS):
+            if record["type"] == "header" and record.get("version") not in (1, VERSION):
                 raise UsageError(f"{path} was saved by a newer bash-agent. Upgrade to open it.")
             yield record
 

@@ -77,8 +77,8 @@ def as_markdown(records: Iterable[Record]) -> str:
                 if output := record["stdout"] + record["stderr"]:
                     parts.append(_fenced(output, "text"))
                 if record["exit_code"] != 0:
-                    parts.append(f"*{record['error'] or record['status']}, exit {record['exit_code']}*")
-                    parts[-1] = parts[-1].replace(", exit None", "")
+                    code = "" if record["exit_code"] is None else f", exit {record['exit_code']}"
+                    parts.append(f"*{record['error'] or record['status']}{code}*")
             case "error":
                 parts.append(f"**Error:** {record['message']}")
     return "\n\n".join(parts) + "\n"

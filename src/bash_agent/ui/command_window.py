@@ -6,13 +6,12 @@ from collections.abc import Callable
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from bash_agent.shell.process import Listening, Stream
-from bash_agent.shell.watcher import Watcher
+from bash_agent.shell.interfaces import Listening, Stream, Watcher
 from bash_agent.ui.keyboard import CommandInput, Keyboard
 from bash_agent.ui.outputs import Folded, Output
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
-from bash_agent.ui.text import counted
+from bash_agent.wording.text import counted
 
 _UNFOLDED_ROWS = 30
 _FOLDED_ROWS = 12
@@ -32,7 +31,7 @@ class CommandWindow(Watcher):
         self._has_rung = False
         self._reported_lines = 0
         self._screen.settle()
-        self._screen.passing.show(self._body)
+        self._screen.live_region.show(self._body)
         self._keys.set_command(self._input)
         return self._input.reader.fileno()
 
@@ -43,7 +42,7 @@ class CommandWindow(Watcher):
     def tick(self) -> None:
         self._keys.drop_early_passwords()
         if self._report_dropped_lines():
-            self._screen.passing.show(self._body)
+            self._screen.live_region.show(self._body)
 
     def _report_dropped_lines(self) -> bool:
         before, self._reported_lines = self._reported_lines, self._input.dropped_lines
@@ -51,7 +50,7 @@ class CommandWindow(Watcher):
             self._screen.say(_DROPPED, "yellow")
         return self._reported_lines > before
 
-    def lets_go(self) -> bool:
+    def wants_background(self) -> bool:
         return self._input.goes_to_background
 
     def __exit__(self, *_: object) -> None:

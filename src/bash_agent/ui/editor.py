@@ -133,11 +133,6 @@ def _watch(
     session.app.create_background_task(poll())
 
 
-def discard_typed_ahead() -> None:
-    if sys.stdin.isatty():
-        clear_typeahead(create_input())
-
-
 def edit_command(cmd: str, cancel: Cancel) -> str | None:
     """None if the user pressed Ctrl-C."""
     session = _session(_bindings(), multiline=True, prompt_continuation="> ")

@@ -1,7 +1,6 @@
 """`--json`: a turn as one JSON object a line. Scripts depend on these names."""
 
 import json
-from dataclasses import fields
 from typing import Any
 
 from bash_agent.events import Event, Notice, Result, Start
@@ -23,8 +22,7 @@ def json_event(record: dict[str, Any], trace_id: str) -> dict[str, Any]:
     kind = record["type"]
     line = {"type": kind, "trace_id": trace_id, **{name: record[name] for name in _FIELDS[kind]}}
     if kind == "result":
-        names = (field.name for field in fields(Result))
-        result = Result(**{name: record[name] for name in names if name in record})
+        result = Result.from_record(record)
         extras = {"note": " ".join(filter(None, [result.error, result.note])), "changes": result.changes}
         line |= {name: text for name, text in extras.items() if text}
     return line

@@ -19,11 +19,11 @@ from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
-from bash_agent.shell import own_terminal
-from bash_agent.shell.process import Listening
+from bash_agent.shell import stdio
+from bash_agent.shell.interfaces import Listening
 from bash_agent.ui.keys import ENTER, ESCAPE, PASTE_OFF, PASTE_ON, KeyReader, TypedLine, pasted
+from bash_agent.ui.live_region import Footer
 from bash_agent.ui.outputs import Output
-from bash_agent.ui.passing import Footer
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import ESCAPE_SECONDS, Terminal
 from bash_agent.ui.text import harmless, one_line
@@ -132,7 +132,7 @@ class Keyboard:
             self._show(True)
             reader.start()
             try:
-                with own_terminal.lent_by(self._terminal.as_found):
+                with stdio.lend_terminal(self._terminal.as_found):
                     yield
             finally:
                 os.close(stopper)
@@ -150,7 +150,7 @@ class Keyboard:
             self._is_paused = True  # first, because a pending Ctrl-Z pauses too
             self._finish_pending_key()
             self._before_command = self._lines_not_for_model()
-            body = self._screen.passing.body
+            body = self._screen.live_region.body
             self._screen.settle()
             self._show(False)
             try:
@@ -159,7 +159,7 @@ class Keyboard:
                 self._is_paused = False
                 self._show(True)
                 if body:
-                    self._screen.passing.show(body)
+                    self._screen.live_region.show(body)
 
     def wait_for_a_pause(self) -> None:
         """Wait until typing stops, or the rest of a sentence would be taken for a question's answer."""
@@ -204,9 +204,9 @@ class Keyboard:
         return command.asks
 
     def _show(self, shown: bool) -> None:
-        if (passing := self._screen.passing).is_possible:
-            passing.set_footer(self._footer if shown else None)
-            passing.send(PASTE_ON if shown else PASTE_OFF)
+        if (live_region := self._screen.live_region).is_possible:
+            live_region.set_footer(self._footer if shown else None)
+            live_region.send(PASTE_ON if shown else PASTE_OFF)
 
     def _listen(self, stop: int) -> None:
         while True:
@@ -217,7 +217,7 @@ class Keyboard:
             with self._reading:
                 if not (has_read := self._read()) and not ready:
                     self._press(self._keys.flush())
-                self._screen.passing.redraw_footer()
+                self._screen.live_region.redraw_footer()
             if ready and not has_read:  # it has hung up, or another reader has taken the keys
                 time.sleep(POLL_SECONDS / 5)
 

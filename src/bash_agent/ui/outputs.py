@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from rich.cells import chop_cells
 
-from bash_agent.shell.process import Stream
+from bash_agent.shell.interfaces import Stream
 from bash_agent.ui.text import RUB_OUT, harmless_output, without_terminal_codes
 
 KEPT_CHARS = 16_000_000

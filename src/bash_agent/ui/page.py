@@ -1,17 +1,22 @@
 """What the screen would show, as plain text for another program to show."""
 
 import io
-from collections.abc import Callable
 from dataclasses import replace
 from os.path import basename
 
 from rich.console import Console
 
+from bash_agent.changes.diffs import without_diffs
+from bash_agent.changes.summary import is_folded
+from bash_agent.config.values import Config
+from bash_agent.core import Effect
 from bash_agent.events import Proposed
-from bash_agent.gate.proposal import Effect
-from bash_agent.ui.passing import Passing
+from bash_agent.policy.secrets import Masker
+from bash_agent.ui.call_view import CallView
 from bash_agent.ui.screen import Screen
-from bash_agent.ui.text import counted, one_line
+from bash_agent.ui.text import one_line
+from bash_agent.wording.changes import change_rows
+from bash_agent.wording.text import counted
 
 _COLUMNS = 100
 _MOST_LINES = 300
@@ -20,13 +25,13 @@ _MOST_LINES = 300
 class Page(Screen):
     """No variable, such as FORCE_COLOR or COLUMNS, changes what it writes."""
 
-    def __init__(self, workspace: str, mask: Callable[[str], str]) -> None:
+    def __init__(self, settings: Config, masker: Masker) -> None:
         self._text = io.StringIO()
-        super().__init__(self._text, workspace=workspace, mask=mask)
-        self.console = self._answers = Console(
-            file=self._text, force_terminal=False, width=_COLUMNS, soft_wrap=True, _environ={}
+        super().__init__(
+            Console(file=self._text, force_terminal=False, width=_COLUMNS, soft_wrap=True, _environ={})
         )
-        self.passing = Passing(self.console)
+        self.view = CallView(self, settings.model_copy(update={"verbose": False}), masker, in_repl=True)
+        self.mask = masker.mask
 
     def take(self) -> str:
         """All that was written since the last time."""
@@ -37,17 +42,17 @@ class Page(Screen):
 
     def proposal(self, proposed: Proposed, effect: Effect | None) -> str:
         """With no diff. There is no key that shows more, so each file is named."""
-        self(replace(proposed, sketch="") if effect and effect.diff else proposed)
+        has_diffs = effect and any(each.diff for each in effect.changes)
+        self.view(replace(proposed, sketch="") if has_diffs else proposed)
         if effect is None:
             return self.take()
         heading = self.take()
-        self.effect(effect := replace(effect, diff=""))
+        self.view.effect(replace(effect, changes=without_diffs(effect.changes)))
         glance = self.take()
-        files = (each.path for each in effect.changes if not each.is_folded(self.workspace))
+        files = (each.path for each in effect.changes if not is_folded(each, effect.workspace))
         if not all(one_line(basename(path)) in glance for path in files):
             self.print("In full:")
-            self._proposal = None
-            self.details(effect)
+            self.rows(change_rows(effect.changes, effect.workspace, whole=True))
         return "\n".join(filter(None, [heading, glance, shortened(self.take())]))
 
 

@@ -1,10 +1,9 @@
-"""Drawing a turn's events.
+"""Writing to the terminal: sentences, rows and a spinner.
 
-Events come from one thread at a time. Other threads only redraw the passing part of the screen
-(spinner, progress, the reply so far, the input line), which is taken down before anything is printed.
+One thread at a time writes. Other threads only redraw the live region (spinner, progress,
+the reply so far, the input line), which is taken down before anything is printed.
 """
 
-import contextlib
 import os
 import sys
 import time
@@ -12,26 +11,28 @@ from collections.abc import Callable, Iterable
 from typing import TextIO
 
 from rich.cells import cell_len
-from rich.console import Console, Group, RenderableType
-from rich.segment import Segments
+from rich.console import Console, RenderableType
 from rich.text import Text
 
 from bash_agent import events
-from bash_agent.changes.change import Change, format_size
-from bash_agent.gate.account import EVERYWHERE, HELD_BYTES, Account, Changed
-from bash_agent.gate.proposal import Effect, Foreseen
-from bash_agent.model.text_calls import split_reasoning, visible_so_far
-from bash_agent.ui import changes
-from bash_agent.ui.forecast import ForecastView, Remark
-from bash_agent.ui.passing import Passing
-from bash_agent.ui.text import exact, flags_to_reach, harmless, one_line
+from bash_agent.ui.live_region import LiveRegion
+from bash_agent.ui.text import harmless, one_line
+from bash_agent.wording.text import Row, Tone, format_size
 
-# Longer text is written plainly: rich would take seconds over it, and Ctrl-C would have to wait.
-_HIGHLIGHTED_CHARS, _MARKDOWN_CHARS = 20_000, 100_000
-_LONG_CALL_CHARS = 300
+_LABEL_WIDTH = 20
+_STYLES: dict[Tone, str] = {
+    "plain": "",
+    "quiet": "dim",
+    "new": "green",
+    "move": "cyan",
+    "caution": "yellow",
+    "steering": "bold yellow",
+    "danger": "red",
+    "loss": "bold red",
+}
 
 
-def _console(file: TextIO) -> Console:
+def console_for(file: TextIO) -> Console:
     # An exported size is that at the start, and rich would keep to it when the window changes.
     stale = ("COLUMNS", "LINES") if file.isatty() else ()
     environ = {name: value for name, value in os.environ.items() if name not in stale}
@@ -39,45 +40,27 @@ def _console(file: TextIO) -> Console:
 
 
 class Screen:
-    def __init__(
-        self,
-        file: TextIO | None = None,
-        *,
-        answers: TextIO | None = None,
-        workspace: str = "",
-        mask: Callable[[str], str] = str,
-    ) -> None:
-        """The final answer goes to `answers`, and everything else to `file`."""
-        self.console = _console(file or sys.stdout)
-        self._answers = _console(answers) if answers else self.console
-        self.workspace, self.target = workspace, "local"
-        self.show_reasoning = self.verbose = False
-        self.mask = mask
-        """Hides the secrets in lines of files that are shown unasked."""
-        self.passing = Passing(self.console)
+    def __init__(self, to: TextIO | Console | None = None) -> None:
+        self.console = to if isinstance(to, Console) else console_for(to or sys.stdout)
+        self.live_region = LiveRegion(self.console)
         self.rows_written = 0
         """At least so many, since the screen may last have been cleared."""
         self._waiting = events.Waiting("")
-        self._drafting = False
-        self._pieces: list[str] = []
-        self._thoughts: list[str] = []
-        self._proposal: events.Proposed | None = None
-        self._foreseen: list[Change] = []
 
     def print(self, text: str | Text, style: str = "", end: str = "\n") -> None:
         self.rows_written += end.count("\n")
-        with self.passing.aside():
+        with self.live_region.aside():
             self.console.print(Text(harmless(text), style) if isinstance(text, str) else text, end=end)
 
     def write(self, lines: str) -> None:
         """Text that is harmless already, however long, for the terminal to wrap."""
         self.rows_written += lines.count("\n") + 1
-        with self.passing.aside():
+        with self.live_region.aside():
             print(lines, file=self.console.file, flush=True)
 
     def ring(self) -> None:
         if self.console.is_terminal:
-            self.passing.send("\a")
+            self.live_region.send("\a")
 
     def encodable(self, text: str) -> str:
         """As it will be written, so that its width is known."""
@@ -105,145 +88,53 @@ class Screen:
     def error(self, text: str) -> None:
         self.print(text, "red")
 
-    def markdown(self, text: str, console: Console | None = None) -> None:
-        console = console or self.console
-        if console.is_terminal and len(text) < _MARKDOWN_CHARS:
-            from bash_agent.ui.markdown import AnswerText
+    def rows(self, rows: Iterable[Row | Text]) -> None:
+        """Indented, as they belong to the line above."""
+        for row in rows:
+            if isinstance(row, Text):
+                self.print(row)
+            elif row.is_list:
+                self.print(Text.assemble("  ", (one_line(row.text), _STYLES[row.tone])))
+                items = "\n".join(f"    {one_line(item)}" for item in row.items)
+                self.print(Text(items, "dim" if row.tone == "quiet" else ""))
+            elif row.items:
+                self.print(self._in_one_line(row))
+            else:
+                self.say(one_line(row.text), _STYLES[row.tone], indent=2)
 
-            with self.passing.aside():
-                rendered = [*console.render(AnswerText(text))]
-                self.rows_written += sum(segment.text == "\n" for segment in rendered)
-                console.print(Segments(rendered))
-        else:
-            with self.passing.aside():
-                print(harmless(text.replace("\r\n", "\n")), file=console.file, flush=True)
-
-    def command(self, cmd: str) -> None:
-        shown = exact(cmd.strip("\n"))
-        if len(shown) >= _HIGHLIGHTED_CHARS:
-            self.write("$ " + shown.replace("\n", "\n> "))
-            return
-        text = Text(shown)
-        if self.console.is_terminal:
-            from bash_agent.ui.highlight import highlight
-
-            highlighted = highlight(shown, "bash")
-            # Only the colours are taken from the lexer, never the text.
-            if highlighted.plain.rstrip("\n") == shown.rstrip("\n"):
-                text.spans = [span for span in highlighted.spans if span.end <= len(shown)]
-        text.style = "bold"
-        for number, line in enumerate(text.split(allow_blank=True)):
-            self.print(Text.assemble(("> " if number else "$ ", "bold green"), line))
-
-    def call(self, label: str, cmd: str) -> None:
-        """A `$` is only ever followed by what bash is given."""
-        if label:
-            self.print(Text.assemble(("* ", "bold green"), (one_line(label), "bold")))
-        else:
-            self.command(cmd)
-
-    def heading(self) -> None:
-        """The call that is being decided on."""
-        if self._proposal:
-            self.call(self._proposal.label, self._proposal.cmd)
+    def _in_one_line(self, row: Row) -> Text:
+        """As many of its items as fit, but always the first."""
+        line = Text.assemble(
+            "  ", (one_line(row.text), _STYLES[row.tone]), style="dim" if row.tone == "quiet" else ""
+        )
+        gap = _LABEL_WIDTH + 2 - line.cell_len
+        line.append(" " * (gap if gap > 0 else 1 if row.text.endswith(":") else 2) + one_line(row.items[0]))
+        for number, item in enumerate(map(one_line, row.items[1:]), 2):
+            ending = ", , ..." if number < len(row.items) else ", "
+            if line.cell_len + cell_len(item) + len(ending) > self.console.width:
+                return line.append(", ...")
+            line.append(f", {item}")
+        return line
 
     def settle(self) -> None:
         """End the spinner."""
-        with self.passing.aside():
+        with self.live_region.aside():
             pass
 
     def __call__(self, event: events.Event) -> None:
+        """Draws the events that need no earlier ones to be understood."""
         match event:
             case events.Waiting():
-                self._drafting = False
-                self._waiting, self._pieces, self._thoughts = event, [], []
-                self._animate()
-            case events.Streamed(text, reasoning):
-                (self._thoughts if reasoning else self._pieces).append(text)
-                self._animate()
-            case events.Drafting(characters):
-                size = f" ({characters:,} characters)" if characters > _LONG_CALL_CHARS else ""
-                self._drafting = True
-                self._waiting = events.Waiting(f"Writing a command{size}")
-                self._animate()
-            case events.Reply():
-                self._reply(event)
-            case events.Interjected(text):
-                self.print(
-                    Text.assemble(("you: ", "bold"), harmless(text.partition(events.ATTACHMENT_START)[0]))
-                )
-            case events.Proposed():
-                self._proposal = event
-                self.heading()
-            case Foreseen(effect):
-                self.effect(effect)
-            case Changed(made, foreseen):
-                self.changes([] if foreseen or self._was_shown(made) else made, past=True)
-            case Account():
-                self._account(event)
+                self.wait(event, self.waiting_line)
             case events.Result():
                 self._result(event)
             case events.Notice(text, warning):
                 self.say(text, "yellow" if warning else "dim")
-            case events.Answered(text, commands_run):
-                self.markdown(text, self._answers)
-                if not commands_run:
-                    self.print("(no command was run)", "dim")
-            case events.Error(message, interrupted):
-                if interrupted and (partial := visible_so_far("".join(self._pieces))):
-                    self.markdown(partial)
-                self._pieces = []
-                self.error(message)
             case _:
                 self.settle()
-        if self.verbose and not isinstance(event, events.Transient):
-            from bash_agent.transcript.views import trace_step
-
-            if step := trace_step(event.as_record()):
-                self.print(step, "dim")
-
-    def _show(self, lines: Iterable[Text | Remark]) -> None:
-        for line in lines:
-            if isinstance(line, Remark):
-                self.say(*line, indent=2)
-            else:
-                self.print(line)
-
-    def changes(self, made: list[Change], *, past: bool = False) -> None:
-        self._show(changes.folded(made, self.workspace, self.console.width, past=past))
-
-    def restored(self, made: list[Change], *, past: bool, back: bool) -> None:
-        self._show(changes.restored(made, self.workspace, self.console.width, past=past, back=back))
-
-    def _forecast(self, effect: Effect) -> ForecastView:
-        return ForecastView(effect, self._proposal, self.workspace, self.console.width, self.mask)
-
-    def effect(self, effect: Effect, *, in_full: bool = False) -> None:
-        self._foreseen = [] if effect.incomplete else effect.changes
-        forecast = self._forecast(effect)
-        self._show(forecast.in_full() if in_full else forecast.glance())
-
-    def _was_shown(self, made: list[Change]) -> bool:
-        """A commit's files have other names each time, but its words are the same."""
-        if not self._foreseen:
-            return False
-        said, done = ([*changes.listed(each, self.workspace)] for each in (self._foreseen, made))
-        return said == done
-
-    def details(self, effect: Effect) -> None:
-        self._show(self._forecast(effect).details())
-
-    def _reply(self, reply: events.Reply) -> None:
-        self.settle()
-        self._pieces = []
-        if self.show_reasoning and reply.reasoning:
-            self.print(reply.reasoning.strip(), "dim italic")
-        if reply.text and not reply.final:
-            self.markdown(reply.text)
 
     def _result(self, result: events.Result) -> None:
         self.settle()
-        self._proposal, self._foreseen = None, []
         match result.cause:
             case "guard" | "folder":
                 self.say(str(result.error), "red", indent=2)
@@ -256,54 +147,14 @@ class Screen:
         for note in result.notes if result.status != "interrupted" else ():
             self.say(note, "yellow", indent=2)
 
-    def _account(self, account: Account) -> None:
-        if account.changes:
-            self.print("What really changed:", "dim")
-            self.changes(account.changes, past=True)
-        if EVERYWHERE in account.unwatched:
-            self.say(f"({'other ' * bool(account.changes)}changes to files were not watched)")
-        elif remarks := ["no files were changed"] * (not (account.changes or account.jobs)) + [
-            f"not watched: {one_line(', '.join(account.unwatched))}"
-        ] * bool(account.unwatched):
-            self.say(f"({'; '.join(remarks)})")
-        for number in account.jobs:
-            self.say(f"(what job {number} changes is told, and can be undone, once it has ended)")
-        if account.changes and not account.jobs:
-            self.print(self._ways_back(), "dim")
-        self.held(account.held, in_repl=self._is_repl)
+    def wait(self, waiting: events.Waiting, body: Callable[[], RenderableType]) -> None:
+        """`body` is redrawn until something is printed."""
+        self._waiting = waiting
+        if self.live_region.body != body:
+            self.live_region.show(body)
 
-    def held(self, size: int, *, in_repl: bool = False) -> None:
-        if size >= HELD_BYTES:
-            how = "/changes --clear" if in_repl else f"bash-agent changes --clear{self._flags()}"
-            self.say(
-                f"Undo holds {format_size(size)} removed or replaced. To free it and give up undo:\n{how}",
-                "yellow",
-            )
-
-    @property
-    def _is_repl(self) -> bool:
-        """Only it shows its answers among the rest."""
-        return self._answers is self.console
-
-    def _ways_back(self) -> str:
-        if self._is_repl:
-            return "/diff shows it, /undo turn takes it back"
-        where = self._flags()
-        return f"bash-agent diff{where} shows it, bash-agent undo --turn{where} takes it back"
-
-    def _flags(self) -> str:
-        here = None
-        with contextlib.suppress(OSError):  # the turn may have removed the launch folder
-            here = os.getcwd()
-        return flags_to_reach(self.workspace, self.target, here)
-
-    def _animate(self) -> None:
-        if self.passing.body != self._waiting_body:
-            self.passing.show(self._waiting_body)
-
-    def _waiting_body(self) -> RenderableType:
-        so_far = self._reply_so_far()
-        return Group(*so_far, self.spinner("" if so_far and not self._drafting else self._progress()))
+    def waiting_line(self) -> Text:
+        return self.spinner(self._progress())
 
     def spinner(self, label: str) -> Text:
         frames = "-\\|/" if self.console.options.ascii_only else "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -317,16 +168,3 @@ class Screen:
         filled = 20 * min(done, total) // total
         size = format_size if total > 100_000 else str
         return f"[{'#' * filled:-<20}] {size(done)} of {size(total)}  {label}"
-
-    def _reply_so_far(self) -> list[RenderableType]:
-        content = "".join(self._pieces)
-        if text := visible_so_far(content):
-            from bash_agent.ui.draft import Draft
-
-            return [Draft(text, self.rows_written)]
-        thoughts = "".join(self._thoughts) + split_reasoning(content)[0] if self.show_reasoning else ""
-        return (
-            [Text(harmless(" ".join(thoughts[-2 * self.console.width :].split())), "dim italic")]
-            if thoughts
-            else []
-        )

@@ -3,30 +3,20 @@
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from bash_agent.cancel import Cancel
+from bash_agent.ui.asker import Asker
+from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
-from bash_agent.ui.text import clipped, counted, exact, harmless, harmless_output, one_line, tell
+from bash_agent.ui.text import clipped, exact, harmless, harmless_output, one_line, tell
+from bash_agent.wording.tasks import undo_rows, with_question_rows
+from bash_agent.wording.text import first_lines
 
 Json = dict[str, Any]
 LIVE_OUTPUT_ENDS = "\n[The rest is shown when the command ends.]\n"
 _MOST_CHANGES, _MOST_DIFF_LINES = 20, 40
-_PRESENT = {
-    "created": "creates",
-    "modified": "modifies",
-    "overwritten": "overwrites",
-    "deleted": "deletes",
-    "moved": "moves",
-}
-_RESTORED = {"created": "restored", "modified": "restored", "deleted": "removed"}
-_UNDONE = {
-    "queued": "The undo is queued, and will be done when the worker can.",
-    "done": "Undone.",
-    "partial": "Only partly undone.",
-    "failed": "Could not undo.",
-    "nothing": "There is nothing to undo.",
-}
 
 
 def _table(rows: list[list[str]]) -> list[str]:
@@ -69,17 +59,11 @@ def workers(known: list[Json]) -> list[str]:
     )
 
 
-def _changes(changes: list[Json], verbs: dict[str, str], more: int = 0) -> list[str]:
-    lines = [
-        one_line(
-            f"{verbs.get(each['kind'], each['kind'])} "
-            f"{each['from'] + ' -> ' if 'from' in each else ''}{each['path']}"
-        )
-        + " (overwrites it)" * each.get("overwrites", False)
-        for each in changes[:_MOST_CHANGES]
-    ]
-    more += len(changes) - len(lines)
-    return [f"  {line}" for line in [*lines, *[f"and {counted(more, 'more change')}"] * bool(more)]]
+def _rows(rows: list[Json]) -> Iterator[str]:
+    for row in rows:
+        if row["text"]:
+            yield f"  {one_line(row['text'])}"
+        yield from (f"    {one_line(item)}" for item in first_lines(row["items"], _MOST_CHANGES))
 
 
 def _command(cmd: str) -> str:
@@ -87,36 +71,14 @@ def _command(cmd: str) -> str:
 
 
 def question(task: Json, *, with_command: bool = True) -> list[str]:
-    asked = task["question"]
-    reason = "  " + one_line(asked["reason"])
-    overwritten = set(asked["overwritten"])
-    listed = [
-        each | {"kind": "overwritten"} if each["path"] in overwritten else each for each in asked["changes"]
-    ]
-    changes = _changes(listed, _PRESENT, asked["more_changes"])
+    asked = with_question_rows(task["question"])
+    lines = [_command(asked["cmd"])] if with_command else []
+    lines += ["  " + one_line(f"on {task['worker']}, in {asked['cwd']}"), *_rows(asked["rows"])]
     diff = asked["diff"].removesuffix("\n").split("\n") if asked["diff"] else []
-    alerts = asked.get("alerts", [])  # a question of an older worker has none
-    limits = [
-        *alerts,
-        *(f"warning: {each}" for each in asked["warnings"]),
-        f"preview incomplete: {asked['incomplete']}" * bool(asked["previewed"] and asked["incomplete"]),
-    ]
-    remarks = [
-        "no changes to files"
-        * (asked["previewed"] and not (asked["incomplete"] or asked["changes"] or alerts)),
-        f"would exit with code {asked['exit_code']}" * bool(asked["exit_code"]),
-        *asked["caveats"],
-    ]
-    return [
-        *[_command(asked["cmd"])] * with_command,
-        "  " + one_line(f"on {task['worker']}, in {asked['cwd']}"),
-        *("  " + one_line(each) for each in limits if each),
-        *[reason] * (reason not in changes),
-        *changes,
-        *(f"  | {exact(line)}" for line in diff[:_MOST_DIFF_LINES]),
-        *["  | ... the page and --json show more"] * (len(diff) > _MOST_DIFF_LINES or asked["diff_is_cut"]),
-        *(f"  {one_line(each)}" for each in remarks if each),
-    ]
+    lines += (f"  | {exact(line)}" for line in diff[:_MOST_DIFF_LINES])
+    if len(diff) > _MOST_DIFF_LINES or asked["diff_is_cut"]:
+        lines.append("  | ... the page and --json show more")
+    return [*lines, *_rows(asked["last_rows"])]
 
 
 def how_to_answer(task: Json, server: str | None) -> str:
@@ -127,8 +89,6 @@ def how_to_answer(task: Json, server: str | None) -> str:
 
 def ask(task: Json) -> tuple[str, str] | None:
     """The choice and its reason. None if there is no terminal."""
-    from bash_agent.ui.question import Asker
-    from bash_agent.ui.screen import Screen
 
     if not (terminal := Terminal.find()):
         return None
@@ -140,7 +100,7 @@ def ask(task: Json) -> tuple[str, str] | None:
 
 def details(tasks: list[Json], server: str | None) -> list[str]:
     (task,) = tasks
-    trace = f", trace {task['trace_id']}" * bool(task["trace_id"])
+    trace = f", trace {task['trace_id']}" if task["trace_id"] else ""
     return [
         one_line(f"{task['id']}: {_status(task)} on {task['worker'] or 'any worker'}{trace}"),
         f"> {harmless(task['request'])}",
@@ -151,9 +111,8 @@ def details(tasks: list[Json], server: str | None) -> list[str]:
 
 
 def undone(tasks: list[Json]) -> list[str]:
-    undo = tasks[0]["undo"]
-    problems = [f"  {one_line(each)}" for each in undo["problems"][:_MOST_CHANGES]]
-    return [_UNDONE[undo["status"]], *_changes(undo["changes"], _RESTORED), *problems]
+    outcome, *rest = undo_rows(tasks[0]["undo"])
+    return [outcome["text"], *_rows(rest[:_MOST_CHANGES])]
 
 
 class Follower:
@@ -175,7 +134,7 @@ class Follower:
             case "result":
                 if (whole := event["stdout"] + event["stderr"]) and not self._is_shown:
                     tell(harmless_output(whole).removesuffix("\n"))
-                code = f"exit {event['exit_code']}" * bool(event["exit_code"])
+                code = f"exit {event['exit_code']}" if event["exit_code"] else ""
                 for remark in filter(None, [code, event.get("changes"), event.get("note")]):
                     tell(f"  {remark}")
             case "notice" | "error":

@@ -1,10 +1,11 @@
 """Making any text harmless on a terminal, so that what the user reads is what is there."""
 
-import os
 import re
 import shlex
 import sys
 import unicodedata
+
+from bash_agent.wording.text import near
 
 RUB_OUT = "\ue000"
 """Stands for a backspace in the echo of the user's typing. One in ordinary output is spelled out."""
@@ -63,22 +64,16 @@ def without_terminal_codes(text: str) -> str:
 
 
 def short_path(path: str, base: str = "") -> str:
-    if base and path.startswith(base.rstrip("/") + "/"):
-        return one_line(path[len(base.rstrip("/")) + 1 :])
-    home = os.path.expanduser("~").rstrip("/")
-    return one_line("~" + path[len(home) :] if home and (path + "/").startswith(home + "/") else path)
+    return one_line(near(path, base))
 
 
 def flags_to_reach(workspace: str, target: str, here: str | None) -> str:
     """What a suggested command needs when it is typed in `here`. Step numbers are each workspace's own."""
-    flags = ["--target", target] * (target != "local")
-    flags += ["--workspace", workspace] * (bool(flags) or workspace != here)
+    flags = [] if target == "local" else ["--target", target]
+    if flags or workspace != here:
+        flags += ["--workspace", workspace]
     return "".join(f" {one_line(shlex.quote(word))}" for word in flags)
 
 
 def clipped(text: str, width: int) -> str:
     return text if len(text) <= width else text[: max(width - 3, 1)] + "..."
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

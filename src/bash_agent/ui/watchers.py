@@ -8,8 +8,7 @@ import time
 from collections.abc import Callable
 
 from bash_agent.policy.secrets import Masker
-from bash_agent.shell.process import Listening, Stream
-from bash_agent.shell.watcher import Watcher
+from bash_agent.shell.interfaces import Listening, Stream, Watcher
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Mode, Terminal
 from bash_agent.ui.text import RUB_OUT, harmless_output, without_terminal_codes

@@ -1,16 +1,15 @@
 """Keeping a store within its budgets. Nothing of the last day goes for that but what is spare."""
 
 import itertools
-import textwrap
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from bash_agent.changes.change import Change
-from bash_agent.sandbox.recording.holding import SMALL_BYTES
+from bash_agent.changes.summary import is_folded
+from bash_agent.core import Caveat, Change
+from bash_agent.sandbox.recording.backups import CHEAP_COPY_BYTES
 from bash_agent.undo.database import Database, Entry, StepRow
 
 DAY_SECONDS = 86_400
-_NAMED = 4
 _LEAST_ROOM, _WORTH_DROPPING = 0.1, 0.01
 """Parts of the size budget."""
 
@@ -29,9 +28,9 @@ def spare_files(
     for change in changes:
         if not (old := entries[change.path].old) or not old.held:
             continue
-        if change.role in ("cache", "ignored") and change.is_folded(workspace):
+        if change.role in ("cache", "ignored") and is_folded(change, workspace):
             spare.add(old.held)
-        elif old.size >= SMALL_BYTES and earlier and not change.role:
+        elif old.size >= CHEAP_COPY_BYTES and earlier and not change.role:
             found = (database.entries(each, [change.path]).get(change.path) for each in earlier)
             made = next(((each, entry) for each, entry in zip(earlier, found, strict=True) if entry), None)
             if made and _was_made(database, *made, old.identity):
@@ -49,8 +48,10 @@ def _was_made(database: Database, step: int, entry: Entry, identity: tuple[int, 
     return all((old.held or old.content) and not old.shared and old.identity != identity for old in olds)
 
 
-def prune(database: Database, max_bytes: int, max_seconds: float, *, needs_snapshot: bool) -> Iterator[str]:
-    """Yields a sentence on what went for the size budget. The newest step stays whole."""
+def prune(
+    database: Database, max_bytes: int, max_seconds: float, *, needs_snapshot: bool
+) -> Iterator[Caveat]:
+    """Yields what went for the size budget. The newest step stays whole."""
     now, contents = time.time(), database.contents
     contents.sweep()
     steps = database.steps()
@@ -80,16 +81,10 @@ def prune(database: Database, max_bytes: int, max_seconds: float, *, needs_snaps
             excess -= spare[step.id]
             thinned.append(step)
     if dropped:
-        yield f"To stay within its size budget, undo dropped {_named(dropped)}, over a day old."
+        yield _about("store.dropped", dropped)
     if thinned:
-        yield (
-            "To stay within its size budget, undo dropped the generated files and the versions between "
-            f"steps that it held for {_named(thinned)}."
-        )
+        yield _about("store.thinned", thinned)
 
 
-def _named(steps: Sequence[StepRow]) -> str:
-    names = [f"{step.number} ({textwrap.shorten(step.cmd[:200], 40, placeholder='...')})" for step in steps]
-    if len(names) > _NAMED:
-        return f"{len(names)} steps, from {names[0]} to {names[-1]}"
-    return f"step{'s' * (len(names) > 1)} {', '.join(names)}"
+def _about(kind: str, steps: Sequence[StepRow]) -> Caveat:
+    return Caveat(kind, causes=tuple(Caveat("step", (step.cmd[:200],), step.number or 0) for step in steps))

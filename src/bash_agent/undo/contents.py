@@ -1,6 +1,6 @@
 """The contents of a store's versions.
 
-What a scribe saved stays in the files that it made, unread. All else is stored once under its digest: small
+What a monitor saved stays in the files that it made, unread. All else is stored once under its digest: small
 contents in the database, others as files.
 """
 
@@ -18,7 +18,7 @@ from typing import BinaryIO
 from bash_agent.cancel import Cancel
 from bash_agent.changes.rights import open_as_owner
 from bash_agent.changes.versions import Version
-from bash_agent.sandbox.recording.holding import SIDE_STORE, reflink
+from bash_agent.sandbox.recording.backups import SIDE_STORE, reflink
 
 SMALL_BYTES = 64 << 10
 _CHUNK = 1 << 20

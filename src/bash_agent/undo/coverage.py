@@ -1,27 +1,21 @@
 """What will stand in the way of saving a command's changes, as far as that can be told beforehand."""
 
 import contextlib
-import math
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from bash_agent.cancel import Cancel
 from bash_agent.changes import places
-from bash_agent.changes.change import Change, format_size
 from bash_agent.changes.rights import Unlocker, can_make_with_owner, can_read
 from bash_agent.changes.versions import read_version
-from bash_agent.sandbox.recording.holding import needed_bytes
-from bash_agent.sandbox.recording.journal import Obstacle, ObstacleKind
+from bash_agent.core import Caveat, Change, Effect
+from bash_agent.sandbox.recording.backups import needed_bytes
 from bash_agent.undo.groups import database_files
+from bash_agent.undo.plan import DISK_FULL, OVER_BUDGET, Plan
 from bash_agent.undo.processes import holders
 from bash_agent.undo.survey import ScanArea, Survey, TooLarge, take_survey
-from bash_agent.undo.terms import Plan
-
-if TYPE_CHECKING:
-    from bash_agent.sandbox.preview import Preview
 
 MAX_ENTRIES = 200_000
 MAX_HOME_ENTRIES = 20_000
@@ -82,22 +76,22 @@ class Coverage:
         return left_out
 
     def plan(
-        self, cwd: str, preview: "Preview | None", cancel: Cancel, how: Plan, room: int, free: float
+        self, cwd: str, preview: Effect | None, cancel: Cancel, how: Plan, room: int, free: float
     ) -> Plan:
         """`how` is what is known so far. `room` is what the budget allows, and `free` what the disk does."""
         cwd = os.path.realpath(cwd)
-        changes, removed = (preview.changes, preview.removed_folders) if preview else ([], [])
+        changes, removed = (preview.changes, preview.removed_folders) if preview else ((), ())
         named, sizes, obstacles = self._name_paths(changes, cancel, is_recorded=how.is_recorded)
         largest, needed = max(sizes, key=sizes.__getitem__, default=""), sum(sizes.values())
         if needed > free:
-            obstacles.append(Obstacle("disk", largest))
+            obstacles.append(Caveat(DISK_FULL, (largest,) if largest else ()))
         elif needed > room and not how.is_recorded:  # a recording may do with a link, and asks if not
-            obstacles.append(Obstacle("budget", largest, needed))
+            obstacles.append(Caveat(OVER_BUDGET, (largest,), needed))
         known = {obstacle.kind for obstacle in how.obstacles}
         obstacles = [*how.obstacles, *(each for each in obstacles if each.kind not in known)]
         gaps = [*self._lost_owners(changes, removed), *self._open_files(changes)]
         # A rehearsal may have failed for being one, and the real run then goes further.
-        previewed = bool(preview and preview.complete and not preview.exit_code)
+        previewed = bool(preview and preview.is_complete and not preview.exit_code)
         plan = replace(
             how,
             obstacles=obstacles,
@@ -105,7 +99,7 @@ class Coverage:
             cwd=cwd,
             previewed=previewed,
             named=named,
-            removed_folders=removed,
+            removed_folders=[*removed],
         )
         if previewed or not plan.is_scanned:
             return plan
@@ -114,7 +108,7 @@ class Coverage:
             plan, gaps=[*gaps, *self._survey_gaps(survey, named)], scope=survey.scope if survey else None
         )
 
-    def _lost_owners(self, changes: list[Change], removed_folders: list[str]) -> Iterator[str]:
+    def _lost_owners(self, changes: Sequence[Change], removed_folders: Sequence[str]) -> Iterator[Caveat]:
         if os.geteuid() == 0:
             return
         foreign: dict[str, list[str]] = {}
@@ -123,78 +117,72 @@ class Coverage:
         ):
             with contextlib.suppress(OSError):
                 if (version := read_version(path)) and not can_make_with_owner(path, version):
-                    foreign.setdefault("group" if version.uid == os.geteuid() else "user", []).append(path)
-        for whose, paths in foreign.items():
-            yield f"{places.some(paths, self._workspace)} another {whose}'s, and would come back as yours"
+                    foreign.setdefault("gap.group" if version.uid == os.geteuid() else "gap.user", []).append(
+                        path
+                    )
+        for kind, paths in foreign.items():
+            yield Caveat(kind, tuple(paths))
 
-    def _open_files(self, changes: list[Change]) -> Iterator[str]:
+    def _open_files(self, changes: Sequence[Change]) -> Iterator[Caveat]:
         """Undo will not replace or move a file that another process is writing."""
         paths = set()
         for change in changes:
-            for path in () if change.is_chmod else change.paths:
+            if change.kind == "modified" and "mode" in change.aspects and not change.is_rewritten:
+                continue
+            for path in change.paths:
+                file, *journals = database_files(path)
                 # A deleted file can come back while its process runs, but not beside a journal in use.
-                paths.update(database_files(path)[change.kind == "deleted" :])
+                paths.update(journals if change.kind == "deleted" else [file, *journals])
         if busy := sorted((path, holder) for path, holder in holders(paths).items() if holder.writes):
-            yield f"{places.shown(busy[0][0], self._workspace)} is open in {busy[0][1]}"
+            path, holder = busy[0]
+            yield Caveat("gap.open", (path, holder.name), holder.pid)
 
     def _name_paths(
-        self, changes: list[Change], cancel: Cancel, *, is_recorded: bool
-    ) -> tuple[dict[str, bool], dict[str, int], list[Obstacle]]:
+        self, changes: Sequence[Change], cancel: Cancel, *, is_recorded: bool
+    ) -> tuple[dict[str, bool], dict[str, int], list[Caveat]]:
         """Also the sizes of those that must be copied, and the first obstacle of each kind."""
         named: dict[str, bool] = {}
         sizes: dict[str, int] = {}
-        obstacles: dict[ObstacleKind, str] = {}
+        obstacles: dict[str, str] = {}
         for change in changes:
             cancel.check()
             for path, is_lost in _paths_of(change):
                 if places.within_any(path, self._own if is_recorded else self.excluded):
-                    obstacles |= {"store": path} if is_lost else {}
+                    obstacles |= {"undo.store": path} if is_lost else {}
                     continue
                 named.setdefault(path, False)
                 try:
                     version = read_version(path) if is_lost else None
                 except OSError:
-                    obstacles.setdefault("unreadable", path)
+                    obstacles.setdefault("undo.unreadable", path)
                     continue
                 if version is None or stat.S_ISSOCK(version.mode):
                     continue
                 if version.is_special or (version.is_file and not can_read(path)):
-                    obstacles.setdefault("unreadable", path)
+                    obstacles.setdefault("undo.unreadable", path)
                 elif version.is_file:
                     named[path] = True
                     if not is_recorded or (change.kind == "modified" and change.replaced):
                         sizes[path] = needed_bytes(os.lstat(path))
-        return named, sizes, [Obstacle(kind, path) for kind, path in obstacles.items()]
+        return named, sizes, [Caveat(kind, (path,)) for kind, path in obstacles.items()]
 
-    def _over_budget(self, sizes: dict[str, int]) -> Iterator[str]:
-        if sizes:
-            subject = places.named(sorted(sizes, key=sizes.__getitem__, reverse=True), self._workspace)
-            size = format_size(math.fsum(sizes.values()))
-            yield f"{subject} ({size}) {'is' if len(sizes) == 1 else 'are'} over the size budget"
-
-    def _survey_gaps(self, survey: Survey | None, named: dict[str, bool]) -> Iterator[str]:
+    def _survey_gaps(self, survey: Survey | None, named: dict[str, bool]) -> Iterator[Caveat]:
         if survey is None:
-            yield "the workspace is too large to save"
+            yield Caveat("gap.workspace")
             return
         if survey.scope != (self._workspace, True):
-            root = (
-                "this folder"
-                if survey.scope.root == self._workspace
-                else places.shown(survey.scope.root, self._workspace)
-            )
-            where = "under" if survey.scope.deep else "directly in"
-            yield f"the workspace is too large to save, but for the files {where} {root}"
-        oversize = {path: size for path, size in self.oversize(survey).items() if not named.get(path)}
-        yield from self._over_budget(oversize)
+            yield Caveat("gap.but_under" if survey.scope.deep else "gap.but_in", (survey.scope.root,))
+        if sizes := {path: size for path, size in self.oversize(survey).items() if not named.get(path)}:
+            yield Caveat("gap.budget", tuple(sizes), sum(sizes.values()))
         if survey.mounts:
-            yield f"{places.some(survey.mounts, self._workspace)} on a remote or virtual file system"
+            yield Caveat("gap.mount", tuple(survey.mounts))
         unreadable = [folder for folder in survey.unreadable if not _is_locked_by_owner(folder)]
         if os.geteuid() != 0:
             unreadable += [
                 path for _, mode, path in survey.files() if not mode & stat.S_IROTH and not can_read(path)
             ]
         if unreadable:
-            yield f"{places.some(unreadable, self._workspace)} unreadable"
+            yield Caveat("gap.unreadable", tuple(unreadable))
 
 
 def _holds_home(folder: str) -> bool:
@@ -219,7 +207,7 @@ def _paths_of(change: Change) -> Iterator[tuple[str, bool]]:
 def _disowned(change: Change) -> Iterator[str]:
     """The paths to which undo would have to give their owner again. A write in place keeps it."""
     for path, is_lost in _paths_of(change):
-        if is_lost and (change.kind != "modified" or change.is_remade):
+        if is_lost and (change.kind != "modified" or change.aspects & {"type", "owner", "target"}):
             yield path
 
 

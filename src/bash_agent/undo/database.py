@@ -1,23 +1,21 @@
 """The steps of an undo store. SQLite's transactions are what make a kill or a full disk harmless."""
 
-import dataclasses
 import json
-import operator
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from bash_agent.changes.change import Change
 from bash_agent.changes.versions import Version, dump_version, load_version, saved_digest
+from bash_agent.core import Caveat, Change
 from bash_agent.undo import schema
 from bash_agent.undo.contents import Contents
+from bash_agent.undo.errors import UndoError
 from bash_agent.undo.snapshot_table import SnapshotTable
 from bash_agent.undo.survey import ScanArea
-from bash_agent.undo.terms import UndoError
 
 StepState = Literal["running", "done", "undone", "skipped"]
 """A step is skipped when even `force` could not take all of it back. A plain undo then goes past it."""
@@ -33,7 +31,7 @@ class Entry(NamedTuple):
 
     old: Version | None
     new: Version | None
-    doubt: str = ""
+    doubt: Caveat | None = None
     """Why the new version must not be removed unasked."""
     maker: Maker = "command"
     undone: int = 0
@@ -93,7 +91,7 @@ class StepRow(NamedTuple):
     by_user: bool
     """It is the user's own, of which nothing is saved."""
     cmd: str
-    missed: str
+    missed: tuple[Caveat, ...]
     """Why a part of its work is known not to be in the step."""
 
 
@@ -163,11 +161,13 @@ class Database:
         """Oldest first."""
         rows = self._run(
             "SELECT id, number, position, state, attempt, time, conversation, turn, changes != '[]', "
-            "watch IS NOT NULL, by_user, cmd, missed "
+            "is_open_ended, by_user, cmd, missed "
             "FROM steps WHERE (state = 'running') = ? ORDER BY position, id",
             (running,),
         )
-        return [StepRow._make((*row, json.loads(cmd), json.loads(missed))) for *row, cmd, missed in rows]
+        return [
+            StepRow._make((*row, json.loads(cmd), schema.load_caveats(missed))) for *row, cmd, missed in rows
+        ]
 
     def begin_step(
         self,
@@ -180,7 +180,7 @@ class Database:
         by_user: bool = False,
     ) -> int:
         step = self._run(
-            "INSERT INTO steps (position, state, changes, time, cmd, watch, conversation, turn, by_user) "
+            "INSERT INTO steps (position, state, changes, time, cmd, scan, conversation, turn, by_user) "
             "VALUES (0, 'running', '[]', ?, ?, ?, ?, ?, ?)",
             (
                 since or time.time(),
@@ -198,7 +198,7 @@ class Database:
         return str(self._run(f"SELECT {name} FROM steps WHERE id = ?", (step,)).fetchone()[0])
 
     def scan(self, step: int) -> Scan | None:
-        fields = json.loads(self._column(step, "watch"))
+        fields = json.loads(self._column(step, "scan"))
         return Scan(**fields | {"scope": fields["scope"] and ScanArea(*fields["scope"])}) if fields else None
 
     def has_journal(self, token: str) -> bool:
@@ -211,22 +211,21 @@ class Database:
         git_objects: dict[str, list[str]],
         is_open_ended: bool,
         journal: str = "",
-        missed: str = "",
+        missed: Sequence[Caveat] = (),
     ) -> int | None:
-        """Returns its number, if it has changes. An empty scan stays as the mark of an open-ended step."""
+        """Returns its number, if it has changes."""
         number = self.tick("last_number") if changes else None
-        fields = operator.attrgetter(*(field.name for field in dataclasses.fields(Change)))
         self._run(
-            "UPDATE steps SET state = 'done', watch = ?, changes = ?, git_objects = ?, position = ?, "
-            "number = ?, journal = ?, missed = ? WHERE id = ?",
+            "UPDATE steps SET state = 'done', scan = NULL, is_open_ended = ?, changes = ?, git_objects = ?, "
+            "position = ?, number = ?, journal = ?, missed = ? WHERE id = ?",
             (
-                "{}" if is_open_ended else None,
-                json.dumps([*map(fields, changes)]),
+                is_open_ended,
+                schema.dump(changes),
                 json.dumps(git_objects),
                 self.tick(),
                 number,
                 journal,
-                json.dumps(missed),
+                schema.dump(missed),
                 step,
             ),
         )
@@ -249,7 +248,7 @@ class Database:
         self.connection.commit()
 
     def changes(self, step: int) -> list[Change]:
-        return [Change(*fields) for fields in json.loads(self._column(step, "changes"))]
+        return schema.load_changes(self._column(step, "changes"))
 
     def git_objects(self, step: int) -> list[str]:
         """The object files that the repositories which the step changed had when it ended."""
@@ -274,7 +273,9 @@ class Database:
             )
         )
         return {
-            os.fsdecode(path): Entry(load_version(old), load_version(new), doubt, maker, undone)
+            os.fsdecode(path): Entry(
+                load_version(old), load_version(new), schema.load_doubt(doubt), maker, undone
+            )
             for path, old, new, doubt, maker, undone in rows
         }
 
@@ -297,7 +298,9 @@ class Database:
                     os.fsencode(path),
                     *map(dump_version, sides),
                     *map(saved_digest, sides),
-                    *entry[2:],
+                    schema.dump(entry.doubt) if entry.doubt else "",
+                    entry.maker,
+                    entry.undone,
                 )
 
         columns = ["new", "new_digest", "doubt", "maker", *(() if keep_old else ("old", "old_digest"))]

@@ -4,13 +4,11 @@ import os
 from collections.abc import Iterator, Mapping
 
 from bash_agent.changes import places
-from bash_agent.changes.change import Change
+from bash_agent.core import Change
 from bash_agent.undo.database import Entry, Scan
 from bash_agent.undo.groups import Groups
 
-UNRECORDED = "may be another program's work"
-LAST_TRACE = "may be all that is left of a file that was not saved"
-_KILL_LAG = 300_000_000
+_KILL_LAG_NS = 300_000_000
 
 
 def unforeseen(changes: list[Change], scan: Scan, groups: Groups) -> Iterator[str]:
@@ -38,7 +36,7 @@ def after_a_kill(
     """Anything may have happened between the agent's death and this scan."""
     for change in changes:
         new = entries[change.path].new
-        if not scan.had_heartbeat or (new and new.ctime > alive_at + _KILL_LAG):
+        if not scan.had_heartbeat or (new and new.ctime > alive_at + _KILL_LAG_NS):
             yield from change.paths
 
 

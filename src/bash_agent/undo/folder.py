@@ -1,7 +1,6 @@
 """A store's folder: its lock, its reserve of disk space, and the signs of life of running commands."""
 
 import contextlib
-import errno
 import fcntl
 import os
 import shutil
@@ -15,17 +14,11 @@ from bash_agent.cancel import Cancel
 from bash_agent.sandbox.recording.journal import is_locked
 from bash_agent.undo.contents import remove_side_store
 from bash_agent.undo.database import Database
+from bash_agent.undo.errors import UndoDiskFull, UndoError, is_disk_full
 from bash_agent.undo.locate import store_path
-from bash_agent.undo.terms import UndoDiskFull, UndoError
 
 _RESERVE_BYTES = 256 << 10
 _LOCK_POLL_SECONDS = 0.01
-
-
-def is_disk_full(error: BaseException) -> bool:
-    if isinstance(error, sqlite3.Error):
-        return getattr(error, "sqlite_errorcode", 0) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -119,9 +112,8 @@ class StoreFolder:
     def room(self) -> float:
         """How much can be saved. Below zero, not even a step can be."""
         try:
-            return (
-                self._free_bytes() + _RESERVE_BYTES * (self.path / "reserve").exists() - _RESERVE_BYTES // 2
-            )
+            reserve = _RESERVE_BYTES if (self.path / "reserve").exists() else 0
+            return self._free_bytes() + reserve - _RESERVE_BYTES // 2
         except OSError:
             return float("inf")
 
@@ -173,7 +165,7 @@ class StoreFolder:
                     if _try_lock(descriptor):
                         _remove(other)
 
-    def sign_in(self, step: int) -> int:
+    def mark_running(self, step: int) -> int:
         """A descriptor to hold for as long as the command of a scanned step runs."""
         descriptor = os.open(self.path / f"running-{step}", os.O_CREAT | os.O_WRONLY, 0o600)
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -184,7 +176,7 @@ class StoreFolder:
         file = self.path / f"running-{step}"
         return is_locked(str(file)) if file.exists() else None
 
-    def last_sign_of_life(self, step: int) -> int:
+    def last_heartbeat(self, step: int) -> int:
         return (self.path / f"running-{step}").stat().st_mtime_ns
 
     def forget_agent(self, step: int) -> None:

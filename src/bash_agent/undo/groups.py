@@ -42,7 +42,8 @@ class Groups:
             is_one = places.is_git_folder(
                 each, lambda part: any(self._sides.get(part, ())) or os.path.lexists(part)
             )
-            self._repositories[each] = self._repositories.get(parent, ()) + (each,) * is_one
+            above = self._repositories.get(parent, ())
+            self._repositories[each] = (*above, each) if is_one else above
         return self._repositories[folder]
 
     def repository(self, path: str) -> str | None:

@@ -19,7 +19,7 @@ from bash_agent.changes.rights import open_as_owner
 from bash_agent.changes.versions import Version
 from bash_agent.undo import placing
 from bash_agent.undo.contents import Contents
-from bash_agent.undo.terms import UndoError
+from bash_agent.undo.errors import UndoError
 
 _STAMP = "%Y%m%d-%H%M%S"
 
@@ -64,7 +64,7 @@ def _files_under(top: str) -> Iterator[str]:
             folders += [entry.path for entry in reversed(entries) if entry.is_dir(follow_symlinks=False)]
 
 
-class Keeper:
+class KeptWriter:
     """Keeps files for one undo or redo."""
 
     def __init__(self, recent: Path, lasting: Path) -> None:
@@ -119,8 +119,8 @@ class KeptFiles:
     def __init__(self, recent: Path, lasting: Path) -> None:
         self.recent, self._lasting = recent, lasting
 
-    def keeper(self) -> Keeper:
-        return Keeper(self.recent, self._lasting)
+    def kept_writer(self) -> KeptWriter:
+        return KeptWriter(self.recent, self._lasting)
 
     def list(self, under: str = "/") -> Iterator[KeptFile]:
         """Newest first."""

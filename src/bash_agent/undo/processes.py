@@ -18,9 +18,6 @@ class Holder(NamedTuple):
     pid: int
     name: str
 
-    def __str__(self) -> str:
-        return f"{self.name} (process {self.pid})"
-
 
 def _read(path: str) -> bytes:
     with open(f"{_PROC}/{path}", "rb", buffering=0) as file:

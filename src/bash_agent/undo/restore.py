@@ -15,11 +15,11 @@ from bash_agent.cancel import Cancel
 from bash_agent.changes import places
 from bash_agent.changes.rights import Unlocker, can_make_with_owner
 from bash_agent.changes.versions import Version, read_version
-from bash_agent.undo import placing, spares
+from bash_agent.undo import placing
 from bash_agent.undo.contents import Contents
-from bash_agent.undo.folder import is_disk_full
+from bash_agent.undo.errors import is_disk_full
 from bash_agent.undo.goals import Goal, alike, is_folder
-from bash_agent.undo.kept import Keeper
+from bash_agent.undo.kept import KeptWriter
 from bash_agent.undo.triage import Triage
 
 _LARGE_BYTES = 1 << 20
@@ -34,7 +34,7 @@ class Restoration:
         triage: Triage,
         contents: Contents,
         unlocker: Unlocker,
-        keeper: Keeper,
+        kept_writer: KeptWriter,
         remember: Callable[[str, Version], None],
         announce: Callable[[int], None],
     ) -> None:
@@ -46,8 +46,13 @@ class Restoration:
         self._triage, self._goals = triage, triage.goals
         self._todo = {path: goal for path, goal in triage.todo.items() if not triage.keeps_folder(path)}
         self._sources = dict(triage.sources)
-        self._contents, self._unlocker, self._keeper, self._remember = contents, unlocker, keeper, remember
-        self._misspelt = set(map(places.spelling, triage.misspelt))
+        self._contents, self._unlocker, self._kept_writer, self._remember = (
+            contents,
+            unlocker,
+            kept_writer,
+            remember,
+        )
+        self._case_aliases = set(map(places.folded_case, triage.case_aliases))
         self._drafts: dict[str, str] = {}
         self._links: dict[tuple[int, ...], str] = {}
         """For a file with several hard links, a path at which it is already in place."""
@@ -60,11 +65,11 @@ class Restoration:
 
     def run(self) -> None:
         if self._triage.resumed:
-            spares.remove_drafts(self._goals)
+            placing.remove_drafts(self._goals)
         try:
             self._prepare_groups()
             self._draft_from_others()
-            self._evict()
+            self._move_conflicts_away()
             self._restore_files()
         finally:
             for draft in self._drafts.values():
@@ -92,7 +97,7 @@ class Restoration:
                 if wanted and is_built and not self._movable(path, wanted):
                     self._draft(path, wanted)
                 if goal.found and path not in moving and path not in self._triage.conflicts:
-                    self._keeper.save(path, stays=self._is_tied(path, goal))
+                    self._kept_writer.save(path, stays=self._needs_its_inode(path, goal))
         self._give_up_failed_groups()
 
     def _draft_from_others(self) -> None:
@@ -113,12 +118,12 @@ class Restoration:
         while path and self._todo.pop(path, None):
             path = self._sources.pop(path, None)
 
-    def _evict(self) -> None:
+    def _move_conflicts_away(self) -> None:
         for path in sorted(self._triage.conflicts.keys() - self._triage.held, reverse=True):
             if not self._triage.keeps_folder(path) and self._triage.groups.of(path) not in self.failed:
                 with self._attempt(path):
                     if os.path.lexists(path) and places.has_real_folder(path):
-                        self._keeper.move_for_good(path)
+                        self._kept_writer.move_for_good(path)
                     if goal := self._todo.get(path):
                         goal.found = None
                         if goal.wanted is None:
@@ -140,7 +145,7 @@ class Restoration:
         for target, source in self._sources.items():
             if source in self._todo and self._is_in_the_way(source):
                 with self._attempt(target):
-                    self._rename(source, parked := spares.parking_name(source, self._goals))
+                    self._rename(source, parked := placing.parking_name(source, self._goals))
                     self._sources[target] = parked
         leaving = [path for path in reversed(order) if path not in self._moving and self._must_go(path)]
         late = {path for path in leaving if self._is_still_needed(path) and not self._is_in_the_way(path)}
@@ -172,17 +177,17 @@ class Restoration:
                     self._place(path, wanted)
 
     def _is_taken(self, path: str) -> bool:
-        if places.spelling(path) not in self._misspelt:
+        if places.folded_case(path) not in self._case_aliases:
             return os.path.lexists(path)
         # The kernel may still remember a file under its other spelling.
         folder, name = os.path.split(path)
-        return places.spelling(name) in map(places.spelling, os.listdir(folder))
+        return places.folded_case(name) in map(places.folded_case, os.listdir(folder))
 
     def _is_in_the_way(self, path: str) -> bool:
         if self._goals[path].wanted:
             return True
-        if self._misspelt and not self._misspelt.isdisjoint(
-            map(places.spelling, (path, *places.ancestors(path)))
+        if self._case_aliases and not self._case_aliases.isdisjoint(
+            map(places.folded_case, (path, *places.ancestors(path)))
         ):
             return True
         above = (self._goals[folder].wanted for folder in places.ancestors(path) if folder in self._goals)
@@ -221,12 +226,12 @@ class Restoration:
         if source in self._goals and not self._goals[source].wanted:
             self.restored.add(source)
 
-    def _secure(self, path: str, *, stays: bool = False) -> None:
+    def _keep_current(self, path: str, *, stays: bool = False) -> None:
         """Keep the file at `path` for the user, and have it in the store for the way back."""
         if not self._is_taken(path):
             return
         goal, found = self._goals[path], self._goals[path].found
-        self._keeper.save(path, stays=stays)
+        self._kept_writer.save(path, stays=stays)
         left = goal.hops[0].expected
         if not (found and left and found.is_file and alike(found, left)) or self._contents.has(left):
             return
@@ -240,21 +245,21 @@ class Restoration:
                 path, left._replace(content=self._contents.save(path, Cancel()), held="", shared=0)
             )
 
-    def _secure_end(self, path: str, start: int) -> None:
+    def _keep_appended(self, path: str, start: int) -> None:
         """The same for what is about to be cut off a long file."""
         left, found = self._goals[path].hops[0].expected, self._goals[path].found
         if left and found and found.size > start and alike(found, left):
             self._remember(
                 path, left := left._replace(held=self._contents.take_in(path, start), shared=start)
             )
-            self._keeper.adopt(Path(str(self._contents.held_file(left))), f"{path}.appended")
+            self._kept_writer.adopt(Path(str(self._contents.held_file(left))), f"{path}.appended")
 
     def _remove(self, path: str) -> None:
         with self._attempt(path):
             if is_folder(self._goals[path].found):
                 os.rmdir(path)
             else:
-                self._secure(path)
+                self._keep_current(path)
                 Path(path).unlink(missing_ok=True)
             if self._goals[path].wanted is None:
                 self.restored.add(path)
@@ -268,11 +273,11 @@ class Restoration:
         if (path in self._moving or goal.found is None) and self._is_taken(path):
             raise OSError(errno.EBUSY, "another file is in its place")
         if source := self._sources.get(path):
-            self._secure(path)
+            self._keep_current(path)
             self._rename(source, path)
         elif wanted.is_folder:
             os.mkdir(path, 0o700)
-        elif not (self._mend(path, goal, wanted) or self._move_back(path, wanted)):
+        elif not (self._rewrite_in_place(path, goal, wanted) or self._move_back(path, wanted)):
             self._replace(path, wanted)
         if not wanted.is_folder:
             self._set_metadata(path, wanted)
@@ -284,10 +289,10 @@ class Restoration:
         for path in reversed([folder, *places.ancestors(folder)]):
             if not is_folder(version := read_version(path)):
                 if version:
-                    self._keeper.move_for_good(path)
+                    self._kept_writer.move_for_good(path)
                 os.mkdir(path)
 
-    def _is_tied(self, path: str, goal: Goal) -> bool:
+    def _needs_its_inode(self, path: str, goal: Goal) -> bool:
         """Whether the file at `path` must be changed in place, although replacing it is safer."""
         found, expected, wanted = goal.found, goal.expected, goal.wanted
         if wanted and os.path.isabs(wanted.held):
@@ -303,15 +308,15 @@ class Restoration:
         needs_its_inode = has_links or is_foreign
         return found.same_content(wanted) or (found.is_file and wanted.is_file and needs_its_inode)
 
-    def _mend(self, path: str, goal: Goal, wanted: Version) -> bool:
-        if not (goal.found and self._is_tied(path, goal) and os.path.lexists(path)):
+    def _rewrite_in_place(self, path: str, goal: Goal, wanted: Version) -> bool:
+        if not (goal.found and self._needs_its_inode(path, goal) and os.path.lexists(path)):
             return False
         inode = places.disk_of(path), goal.found.inode
         if not goal.found.same_content(wanted) and inode not in self._rewritten:
             if self._contents.has(wanted):
-                self._secure(path, stays=True)
+                self._keep_current(path, stays=True)
             else:
-                self._secure_end(path, wanted.shared)
+                self._keep_appended(path, wanted.shared)
             self._announce(goal.found.inode)
             placing.rewrite(path, wanted, self._contents)
             self._rewritten.add(inode)
@@ -327,7 +332,7 @@ class Restoration:
     def _move_back(self, path: str, wanted: Version) -> bool:
         if path in self._drafts or not (held := self._movable(path, wanted)):
             return False
-        self._secure(path)
+        self._keep_current(path)
         self._contents.trust(wanted.held)
         placing.set_rights(held, wanted)
         placing.set_date(held, wanted)
@@ -341,7 +346,7 @@ class Restoration:
         return True
 
     def _draft(self, path: str, wanted: Version) -> None:
-        draft = self._drafts[path] = spares.draft_name(path, self._goals)
+        draft = self._drafts[path] = placing.draft_name(path, self._goals)
         placing.build(draft, wanted, self._contents)
         placing.set_rights(draft, wanted)
         placing.set_date(draft, wanted)
@@ -349,13 +354,13 @@ class Restoration:
     def _replace(self, path: str, wanted: Version) -> None:
         try:
             if wanted.links > 1 and (twin := self._links.get(wanted.identity)):
-                draft = self._drafts.setdefault(path, spares.draft_name(path, self._goals))
+                draft = self._drafts.setdefault(path, placing.draft_name(path, self._goals))
                 Path(draft).unlink(missing_ok=True)
                 os.link(twin, draft, follow_symlinks=False)
             elif path not in self._drafts:
                 self._make_room(path, wanted)
                 self._draft(path, wanted)
-            self._secure(path)
+            self._keep_current(path)
             os.rename(self._drafts[path], path)
         finally:
             if path in self._drafts:
@@ -367,7 +372,7 @@ class Restoration:
         if self._is_short_of_room and found and found.is_file and os.path.lexists(path):
             volume = os.statvfs(path)
             if found.size + volume.f_bavail * volume.f_frsize >= wanted.size:
-                self._secure(path)
+                self._keep_current(path)
                 os.unlink(path)
 
     def _set_metadata(self, path: str, wanted: Version) -> None:

@@ -9,24 +9,23 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from bash_agent.changes import places
-from bash_agent.changes.change import Change
+from bash_agent.changes.compare import compare
 from bash_agent.changes.rights import Unlocker
 from bash_agent.changes.versions import Version
+from bash_agent.core import Caveat, Change
 from bash_agent.undo.database import Database, Entry, StepRow, StepState
-from bash_agent.undo.folder import is_disk_full
+from bash_agent.undo.errors import is_disk_full
 from bash_agent.undo.goals import Goal, Hop, is_folder, with_contents
 from bash_agent.undo.groups import Groups
-from bash_agent.undo.kept import Keeper
+from bash_agent.undo.kept import KeptWriter
 from bash_agent.undo.lookalikes import with_digests
 from bash_agent.undo.restore import Restoration
 from bash_agent.undo.selection import Chosen, narrowed
-from bash_agent.undo.stored_sides import StoredSides
-from bash_agent.undo.terms import OUTSIDE
+from bash_agent.undo.stored_delta import StoredDelta
 from bash_agent.undo.triage import Triage
 
 _LONG_AGO = 1
 """A reading of the store's clock that no plain redo goes back to."""
-_UNWATCHED = f"{OUTSIDE} were not watched, so any changes there remain"
 
 
 class StepName(NamedTuple):
@@ -40,13 +39,16 @@ class Outcome:
     """In the order in which they were taken. Empty when there was nothing to do."""
     changes: list[Change] = field(default_factory=list)
     """What was done to the files now, or in a dry run would be."""
-    conflicts: list[str] = field(default_factory=list)
-    """Sentences about paths that were left alone, and that `force` would restore."""
-    problems: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
-    """Sentences about the changes that stay unless the user says that they are to go too."""
-    left_alone: list[str] = field(default_factory=list)
-    """Sentences about what changed while a command ran, but probably not through it."""
+    conflicts: dict[str, Caveat] = field(default_factory=dict)
+    """Paths that were left alone, and that `force` would restore, each with the reason."""
+    problems: dict[str, Caveat] = field(default_factory=dict)
+    """Paths that not even `force` would."""
+    missed: list[Caveat] = field(default_factory=list)
+    """What the commands are known to have done that is in none of their steps."""
+    doubts: dict[str, Caveat] = field(default_factory=dict)
+    """The changes that stay unless the user says that they are to go too."""
+    left_alone: dict[str, Caveat] = field(default_factory=dict)
+    """What changed while a command ran, but probably not through it."""
     unsure: list[str] = field(default_factory=list)
     """Restored paths of which nothing showed whether the command had changed them."""
     merged: list[str] = field(default_factory=list)
@@ -62,8 +64,8 @@ class Outcome:
     """As in `Chosen`."""
     is_users_own: bool = False
     """Whether the `unrecorded` command is one that the user ran."""
-    limit: str = ""
-    """A sentence, if the steps may have changed more than undo watched."""
+    may_remain: bool = False
+    """The steps may have changed folders that undo did not watch."""
 
     @property
     def cmd(self) -> str | None:
@@ -71,18 +73,14 @@ class Outcome:
 
     @property
     def complete(self) -> bool:
-        return not (self.conflicts or self.problems or self.blockers)
+        return not (self.conflicts or self.problems or self.missed or self.blockers)
 
 
 def name_of(step: StepRow | None) -> StepName | None:
     return step and StepName(step.number, step.cmd)
 
 
-def sentences(reasons: Mapping[str, str], workspace: str) -> list[str]:
-    return [f"{places.shown(path, workspace)} {reason}" for path, reason in sorted(reasons.items())]
-
-
-def others_changes(entries: Mapping[str, Entry]) -> dict[str, str]:
+def others_changes(entries: Mapping[str, Entry]) -> dict[str, Caveat]:
     """Each path that another program changed, with how that is known."""
     return {path: entry.doubt for path, entry in entries.items() if entry.maker == "other" and entry.doubt}
 
@@ -92,7 +90,6 @@ class Reversal:
         self,
         database: Database,
         unlocker: Unlocker,
-        workspace: str,
         chosen: Chosen,
         *,
         path: str | None,
@@ -102,9 +99,9 @@ class Reversal:
         dry_run: bool,
     ) -> None:
         """Decides what to do, and changes no file."""
-        self._database, self._unlocker, self._workspace = database, unlocker, workspace
+        self._database, self._unlocker = database, unlocker
         self._path, self._back, self._force, self._undone_at = path, back, force, chosen.undone_at
-        self._left_alone: dict[str, str] = {}
+        self._left_alone: dict[str, Caveat] = {}
         self._taken: dict[StepRow, dict[str, Entry]] = {}
         self._with_doubts, spared = with_doubts, set()
         recorded: dict[StepRow, dict[str, Entry]] = {}
@@ -173,12 +170,12 @@ class Reversal:
             old, new, doubt, maker, undone = entry
             # Force moves a file in doubt out of the way, but must not take a group apart.
             if doubt and (maker == "other" or self._with_doubts or (self._force and groups.of(path))):
-                doubt = ""
+                doubt = None
             hop = Hop(new, old, doubt) if self._back else Hop(old, new)
             if (
                 path in taken
                 or old == new
-                or (path in above and is_folder(hop.wanted) > is_folder(hop.expected))
+                or (path in above and is_folder(hop.wanted) and not is_folder(hop.expected))
             ):
                 yield path, hop
             elif path in above and is_folder(hop.expected):
@@ -209,24 +206,24 @@ class Reversal:
     def concerns(self, path: str) -> bool:
         return path in self._triage.goals or places.within_any(path, self._triage.conflicts)
 
-    def run(self, keeper: Keeper) -> Outcome:
+    def run(self, kept_writer: KeptWriter) -> Outcome:
         database = self._database
         if self._blockers or not self._clock:
             for step in self._taken:
                 database.set_state(step.id, step.state, attempt=step.attempt)
             return self._outcome(set() if self._blockers else set(self._triage.todo), {})
-        self._keep_passed_versions(keeper)
+        self._keep_passed_versions(kept_writer)
         attempt = Restoration(
-            self._triage, database.contents, self._unlocker, keeper, self._remember, self._announce
+            self._triage, database.contents, self._unlocker, kept_writer, self._remember, self._announce
         )
         attempt.run()
         if not attempt.failed and database.rewriting():
             database.set_rewriting([])
         self._note_progress(attempt, self._clock)
-        problems = dict.fromkeys(attempt.not_owned, "is back, but not with its old owner or group")
-        return self._outcome(attempt.restored, problems | _failures(attempt.failed), keeper)
+        problems = dict.fromkeys(attempt.not_owned, Caveat("restore.not_owned"))
+        return self._outcome(attempt.restored, problems | _failures(attempt.failed), kept_writer)
 
-    def _keep_passed_versions(self, keeper: Keeper) -> None:
+    def _keep_passed_versions(self, kept_writer: KeptWriter) -> None:
         """Undoing several steps at once skips the versions between them, which may be the user's work."""
         triage = self._triage
         for step, taken in self._taken.items() if self._back and len(self._taken) > 1 else ():
@@ -236,13 +233,13 @@ class Reversal:
                     continue
                 if not any(side and old.same_content(side) for side in (goal.found, goal.wanted)):
                     with contextlib.suppress(OSError):  # the step still holds it
-                        keeper.write(f"{path}.before-step-{step.number}", old, self._database.contents)
+                        kept_writer.write(f"{path}.before-step-{step.number}", old, self._database.contents)
 
     def _announce(self, inode: int) -> None:
         self._database.set_rewriting([*self._database.rewriting(), inode])
 
     def _remember(self, path: str, version: Version) -> None:
-        if version.held and not version.shared and self._hand_back(version):
+        if version.held and not version.shared and self._return_to_its_step(version):
             return
         step, taken = next((step, taken) for step, taken in self._taken.items() if path in taken)
         side = taken[path].new if self._back else taken[path].old
@@ -250,7 +247,8 @@ class Reversal:
         version = side._replace(content=version.content, held=version.held, shared=version.shared)
         entry = taken[path]._replace(new=version) if self._back else taken[path]._replace(old=version)
         self._database.put_entries(step.id, [(path, entry)], keep_old=False)
-        self._database.contents.hold(step.id, [(version.held, False, False)] * bool(version.held))
+        if version.held:
+            self._database.contents.hold(step.id, [(version.held, False, False)])
         self._database.connection.commit()
 
     @functools.cached_property
@@ -261,7 +259,7 @@ class Reversal:
                 holders[side.identity].append((step, side))
         return holders
 
-    def _hand_back(self, version: Version) -> bool:
+    def _return_to_its_step(self, version: Version) -> bool:
         """Return a file to the step from which an undo or redo of several steps moved it out."""
         contents = self._database.contents
         for step, side in self._holders.get(version.identity, ()):
@@ -301,17 +299,17 @@ class Reversal:
                 state = "skipped"
             database.set_state(step.id, state, attempt=clock if attempt.failed and may_retry else 0)
 
-    def _outcome(self, restored: set[str], problems: dict[str, str], keeper: Keeper | None = None) -> Outcome:
-        triage, workspace = self._triage, self._workspace
-        unsaved = dict.fromkeys(triage.unsaved, "was not saved, so its content cannot be restored")
+    def _outcome(
+        self, restored: set[str], problems: dict[str, Caveat], kept_writer: KeptWriter | None = None
+    ) -> Outcome:
+        triage = self._triage
+        unsaved = dict.fromkeys(triage.unsaved, Caveat("restore.unsaved"))
         done = {path: Entry(triage.goals[path].found, triage.goals[path].wanted) for path in restored}
-        changes = StoredSides(done, self._database.contents).changes()
+        changes = compare(StoredDelta(done, self._database.contents))
         unknown = {
             path for taken in self._taken.values() for path, e in taken.items() if e.maker == "unknown"
         }
         whole = [*self._taken] if self._back and not self._path else []
-        may_remain = any(step.is_open_ended and not step.missed for step in whole)
-        missed = [f"not all was recorded: {step.missed}" for step in whole if step.missed]
         doubts = {
             path: goal.doubt
             for path, goal in triage.goals.items()
@@ -323,22 +321,20 @@ class Reversal:
         return Outcome(
             [StepName(step.number, step.cmd) for step in self._taken],
             changes,
-            conflicts=[] if self._force else sentences(triage.conflicts, workspace),
-            problems=[
-                *sentences(unsaved | triage.refused | _failures(triage.failed) | problems, workspace),
-                *missed,
-            ],
-            doubts=[] if self._force else sentences(doubts, workspace),
-            left_alone=sentences(self._left_alone, workspace),
+            conflicts={} if self._force else triage.conflicts,
+            problems=unsaved | triage.refused | _failures(triage.failed) | problems,
+            missed=[Caveat("missed.part", causes=step.missed) for step in whole if step.missed],
+            doubts={} if self._force else doubts,
+            left_alone=self._left_alone,
             unsure=[change.path for change in changes if self._back and change.path in unknown],
             merged=sorted(triage.merged & restored),
-            kept=keeper.moved if keeper else [],
-            kept_id=keeper.id if keeper and keeper.sizes else "",
-            kept_bytes=sum(keeper.sizes.values()) if keeper else 0,
+            kept=kept_writer.moved if kept_writer else [],
+            kept_id=kept_writer.id if kept_writer and kept_writer.sizes else "",
+            kept_bytes=sum(kept_writer.sizes.values()) if kept_writer else 0,
             blockers=self._blockers,
-            limit=_UNWATCHED if may_remain else "",
+            may_remain=any(step.is_open_ended and not step.missed for step in whole),
         )
 
 
-def _failures(errors: Mapping[str, OSError]) -> dict[str, str]:
-    return {path: f"could not be restored: {error.strerror or error}" for path, error in errors.items()}
+def _failures(errors: Mapping[str, OSError]) -> dict[str, Caveat]:
+    return {path: Caveat("restore.failed", (error.strerror or str(error),)) for path, error in errors.items()}

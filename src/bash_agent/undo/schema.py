@@ -1,10 +1,14 @@
-"""The tables of an undo store. Each change to them is one transaction, so a kill leaves a whole format."""
+"""The format of an undo store. An upgrade is one transaction, so a kill leaves a whole format."""
 
 import json
 import os
 import sqlite3
+from typing import Any
 
-FORMAT_VERSION = 3
+from bash_agent.changes.upgrade import upgraded_change
+from bash_agent.core import Caveat, Change, Detail, GitFact
+
+FORMAT_VERSION = 4
 
 _VERSION_1 = """
 CREATE TABLE listings (folder BLOB PRIMARY KEY, names BLOB, stamps BLOB);
@@ -76,12 +80,77 @@ UPDATE steps SET watch = '{"had_heartbeat": true, ' || substr(
 ) WHERE state = 'running';
 """
 
+# Changes were rows of positional fields, and details and reasons were sentences.
+_VERSION_4 = """
+ALTER TABLE steps RENAME watch TO scan;
+ALTER TABLE steps ADD is_open_ended INTEGER DEFAULT 0;
+UPDATE steps SET is_open_ended = 1, scan = NULL WHERE state != 'running' AND scan IS NOT NULL;
+UPDATE steps SET changes = named_changes(changes), missed = missed_caveats(missed);
+UPDATE entries SET doubt = doubt_caveat(doubt) WHERE doubt != '';
+"""
+_CHANGE_FIELDS = (
+    "kind",
+    "path",
+    "source",
+    "overwrites",
+    "size",
+    "is_folder",
+    "detail",
+    "replaced",
+    "role",
+    "root",
+    "facts",
+)
+
+
+def dump(value: object) -> str:
+    """Dataclasses as objects, without the fields that are empty."""
+    return json.dumps(
+        value, default=lambda each: {name: field for name, field in vars(each).items() if field}
+    )
+
+
+def load_changes(text: str) -> list[Change]:
+    return [*map(_change, json.loads(text))]
+
+
+def load_caveats(text: str) -> tuple[Caveat, ...]:
+    return tuple(map(_caveat, json.loads(text)))
+
+
+def load_doubt(text: str) -> Caveat | None:
+    return _caveat(json.loads(text)) if text else None
+
+
+def _change(fields: dict[str, Any]) -> Change:
+    details = tuple(Detail(**each) for each in fields.pop("details", ()))
+    facts = tuple(GitFact(**each) for each in fields.pop("facts", ()))
+    return Change(**{"size": 0, **fields}, details=details, facts=facts)
+
+
+def _caveat(fields: dict[str, Any]) -> Caveat:
+    causes = tuple(map(_caveat, fields.get("causes", ())))
+    return Caveat(fields["kind"], tuple(fields.get("subjects", ())), fields.get("number", 0), causes)
+
+
+def _named_changes(text: str) -> str:
+    return dump(
+        [upgraded_change(dict(zip(_CHANGE_FIELDS, row, strict=False))) for row in json.loads(text or "[]")]
+    )
+
+
+def _missed_caveats(text: str) -> str:
+    return dump([Caveat("message", (sentence,))] if (sentence := json.loads(text)) else [])
+
 
 def upgrade(connection: sqlite3.Connection, found: int) -> None:
     """From format `found`, which is 0 for an empty file."""
     if not found:
         connection.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")
-    changes = "".join((_VERSION_1, _VERSION_2, _VERSION_3)[found:])
+    connection.create_function("named_changes", 1, _named_changes)
+    connection.create_function("missed_caveats", 1, _missed_caveats)
+    connection.create_function("doubt_caveat", 1, lambda sentence: dump(Caveat("message", (sentence,))))
+    changes = "".join((_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4)[found:])
     connection.executescript(f"BEGIN; {changes} PRAGMA user_version = {FORMAT_VERSION}; COMMIT")
 
 
@@ -105,7 +174,7 @@ def follow_workspace(connection: sqlite3.Connection, workspace: str) -> None:
         ):
             connection.execute(f"UPDATE OR REPLACE {table} SET {column} = moved({column})")
         old_text, new_text = (json.dumps(os.fsdecode(path)).removesuffix('"') for path in (old, new))
-        for column in ("watch", "changes", "git_objects"):
+        for column in ("scan", "changes", "git_objects", "missed"):
             for end in '/"':
                 query = f"UPDATE steps SET {column} = replace({column}, ?, ?)"
                 connection.execute(query, (old_text + end, new_text + end))

@@ -15,14 +15,14 @@ from bash_agent.changes.rights import Unlocker
 from bash_agent.changes.versions import QUIET_FLAGS, Version, clock_tick, has_attributes, open_quietly
 from bash_agent.undo.contents import SMALL_BYTES
 from bash_agent.undo.database import Database, Entry
-from bash_agent.undo.folder import is_disk_full
+from bash_agent.undo.errors import is_disk_full
 from bash_agent.undo.snapshot_table import BundledFile, bundled
 from bash_agent.undo.survey import FolderStamps, Survey
 
 _BUNDLE_FILES, _BUNDLE_BYTES = 128, 256 << 10
 
 
-@dataclass
+@dataclass(frozen=True)
 class Saver:
     """Reads versions, and saves the content of files as far as it is allowed."""
 

@@ -2,35 +2,34 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
-from bash_agent.changes import places
-from bash_agent.changes.change import Change
-from bash_agent.changes.diffs import unified_diff
+from bash_agent.changes.describe import describe
+from bash_agent.changes.diffs import with_whole_diffs, without_diffs
+from bash_agent.changes.net import as_recorded, net_changes, with_edited_moves
 from bash_agent.changes.rights import Unlocker
 from bash_agent.config.values import Config
+from bash_agent.core import Caveat, Change, Effect
 from bash_agent.errors import Interrupted, UsageError
 from bash_agent.sandbox.recording import journal
-from bash_agent.sandbox.recording.journal import Orders
+from bash_agent.sandbox.recording.journal import WatchSettings
 from bash_agent.undo import budget, locate
 from bash_agent.undo.coverage import Coverage
 from bash_agent.undo.database import StepRow
+from bash_agent.undo.errors import UndoDiskFull, UndoError
 from bash_agent.undo.folder import StoreFolder
-from bash_agent.undo.kept import KeptFiles
-from bash_agent.undo.net_diff import net_effect
+from bash_agent.undo.kept import KeptFile, KeptFiles
+from bash_agent.undo.plan import Plan, Recording, waived
 from bash_agent.undo.recorder import Recorder
-from bash_agent.undo.reversal import Outcome, Reversal, StepName, name_of, others_changes, sentences
+from bash_agent.undo.reversal import Outcome, Reversal, StepName, name_of, others_changes
 from bash_agent.undo.selection import Selection, choose
-from bash_agent.undo.terms import Plan, Recording, UndoDiskFull, UndoError
+from bash_agent.undo.stored_delta import net_delta
 from bash_agent.undo.watches import Watch
-
-if TYPE_CHECKING:
-    from bash_agent.sandbox.preview import Preview
 
 _LAST = Selection()
 _RECORDED = Plan()
@@ -62,7 +61,53 @@ class Step:
 class NetDiff:
     steps: list[StepName]
     changes: list[Change]
-    text: str
+    patches: list[Change]
+    """The same as changes to the content of single files, each with its diff."""
+
+
+class KeptList(Protocol):
+    """As `KeptFiles`."""
+
+    recent: Path
+
+    def list(self, under: str = "/") -> Iterable[KeptFile]: ...
+
+    def restore(self, id_ending: str, under: str = "/") -> Iterable[str]: ...
+
+    def clear(self, under: str = "/") -> int: ...
+
+
+class Undo(Protocol):
+    """What a front end may ask of an `UndoStore`, which may be on another machine."""
+
+    workspace: str
+    max_days: int
+    is_temporary: bool
+
+    @property
+    def kept(self) -> KeptList: ...
+
+    def resolve(self, path: str, base: str) -> str: ...
+
+    def undo(
+        self, selection: Selection = _LAST, *, force: bool = False, dry_run: bool = False
+    ) -> Outcome: ...
+
+    def redo(
+        self, selection: Selection = _LAST, *, force: bool = False, dry_run: bool = False
+    ) -> Outcome: ...
+
+    def steps(self) -> list[Step]: ...
+
+    def diff(self, selection: Selection) -> NetDiff: ...
+
+    def net_changes(self, numbers: Sequence[int]) -> list[Change]: ...
+
+    def last_undo(self, conversations: Sequence[str]) -> int: ...
+
+    def size(self) -> int: ...
+
+    def clear(self) -> int: ...
 
 
 class UndoStore:
@@ -88,7 +133,7 @@ class UndoStore:
         self._coverage = Coverage(self.workspace, max_bytes, own)
         locate.follow_rename(stores, self.workspace)
         self._folder = StoreFolder(stores, self.workspace)
-        self._has_tidied = False
+        self._has_cleaned_up = False
         self._with_jobs: list[Watch] = []
 
     @contextlib.contextmanager
@@ -112,7 +157,7 @@ class UndoStore:
         with contextlib.suppress(UndoError, Interrupted), self._recorder(cancel) as recorder:
             recorder.scanner.snapshot_early(os.path.realpath(cwd), cancel)
 
-    def plan(self, cwd: str, preview: "Preview | None", cancel: Cancel, how: Plan = _RECORDED) -> Plan:
+    def plan(self, cwd: str, preview: Effect | None, cancel: Cancel, how: Plan = _RECORDED) -> Plan:
         """What `record` will be able to promise, given `how` it is to save. Copies and changes nothing."""
         room = self._max_bytes
         if not how.is_recorded and self._folder.exists():
@@ -136,26 +181,26 @@ class UndoStore:
 
         What it does in the `ignored` folders is not recorded. What its jobs do later is left to `settle`.
         """
-        recording, watch, scanned = Recording(unseen=plan.unseen), None, None
+        recording, watch, scanned = Recording(unseen=plan.unseen, unwatched=plan.unwatched), None, None
         with contextlib.ExitStack() as running:
             with self._recorder(cancel) as recorder:
-                self._tidy(recorder)
+                self._clean_up(recorder)
             if plan.is_scanned:
                 scanned, sign = self._begin_scan(recording, cmd, plan, cancel, conversation, turn)
                 running.callback(os.close, sign)
             if plan.is_recorded:
                 with self._folder.open(cancel) as database:
-                    orders = Orders(
+                    settings = WatchSettings(
                         format=journal.FORMAT,
                         cmd=cmd,
                         conversation=conversation,
                         turn=turn,
                         is_unasked=is_unasked,
                         room=budget.room(database, self._max_bytes),
-                        waived=[obstacle.kind for obstacle in plan.obstacles],
+                        waived=waived(plan),
                         excluded=[os.path.realpath(each) for each in (str(self._folder.path), *ignored)],
                     )
-                    watch = Watch.start(Path(os.path.realpath(self._folder.path)), orders)
+                    watch = Watch.start(Path(os.path.realpath(self._folder.path)), settings)
                 recording.watch = str(watch.folder)
             try:
                 yield recording
@@ -172,16 +217,14 @@ class UndoStore:
             with self._recorder(cancel) as recorder:
                 step = recorder.scanner.begin(cmd, plan, cancel, conversation, turn, whole=whole)
                 recorder.database.connection.commit()
-                return step, self._folder.sign_in(step)
+                return step, self._folder.mark_running(step)
 
         try:
             return begin(whole=True)
         except UndoDiskFull:
             if not plan.previewed:
                 raise
-        recording.notes.append(
-            "The disk is nearly full, so undo saved only the files that the preview named."
-        )
+        recording.notes.append(Caveat("store.nearly_full"))
         return begin(whole=False)
 
     def record_nothing(
@@ -191,7 +234,7 @@ class UndoStore:
         if self._folder.exists():
             with contextlib.suppress(UndoError), self._folder.open(Cancel()) as database:
                 step = database.begin_step(cmd, None, conversation, turn, by_user=by_user)
-                database.finish_step(step, [], {}, is_open_ended=True, missed="it ran without undo")
+                database.finish_step(step, [], {}, is_open_ended=True, missed=[Caveat("missed.all")])
 
     def settle(self, *, only: str = "", is_last: bool = False) -> list[Recording]:
         """Make steps of what background jobs have changed. After the last time, nothing is recorded.
@@ -206,7 +249,7 @@ class UndoStore:
                 self._finish(recording, watch, None, is_in_place=watch.folder.exists(), is_last=is_last)
         return recordings
 
-    def _tidy(self, recorder: Recorder) -> None:
+    def _clean_up(self, recorder: Recorder) -> None:
         recorder.catch_up()
         recorder.database.contents.sweep()
         self._folder.keep_reserve()
@@ -214,8 +257,8 @@ class UndoStore:
             self._folder.path, locate.StorePlace(self.workspace, locate.identity_of(self.workspace))
         )
         os.utime(self._folder.path)
-        if not self._has_tidied:
-            self._has_tidied = True
+        if not self._has_cleaned_up:
+            self._has_cleaned_up = True
             self._folder.remove_idle_neighbours(self._max_seconds)
             self.kept.expire(self._max_seconds)
 
@@ -241,13 +284,11 @@ class UndoStore:
                     )
             except UndoError as error:
                 if not (save or recording.is_stored):
-                    recording.notes.append(
-                        f"{error} The earlier versions are saved, and undo will then find them."
-                    )
+                    recording.notes.append(Caveat("store.unfinished", (str(error),)))
             if recording.is_stored:
                 break
         if not is_in_place:
-            recording.notes.append("The undo data was removed while the command ran, so it cannot be undone.")
+            recording.notes.append(Caveat("store.removed"))
         if watch and recording.is_stored and not watch.is_over:
             self._with_jobs.append(watch)
         elif watch:
@@ -283,7 +324,7 @@ class UndoStore:
             if not chosen.steps:
                 others = others_changes(database.entries(chosen.unrecorded.id)) if chosen.unrecorded else {}
                 return Outcome(
-                    left_alone=sentences(others, self.workspace),
+                    left_alone=others,
                     unrecorded=name_of(chosen.unrecorded),
                     next=name_of(chosen.next),
                     is_users_own=bool(chosen.unrecorded and chosen.unrecorded.by_user),
@@ -291,7 +332,6 @@ class UndoStore:
             reversal = Reversal(
                 database,
                 recorder.unlocker,
-                self.workspace,
                 chosen,
                 path=selection.path,
                 back=back,
@@ -299,9 +339,9 @@ class UndoStore:
                 with_doubts=selection.with_doubts,
                 dry_run=dry_run,
             )
-            outcome = reversal.run(self.kept.keeper())
-            outcome.problems.extend(
-                f"{step.cmd[:200]} was not saved: {step.missed}" for step in chosen.unsaved
+            outcome = reversal.run(self.kept.kept_writer())
+            outcome.missed.extend(
+                Caveat("missed.step", (step.cmd[:200],), causes=step.missed) for step in chosen.unsaved
             )
             # Or these changes would join a command that another agent is running.
             recorder.scanner.update_running(not_theirs=reversal.concerns)
@@ -328,18 +368,32 @@ class UndoStore:
 
     def diff(self, selection: Selection) -> NetDiff:
         if not self._folder.exists():
-            return NetDiff([], [], "")
+            return NetDiff([], [], [])
         with self._recorder(Cancel()) as recorder:
             recorder.catch_up()
-            database = recorder.database
-            is_one = selection.step is not None
-            steps = [
+            database, is_one = recorder.database, selection.step is not None
+            rows = [
                 row for row in choose(database, selection, back=True).steps if is_one or row.state != "undone"
             ]
-            changes, edits = net_effect(database, steps, self.workspace, with_undone=is_one)
+            delta = net_delta(database, rows, with_undone=is_one)
+            recorded = [database.changes(row.id) for row in rows]
+            changes = with_whole_diffs(as_recorded(describe(delta), recorded), delta, self.workspace)
+        steps = [StepName(row.number, row.cmd) for row in rows]
         return NetDiff(
-            [StepName(row.number, row.cmd) for row in steps], changes, unified_diff(edits, whole=True)
+            steps,
+            with_edited_moves(without_diffs(changes), recorded),
+            [each for each in changes if each.diff],
         )
+
+    def net_changes(self, numbers: Sequence[int]) -> list[Change]:
+        """Of those steps, as if they had been one."""
+        with self._recorder(Cancel()) as recorder:
+            database = recorder.database
+            rows = [row for row in database.steps() if row.number in numbers]
+            if len(rows) < len(numbers):
+                raise UndoError("Some of those steps are no longer saved.")
+            recorded = [database.changes(row.id) for row in rows]
+            return net_changes(net_delta(database, rows, with_undone=False), recorded)
 
     def last_undo(self, conversations: Sequence[str]) -> int:
         """Names the undo that a plain redo would reverse: greater for a later one, and 0 for none."""
@@ -362,24 +416,3 @@ class UndoStore:
     def clear(self) -> int:
         """Drop this workspace's steps and snapshot. Returns the bytes freed."""
         return self._folder.remove()
-
-
-def workspace_near(start: str) -> str:
-    """The workspace whose steps a user in `start` means. It may no longer exist."""
-    above, removed = locate.nearby_workspaces(paths.data_dir() / "undo", start)
-
-    def last_step(workspace: str) -> Step | None:
-        return next(reversed(UndoStore(Path(workspace)).steps()), None)
-
-    def is_meant(workspace: str) -> bool:
-        """Every folder is below the home folder, so being there is not enough."""
-        step = last_step(workspace)
-        if step and workspace != start and places.within(places.home(), workspace):
-            return any(places.within(path, start) for change in step.changes for path in change.paths)
-        return step is not None
-
-    if above in ([], [start]) and not removed:
-        return start
-    nearest = next(([workspace] for workspace in above if is_meant(workspace)), [])
-    times = {workspace: step.time for workspace in nearest + removed if (step := last_step(workspace))}
-    return max(times, key=times.__getitem__, default=start)

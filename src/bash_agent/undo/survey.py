@@ -17,7 +17,7 @@ from bash_agent.changes import places
 from bash_agent.changes.places import foreign_mounts
 from bash_agent.changes.rights import Unlocker
 from bash_agent.changes.versions import open_quietly
-from bash_agent.sandbox.recording.holding import SIDE_STORE
+from bash_agent.sandbox.recording.backups import SIDE_STORE
 
 _STAMP = struct.Struct("=qqqqQ")
 _FIELDS = operator.attrgetter("st_mode", "st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")

@@ -9,15 +9,15 @@ from bash_agent.cancel import Cancel
 from bash_agent.changes import places
 from bash_agent.changes.rights import Unlocker
 from bash_agent.changes.versions import Version, read_version
-from bash_agent.undo import spares
+from bash_agent.core import Caveat
+from bash_agent.undo import placing
 from bash_agent.undo.contents import Contents, digest_of
-from bash_agent.undo.goals import Goal, alike, is_folder
+from bash_agent.undo.goals import MAX_MERGED_BYTES, Goal, alike, is_folder
 from bash_agent.undo.groups import Groups, database_files, is_object_cache
-from bash_agent.undo.merge import MAX_MERGED_BYTES
 from bash_agent.undo.processes import holders
 
-CHANGED_SINCE = "has changed since"
-APPEARED_SINCE = "has appeared since"
+CHANGED_SINCE = Caveat("restore.changed")
+APPEARED_SINCE = Caveat("restore.appeared")
 _GIT_SCRATCH = ("/COMMIT_EDITMSG", "/FETCH_HEAD")
 """An abandoned commit or an editor's fetch rewrites these, and changes nothing that matters."""
 
@@ -49,16 +49,16 @@ class Triage:
         self.merged: set[str] = set()
         self.outdated: set[str] = set()
         """Paths that are no longer as the steps left them, and could not be merged."""
-        self.conflicts: dict[str, str] = {}
+        self.conflicts: dict[str, Caveat] = {}
         """With `force`, what is at these paths is moved out of the way."""
-        self.refused: dict[str, str] = {}
+        self.refused: dict[str, Caveat] = {}
         """Left alone even with `force`."""
         self.in_use = False
         self.held: set[str] = set()
         """Paths that stay as they are, for a reason of their own or with another."""
         self.unsaved: list[str] = []
         self.failed: dict[str, OSError] = {}
-        self.misspelt: set[str] = set()
+        self.case_aliases: set[str] = set()
         """On a disk that ignores case, paths under which another of the goals is found."""
         self._contents, self._unlocker = contents, unlocker
         self._look_at_goals()
@@ -77,11 +77,11 @@ class Triage:
             if places.has_real_folder(folder):
                 is_worked_in = folder in parents and folder in self.goals
                 self._unlocker.unlock(folder, os.R_OK | os.W_OK | os.X_OK if is_worked_in else os.X_OK)
-        self.misspelt = places.misspelt(self.goals)
+        self.case_aliases = places.case_aliases(self.goals)
         is_real = functools.cache(lambda folder: places.has_real_folder(os.path.join(folder, "_")))
         for path, goal in sorted(self.goals.items()):
             try:
-                if is_real(os.path.dirname(path)) and path not in self.misspelt:
+                if is_real(os.path.dirname(path)) and path not in self.case_aliases:
                     goal.found = self._look(path, goal)
                 if not self._is_left_to_git(path, goal):
                     self._judge(path, goal)
@@ -134,8 +134,8 @@ class Triage:
             return
         if not is_intact and not (self.resumed and goal.is_reached(found)):
             self.outdated.add(path)
-        is_bystander = all(Goal.across([hop]).is_reached(hop.expected) for hop in goal.hops)
-        if goal.is_reached(found) or is_bystander:
+        is_untouched = all(Goal.across([hop]).is_reached(hop.expected) for hop in goal.hops)
+        if goal.is_reached(found) or is_untouched:
             return
         if not is_intact and not self.groups.of(path) and (merged := goal.merged(self._contents)):
             self.outdated.remove(path)
@@ -144,12 +144,12 @@ class Triage:
             goal.expected, goal.wanted, is_intact = merged.expected, merged.wanted, True
             self.merged |= {path} if not alike(merged.wanted, wanted) else set()
         self.todo[path] = goal
-        if reason := (goal.doubt if found else "") if is_intact else CHANGED_SINCE:
+        if reason := (goal.doubt if found else None) if is_intact else CHANGED_SINCE:
             self.conflicts[path] = reason
 
     def _pair_moves(self) -> None:
         leaving = {path: goal.found for path, goal in self.todo.items() if path not in self.conflicts}
-        parked = dict(spares.parked(self.goals)) if self.resumed else {}
+        parked = dict(placing.parked(self.goals)) if self.resumed else {}
         filled_folders = {os.path.dirname(path) for path in self.goals}
         present: dict[tuple[int, ...], list[tuple[str, Version]]] = defaultdict(list)
         for path, version in {**leaving, **parked}.items():
@@ -162,10 +162,9 @@ class Triage:
             if version and path not in filled_folders and not (stays or self.keeps_folder(path)):
                 present[version.identity].append((path, version))
                 # Undoing a later step may have put an equal file in its place.
-                if (expected := self.goals[path].expected if path in self.goals else None) and alike(
-                    version, expected
-                ):
-                    present[expected.identity] += [(path, expected)] * (expected.inode != version.inode)
+                expected = self.goals[path].expected if path in self.goals else None
+                if expected and alike(version, expected) and expected.inode != version.inode:
+                    present[expected.identity].append((path, expected))
         taken: set[str] = set()
         for path, goal in self.todo.items():
             if not goal.wanted or path in filled_folders or self.keeps_folder(path):
@@ -208,7 +207,7 @@ class Triage:
                 if place != path and self._take_from(place, path, wanted):
                     continue
                 if wanted.shared and path in self.outdated:
-                    self.refused[path] = f"{CHANGED_SINCE}, and was too long to copy, so what was added stays"
+                    self.refused[path] = Caveat("restore.too_long")
                 else:
                     self.unsaved.append(path)
                 del self.todo[path]
@@ -247,11 +246,11 @@ class Triage:
     def _check_folders(self, spared: Collection[str]) -> Iterator[str]:
         """Yields the folders that cannot be removed, since something in them is meant to stay."""
         moving = set(self.sources.values())
-        leaving = {places.spelling(path) for path, goal in self.todo.items() if goal.found}
+        leaving = {places.folded_case(path) for path, goal in self.todo.items() if goal.found}
         for path, goal in list(self.todo.items()):
             if goal.wanted and not self._will_be_folder(os.path.dirname(path)):
-                self.conflicts.setdefault(path, "was in a folder that has gone since")
-            elif path in self.misspelt and places.spelling(path) not in leaving:
+                self.conflicts.setdefault(path, Caveat("restore.folder_gone"))
+            elif path in self.case_aliases and places.folded_case(path) not in leaving:
                 self.conflicts.setdefault(path, APPEARED_SINCE)
             if (
                 not is_folder(goal.found)
@@ -290,10 +289,12 @@ class Triage:
         databases = {base for path in self.todo if (base := self.groups.database(path))}
         for path, holder in holders(files.union(*map(database_files, databases))).items():
             if holder.writes or self.groups.database(path):
-                self.refused[self.groups.database(path) or path] = f"is open in {holder}. Close it first"
+                self.refused[self.groups.database(path) or path] = Caveat(
+                    "restore.in_use", (holder.name,), holder.pid
+                )
                 self.in_use = True
             elif not self.force:
-                self.conflicts.setdefault(path, f"is open in {holder}")
+                self.conflicts.setdefault(path, Caveat("restore.open", (holder.name,), holder.pid))
 
     def _check_groups(self, git_objects: Collection[str]) -> Mapping[str, list[str]]:
         """Returns the paths of each group that there is something to do for."""
@@ -309,35 +310,38 @@ class Triage:
         active = {group: paths for group, paths in members.items() if not pending.isdisjoint(paths)}
         for group, paths in active.items():
             if not set(self.unsaved).isdisjoint(paths):
-                self.refused[group] = "was not saved whole, so it is left as it is"
+                self.refused[group] = Caveat("restore.partly_saved")
             elif group in self.refused:
                 pass
             elif self.groups.database(group):
                 self._check_database(group)
             elif reason := self._repository_trouble(group, paths, git_objects):
-                self.refused[group] = f"{reason}, so the repository is left as it is"
+                self.refused[group] = Caveat("restore.repository", causes=(reason,))
             for path in paths if group in self.refused else ():
                 self.conflicts.pop(path, None)
         return active
 
-    def _repository_trouble(self, repository: str, paths: list[str], git_objects: Collection[str]) -> str:
+    def _repository_trouble(
+        self, repository: str, paths: list[str], git_objects: Collection[str]
+    ) -> Caveat | None:
         for path in sorted(paths, reverse=True):  # refs first, since they tell the user most
             # A missing ref may only have been packed, but any other file that is as wanted does no harm.
             goal = self.goals.get(path)
             is_as_wanted = goal and goal.found and alike(goal.found, goal.wanted)
             if path in self.conflicts or (path in self.outdated and not is_as_wanted):
                 self.outdated.add(path)
-                reason = self.conflicts.get(path, CHANGED_SINCE).replace(APPEARED_SINCE, CHANGED_SINCE)
-                return f"{reason} ({os.path.relpath(path, repository)})"
+                reason = self.conflicts.get(path, CHANGED_SINCE)
+                cause = CHANGED_SINCE if reason == APPEARED_SINCE else reason
+                return Caveat("restore.git_file", (os.path.relpath(path, repository),), causes=(cause,))
         for lock in (f"{path}.lock" for path in (*self.todo.keys() & paths, f"{repository}/index")):
             if lock not in self.goals and os.path.lexists(lock):
                 self.in_use = True
-                return f"is locked by git ({os.path.relpath(lock, repository)})"
+                return Caveat("restore.git_lock", (os.path.relpath(lock, repository),))
         for path in git_objects:
             if places.within(path, repository) and path not in self.goals and not os.path.exists(path):
                 self.outdated.add(path)
-                return "has been repacked or pruned since"
-        return ""
+                return Caveat("restore.repacked")
+        return None
 
     def _check_database(self, database: str) -> None:
         *files, shared_memory = database_files(database)
@@ -345,14 +349,14 @@ class Triage:
         self.conflicts.pop(shared_memory, None)
         for path in files:
             version = read_version(path)
-            is_stranger = path not in self.goals and version and version.size
+            is_unrecorded = path not in self.goals and version and version.size
             is_empty_journal = path != database and version and not version.size
-            if is_stranger or (path in self.outdated and not is_empty_journal):
+            if is_unrecorded or (path in self.outdated and not is_empty_journal):
                 self.conflicts[path] = self.conflicts.get(path, CHANGED_SINCE)
         if self.force and not self.conflicts.keys().isdisjoint(files):
             wanted = {path: self.goals[path].wanted if path in self.goals else None for path in files}
             if database not in self.goals or (wanted[database] and not self.groups.is_sound(wanted)):
-                self.refused[database] = "has no sound saved copy, so it is left as it is"
+                self.refused[database] = Caveat("restore.unsound")
                 return
             for path in files:  # the user's version is kept whole too
                 self.conflicts.setdefault(path, CHANGED_SINCE)
@@ -377,7 +381,7 @@ class Triage:
                 if group in self.refused or not self.conflicts.keys().isdisjoint(files):
                     pending += files
                     if any(not places.within(path, group) for path in files):
-                        self.conflicts.setdefault(group, "and the step's other files go back only together")
+                        self.conflicts.setdefault(group, Caveat("restore.together"))
             for path in paths:
                 tied[group].append(path)
                 tied[path].append(group)
@@ -397,4 +401,4 @@ class Triage:
             ):
                 pending.append(folder)
             if dropped and is_folder(dropped.found) and dropped.wanted and not dropped.wanted.is_folder:
-                self.refused.setdefault(path, "is now a folder that holds other files")
+                self.refused.setdefault(path, Caveat("restore.now_a_folder"))

@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Collection, Iterator
 
-from bash_agent.changes.git.facts import Fact, some_names
 from bash_agent.changes.git.repository import Repository
+from bash_agent.core import GitFact
 
+_NAMED = 3
 _HEADS = "refs/heads/"
 _PREFIXES = {_HEADS: "branch ", "refs/tags/": "tag ", "refs/remotes/": "remote branch "}
 _REWRITING = re.compile(r"amend|rebase")
@@ -22,17 +23,22 @@ def _named(ref: str) -> str:
     return next((noun + ref[len(start) :] for start, noun in _PREFIXES.items() if ref.startswith(start)), ref)
 
 
+def _about_files(kind: str, names: Collection[str]) -> GitFact:
+    """It names a few, and counts the others."""
+    return GitFact(kind, ", ".join(sorted(names)[:_NAMED]), max(len(names) - _NAMED, 0))
+
+
 class History:
-    def __init__(self, repository: Repository, desks: Collection[str], changed: Collection[str]) -> None:
-        """`desks` are those that were touched, and `changed` the paths of all the command's changes."""
-        self._repository, self._desks, self._changed = repository, desks, changed
+    def __init__(self, repository: Repository, git_dirs: Collection[str], changed: Collection[str]) -> None:
+        """`git_dirs` are those that were touched, and `changed` the paths of all the command's changes."""
+        self._repository, self._git_dirs, self._changed = repository, git_dirs, changed
         self._old, self._new = old, new = repository.old, repository.new
         self._is_new = not old.has(f"{repository.folder}/HEAD")
         self._before, self._after = repository.refs(old), repository.refs(new)
         self._heads = {
-            desk: (repository.head(old, desk), repository.head(new, desk))
-            for desk in desks
-            if old.has(f"{desk}/HEAD") and new.has(f"{desk}/HEAD")
+            git_dir: (repository.head(old, git_dir), repository.head(new, git_dir))
+            for git_dir in git_dirs
+            if old.has(f"{git_dir}/HEAD") and new.has(f"{git_dir}/HEAD")
         }
         # A stash holds on to the commit that it was made on, but nobody would look for it there.
         self._remaining = {
@@ -43,23 +49,23 @@ class History:
         self._changed_names = {*map(os.path.basename, changed)}
         self._renamed = dict(self._renames())
 
-    def facts(self) -> Iterator[Fact]:
+    def facts(self) -> Iterator[GitFact]:
         if self._is_new:
-            yield Fact("new repository")
-        for desk in sorted(set(self._desks) - self._heads.keys() - {self._repository.folder}):
-            kind = "new worktree" if self._new.has(f"{desk}/HEAD") else "deleted worktree"
-            yield Fact(kind, desk.rpartition("/")[2])
+            yield GitFact("new repository")
+        for git_dir in sorted(set(self._git_dirs) - self._heads.keys() - {self._repository.folder}):
+            kind = "new worktree" if self._new.has(f"{git_dir}/HEAD") else "deleted worktree"
+            yield GitFact(kind, git_dir.rpartition("/")[2])
         for name in sorted({*self._before, *self._after} - {"refs/stash", *self._renamed.values()}):
             if self._before.get(name) != self._after.get(name) and (
                 name.startswith(_HEADS) or not self._is_new
             ):
                 yield from self._of_ref(name)
         yield from self._of_stashes()
-        for desk in self._heads:
-            yield from self._of_head(desk)
-        for desk in self._desks:
-            if f"{desk}/index" in self._changed and self._new.has(f"{desk}/HEAD"):
-                yield from self._of_index(desk)
+        for git_dir in self._heads:
+            yield from self._of_head(git_dir)
+        for git_dir in self._git_dirs:
+            if f"{git_dir}/index" in self._changed and self._new.has(f"{git_dir}/HEAD"):
+                yield from self._of_index(git_dir)
 
     def _renames(self) -> Iterator[tuple[str, str]]:
         gone = {commit: name for name, commit in self._before.items() if name not in self._after}
@@ -68,91 +74,92 @@ class History:
             if name.startswith(_HEADS) and source.startswith(_HEADS):
                 yield name, gone.pop(self._after[name])
 
-    def _of_ref(self, name: str) -> Iterator[Fact]:
+    def _of_ref(self, name: str) -> Iterator[GitFact]:
         repository, old, new = self._repository, self._before.get(name, ""), self._after.get(name, "")
         short = name.removeprefix(_HEADS)
         if name in self._renamed:
-            yield Fact("renamed", f"{_named(self._renamed[name])} to {short}")
+            yield GitFact("renamed", f"{_named(self._renamed[name])} to {short}")
         elif not new:
             lost = 0 if name.startswith("refs/remotes/") else repository.count(old, self._remaining)
-            yield Fact("deleted unmerged" if lost else "deleted", _named(name), lost)
+            yield GitFact("deleted unmerged" if lost else "deleted", _named(name), lost)
         elif not name.startswith(_HEADS):
-            yield Fact("updated" if old else "new", _named(name))
+            yield GitFact("updated" if old else "new", _named(name))
         elif old:
             yield from self._of_move(short, old, new, f"{repository.folder}/logs/{name}")
         else:
             if not (self._is_new or any(head == (short, "") for head, _ in self._heads.values())):
-                yield Fact("new", _named(name))
+                yield GitFact("new", _named(name))
             if gained := repository.count(new, self._known):
-                yield Fact("commits", short, gained)
+                yield GitFact("commits", short, gained)
 
-    def _of_move(self, name: str, old: str, new: str, log: str) -> Iterator[Fact]:
+    def _of_move(self, name: str, old: str, new: str, log: str) -> Iterator[GitFact]:
         repository = self._repository
         left, gained = repository.count(old, [new]), repository.count(new, [old])
-        if left and gained >= left and any(map(_REWRITING.search, repository.deeds(log))):
-            yield Fact("rewritten", name, left)
+        if left and gained >= left and any(map(_REWRITING.search, repository.reflog_actions(log))):
+            yield GitFact("rewritten", name, left)
             gained -= left
         elif left and not repository.count(old, self._remaining):
-            yield Fact("rewound", name, left)
+            yield GitFact("rewound", name, left)
         elif left:
-            yield Fact("undone" if self._keeps_files(old, new, log) else "dropped", name, left)
+            yield GitFact("undone" if self._keeps_files(old, new, log) else "dropped", name, left)
         if gained:
-            yield Fact("commits", name, gained)
+            yield GitFact("commits", name, gained)
 
     def _keeps_files(self, old: str, new: str, log: str) -> bool:
         """As after `git reset --soft`, which leaves the commits' work in the work tree."""
         was_checked_out = any((a.commit, b.commit) == (old, new) for a, b in self._heads.values())
-        if not was_checked_out or "reset" not in self._repository.deeds(log):
+        if not was_checked_out or "reset" not in self._repository.reflog_actions(log):
             return False
         return self._changed_names.isdisjoint(map(os.path.basename, self._repository.differing(old, new)))
 
-    def _of_head(self, desk: str) -> Iterator[Fact]:
-        repository, (old, new) = self._repository, self._heads[desk]
-        log = f"{desk}/logs/HEAD"
-        for marker, deed in _UNDER_WAY.items():
-            if self._old.has(path := f"{desk}/{marker}") and not self._new.has(path):
-                deeds = repository.deeds(log)
-                if any("abort" in each for each in deeds) or (deed != "rebase" and old == new):
-                    yield Fact("aborted", deed)
-        is_rebasing = any(tree.has(f"{desk}/rebase-merge/head-name") for tree in (self._old, self._new))
+    def _of_head(self, git_dir: str) -> Iterator[GitFact]:
+        repository, (old, new) = self._repository, self._heads[git_dir]
+        log = f"{git_dir}/logs/HEAD"
+        for marker, action in _UNDER_WAY.items():
+            if self._old.has(path := f"{git_dir}/{marker}") and not self._new.has(path):
+                reflog_actions = repository.reflog_actions(log)
+                if any("abort" in each for each in reflog_actions) or (action != "rebase" and old == new):
+                    yield GitFact("aborted", action)
+        is_rebasing = any(tree.has(f"{git_dir}/rebase-merge/head-name") for tree in (self._old, self._new))
         if old == new or (old.branch and old.branch == new.branch):
             return
         if is_rebasing:
-            yield from [Fact("rebasing")] * (not new.branch and bool(old.branch))
-        elif not (old.branch or new.branch) and "checkout" not in repository.deeds(log):
+            if old.branch and not new.branch:
+                yield GitFact("rebasing")
+        elif not (old.branch or new.branch) and "checkout" not in repository.reflog_actions(log):
             yield from self._of_move("the detached HEAD", old.commit, new.commit, log)
         elif self._renamed.get(_HEADS + new.branch) != _HEADS + old.branch:
-            yield Fact("switched", f"branch {new.branch}" if new.branch else f"commit {new.commit[:7]}")
+            yield GitFact("switched", f"branch {new.branch}" if new.branch else f"commit {new.commit[:7]}")
             if not old.branch and (lost := repository.count(old.commit, self._remaining)):
-                yield Fact("dropped", "the detached HEAD", lost)
+                yield GitFact("dropped", "the detached HEAD", lost)
             if not new.branch and (gained := repository.count(new.commit, self._known)):
-                yield Fact("commits", "the detached HEAD", gained)
+                yield GitFact("commits", "the detached HEAD", gained)
 
-    def _of_stashes(self) -> Iterator[Fact]:
+    def _of_stashes(self) -> Iterator[GitFact]:
         before, after = self._repository.stashes(self._old), self._repository.stashes(self._new)
         if after - before:
-            yield Fact("stashed")
+            yield GitFact("stashed")
         popped = sum(map(self._was_applied, before - after))
         for kind, number in (("popped", popped), ("dropped stash", len(before - after) - popped)):
             if number:
-                yield Fact(kind, "", number)
+                yield GitFact(kind, "", number)
 
     def _was_applied(self, stash: str) -> bool:
         base, _, *untracked = self._repository.stash_parts(stash)
         names = self._repository.differing(base, stash) or self._repository.files("".join(untracked[:1]))
         return any(path.endswith(f"/{name}") for name in [*names][:10] for path in self._changed)
 
-    def _of_index(self, desk: str) -> Iterator[Fact]:
-        before, after = (self._repository.staged(tree, desk) for tree in (self._old, self._new))
+    def _of_index(self, git_dir: str) -> Iterator[GitFact]:
+        before, after = (self._repository.staged(tree, git_dir) for tree in (self._old, self._new))
         fresh = {name for name in after if after[name] != before.get(name)}
         if conflicts := [name for name in fresh if after[name].endswith("U")]:
-            yield Fact("conflicts", some_names(conflicts))
+            yield _about_files("conflicts", conflicts)
         elif fresh:
-            yield Fact("staged", some_names(fresh))
-        old, new = self._heads.get(desk, (None, ()))
+            yield _about_files("staged", fresh)
+        old, new = self._heads.get(git_dir, (None, ()))
         # A file that changed too was stashed or discarded, which is told already.
         gone = [
             name for name in before.keys() - after.keys() if os.path.basename(name) not in self._changed_names
         ]
         if old == new and gone:
-            yield Fact("unstaged", some_names(gone))
+            yield _about_files("unstaged", gone)

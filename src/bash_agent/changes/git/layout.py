@@ -5,17 +5,17 @@ import re
 from typing import NamedTuple
 
 from bash_agent.changes import places
-from bash_agent.changes.change import Role
-from bash_agent.changes.sides import Tree
+from bash_agent.changes.delta import Tree
+from bash_agent.core import Role
 
-_DESK = r"(worktrees/[^/]+/)?"
-_CONFIG = re.compile(_DESK + r"config(\.worktree)?|info/attributes")
+_WORK_TREE = r"(worktrees/[^/]+/)?"
+_CONFIG = re.compile(_WORK_TREE + r"config(\.worktree)?|info/attributes")
 _OWN_CONFIG = re.compile(r".*/(\.gitconfig|\.config/git/config)|/etc/gitconfig", re.DOTALL)
 OBJECTS = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]{38,62}|pack/[\w.-]+|info/(packs|commit-graph.*))")
 # Any other file in a git directory is listed by name.
 BOOKKEEPING = re.compile(
     rf"{OBJECTS.pattern}|(logs/)?refs/.+|packed-refs|shallow|info/refs|gc\.(pid|log)|rr-cache/.+"
-    rf"|lfs/(objects|tmp)/.+|worktrees/[^/]+/(commondir|gitdir|locked)|{_DESK}"
+    rf"|lfs/(objects|tmp)/.+|worktrees/[^/]+/(commondir|gitdir|locked)|{_WORK_TREE}"
     r"((logs/)?HEAD|index|[A-Z_]+_(HEAD|MSG|EDITMSG|MODE|RR)|AUTO_MERGE|BISECT_[A-Z_]+"
     r"|(rebase-merge|rebase-apply|sequencer)/.+)"
 )
@@ -29,7 +29,7 @@ _HOOKS_PATH = re.compile(r'(?im)^\s*hookspath\s*=\s*"?([^"\n\0]+)')
 
 class WorkTree(NamedTuple):
     top: str
-    desk: str
+    git_dir: str
     """Its own git directory, with its HEAD and index."""
     repository: str
     """The one that it shares with linked work trees."""
@@ -37,13 +37,9 @@ class WorkTree(NamedTuple):
 
 def steering_role(name: str) -> Role:
     """For a file of a git directory that decides what later git commands run."""
-    return (
-        "hook"
-        if name == "hooks" or name.startswith("hooks/")
-        else "config"
-        if _CONFIG.fullmatch(name)
-        else ""
-    )
+    if name == "hooks" or name.startswith("hooks/"):
+        return "hook"
+    return "config" if _CONFIG.fullmatch(name) else ""
 
 
 def is_own_config(path: str) -> bool:
@@ -60,7 +56,7 @@ def hooks_folder(config: str, top: str) -> str | None:
     return os.path.normpath(os.path.join(top, os.path.expanduser(named[-1].strip()))) if named else None
 
 
-def desk_of(path: str, repository: str) -> str:
+def git_dir_of(path: str, repository: str) -> str:
     linked = re.match(r"/worktrees/[^/]+(?=/)", path[len(repository) :])
     return repository + (linked[0] if linked else "")
 
@@ -91,10 +87,10 @@ class Layout:
         return folder if is_one else None
 
     def _starting_at(self, top: str) -> WorkTree | None:
-        desk = os.path.join(top, ".git")
-        if not (tree := next((tree for tree in self._trees if tree.has(desk)), None)):
+        git_dir = os.path.join(top, ".git")
+        if not (tree := next((tree for tree in self._trees if tree.has(git_dir)), None)):
             return None
-        if (link := tree.text(desk)).startswith("gitdir: ") and "\0" not in link:
-            desk = os.path.realpath(os.path.join(top, link.removeprefix("gitdir: ")))
-        repository = self.repository(desk)
-        return WorkTree(top, desk, repository) if repository else None
+        if (link := tree.text(git_dir)).startswith("gitdir: ") and "\0" not in link:
+            git_dir = os.path.realpath(os.path.join(top, link.removeprefix("gitdir: ")))
+        repository = self.repository(git_dir)
+        return WorkTree(top, git_dir, repository) if repository else None

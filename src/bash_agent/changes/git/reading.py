@@ -7,15 +7,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from bash_agent.changes import places
-from bash_agent.changes.change import Change, Role
+from bash_agent.changes.delta import Tree
 from bash_agent.changes.git import layout
-from bash_agent.changes.git.facts import Fact
 from bash_agent.changes.git.history import History
 from bash_agent.changes.git.layout import Layout, WorkTree
 from bash_agent.changes.git.repository import Repository
 from bash_agent.changes.git.scratch import Deadline, Unreadable
 from bash_agent.changes.git.work_tree import explain_files
-from bash_agent.changes.sides import Tree
+from bash_agent.core import Change, GitFact, Role
 
 FAILURES = (Unreadable, OSError, ValueError, IndexError)
 """All that a damaged repository, or a full disk, can lead to."""
@@ -67,7 +66,7 @@ class GitReader:
                 trees[tree].append(change)
         for tree, files in trees.items():
             with contextlib.suppress(*FAILURES):
-                yield from explain_files(self.repository(tree.repository), tree.desk, tree.top, files)
+                yield from explain_files(self.repository(tree.repository), tree.git_dir, tree.top, files)
 
     def _of_repository(
         self, repository: Repository, changes: list[Change], changed: Collection[str]
@@ -84,21 +83,21 @@ class GitReader:
 
     def _facts(
         self, repository: Repository, changes: list[Change], changed: Collection[str]
-    ) -> Iterator[Fact]:
+    ) -> Iterator[GitFact]:
         folder = repository.folder
         if not any(self.new.has(f"{folder}/{name}") for name in ("HEAD", "objects", "refs")):
-            yield Fact("deleted repository")
+            yield GitFact("deleted repository")
         elif any(each.path == f"{folder}/config" and each.source and not each.overwrites for each in changes):
-            yield Fact("moved repository")
+            yield GitFact("moved repository")
         else:
             repository.head(self.new, folder)
-            desks = {layout.desk_of(change.path, folder) for change in changes}
-            yield from History(repository, sorted(desks), changed).facts()
+            git_dirs = {layout.git_dir_of(change.path, folder) for change in changes}
+            yield from History(repository, sorted(git_dirs), changed).facts()
             packs = [each for each in changes if each.path.startswith(f"{folder}/objects/pack/")]
             if any(each.kind != "deleted" for each in packs) and any(
                 each.is_loss and each.path.startswith(f"{folder}/objects/") for each in changes
             ):
-                yield Fact("packed")
+                yield GitFact("packed")
 
     def _role(self, repository: Repository, change: Change, kinds: set[str] | None) -> Role:
         """`kinds` are those of the facts, or None if the repository could not be read."""

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
+from bash_agent.changes.delta import Tree
 from bash_agent.changes.git.scratch import Deadline, ScratchGit, Unreadable
-from bash_agent.changes.sides import Tree
 
 OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _LOOSE_OR_PACK = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.(pack|idx))")
@@ -26,7 +26,7 @@ class Head(NamedTuple):
 
 
 class Repository:
-    """Whatever cannot be read raises `Unreadable`. A `desk` is the git directory of one work tree."""
+    """Whatever cannot be read raises `Unreadable`. A `git_dir` is that of one work tree."""
 
     def __init__(self, folder: str, old: Tree, new: Tree, deadline: Deadline) -> None:
         self.folder, self.old, self.new, self._deadline = folder, old, new, deadline
@@ -68,8 +68,8 @@ class Repository:
             self._refs[tree] = refs
         return self._refs[tree]
 
-    def head(self, tree: Tree, desk: str) -> Head:
-        text = tree.text(f"{desk}/HEAD")
+    def head(self, tree: Tree, git_dir: str) -> Head:
+        text = tree.text(f"{git_dir}/HEAD")
         if text.startswith("ref: refs/heads/") and not text.endswith("/.invalid"):  # as with a reftable
             return Head(text.removeprefix("ref: refs/heads/"), self.refs(tree).get(text[5:], ""))
         if OBJECT_ID.fullmatch(text):
@@ -79,7 +79,7 @@ class Repository:
     def _log(self, tree: Tree, path: str) -> list[str]:
         return [line for line in tree.text(path, _MAX_LIST_BYTES).split("\n") if line]
 
-    def deeds(self, path: str) -> list[str]:
+    def reflog_actions(self, path: str) -> list[str]:
         """What a reflog has gained, such as "commit (amend)" and "checkout"."""
         gained = self._log(self.new, path)[len(self._log(self.old, path)) :]
         return [line.partition("\t")[2].partition(":")[0] for line in gained]
@@ -111,18 +111,18 @@ class Repository:
         rows = self._git.run("--literal-pathspecs", "ls-tree", "-rz", commit, "--", *wanted, end="\0")
         return {name: about.split()[2] for about, _, name in (row.partition("\t") for row in rows)}
 
-    def index(self, tree: Tree, desk: str) -> dict[str, str]:
+    def index(self, tree: Tree, git_dir: str) -> dict[str, str]:
         """The blob of each file. Empty for one with a conflict."""
-        if not self._lend_index(tree, desk):
+        if not self._lend_index(tree, git_dir):
             return {}
         rows = (row.partition("\t") for row in self._git.run("ls-files", "-sz", end="\0"))
-        return {name: about.split()[1] * about.endswith("0") for about, _, name in rows}
+        return {name: about.split()[1] if about.endswith("0") else "" for about, _, name in rows}
 
-    def staged(self, tree: Tree, desk: str) -> dict[str, str]:
+    def staged(self, tree: Tree, git_dir: str) -> dict[str, str]:
         """How each staged file differs from the last commit. A conflict ends in U."""
-        if not self._lend_index(tree, desk):
+        if not self._lend_index(tree, git_dir):
             return {}
-        base = self.head(tree, desk).commit or self._object_id(b"tree", b"")
+        base = self.head(tree, git_dir).commit or self._object_id(b"tree", b"")
         fields = self._git.run("diff-index", "--cached", "--ita-invisible-in-index", "-z", base, end="\0")
         return dict(zip(fields[1::2], fields[::2], strict=False))
 
@@ -145,8 +145,8 @@ class Repository:
             raise Unreadable
         return content or b""
 
-    def _lend_index(self, tree: Tree, desk: str) -> bool:
-        if not tree.has(path := f"{desk}/index"):
+    def _lend_index(self, tree: Tree, git_dir: str) -> bool:
+        if not tree.has(path := f"{git_dir}/index"):
             return False
         self._git.put(".git/index", self._whole(tree, path, _MAX_BYTES))
         return True

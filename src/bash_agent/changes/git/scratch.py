@@ -45,7 +45,7 @@ class ScratchGit:
         for name in ("objects/info", "refs"):
             Path(folder.name, ".git", name).mkdir(parents=True)
         Path(folder.name, ".git/HEAD").write_text("ref: refs/heads/main\n")
-        Path(folder.name, ".git/config").write_text(_SHA256_CONFIG * self._sha256)
+        Path(folder.name, ".git/config").write_text(_SHA256_CONFIG if self._sha256 else "")
         return folder
 
     def close(self) -> None:

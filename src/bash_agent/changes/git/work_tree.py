@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from bash_agent.changes import places
-from bash_agent.changes.change import Change
+from bash_agent.changes.delta import Tree
 from bash_agent.changes.git.repository import Repository
-from bash_agent.changes.sides import Tree
+from bash_agent.core import Change
 
 _MAX_FILES = 5000
 _MAX_FILE_BYTES = 4 << 20
@@ -15,35 +15,36 @@ _MAX_BYTES = 16 << 20
 _CHECKING_OUT = ("checkout", "reset", "merge", "pull", "rebase", "cherry-pick", "revert")
 
 
-def _was_busy(repository: Repository, desk: str, change: Change) -> bool:
+def _was_busy(repository: Repository, git_dir: str, change: Change) -> bool:
     """Git locks the index to write a file, which moves its folder's date. An edit leaves that alone."""
     written = repository.new.touched.get(change.path)
-    return desk in repository.new.touched or not written or os.stat(desk).st_mtime_ns >= written.mtime
+    return git_dir in repository.new.touched or not written or os.stat(git_dir).st_mtime_ns >= written.mtime
 
 
-def explain_files(repository: Repository, desk: str, top: str, files: list[Change]) -> Iterator[Change]:
+def explain_files(repository: Repository, git_dir: str, top: str, files: list[Change]) -> Iterator[Change]:
     """`files` are modified or deleted, in the work tree `top`. Yields those that it can explain."""
-    changes = {places.shown(each.path, top): each for each in files if _was_busy(repository, desk, each)}
+    changes = {places.shown(each.path, top): each for each in files if _was_busy(repository, git_dir, each)}
     if not 0 < len(changes) <= _MAX_FILES:
         return
     old, new = repository.old, repository.new
-    head, new_head = (repository.head(tree, desk).commit for tree in (old, new))
+    head, new_head = (repository.head(tree, git_dir).commit for tree in (old, new))
     committed = repository.files(head, changes)
     stashes = repository.stashes(new) - repository.stashes(old)
-    deeds = repository.deeds(f"{desk}/logs/HEAD")
+    reflog_actions = repository.reflog_actions(f"{git_dir}/logs/HEAD")
     # A deletion that is then committed was still the command's own.
-    checks_out = "commit" not in deeds and (
+    checks_out = "commit" not in reflog_actions and (
         bool(stashes)
-        or (head != new_head and any(deed.startswith(_CHECKING_OUT) for deed in deeds))
+        or (head != new_head and any(action.startswith(_CHECKING_OUT) for action in reflog_actions))
         or any(
-            old.has(f"{desk}/{name}") != new.has(f"{desk}/{name}") for name in ("MERGE_HEAD", "REBASE_HEAD")
+            old.has(f"{git_dir}/{name}") != new.has(f"{git_dir}/{name}")
+            for name in ("MERGE_HEAD", "REBASE_HEAD")
         )
     )
     savers = {*repository.refs(new).values(), new_head} - {*repository.refs(old).values(), head}
     savers.update(part for stash in stashes for part in repository.stash_parts(stash)[1:])
     saved = [committed, *(repository.files(commit, changes) for commit in sorted(savers)[:8])]
     before, after = (dict(_blobs(repository, tree, changes)) for tree in (old, new))
-    index = repository.index(old, desk) if after else {}
+    index = repository.index(old, git_dir) if after else {}
     familiar = repository.known_before(blob for blobs in after.values() for blob in blobs)
     familiar.discard(repository.blob_id(b""))
     has_filters = "filter=" in old.text(f"{top}/.gitattributes", _MAX_FILE_BYTES)

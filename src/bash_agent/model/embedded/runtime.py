@@ -4,12 +4,12 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
-from bash_agent.errors import RUN_DOCTOR_FIX, AgentError
+from bash_agent.errors import AgentError, SetupError
 
 
-class NoOpenMP(AgentError):
+class NoOpenMP(SetupError):
     def __init__(self) -> None:
-        super().__init__(f"The embedded model needs the OpenMP library, libgomp.\n{RUN_DOCTOR_FIX}")
+        super().__init__("The embedded model needs the OpenMP library, libgomp.", doctor_can_fix=True)
 
 
 def check() -> None:

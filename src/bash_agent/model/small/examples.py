@@ -3,8 +3,10 @@
 import json
 from typing import Any
 
-from bash_agent.events import BASH_TOOL, NO_CHANGES, Message
+from bash_agent.core import BASH_TOOL
+from bash_agent.events import Message
 from bash_agent.model.small.steering import ONLY_THE_START, PEEK, READ_FIRST
+from bash_agent.wording.changes import NO_CHANGES
 
 _UNCHANGED_ID = "unchanged"
 UNCHANGED_IN_EXAMPLES = {_UNCHANGED_ID: True}

@@ -7,8 +7,8 @@ import json
 import re
 
 from bash_agent.events import ATTACHMENT_START, Message
-from bash_agent.model.attempts import Attempt, result_of
 from bash_agent.model.call_styles import Objection
+from bash_agent.model.history import Attempt, result_of
 
 PEEK_BYTES = 500
 PEEK = f"head -c {PEEK_BYTES} "

@@ -8,12 +8,13 @@ import json
 import re
 from typing import Any
 
-from bash_agent.events import ATTACHMENT_START, BASH_TOOL, Message
+from bash_agent.core import BASH_TOOL
+from bash_agent.events import ATTACHMENT_START, Message
 from bash_agent.model import text_calls
-from bash_agent.model.attempts import Attempt, Unchanged
 from bash_agent.model.call_styles import Objection, Schemas, TextCalls
 from bash_agent.model.context import shorten
 from bash_agent.model.draft import DraftCall
+from bash_agent.model.history import Attempt, Unchanged
 from bash_agent.model.prompt import Prompt
 from bash_agent.model.small import steering
 from bash_agent.model.small.examples import EXAMPLES, ONE_COMMAND_EXAMPLES, UNCHANGED_IN_EXAMPLES

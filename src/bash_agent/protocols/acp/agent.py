@@ -14,7 +14,6 @@ from typing import Any, cast
 import acp
 from acp import RequestError, schema
 
-from bash_agent import __version__
 from bash_agent.app.record import resumed_settings
 from bash_agent.errors import AgentError, Interrupted, UsageError
 from bash_agent.frontend.settings import model_settings
@@ -22,6 +21,7 @@ from bash_agent.protocols.acp.chat import MODE_OPTION, Chat
 from bash_agent.shell.stdio import take_stdio
 from bash_agent.transcript import archive
 from bash_agent.ui.text import harmless
+from bash_agent.version import __version__
 
 _BAD_PARAMETERS, _FAILURE, _NOT_FOUND = -32602, -32603, -32002
 _MOST_LISTED = 100

@@ -11,10 +11,9 @@ from bash_agent.app.session import Session
 from bash_agent.config.values import Config, Mode
 from bash_agent.errors import AgentError, ExitCode, UsageError
 from bash_agent.frontend import setup
-from bash_agent.gate.masking import masker_for
+from bash_agent.policy.secrets import masker_for
 from bash_agent.protocols.acp.content import request_of, words_of
-from bash_agent.protocols.acp.peer import Peer
-from bash_agent.protocols.acp.view import View
+from bash_agent.protocols.acp.view import Peer, View
 from bash_agent.protocols.worker import ShellWorker
 from bash_agent.repl.slash import SlashCommands
 from bash_agent.repl.slash_names import SUMMARIES
@@ -50,7 +49,7 @@ class Chat:
 
     def __init__(self, client: Client, settings: Config) -> None:
         self.worker, self._settings, self._masker = ShellWorker(), settings, masker_for(settings)
-        self._peer, self._page = Peer(client, self.worker.cancel), Page("", self._masker.mask)
+        self._peer, self._page = Peer(client, self.worker.cancel), Page(settings, self._masker)
         self._view = View(self._peer, self._page)
         self._stop_reason: Literal["end_turn", "cancelled", "max_turn_requests"] = "end_turn"
         self._usage: schema.Usage | None = None
@@ -62,7 +61,6 @@ class Chat:
         parts: dict[str, Any] = {"ask": self._view.ask, "emit": self._view, "masker": self._masker}
         session = enter(Session(self._settings, environment=environment, cancel=cancel, **parts))
         self._conversation = enter(contextlib.closing(Conversation(session)))
-        self._page.workspace = session.workspace_on_target
         self._commands = SlashCommands(self._conversation, self._page, self._turn, lambda _: None, Folded())
         self._peer.session_id = self._conversation.record.id
         return self._peer.session_id

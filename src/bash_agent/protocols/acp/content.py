@@ -10,13 +10,14 @@ from urllib.parse import unquote, urlsplit
 from acp import schema
 
 from bash_agent.app.session import Session
+from bash_agent.changes.diffs import edits_first
+from bash_agent.core import Proposal
 from bash_agent.errors import UsageError
 from bash_agent.frontend import attachments
 from bash_agent.frontend.attachments import Attached
-from bash_agent.gate.proposal import Proposal
-from bash_agent.ui.diffs import files_of
 from bash_agent.ui.page import shortened
 from bash_agent.ui.text import harmless
+from bash_agent.wording.effects import effect_diff
 
 
 def text_block(text: str) -> schema.TextContentBlock:
@@ -37,19 +38,28 @@ def diffs(proposal: Proposal, mask: Callable[[str], str]) -> list[Any]:
     """Whole files, and the unified diff unless they tell it all. A deletion is told only in words."""
     effect, blocks = proposal.effect, []
     # An editor would take a path on another machine for one of its own.
-    for path, old, new in effect.texts if proposal.target == "local" else ():
-        if new is not None and harmless(path) == path and (old := old and mask(old)) != (new := mask(new)):
-            blocks.append(schema.FileEditToolCallContent(type="diff", path=path, old_text=old, new_text=new))
-    if sum(not file.is_gone for file in files_of(effect.diff)) <= len(blocks):
+    for change in edits_first(effect.changes) if proposal.target == "local" else ():
+        if (
+            change.diff
+            and change.diff.texts
+            and change.kind != "deleted"
+            and harmless(change.path) == change.path
+        ):
+            before, new = map(mask, change.diff.texts)
+            if (old := None if change.kind == "created" else before) != new:
+                blocks.append(
+                    schema.FileEditToolCallContent(type="diff", path=change.path, old_text=old, new_text=new)
+                )
+    if len([each for each in effect.changes if each.diff and each.kind != "deleted"]) <= len(blocks):
         return blocks
-    return [*blocks, shown(shortened(mask(effect.diff).rstrip()), "diff")]
+    return [*blocks, shown(shortened(mask(effect_diff(effect)).rstrip()), "diff")]
 
 
 def _name(uri: str) -> str:
     if not uri.startswith("file:"):
         return uri
     parts = urlsplit(uri)
-    return unquote(parts.path) + f"#{parts.fragment}" * bool(parts.fragment)
+    return unquote(parts.path) + (f"#{parts.fragment}" if parts.fragment else "")
 
 
 def words_of(prompt: Sequence[Any]) -> str:
@@ -62,7 +72,7 @@ def words_of(prompt: Sequence[Any]) -> str:
             piece = _name(getattr(block, "resource", block).uri)
         else:
             continue
-        words += " " * bool(words[-1:].strip() and piece[:1].strip()) + piece
+        words += f" {piece}" if words[-1:].strip() and piece[:1].strip() else piece
     return words.strip()
 
 

@@ -1,23 +1,66 @@
 """A turn's events as the editor's updates, and its questions as permission prompts."""
 
-import dataclasses
-from collections.abc import Callable, Iterable
-from typing import Any, Literal
+import asyncio
+import concurrent.futures
+import contextlib
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, Literal, TypeVar
 
-from acp import schema
+from acp import Client, RequestError, schema
 
 from bash_agent import events
+from bash_agent.cancel import POLL_SECONDS, Cancel
+from bash_agent.core import Answer, Effect
+from bash_agent.errors import AgentError, Interrupted
+from bash_agent.events import Account, Foreseen
 from bash_agent.frontend.attachments import without_attachments
-from bash_agent.gate.account import Account
-from bash_agent.gate.proposal import Effect, Foreseen
-from bash_agent.gate.question import Answer, Question
+from bash_agent.gate.question import Question
 from bash_agent.model.text_calls import split_reasoning, visible_so_far
-from bash_agent.policy.phrases import of_grants
+from bash_agent.policy.grants import describe_grants
 from bash_agent.protocols.acp.content import diffs, shown, text_block, verbatim
-from bash_agent.protocols.acp.peer import Peer
 from bash_agent.transcript.record_file import Record
 from bash_agent.ui.page import Page
 from bash_agent.ui.text import clipped, harmless_output, one_line
+
+_Response = TypeVar("_Response")
+
+
+class Peer:
+    """The editor, as the thread of one conversation talks to it."""
+
+    def __init__(self, client: Client, cancel: Cancel) -> None:
+        self._client, self._cancel, self._loop = client, cancel, asyncio.get_running_loop()
+        self.session_id = ""
+        self.is_closing = False
+
+    def send(self, update: Any) -> None:
+        """Waits until it is written, so that the end of a turn cannot overtake it."""
+        if self.session_id and not self.is_closing:
+            with contextlib.suppress(Interrupted):
+                self._wait(self._client.session_update(self.session_id, update), lambda: self.is_closing)
+
+    def choose(self, call: schema.ToolCallUpdate, options: list[schema.PermissionOption]) -> str:
+        """The id of the user's choice."""
+        asking = self._client.request_permission(self.session_id, call, options)
+        try:
+            outcome = self._wait(asking, lambda: self._cancel.requested).outcome
+        except (RequestError, ValueError) as error:
+            raise AgentError(f"Not run, because the editor did not ask you: {error}") from None
+        if not isinstance(outcome, schema.AllowedOutcome):
+            self._cancel.request()
+        self._cancel.check()
+        return getattr(outcome, "option_id", "")
+
+    def _wait(self, call: Coroutine[Any, Any, _Response], gives_up: Callable[[], bool]) -> _Response:
+        future = asyncio.run_coroutine_threadsafe(call, self._loop)
+        with contextlib.suppress(ConnectionError, concurrent.futures.CancelledError):
+            while not gives_up():
+                with contextlib.suppress(TimeoutError):
+                    return future.result(POLL_SECONDS)
+        future.cancel()
+        self._cancel.request()
+        raise Interrupted
+
 
 _TITLE_CHARS = 200
 _REPLAYED = (events.Proposed, events.Result, events.Notice)
@@ -69,7 +112,7 @@ class View:
         self._thoughts.end(reasoning)
         self._words.end(text)
         self._content, self._reasoning, self._searched = "", "", 0
-        self._gap = "\n\n" * self._is_after_words
+        self._gap = "\n\n" if self._is_after_words else ""
 
     def remark(self, text: str, language: str = "text") -> None:
         """Our own words, set apart from the model's."""
@@ -101,14 +144,16 @@ class View:
             case events.Notice(text):
                 self.remark(text)
             case Account():
-                self._page(event)
+                self._page.view(event)
                 self.remark(self._page.take())
             case events.Answered(commands_run=0):
                 self.remark("(no command was run)")
 
     def _stream(self, text: str, is_reasoning: bool) -> None:
-        self._reasoning += text * is_reasoning
-        self._content += text * (not is_reasoning)
+        if is_reasoning:
+            self._reasoning += text
+        else:
+            self._content += text
         size = len(self._content) + len(self._reasoning)
         if size - self._searched > size // _SEARCHES_PER_REPLY:
             self._searched = size
@@ -145,7 +190,7 @@ class View:
     def _finish(self, result: events.Result) -> None:
         if not self._proposed or self._proposed.id != result.id:
             return
-        ending = {"ran": f"exit code {result.exit_code}" * bool(result.exit_code), "timeout": "timed out"}
+        ending = {"ran": f"exit code {result.exit_code}" if result.exit_code else "", "timeout": "timed out"}
         outcome = [result.error or ending.get(result.status, result.status), result.changes, *result.notes]
         output = harmless_output(result.stdout + result.stderr).rstrip()
         parts = filter(None, [output, "\n".join(filter(None, outcome))])
@@ -157,10 +202,10 @@ class View:
 
     def ask(self, question: Question) -> Answer:
         """One option of each kind, since some editors pick a button's option by its kind alone."""
-        proposal, where = question.proposal, f" on {question.target}" * (question.target != "local")
+        proposal, where = question.proposal, "" if question.target == "local" else f" on {question.target}"
         options = [schema.PermissionOption(option_id="yes", name=f"Run it{where}", kind="allow_once")]
         if grants := proposal.judgement.grants:
-            what = one_line(of_grants(grant.label for grant in grants)) + ", unconfined" * proposal.can_widen
+            what = one_line(describe_grants(grants)) + (", unconfined" if proposal.can_widen else "")
             name = f"Always in this conversation: {what}"
             options.append(schema.PermissionOption(option_id="always", name=name, kind="allow_always"))
         options.append(schema.PermissionOption(option_id="no", name="Do not run it", kind="reject_once"))
@@ -185,6 +230,5 @@ class View:
             elif record["type"] == "error":
                 self.remark(record["message"])
             for kind in (kind for kind in _REPLAYED if kind.kind == record["type"]):
-                names = record.keys() & {field.name for field in dataclasses.fields(kind)}
-                self(kind(**{name: record[name] for name in names}))
+                self(kind.from_record(record))
         self._update(status="failed")  # the agent ended at a question

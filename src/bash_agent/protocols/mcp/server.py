@@ -4,19 +4,19 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from mcp import MCPError, types
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.request_state import RequestStateSecurity
 from pydantic import Field
 
-from bash_agent import __version__
 from bash_agent.config.values import Config
 from bash_agent.errors import INTERRUPTED, AgentError, Interrupted
-from bash_agent.gate.waiting import NotWaiting
-from bash_agent.protocols.mcp.shell import Asking, Fields, ShellTools, YesOrNo
+from bash_agent.gate.interface import NotWaiting
+from bash_agent.protocols.mcp.shell import Fields, OpenQuestion, ShellTools, YesOrNo
 from bash_agent.protocols.worker import ShellWorker
+from bash_agent.version import __version__
 
 _ASKS_BY_RETRY = "2026-07-28"
 """From this version a server sends no request. It returns its question, and the call is made again."""
@@ -35,7 +35,7 @@ _Step = Annotated[
     int | None, Field(description="A number from changes; the last if not given", ge=1, lt=2**62)
 ]
 _Outcome = types.CallToolResult | types.InputRequiredResult
-_Work = Callable[[ShellTools, YesOrNo | None], Fields]
+_Work = Callable[[ShellTools, YesOrNo | None], Fields | OpenQuestion]
 
 
 def _can_ask(context: Context[Any, Any]) -> bool:
@@ -58,7 +58,7 @@ class ShellServer:
     def __init__(self, settings: Config, environment: Mapping[str, str]) -> None:
         self._settings, self._environment, self._worker = settings, environment, ShellWorker()
         self._shell: ShellTools | None = None
-        self._open: dict[str, Asking] = {}
+        self._open: dict[str, OpenQuestion] = {}
 
     async def serve(self) -> None:
         server: MCPServer[Any] = MCPServer(
@@ -104,10 +104,10 @@ class ShellServer:
         try:
             reply = self._reply_in(context)
             while True:
-                try:
-                    return _result(await self._worker.do(partial(self._try, context, work, reply)))
-                except Asking as asking:
-                    key = self._keep(asking)
+                outcome = await self._worker.do(partial(self._try, context, work, reply))
+                if not isinstance(outcome, OpenQuestion):
+                    return _result(outcome)
+                key = self._keep(outcome)
                 if str(context.protocol_version) >= _ASKS_BY_RETRY and _can_ask(context):
                     form = types.ElicitRequestFormParams(
                         message=self._open[key].message, requested_schema=_FORM
@@ -119,15 +119,15 @@ class ShellServer:
             fields = {"status": "failed", "error": str(error) or INTERRUPTED}
             return _result(self._shell.masked(fields) if self._shell else fields)
 
-    def _try(self, context: Context[Any, Any], work: _Work, reply: YesOrNo | None) -> Fields:
+    def _try(self, context: Context[Any, Any], work: _Work, reply: YesOrNo | None) -> Fields | OpenQuestion:
         if self._shell is None:
             self._shell = ShellTools(
                 self._settings, self._environment, self._worker.cancel, _can_ask(context)
             )
             self._worker.resources.enter_context(self._shell.session)
         self._shell.session.learn_secrets()
-        masked: Fields = self._shell.masked(work(self._shell, reply))
-        return masked
+        outcome = work(self._shell, reply)
+        return outcome if isinstance(outcome, OpenQuestion) else cast(Fields, self._shell.masked(outcome))
 
     def _reply_in(self, context: Context[Any, Any]) -> YesOrNo | None:
         """The SDK has checked that the state is ours, and that it was given for these very arguments."""
@@ -150,7 +150,7 @@ class ShellServer:
             raise NotWaiting
         return YesOrNo(asking.about, _is_yes(answer))
 
-    def _keep(self, asking: Asking) -> str:
+    def _keep(self, asking: OpenQuestion) -> str:
         """A client need not come back with an answer, so the oldest questions make room."""
         if len(self._open) >= _MOST_OPEN:
             self._drop(next(iter(self._open)))

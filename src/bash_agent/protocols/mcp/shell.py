@@ -1,35 +1,37 @@
 """What the four tools do. None waits for a person: a question ends the try, and a reply resumes it."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.changes import places
-from bash_agent.changes.change import Change
-from bash_agent.changes.summary import STEERING
+from bash_agent.changes.summary import STEERING_ROLES, is_folded
 from bash_agent.config.values import Config
-from bash_agent.errors import AgentError, UsageError
+from bash_agent.core import Action, Answer, Change, Origin, Proposal, Request
+from bash_agent.errors import AgentError, Paused, UsageError
 from bash_agent.events import Event, Notice, Proposed
-from bash_agent.frontend.undo_report import UndoReport, note_for_model
-from bash_agent.gate.proposal import Action, Origin, Proposal
-from bash_agent.gate.question import Answer, Question
+from bash_agent.frontend.undo_report import UndoReport
+from bash_agent.gate.question import Question
 from bash_agent.transcript.archive import leave_note
 from bash_agent.ui.page import Page, shortened
 from bash_agent.ui.text import harmless, one_line
 from bash_agent.undo.reversal import Outcome
 from bash_agent.undo.selection import Selection
+from bash_agent.wording.changes import change_json
+from bash_agent.wording.effects import effect_diff, effect_json, sentences
+from bash_agent.wording.undo import note_for_model
 
 Fields = dict[str, Any]
 _MOST_STEPS, _MOST_CHANGES = 30, 100
 
 
-class Asking(Exception):
+class OpenQuestion(NamedTuple):
     """The person must say yes or no to `message`."""
 
-    def __init__(self, message: str, about: Proposal | Outcome) -> None:
-        self.message, self.about = message, about
+    message: str
+    about: Proposal | Outcome
 
 
 class YesOrNo(NamedTuple):
@@ -52,7 +54,7 @@ class ShellTools:
             emit=self._hear,
             cancel=cancel,
         )
-        self._page = Page(self.session.workspace_on_target, self.session.masker.mask)
+        self._page, self._workspace = Page(settings, self.session.masker), self.session.workspace_on_target
 
     def _hear(self, event: Event) -> None:
         if isinstance(event, Proposed):
@@ -60,13 +62,21 @@ class ShellTools:
         elif isinstance(event, Notice):
             self._notices.append(event.text)
 
-    def run(self, cmd: str, reply: YesOrNo | None) -> Fields:
+    def run(self, cmd: str, reply: YesOrNo | None) -> Fields | OpenQuestion:
         if not cmd.strip():
             raise UsageError("Give a bash command as cmd.")
         call = os.urandom(6).hex()
-        origin = reply.about.origin if reply and isinstance(reply.about, Proposal) else None
+        origin = (
+            reply.about.request.origin
+            if reply and isinstance(reply.about, Proposal)
+            else Origin(call, call, self._id)
+        )
         self._reply, self._notices = reply, []
-        result = self.session.confirm().carry_out(Action.bash(cmd), origin or Origin(call, call, self._id))
+        try:
+            result = self.session.confirm().carry_out(Request(Action.bash(cmd), origin))
+        except Paused as pause:
+            assert pause.at
+            return self._put_to_the_person(pause.at)
         self._has_run |= result.error is None
         fields = {"status": result.status, **result.for_model()}
         note = " ".join(filter(None, [*self._notices, fields.get("note")]))
@@ -76,20 +86,23 @@ class ShellTools:
         proposal, reply = question.proposal, self._reply
         if reply and isinstance(reply.about, Proposal) and reply.about.id == proposal.id:
             return Answer(question.approvals[0] if reply.is_yes else "no")
+        raise Paused(proposal)
+
+    def _put_to_the_person(self, proposal: Proposal) -> OpenQuestion:
         assert self._proposed
         page, mask = self._page, self.session.masker.mask
-        where = one_line(proposal.cwd) + f" on {proposal.target}" * (proposal.target != "local")
+        where = one_line(proposal.cwd) + ("" if proposal.target == "local" else f" on {proposal.target}")
         parts = [
             *map(harmless, self._notices),
             f"Run this in {where}?",
             page.proposal(self._proposed, proposal.effect),
-            shortened(harmless(mask(proposal.effect.diff)).rstrip()),
+            shortened(harmless(mask(effect_diff(proposal.effect))).rstrip()),
         ]
-        raise Asking("\n\n".join(filter(None, parts)), proposal)
+        return OpenQuestion("\n\n".join(filter(None, parts)), proposal)
 
-    def withdraw(self, asking: Asking) -> None:
-        if isinstance(asking.about, Proposal):
-            self.session.gate.withdraw(asking.about, AgentError("The question was never answered."))
+    def withdraw(self, question: OpenQuestion) -> None:
+        if isinstance(question.about, Proposal):
+            self.session.gate.withdraw(question.about, AgentError("The question was never answered."))
 
     def preview(self, cmd: str) -> Fields:
         """Nobody approves a preview, so it gives no diff, and may not read a known secret file."""
@@ -100,9 +113,9 @@ class ShellTools:
         effect = self.session.preview(cmd, unasked=True)
         return {
             "verdict": judgement.verdict.value,
-            **effect.to_json(self._page.workspace),
+            **effect_json(effect),
             **self._listed(effect.changes),
-            "caveats": [*effect.alerts, *effect.warnings, *effect.caveats],
+            "caveats": sentences([*effect.alerts, *effect.warnings, *effect.remarks], effect),
         }
 
     def changes(self) -> Fields:
@@ -113,13 +126,13 @@ class ShellTools:
         ]
         return {"steps": listed, "earlier_steps": len(steps) - len(listed)}
 
-    def _listed(self, changes: list[Change]) -> Fields:
-        workspace = self._page.workspace
-        first = sorted(changes, key=lambda change: change.is_folded(workspace))[:_MOST_CHANGES]
+    def _listed(self, changes: Sequence[Change]) -> Fields:
+        workspace = self._workspace
+        first = sorted(changes, key=lambda change: is_folded(change, workspace))[:_MOST_CHANGES]
         more = {"more_changes": len(changes) - len(first)} if len(changes) > len(first) else {}
-        return {"changes": [change.to_json(workspace) for change in first], **more}
+        return {"changes": [change_json(change, workspace) for change in first], **more}
 
-    def undo(self, step: int | None, reply: YesOrNo | None) -> Fields:
+    def undo(self, step: int | None, reply: YesOrNo | None) -> Fields | OpenQuestion:
         page, store = self._page, self.session.undo_store
         report = UndoReport(store, page, "bash-agent ", self.session.settings.target)
         selection = Selection(step, conversations=[self._id] if self._has_run else None)
@@ -131,7 +144,9 @@ class ShellTools:
             return {"status": "declined", "error": "The user declined this undo."}
         if not (is_own or self._mode_covers(outcome) or (reply and reply.about == outcome)):
             if self._can_ask:
-                raise Asking(f"Take back a change that this agent did not make?\n\n{foreseen}", outcome)
+                return OpenQuestion(
+                    f"Take back a change that this agent did not make?\n\n{foreseen}", outcome
+                )
             how = f"The user can run: {report.command(f'undo {outcome.steps[0].number}')}"
             return {
                 "status": "declined",
@@ -155,7 +170,7 @@ class ShellTools:
         return mode == "all" or (
             mode in ("safe", "auto")
             and all(
-                places.within(path, self._page.workspace) and change.role not in STEERING
+                places.within(path, self._workspace) and change.role not in STEERING_ROLES
                 for change in outcome.changes
                 for path in change.paths
             )

@@ -7,7 +7,7 @@ from _collections_abc import Callable  # `collections` is slow to import
 
 from bash_agent.sandbox.jail import libc
 from bash_agent.sandbox.jail.overlay_repairs import HardLinks, Unlocked, copy_rights, temporary_name
-from bash_agent.sandbox.jail.stand_ins import Placeholders
+from bash_agent.sandbox.jail.placeholders import Placeholders
 
 
 def _remove(path: str) -> None:

@@ -4,13 +4,13 @@ import os
 import stat
 import time
 
-SPARE_PREFIX = ".bash-agent-rehearsal-"
+TEMPORARY_PREFIX = ".bash-agent-rehearsal-"
 _MAX_SEARCHED = 20_000
 _CLOCK_TICK = 10_000_000
 
 
 def temporary_name(path: str) -> str:
-    return os.path.join(os.path.dirname(path), SPARE_PREFIX + os.urandom(6).hex())
+    return os.path.join(os.path.dirname(path), TEMPORARY_PREFIX + os.urandom(6).hex())
 
 
 class Unlocked:

@@ -23,9 +23,9 @@ from bash_agent.sandbox.jail.calls import (
 from bash_agent.sandbox.jail.monitor import Log, Record
 from bash_agent.sandbox.jail.moves import Mover
 from bash_agent.sandbox.jail.overlay_repairs import HardLinks
+from bash_agent.sandbox.jail.placeholders import COPY_BYTES, Placeholders, TooLargeError
 from bash_agent.sandbox.jail.seccomp import ALL_BITS, ALLOW, HIGH_HALF, NOTIFY, SyscallRule, rules
 from bash_agent.sandbox.jail.secrets import SecretError, Secrets
-from bash_agent.sandbox.jail.stand_ins import COPY_BYTES, Placeholders, TooLargeError
 
 KEYBOARD_FLAGS = os.O_RDONLY | os.O_APPEND
 """Tells the command's standard input from a /dev/null that it opens itself."""

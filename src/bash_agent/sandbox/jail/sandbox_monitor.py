@@ -10,7 +10,7 @@ import os
 import re
 import stat
 
-from bash_agent.changes import hard_links
+from bash_agent.changes import disks
 from bash_agent.sandbox.jail import calls, processes, programs, sockets
 from bash_agent.sandbox.jail.calls import (
     Call,
@@ -26,7 +26,7 @@ from bash_agent.sandbox.recording import undo_monitor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from bash_agent.sandbox.spec import SandboxSpec
+    from bash_agent.core import SandboxSpec
 
 _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
@@ -135,8 +135,6 @@ class SandboxMonitor:
 
     def _inspect(self, call: Call) -> int | None:
         match call.action:
-            case "open" if call.name == "creat":  # it reads nothing, and so no secret
-                self._alter(call, call.target.path(), follow=True, creates=True)
             case "open":
                 return self._open(call, call.target.path(), call.open_flags)
             case "alter":
@@ -231,7 +229,7 @@ class SandboxMonitor:
         inode, links = (status.st_dev, status.st_ino), status.st_nlink
         if not stat.S_ISREG(status.st_mode) or (*inode, links) in self._inside:
             return False
-        if len(hard_links.names_of({inode: links}, [top[:-1] for top in self._writable])[inode]) < links:
+        if len(disks.names_of({inode: links}, [top[:-1] for top in self._writable])[inode]) < links:
             return True
         self._inside.add((*inode, links))
         return False

@@ -16,7 +16,7 @@ from bash_agent.sandbox.jail.overlays import Layers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from bash_agent.sandbox.spec import SandboxSpec
+    from bash_agent.core import SandboxSpec
 
 
 class SecretError(OSError):

@@ -24,7 +24,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 FORMAT = 1
 ORDERS, JOURNAL = "orders.json", "journal"
-OWNER, SCRIBE = "owner", "scribe"
+OWNER, MONITOR = "owner", "scribe"
 """Files that the agent and the undo monitor keep locked while they live."""
 ROOM_BYTES = 64 << 10
 _OBSTACLE_BYTES = 32 << 10
@@ -50,7 +50,7 @@ class Blocked(Exception):
         self.obstacle = Obstacle(kind, subject, size)
 
 
-class Orders(TypedDict):
+class WatchSettings(TypedDict):
     """The content of the file `ORDERS`, which the agent writes before the command starts."""
 
     format: int

@@ -5,7 +5,7 @@ import errno
 import os
 from functools import lru_cache
 
-from bash_agent.changes.mounts import Mount, read_mounts
+from bash_agent.changes.disks import Mount, read_mounts
 from bash_agent.sandbox.jail import libc, processes
 from bash_agent.sandbox.jail.calls import Call, status_of, walk
 

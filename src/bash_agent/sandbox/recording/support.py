@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bash_agent.sandbox import bubblewrap
 from bash_agent.sandbox.recording import journal, launch
-from bash_agent.shell.wall import Wall
+from bash_agent.shell.interfaces import Wall
 
 _PROBE_SECONDS = 10
 
@@ -35,7 +35,7 @@ def why_no_recording() -> str | None:
     try:
         with tempfile.TemporaryDirectory(prefix="bash-agent-") as top:
             (watch := Path(top, "store/watches/probe")).mkdir(parents=True)
-            for name in (journal.JOURNAL, journal.OWNER, journal.SCRIBE):
+            for name in (journal.JOURNAL, journal.OWNER, journal.MONITOR):
                 (watch / name).touch()
             (watch / journal.ORDERS).write_text(json.dumps({"room": 0, "waived": [], "excluded": []}))
             done = subprocess.run(

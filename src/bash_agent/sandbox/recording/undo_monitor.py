@@ -17,8 +17,8 @@ from bash_agent.sandbox.jail import libc, processes
 from bash_agent.sandbox.jail.calls import Call
 from bash_agent.sandbox.jail.seccomp import NUMBERS
 from bash_agent.sandbox.recording import journal
-from bash_agent.sandbox.recording.holding import Backups
-from bash_agent.sandbox.recording.journal import Blocked, Fate, Journal, Obstacle, Orders
+from bash_agent.sandbox.recording.backups import Backups
+from bash_agent.sandbox.recording.journal import Blocked, Fate, Journal, Obstacle, WatchSettings
 from bash_agent.sandbox.recording.writer import SETTLE_SECONDS, JournalWriter, SideStoreTouched
 
 _POLL_SECONDS = 1
@@ -51,8 +51,8 @@ class UndoMonitor:
         self._folder, self._session, self._is_confined = folder, session, is_confined
         self._store, name = os.path.dirname(os.path.dirname(folder)), os.path.basename(folder)
         with open(f"{folder}/{journal.ORDERS}", "rb") as file:
-            self._settings: Orders = json.load(file)
-        self._alive = os.open(f"{folder}/{journal.SCRIBE}", os.O_RDONLY)
+            self._settings: WatchSettings = json.load(file)
+        self._alive = os.open(f"{folder}/{journal.MONITOR}", os.O_RDONLY)
         fcntl.flock(self._alive, fcntl.LOCK_EX)
         room = float("inf") if "budget" in self._settings["waived"] else self._settings["room"]
         self._backups = Backups(self._store, f"held/{name}", room)

@@ -14,8 +14,8 @@ from bash_agent.sandbox.jail import calls, processes
 from bash_agent.sandbox.jail.calls import Call, PathArgument
 from bash_agent.sandbox.jail.seccomp import NUMBERS
 from bash_agent.sandbox.recording import locating
-from bash_agent.sandbox.recording.holding import SIDE_STORE, SMALL_BYTES, Backups, is_being_written
-from bash_agent.sandbox.recording.journal import Blocked, Journal, Orders
+from bash_agent.sandbox.recording.backups import CHEAP_COPY_BYTES, SIDE_STORE, Backups, is_being_written
+from bash_agent.sandbox.recording.journal import Blocked, Journal, WatchSettings
 
 _LONG_BYTES = 16 << 20
 """Of a longer file, an append saves only the length."""
@@ -98,7 +98,12 @@ class JournalWriter:
     """Writes one journal."""
 
     def __init__(
-        self, journal: Journal, backups: Backups, settings: Orders, store: str, appended: set[tuple[int, int]]
+        self,
+        journal: Journal,
+        backups: Backups,
+        settings: WatchSettings,
+        store: str,
+        appended: set[tuple[int, int]],
     ) -> None:
         """`appended` collects the files with a descriptor that is trusted only to append.
 
@@ -346,7 +351,7 @@ class JournalWriter:
                     if is_written is None or version.links > 1:  # it could change with no call that names it
                         del self._unsettled[path]
                         continue
-                    if version.size <= SMALL_BYTES and (had_file or self._index.original(status)):
+                    if version.size <= CHEAP_COPY_BYTES and (had_file or self._index.original(status)):
                         name = self._backups.copy(path, version.size, None)
                 if not (version and version.is_folder):
                     self._journal.add("left", path, version, name)

@@ -1,6 +1,6 @@
 // Open questions. One card for each command, and within it one part for each effect.
 
-import { changeList, counted, element, exact, harmless, link, oneLine, post, tell } from "./parts.js";
+import { counted, element, exact, harmless, link, oneLine, post, rowOf, tell } from "./parts.js";
 
 const SHORT_DIFF_LINES = 16;
 const GUARD_MILLISECONDS = 700;
@@ -31,28 +31,11 @@ function diffOf(question) {
   return details;
 }
 
-function effectOf(question) {
-  const remark = (className, text) => text && element("p", className, oneLine(text));
-  const alerts = question.alerts ?? [];
-  const changesNothing = question.previewed && !question.incomplete && !question.changes.length && !alerts.length;
-  return [
-    ...alerts.map((alert) => remark(/^[A-Z]/.test(alert) ? "bad" : "warn", alert)),
-    ...question.warnings.map((warning) => remark("bad", `warning: ${warning}`)),
-    remark("warn", question.previewed && question.incomplete && `preview incomplete: ${question.incomplete}`),
-    remark(question.verdict === "unlisted" ? "warn" : "dim", question.reason),
-    changeList(question.changes, { more: question.more_changes, tense: "present", overwritten: question.overwritten }),
-    question.diff && diffOf(question),
-    remark("", changesNothing && "no changes to files"),
-    remark("warn", question.exit_code && `would exit with code ${question.exit_code}`),
-    remark(question.undoable ? "good" : "warn", protectionOf(question)),
-  ];
-}
-
-function protectionOf({ verdict, caveats, undoable }) {
-  const said = caveats.join("; ");
-  if (verdict === "read_only" || /undo/.test(said)) return said;
-  return [said, undoable ? "can be undone" : "cannot be undone"].filter(Boolean).join("; ");
-}
+const effectOf = (question) => [
+  ...question.rows.map(rowOf),
+  question.diff && diffOf(question),
+  ...question.last_rows.map(rowOf),
+];
 
 class Variant {
   #tasks = [];

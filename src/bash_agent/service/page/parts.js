@@ -66,30 +66,15 @@ export function statusOf(task) {
   return element("small", "", status, ` on ${task.worker ?? "any worker"}`, away);
 }
 
-const SHOWN_CHANGES = 8;
-const VERBS = {
-  past: {},
-  present: { created: "creates", modified: "modifies", deleted: "deletes", moved: "moves" },
-  undone: { created: "restored", modified: "restored", deleted: "removed" },
-};
+const SHOWN_ITEMS = 8;
+const TONES = { quiet: "dim", new: "good", caution: "warn", steering: "warn", danger: "bad", loss: "bad" };
 
-export function changeList(changes, { more = 0, tense = "past", overwritten = [] } = {}) {
-  const rows = changes.map((change) => {
-    const isOverwritten = overwritten.includes(change.path);
-    const isLoss = change.kind === "deleted" || change.overwrites || isOverwritten;
-    const verb = isOverwritten ? "overwrites" : (VERBS[tense][change.kind] ?? change.kind);
-    const source = change.from === undefined ? "" : `${oneLine(change.from)} \u2192 `;
-    const remark = change.overwrites ? " (overwrites it)" : change.git ? ` (${oneLine(change.git)})` : "";
-    const kind = element("span", isLoss ? "bad" : "dim", `${verb} `);
-    return element("li", "", kind, source + oneLine(change.path) + remark);
-  });
-  if (more) rows.push(element("li", "warn", `and ${counted(more, "more change")}, not listed`));
-  const list = element("div", "", element("ul", "changes", ...rows.slice(0, SHOWN_CHANGES)));
-  if (rows.length > SHOWN_CHANGES) {
-    const deleted = changes.slice(SHOWN_CHANGES).filter((change) => change.kind === "deleted").length;
-    const rest = counted(changes.length + more - SHOWN_CHANGES, "more change");
-    const summary = element("summary", "", deleted ? `${rest}, with ${counted(deleted, "deletion")}` : rest);
-    list.append(element("details", "", summary, element("ul", "changes", ...rows.slice(SHOWN_CHANGES))));
-  }
-  return list;
+// The server has worded the rows. This only styles them.
+export function rowOf({ text, tone, items }) {
+  const label = text && element("p", TONES[tone] ?? "", oneLine(text));
+  if (!items.length) return label;
+  const list = (some) => element("ul", "changes", ...some.map((item) => element("li", "", oneLine(item))));
+  const rest = items.slice(SHOWN_ITEMS);
+  const more = rest.length && element("details", "", element("summary", "", "the rest"), list(rest));
+  return element("div", "", label, list(items.slice(0, SHOWN_ITEMS)), more);
 }

@@ -1,15 +1,7 @@
 // One task, from its stream of events.
 
 import { Inbox } from "./inbox.js";
-import { byId, changeList, element, exact, harmless, isOpen, post, send, sleep, statusOf, tell } from "./parts.js";
-
-const UNDONE = {
-  queued: ["warn", "The undo is queued, and will be done when the worker can."],
-  done: ["good", "Undone."],
-  partial: ["bad", "Only partly undone."],
-  failed: ["bad", "Could not undo."],
-  nothing: ["dim", "There is nothing to undo."],
-};
+import { byId, element, exact, harmless, isOpen, post, rowOf, send, sleep, statusOf, tell } from "./parts.js";
 
 // EventSource cannot send a token.
 async function* messagesOf(response) {
@@ -100,7 +92,7 @@ export class TaskView {
     } else if (event.type === "notice") {
       log.append(element("p", event.warning ? "warn" : "dim", harmless(event.text)));
     } else if (event.type === "end") {
-      this.#changes = event.changes;
+      this.#changes = event.changes && event.rows;
     }
   }
 
@@ -116,18 +108,12 @@ export class TaskView {
     const outcome = [
       task.answer && element("div", "card prose", harmless(task.answer)),
       task.error && element("p", "bad prose", harmless(task.error)),
-      this.#changes?.length && element("div", "", element("h2", "", "It changed"), changeList(this.#changes)),
-      task.undo && undoOf(task.undo),
+      this.#changes?.length && element("div", "", element("h2", "", "It changed"), ...this.#changes.map(rowOf)),
+      task.undo && element("div", "card", ...task.undo.rows.map(rowOf)),
     ];
     byId("task-outcome").replaceChildren(...outcome.filter(Boolean));
     byId("cancel").hidden = !isOpen(task) || task.cancelling;
     const mayHaveChanged = this.#hasRun && this.#changes?.length !== 0;
     byId("undo").hidden = isOpen(task) || !mayHaveChanged || ["done", "queued"].includes(task.undo?.status);
   }
-}
-
-function undoOf(undo) {
-  const problems = undo.problems.map((problem) => element("p", "warn", exact(problem)));
-  const changes = changeList(undo.changes, { tense: "undone" });
-  return element("div", "card", element("b", ...UNDONE[undo.status]), changes, ...problems);
 }

@@ -1,11 +1,19 @@
 """Aliases, functions and variables of the user's shell, in the form in which bash can use them."""
 
+import contextlib
 import os
 import re
+import shlex
+import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from bash_agent.cancel import POLL_SECONDS, Cancel
+from bash_agent.errors import AgentError, Interrupted
+from bash_agent.shell.bash import Bash
+from bash_agent.shell.own import describer
 from bash_agent.shell.own.foreign import Foreign
 from bash_agent.shell.reports import read_state
 from bash_agent.shell.scripts import OWN_VARIABLES
@@ -99,3 +107,40 @@ def exported(variables: Mapping[str, Variable]) -> dict[str, str]:
         for name, each in variables.items()
         if re.match(r"declare -[b-z]*x[b-z]* \w+=", each.declaration) and not _NOT_TAKEN.fullmatch(name)
     }
+
+
+_MOST_SECONDS = 60
+_NO_HISTORY = {"bash": "unset HISTFILE", "zsh": "unset HISTFILE", "fish": ""}
+
+
+class StartupFiles:
+    """They are read in the background, with no terminal, and what they print is dropped."""
+
+    def __init__(self, shell: str, state: ShellState) -> None:
+        self.shell = shell
+        self.described = b""
+        """For `read_definitions`."""
+        self._cancel = Cancel()
+        self._thread = threading.Thread(target=self._read, args=(state,), daemon=True)
+        self._thread.start()
+
+    def wait(self, seconds: float, cancel: Cancel) -> bool:
+        """Whether the reading has ended."""
+        deadline = time.monotonic() + seconds
+        while self._thread.is_alive() and time.monotonic() < deadline:
+            cancel.check()
+            self._thread.join(POLL_SECONDS)
+        return not self._thread.is_alive()
+
+    def stop(self) -> None:
+        self._cancel.request()
+        self._thread.join()
+
+    def _read(self, state: ShellState) -> None:
+        environment = {"PATH": state.value("PATH") or os.defpath}
+        with Bash(env=environment) as bash, contextlib.suppress(AgentError, Interrupted, OSError):
+            bash.state, file = replace(state, functions={}, aliases={}), bash.scratch / "described"
+            script = f"{describer(self.shell)}\n_bash_agent_describe >{shlex.quote(str(file))}"
+            start = shlex.join([self.shell, "-i", "-c", f"{_NO_HISTORY[self.shell]}\n{script}"])
+            bash.run(f"{start} >/dev/null 2>&1", timeout=_MOST_SECONDS, cancel=self._cancel)
+            self.described = file.read_bytes()

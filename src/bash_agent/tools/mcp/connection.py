@@ -15,10 +15,10 @@ from mcp import Client, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
-from bash_agent import __version__
 from bash_agent.config.values import McpServer
 from bash_agent.http_client import Route
 from bash_agent.tools.mcp.child import MESSAGE_BYTES, ServerProcess
+from bash_agent.version import __version__
 
 _MOST_PAGES = 50
 _SHUTDOWN_SECONDS = 3

@@ -19,7 +19,7 @@ from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.config.values import MCP_PREFIX, Config, McpServer
 from bash_agent.errors import Interrupted
 from bash_agent.events import Emit, Notice, Waiting
-from bash_agent.gate.invoke import ToolReturn
+from bash_agent.gate.interface import ToolReturn
 from bash_agent.tools.mcp.connection import Connection
 from bash_agent.tools.mcp.offers import Mask, SchemaTooLarge, bounded, name_for, parameters_for
 from bash_agent.tools.registry import Tool

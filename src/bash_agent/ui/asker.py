@@ -1,0 +1,45 @@
+"""Asking the user for a line, or for a yes."""
+
+import contextlib
+
+from bash_agent.cancel import Cancel
+from bash_agent.errors import Steered
+from bash_agent.ui.screen import Screen
+from bash_agent.ui.terminal import Resumed, Terminal
+
+YES = ("y", "yes")
+
+
+class Asker:
+    def __init__(self, screen: Screen, terminal: Terminal, cancel: Cancel) -> None:
+        self._screen, self._terminal, self.cancel = screen, terminal, cancel
+
+    def line(self, prompt: str, *, secret: bool = False) -> str:
+        while True:
+            with contextlib.suppress(Resumed):
+                return self._read(prompt, secret=secret)
+
+    def _read(self, prompt: str, *, secret: bool = False, gives_way: bool = False) -> str:
+        """Whatever was typed before `prompt` appeared is no answer to it.
+
+        With `gives_way`, words that were entered for the model raise `Steered`.
+        """
+        self._screen.settle()
+        typed, listener = None, self._terminal.listener
+        if listener:
+            listener.wait_for_a_pause()
+        resumptions = self.cancel.resumptions
+        with self._terminal.mode("quiet" if secret else "line"):
+            if gives_way and listener and listener.words():
+                raise Steered
+            self._terminal.discard_typed_ahead()
+            self._screen.print(prompt, "bold", end=" ")
+            try:
+                typed = self._terminal.read_line(self.cancel, resumptions)
+            finally:
+                if secret or typed is None:
+                    self._screen.print("")
+        return typed or ""
+
+    def confirm(self, prompt: str) -> bool:
+        return self.line(f"{prompt} [y/N]").lower() in YES

@@ -1,0 +1,119 @@
+"""What a command is expected to do, in words: the rows around its changes, its diff, and its JSON."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from bash_agent.changes import places
+from bash_agent.changes.diffs import edits_first
+from bash_agent.core import Caveat, Change, Diff, Effect, Rule
+from bash_agent.wording.caveats import say, say_incomplete
+from bash_agent.wording.changes import change_json
+from bash_agent.wording.text import Row, Tone, counted
+
+_MISSING = {
+    "binary": "(binary content)",
+    "unread": "(too large to compare, or unreadable)",
+    "secret": "(secret)",
+}
+_APPROVERS: dict[Rule, str] = {"grant": "a grant", "harmless": "it touches nothing", "joint_yes": "user"}
+
+
+def sentences(caveats: Iterable[Caveat], effect: Effect) -> list[str]:
+    return [say(each, effect.workspace, is_temporary=effect.undo_is_temporary) for each in caveats]
+
+
+def limit_rows(effect: Effect) -> Iterator[Row]:
+    """What cannot be previewed or undone, which comes before the changes."""
+    for alert in effect.alerts:
+        yield Row(say(alert, effect.workspace), "caution" if alert.kind == "alert.fetches" else "loss")
+    yield from (Row(sentence, "danger") for sentence in sentences(effect.warnings, effect))
+    if effect.previewed and effect.incomplete:
+        yield Row(f"preview incomplete: {say_incomplete(effect.incomplete, effect.workspace)}", "caution")
+
+
+def remark_rows(effect: Effect) -> Iterator[Row]:
+    """What comes after the changes."""
+    if effect.changes_nothing:
+        yield Row("no changes to files", "quiet")
+    if effect.exit_code:
+        yield Row(f"would exit with code {effect.exit_code}", "caution")
+    remarks = sentences(effect.remarks, effect)
+    if effect.is_contained:
+        remarks = ["; ".join(["in the sandbox", *remarks])]
+    tone: Tone = "quiet" if effect.undoable else "caution"
+    yield from (Row(remark, tone) for remark in remarks)
+
+
+def effect_json(effect: Effect) -> dict[str, Any]:
+    """For `preview --json`."""
+    return {
+        "complete": effect.is_complete,
+        "reason": say_incomplete(effect.incomplete, effect.workspace),
+        "undoable": effect.undoable,
+        "alerts": sentences(effect.alerts, effect),
+        "exit_code": effect.exit_code,
+        "changes": [change_json(change, effect.workspace) for change in effect.changes],
+    }
+
+
+def say_approver(rule: Rule, mode: str) -> str:
+    """As a transcript has it."""
+    return _APPROVERS.get(rule, f"--approve {mode}")
+
+
+# Diffs.
+
+
+def diff_lines(changes: Sequence[Change], workspace: str) -> Iterator[tuple[str, bool]]:
+    """The lines of a unified diff, each with whether it is a file's header."""
+    skipped = 0
+    for change in changes:
+        if not (diff := change.diff):
+            continue
+        if diff.missing == "skipped":
+            skipped += 1
+            continue
+        name = diff_name(change, workspace)
+        yield "--- /dev/null" if change.kind == "created" else f"--- a/{name}", True
+        yield "+++ /dev/null" if change.kind == "deleted" else f"+++ b/{name}", True
+        if diff.missing:
+            yield _MISSING[diff.missing], False
+        for hunk in diff.hunks:
+            old, new = _span(hunk.old_start, hunk.old_count), _span(hunk.new_start, hunk.new_count)
+            yield from ((line, False) for line in (f"@@ -{old} +{new} @@", *hunk.lines))
+        if diff.lines_left_out:
+            yield (
+                f"... {diff.lines_left_out} more lines (+{diff.added_left_out} -{diff.removed_left_out})",
+                False,
+            )
+    if skipped:
+        yield f"... and {skipped} more files", False
+
+
+def unified_diff(changes: Sequence[Change], workspace: str) -> str:
+    return "".join(f"{line}\n" for line, _ in diff_lines(changes, workspace))
+
+
+def effect_diff(effect: Effect) -> str:
+    return unified_diff(edits_first(effect.changes), effect.workspace)
+
+
+def diff_name(change: Change, workspace: str) -> str:
+    """A newline in a name must not pass for a line of the diff."""
+    return places.shown(change.path, workspace).lstrip("/").replace("\n", "\\n")
+
+
+def say_extent(diffs: Sequence[Diff], *, is_exact: bool) -> str:
+    """Such as "40 lines added, 2 removed"."""
+    signs = [line[:1] for diff in diffs for hunk in diff.hunks for line in hunk.lines]
+    added = signs.count("+") + sum(diff.added_left_out for diff in diffs)
+    removed = signs.count("-") + sum(diff.removed_left_out for diff in diffs)
+    if added and removed:
+        told = f"{counted(added, 'line')} added, {removed:,} removed"
+    else:
+        told = f"{counted(added, 'line')} added" if added else f"{counted(removed, 'line')} removed"
+    return told if is_exact else f"at least {told}"
+
+
+def _span(start: int, count: int) -> str:
+    return str(start + 1) if count == 1 else f"{start + 1 if count else start},{count}"

@@ -1,0 +1,76 @@
+"""What came of an undo or a redo, in words."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
+
+from bash_agent.changes import places
+from bash_agent.changes.summary import is_folded
+from bash_agent.core import Caveat, Change
+from bash_agent.undo.reversal import Outcome
+from bash_agent.undo.selection import Selection
+from bash_agent.wording.caveats import say
+from bash_agent.wording.text import Row, Tone, counted, first_few, first_lines, near
+
+Direction = Literal["undo", "redo"]
+MAY_REMAIN = "other folders were not watched, so any changes there remain"
+_PAST = {"undo": "Undid", "redo": "Redid"}
+_NAMED = 20
+
+
+def say_outcome(outcome: Outcome, direction: Direction, *, dry_run: bool) -> str:
+    """The words before each of its commands."""
+    if outcome.complete:
+        return f"Would {direction}" if dry_run else _PAST[direction]
+    if not outcome.changes:
+        return f"Could not {direction}"
+    return f"Would partly {direction}" if dry_run else f"Partly {_PAST[direction].lower()}"
+
+
+def about_paths(reasons: Mapping[str, Caveat], workspace: str) -> list[str]:
+    """Such as "a.txt has changed since"."""
+    return [f"{places.shown(path, workspace)} {say(reasons[path], workspace)}" for path in sorted(reasons)]
+
+
+def say_problems(outcome: Outcome, workspace: str) -> list[str]:
+    return [*about_paths(outcome.problems, workspace), *(say(each, workspace) for each in outcome.missed)]
+
+
+def path_rows(reasons: Mapping[str, Caveat], workspace: str, tone: Tone, lead: str = "") -> list[Row]:
+    return _rows([lead + each for each in about_paths(reasons, workspace)], tone)
+
+
+def trouble_rows(outcome: Outcome, workspace: str) -> list[Row]:
+    """What did not simply go back."""
+    merged = [f"{near(path, workspace)} is merged: later edits stay" for path in outcome.merged]
+    conflicts = [f"conflict: {each}" for each in about_paths(outcome.conflicts, workspace)]
+    return [*_rows(merged, "plain"), *_rows([*conflicts, *say_problems(outcome, workspace)], "danger")]
+
+
+def afterword_rows(outcome: Outcome, changes: Sequence[Change], workspace: str) -> Iterator[Row]:
+    """What undo cannot be sure of. `changes` are the outcome's, with their roles."""
+    if outcome.may_remain:
+        yield Row(MAY_REMAIN, "caution")
+    folded = {change.path for change in changes if is_folded(change, workspace)}
+    if unsure := [near(path, workspace) for path in outcome.unsure if path not in folded]:
+        yield Row(
+            f"taken for the command's, as no preview said otherwise: {first_few(unsure, _NAMED)}", "quiet"
+        )
+
+
+def _rows(lines: Sequence[str], tone: Tone) -> list[Row]:
+    return [Row(line, tone) for line in first_lines(lines, _NAMED)]
+
+
+def note_for_model(outcome: Outcome, direction: Direction, selection: Selection) -> str | None:
+    """Its paths are absolute, since the shell may be anywhere when the model reads it."""
+    if not outcome.changes:
+        return None
+    paths = (path for change in outcome.changes for path in change.paths)
+    names = [*dict.fromkeys(re.sub(r"(?s)(?<=/\.git/).*", "", path) for path in paths)]
+    listed = first_few(names, _NAMED)
+    extent = f" for {selection.path} alone" if selection.path else "" if outcome.complete else " in part"
+    commands = "\n".join(step.cmd[:500] for step in outcome.steps[:_NAMED])
+    subject = "this command" if len(outcome.steps) == 1 else f"these {len(outcome.steps)} commands"
+    changed = f"That changed {counted(len(names), 'file')}: {listed}"
+    return f"I used {direction}{extent} on {subject}: {commands}\n{changed}"
