@@ -1,5 +1,6 @@
 """Random turns on files too long to be copied lightly: appends, hard links, moves and dates."""
 
+import os
 import random
 import zlib
 
@@ -42,7 +43,7 @@ def play(seed, work, run):
     return history
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("EFFECTS_SEEDS", "20"))))
 def test_undo_and_redo_are_exact(seed, work, run, store):
     history = play(seed, work, run)
     if seed % 2:
@@ -67,3 +68,12 @@ def test_a_turns_account_leads_from_its_first_files_to_its_last(seed, work, run,
     told = names(each.path for each in changes if each.kind != "deleted")
     assert gone <= first.keys() and first.keys() - gone | told == last.keys(), changes
     assert {name for name in last if name not in first or first[name][3] != last[name][3]} <= told, changes
+
+
+@pytest.mark.parametrize("first", ["mv a b; touch b", "echo x >> a; mv a b", "mv a b; touch b; cp other a"])
+def test_a_long_file_that_one_step_moved_and_another_deleted_comes_back(first, work, run, store):
+    sh("truncate -s 17M a; head -c 18M /dev/urandom > other", work)
+    before = files_in(work)
+    for cmd in (first, "rm -f a b"):
+        run(cmd, turn="t")
+    assert (outcome := store.undo(TURN)).complete and files_in(work) == before, outcome

@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bash_agent.cancel import Cancel
+from bash_agent.changes import places
 from bash_agent.changes.versions import Version
 from bash_agent.core import Caveat
 from bash_agent.undo.contents import Contents
@@ -111,6 +113,14 @@ class Goal:
         return Goal(self.hops, self.found, current, self.found)
 
 
+def _start_of_a_copy(path: str, wanted: Version, copies: list[tuple[str, Version]]) -> Version:
+    """`copies` are of the file with that inode's number, which the step may have moved to another path."""
+    for place, copy in copies:
+        if copy.size >= wanted.size and places.disk_of(place) == places.disk_of(path):
+            return wanted._replace(held=copy.held, shared=0)
+    return wanted
+
+
 def with_contents(steps: list[dict[str, Hop]], contents: Contents) -> Iterator[tuple[str, Hop]]:
     """The hops of some steps, in the order in which they are applied.
 
@@ -123,16 +133,19 @@ def with_contents(steps: list[dict[str, Hop]], contents: Contents) -> Iterator[t
             for path, hop in hops.items()
             if hop.expected and (source := last.get(path)) and alike(source, hop.expected)
         }
+        copies: dict[int, list[tuple[str, Version]]] = defaultdict(list)
+        for path, hop in hops.items():
+            source = sources.get(hop.expected.identity) if hop.expected else None
+            if hop.expected and source and source.held and not source.shared:
+                copies[hop.expected.inode].append((path, source))
         for path, hop in hops.items():
             wanted = hop.wanted
             if wanted and wanted.is_file and not wanted.held:
-                is_start = wanted.shared == wanted.size > 0
-                source = sources.get(hop.expected.identity if hop.expected and is_start else wanted.identity)
-                if source and is_start:
-                    if source.held and not source.shared:
-                        wanted = wanted._replace(held=source.held, shared=0)
-                elif source and source.same_content(wanted) and (source.held or not contents.has(wanted)):
-                    wanted = source.with_rights_of(wanted)._replace(links=wanted.links)
+                if wanted.shared == wanted.size > 0:
+                    wanted = _start_of_a_copy(path, wanted, copies[wanted.inode])
+                elif (source := sources.get(wanted.identity)) and source.same_content(wanted):
+                    if source.held or not contents.has(wanted):
+                        wanted = source.with_rights_of(wanted)._replace(links=wanted.links)
             last[path] = wanted
             yield path, hop._replace(wanted=wanted)
 
