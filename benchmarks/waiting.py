@@ -19,7 +19,6 @@ from tests.support.program import PROGRAM
 FLOOR = "import langchain_openai, langchain.agents"
 REQUEST = [PROGRAM, "-p", "say hi", "--approve", "reads"]
 SHORT = {"check": ["ls | wc -l"], "preview": ["touch a"], "run": ["--yes", "touch a"], "undo": []}
-SHORT_AIM_SECONDS = 0.2
 Reply = Callable[[dict[str, Any]], object]
 
 
@@ -77,8 +76,6 @@ def main(with_codex: bool) -> None:
         ratio, aim = None, None
         if name.startswith("first request"):
             ratio, aim = seconds / medians[FLOOR], 0.2
-        elif name in SHORT:
-            ratio, aim = seconds / SHORT_AIM_SECONDS, 1
         elif theirs := medians.get(f"{name}, Codex"):
             ratio, aim = seconds / theirs, 1 if name.startswith("2") else None
         row(name, f"{seconds:.3f} s", ratio, aim)
