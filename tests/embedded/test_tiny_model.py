@@ -16,7 +16,7 @@ from bash_agent.model.responder import CALL_STYLES, Responder
 from bash_agent.tools.registry import BASH
 
 TOOLS = [BASH.schema()]
-PROMPT = agent_prompt("Files here: secret.txt")
+PROMPT = agent_prompt("Files here: secret.txt", "secret.txt")
 
 
 def started(model="local:tiny", **options):

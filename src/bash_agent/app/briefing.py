@@ -38,7 +38,7 @@ def today() -> str:
     return time.strftime("%A %Y-%m-%d")
 
 
-def briefing(session: Session, sections: list[tuple[str, str]]) -> str:
+def briefing(session: Session, sections: list[tuple[str, str]], files: str) -> str:
     """What changes most often comes last, so that a server's cache of the rest stays of use."""
     bash, settings, look = session.bash, session.settings, session.look
     cwd, tools = bash.cwd, ", ".join(_tools(bash, look))
@@ -49,7 +49,7 @@ def briefing(session: Session, sections: list[tuple[str, str]]) -> str:
         *(f"\n{title}:\n{text}\n" for title, text in sections),
         f"Today is {today()}. Current folder: {quoted(cwd)}",
         _git(look) if bash.target.remote or _is_in_repository(Path(cwd)) else "",
-        f"Files here: {_files(bash, look)}",
+        f"Files here: {files}",
     ]
     return "\n".join(filter(None, lines))
 
@@ -108,7 +108,7 @@ def _git(look: Look) -> str:
     return f"Git branch: {branch.removeprefix('## ')}; {state}."
 
 
-def _files(bash: Bash, look: Look) -> str:
+def files_here(bash: Bash, look: Look) -> str:
     if not bash.target.remote:
         return listing(bash.cwd, _LISTING_BYTES) or "none"
     names = (look(f"ls -p | head -n {_REMOTE_NAMES}") or "").splitlines()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from bash_agent.app.briefing import briefing
+from bash_agent.app.briefing import briefing, files_here
 from bash_agent.app.instructions import read_instructions
 from bash_agent.app.session import Session
 from bash_agent.core import Origin
@@ -31,7 +31,7 @@ def steps_for(
 ) -> Steps:
     emit, cancel = session.emit, session.cancel
     endpoint.discover(emit, cancel)
-    told = prompt.agent_prompt(_briefing(session, endpoint.window or ASSUMED_WINDOW))
+    told = _prompt(session, endpoint.window or ASSUMED_WINDOW)
     responder = Responder(endpoint, told, emit, cancel, cut=cut, on_cut=on_cut)
     confirm = cache(lambda: session.confirm(explain=lambda cmd: responder.aside(prompt.EXPLAIN, cmd)))
     steps = Steps(
@@ -49,7 +49,7 @@ def steps_for(
     return steps
 
 
-def _briefing(session: Session, window: int) -> str:
+def _prompt(session: Session, window: int) -> prompt.Prompt:
     bash = session.bash
     # A token is about four characters, so instructions may fill a quarter of the window.
     sections, warnings = read_instructions(
@@ -60,4 +60,5 @@ def _briefing(session: Session, window: int) -> str:
     )
     for warning in warnings:
         session.emit(Notice(warning, warning=True))
-    return session.mask(briefing(session, sections))
+    files = files_here(bash, session.look)
+    return prompt.agent_prompt(session.mask(briefing(session, sections, files)), session.mask(files))

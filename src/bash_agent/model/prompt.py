@@ -40,6 +40,8 @@ class Prompt:
     instructions: str
     briefing: str = ""
     """What is particular to this conversation. It comes last, so that a server can cache the rest."""
+    listing: str = ""
+    """The folder's files, as the briefing names them."""
     gist: str = ""
     """Replaces `instructions` for a model that is too small for them."""
     multi_step: bool = False
@@ -50,5 +52,5 @@ class Prompt:
         return f"{self.instructions}\n\n{self.briefing}".strip()
 
 
-def agent_prompt(briefing: str = "") -> Prompt:
-    return Prompt(_AGENT, briefing, multi_step=True)
+def agent_prompt(briefing: str = "", listing: str = "") -> Prompt:
+    return Prompt(_AGENT, briefing, listing, multi_step=True)

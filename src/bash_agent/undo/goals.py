@@ -141,11 +141,11 @@ def with_contents(steps: list[dict[str, Hop]], contents: Contents) -> Iterator[t
         for path, hop in hops.items():
             wanted = hop.wanted
             if wanted and wanted.is_file and not wanted.held:
+                source = sources.get(wanted.identity)
                 if wanted.shared == wanted.size > 0:
                     wanted = _start_of_a_copy(path, wanted, copies[wanted.inode])
-                elif (source := sources.get(wanted.identity)) and source.same_content(wanted):
-                    if source.held or not contents.has(wanted):
-                        wanted = source.with_rights_of(wanted)._replace(links=wanted.links)
+                elif source and source.same_content(wanted) and (source.held or not contents.has(wanted)):
+                    wanted = source.with_rights_of(wanted)._replace(links=wanted.links)
             last[path] = wanted
             yield path, hop._replace(wanted=wanted)
 

@@ -9,6 +9,7 @@ import re
 from bash_agent.events import ATTACHMENT_START, Message
 from bash_agent.model.call_styles import Objection
 from bash_agent.model.history import Attempt, result_of
+from bash_agent.model.prompt import Prompt
 
 PEEK_BYTES = 500
 PEEK = f"head -c {PEEK_BYTES} "
@@ -56,7 +57,7 @@ prose ::= code | "```" ("text" | "json" | "python")?
 
 
 def grammar(
-    briefing: str,
+    listing: str,
     messages: list[Message],
     attempts: list[Attempt],
     *,
@@ -72,7 +73,7 @@ def grammar(
     elif rejected > 1 or (failures > _MAX_FAILURES and not attempts[-1].changed_files):
         root = "words"
     elif _found_nothing(attempts[-1]) and (
-        name := _unread_file(command_of(attempts[-1].function), messages, briefing)
+        name := _unread_file(command_of(attempts[-1].function), messages, listing)
     ):
         return _only_peek(name)
     else:
@@ -117,17 +118,17 @@ def hint(attempt: Attempt) -> str:
 
 
 def objection(
-    reply: Message, messages: list[Message], attempts: list[Attempt], briefing: str
+    reply: Message, messages: list[Message], attempts: list[Attempt], prompt: Prompt
 ) -> Objection | None:
     said = " ".join(message["content"] for message in messages if message["role"] == "user")
     if "tool_calls" not in reply:
-        return _objection_to_answer(reply["content"], messages, attempts, briefing)
+        return _objection_to_answer(reply["content"], messages, attempts, prompt.briefing)
     cmd = command_of(reply["tool_calls"][0]["function"])
     if "/path/to" in cmd and "/path/to" not in said:
         return Objection("/path/to is not a real path; use one of the files here", {})
     if re.search(r"\b(find|du)( -\w+)* /(\s|$)", cmd) and not re.search(r"(^|\s)/(\s|$)", said):
         return Objection("it searches the whole system; search the current folder, unless asked for more", {})
-    if _PARSES.search(cmd) and (name := _unread_file(cmd, messages, briefing)):
+    if _PARSES.search(cmd) and (name := _unread_file(cmd, messages, prompt.listing)):
         return Objection(f"it guesses what {name} holds; read that first", {"grammar": _only_peek(name)})
     return None
 
@@ -159,9 +160,9 @@ def _surely_changed_nothing(attempt: Attempt) -> bool:
     return attempt.surely_unchanged or bool(_ONLY_READS.fullmatch(command_of(attempt.function)))
 
 
-def _unread_file(cmd: str, messages: list[Message], briefing: str) -> str | None:
+def _unread_file(cmd: str, messages: list[Message], listing: str) -> str | None:
     """A text file from the folder's listing that `cmd` names, and of which the model has seen nothing."""
-    listed = set(re.findall(_TEXT_FILE, briefing.rpartition("\n")[2]))
+    listed = set(re.findall(_TEXT_FILE, listing))
     calls = [command_of(call["function"]) for each in messages for call in each.get("tool_calls", ())]
     shown = [
         *filter(_PRINTS_FILE.search, calls),

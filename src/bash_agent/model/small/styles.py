@@ -83,7 +83,7 @@ class FencedCalls(TextCalls):
         self, prompt: Prompt, messages: list[Message], attempts: list[Attempt], tools: Schemas, rejected: int
     ) -> dict[str, Any]:
         grammar = steering.grammar(
-            prompt.briefing,
+            prompt.listing,
             messages,
             attempts,
             rejected=rejected,
@@ -113,7 +113,7 @@ class FencedCalls(TextCalls):
     def objection(
         self, prompt: Prompt, messages: list[Message], attempts: list[Attempt], reply: Message
     ) -> Objection | None:
-        return steering.objection(reply, messages, attempts, prompt.briefing)
+        return steering.objection(reply, messages, attempts, prompt)
 
 
 class SingleCall(FencedCalls):
