@@ -291,7 +291,8 @@ def test_every_path_beyond_the_overlays_is_listed(work, outside, python, need):
         from bash_agent.sandbox.preview import Previewer
         from bash_agent.shell.state import ShellState
         cmd = "cd {outside}; /bin/rm link; /bin/touch {{1..300}}"
-        print(*Previewer(work, seconds=30).rehearse(cmd, ShellState(str(work)), Cancel()).outside_paths)
+        effect = Previewer(work, seconds=30).rehearse(cmd, ShellState(str(work)), Cancel())
+        print(*effect.limit("preview.outside").subjects)
     """
     listed = python(script, mounts=["--tmpfs", outside / "point"]).split()
     assert listed == [f"{outside}/{name}" for name in ("link", *range(1, 301))]
