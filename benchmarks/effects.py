@@ -199,11 +199,12 @@ def main(names: tuple[str, ...] = tuple(PARTS)) -> int:
         ):
             for what, unit, baseline, figure, target in PARTS[name](Path(home)):
                 missed |= (is_miss := figure > baseline * target)
+                note = ": **missed**" if is_miss else ""
                 sizes = " | ".join(
                     f"{each:.{2 if unit == 's' else 0}f} {unit}" for each in (baseline, figure)
                 )
                 print(
-                    f"| {what} | {sizes} | {figure / baseline:.2f} | {target}{': **missed**' * is_miss} |",
+                    f"| {what} | {sizes} | {figure / baseline:.2f} | {target}{note} |",
                     flush=True,
                 )
     return int(missed)

@@ -62,9 +62,9 @@ def trivial(postgres: Postgres) -> None:
 
 
 def _usage(pid: int) -> tuple[float, float]:
-    """Seconds of CPU, and resident MB."""
+    """Seconds of CPU, with those of children that have ended, and resident MB."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    ticks, pages = int(fields[11]) + int(fields[12]), int(fields[21])
+    ticks, pages = sum(map(int, fields[11:15])), int(fields[21])
     return ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
@@ -73,17 +73,21 @@ def _children(pid: int) -> list[int]:
     return [int(child) for each in lists for child in each.read_text().split()]
 
 
+def _family_seconds(pid: int) -> float:
+    return sum(_usage(each)[0] for each in (pid, *_children(pid)))
+
+
 def waiting(postgres: Postgres) -> None:
     # Rehearsals would take most of the benchmark's time, and have ended before anything is measured.
     with _service(postgres, 1, obedient, "--no-preview") as (server, _):
         names = [server.submit(f"touch file-{number}") for number in range(WAITING)]
         eventually(lambda: _count(server, "queued", "running") == 0, 900)
         assert _count(server, "waiting") == WAITING
-        groups = {"the server": [server.popen.pid], "Postgres": [postgres.pid, *_children(postgres.pid)]}
-        before = {name: sum(_usage(pid)[0] for pid in pids) for name, pids in groups.items()}
+        parents = {"the server": server.popen.pid, "Postgres": postgres.pid}
+        before = {name: _family_seconds(pid) for name, pid in parents.items()}
         time.sleep(IDLE_SECONDS)
-        for name, pids in groups.items():
-            share = (sum(_usage(pid)[0] for pid in pids) - before[name]) / IDLE_SECONDS * 100
+        for name, pid in parents.items():
+            share = (_family_seconds(pid) - before[name]) / IDLE_SECONDS * 100
             row(f"{WAITING} waiting tasks: share of a core, {name}", f"{share:.1f}%", share / 5, 1)
         memory = _usage(server.popen.pid)[1]
         row("  the server's resident memory", f"{memory:.0f} MB", memory / 200, 1)
