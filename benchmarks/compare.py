@@ -12,9 +12,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmarks.harness import cpu_seconds, row, scratch
+from benchmarks.harness import cpu_seconds, process_cpu_seconds, row, scratch
 from benchmarks.startup import to_the_prompt, whole_run
-from benchmarks.steps import COMMAND, LONG_TURN, process_cpu_seconds, write_lines
+from benchmarks.steps import COMMAND, LONG_TURN, write_lines
 from tests.support.endpoint import run
 from tests.support.program import PROGRAM
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import row, scratch
+from benchmarks.harness import process_cpu_seconds, resident_megabytes, row, scratch
 from tests.support.endpoint import Http, run, say
 from tests.support.processes import eventually
 from tests.support.service import Postgres, Process, Server, obedient
@@ -61,20 +61,13 @@ def trivial(postgres: Postgres) -> None:
         row("  the slowest", f"{max(seconds):.2f} s")
 
 
-def _usage(pid: int) -> tuple[float, float]:
-    """Seconds of CPU, with those of children that have ended, and resident MB."""
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    ticks, pages = sum(map(int, fields[11:15])), int(fields[21])
-    return ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE") / 1e6
-
-
 def _children(pid: int) -> list[int]:
     lists = Path(f"/proc/{pid}/task").glob("*/children")
     return [int(child) for each in lists for child in each.read_text().split()]
 
 
 def _family_seconds(pid: int) -> float:
-    return sum(_usage(each)[0] for each in (pid, *_children(pid)))
+    return sum(process_cpu_seconds(each, children=True) for each in (pid, *_children(pid)))
 
 
 def waiting(postgres: Postgres) -> None:
@@ -89,7 +82,7 @@ def waiting(postgres: Postgres) -> None:
         for name, pid in parents.items():
             share = (_family_seconds(pid) - before[name]) / IDLE_SECONDS * 100
             row(f"{WAITING} waiting tasks: share of a core, {name}", f"{share:.1f}%", share / 5, 1)
-        memory = _usage(server.popen.pid)[1]
+        memory = resident_megabytes(server.popen.pid)
         row("  the server's resident memory", f"{memory:.0f} MB", memory / 200, 1)
         row("  its child processes", str(len(_children(server.popen.pid))))
         server.answer(names[0])

@@ -1,6 +1,5 @@
 """What a step costs as a conversation grows, and what a long answer costs to stream."""
 
-import os
 import statistics
 import subprocess
 import time
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import pexpect
 
-from benchmarks.harness import row, scratch
+from benchmarks.harness import process_cpu_seconds, resident_megabytes, row, scratch
 from tests.support.endpoint import Http, run, say
 from tests.support.program import PROGRAM
 
@@ -20,15 +19,6 @@ LONG_TURN = ["--approve", "reads", "--max-steps", "999", "--context-window", "99
 
 def write_lines(work: str) -> None:
     Path(work, "lines.txt").write_text("".join(f"line {n} of some ordinary output\n" for n in range(99)))
-
-
-def _resident_megabytes(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
-
-
-def process_cpu_seconds(pid: int, *, children: bool = False) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return sum(map(int, fields[11 : 15 if children else 13])) / os.sysconf("SC_CLK_TCK")
 
 
 def _bare_seconds(work: str) -> float:
@@ -52,7 +42,7 @@ def long_turn(loop: str) -> dict[str, float]:
             nonlocal replied
             gaps.append(time.perf_counter() - replied)
             if (step := len(gaps) - 1) in (1, 50, STEPS // 2, STEPS):
-                memory[step] = _resident_megabytes(agent.pid)
+                memory[step] = resident_megabytes(agent.pid)
                 disk[step] = sum(path.stat().st_size for path in Path(env["HOME"]).rglob("*")) / 1e6
             replied = time.perf_counter()
             return run(f"{COMMAND} # {step}") if step < STEPS else say("Done.")
