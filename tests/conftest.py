@@ -32,6 +32,9 @@ def scratch_home(tmp_path_factory, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("BASH_AGENT_", "OPENAI_", "NVIDIA_", "XDG_", "LANGSMITH_", "NO_COLOR")):
             monkeypatch.delenv(name)
+    # In a terminal, pytest's readline exports its size, which programs would prefer to their own terminal's.
+    for name in ("COLUMNS", "LINES"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("TERM", "xterm-256color")
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
