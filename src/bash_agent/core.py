@@ -21,6 +21,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 BASH_TOOL = "exec_bash_command"
+DEFAULT_OUTPUT_BYTES = 12_000
 
 # What the guard finds.
 
@@ -317,6 +318,8 @@ class Action:
     """A heading to show in place of `cmd`, such as "edit a.py"."""
     sketch: str = ""
     """What a call with a label asks for, as lines of a diff. Shown where no preview tells it."""
+    timeout: float | None = None
+    """The seconds that the caller gives the command."""
 
     @classmethod
     def bash(cls, cmd: str) -> "Action":
@@ -365,13 +368,15 @@ class Tried:
 
 @dataclass(frozen=True)
 class Request:
-    """An action on its way through the gate. The caller gives the first four fields."""
+    """An action on its way through the gate. The caller gives the first five fields."""
 
     action: Action
     origin: Origin
     following: tuple[Queued, ...] = ()
     refusal: Cause | None = None
     """Why an earlier call of the same reply did not run, if one did not."""
+    output_bytes: int = DEFAULT_OUTPUT_BYTES
+    """How much of each stream the caller has room for."""
     edited: str | None = None
     """The command that the user wrote in place of the action's."""
     answers: int = 0

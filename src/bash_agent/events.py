@@ -28,11 +28,25 @@ class Usage:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     total_tokens: int = 0
+    cached_tokens: int = 0
+    """Those of the prompt that the server read from its cache."""
+    cost: float | None = None
+    """In dollars, if it is known."""
 
-    def add(self, other: "Usage") -> None:
-        self.prompt_tokens += other.prompt_tokens
-        self.completion_tokens += other.completion_tokens
-        self.total_tokens += other.total_tokens
+    @property
+    def cached_percent(self) -> int:
+        return round(100 * self.cached_tokens / (self.prompt_tokens or 1))
+
+    @classmethod
+    def total(cls, parts: Sequence["Usage"]) -> "Usage":
+        costs = [part.cost for part in parts if part.cost is not None]
+        return cls(
+            sum(part.prompt_tokens for part in parts),
+            sum(part.completion_tokens for part in parts),
+            sum(part.total_tokens for part in parts),
+            sum(part.cached_tokens for part in parts),
+            round(sum(costs), 10) if parts and len(costs) == len(parts) else None,
+        )
 
 
 @dataclass

@@ -1,5 +1,6 @@
-"""What a model is told of the place it works in: when a conversation starts or the mode changes."""
+"""What a model is told of the place it works in: when a conversation starts, is summed up or changes mode."""
 
+import contextlib
 import os
 import shutil
 import time
@@ -9,8 +10,12 @@ from pathlib import Path
 from bash_agent.app.listing import listing, quoted
 from bash_agent.app.session import Session
 from bash_agent.config.values import Config, Mode
+from bash_agent.errors import AgentError
+from bash_agent.events import Changed
+from bash_agent.model.context import shorten
 from bash_agent.policy.secret_shapes import MASK
 from bash_agent.shell.bash import Bash
+from bash_agent.wording.changes import for_model
 
 Look = Callable[[str], str | None]
 """The output of a command, if it only reads and succeeds."""
@@ -19,6 +24,7 @@ _LISTING_BYTES = 560
 _REMOTE_NAMES = 30
 _MOST_OWN_COMMANDS = 60
 _GIT_LINES = 100
+_JOB_CHARS, _NAME_CHARS = 200, 20
 _UNDER_AUTO = (
     "Commands run in a sandbox with its own /tmp and localhost. The user is asked if one needs the network, "
     "other folders or secret files, so just try. Stop a server by its PID or %N."
@@ -31,20 +37,25 @@ _MODES: dict[Mode, str] = {
     "auto": "Any command runs unasked if a sandbox can confine it.",
     "all": "Common programs run unasked. The user is asked about the others.",
 }
-_USEFUL = "git python3 jq rg curl zip unzip make node docker sqlite3 ffmpeg"
+_USEFUL = "git python3 jq rg curl zip unzip make node docker sqlite3 ffmpeg tmux"
 
 
 def today() -> str:
     return time.strftime("%A %Y-%m-%d")
 
 
-def briefing(session: Session, sections: list[tuple[str, str]], files: str) -> str:
-    """What changes most often comes last, so that a server's cache of the rest stays of use."""
+def briefing(session: Session, sections: list[tuple[str, str]], files: str, *, is_brief: bool) -> str:
+    """What changes most often comes last, so that a server's cache of the rest stays of use.
+
+    It `is_brief` for a small model, which more advice only confuses.
+    """
     bash, settings, look = session.bash, session.settings, session.look
-    cwd, tools = bash.cwd, ", ".join(_tools(bash, look))
+    cwd, tools = bash.cwd, _tools(bash, look)
+    listed = ", ".join(name for name in tools if name != "tmux")
     lines = [
-        f"System: {bash.system}, bash {bash.version}." + (f" Also installed: {tools}." if tools else ""),
+        f"System: {bash.system}, bash {bash.version}." + (f" Also installed: {listed}." if listed else ""),
         _protection(settings, session.protects_files),
+        "" if is_brief else _long_tasks(session, has_tmux="tmux" in tools),
         _own_commands(bash) if settings.aliases and not bash.target.remote else "",
         *(f"\n{title}:\n{text}\n" for title, text in sections),
         f"Today is {today()}. Current folder: {quoted(cwd)}",
@@ -52,6 +63,47 @@ def briefing(session: Session, sections: list[tuple[str, str]], files: str) -> s
         f"Files here: {files}",
     ]
     return "\n".join(filter(None, lines))
+
+
+def _long_tasks(session: Session, *, has_tmux: bool) -> str:
+    if not (seconds := session.time_limit()):
+        limit = "A command has no time limit unless you set its timeout."
+    elif session.settings.timeout:
+        limit = f"A command is stopped after {seconds:g} s; its timeout can only be shorter."
+    else:
+        limit = f"A command is stopped after {seconds:g} s, unless you set its timeout."
+    is_unwatched = session.ask is None or session.settings.approve in ("auto", "all")
+    sentences = [
+        limit,
+        "A later result tells when a background job ends; `wait %N` waits for it and `kill %N` stops it."
+        if session.protects_files
+        else "",
+        "To drive an interactive program, use tmux new -d, send-keys and capture-pane -p."
+        if has_tmux
+        else "",
+        "Nobody can be asked during this task, so decide for yourself and finish it."
+        if session.ask is None
+        else "",
+        "Check your work before you answer." if is_unwatched else "",
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def state_of_the_work(session: Session, conversation: str, chars: int) -> str:
+    """The files changed and the jobs running, as observed. A model's summary could leave them out."""
+    jobs = [job for job in session.bash.jobs if job.running]
+    lines = [
+        f"Job {job.number} is still running, with output in {job.log_path}: {shorten(job.cmd, _JOB_CHARS)}"
+        for job in jobs[-max(chars // 2 // _JOB_CHARS, 1) :]
+    ]
+    with contextlib.suppress(AgentError):
+        store = session.undo_store
+        own = [step.number for step in store.steps() if step.conversation == conversation and not step.undone]
+        if own and (changes := store.net_changes(own)):
+            changed = Changed(store.workspace, changes)
+            words = for_model(changed, store.workspace, most=max(chars // _NAME_CHARS, 5))
+            lines.append(f"So far in {quoted(store.workspace)}, commands have {shorten(words, chars)}.")
+    return session.mask("\n".join(lines))
 
 
 def mode_note(session: Session, told: str) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bash_agent.config.values import Config
-from bash_agent.core import Action, Answer, Origin, Proposal, Request
+from bash_agent.core import DEFAULT_OUTPUT_BYTES, Action, Answer, Origin, Proposal, Request
 from bash_agent.errors import AgentError, Interrupted
 from bash_agent.events import Result
 from bash_agent.gate.interface import Gate, GateContext, Invoke, Ticket
@@ -39,6 +39,7 @@ class ExecOnConfirm:
             settings = settings or Settings()
             workspace = Path(os.path.expanduser(settings.workspace or bash.first_folder))
             gate = open_gate(GateContext(bash, settings, workspace, attended=ask is not None))
+        self._output_bytes = (settings.max_output if settings else None) or DEFAULT_OUTPUT_BYTES
         self._gate, self._ask, self._explain = gate, ask, explain
         self._one_question_at_a_time = threading.RLock()
 
@@ -47,7 +48,10 @@ class ExecOnConfirm:
         return replace(self.execute(cmd), changes=None).for_model()
 
     def execute(self, cmd: str) -> Result:
-        return self.carry_out(Request(Action.bash(cmd), Origin(os.urandom(4).hex())), resumable=False)
+        return self.carry_out(self.request(cmd, Origin(os.urandom(4).hex())), resumable=False)
+
+    def request(self, cmd: str, origin: Origin) -> Request:
+        return Request(Action.bash(cmd), origin, output_bytes=self._output_bytes)
 
     def carry_out(self, request: Request, invoke: Invoke | None = None, *, resumable: bool = True) -> Result:
         """If `resumable`, a question that `ask` leaves by an exception is taken up on the next try."""

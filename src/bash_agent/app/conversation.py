@@ -40,6 +40,7 @@ from bash_agent.events import (
     Usage,
     Waiting,
 )
+from bash_agent.loops.budget import GoOn
 from bash_agent.loops.steps import Steps
 from bash_agent.model.connect import connect
 from bash_agent.model.endpoint import Endpoint
@@ -57,11 +58,19 @@ class Turn:
     answer: str = ""
     error: str = ""
     exit_code: int = ExitCode.OK
-    usage: Usage = field(default_factory=Usage)
-    steps: int = 0
+    usages: list[Usage] = field(default_factory=list)
+    """One for each reply."""
     commands_run: int = 0
     changed: list[Changed] = field(default_factory=list)
     started: float = field(default_factory=time.monotonic)
+
+    @property
+    def usage(self) -> Usage:
+        return Usage.total(self.usages)
+
+    @property
+    def steps(self) -> int:
+        return len(self.usages)
 
     @contextmanager
     def noting_failure(self) -> Iterator[None]:
@@ -92,6 +101,7 @@ class Conversation:
         inbox: Inbox | None = None,
         *,
         can_pause: bool = False,
+        go_on: GoOn | None = None,
     ) -> None:
         """An `endpoint` that is passed in may be shared, and is not closed.
 
@@ -101,7 +111,7 @@ class Conversation:
         self.session, self.settings = session, session.settings
         tools_for(self.settings)  # a mistake in the config is reported before the first request
         self.record = ConversationRecord(session, self.settings.resume, is_paused=can_pause)
-        self._can_pause = can_pause
+        self._can_pause, self._go_on = can_pause, go_on
         self.ids = [self.record.id]
         """With those before each `clear`, whose steps are still this user's to undo."""
         self._endpoint, self._owns_endpoint = endpoint, endpoint is None
@@ -131,6 +141,11 @@ class Conversation:
             return 0, self.settings.context_window
         return self._steps.responder.context.tokens(self.record.messages), self._endpoint.window
 
+    @property
+    def usage(self) -> Usage:
+        """Of the whole conversation, with what was rewound."""
+        return Usage.total([Usage(**reply["usage"]) for reply in self.record.saved("reply")])
+
     def connect(self) -> Endpoint:
         """Sends nothing, but starts the embedded model."""
         self._endpoint = self._endpoint or self._connect(self.settings)
@@ -154,6 +169,7 @@ class Conversation:
                 cut=record.cut,
                 on_cut=record.add_cut,
                 is_steered=self._inbox.has_words,
+                go_on=self._go_on,
             )
             self._told_date, self._briefed_mode = today(), self.session.settings.approve
             record.save({"type": "system", "text": self._steps.responder.prompt.system})
@@ -216,6 +232,7 @@ class Conversation:
     def _run_loop(self, is_resumed: bool) -> None:
         self.session.cancel.check()
         steps, messages = self.steps(), self.record.messages
+        steps.budget.start(sum(usage.cost or 0 for usage in self._turn.usages))
         if is_resumed:
             for record in self._of_this_turn("result"):
                 steps.note_result(Result.from_record(record))
@@ -249,8 +266,7 @@ class Conversation:
         turn.answer = "".join(each["text"] for each in self._of_this_turn("answer")[:1])
         turn.error = "".join(each["message"] for each in self._of_this_turn("error")[:1])
         for reply in self._of_this_turn("reply"):
-            turn.usage.add(Usage(**reply["usage"]))
-            turn.steps += 1
+            turn.usages.append(Usage(**reply["usage"]))
         if any(each["status"] in ("declined", "denied") for each in results):
             turn.exit_code = ExitCode.DECLINED
         if writers := {each["id"] for each in runs if not each["read_only"]}:
@@ -272,7 +288,7 @@ class Conversation:
             self._add_request(shown, images, masks.note())
 
     def _add_request(self, request: str, images: Sequence[str], masked: str | None) -> None:
-        notes, self.record.notes = self.record.notes, []
+        notes, self.record.notes = [*self.record.notes, *self.session.take_job_news()], []
         if masked:
             notes.append(masked)
             self.session.emit(Notice(masked, warning=True))
@@ -296,6 +312,7 @@ class Conversation:
             if proposal := self.record.waiting(call_id):
                 self.session.gate.withdraw(proposal, Interrupted())
         self.record.answer_open_calls()
+        self.session.tell_of_ended_jobs()
         emit, mask, account = self.session.emit, self.session.masker.mask, self._account(turn.changed)
         if turn.error:
             emit(Error(turn.error, interrupted=turn.exit_code == ExitCode.INTERRUPTED))
@@ -345,8 +362,8 @@ class Conversation:
         self.record.add_note(f"I ran this myself: {session.mask(cmd)}\n{outcome}")
         return result
 
-    def compact(self) -> None:
-        self.steps().responder.compact(self.record.messages)
+    def compact(self, guidance: str = "") -> None:
+        self.steps().responder.compact(self.record.messages, self.session.mask(guidance))
 
     def clear(self) -> None:
         """Start a new conversation in the same shell."""
@@ -393,8 +410,7 @@ class Conversation:
             if self._loop:
                 self._loop.start()
         elif isinstance(event, Reply):
-            turn.usage.add(event.usage)
-            turn.steps += 1
+            turn.usages.append(event.usage)
         elif isinstance(event, Running):
             turn.commands_run += 1
         elif isinstance(event, Changed):

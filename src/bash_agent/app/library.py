@@ -12,7 +12,7 @@ from bash_agent import events
 from bash_agent.app.saved_shell import restored, shell_changes
 from bash_agent.app.session import Session
 from bash_agent.app.toolbox import Toolbox
-from bash_agent.app.wiring import steps_for
+from bash_agent.app.wiring import check_price, steps_for
 from bash_agent.cancel import Cancel
 from bash_agent.config.settings import Settings
 from bash_agent.core import Origin
@@ -48,6 +48,7 @@ def build_agent(
         trial.learn_secrets()
     endpoint = connect(settings, events.ignore, Cancel())
     endpoint.discover(events.ignore, Cancel())
+    check_price(settings, endpoint)
     # The graph's tools are fixed, so all its threads share the MCP servers that offer them.
     toolbox = Toolbox(settings, trial.masker.mask)
     threads = _Threads(settings.model_copy(update={"workspace": folder}), ask, endpoint, toolbox)

@@ -173,7 +173,7 @@ class ConversationRecord:
     def _pair_up(self, saved: list[Message]) -> None:
         """A damaged line in the middle must not leave a call without its result, or the reverse."""
         self.messages = paired(saved, "The result was lost.")
-        indexes = [self.cut.start - 1, self.cut.task, *(index for index, _ in self.cut.limits)]
+        indexes = [self.cut.start - 1, self.cut.task - 1, *(index for index, _ in self.cut.limits)]
         splits_a_call = any(message["role"] == "tool" for message in self.messages[self.cut.start :][:1])
         if self.messages != saved or max(indexes) >= len(saved) or splits_a_call:
             self.cut = Cut()

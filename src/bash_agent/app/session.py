@@ -7,6 +7,7 @@ from functools import cached_property
 
 from bash_agent import events
 from bash_agent.app.confirm import ExecOnConfirm
+from bash_agent.app.job_news import JobNews
 from bash_agent.app.own_shell import OwnShell
 from bash_agent.app.toolbox import Toolbox
 from bash_agent.cancel import Cancel
@@ -47,7 +48,14 @@ class Session:
         self.environment, withheld = without_keys(environment, settings.secrets(), settings.reveal)
         self.ask, self._listeners = ask, [emit]
         folder = self.workspace if settings.target == "local" else settings.workspace
-        self.bash = Bash(cwd=folder, env=self.environment, target=settings.target, attended=ask is not None)
+        self.bash = Bash(
+            cwd=folder,
+            env=self.environment,
+            target=settings.target,
+            attended=ask is not None,
+            keep_jobs=settings.keep_jobs,
+        )
+        self.job_news = JobNews(self.bash, self.masker.mask)
         self._context = GateContext(
             self.bash,
             settings,
@@ -117,7 +125,7 @@ class Session:
 
         while self.start_notices:
             self.emit(self.start_notices.pop(0))
-        return ExecOnConfirm(self.bash, self.ask, gate=gate, explain=explain)
+        return ExecOnConfirm(self.bash, self.ask, self.settings, gate=gate, explain=explain)
 
     def execute(self, cmd: str) -> Result:
         return self.confirm().execute(cmd)
@@ -141,8 +149,20 @@ class Session:
         if self.ask or self.settings.approve not in ("ask", "reads"):
             gate.expect_changes()
 
+    def time_limit(self, asked: float | None = None) -> float | None:
+        return self._context.time_limit(asked)
+
     def why_no_preview(self) -> str | None:
         return self.gate.why_no_preview()
+
+    def tell_of_ended_jobs(self) -> None:
+        for notice in self.job_news.for_user():
+            self.emit(notice)
+
+    def take_job_news(self) -> list[str]:
+        """For the model. The user is told first, unless the front end has done that already."""
+        self.tell_of_ended_jobs()
+        return self.job_news.for_model()
 
     def learn_secrets(self) -> None:
         self._context.learn_secrets()

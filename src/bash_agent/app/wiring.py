@@ -4,17 +4,20 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from bash_agent.app.briefing import briefing, files_here
+from bash_agent.app.briefing import briefing, files_here, state_of_the_work
 from bash_agent.app.instructions import read_instructions
 from bash_agent.app.session import Session
+from bash_agent.config.values import Config
 from bash_agent.core import Origin
+from bash_agent.errors import UsageError
 from bash_agent.events import Message, Notice
+from bash_agent.loops.budget import GoOn, TurnBudget
 from bash_agent.loops.steps import Steps
 from bash_agent.model import prompt
 from bash_agent.model.connect import EmbeddedEndpoint
-from bash_agent.model.context import ASSUMED_WINDOW, Cut
+from bash_agent.model.context import ASSUMED_WINDOW, Cut, output_bytes
 from bash_agent.model.endpoint import Endpoint
-from bash_agent.model.responder import Responder
+from bash_agent.model.responder import CALL_STYLES, Responder
 
 _MOST_INSTRUCTION_CHARS = 100_000
 
@@ -27,19 +30,33 @@ def steps_for(
     record: Callable[[Message], None] = lambda _message: None,
     cut: Cut | None = None,
     on_cut: Callable[[Cut], None] = lambda _cut: None,
-    is_steered: Callable[[], bool] = bool,
+    is_steered: Callable[[], bool] | None = None,
+    go_on: GoOn | None = None,
 ) -> Steps:
-    emit, cancel = session.emit, session.cancel
+    emit, cancel, settings = session.emit, session.cancel, session.settings
     endpoint.discover(emit, cancel)
-    told = _prompt(session, endpoint.window or ASSUMED_WINDOW)
-    responder = Responder(endpoint, told, emit, cancel, cut=cut, on_cut=on_cut)
+    check_price(settings, endpoint)
+    window = endpoint.window or ASSUMED_WINDOW
+    told = _prompt(session, window, is_brief=CALL_STYLES[endpoint.options.tool_calls].is_for_small_models)
+    responder = Responder(
+        endpoint,
+        told,
+        emit,
+        cancel,
+        cut=cut,
+        on_cut=on_cut,
+        facts=lambda chars: state_of_the_work(session, origin_of("").conversation, chars),
+        shows_reasoning=lambda: settings.show_reasoning,
+    )
     confirm = cache(lambda: session.confirm(explain=lambda cmd: responder.aside(prompt.EXPLAIN, cmd)))
     steps = Steps(
         responder,
-        session.toolbox.tools(endpoint.window or ASSUMED_WINDOW, emit, cancel),
+        session.toolbox.tools(window, emit, cancel),
         lambda request, invoke: confirm().carry_out(request, invoke),
         cancel,
-        max_steps=session.settings.max_steps,
+        budget=TurnBudget(settings.max_steps, settings.max_cost, lambda: responder.spent, go_on),
+        output_bytes=lambda: settings.max_output or output_bytes(responder.context.window),
+        take_news=session.take_job_news,
         origin_of=origin_of,
         record=record,
         is_steered=is_steered,
@@ -49,7 +66,15 @@ def steps_for(
     return steps
 
 
-def _prompt(session: Session, window: int) -> prompt.Prompt:
+def check_price(settings: Config, endpoint: Endpoint) -> None:
+    if settings.max_cost and not endpoint.price:
+        raise UsageError(
+            f"The price of {endpoint.model} is not known, so --max-cost cannot be kept. "
+            "Leave it out, or use --max-steps."
+        )
+
+
+def _prompt(session: Session, window: int, *, is_brief: bool) -> prompt.Prompt:
     bash = session.bash
     # A token is about four characters, so instructions may fill a quarter of the window.
     sections, warnings = read_instructions(
@@ -61,4 +86,6 @@ def _prompt(session: Session, window: int) -> prompt.Prompt:
     for warning in warnings:
         session.emit(Notice(warning, warning=True))
     files = files_here(bash, session.look)
-    return prompt.agent_prompt(session.mask(briefing(session, sections, files)), session.mask(files))
+    return prompt.agent_prompt(
+        session.mask(briefing(session, sections, files, is_brief=is_brief)), session.mask(files)
+    )

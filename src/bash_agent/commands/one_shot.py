@@ -37,7 +37,9 @@ def main(args: Namespace) -> int:
         else:
             session = Session(settings, environment=args.environment, emit=JsonEvents(), cancel=cancel)
         stack.enter_context(session)
-        conversation = stack.enter_context(contextlib.closing(Conversation(session)))
+        conversation = stack.enter_context(
+            contextlib.closing(Conversation(session, go_on=frontend.go_on if frontend else None))
+        )
         images: Sequence[str] = ()
         if args.prompt:
             request, images = attachments.attach_mentioned(args.prompt, session)

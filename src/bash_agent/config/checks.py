@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from bash_agent.config.table import Rule
@@ -71,6 +71,16 @@ def _decoded(value: object) -> object:
         raise ValueError("put tables in config.toml") from None
 
 
+def _request_fields(table: dict[str, Any]) -> dict[str, Any]:
+    if own := sorted(table.keys() & {"model", "messages", "input", "tools", "stream"}):
+        raise ValueError(f"bash-agent sets {own[0]} itself")
+    try:
+        json.dumps(table, allow_nan=False)
+    except (TypeError, ValueError):
+        raise ValueError("JSON has no dates, inf or nan; put such a value in quotes") from None
+    return table
+
+
 def _matching(pattern: str, fix: str) -> Rule:
     def check(value: str) -> str:
         if not (value.isprintable() and re.fullmatch(pattern, value)):
@@ -97,6 +107,7 @@ DECODED = Rule(before=_decoded)
 Url = Annotated[str, Rule(after=checked_url)]
 Key = Annotated[str, Rule(after=checked_key)]
 Regex = Annotated[str, Rule(after=_regex)]
+RequestFields = Annotated[dict[str, Any], DECODED, Rule(after=_request_fields)]
 Words = Annotated[list[str], LISTED]
 Count = Annotated[int, within(0, inclusive=False)]
 Seconds = Annotated[float, within(0, 10**7, inclusive=False)]

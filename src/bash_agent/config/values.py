@@ -19,6 +19,7 @@ from bash_agent.config.checks import (
     ModelName,
     Name,
     Regex,
+    RequestFields,
     Seconds,
     ServerName,
     ServerUrl,
@@ -101,7 +102,12 @@ class ModelOptions(Table):
         DOTENV_ANY,
     ] = None
     thinking: Annotated[
-        bool | None, Flag("model", "on|off", "switch reasoning, where the chat template allows"), DOTENV_ANY
+        bool | None, Flag("model", "on|off", "switch reasoning, where the model allows"), DOTENV_ANY
+    ] = None
+    effort: Annotated[
+        Literal["low", "medium", "high", "max"] | None,
+        Flag("model", "low|medium|high|max", "how much the model reasons; its own choice if not set"),
+        DOTENV_ANY,
     ] = None
     context_window: Annotated[
         Annotated[int, within(512)] | None,
@@ -109,7 +115,7 @@ class ModelOptions(Table):
         DOTENV_ANY,
     ] = None
     max_tokens: Annotated[
-        Count | None, Flag("model", "N", "limit for one reply; the server's own if not set"), DOTENV_ANY
+        Count | None, Flag("model", "N", "limit for one reply; raised as needed if not set"), DOTENV_ANY
     ] = None
     api: Annotated[
         Literal["chat", "responses"] | None,
@@ -126,8 +132,12 @@ class ModelOptions(Table):
         DOTENV_ANY,
     ] = "native"
     request_timeout: Annotated[
-        Seconds, Flag("model", "SECONDS", "how long the endpoint may stay silent before a retry"), DOTENV_ANY
-    ] = 120
+        Seconds | None,
+        Flag("model", "SECONDS", "longest silence before a retry; 120, or 1800 for Ollama"),
+        DOTENV_ANY,
+    ] = None
+    extra_body: Annotated[RequestFields, SECRET] = {}
+    """Merged into each request."""
 
 
 class CustomTool(Table):
@@ -234,6 +244,14 @@ class Config(ModelOptions):
         DOTENV_ANY,
         TRAVELS,
     ] = None
+    max_output: Annotated[
+        Annotated[int, within(200, 10**6)] | None,
+        Flag("shell", "BYTES", "how much of a stream the model gets; from its window if not set"),
+        TRAVELS,
+    ] = None
+    keep_jobs: Annotated[
+        bool, Flag("shell", "", "let background jobs outside the sandbox outlive bash-agent"), TRAVELS
+    ] = False
     aliases: Annotated[
         bool, Flag("shell", "", "give the model's commands your own aliases and functions")
     ] = False
@@ -251,7 +269,12 @@ class Config(ModelOptions):
         str | None, Flag("conversation", "ID", "continue a saved conversation; last is this folder's latest")
     ] = None
     no_save: Annotated[bool, Flag("conversation", "", "keep nothing on disk"), TRAVELS] = False
-    max_steps: Annotated[Count, Flag("conversation", "N", "model calls in one turn"), DOTENV_ANY] = 30
+    max_steps: Annotated[Count, Flag("conversation", "N", "model calls in one turn"), DOTENV_ANY] = 200
+    max_cost: Annotated[
+        Annotated[float, within(0, 10**6, inclusive=False)] | None,
+        Flag("conversation", "DOLLARS", "end a turn once it has cost this much"),
+        FromDotenv(lambda dollars, configured: configured is None or dollars <= configured),
+    ] = None
     loop: Annotated[
         Literal["agent", "graph", "plain"],
         Flag("conversation", "agent|graph|plain", "which implementation drives the turn"),

@@ -13,6 +13,7 @@ from bash_agent.ui.question import CallAsker
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.watchers import LiveOutput
+from bash_agent.wording.text import counted
 
 
 class Frontend:
@@ -40,6 +41,11 @@ class Frontend:
             masker=view.masker,
             cancel=self.cancel,
         )
+
+    def go_on(self, steps: int) -> bool:
+        """The offer at the step limit."""
+        question = f"The model has taken {counted(steps, 'step')}. Go on for {steps:,} more?"
+        return bool(self.asker and self.asker.confirm(question))
 
     def __enter__(self) -> "Frontend":
         return self

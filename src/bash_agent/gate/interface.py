@@ -26,6 +26,8 @@ from bash_agent.shell.bash import Bash, Completed
 from bash_agent.shell.interfaces import Watcher
 from bash_agent.undo.store import Undo
 
+_UNATTENDED_SECONDS = 120
+
 
 class NotWaiting(AgentError):
     def __init__(self) -> None:
@@ -143,6 +145,12 @@ class GateContext:
         self.watcher, self.cancel = watcher or Watcher(), cancel or Cancel()
         self._slots, self._lock = slots or contextlib.nullcontext(), threading.Lock()
 
+    def time_limit(self, asked: float | None = None) -> float | None:
+        """The seconds that a command gets. The user's own limit is the most that can be `asked` for."""
+        if ceiling := self.settings.timeout:
+            return min(asked or ceiling, ceiling)
+        return asked or (_UNATTENDED_SECONDS if self.watcher.keyboard is None else None)
+
     def learn_secrets(self) -> None:
         """Mask the values of secret variables from now on."""
         self.masker.learn(self.bash.state.values())
@@ -164,7 +172,8 @@ class GateContext:
 
 
 def close_shell(bash: Bash, gate: Gate | None, emit: Emit) -> None:
-    running = [job for job in bash.jobs if job.running]
+    kept = [job for job in bash.jobs if job.running and job.is_kept]
+    running = [job for job in bash.jobs if job.running and not job.is_kept]
     for job in running:  # before the sandbox goes, so that they can end in good order
         job.stop(wait=False)
     for job in running:
@@ -175,3 +184,5 @@ def close_shell(bash: Bash, gate: Gate | None, emit: Emit) -> None:
     for job in running:
         fate = "has detached itself, and keeps running" if job.escaped else "was stopped"
         emit(Notice(f"Background job {job.number} {fate}."))
+    for job in kept:
+        emit(Notice(f"Background job {job.number} (PID {job.pid}) keeps running. Its log ends here."))

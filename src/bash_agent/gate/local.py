@@ -228,6 +228,7 @@ class LocalGate(Gate):
                 request.origin,
                 request.following,
                 request.refusal,
+                request.output_bytes,
                 answer.text,
                 request.answers,
             )
@@ -379,10 +380,10 @@ class LocalGate(Gate):
             read_only = attempt.proposal.judgement.verdict is Verdict.READ_ONLY
             self._announcer.tell(request, Running(call, request.text, self._bash.cwd, read_only))
             if request.cmd is not None:
-                result = run_command(self._context, call, request.cmd, attempt.wall)
+                result = run_command(self._context, request, attempt.wall)
             else:
                 assert invoke, "an action that is not a command needs `invoke`"
-                result = run_tool(self._context, call, invoke)
+                result = run_tool(self._context, request, invoke)
             attempt = self._aftermath.follow(attempt, result, step)
         if tried := self._aftermath.roll_back_if_stopped(attempt, result):
             return self._propose(replace(request, tried=tried, outdated=0))

@@ -3,39 +3,38 @@
 import time
 from functools import partial
 
-from bash_agent.core import Judgement, Verdict
+from bash_agent.core import DEFAULT_OUTPUT_BYTES, Judgement, Request, Verdict
 from bash_agent.events import Notice, Result
 from bash_agent.gate.interface import GateContext, Invoke, ToolReturn
-from bash_agent.policy.job_references import with_jobs
+from bash_agent.policy.job_references import with_last_job
 from bash_agent.policy.secrets import withheld_note
 from bash_agent.shell import unvouched
 from bash_agent.shell.bash import Bash, Completed
 from bash_agent.shell.capture import Capture
 from bash_agent.shell.interfaces import Wall, Watcher
 
-UNATTENDED_TIMEOUT = 120
 _LOOK_SECONDS = 1.5
 
 
 def with_earlier_jobs(cmd: str, bash: Bash) -> str:
-    jobs = {job.number: (job.cmd, job.processes()) for job in bash.jobs if job.running}
-    latest = jobs.get(len(bash.jobs), ("", []))[1]
-    return with_jobs(cmd, jobs, latest[0] if latest else None)
+    return with_last_job(cmd, bash.jobs[-1].pid if bash.jobs else 0)
 
 
-def run_command(context: GateContext, call_id: str, cmd: str, wall: Wall | None) -> Result:
-    bash, watcher = context.bash, context.watcher
-    timeout = context.settings.timeout or (UNATTENDED_TIMEOUT if watcher.keyboard is None else None)
-    masks, started = context.masker.noting(), time.monotonic()
+def run_command(context: GateContext, request: Request, wall: Wall | None) -> Result:
+    bash, call_id, cmd = context.bash, request.origin.call, request.text
+    masks, started, earlier_jobs = context.masker.noting(), time.monotonic(), len(bash.jobs)
     ran = bash.run(
         with_earlier_jobs(cmd, bash),
-        timeout=timeout,
+        timeout=context.time_limit(request.action.timeout),
         wall=wall,
-        watcher=watcher,
+        watcher=context.watcher,
+        output_bytes=request.output_bytes,
         cancel=context.cancel,
         masks=masks,
     )
     seconds = time.monotonic() - started
+    for job in bash.jobs[earlier_jobs:]:
+        job.cmd = cmd  # as it was written, with its `$!`
     # The command may have printed a secret that it only now put into a variable.
     context.learn_secrets()
     stdout, stderr = masks.mask(ran.stdout), masks.mask(ran.stderr)
@@ -45,15 +44,15 @@ def run_command(context: GateContext, call_id: str, cmd: str, wall: Wall | None)
     return Result(call_id, ran.status, ran.exit_code, stdout, stderr, ran.cwd, [*notes], None, seconds)
 
 
-def run_tool(context: GateContext, call_id: str, invoke: Invoke) -> Result:
-    bash, watcher = context.bash, context.watcher
+def run_tool(context: GateContext, request: Request, invoke: Invoke) -> Result:
+    bash, watcher, call_id = context.bash, context.watcher, request.origin.call
     masks, started = context.masker.noting(), time.monotonic()
     outcome = invoke()
     if isinstance(outcome, str):
         output = masks.mask(outcome)
         outcome = ToolReturn("ran", 0, output)
     else:
-        capture = Capture(masks)
+        capture = Capture(masks, request.output_bytes)
         capture.write(outcome.text.encode(errors="replace"))
         output = capture.text(None if bash.target.remote else bash.new_output_file)
         watcher.begin(None)
@@ -74,7 +73,14 @@ def run_quietly(context: GateContext, cmd: str, wall: Wall | None) -> str | None
 def run_as_user(context: GateContext, cmd: str, judgement: Judgement, watcher: Watcher) -> Completed:
     """Nobody is asked, so it runs without what confined commands have left in the shell to steer it."""
     bash, whole = context.bash, context.bash.state
-    run = partial(bash.run, cmd, watcher=watcher, cancel=context.cancel, masks=context.masker)
+    run = partial(
+        bash.run,
+        cmd,
+        watcher=watcher,
+        cancel=context.cancel,
+        masks=context.masker,
+        output_bytes=context.settings.max_output or DEFAULT_OUTPUT_BYTES,
+    )
     only_reads = judgement.verdict is Verdict.READ_ONLY and not judgement.altered
     if only_reads or not (withheld := unvouched.affecting(cmd, whole)):
         return run()

@@ -12,7 +12,8 @@ from bash_agent.core import Caveat, Diff, Hunk, Proposal
 from bash_agent.errors import UsageError
 from bash_agent.plain_data import to_json, validated
 
-VERSION = 2
+VERSION = 3
+"""It added fields that have defaults, so version 2 is read as it is."""
 _HUNK_HEADER = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 
 
@@ -28,7 +29,7 @@ def dump(proposal: Proposal, mask: Callable[[str], str]) -> str:
 def load(text: str | bytes) -> Proposal:
     try:
         fields = json.loads(text)
-        if fields["version"] not in (1, VERSION):
+        if fields["version"] not in (1, 2, VERSION):
             raise UsageError("That proposal was made by a newer bash-agent. Upgrade to answer it.")
         return cast(
             Proposal, validated(Proposal, _from_version_1(fields) if fields["version"] == 1 else fields)

@@ -8,11 +8,13 @@ from typing import Any, Protocol
 from bash_agent import events
 from bash_agent.cancel import Cancel
 from bash_agent.core import Action, Cause, Origin, Queued, Request
-from bash_agent.errors import AgentError, Interrupted, Paused, Steered, StepLimitError
+from bash_agent.errors import AgentError, Interrupted, Paused, Steered
 from bash_agent.events import NOT_STARTED, Emit, Message, Result
 from bash_agent.gate.interface import Invoke
+from bash_agent.loops.budget import TurnBudget
 from bash_agent.model.call_styles import Schemas
 from bash_agent.model.checks import BadReply, checked_arguments
+from bash_agent.model.history import with_note
 from bash_agent.model.responder import Responder, Response
 from bash_agent.tools.registry import Tool, ToolError
 
@@ -35,22 +37,27 @@ class Steps:
         carry_out: Callable[[Request, Invoke | None], Result],
         cancel: Cancel,
         *,
-        max_steps: int,
+        budget: TurnBudget,
+        output_bytes: Callable[[], int],
+        take_news: Callable[[], list[str]],
         origin_of: Callable[[str], Origin],
         record: Callable[[Message], None],
-        is_steered: Callable[[], bool] = bool,
+        is_steered: Callable[[], bool] | None = None,
     ) -> None:
-        """While `is_steered`, no call runs and `think` raises `Steered`, which ends the loop's run."""
-        self._is_steered = is_steered
+        """While `is_steered`, no call runs and `think` raises `Steered`, which ends the loop's run.
+
+        `take_news` gives what the model is to hear with its next result.
+        A caller that steers also starts the `budget`, since a user's message is then not always a new turn.
+        """
+        self._is_steered, self._finds_turns = is_steered or bool, is_steered is None
         self.responder, self.tools, self.cancel = responder, tools, cancel
         self.schemas = [tool.schema() for tool in tools.values()]
-        self._carry_out, self._origin_of = carry_out, origin_of
-        self._max_steps, self._record = max_steps, record
+        self._carry_out, self._origin_of, self._take_news = carry_out, origin_of, take_news
+        self.budget, self._output_bytes, self._record = budget, output_bytes, record
         self.start_afresh()
 
     def start_afresh(self) -> None:
         """Forget how the last turn ended."""
-        self._taken = 0
         self._failure: BaseException | None = None
         self._skip: str | None = None
         self._is_paused = False
@@ -63,7 +70,8 @@ class Steps:
         self.start_afresh()
         turn = [*itertools.takewhile(lambda message: message["role"] != "user", reversed(messages))]
         replies = [message for message in turn if message["role"] == "assistant"]
-        self._taken, self._refusal = len(replies), refusal
+        self._refusal = refusal
+        self.budget.steps_taken = len(replies)
         self._calls = replies[0].get("tool_calls", []) if replies else []
         answered = {message.get("tool_call_id") for message in turn}
         for call in self._calls:
@@ -88,11 +96,9 @@ class Steps:
         self.cancel.check()
         if self._is_steered():
             raise Steered
-        self._taken = 1 if is_first else self._taken + 1
-        if self._taken > self._max_steps:
-            raise StepLimitError(
-                f"Stopped after {self._max_steps} steps without an answer. --max-steps raises the limit."
-            )
+        if is_first and self._finds_turns:
+            self.budget.start()
+        self.budget.take_step()
 
     def think(
         self,
@@ -140,6 +146,8 @@ class Steps:
         except (Interrupted, AgentError) as failure:
             self._failure, self._skip = failure, "the turn was ended"
             content = _error(str(failure) or NOT_STARTED)
+        if notes := [*self._take_news(), *self.budget.take_warnings()]:
+            content = with_note(content, "\n".join(notes))
         self._record({"role": "tool", "tool_call_id": call_id, "content": content})
         return content
 
@@ -147,7 +155,13 @@ class Steps:
         self.cancel.check()
         if self._is_steered():
             raise Steered
-        request = Request(action, self._origin_of(call_id), tuple(self._following(call_id)), self._refusal)
+        request = Request(
+            action,
+            self._origin_of(call_id),
+            tuple(self._following(call_id)),
+            self._refusal,
+            self._output_bytes(),
+        )
         result = self._carry_out(request, invoke)
         self.note_result(result)
         self._refusal = self._refusal if self._refusal == "user" else result.cause or self._refusal

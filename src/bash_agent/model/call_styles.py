@@ -23,6 +23,7 @@ class NativeCalls:
     """The server's own tool calling."""
 
     sends_tools = True
+    is_for_small_models = False
 
     def opening(self, prompt: Prompt, tools: Schemas) -> list[Message]:
         """What comes before the conversation."""
@@ -46,7 +47,10 @@ class NativeCalls:
         """Whether a call is not worth running again. One retry may be waiting for something."""
         last = earlier_runs[-_SAME_FAILURES:]
         return len(last) == _SAME_FAILURES and all(
-            each.failed and each.result.get("exit_code") == last[0].result.get("exit_code") for each in last
+            each.failed
+            and not each.waited
+            and each.result.get("exit_code") == last[0].result.get("exit_code")
+            for each in last
         )
 
     def objection(

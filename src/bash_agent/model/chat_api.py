@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from bash_agent.events import Message
-from bash_agent.model.draft import Draft, DraftCall, Progress, usage_of
+from bash_agent.model.draft import Draft, DraftCall, Progress
 from bash_agent.model.failures import Refusal
 from bash_agent.model.providers import REASONING_FIELDS
 
@@ -34,18 +34,31 @@ def _message(message: Message) -> Message:
     return sent
 
 
+def with_cache_marks(body: dict[str, Any]) -> dict[str, Any]:
+    """The prompt is cached up to each mark: the system's part, the last request's end, and this one's."""
+    messages = list(body["messages"])
+    last_reply = max((at for at, each in enumerate(messages) if each["role"] == "assistant"), default=1)
+    for at in {0, max(last_reply - 1, 0), len(messages) - 1}:
+        if content := messages[at]["content"]:
+            *parts, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
+            marked = last | {"cache_control": {"type": "ephemeral"}}
+            messages[at] = messages[at] | {"content": [*parts, marked]}
+    return body | {"messages": messages}
+
+
 def read(events: Iterable[dict[str, Any] | None], progress: Progress) -> Draft:
     """Assemble stream chunks, or one whole completion. None stands for the server's end mark."""
     draft = Draft()
     texts: dict[str, list[str]] = defaultdict(list)
+    reasoning: list[str] = []
     calls, details = _Calls(progress), _Details(progress)
     for event in events:
         if event is None:
             draft.finish_reason = draft.finish_reason or "stop"
             break
         draft.fingerprint = event.get("system_fingerprint") or draft.fingerprint
-        if usage := event.get("usage"):
-            draft.usage = usage_of(usage.get("prompt_tokens"), usage.get("completion_tokens"))
+        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+            draft.count(usage)
         for choice in (event.get("choices") or [])[:1]:
             if choice.get("error") or choice.get("finish_reason") == "error":
                 raise Refusal(200, choice)
@@ -53,7 +66,8 @@ def read(events: Iterable[dict[str, Any] | None], progress: Progress) -> Draft:
             thoughts = {name: delta[name] for name in REASONING_FIELDS if isinstance(delta.get(name), str)}
             for name, piece in thoughts.items():
                 texts[name].append(piece)
-            if thought := next(filter(None, thoughts.values()), ""):
+            if thought := next(filter(None, thoughts.values()), "") or _thought_in_parts(delta):
+                reasoning.append(thought)
                 progress.text(thought, reasoning=True)
             if piece := _text(delta.get("content") or delta.get("refusal")):
                 texts["content"].append(piece)
@@ -68,7 +82,7 @@ def read(events: Iterable[dict[str, Any] | None], progress: Progress) -> Draft:
         draft.echo["reasoning_details"] = blocks
     draft.content = "".join(texts.pop("content", []))
     draft.echo |= {name: "".join(pieces) for name, pieces in texts.items()}
-    draft.reasoning = next((draft.echo[name] for name in texts if draft.echo[name]), "")
+    draft.reasoning = "".join(reasoning)
     return draft
 
 
@@ -76,6 +90,14 @@ def _text(content: Any) -> str:
     if isinstance(content, list):
         return "".join(part["text"] for part in content if part.get("type") == "text")
     return str(content or "")
+
+
+def _thought_in_parts(delta: dict[str, Any]) -> str:
+    """Mistral's reasoning is a part of the content, and some servers have it only in the details."""
+    parts = delta["content"] if isinstance(delta.get("content"), list) else []
+    thoughts = [_text(part.get("thinking")) for part in parts if part.get("type") == "thinking"]
+    details = delta.get("reasoning_details") or []
+    return "".join([*thoughts, *(each.get("text") or each.get("summary") or "" for each in details)])
 
 
 class _Details:

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from bash_agent.events import Message
 from bash_agent.model import text_calls
 from bash_agent.model.call_styles import NativeCalls, Schemas
-from bash_agent.model.draft import Draft, DraftCall
+from bash_agent.model.draft import OUT_OF_ROOM, STUCK, Draft, DraftCall
 
-CUT_OFF = ("length", "max_tokens", "content_filter", "abort")
+CUT_OFF = (*OUT_OF_ROOM, "content_filter", "abort")
 _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "integer": (int,),
@@ -34,8 +34,12 @@ class Checked(NamedTuple):
 
 
 def check(draft: Draft, tools: Schemas, style: NativeCalls, used_ids: Container[str]) -> Checked:
+    if draft.finish_reason == STUCK:
+        raise BadReply("it kept repeating itself, and was cut short")
     inline, text = text_calls.split_reasoning(draft.content)
     calls, cut_off = draft.calls, draft.finish_reason in CUT_OFF
+    if cut_off and text.strip() == draft.reasoning.strip():  # as `force_nonempty_content` has it
+        text = ""
     if tools and not calls:
         try:
             text, calls = style.calls_in(text, tools)

@@ -13,6 +13,7 @@ from bash_agent.model.call_styles import Schemas
 from bash_agent.model.embedded import server
 from bash_agent.model.endpoint import Endpoint
 from bash_agent.model.failures import EndpointError, Unreachable
+from bash_agent.model.known_models import Price
 from bash_agent.model.prompt import Prompt
 from bash_agent.model.responder import CALL_STYLES
 
@@ -35,12 +36,16 @@ class EmbeddedEndpoint(Endpoint):
         update = {
             "model": self._server.model,
             "context_window": self._server.context_window,
-            "request_timeout": max(settings.request_timeout, _EMBEDDED_STALL_SECONDS),
+            "request_timeout": max(settings.request_timeout or 0, _EMBEDDED_STALL_SECONDS),
             "api": "chat",
             "tool_calls": self._server.tool_calls or settings.tool_calls,
         }
         where = Address(self._server.base_url, self._server.api_key, "")
         super().__init__(where, settings.model_copy(update=update), self._server.sampling, slots=slots)
+
+    @property
+    def price(self) -> Price:
+        return lambda _billed: 0.0
 
     def preload(self, prompt: Prompt, tools: Schemas, emit: Emit, cancel: Cancel) -> None:
         """Only the first prompt: after that the server's memory holds it."""

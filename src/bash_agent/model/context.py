@@ -8,17 +8,24 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from bash_agent.events import Message
+from bash_agent.core import DEFAULT_OUTPUT_BYTES
+from bash_agent.events import ATTACHMENT_START, Message
 
 ASSUMED_WINDOW = 128_000
 _BYTES_PER_TOKEN = 3.5
 _OLD_OUTPUT_CHARS = 200
+_LEAST_REQUEST_CHARS = 1000
+_MOST_OUTPUT_BYTES = 120_000
+_MOST_SUMMARY_WORDS = 2000
 # A picture costs about a thousand tokens, whatever the size of its file.
 _IMAGE_BYTES = 3500
 # Cutting well below the limit makes cuts, and the cache misses they cause, rare.
 _AFTER_CUT = 0.6
 
-Summarise = Callable[[str], str]
+Summarise = Callable[[str, int], str]
+"""Takes a record, and the most words that its summary may have."""
+Facts = Callable[[int], str]
+"""What a summary must say, whatever the model makes of it, in about so many characters."""
 
 
 @dataclass
@@ -27,7 +34,7 @@ class Cut:
     """Messages before this one are replaced by the summary."""
     summary: str = ""
     task: int = 0
-    """The request being worked on when the summary was made. It is repeated word for word."""
+    """The user's messages from this one up to `start` are repeated word for word."""
     limits: list[tuple[int, int]] = field(default_factory=list)
     """A message's index, and how many characters of it are kept."""
 
@@ -38,19 +45,48 @@ def shorten(text: str, chars: int) -> str:
     return f"{text[: chars // 2]}\n[... {len(text) - chars} characters cut ...]\n{text[-(chars // 2) :]}"
 
 
+def _whole_lines(text: str, chars: int) -> str:
+    """Lines are counted from each end, which stays true where the middle was cut before."""
+    head, tail = text[: chars // 2].rpartition("\n")[0], text[-(chars // 2) :].partition("\n")[2]
+    if len(text) <= chars + 100 or not (head and tail.strip()):
+        return shorten(text, chars)
+    first, last = head.count("\n") + 1, tail.removesuffix("\n").count("\n") + 1
+    advice = "; read them in smaller parts, as with sed -n" if chars > _OLD_OUTPUT_CHARS else ""
+    return f"{head}\n[... cut: all lines but the first {first} and the last {last}{advice} ...]\n{tail}"
+
+
 def _shrunk(message: Message, chars: int) -> Message:
-    """A result stays JSON, and keeps its exit code."""
+    """A result stays JSON, and keeps its exit code. Of a request, what is attached goes first."""
+    if message["role"] != "tool":
+        words, start, attached = message["content"].partition(ATTACHMENT_START)
+        room = max(chars - len(words), _OLD_OUTPUT_CHARS)
+        return {**message, "content": shorten(words, chars) + start + _whole_lines(attached, room)}
     try:
-        result = json.loads(message["content"]) if message["role"] == "tool" else None
+        result = json.loads(message["content"])
     except ValueError:
         result = None
     if not isinstance(result, dict):
-        return {**message, "content": shorten(message["content"], chars)}
+        return {**message, "content": _whole_lines(message["content"], chars)}
     for key, value in result.items():
         text = "\n".join(map(str, value)) if isinstance(value, list) else value
         if isinstance(text, str) and key not in ("cwd", "changes") and len(text) > chars:
-            result[key] = shorten(text, chars)
+            result[key] = _whole_lines(text, chars)
     return {**message, "content": json.dumps(result, ensure_ascii=False)}
+
+
+def unfinished_task(messages: list[Message]) -> int:
+    """The index of the request that is being worked on. Later words of the user add to it."""
+    answers = (
+        at
+        for at, each in enumerate(messages[:-1])
+        if each["role"] == "assistant" and not each.get("tool_calls")
+    )
+    return max(answers, default=-1) + 1
+
+
+def output_bytes(window: int) -> int:
+    """How much of a stream the model gets: about a ninth of its window."""
+    return min(max(window * 3 // 8, DEFAULT_OUTPUT_BYTES), _MOST_OUTPUT_BYTES)
 
 
 def estimate(messages: list[Message]) -> float:
@@ -68,8 +104,8 @@ def estimate(messages: list[Message]) -> float:
 
 
 class Context:
-    def __init__(self, cut: Cut | None = None) -> None:
-        self.cut = cut or Cut()
+    def __init__(self, cut: Cut | None = None, facts: Facts = lambda _chars: "") -> None:
+        self.cut, self._facts = cut or Cut(), facts
         self.window = ASSUMED_WINDOW
         self.overhead = 0.0
         """Estimated tokens of the system prompt and the tools."""
@@ -92,13 +128,15 @@ class Context:
             shown[index] = message
         if not cut.start:
             return shown
-        parts = [f"Summary of the conversation so far:\n{cut.summary}"]
+        parts = [
+            f"Earlier I wrote:\n{shown[index]['content']}"
+            for index in range(cut.task, cut.start)
+            if shown[index]["role"] == "user"
+        ]
         if cut.task > 0:
-            parts.insert(
-                0, f"My first request was:\n{shorten(messages[0]['content'], min(self.window // 4, 4000))}"
-            )
-        if cut.task < cut.start:
-            parts.append(f"My last request up to here was:\n{shown[cut.task]['content']}")
+            first = _shrunk(messages[0], min(self.window // 4, 4000))
+            parts.insert(0, f"My first request was:\n{first['content']}")
+        parts.append(f"Summary of the conversation so far:\n{cut.summary}")
         standing = [message for message in messages[: cut.start] if message["role"] == "system"]
         return [*standing, {"role": "user", "content": "\n\n".join(parts)}, *shown[cut.start :]]
 
@@ -168,22 +206,58 @@ class Context:
         if start <= max(self.cut.start, 1):
             return
         chars = int(self._budget * _BYTES_PER_TOKEN / self._scale)
-        lines = [self.cut.summary, *(_as_line(message) for message in messages[self.cut.start : start])]
-        record = "\n".join(filter(None, lines))
+        # Results get less room each before any turn is left out of the record.
+        for result_chars in (self.window // 50, 400, 150):
+            lines = (
+                _as_line(message, max(result_chars, 150)) for message in messages[self.cut.start : start]
+            )
+            record = "\n".join(filter(None, [self.cut.summary, *lines]))
+            if (size := len(record.encode(errors="replace"))) <= chars * 2 // 3:
+                break
         # Text in other scripts takes more bytes, and so more tokens, a character.
-        chars = int(chars * len(record) / max(len(record.encode(errors="replace")), 1))
-        summary = shorten(summarise(shorten(record, chars * 2 // 3)) or record, min(chars // 6, 6000))
-        task = max((index for index, message in enumerate(messages) if message["role"] == "user"), default=0)
-        limits = [(index, kept) for index, kept in self.cut.limits if index >= start or index == task]
-        self.cut = Cut(start, summary, task, limits)
+        chars = int(chars * len(record) / max(size, 1))
+        words = min(max(self.window // 100, 200), _MOST_SUMMARY_WORDS)
+        summary = summarise(shorten(record, chars * 2 // 3), words) or record
+        parts = [shorten(summary, min(chars // 6, max(6000, 12 * words))), self._facts(chars // 12)]
+        task, limits = self._requests_to_keep(messages, start)
+        limits |= {index: kept for index, kept in self.cut.limits if index >= start}
+        self.cut = Cut(start, "\n\n".join(filter(None, parts)), task, sorted(limits.items()))
+
+    def _requests_to_keep(self, messages: list[Message], start: int) -> tuple[int, dict[int, int]]:
+        """From which index on the user's messages before `start` are repeated, and the limits of long ones.
+
+        Those of the unfinished task stay whole. Earlier ones lose their attachments, and go if room ends.
+        """
+        room, earlier = self._budget / 4, dict(self.cut.limits)
+        limits: dict[int, int] = {}
+        task, latest = start, unfinished_task(messages)
+        for index in reversed(range(start)):
+            if (message := messages[index])["role"] != "user":
+                continue
+            if index >= latest:
+                chars = earlier.get(index)
+            else:
+                words = message["content"].partition(ATTACHMENT_START)[0]
+                chars = min(len(words), max(int(room), _LEAST_REQUEST_CHARS))
+            least = _shrunk(message, _LEAST_REQUEST_CHARS if index >= latest else chars or 1)
+            room -= estimate([{"content": least["content"]}]) * self._scale
+            if room < 0 and (task < start or index < latest):
+                return task, limits
+            task = index
+            if chars and chars < len(message["content"]):
+                limits[index] = chars
+        return 0, limits
 
     def _halve_largest(self, messages: list[Message]) -> bool:
         limits = dict(self.cut.limits)
         # The user's own words go last, and only the bulk of an attachment.
-        for role, floor in (("tool", _OLD_OUTPUT_CHARS), ("user", 1000)):
+        for role, first, floor in (
+            ("tool", self.cut.start, _OLD_OUTPUT_CHARS),
+            ("user", self.cut.task, _LEAST_REQUEST_CHARS),
+        ):
             sizes = {
                 index: limits.get(index, len(messages[index]["content"]))
-                for index in {self.cut.task, *range(self.cut.start, len(messages))}
+                for index in range(first, len(messages))
                 if messages[index]["role"] == role
             }
             if sizes and sizes[largest := max(sizes, key=sizes.__getitem__)] > floor:
@@ -192,7 +266,7 @@ class Context:
         return False
 
 
-def _as_line(message: Message) -> str:
+def _as_line(message: Message, result_chars: int) -> str:
     calls = [call["function"]["arguments"] for call in message.get("tool_calls", ())]
-    chars = 400 if message["role"] == "tool" else 2000
+    chars = result_chars if message["role"] == "tool" else 5 * result_chars
     return f"{message['role']}: {shorten(' '.join([message['content'], *calls]).strip(), chars)}"

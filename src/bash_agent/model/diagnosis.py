@@ -17,7 +17,14 @@ def model_is_unavailable(refusal: Refusal) -> bool:
 
 
 def diagnose(
-    refusal: Refusal, request: Request, *, address: Address, api: str, served: list[str], window_hint: str
+    refusal: Refusal,
+    request: Request,
+    *,
+    address: Address,
+    api: str,
+    served: list[str],
+    window_hint: str,
+    has_answered: bool,
 ) -> EndpointError:
     url, key, key_name = address
     status, text, model = refusal.status, refusal.text, request.model
@@ -39,9 +46,13 @@ def diagnose(
         return EndpointError(f"The endpoint wants the Responses API ({refusal}). Use --api responses.")
     if request.tools and providers.TOOLS_REFUSED.search(text):
         return EndpointError(f"The endpoint refuses tools ({refusal}). {TEXT_CALLS_HINT}")
+    if status in (502, 503) and has_answered:
+        return RetryableError(f"The endpoint failed ({refusal})", refusal.wait, outage="restart")
     if status in (408, 429) or status >= 500:
         problem = "The endpoint is rate limiting" if status == 429 else "The endpoint failed"
-        return RetryableError(f"{problem} ({refusal})", refusal.wait, rate_limit=status == 429)
+        return RetryableError(
+            f"{problem} ({refusal})", refusal.wait, outage="rate limit" if status == 429 else None
+        )
     about_model = status == 410 or "model" in refusal.message.lower()
     if status in (404, 405) and not about_model:
         if api == "responses":
@@ -63,15 +74,15 @@ _RETRIES = 4
 _LONGEST_WAIT_SECONDS = 120
 _LONGEST_BACKOFF_SECONDS = 10
 # Limits are mostly counted by the minute, and another client may take the first places in the next one.
-_RATE_LIMIT_SECONDS = 130
+_OUTAGE_SECONDS = {"rate limit": 130, "restart": 90}
 
 
 class Retries:
-    """For one request. All its waits for a rate limit count as one of its retries."""
+    """For one request. All its waits for an outage count as one of its retries."""
 
     def __init__(self) -> None:
         self._used = self._waits = 0
-        self._limited_seconds = 0.0
+        self._outage_seconds = 0.0
 
     def after(self, error: RetryableError) -> tuple[float, str]:
         """The seconds to wait and a line that says so, or an `EndpointError` if it is time to give up."""
@@ -79,12 +90,12 @@ class Retries:
         # A server that keeps naming too short a time is not asked hundreds of times.
         wait = max(error.wait or backoff, backoff if self._waits >= _RETRIES else 0)
         self._waits += 1
-        if not (error.rate_limit and self._limited_seconds):
+        if not (error.outage and self._outage_seconds):
             self._used += 1
-        if error.rate_limit:
-            spent = self._limited_seconds >= _RATE_LIMIT_SECONDS
-            left = f"for up to {_RATE_LIMIT_SECONDS - self._limited_seconds:.0f} s more"
-            self._limited_seconds += wait
+        if error.outage:
+            seconds_left = _OUTAGE_SECONDS[error.outage] - self._outage_seconds
+            spent, left = seconds_left <= 0, f"for up to {seconds_left:.0f} s more"
+            self._outage_seconds += wait
         else:
             spent, left = self._used > _RETRIES, f"{self._used} of {_RETRIES}"
         if spent or wait > _LONGEST_WAIT_SECONDS:

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from bash_agent.events import Message
-from bash_agent.model import chat_api, providers, responses_api
+from bash_agent.model import chat_api, providers, reasoning, responses_api
 from bash_agent.model.failures import Refusal
+from bash_agent.model.reasoning import Reasoning, Switch
 
 APIS = {"chat": chat_api, "responses": responses_api}
+_WANTS_TEXT = r"content.{0,40}must be a string|expected (a )?str|valid string|concatenate str|unmarshal array"
 _NO_IMAGES = "[An image was attached here, and left out because the server refuses it.]"
 
 
@@ -84,8 +86,7 @@ _REWRITES = {
         _always_reasoning,
     ),
     "no images": _Rewrite(
-        r"image|vision\b|multi.?modal|content.{0,40}must be a string|expected (a )?str|valid string"
-        r"|concatenate str|unmarshal array",
+        rf"image|vision\b|multi.?modal|{_WANTS_TEXT}",
         _without_images,
         status=413,
         warning="The endpoint refuses images ({refusal}), so they are left out.",
@@ -99,7 +100,7 @@ class Request(NamedTuple):
     tools: list[dict[str, Any]]
     fields: Mapping[str, Any]
     """Sampling and limits, by their chat-completions names."""
-    thinking: bool | None
+    reasoning: Reasoning
 
 
 class Adjustment(NamedTuple):
@@ -113,34 +114,44 @@ class Dialect:
 
     api: str
     api_is_fixed: bool
-    thinking_by_effort: bool
-    """Whether reasoning is switched by `reasoning_effort`, and not through the chat template."""
+    switch: Switch
+    marks_cache: bool = False
+    highest_effort: str = "max"
     rewrites: frozenset[str] = frozenset()
     refused_fields: frozenset[str] = frozenset()
     limit_field: str = "max_tokens"
 
     def body(self, request: Request) -> dict[str, Any]:
-        messages = self._rewritten(request.messages)
+        messages = self.rewritten(request.messages)
         if refused := self.refused_fields.intersection(providers.REASONING_FIELDS):
             messages = [without(message, refused) for message in messages]
         body = APIS[self.api].request(messages, request.tools, self._fields(request))
+        if self.marks_cache and self.api == "chat":
+            body = chat_api.with_cache_marks(body)
         return without({"model": request.model, "stream": True, **body}, self.refused_fields)
 
-    def _rewritten(self, messages: list[Message]) -> list[Message]:
+    def rewritten(self, messages: list[Message]) -> list[Message]:
         for name, rewrite in _REWRITES.items():
             if name in self.rewrites:
                 messages = list(rewrite.apply(messages))
         return messages
 
     def _fields(self, request: Request) -> dict[str, Any]:
-        fields: dict[str, Any] = {}
-        if request.thinking is not None and (self.thinking_by_effort or self.api == "responses"):
-            fields["reasoning_effort"] = "medium" if request.thinking else "none"
-        elif request.thinking is not None:
-            fields["chat_template_kwargs"] = {"enable_thinking": request.thinking}
-        fields |= request.fields
+        fields = self._reasoning_fields(request) | dict(request.fields)
         if "max_tokens" in fields and self.api == "chat":
             fields[self.limit_field] = fields.pop("max_tokens")
+        return without(fields, self.refused_fields)
+
+    def _reasoning_fields(self, request: Request) -> dict[str, Any]:
+        wanted, switch = request.reasoning, "effort" if self.api == "responses" else self.switch
+        if wanted.effort == "max":
+            wanted = wanted._replace(effort=self.highest_effort)
+        fields = reasoning.fields(switch, wanted, max_tokens=request.fields.get("max_tokens"))
+        if self.api == "responses" and wanted.is_shown and wanted.is_on is not False:
+            fields["summary"] = "auto"
+        if switch == "template" and providers.is_nemotron(request.model):
+            kwargs = reasoning.nemotron_kwargs(wanted, has_tools=bool(request.tools))
+            fields = merged(fields, {"chat_template_kwargs": kwargs} if kwargs else {})
         return without(fields, self.refused_fields)
 
     def learn(self, refusal: Refusal, request: Request, chosen: set[str]) -> Adjustment | None:
@@ -156,11 +167,19 @@ class Dialect:
         for name in providers.STEERING_FIELDS:
             if name in self._fields(request) and name in text:
                 return self._leaving_out(name, request, chosen)
-        adjustment = self._about_fields(text, request, chosen) if refusal.status in (400, 422) else None
-        return adjustment or self._about_messages(text, refusal, request)
+        if refusal.status not in (400, 422):
+            return self._about_messages(text, refusal, request)
+        return (
+            self._about_fields(text, request, chosen)
+            or self._about_messages(text, refusal, request)
+            or self._about_reasoning(text, request)
+        )
 
     def _about_messages(self, text: str, refusal: Refusal, request: Request) -> Adjustment | None:
-        sent = self._rewritten(request.messages)
+        if self.marks_cache and re.search(f"cache_control|{_WANTS_TEXT}", text, re.I):
+            warning = "The endpoint refuses cache_control, so a long task may cost several times as much."
+            return Adjustment(replace(self, marks_cache=False), warning)
+        sent = self.rewritten(request.messages)
         for name, rewrite in _REWRITES.items():
             asked = re.search(rewrite.refusal, text, re.I) or refusal.status == rewrite.status
             if asked and name not in self.rewrites and list(rewrite.apply(sent)) != sent:
@@ -180,23 +199,54 @@ class Dialect:
             for name in set(optional) - self.refused_fields
             if (mention := re.search(rf"\b{re.escape(sent_as.get(name, name))}\b", text))
         ]
+        if "summary" in fields and "summar" in text:
+            return self._leaving_out("summary", request, chosen)
+        if self.switch == "budget" and "thinking" in fields and "adaptive" in text:
+            return Adjustment(replace(self, switch="adaptive"))
         if refuses and named:
             # In "temperature is not supported with reasoning", the first is the one at fault.
             return self._leaving_out(min(named)[1], request, chosen)
-        if "reasoning_effort" in fields and providers.EFFORT_REFUSED.search(text):
-            return self._leaving_out("reasoning_effort", request, chosen)
+        return None
+
+    def _about_reasoning(self, text: str, request: Request) -> Adjustment | None:
+        names = sorted(reasoning.SWITCHES.intersection(self._reasoning_fields(request)))
+        if names and providers.EFFORT_REFUSED.search(text):
+            return self._leaving_out(names[0], request, set())
         return None
 
     def _leaving_out(self, name: str, request: Request, chosen: set[str]) -> Adjustment:
         dialect = replace(self, refused_fields=self.refused_fields | {name})
         if name == "chat_template_kwargs":
-            return Adjustment(replace(dialect, thinking_by_effort=True))
-        if name == "reasoning_effort" and request.thinking is not None:
-            return Adjustment(
-                dialect, "The endpoint cannot switch this model's reasoning, so --thinking does nothing."
+            return Adjustment(replace(dialect, switch="effort" if self.switch == "template" else self.switch))
+        if name == "summary":
+            return Adjustment(dialect, "The endpoint gives no summary of this model's reasoning to show.")
+        if name in self._reasoning_fields(request):
+            has_effort = request.reasoning.effort and request.reasoning.is_on is not False
+            lower = reasoning.LOWER_EFFORT.get(self.highest_effort)
+            if has_effort and request.reasoning.effort == "max" and lower:
+                return Adjustment(replace(self, highest_effort=lower))
+            if "chat_template_kwargs" in self._reasoning_fields(request) and providers.is_nemotron(
+                request.model
+            ):
+                return Adjustment(dialect)
+            what = (
+                "set this model's effort, so --effort"
+                if has_effort
+                else "switch this model's reasoning, so --thinking"
             )
+            return Adjustment(dialect, f"The endpoint cannot {what} does nothing.")
         was_chosen = ("max_tokens" if name == self.limit_field else name) in chosen
         return Adjustment(dialect, f"The endpoint refuses {name}, so it is left out." if was_chosen else "")
+
+
+def merged(base: dict[str, Any], extra: Mapping[str, Any]) -> dict[str, Any]:
+    """Tables that both have are merged too."""
+    return base | {
+        name: merged(base[name], value)
+        if isinstance(value, dict) and isinstance(base.get(name), dict)
+        else value
+        for name, value in extra.items()
+    }
 
 
 def without(fields: dict[str, Any], names: set[str] | frozenset[str]) -> dict[str, Any]:

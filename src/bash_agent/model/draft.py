@@ -1,15 +1,30 @@
 """A reply as the server sent it, before it has been checked."""
 
+import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from bash_agent.events import Drafting, Emit, Streamed, Usage
 from bash_agent.model.failures import EndlessReply
+from bash_agent.model.repetition import Repetition
 
 # Some 250,000 tokens.
 _MOST_CHARACTERS = 1_000_000
 _ALWAYS_ALLOWED_CHARACTERS = 32_000
 _MOST_CHARACTERS_A_TOKEN = 16
+_TICKS_A_DOLLAR = 10**10
+STUCK = "repetition"
+"""The finish reason of a reply that `Progress` has cut short."""
+OUT_OF_ROOM = ("length", "max_tokens")
+
+
+class Billed(NamedTuple):
+    """Tokens. The prompt includes those that were read from the cache, and `written` to it."""
+
+    prompt: int = 0
+    output: int = 0
+    cached: int = 0
+    written: int = 0
 
 
 @dataclass
@@ -31,8 +46,24 @@ class Draft:
     echo: dict[str, Any] = field(default_factory=dict)
     """Fields to send back with this message."""
     usage: Usage = field(default_factory=Usage)
+    billed: Billed = field(default_factory=Billed)
     fingerprint: str = ""
     """How the server names itself."""
+
+    def count(self, usage: dict[str, Any]) -> None:
+        """Take the server's counts, under whichever names it gives them."""
+        details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+        prompt = _first_count(usage, "prompt_tokens", "input_tokens")
+        output = _first_count(usage, "completion_tokens", "output_tokens")
+        cached = _first_count(details, "cached_tokens") or _first_count(
+            usage, "prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens", "cache_read_input_tokens"
+        )
+        written = _first_count(usage | details, "cache_write_tokens", "cache_creation_input_tokens")
+        cached = min(cached, prompt)
+        self.usage = Usage(prompt, output, prompt + output, cached, _cost(usage))
+        # xAI and Gemini count reasoning only in the total.
+        with_reasoning = max(output, _first_count(usage, "total_tokens") - prompt)
+        self.billed = Billed(prompt, with_reasoning, cached, min(written, prompt - cached))
 
     def raw(self) -> dict[str, Any]:
         calls = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in self.calls]
@@ -40,11 +71,19 @@ class Draft:
         return {key: value for key, value in parts.items() if value} | {"finish_reason": self.finish_reason}
 
 
+class Stuck(Exception):
+    """The reply repeats itself. `draft` is as much as had arrived."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+
+
 class Progress:
     """Shows a reply as it arrives, and stops one that does not end."""
 
-    def __init__(self, emit: Emit, max_tokens: int | None, window: int | None) -> None:
+    def __init__(self, emit: Emit, max_tokens: int | None, window: int | None, repeated_chars: int) -> None:
         self.emit = emit
+        self._texts = {reasoning: Repetition(repeated_chars) for reasoning in (False, True)}
         limits = [
             tokens * _MOST_CHARACTERS_A_TOKEN for tokens in (max_tokens, window) if tokens and tokens > 0
         ]
@@ -59,6 +98,8 @@ class Progress:
     def text(self, piece: str, *, reasoning: bool = False) -> None:
         self.count(len(piece))
         self.emit(Streamed(piece, reasoning))
+        if self._texts[reasoning].is_stuck_after(piece):
+            raise Stuck(Draft(self._texts[False].text, self._texts[True].text, finish_reason=STUCK))
 
     def arguments(self, piece: str) -> None:
         self.count(len(piece))
@@ -69,5 +110,24 @@ class Progress:
             self.emit(Drafting(self._drafted))
 
 
-def usage_of(prompt: Any, completion: Any) -> Usage:
-    return Usage(int(prompt or 0), int(completion or 0), int(prompt or 0) + int(completion or 0))
+def _first_count(table: dict[str, Any], *names: str) -> int:
+    return max(next((int(table[name]) for name in names if table.get(name)), 0), 0)
+
+
+def dollars(value: Any) -> float | None:
+    """None for anything but an amount. OpenRouter lists a price that varies as -1."""
+    try:
+        amount = float(value)
+    except (TypeError, ValueError):
+        return None
+    return amount if math.isfinite(amount) and amount >= 0 else None
+
+
+def _cost(usage: dict[str, Any]) -> float | None:
+    if ticks := dollars(usage.get("cost_in_usd_ticks")):  # xAI
+        return ticks / _TICKS_A_DOLLAR
+    cost = usage.get("cost")
+    cost = dollars(cost.get("total_cost") if isinstance(cost, dict) else cost)
+    if cost is not None and usage.get("is_byok"):  # OpenRouter's figure is then only its fee
+        return cost + (dollars((usage.get("cost_details") or {}).get("upstream_inference_cost")) or 0)
+    return cost

@@ -1,25 +1,41 @@
 """One model on one server: finding it, asking it, and trying again."""
 
+import hashlib
+import json
 import re
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import Address
 from bash_agent.config.values import ModelOptions
 from bash_agent.events import Emit, Message, Notice, Sent, Waiting
-from bash_agent.model import ollama, providers
+from bash_agent.model import known_models, ollama, providers, reasoning, reply_limit
+from bash_agent.model.context import estimate
 from bash_agent.model.diagnosis import TEXT_CALLS_HINT, Retries, diagnose, model_is_unavailable
-from bash_agent.model.dialect import APIS, Dialect, Request, without
-from bash_agent.model.draft import Draft, Progress
+from bash_agent.model.dialect import APIS, Dialect, Request, merged, without
+from bash_agent.model.draft import OUT_OF_ROOM, Billed, Draft, Progress, Stuck
 from bash_agent.model.failures import ContextOverflow, EndpointError, Refusal, RetryableError, Unreachable
-from bash_agent.model.transport import Transport
+from bash_agent.model.reasoning import Reasoning
+from bash_agent.model.reply_limit import ReplyLimit
+from bash_agent.model.transport import LONG_SILENCE_SECONDS, Listener, Transport
 
 _THOUGHT = re.compile(r"\s*<think>\s*[^<\s]")
+
+
+# How much of a reply may be repeats. A small model is slow, and far more often stuck.
+_REPEATED_CHARS = {"native": 1500, "text": 1500, "fenced": 250, "single": 250}
+
+
+class Hints(NamedTuple):
+    """What the caller knows about one request."""
+
+    prompt_tokens: int = 0
+    shows_reasoning: bool = False
 
 
 class Endpoint:
@@ -36,21 +52,24 @@ class Endpoint:
         """One of `slots` is held during each call, which is how a batch limits calls made at once."""
         self.address, self.options = address, options
         self.model = options.model
-        self.window = options.context_window
+        self._window = options.context_window
         self.provider = providers.provider_for(address.url)
-        self.transport = Transport(address, options.request_timeout)
+        self.transport = Transport(address)
         self.defaults = dict(defaults or {})
         self._slots = slots
         self._dialect = Dialect(
             api=options.api or self.provider.api,
             api_is_fixed=options.api is not None,
-            thinking_by_effort=self.provider.thinking_by_effort or options.model.startswith("gemini"),
+            switch="effort" if options.model.startswith("gemini") else self.provider.switch,
+            marks_cache=bool(providers.MARKS_CACHE.search(options.model)) and not self.provider.cache_advice,
             rewrites=self.provider.rewrites,
         )
+        needs_limit = self.provider.needs_limit or providers.is_nemotron(options.model)
+        self._limit = ReplyLimit(reply_limit.USUAL_TOKENS if needs_limit else None)
         self._candidates = [options.model]
         self._served: dict[str, dict[str, Any]] = {}
         self._ollama_window: int | None = None
-        self._discovered = self._warned_of_reasoning = False
+        self._discovered = self._has_answered = self._warned_of_reasoning = False
         self._announced = options.model
         self._paused_until = 0.0
         self._discovering, self._learning = threading.Lock(), threading.Lock()
@@ -59,6 +78,23 @@ class Endpoint:
     def origin(self) -> str:
         """Marks whose reasoning a message carries; another model could not use it."""
         return f"{self.model} at {self.transport.host}"
+
+    @property
+    def window(self) -> int | None:
+        return self._window or self._known().window
+
+    @window.setter
+    def window(self, tokens: int) -> None:
+        self._window = tokens
+
+    @property
+    def price(self) -> known_models.Price | None:
+        return known_models.listed_price(self._served.get(self.model, {})) or self._known().price
+
+    def _known(self) -> known_models.Known:
+        if self.provider.runs_weights:
+            return known_models.Known()
+        return known_models.look_up(self.model, self.address.url)
 
     def close(self) -> None:
         self.transport.close()
@@ -92,10 +128,15 @@ class Endpoint:
             entry = served.get(self.model) or (next(iter(served.values())) if len(served) == 1 else {})
             own_server = self.provider.self_hosted
             props = self._peek(f"{self.transport.root}/props", cancel) if own_server else None
-            facts = _object_at(props, "default_generation_settings") | entry | _object_at(entry, "meta")
+            props_of_llama = _object_at(props, "default_generation_settings")
+            facts = props_of_llama | entry | _object_at(entry, "meta")
             sizes = [facts.get(name) for name in providers.WINDOW_FIELDS]
             reported = next((size for size in sizes if isinstance(size, int) and size > 0), None)
-            self.window = self.window or reported
+            self._window = self._window or reported
+            if props_of_llama or "max_model_len" in entry:
+                self.provider = replace(self.provider, runs_weights=True)
+            if "reasoning" in (entry.get("supported_parameters") or ()):  # as OpenRouter lists them
+                self._dialect = replace(self._dialect, switch="reasoning")
             if own_server and not reported:
                 processes = self._peek(f"{self.transport.root}/api/ps", cancel)
                 if ollama.is_process_list(processes) or entry.get("owned_by") == "library":
@@ -107,22 +148,47 @@ class Endpoint:
             self._discovered = True
 
     def complete(
-        self, messages: list[Message], tools: list[dict[str, Any]], emit: Emit, cancel: Cancel, **fields: Any
+        self,
+        messages: list[Message],
+        tools: list[dict[str, Any]],
+        emit: Emit,
+        cancel: Cancel,
+        hints: Hints | None = None,
+        /,
+        **fields: Any,
     ) -> Draft:
         """`fields` are added to this one request, and left out if the server refuses them by name."""
         self.discover(emit, cancel)
-        retries = Retries()
+        hints = hints or Hints(int(estimate(messages)))
+        retries, may_limit = Retries(), True
         while True:
             emit(Waiting("Thinking"))
             with cancel.holding(self._slots) if self._slots else nullcontext():
                 self._wait_for_others(cancel)
+                request = self._request(messages, tools, fields, hints)
+                has_limit = any(
+                    name in request.fields or name in self.options.extra_body for name in reply_limit.NAMES
+                )
+                limit = (
+                    self._limit.fitted(hints.prompt_tokens, self.window)
+                    if may_limit and not has_limit
+                    else None
+                )
                 try:
-                    if draft := self._attempt(self._request(messages, tools, fields), emit, cancel):
-                        return draft
+                    if draft := self._attempt(request, limit, emit, cancel):
+                        if draft.finish_reason in OUT_OF_ROOM:
+                            self._limit.was_reached(limit or draft.billed.output)
+                        return self._with_cost(draft, hints.prompt_tokens)
+                    continue
+                except ContextOverflow as overflow:
+                    if not limit:
+                        raise
+                    # The prompt may fit without room for so long a reply.
+                    may_limit, self._window = False, overflow.window or self._window
                     continue
                 except RetryableError as error:
                     wait, announcement = retries.after(error)
-                    if error.rate_limit:
+                    if error.outage == "rate limit":
                         self._paused_until = max(self._paused_until, time.monotonic() + wait)
             emit(Notice(announcement, warning=True))
             emit(Waiting("Waiting to try again"))
@@ -134,33 +200,35 @@ class Endpoint:
             cancel.sleep(pause)
 
     def _request(
-        self, messages: list[Message], tools: list[dict[str, Any]], extra: dict[str, Any]
+        self, messages: list[Message], tools: list[dict[str, Any]], extra: dict[str, Any], hints: Hints
     ) -> Request:
         model, origin, fields = self.model, self.origin, dict(self.defaults)
-        for word, preferred in providers.SAMPLING_BY_MODEL.items():
-            fields |= preferred if word in model.lower() else {}
+        fields |= providers.NEMOTRON_SAMPLING if providers.is_nemotron(model) else {}
+        if key := self.provider.cache_key:
+            fields[key] = hashlib.sha256(json.dumps(messages[:2]).encode()).hexdigest()[:32]
+        wanted = Reasoning(self.options.thinking, self.options.effort, hints.shows_reasoning)
         outgoing = [_outgoing(message, origin) for message in messages]
-        return Request(
-            model, outgoing, tools, fields | self._chosen_sampling() | extra, self.options.thinking
-        )
+        return Request(model, outgoing, tools, fields | self._chosen_sampling() | extra, wanted)
 
     def _chosen_sampling(self) -> dict[str, Any]:
         sampling = self.options.pick("temperature", "top_p", "max_tokens")
         return {name: value for name, value in sampling.items() if value is not None}
 
-    def _attempt(self, request: Request, emit: Emit, cancel: Cancel) -> Draft | None:
+    def _attempt(self, request: Request, own_limit: int | None, emit: Emit, cancel: Cancel) -> Draft | None:
         """None if something has been learnt, and the request should be sent again at once."""
         dialect = self._dialect
-        api, body = APIS[dialect.api], dialect.body(request)
-        progress = Progress(emit, request.fields.get("max_tokens"), self.window)
+        if own_limit:
+            request = request._replace(fields={**request.fields, "max_tokens": own_limit})
         try:
-            with self.transport.post(api.PATH, body, cancel, lambda: emit(Sent("Thinking"))) as events:
-                draft: Draft = api.read(events, progress)
+            draft = self._exchange(request, dialect, emit, cancel)
         except Unreachable as error:
             raise self._unreachable(error) from None
         except Refusal as refusal:
             refusal.hide(self.address.key)
             if self._learn(refusal, request, dialect, emit):
+                return None
+            if own_limit and _is_about_the_limit(refusal):
+                self._limit.was_refused(own_limit, refusal.message)
                 return None
             raise diagnose(
                 refusal,
@@ -169,6 +237,7 @@ class Endpoint:
                 api=dialect.api,
                 served=[*self._served],
                 window_hint=self.provider.window_hint,
+                has_answered=self._has_answered,
             ) from None
         except (AttributeError, KeyError, TypeError, ValueError):
             raise EndpointError(
@@ -182,9 +251,45 @@ class Endpoint:
         if draft.fingerprint == ollama.FINGERPRINT:
             self._recognise_ollama()
         if self.provider is providers.OLLAMA:
-            self._check_for_cut(request, draft.usage.prompt_tokens, emit, cancel)
-        if request.thinking is False and (draft.reasoning.strip() or _THOUGHT.match(draft.content)):
+            self._check_for_cut(
+                request._replace(messages=dialect.rewritten(request.messages)),
+                draft.usage.prompt_tokens,
+                emit,
+                cancel,
+            )
+        if request.reasoning.is_on is False and (draft.reasoning.strip() or _THOUGHT.match(draft.content)):
             self._warn_of_reasoning(emit)
+        return draft
+
+    def _exchange(self, request: Request, dialect: Dialect, emit: Emit, cancel: Cancel) -> Draft:
+        api, body = APIS[dialect.api], merged(dialect.body(request), self.options.extra_body)
+        repeats = _REPEATED_CHARS[self.options.tool_calls]
+        progress = Progress(emit, request.fields.get("max_tokens"), self.window, repeats)
+        seconds = self.options.request_timeout or self.provider.silent_seconds
+        silence = (
+            f"The endpoint has been silent for {LONG_SILENCE_SECONDS:g} s. It may be loading the model, "
+            f"reading, or writing a long command, and gets up to {seconds:g} s."
+        )
+        listener = Listener(seconds, lambda: emit(Sent("Thinking")), lambda: emit(Notice(silence)))
+        try:
+            with self.transport.post(api.PATH, body, cancel, listener) as events:
+                draft: Draft = api.read(self._noting_an_answer(events, emit), progress)
+        except Stuck as stuck:
+            return stuck.draft
+        return draft
+
+    def _noting_an_answer(self, events: Iterator[Any], emit: Emit) -> Iterator[Any]:
+        for event in events:
+            if not self._has_answered and self.provider.cache_advice:
+                emit(Notice(self.provider.cache_advice, warning=True))
+            self._has_answered = True
+            yield event
+
+    def _with_cost(self, draft: Draft, prompt_tokens: int) -> Draft:
+        """A reply that came without counts has been paid for too, so its tokens are estimated."""
+        if draft.usage.cost is None and (price := self.price):
+            output = int(estimate([{"content": json.dumps(draft.raw(), ensure_ascii=False)}]))
+            draft.usage.cost = price(draft.billed if draft.billed.prompt else Billed(prompt_tokens, output))
         return draft
 
     def _learn(self, refusal: Refusal, request: Request, dialect: Dialect, emit: Emit) -> bool:
@@ -210,19 +315,19 @@ class Endpoint:
 
     def _warn_of_reasoning(self, emit: Emit) -> None:
         # A refused switch has been warned of already.
-        if not self._warned_of_reasoning and "reasoning_effort" not in self._dialect.refused_fields:
+        if not self._warned_of_reasoning and not self._dialect.refused_fields & reasoning.SWITCHES:
             self._warned_of_reasoning = True
             emit(Notice("The model reasoned although --thinking is off.", warning=True))
 
     def _recognise_ollama(self) -> None:
         with self._learning:
             self.provider = providers.OLLAMA
-            self._dialect = replace(self._dialect, thinking_by_effort=True)
+            self._dialect = replace(self._dialect, switch="effort", marks_cache=False)
 
     def _take_window(self, window: int | None, emit: Emit) -> None:
         if window and window != self._ollama_window:
             given = self.options.context_window or window
-            self._ollama_window, self.window = window, min(given, window)
+            self._ollama_window, self._window = window, min(given, window)
             if given > window:
                 problem = f"Ollama holds {window:,} tokens, fewer than --context-window."
                 emit(Notice(f"{problem} {self.provider.window_hint}", warning=True))
@@ -253,8 +358,17 @@ class Endpoint:
             emit(Notice(f"Ollama seems to have cut the request to {counted:,} tokens. {hint}", warning=True))
 
     def _unreachable(self, error: Unreachable) -> EndpointError:
-        fix = error.fix or self.provider.start_hint
-        return EndpointError(f"Cannot connect to {self.address.url} ({error}). {fix}")
+        problem = f"Cannot connect to {self.address.url} ({error})"
+        if self._has_answered:
+            return RetryableError(problem, outage="restart")
+        return EndpointError(f"{problem}. {error.fix or self.provider.start_hint}")
+
+
+def _is_about_the_limit(refusal: Refusal) -> bool:
+    names_it = re.search(r"max.?(\w+.)?tokens", refusal.text, re.I)
+    return bool(
+        names_it and refusal.status in (400, 402, 422) and not providers.OVERFLOW.search(refusal.text)
+    )
 
 
 def _outgoing(message: Message, origin: str) -> Message:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, Literal
 
 from bash_agent.errors import AgentError
 
@@ -25,11 +25,17 @@ class EndpointError(AgentError):
 
 
 class RetryableError(EndpointError):
-    """Worth trying again, after `wait` seconds if the server said so."""
+    """Worth trying again, after `wait` seconds if the server said so. An `outage` may last a minute."""
 
-    def __init__(self, message: str, wait: float | None = None, *, rate_limit: bool = False) -> None:
+    def __init__(
+        self,
+        message: str,
+        wait: float | None = None,
+        *,
+        outage: Literal["rate limit", "restart"] | None = None,
+    ) -> None:
         super().__init__(message)
-        self.wait, self.rate_limit = wait, rate_limit
+        self.wait, self.outage = wait, outage
 
 
 class Unreachable(EndpointError):

@@ -1,6 +1,8 @@
 """A conversation's calls and their results: pairing them up, and finding what the model has tried."""
 
+import contextlib
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +11,16 @@ from bash_agent.events import Message
 
 def result_message(call_id: str, content: dict[str, Any]) -> Message:
     return {"role": "tool", "tool_call_id": call_id, "content": json.dumps(content)}
+
+
+def with_note(content: str, note: str) -> str:
+    """A result's content, with something more for the model to know."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(result := json.loads(content), dict):
+            return json.dumps(
+                result | {"note": f"{result.get('note', '')} {note}".lstrip()}, ensure_ascii=False
+            )
+    return f"{content}\n{note}"
 
 
 def paired(messages: list[Message], why: str) -> list[Message]:
@@ -30,6 +42,7 @@ def paired(messages: list[Message], why: str) -> list[Message]:
 
 
 _MOST_ATTEMPTS = 12
+_WAITS = re.compile(r"\b(sleep|wait|inotifywait)\b|--retry\b")
 
 
 Unchanged = Mapping[str, bool]
@@ -54,6 +67,11 @@ class Attempt(NamedTuple):
             changed_files=watched and call_id not in unchanged,
             surely_unchanged=watched and unchanged.get(call_id, False),
         )
+
+    @property
+    def waited(self) -> bool:
+        """It let time pass, in which a server or a job may have got further."""
+        return "error" not in self.result and bool(_WAITS.search(_key(self.function)[1]["cmd"]))
 
     @property
     def failed(self) -> bool:
@@ -92,7 +110,7 @@ def fruitless_runs(function: dict[str, str], attempts: list[Attempt]) -> list[At
         is_new = keys[number] not in keys[:number]
         if keys[number] == wanted:
             runs.append(attempt)
-        elif not attempt.failed and (is_new or attempt.changed_files):
+        elif attempt.waited or (not attempt.failed and (is_new or attempt.changed_files)):
             runs = []
     return runs
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 SUMMARISE = (
-    "Summarise this record of a shell session in under 200 words, for whoever continues it. Keep the user's "
-    "goals and wishes, what was done and found, exact names and paths, and what is left. Reply with the "
-    "summary only."
+    "Summarise this record of a shell session in under {words} words, for whoever continues it. Keep the "
+    "user's goals and wishes, what was done and found, exact names and paths, and what is left. Reply with "
+    "the summary only."
 )
+GUIDANCE = "The user says this about the summary: {words}"
 EXPLAIN = (
     "Explain the bash command to a beginner, part by part, as a short list: each part, then what it does. "
     "End with what it would change or delete, if anything. Do not run it."

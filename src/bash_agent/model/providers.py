@@ -5,13 +5,20 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
 
+from bash_agent.model.reasoning import Switch
+
 NEMOTRON_IDS = (
     "nvidia/nemotron-3.5-super-vl-120b-a12b",
     "nvidia/nemotron-3-ultra-550b-a55b",
     "nvidia/nemotron-3.5-lightning-30b-a3b",
 )
 """Best first. Ids retire within months, and the model list may still show them."""
-SAMPLING_BY_MODEL = {"nemotron": {"temperature": 1.0, "top_p": 0.95}}
+NEMOTRON_SAMPLING = {"temperature": 1.0, "top_p": 0.95}
+_NOT_FOR_CHAT = re.compile(
+    r"embed|rerank|retriev|safety|guard|reward|genrm|decision|parse|ocr|elements|table-struct"
+    r"|speech|voice|\b(asr|tts|pii|base)\b",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,17 @@ class Provider:
     """Whether the model list may tell the context window."""
     self_hosted: bool = False
     """Whether it may be llama-server or Ollama, which tell their windows at /props and /api/ps."""
-    thinking_by_effort: bool = False
+    runs_weights: bool = False
+    """Whether it surely runs the model itself, so that no vendor's window or price applies."""
+    switch: Switch = "template"
+    needs_limit: bool = False
+    """Whether its own limit for a reply is too low for reasoning."""
+    silent_seconds: float = 120
+    """The default of `--request-timeout`."""
+    cache_key: str = ""
+    """The field that sends requests with the same start to the same cache."""
+    cache_advice: str = ""
+    """For a server that never caches."""
     rewrites: frozenset[str] = frozenset()
     """Like `api`, these seed the `Dialect`, which saves one refused request."""
     start_hint: str = "Start the server, or correct --base-url."
@@ -32,22 +49,40 @@ class Provider:
 
 _ONLINE = "Check your network connection."
 _BY_HOST = {
-    "integrate.api.nvidia.com": Provider(nemotron_ids=NEMOTRON_IDS, lists_window=False, start_hint=_ONLINE),
+    "integrate.api.nvidia.com": Provider(
+        nemotron_ids=NEMOTRON_IDS, lists_window=False, needs_limit=True, start_hint=_ONLINE
+    ),
     # Its recent models refuse tools together with reasoning on chat completions.
-    "api.openai.com": Provider(api="responses", lists_window=False, start_hint=_ONLINE),
-    "api.deepseek.com": Provider(rewrites=frozenset({"always reasoning"}), start_hint=_ONLINE),
-    "openrouter.ai": Provider(start_hint=_ONLINE),
-    "generativelanguage.googleapis.com": Provider(thinking_by_effort=True, start_hint=_ONLINE),
+    "api.openai.com": Provider(
+        api="responses", lists_window=False, cache_key="prompt_cache_key", start_hint=_ONLINE
+    ),
+    "api.deepseek.com": Provider(
+        switch="thinking", rewrites=frozenset({"always reasoning"}), start_hint=_ONLINE
+    ),
+    "openrouter.ai": Provider(switch="reasoning", start_hint=_ONLINE),
+    "api.anthropic.com": Provider(
+        switch="budget",
+        lists_window=False,
+        needs_limit=True,
+        cache_advice="Anthropic's OpenAI-compatible endpoint never caches, so a long task costs several "
+        "times as much as through OpenRouter.",
+        start_hint=_ONLINE,
+    ),
+    "generativelanguage.googleapis.com": Provider(switch="effort", start_hint=_ONLINE),
 }
 OLLAMA = Provider(
     self_hosted=True,
-    thinking_by_effort=True,
+    runs_weights=True,
+    switch="effort",
+    silent_seconds=1800,  # it sends nothing of a call until all is written
     start_hint="Start Ollama (ollama serve), or correct --base-url.",
     window_hint="Restart Ollama with OLLAMA_CONTEXT_LENGTH=32768, or more.",
 )
 _BY_PORT = {
     11434: OLLAMA,
-    1234: Provider(self_hosted=True, start_hint="Start LM Studio's server, or correct --base-url."),
+    1234: Provider(
+        self_hosted=True, runs_weights=True, start_hint="Start LM Studio's server, or correct --base-url."
+    ),
 }
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -73,6 +108,10 @@ WINDOW_IN_OVERFLOW = re.compile(
     r"(?:maximum context length (?:is|of) |n_ctx\W{1,5}|(?:tokens allowed|context length|allowed length) \()"
     r"([1-9]\d{2,8})\b"
 )
+MARKS_CACHE = re.compile(
+    r"(^|[/.])claude-|^~?anthropic/|^qwen/qwen[\d.]*-(coder-)?(max|plus|flash)", re.IGNORECASE
+)
+"""Models whose prompts a gateway caches only where `cache_control` says so."""
 DEGRADED = re.compile(r"DEGRADED function", re.IGNORECASE)  # NVIDIA
 BAD_CALL = re.compile(r"tool_use_failed|output_parse_failed")  # Groq
 USE_RESPONSES = re.compile(
@@ -91,7 +130,7 @@ FIELD_REFUSED = re.compile(
 """An optional field is left out from then on if an error names it and matches this."""
 STEERING_FIELDS = ("grammar", "tool_choice")
 """A request can always do without these, so any error that names one is enough to leave it out."""
-EFFORT_REFUSED = re.compile(r"thinking|reasoning", re.IGNORECASE)
+EFFORT_REFUSED = re.compile(r"thinking|reasoning|effort", re.IGNORECASE)
 """Servers translate `reasoning_effort`, and refuse it in their own terms."""
 
 
@@ -102,11 +141,23 @@ def provider_for(url: str) -> Provider:
     return _BY_HOST.get(host) or _BY_PORT.get(parts.port or 0) or Provider(self_hosted=True)
 
 
+def is_nemotron(model: str) -> bool:
+    return "nemotron" in model.lower()
+
+
 def nemotron_candidates(served: list[str]) -> list[str]:
     """What the alias means on someone's own server, in the order to try."""
     if not served:
         return ["nemotron", *NEMOTRON_IDS]
-    preferred = [name for name in ("nemotron", *NEMOTRON_IDS) if name in served]
-    others = [name for name in served if "nemotron" in name.lower() and name not in preferred]
+    chat_models = [name for name in served if is_nemotron(name) and not _NOT_FOR_CHAT.search(name)]
     # llama-server answers to any name.
-    return preferred + others or ["nemotron"]
+    return sorted(chat_models, key=_rank, reverse=True) or ["nemotron"]
+
+
+def _rank(model: str) -> tuple[object, ...]:
+    """The order of `NEMOTRON_IDS`, for any spelling: generation, a large kind, version and size."""
+    name = model.lower()
+    version = float(found[1]) if (found := re.search(r"nemotron[-_ ]?(\d(\.\d)?)(?![\d.]*b)", name)) else 0
+    billions = max(map(float, re.findall(r"(\d+(?:\.\d+)?)b\b", name)), default=0)
+    is_large = "ultra" in name or "super" in name
+    return name == "nemotron", int(version), is_large, version, "ultra" in name, billions

@@ -4,17 +4,19 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bash_agent.events import Message, Notice
-from bash_agent.model.draft import Draft, DraftCall, Progress, usage_of
+from bash_agent.model.draft import Draft, DraftCall, Progress
 from bash_agent.model.failures import Refusal
 
 PATH = "/responses"
-FIELD_NAMES = {"max_tokens": "max_output_tokens", "reasoning_effort": "reasoning"}
-"""By their names in chat completions."""
+FIELD_NAMES = {"max_tokens": "max_output_tokens", "reasoning_effort": "reasoning", "summary": "reasoning"}
+"""By their names in chat completions, which has no `summary`."""
 
 
 def request(messages: list[Message], tools: list[dict[str, Any]], fields: dict[str, Any]) -> dict[str, Any]:
-    if "reasoning_effort" in fields:
-        fields = fields | {"reasoning_effort": {"effort": fields["reasoning_effort"]}}
+    fields = dict(fields)
+    reasoning = {"effort": fields.pop("reasoning_effort", None), "summary": fields.pop("summary", None)}
+    if any(reasoning.values()):
+        fields["reasoning"] = {name: value for name, value in reasoning.items() if value}
     if isinstance(choice := fields.get("tool_choice"), dict) and "function" in choice:
         fields = fields | {"tool_choice": {"type": "function", **choice["function"]}}
     return {
@@ -76,10 +78,8 @@ def read(events: Iterable[dict[str, Any] | None], progress: Progress) -> Draft:
 
 
 def _draft(response: dict[str, Any], finish_reason: str, progress: Progress) -> Draft:
-    usage = response.get("usage") or {}
-    draft = Draft(
-        finish_reason=finish_reason, usage=usage_of(usage.get("input_tokens"), usage.get("output_tokens"))
-    )
+    draft = Draft(finish_reason=finish_reason)
+    draft.count(response.get("usage") or {})
     parts = []
     for item in response["output"]:
         if item["type"] == "message":

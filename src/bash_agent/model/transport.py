@@ -8,6 +8,7 @@ import asyncio
 import enum
 import ipaddress
 import json
+import math
 import os
 import queue
 import socket
@@ -19,7 +20,7 @@ from concurrent import futures
 from contextlib import aclosing, contextmanager
 from email.utils import parsedate_to_datetime
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 import httpx2
@@ -40,15 +41,23 @@ from bash_agent.version import __version__
 _CONNECT_SECONDS = 2.5
 # httpx counts the look-up of a name as connecting, and a resolver waits 5 s for each server that is down.
 _RESOLVER_SECONDS = 10
+LONG_SILENCE_SECONDS = 45
 _MAX_REPLY_BYTES = 64 * 2**20
 _JSON = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
+
+
+class Listener(NamedTuple):
+    stall_seconds: float
+    """The longest silence."""
+    on_sent: Callable[[], None] = lambda: None
+    on_silence: Callable[[], None] = lambda: None
+    """Called once for each silence of `LONG_SILENCE_SECONDS`."""
 
 
 class Transport:
     """Safe to share between threads."""
 
-    def __init__(self, address: Address, stall_seconds: float) -> None:
-        self._stall_seconds = stall_seconds
+    def __init__(self, address: Address) -> None:
         url, _, query = address.url.partition("?")
         self.root = url.rstrip("/").removesuffix("/v1")
         """Where a server keeps the pages that are not OpenAI's."""
@@ -67,21 +76,19 @@ class Transport:
     def peek(self, path: str, cancel: Cancel) -> Any:
         """The JSON at `path`, or None. Servers need not offer these pages, so only no server is an error."""
         try:
-            with self._request("GET", path, _CONNECT_SECONDS, cancel, lambda: None) as chunks:
+            with self._request("GET", path, cancel, Listener(_CONNECT_SECONDS)) as chunks:
                 return json.loads(b"".join(chunks))
         except (Refusal, RetryableError, EndlessReply, ValueError, RecursionError):
             return None
 
     @contextmanager
     def post(
-        self, path: str, body: dict[str, Any], cancel: Cancel, on_sent: Callable[[], None]
+        self, path: str, body: dict[str, Any], cancel: Cancel, listener: Listener
     ) -> Iterator[Iterator[dict[str, Any] | None]]:
         """The reply's events, with None for its end mark."""
         content, headers = _JSON.encode(body).encode(errors="replace"), {"Content-Type": "application/json"}
-        with self._request(
-            "POST", path, self._stall_seconds, cancel, on_sent, content=content, headers=headers
-        ) as chunks:
-            yield self._events(chunks, cancel)
+        with self._request("POST", path, cancel, listener, content=content, headers=headers) as chunks:
+            yield _events(chunks, cancel, listener.stall_seconds)
 
     def close(self) -> None:
         loop = _event_loop()
@@ -92,32 +99,31 @@ class Transport:
         self,
         method: str,
         path: str,
-        seconds: float,
         cancel: Cancel,
-        on_sent: Callable[[], None],
+        listener: Listener,
         **parts: Any,
     ) -> Iterator[Iterator[bytes]]:
-        """The body of a successful reply. `seconds` is the longest silence."""
+        """The body of a successful reply."""
         cancel.check()
         loop = _event_loop()
-        client, timeout = self._client_on(loop), httpx2.Timeout(seconds, connect=self._connect_seconds)
+        client, timeout = (
+            self._client_on(loop),
+            httpx2.Timeout(listener.stall_seconds, connect=self._connect_seconds),
+        )
         exchange = _Exchange(client, client.build_request(method, path, timeout=timeout, **parts))
         running = asyncio.run_coroutine_threadsafe(exchange.run(), loop)
         try:
-            yield exchange.chunks(cancel, on_sent)
+            yield exchange.chunks(cancel, listener)
             # A connection is used again only if its reply was read to the end, which follows the end mark.
             futures.wait([running], POLL_SECONDS / 2)
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             raise self._unreachable(error) from None
         except httpx2.TimeoutException:
-            raise self._stalled() from None
+            raise _stalled(listener.stall_seconds) from None
         except httpx2.RequestError:
             raise RetryableError("The connection dropped") from None
         finally:
             exchange.abandon()
-
-    def _stalled(self) -> RetryableError:
-        return RetryableError(f"The endpoint stalled for {self._stall_seconds:g} s")
 
     def _unreachable(self, error: httpx2.TransportError) -> Unreachable:
         cause = None if isinstance(error, httpx2.ConnectTimeout) else _system_error(error)
@@ -137,33 +143,38 @@ class Transport:
             return Unreachable(reason, f"Check the proxy in {proxy.variable}, or add the host to NO_PROXY.")
         return Unreachable(reason)
 
-    def _events(self, chunks: Iterator[bytes], cancel: Cancel) -> Iterator[dict[str, Any] | None]:
-        """Reads server-sent events, or one JSON document, whatever the content type says.
 
-        `httpx2.EventSource` would drop llama.cpp's `error:` lines, and an event with no blank line after it.
-        """
-        whole: list[bytes] = []
-        streamed, last_event = False, None
-        for line in _lines(chunks):
-            last_event = last_event or time.monotonic()
-            if line.startswith((b"data:", b"error:")):
-                cancel.check()
-                field, _, data = line.partition(b":")
-                if (data := data.strip()) == b"[DONE]":
-                    yield None
-                elif field == b"error":
-                    raise Refusal(200, data.decode(errors="replace"))
-                elif data:
-                    yield _event(data, _broke_off)
-                streamed, last_event = True, time.monotonic()
-            elif time.monotonic() - last_event > self._stall_seconds:
-                # Keep-alive comments are no progress.
-                raise self._stalled()
-            elif not streamed and not line.startswith((b":", b"event:", b"id:", b"retry:")):
-                whole.append(line)
-        if not streamed and (body := b"".join(whole).strip()):
-            yield _event(body, _wrong_page)
-            yield None
+def _events(chunks: Iterator[bytes], cancel: Cancel, stall_seconds: float) -> Iterator[dict[str, Any] | None]:
+    """Reads server-sent events, or one JSON document, whatever the content type says.
+
+    `httpx2.EventSource` would drop llama.cpp's `error:` lines, and an event with no blank line after it.
+    """
+    whole: list[bytes] = []
+    streamed, last_event = False, None
+    for line in _lines(chunks):
+        last_event = last_event or time.monotonic()
+        if line.startswith((b"data:", b"error:")):
+            cancel.check()
+            field, _, data = line.partition(b":")
+            if (data := data.strip()) == b"[DONE]":
+                yield None
+            elif field == b"error":
+                raise Refusal(200, data.decode(errors="replace"))
+            elif data:
+                yield _event(data, _broke_off)
+            streamed, last_event = True, time.monotonic()
+        elif time.monotonic() - last_event > stall_seconds:
+            # Keep-alive comments are no progress.
+            raise _stalled(stall_seconds)
+        elif not streamed and not line.startswith((b":", b"event:", b"id:", b"retry:")):
+            whole.append(line)
+    if not streamed and (body := b"".join(whole).strip()):
+        yield _event(body, _wrong_page)
+        yield None
+
+
+def _stalled(seconds: float) -> RetryableError:
+    return RetryableError(f"The endpoint stalled for {seconds:g} s")
 
 
 @cache
@@ -191,18 +202,23 @@ class _Exchange:
         self._abandoned: futures.Future[None] = futures.Future()
         self._new_sockets: list[Any] = []
 
-    def chunks(self, cancel: Cancel, on_sent: Callable[[], None]) -> Iterator[bytes]:
+    def chunks(self, cancel: Cancel, listener: Listener) -> Iterator[bytes]:
+        heard = time.monotonic()
         while True:
             cancel.check()
             try:
                 arrival = self._arrivals.get(timeout=POLL_SECONDS)
             except queue.Empty:
+                if time.monotonic() - heard > LONG_SILENCE_SECONDS:
+                    heard = math.inf
+                    listener.on_silence()
                 continue
+            heard = time.monotonic()
             match arrival:
                 case bytes():
                     yield arrival
                 case _Stage.SENT:
-                    on_sent()
+                    listener.on_sent()
                 case _Stage.ENDED:
                     return
                 case Exception():

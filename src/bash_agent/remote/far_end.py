@@ -128,7 +128,14 @@ class _FarEnd:
         with self._telling:
             jobs = [
                 JobFacts(
-                    job.number, job.cmd, str(job.log_path), job.running, job.escaped, job.moved, job.exit_code
+                    job.number,
+                    job.cmd,
+                    str(job.log_path),
+                    job.running,
+                    job.escaped,
+                    job.is_kept,
+                    job.pid,
+                    tuple(job.ends),
                 )
                 for job in (self._opened.context.bash.jobs if self._opened else ())
                 if not isinstance(job, FarJob)
@@ -160,7 +167,9 @@ class _FarEnd:
         workspace = workspace_of(config)
         environment, withheld = without_keys(self._environment, config.secrets(), config.reveal)
         with contextlib.ExitStack() as opening:
-            bash = opening.enter_context(Bash(cwd=workspace, env=environment, attended=attended))
+            bash = opening.enter_context(
+                Bash(cwd=workspace, env=environment, attended=attended, keep_jobs=config.keep_jobs)
+            )
             context = GateContext(
                 bash,
                 config,

@@ -20,6 +20,7 @@ from bash_agent.events import Changed, Decision, Event, Foreseen, Notice, Propos
 from bash_agent.gate.interface import NotWaiting
 from bash_agent.plain_data import to_json, validated
 from bash_agent.shell.bash import Completed
+from bash_agent.shell.jobs import JobEnd
 from bash_agent.shell.state import ShellState
 from bash_agent.undo.errors import UndoError
 from bash_agent.undo.kept import KeptFile
@@ -27,7 +28,7 @@ from bash_agent.undo.reversal import Outcome
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import NetDiff, Step
 
-VERSION = 3
+VERSION = 4
 GREETING = b"\x1ebash-agent gate %d\n" % VERSION
 PING_SECONDS = 2
 MOST_FRAME_BYTES = 64 * 2**20
@@ -59,8 +60,9 @@ class JobFacts(NamedTuple):
     log: str
     running: bool
     escaped: bool
-    moved: bool
-    exit_code: int | None
+    is_kept: bool
+    pid: int
+    ends: tuple[JobEnd, ...]
 
 
 class StoreFacts(NamedTuple):

@@ -12,13 +12,14 @@ from bash_agent.errors import AgentError
 from bash_agent.policy.grants import Grants
 from bash_agent.remote.link import Link
 from bash_agent.remote.protocol import JobFacts
-from bash_agent.shell.jobs import Job
+from bash_agent.shell.jobs import Job, JobEnd
 from bash_agent.undo.kept import KeptFile
 from bash_agent.undo.reversal import Outcome
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import NetDiff, Step
 
 _LAST = Selection()
+_MOST_ENDS, _MOST_CHARS = 50, 1000
 _YEAR_3000 = 32_503_680_000
 
 
@@ -101,19 +102,27 @@ class FarJob(Job):
     """Without a `link` it only holds the place of its number."""
 
     def __init__(self, number: int, link: Link | None = None) -> None:
-        self.number, self.link = number, link
-        self.update(JobFacts(number, "", "", False, False, False, None))
+        self.number, self.link, self.parts = number, link, ()
+        self.update(JobFacts(number, "", "", False, False, False, 0, ()))
 
     def update(self, facts: JobFacts) -> None:
         self.cmd, self.log_path, self.escaped = facts.cmd, Path(facts.log), facts.escaped
-        self.moved, self.exit_code, self.was_running = facts.moved, facts.exit_code, facts.running
+        self.is_kept, self.pid, self.was_running = facts.is_kept, facts.pid, facts.running
+        self._ends = [
+            end._replace(last_lines=end.last_lines[-_MOST_CHARS:]) for end in facts.ends[:_MOST_ENDS]
+        ]
+
+    @property
+    def ends(self) -> list[JobEnd]:
+        _ = self.running  # takes in what the far end has sent
+        return self._ends
 
     @property
     def running(self) -> bool:
         # `is_up` reads what the far end has sent, which may change `was_running`, so that is read again.
         return bool(self.was_running and self.link and self.link.is_up and self.was_running)
 
-    def processes(self) -> list[int]:
+    def processes(self, below: int = 0) -> list[int]:
         return []
 
     def stop(self, *, wait: bool = True) -> None:

@@ -89,15 +89,15 @@ class Vetter:
 
     def _accept(self, result: Result) -> Result:
         assert self.request
-        masks = self._masker.noting()
+        masks, chars = self._masker.noting(), max(self.request.output_bytes + _SENTENCE_CHARS, _OUTPUT_CHARS)
         for output in (result.stdout, result.stderr):
-            masks.mask(output[:_OUTPUT_CHARS])
+            masks.mask(output[:chars])
         notes = [self._sentence(note) for note in result.notes[:_MOST_NOTES]]
         self.result = replace(
             result,
             id=self.request.origin.call,
-            stdout=cut(result.stdout, self._masker),
-            stderr=cut(result.stderr, self._masker),
+            stdout=cut(result.stdout, self._masker, chars),
+            stderr=cut(result.stderr, self._masker, chars),
             cwd=result.cwd[:_SENTENCE_CHARS],
             notes=[*dict.fromkeys(filter(None, [*notes, masks.note()]))],
             error=result.error and self._sentence(result.error),

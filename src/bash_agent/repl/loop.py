@@ -7,7 +7,7 @@ import shlex
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from bash_agent.app.conversation import Conversation, Inbox
 from bash_agent.app.loop_loading import load_behind
@@ -17,6 +17,7 @@ from bash_agent.cancel import Cancel
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.values import OPTIONS, Config
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted
+from bash_agent.events import Notice
 from bash_agent.frontend import attachments, setup
 from bash_agent.frontend.screen_session import Frontend
 from bash_agent.repl.slash import SlashCommands
@@ -30,7 +31,7 @@ from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import clipped, one_line
 from bash_agent.ui.turn_view import TurnView
 from bash_agent.ui.watchers import FullScreen
-from bash_agent.wording.text import counted
+from bash_agent.wording.text import counted, format_dollars
 
 _EXITS = ("/exit", "/quit", "exit", "quit")
 _SLOW_COMMANDS = ("/retry", "/compact", "/model")
@@ -79,14 +80,19 @@ class Repl:
         self._terminal, self._screen, self._cancel = frontend.terminal, frontend.screen, frontend.cancel
         self._editor, self._args = editor, args
         self._has_failed = False
-        self._keyboard, folded = Keyboard(self._screen, self._terminal, self._cancel, _is_request), Folded()
+        self._keyboard, folded = (
+            Keyboard(self._screen, self._terminal, self._cancel, _is_request, self._take_news),
+            Folded(),
+        )
         window = CommandWindow(self._screen, self._terminal, self._keyboard, folded)
         with contextlib.ExitStack() as stack:
             stack.enter_context(frontend)
             watcher = window if self._screen.live_region.is_possible else None
             view = TurnView(self._screen, settings)
             self._session = stack.enter_context(frontend.session(view, args.environment, watcher=watcher))
-            conversation = Conversation(self._session, inbox=_Entered(self._keyboard, self._session, editor))
+            conversation = Conversation(
+                self._session, inbox=_Entered(self._keyboard, self._session, editor), go_on=frontend.go_on
+            )
             self._conversation = stack.enter_context(contextlib.closing(conversation))
             if is_embedded(settings.model):
                 with self._listening():
@@ -178,11 +184,20 @@ class Repl:
             self._editor.echo(line := self._keyboard.entered.pop(0))
             return line
         try:
-            return self._editor.read(lambda: bool(self._cancel.exit_code)).strip()
+            return self._editor.read(lambda: bool(self._cancel.exit_code), self._news_at_the_prompt).strip()
         except (KeyboardInterrupt, PromptAborted):
             return None
         except EOFError:
             return "/exit"
+
+    def _take_news(self) -> list[Notice]:
+        return self._session.job_news.for_user()
+
+    def _news_at_the_prompt(self) -> Callable[[], None] | None:
+        if not (notices := self._take_news()):
+            return None
+        self._update_status()
+        return lambda: self._screen.interject(notices)
 
     def _handle(self, line: str) -> None:
         session, started = self._session, time.monotonic()
@@ -241,6 +256,11 @@ class Repl:
             *(name for name in ("sandbox", "strict") if getattr(settings, name)),
         ]
         parts.append(f"context {100 * tokens // window}%" if window else f"context {tokens / 1000:.1f}k")
+        usage = self._conversation.usage
+        if usage.cost:
+            parts.append(format_dollars(usage.cost))
+        if usage.cached_tokens:
+            parts.append(f"{usage.cached_percent}% cached")
         if jobs := sum(job.running for job in bash.jobs):
             parts.append(counted(jobs, "job"))
         model = clipped(self._conversation.model.rpartition("/")[2], 28)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from bash_agent.app.conversation import Conversation
 from bash_agent.errors import UsageError
-from bash_agent.events import Changed, Event, Notice
+from bash_agent.events import Changed, Event
 from bash_agent.shell.jobs import Job
 
 
@@ -22,15 +22,11 @@ class MovedJobs:
             self._changing[event.job] = self._conversation.record.trace_id, time.time()
 
     def report_ended(self) -> None:
-        for job in self._session.bash.jobs:
-            if job.moved and not job.running and job.number not in self._reported:
-                self._reported.add(job.number)
-                fate = "was stopped" if job.exit_code is None else f"has ended with exit code {job.exit_code}"
-                news = f"Background job {job.number} {fate}."
-                self._session.emit(Notice(news, warning=bool(job.exit_code)))
-                self._conversation.record.add_note(f"{news} Its output is in {job.log_path}.")
-                if job.number in self._changing:
-                    self._session.gate.undo_store()  # opening it reports what ended jobs have changed
+        self._session.tell_of_ended_jobs()
+        ended = {job.number for job in self._session.bash.jobs if not job.running} & self._changing.keys()
+        if ended - self._reported:
+            self._reported |= ended
+            self._session.gate.undo_store()  # opening it reports what ended jobs have changed
 
     def changing(self) -> list[Job]:
         return [job for job in self._session.bash.jobs if job.number in self._changing and job.running]

@@ -23,7 +23,7 @@ from bash_agent.transcript import views
 from bash_agent.ui.outputs import Folded
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, one_line, short_path
-from bash_agent.wording.text import counted
+from bash_agent.wording.text import counted, format_dollars
 
 Item = TypeVar("Item")
 _LISTED_MODELS = 40
@@ -132,7 +132,12 @@ class SlashCommands:
             )
             self._screen.print(f"    log: {job.log_path}", "dim")
         if any(job.running for job in jobs):
-            self._screen.say("/jobs stop N ends one. All end when bash-agent does.")
+            rest = (
+                "Those outside the sandbox outlive bash-agent."
+                if self._session.settings.keep_jobs
+                else "All end when bash-agent does."
+            )
+            self._screen.say(f"/jobs stop N ends one. {rest}")
         elif not jobs:
             self._screen.say("No background jobs.")
 
@@ -199,13 +204,13 @@ class SlashCommands:
         settings.show_reasoning = not settings.show_reasoning
         self._screen.say(f"Reasoning is {'shown' if settings.show_reasoning else 'hidden'} from now on.")
 
-    def compact(self, _words: str) -> None:
+    def compact(self, words: str) -> None:
         conversation = self._conversation
         if len(conversation.record.messages) <= max(conversation.record.cut.start, 1):
             raise UsageError("There is nothing to compact yet.")
         conversation.steps()
         before = conversation.context_used[0]
-        conversation.compact()
+        conversation.compact(words)
         self._screen.say(f"Compacted from about {before:,} tokens to {conversation.context_used[0]:,}.")
 
     def clear(self, _words: str) -> None:
@@ -237,14 +242,19 @@ class SlashCommands:
             kind: [each for each in record.records if each["type"] == kind]
             for kind in ("reply", "result", "error", "start")
         }
-        tokens = [
-            sum(reply["usage"][key] for reply in of["reply"])
-            for key in ("prompt_tokens", "completion_tokens")
-        ]
+        usage = self._conversation.usage
+        costs = [cost for reply in of["reply"] if (cost := reply["usage"].get("cost")) is not None]
+        unpriced = len(of["reply"]) - len(costs)
+        cost = format_dollars(sum(costs)) + (
+            f", and {counted(unpriced, 'call')} of unknown price" if unpriced else ""
+        )
         seconds = {kind: sum(each["seconds"] for each in of[kind]) for kind in ("reply", "result")}
         ran = [result for result in of["result"] if result["error"] is None]
         rows = {
-            "tokens": f"{tokens[0]:,} in, {tokens[1]:,} out, {sum(tokens):,} in all",
+            "tokens": f"{usage.prompt_tokens:,} in, {usage.completion_tokens:,} out, "
+            f"{usage.total_tokens:,} in all",
+            "cached": f"{usage.cached_tokens:,} tokens, {usage.cached_percent}% of those in",
+            "cost": "unknown for this model" if unpriced and not costs else cost,
             "model": f"{counted(len(of['reply']), 'call')}, {seconds['reply']:.1f} s",
             "commands": f"{len(ran)} run, {sum(bool(each['exit_code']) for each in ran)} failed, "
             f"{len(of['result']) - len(ran)} not run, {seconds['result']:.1f} s",

@@ -18,8 +18,9 @@ from pathlib import Path
 from typing import Literal
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
+from bash_agent.core import DEFAULT_OUTPUT_BYTES
 from bash_agent.errors import AgentError
-from bash_agent.shell import scripts, unvouched
+from bash_agent.shell import job_builtins, scripts, unvouched
 from bash_agent.shell.capture import NO_MASKS, Capture, Masks, OutputFile
 from bash_agent.shell.interfaces import Stream, Wall, Watcher
 from bash_agent.shell.jobs import Job
@@ -80,6 +81,7 @@ class Bash:
         env: Mapping[str, str] | None = None,
         target: str = "local",
         attended: bool = False,
+        keep_jobs: bool = False,
     ) -> None:
         self.target = parse_target(target)
         self.jobs: list[Job] = []
@@ -87,7 +89,7 @@ class Bash:
         """The target's OS and bash version, known once `state` has been read."""
         self.first_folder = os.fspath(cwd or "") if self.target.remote else os.path.abspath(cwd or ".")
         self.environment = dict(os.environ if env is None else env)
-        self._attended = attended
+        self._attended, self._keeps_jobs = attended, keep_jobs and not self.target.remote
         self._state: ShellState | None = None
         self._on_disk = Wall().on_disk
         """Maps a path to the disk as the wall did under which the current folder was entered."""
@@ -129,7 +131,12 @@ class Bash:
 
     def state_for_commands(self) -> ShellState:
         """The state with pagers and editors turned off, as `run` would start a command."""
-        return self.state.exporting(_NO_PAGER_OR_EDITOR)
+        return self._with_jobs(self.state.exporting(_NO_PAGER_OR_EDITOR))
+
+    def _with_jobs(self, state: ShellState) -> ShellState:
+        if not self.jobs or self.target.remote:
+            return state
+        return dataclasses.replace(state, functions=job_builtins.functions(self.jobs) | state.functions)
 
     def run(
         self,
@@ -140,6 +147,7 @@ class Bash:
         watcher: Watcher | None = None,
         cancel: Cancel | None = None,
         masks: Masks = NO_MASKS,
+        output_bytes: int = DEFAULT_OUTPUT_BYTES,
     ) -> Completed:
         """Run `cmd`. Raises `FolderGoneError` or `TargetError` only if it did not start.
 
@@ -150,7 +158,14 @@ class Bash:
         wall, watcher, before = wall or Wall(), watcher or Watcher(), self.state
         temporary = {**({} if watcher.full_screen else _NO_PAGER_OR_EDITOR), **wall.variables(cmd)}
         result = self._run(
-            cmd, before.exporting(temporary), wall, timeout, watcher, cancel or Cancel(), masks
+            cmd,
+            self._with_jobs(before.exporting(temporary)),
+            wall,
+            timeout,
+            watcher,
+            cancel or Cancel(),
+            masks,
+            output_bytes,
         )
         if result is None:
             raise self._leave_lost_folder()
@@ -169,10 +184,11 @@ class Bash:
             raise self._leave_lost_folder()
 
     def close(self) -> None:
-        """End background jobs and remove their logs."""
+        """End background jobs, other than kept ones, and remove their logs."""
         for wait in (False, True):
             for job in self.jobs:
-                job.stop(wait=wait)
+                if not job.is_kept:
+                    job.stop(wait=wait)
         self.target.close()
         if scratch := self.__dict__.pop("scratch", None):
             shutil.rmtree(scratch, ignore_errors=True)
@@ -232,11 +248,12 @@ class Bash:
         watcher: Watcher,
         cancel: Cancel,
         masks: Masks = NO_MASKS,
+        output_bytes: int = DEFAULT_OUTPUT_BYTES,
     ) -> Completed | None:
         """None if `setup` could not enter the folder."""
         cancel.check()
         nonce = os.urandom(12).hex()
-        captures = {"stdout": Capture(masks), "stderr": Capture(masks)}
+        captures = {"stdout": Capture(masks, output_bytes), "stderr": Capture(masks, output_bytes)}
         if watcher.full_screen:
             captures["tty"] = captures["stdout"]
 
@@ -259,15 +276,24 @@ class Bash:
                     lambda: process.finished, _JOB_GRACE_SECONDS, sink
                 )
                 moved = leaves_job and not process.exited
-                if not leaves_job:
+                # A job that was quick is told of too, unless the command itself has killed it.
+                was_quick = status == "ran" and any(
+                    code < 128 for code in process.background.exit_codes.values()
+                )
+                if leaves_job and self._keeps_jobs and not wall.is_sandbox:
+                    process.keep()
+                if not (leaves_job or was_quick):
                     process.close(sink)
         except BaseException:
             process.stop(lambda *_: None)
             process.close(lambda *_: None)
             raise
-        reports = dict(process.reports)
+        reports, reported = dict(process.reports), process.reported_status
+        exit_code: int | None = process.exit_code()
         if leaves_job:
-            notes.append(self._start_job(cmd, process, masks, moved=moved))
+            notes.append(self._about(self._start_job(cmd, process, masks, moved=moved)))
+        elif was_quick:
+            self._start_job(cmd, process, masks, moved=False).wait()
         if Report.NO_FOLDER in reports:
             return None
         new_file = None if self.target.remote else self.new_output_file
@@ -281,13 +307,13 @@ class Bash:
         self._state = read_state(bytes(reports.get(Report.STATE, b"")), nonce, before) or before
         if self._state is None:
             return None
+        for name in [name for name, source in self._state.functions.items() if job_builtins.MARK in source]:
+            del self._state.functions[name]
         if before and wall.is_sandbox:
             self._state = vetted(before, self._state)
         if before and before.cwd != self.cwd:
             self._on_disk = wall.on_disk
-        reported = reports.get(Report.EXIT)
-        exit_code: int | None = int(reported) if reported else process.launcher_status()
-        if status == "ran" and not reported and self.target.remote:
+        if status == "ran" and reported is None and self.target.remote:
             self.target.close()
             status = "unknown"
         if status != "ran":
@@ -314,13 +340,17 @@ class Bash:
         (self.scratch / f"output-{number - _KEPT_OUTPUT_FILES}.txt").unlink(missing_ok=True)
         return self.scratch / f"output-{number}.txt"
 
-    def _start_job(self, cmd: str, process: Process, masks: Masks, *, moved: bool) -> str:
+    def _start_job(self, cmd: str, process: Process, masks: Masks, *, moved: bool) -> Job:
         number = len(self.jobs) + 1
         log = OutputFile(self.scratch / f"job-{number}.log", masks)
-        self.jobs.append(job := Job(number, cmd, process, log, moved=moved))
+        self.jobs.append(job := Job(number, cmd, process, log, masks, moved=moved))
+        return job
+
+    def _about(self, job: Job) -> str:
         where = " on the user's machine" if self.target.remote else ""
-        pid = "".join(f" (PID {each})" for each in job.processes()[:1])
-        return f"Background job {number}{pid} is running; its output goes to {log.path}{where}."
+        pids = job.parts or [job.pid]
+        named = f" (PID {', '.join(map(str, pids))})" if job.pid and not self.target.remote else ""
+        return f"Background job {job.number}{named} is running; its output goes to {job.log_path}{where}."
 
 
 def _follow(

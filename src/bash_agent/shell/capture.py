@@ -2,12 +2,13 @@
 
 import codecs
 import contextlib
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-SHOWN_BYTES = 6000
-"""How much of a long output's head is shown, and again of its tail."""
+from bash_agent.core import DEFAULT_OUTPUT_BYTES
+
 FILE_BYTES = 4 * 2**20
 # A secret is recognised by the text around it, so the masker is given far more than will be shown.
 _CONTEXT_BYTES = 64 * 2**10
@@ -68,35 +69,60 @@ class OutputFile:
             self.complete = False
 
 
+def _ends(text: bytes, size: int) -> tuple[bytes, bytes]:
+    """Its head and its tail, of whole lines. Only a line that is longer than `size` is cut in two."""
+    head_end, tail_start = (
+        text.rfind(b"\n", 0, size) + 1,
+        text.find(b"\n", len(text) - size - 1) + 1 or len(text),
+    )
+    if text.find(b"\n", head_end, head_end + size) < 0:
+        head_end = size
+    if text.rfind(b"\n", max(tail_start - size - 1, 0), tail_start - 1) < 0:
+        tail_start = len(text) - size
+    return text[:head_end], text[tail_start:]
+
+
 class Capture:
     """One output stream, in constant memory."""
 
-    def __init__(self, masks: Masks) -> None:
-        self._masks = masks
+    def __init__(self, masks: Masks, shown_bytes: int = DEFAULT_OUTPUT_BYTES) -> None:
+        self._masks, self._shown_bytes = masks, shown_bytes
         self._start = bytearray()
-        self._end = b""
-        self._total = 0
+        self._end = bytearray()
+        self._total = self._newlines = 0
 
     def write(self, data: bytes) -> None:
         self._total += len(data)
+        self._newlines += data.count(b"\n")
         self._start += data[: FILE_BYTES - len(self._start)]
-        self._end = (self._end + data)[-_CONTEXT_BYTES:]
+        self._end += data
+        del self._end[: -(_CONTEXT_BYTES + self._shown_bytes // 2)]
 
     def text(self, new_file: Callable[[], Path] | None) -> str:
         """All of a short output. Of a long one the head and tail, with more in a file from `new_file`."""
-        if self._total <= 2 * SHOWN_BYTES:
-            return self._masked(self._end)
-        masked = self._masked(self._kept()).encode()
-        head, tail = masked[:SHOWN_BYTES], masked[SHOWN_BYTES:][-SHOWN_BYTES:]
-        # End on whole lines, unless the lines are very long.
-        head = head[: head.rfind(b"\n", SHOWN_BYTES // 2) + 1] or head
-        tail = tail[tail.find(b"\n", 0, SHOWN_BYTES // 2) + 1 :]
-        notice = f"{max(self._total - len(head) - len(tail), 0)} of {self._total} bytes cut"
+        kept = self._kept()
+        text = self._masked(kept)
+        if self._total <= self._shown_bytes or len(masked := text.encode()) <= self._shown_bytes:
+            return text
+        head, tail = _ends(masked, self._shown_bytes // 2)
+        newlines = masked.count(b"\n") + self._newlines - kept.count(b"\n")
+        total = newlines if masked.endswith(b"\n") else newlines + 1
+        first = head.count(b"\n") + 1
+        last = newlines - tail.count(b"\n") + (0 if masked.endswith(b"\n" + tail) else 1)
+        lines = f"line {first}" if first == last else f"lines {first}-{last}"
+        part = "" if head.endswith(b"\n") and masked.endswith(b"\n" + tail) else "part of "
+        notice = (
+            f"{part}{lines} of {total} cut, "
+            f"{max(self._total - len(head) - len(tail), 0)} of {self._total} bytes"
+        )
+        select = f"sed -n '{first},{last}p'"
+        how = f"to see them, pipe the command through {select}"
         with contextlib.suppress(OSError):
             if new_file and (log := self._spill(new_file())).complete:
-                part = "the whole output" if self._total <= FILE_BYTES else f"the first {FILE_BYTES} bytes"
-                notice += f"; search {part} in {log.path}"
-        return f"{head.decode(errors='ignore')}\n[... {notice} ...]\n{tail.decode(errors='ignore')}"
+                held = "the whole output" if self._total <= FILE_BYTES else f"the first {FILE_BYTES} bytes"
+                how = f"read them with {select} {shlex.quote(str(log.path))} or search {held} in {log.path}"
+        opening = head.decode(errors="ignore").removesuffix("\n")
+        return f"{opening}\n[... {notice}; {how} ...]\n{tail.decode(errors='ignore')}"
 
     @property
     def is_utf8(self) -> bool:

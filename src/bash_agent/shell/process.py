@@ -13,8 +13,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from bash_agent.shell import keeper
 from bash_agent.shell.interfaces import Listening, Stream, Wall
-from bash_agent.shell.reports import Report, Splitter
+from bash_agent.shell.reports import Background, Report, Splitter
 from bash_agent.shell.scripts import BOOTSTRAP, block
 from bash_agent.shell.targets import Target
 
@@ -208,6 +209,7 @@ class Process:
         os.set_blocking(self._stdin.fileno(), False)
         self._unsent = pty.prelude if pty else b""
         self._expects_echo = False
+        self._keeper: subprocess.Popen[bytes] | None = None
         self._open: dict[int, Stream] = {self._pipes[0].fileno(): "stdout", self._pipes[1].fileno(): "stderr"}
         if pty:
             self._open[pty.master] = "tty"
@@ -269,7 +271,24 @@ class Process:
     @property
     def exited(self) -> bool:
         """The command itself has ended, and all it wrote has been read."""
-        return self._reported(Report.EXIT) or (self._popen.poll() is not None and not self._readable())
+        has_told = self._reported(Report.EXIT) or self._reported(Report.RETURNED)
+        return has_told or (self._popen.poll() is not None and not self._readable())
+
+    @property
+    def background(self) -> Background:
+        return Background.read(self.reports)
+
+    @property
+    def reported_status(self) -> int | None:
+        if (status := self.background.status) is not None:
+            return status
+        return int(reported) if (reported := self.reports.get(Report.EXIT)) else None
+
+    def exit_code(self) -> int:
+        """The launcher's, if the supervisor was killed before it could report one."""
+        if (status := self.reported_status) is None:
+            status = self._popen.poll() or -signal.SIGKILL
+        return 128 - status if status < 0 else status
 
     def _readable(self) -> bool:
         return bool(ready(self._open, None, 0))
@@ -283,10 +302,42 @@ class Process:
         """The live processes that the command has started, each with its parent. Empty on another machine."""
         return {} if self._remote else _session_processes(self._popen.pid)
 
-    def launcher_status(self) -> int:
-        """The exit status to use when the supervisor was killed before it could report one."""
-        status = self._popen.poll() or -signal.SIGKILL
-        return 128 - status if status < 0 else status
+    def job_processes(self) -> dict[int, int]:
+        """The same, less the bash that stays to wait for them, and the launcher that waits for that."""
+        found, shell = self.descendants(), self.background.shell
+        if shell not in found:
+            return found
+        return {
+            pid: parent for pid, parent in found.items() if pid != shell and not self._is_stage(parent, found)
+        }
+
+    def _is_stage(self, pid: int, descendants: dict[int, int]) -> bool:
+        with contextlib.suppress(OSError):
+            return pid not in descendants and os.getsid(pid) == self._popen.pid
+        return False
+
+    @property
+    def is_kept(self) -> bool:
+        return self._keeper is not None
+
+    def keep(self) -> None:
+        """From now on it outlives the agent, unless it is stopped."""
+        descriptors = [self._stdin.fileno(), *(pipe.fileno() for pipe in self._pipes)]
+        descriptors += [self.pty.master] if self.pty else []
+        self._keeper = subprocess.Popen(
+            [sys.executable, "-I", "-S", keeper.__file__, f"{self._nonce} leave", *map(str, descriptors)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=descriptors,
+            cwd="/",
+            start_new_session=True,
+        )
+
+    def _dismiss_keeper(self) -> None:
+        if self._keeper:
+            with self._keeper:
+                self._keeper.kill()
 
     def pump_until(self, done: Callable[[], bool], seconds: float, sink: Sink) -> bool:
         deadline = time.monotonic() + seconds
@@ -323,6 +374,7 @@ class Process:
 
     def stop(self, sink: Sink) -> bool:
         """End the command and all it started, by SIGTERM and then SIGKILL. False if something survived."""
+        self._dismiss_keeper()
         self._stdin.close()  # The supervisor takes this as the order to end everything.
         if self.pump_until(lambda: self._reported(Report.JOBS_ENDED), _GRACE_SECONDS * 1.3, sink):
             return True
@@ -335,6 +387,7 @@ class Process:
                 os.kill(pid, signal.SIGKILL)
 
     def close(self, sink: Sink) -> None:
+        self._dismiss_keeper()
         # Output to the terminal can arrive after the last report.
         self.pump_until(lambda: not self._readable(), _GRACE_SECONDS / 5, sink)
         if self._stdin.closed:

@@ -7,7 +7,10 @@ data. Each is short enough to be written atomically, so a background job's outpu
 import os
 import re
 import shlex
+from collections.abc import Mapping
 from enum import StrEnum
+from types import MappingProxyType
+from typing import NamedTuple
 
 from bash_agent.shell.state import ShellState, Variable
 
@@ -27,10 +30,34 @@ class Report(StrEnum):
     """A piece of the shell's state after the command."""
     EXIT = "exit"
     """The command has ended, with this status."""
+    RETURNED = "returned"
+    """In place of that, while its bash stays to wait for jobs: the status, `$$` and the jobs' PIDs."""
+    JOB_EXIT = "job-exit"
+    """The PID and the status of one of those jobs, and a semicolon."""
     MEMBERS = "members"
     """A piece of a list of the command's processes. A dot ends each list, or `?.` where there is no /proc."""
     JOBS_ENDED = "jobs-ended"
     """No background job of the command is left."""
+
+
+class Background(NamedTuple):
+    """What a command has started with `&` and not waited for."""
+
+    status: int | None = None
+    """Of the command itself."""
+    shell: int = 0
+    parts: tuple[int, ...] = ()
+    """The PID of each, as `$!` has it."""
+    exit_codes: Mapping[int, int] = MappingProxyType({})
+
+    @classmethod
+    def read(cls, reports: Mapping[str, bytearray]) -> "Background":
+        """Only numbers are taken, since a command can write reports too."""
+        returned, exits = (bytes(reports.get(name, b"")) for name in (Report.RETURNED, Report.JOB_EXIT))
+        if len(numbers := [*map(int, re.findall(rb"\d{1,9}", returned))]) < 3:
+            return cls()
+        codes = {int(pid): int(code) for pid, code in re.findall(rb"(\d{1,9}) (\d{1,3});", exits)}
+        return cls(numbers[0], numbers[1], tuple(dict.fromkeys(numbers[2:])), codes)
 
 
 class Splitter:

@@ -30,6 +30,8 @@ OWN_VARIABLES = (
 # `compgen -v` is missing from minimal builds.
 _ALL_VARIABLES = " ".join(f'"${{!{letter}@}}"' for letter in string.ascii_letters + "_")
 _VERSION = "BASH_VERSINFO * 10 + BASH_VERSINFO[1]"
+_MOST_JOBS = 50
+"""Of one command. Their PIDs must fit in one report."""
 _BUILTINS = "builtin alias compgen continue declare exit local printf pwd read set shopt test trap umask"
 
 # Restores the state, runs the command and reports the new state on descriptor 97, a copy of stdout that
@@ -40,6 +42,9 @@ _BUILTINS = "builtin alias compgen continue declare exit local printf pwd read s
 # The command may have redefined or disabled any builtin. `__ba_reclaim` takes them back in POSIX mode, where
 # `unset` goes before a function of that name, and then resets the options that this mode has changed. The
 # exit trap is parsed after the command, so it has no word that an alias could replace.
+# Only a job's parent learns its exit code. So `__ba_stay` reports the command's end on descriptor 96, lets go
+# of all else that an exit would close, and waits. It does not if the command has an exit trap, which is due.
+# A job is known by its last process. Bash no longer lists one that has ended, but still has the code of `$!`.
 _RUNNER = " ".join(
     line.strip()
     for line in rf"""
@@ -101,6 +106,37 @@ _RUNNER = " ".join(
             {{ builtin shopt $__ba_n lastpipe; __ba_describe; }} | __ba_send >&97;
         }};
     }};
+    __ba_stay() {{
+        builtin unset -f exec; IFS=$'\n'; builtin set -f --;
+        for __ba_in in $(builtin jobs -l); do
+            if [[ $__ba_in =~ ^\[[0-9]+\].\ +([0-9]+) ]]; then builtin set -- "$@" ${{BASH_REMATCH[1]}};
+            elif [[ $__ba_in =~ ^\ +([0-9]+)\ [^\|]*\ \|\  ]]; then
+                builtin set -- "${{@:1:$#-1}}" ${{BASH_REMATCH[1]}};
+            fi;
+        done;
+        IFS=' '; builtin set +f;
+        [[ " $* " = *" $! "* || "$__ba_cmd " != *[!\&\|\<\>]\&[!\&\>]* ]] ||
+            [[ $__ba_cmd = *wait* || $__ba_cmd = *disown* || $__ba_cmd = *[\<\>]\(* ]] ||
+            builtin set -- "$@" $!;
+        (($#)) && [[ $(builtin trap -p EXIT) = *__ba_report* ]] && exec </dev/null >/dev/null 2>&1 && {{
+            for __ba_name in /dev/fd/*; do
+                case $__ba_name in */[012]|*/96|*\*) ;; *) builtin eval "exec ${{__ba_name##*/}}>&-";; esac;
+            done;
+            builtin cd /; (($# <= {_MOST_JOBS})) || builtin shift $(($# - {_MOST_JOBS}));
+            builtin echo "{Report.RETURNED} $__ba_status $$ $*" >&96;
+            while (($#)); do
+                __ba_in=$(builtin jobs -rl);
+                for __ba_name; do
+                    builtin shift;
+                    if [[ $__ba_in = *" $__ba_name "* ]]; then builtin set -- "$@" $__ba_name; else
+                        builtin wait $__ba_name; builtin echo "{Report.JOB_EXIT} $__ba_name $?;" >&96;
+                    fi;
+                done;
+                if (($# > 1 && {_VERSION} >= 43)); then builtin wait -n;
+                elif (($#)); then builtin wait $1; fi;
+            done;
+        }};
+    }};
     __ba_reported=0;
     {_DEFINE_READ};
     for __ba_name in $__ba_copies; do __ba_read && eval "$__ba_name=\$__ba_in" || exit; done;
@@ -109,7 +145,8 @@ _RUNNER = " ".join(
     builtin unset __ba_in; builtin shopt -s expand_aliases;
     builtin trap '((__ba_reported)) 2>/dev/null || (\__ba_report || ((1))) 2>/dev/null' EXIT;
     builtin eval -- "$__ba_cmd";
-    {{ __ba_status=$?; __ba_report; }} 2>/dev/null && builtin exit "$__ba_status";
+    {{ __ba_status=$?; __ba_report; }} 2>/dev/null &&
+        {{ [[ $! ]] && __ba_stay 2>/dev/null; builtin exit "$__ba_status"; }};
     POSIXLY_CORRECT=y; exit "$__ba_status"
     """.splitlines()
 )
@@ -118,8 +155,9 @@ _RUNNER = " ".join(
 # 1. Passes on the runner and whatever the user types, and obeys the agent's orders. When the agent's pipe
 #    closes, for whatever reason, it kills all that the command started.
 # 2. Starts the runner in a new bash, and reports its exit status.
-# 3. Reads a pipe that the command and its background jobs inherit as descriptor 96. End of file there
-#    means that the last of them has ended. With `lastpipe`, which must not be inherited, it takes no process.
+# 3. Reads a pipe that the command and its background jobs inherit as descriptor 96, and passes on the
+#    runner's reports. End of file there means that the last of them has ended. With `lastpipe`, which must
+#    not be inherited, it takes no process.
 _SUPERVISOR = r"""
 tell() { printf '\036__END__%s%s\n' "$nonce" "$1" >&8; printf '\036__END__%s%s\n' "$nonce" "$1" >&9; }
 signal_all() {
@@ -167,7 +205,7 @@ tell "$started"
   tell "$exit $?"
 } | {
   trap '' INT TERM QUIT HUP
-  while read -r _; do :; done
+  while read -r line; do case $line in "$returned "*|"$job_exit "*) tell "${line:0:450}";; esac; done
   tell "$jobs_ended"
 }
 """
@@ -193,7 +231,7 @@ def payload(
     supervisor = (
         f"nonce={nonce} tty={_quoted(os.fsencode(tty))} clean={'' if inherit else '-c'} prefix=({words})\n"
         f"started={Report.STARTED} exit={Report.EXIT} jobs_ended={Report.JOBS_ENDED}\n"
-        f"members={Report.MEMBERS}\n"
+        f"members={Report.MEMBERS} returned={Report.RETURNED} job_exit={Report.JOB_EXIT}\n"
         f"{_DEFINE_READ}; __ba_read || exit{_SUPERVISOR}"
     )
     runner = f"__ba_nonce={nonce} __ba_copies='{' '.join(copies)}' __ba_cmd={_quoted(cmd)}; {_RUNNER}"

@@ -12,6 +12,7 @@ from bash_agent.gate.interface import Invoke, ToolReturn
 
 Arguments = Mapping[str, Any]
 Execute = Callable[[Action, Invoke | None], Result]
+_MOST_SECONDS = 10**7
 
 
 class ToolError(Exception):
@@ -41,6 +42,8 @@ class Tool:
     """Instead of `command`, for a tool that another program carries out."""
     json_schema: dict[str, Any] | None = None
     """Instead of `parameters`."""
+    timeout: Callable[[Arguments], float | None] = lambda _arguments: None
+    """The time that a call gives its command."""
 
     def schema(self) -> dict[str, Any]:
         properties = {
@@ -59,7 +62,7 @@ class Tool:
             return Action(self.name, arguments, touches_nothing=True)
         cmd = self.command(arguments)
         label, sketch = self.shown(arguments) if self.shown else ("", "")
-        return Action(self.name, arguments, cmd, label=label, sketch=sketch)
+        return Action(self.name, arguments, cmd, label=label, sketch=sketch, timeout=self.timeout(arguments))
 
     def call(self, arguments: dict[str, Any], execute: Execute) -> str:
         """The JSON that the model gets."""
@@ -89,9 +92,17 @@ def _json(answer: dict[str, Any]) -> str:
     return json.dumps(answer, ensure_ascii=False).encode(errors="replace").decode()
 
 
+def _seconds(arguments: Arguments) -> float | None:
+    """Some models fill in 0 for an argument that they do not need."""
+    if not 0 <= (seconds := arguments.get("timeout") or 0) <= _MOST_SECONDS:
+        raise ToolError(f"Not run: timeout is in seconds, from 1 to {_MOST_SECONDS}.")
+    return float(seconds) or None
+
+
 BASH = Tool(
     BASH_TOOL,
     "Run a bash command, after the user confirms it. Returns stdout, stderr, exit_code and cwd.",
-    {"cmd": Parameter()},
+    {"cmd": Parameter(), "timeout": Parameter("Time limit in seconds", "number", required=False)},
     command=lambda arguments: str(arguments["cmd"]),
+    timeout=_seconds,
 )

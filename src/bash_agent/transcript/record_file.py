@@ -11,8 +11,8 @@ from typing import Any
 from bash_agent.errors import UsageError
 from bash_agent.paths import make_private_dir
 
-VERSION = 2
-"""It added rewinds, so a file of version 1 is read as it is."""
+VERSION = 3
+"""2 added rewinds, and 3 costs and cuts that repeat several requests. Older files are read as they are."""
 Record = dict[str, Any]
 
 
@@ -28,7 +28,7 @@ def read_records(path: Path, last_bytes: int | None = None) -> Iterator[Record]:
                 continue
             if not isinstance(record, dict) or "type" not in record:
                 continue
-            if record["type"] == "header" and record.get("version") not in (1, VERSION):
+            if record["type"] == "header" and record.get("version") not in (1, 2, VERSION):
                 raise UsageError(f"{path} was saved by a newer bash-agent. Upgrade to open it.")
             yield record
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from prompt_toolkit import PromptSession
+from prompt_toolkit.application import run_in_terminal
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 from prompt_toolkit.history import InMemoryHistory
@@ -31,6 +32,9 @@ from bash_agent.ui.text import clipped, harmless, one_line, short_path
 
 _MAX_COMPLETIONS = 200
 ANSI_SEQUENCES.update(dict.fromkeys(SHIFT_ENTER, (Keys.Escape, Keys.Enter)))
+
+News = Callable[[], Callable[[], None] | None]
+"""Gives what prints the news, if there are any."""
 
 
 class PromptAborted(Exception):
@@ -114,14 +118,19 @@ def _session(keys: KeyBindings, **options: object) -> PromptSession[str]:
 
 
 def _watch(
-    session: PromptSession[str], abort_when: Callable[[], bool], message: Callable[[], object]
+    session: PromptSession[str],
+    abort_when: Callable[[], bool],
+    message: Callable[[], object],
+    take_news: News = lambda: None,
 ) -> None:
-    """Abort the prompt when `abort_when` is true, and redraw it when its message changes."""
+    """Abort the prompt once `abort_when` is true, redraw it if its message changes, and put news above it."""
 
     async def poll() -> None:
         drawn = message()
         while not abort_when():
             await asyncio.sleep(POLL_SECONDS)
+            if show := take_news():
+                await run_in_terminal(show)
             if (now := message()) != drawn:
                 drawn = now
                 session.app.invalidate()
@@ -184,7 +193,7 @@ class PromptLine:
         self.remember(line)
         print(self._prompt() + harmless(line), flush=True)
 
-    def read(self, abort_when: Callable[[], bool]) -> str:
+    def read(self, abort_when: Callable[[], bool], take_news: News = lambda: None) -> str:
         """Raises `EOFError` on Ctrl-D, `KeyboardInterrupt` on Ctrl-C, and `PromptAborted`."""
         print(f"{self._status.line(self._terminal.width)}\n{self._prompt()}", end="", flush=True)
         lines: list[str] = []
@@ -198,6 +207,10 @@ class PromptLine:
                     raise EOFError
                 elif abort_when():
                     raise PromptAborted
+                elif not lines and (show := take_news()):
+                    print()
+                    show()
+                    print(self._prompt(), end="", flush=True)
         except Interrupted:
             self._cancel.reset()
             raise KeyboardInterrupt from None
@@ -241,14 +254,14 @@ class LineEditor(PromptLine):
         draft, self._draft = self._draft, ""
         return draft
 
-    def read(self, abort_when: Callable[[], bool]) -> str:
+    def read(self, abort_when: Callable[[], bool], take_news: News = lambda: None) -> str:
         draft, session = self.take_draft(), self._session
         try:
             with self._typed_ahead():
                 return session.prompt(
                     default=draft,
                     handle_sigint=False,
-                    pre_run=lambda: _watch(session, abort_when, self._message),
+                    pre_run=lambda: _watch(session, abort_when, self._message, take_news),
                 )
         except PromptAborted:
             self._draft = session.default_buffer.text

@@ -19,6 +19,7 @@ from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
+from bash_agent.events import Notice
 from bash_agent.shell import stdio
 from bash_agent.shell.interfaces import Listening
 from bash_agent.ui.keys import ENTER, ESCAPE, PASTE_OFF, PASTE_ON, KeyReader, TypedLine, pasted
@@ -33,6 +34,7 @@ _ASKS_FOR_A_PASSWORD = re.compile(r"(?i)pass(?:word|phrase)[^\n]{0,200}: ?\Z")
 _DATAGRAM_BYTES = 1024
 
 _CTRL_B, _CTRL_T, _CTRL_Z = "\x02", "\x14", "\x1a"
+_NEWS_SECONDS = 0.25
 _PAUSE_SECONDS = 1.5
 """After this long without a key, the user has probably seen what is new on the screen."""
 _INPUT_ROWS = _LISTED = 4
@@ -102,13 +104,19 @@ class Keyboard:
     """The terminal's `Listener`."""
 
     def __init__(
-        self, screen: Screen, terminal: Terminal, cancel: Cancel, is_for_model: Callable[[str], bool]
+        self,
+        screen: Screen,
+        terminal: Terminal,
+        cancel: Cancel,
+        is_for_model: Callable[[str], bool],
+        take_news: Callable[[], list[Notice]],
     ) -> None:
+        """News are shown from its thread, since that rests while a question has the terminal."""
         self.entered: list[str] = []
         """Lines that nothing has acted on yet."""
         self.line = TypedLine()
         self._screen, self._terminal, self._cancel = screen, terminal, cancel
-        self._is_for_model = is_for_model
+        self._is_for_model, self._take_news = is_for_model, take_news
         self._command: CommandInput | None = None
         self._before_command: list[str] | None = None
         """The entered lines that are older than the command, or than its question if it had one."""
@@ -210,12 +218,13 @@ class Keyboard:
 
     def _listen(self, stop: int) -> None:
         while True:
-            timeout = ESCAPE_SECONDS if self._keys.is_ambiguous else None
+            timeout = ESCAPE_SECONDS if self._keys.is_ambiguous else _NEWS_SECONDS
             ready = select.select([self._terminal.descriptor, stop], [], [], timeout)[0]
             if stop in ready:
                 return
             with self._reading:
-                if not (has_read := self._read()) and not ready:
+                self._screen.interject(self._take_news())
+                if not (has_read := self._read()) and not ready and timeout == ESCAPE_SECONDS:
                     self._press(self._keys.flush())
                 self._screen.live_region.redraw_footer()
             if ready and not has_read:  # it has hung up, or another reader has taken the keys

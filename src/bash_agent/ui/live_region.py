@@ -84,6 +84,15 @@ class LiveRegion:
                     raise
         self._wake()
 
+    @contextlib.contextmanager
+    def above(self) -> Iterator[None]:
+        """The same, but the body comes back too."""
+        with self._lock:
+            body = self.body
+            yield
+            if body:
+                self.show(body)
+
     def send(self, code: str) -> None:
         """Write a control code straight to the terminal."""
         with self._lock, contextlib.suppress(OSError):  # it may have hung up

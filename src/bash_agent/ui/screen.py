@@ -1,13 +1,13 @@
 """Writing to the terminal: sentences, rows and a spinner.
 
-One thread at a time writes. Other threads only redraw the live region (spinner, progress,
-the reply so far, the input line), which is taken down before anything is printed.
+One thread at a time writes. Other threads only `interject`, or redraw the live region
+(spinner, progress, the reply so far, the input line), which is taken down before anything is printed.
 """
 
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TextIO
 
 from rich.cells import cell_len
@@ -84,6 +84,12 @@ class Screen:
             lines[-1].append(f" {command}")
         for line in lines:
             self.print(Text(" " * indent) + line)
+
+    def interject(self, notices: Sequence[events.Notice]) -> None:
+        """From any thread, above what is going on."""
+        for notice in notices:
+            with self.live_region.above():
+                self.say(notice.text, "yellow" if notice.warning else "dim")
 
     def error(self, text: str) -> None:
         self.print(text, "red")

@@ -247,7 +247,7 @@ def say_unseen(account: Account) -> str:
     return f"({'; '.join(remarks)})" if remarks else ""
 
 
-def for_model(changed: Changed, cwd: str, *, is_in_doubt: bool = False) -> str:
+def for_model(changed: Changed, cwd: str, *, is_in_doubt: bool = False, most: int = _MOST_FOR_MODEL) -> str:
     """Such as "deleted 2: a, b; created 1: c". The model takes a relative path to start at `cwd`."""
     summary, parts = Summary(changed.changes, changed.workspace), []
 
@@ -258,7 +258,7 @@ def for_model(changed: Changed, cwd: str, *, is_in_doubt: bool = False) -> str:
         return _remarked(source + path, say_details(change), overwritten)
 
     def some(names: list[str]) -> str:
-        return ", ".join([*names[:_MOST_FOR_MODEL], "..."] if len(names) > _MOST_FOR_MODEL else names)
+        return ", ".join([*names[:most], "..."] if len(names) > most else names)
 
     if summary.discarded:
         names = [places.shown(change.path, cwd) for change in summary.discarded]

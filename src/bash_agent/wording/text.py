@@ -30,6 +30,10 @@ def format_size(size: float) -> str:
     return f"{size:.1f} TB"
 
 
+def format_dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 or not amount else f"${max(amount, 0.0001):.4f}"
+
+
 def first_few(names: Sequence[str], most: int) -> str:
     """Such as "a, b and 3 more"."""
     listed = ", ".join(names[:most])

@@ -18,6 +18,7 @@ from bash_agent.model.history import Attempt, Unchanged
 from bash_agent.model.prompt import Prompt
 from bash_agent.model.small import steering
 from bash_agent.model.small.examples import EXAMPLES, ONE_COMMAND_EXAMPLES, UNCHANGED_IN_EXAMPLES
+from bash_agent.policy import syntax
 
 _HOW = """
 To run a command, say in one sentence what you will do, write the command in a ```bash block, and stop. \
@@ -30,16 +31,20 @@ _OTHER_TOOLS = (
     "of its own:\n"
 )
 _OPENING_FENCE = re.compile(r"^(`{3,})(?:bash|sh|shell)[ \t]*\r?\n", re.MULTILINE)
+_PROMPT_SIGN = re.compile(r"[ \t]*(?:[\w.-]+@[\w.-]+:[^\s$#]*[$#]|[$%])[ \t]+")
 _FILE_NAME = re.compile(r"\w\.[A-Za-z]{2,5}\b", re.ASCII)
 _REMINDER = "\n(If this depends on what a file holds, read that file first.)"
 # A small model reads slowly, and loses the question behind a long output.
 _OUTPUT_CHARS = 1200
 _RECALLED_CHARS = 300
 _RETRY_TEMPERATURE = 0.8
+_MOST_WAITS = 5
 
 
 class FencedCalls(TextCalls):
     """A command is a bash code block, and its result is plain text."""
+
+    is_for_small_models = True
 
     def opening(self, prompt: Prompt, tools: Schemas) -> list[Message]:
         system = prompt.instructions + _HOW + _other_tools(tools)
@@ -102,13 +107,13 @@ class FencedCalls(TextCalls):
             raise text_calls.MalformedCall("the code block is not closed")
         if closing[1].strip() or len(re.findall(rf"(?m)^{fence}", rest)) % 2 == 0:
             raise text_calls.MalformedCall("the command holds a code fence, so put it between longer ones")
-        cmd = rest[: closing.start()].removesuffix("\n").removesuffix("\r")
+        cmd = _without_prompt_signs(rest[: closing.start()].removesuffix("\n").removesuffix("\r"))
         return text[: opening.start()].rstrip(), [
             DraftCall(name=BASH_TOOL, arguments=json.dumps({"cmd": cmd}))
         ]
 
     def is_pointless(self, earlier_runs: list[Attempt]) -> bool:
-        return bool(earlier_runs)
+        return len(earlier_runs) >= (_MOST_WAITS if earlier_runs and earlier_runs[-1].waited else 1)
 
     def objection(
         self, prompt: Prompt, messages: list[Message], attempts: list[Attempt], reply: Message
@@ -145,6 +150,30 @@ class SingleCall(FencedCalls):
         self, prompt: Prompt, messages: list[Message], attempts: list[Attempt], reply: Message
     ) -> None:
         return None
+
+
+def _without_prompt_signs(block: str) -> str:
+    """A block that starts with `$ ` shows a terminal, so the lines between its commands are their output."""
+    if not _PROMPT_SIGN.match(block.lstrip()):
+        return block
+    commands: list[str] = []
+    is_open = False
+    for line in block.strip().split("\n"):
+        if is_open:
+            commands[-1] += "\n" + line.removeprefix("> ")
+        elif sign := _PROMPT_SIGN.match(line):
+            commands.append(line[sign.end() :])
+        else:
+            continue
+        is_open = _is_unfinished(commands[-1])
+    return "\n".join(commands)
+
+
+def _is_unfinished(cmd: str) -> bool:
+    try:
+        return bool(syntax.parse(cmd).gap and "<<" in cmd) or cmd.rstrip("\r").endswith("\\")
+    except syntax.PARSE_ERRORS:
+        return True
 
 
 def _other_tools(tools: Schemas) -> str:

@@ -39,7 +39,7 @@ _COMMANDS = {
     "/jobs": "stop N",
     "/model": "a profile or a model name",
     "/retry": "",
-    "/compact": "",
+    "/compact": "what to keep",
     "/usage": "",
 }
 
@@ -152,6 +152,7 @@ class Chat:
             input_tokens=turn.usage.prompt_tokens,
             output_tokens=turn.usage.completion_tokens,
             total_tokens=turn.usage.total_tokens,
+            cached_read_tokens=turn.usage.cached_tokens or None,
         )
         if turn.exit_code == ExitCode.STEP_LIMIT:
             self._view.remark(turn.error)

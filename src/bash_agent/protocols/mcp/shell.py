@@ -9,7 +9,7 @@ from bash_agent.cancel import Cancel
 from bash_agent.changes import places
 from bash_agent.changes.summary import STEERING_ROLES, is_folded
 from bash_agent.config.values import Config
-from bash_agent.core import Action, Answer, Change, Origin, Proposal, Request
+from bash_agent.core import Answer, Change, Origin, Proposal
 from bash_agent.errors import AgentError, Paused, UsageError
 from bash_agent.events import Event, Notice, Proposed
 from bash_agent.frontend.undo_report import UndoReport
@@ -73,13 +73,16 @@ class ShellTools:
         )
         self._reply, self._notices = reply, []
         try:
-            result = self.session.confirm().carry_out(Request(Action.bash(cmd), origin))
+            confirm = self.session.confirm()
+            result = confirm.carry_out(confirm.request(cmd, origin))
         except Paused as pause:
             assert pause.at
             return self._put_to_the_person(pause.at)
         self._has_run |= result.error is None
         fields = {"status": result.status, **result.for_model()}
-        note = " ".join(filter(None, [*self._notices, fields.get("note")]))
+        note = " ".join(
+            filter(None, [*self._notices, fields.get("note"), *self.session.job_news.for_model()])
+        )
         return fields | ({"note": note} if note else {})
 
     def _ask(self, question: Question) -> Answer:
