@@ -1,7 +1,5 @@
 """`bash-agent doctor`: each part is tried for real, and each failure comes with its fix."""
 
-import contextlib
-import json
 import os
 import shutil
 import subprocess
@@ -13,8 +11,8 @@ from typing import NamedTuple
 from bash_agent import startup
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
+from bash_agent.commands.model_check import check_model
 from bash_agent.commands.system_fixes import Fix, as_root, fixes_for, os_release
-from bash_agent.config.choice import is_embedded
 from bash_agent.config.values import Config
 from bash_agent.core import Verdict
 from bash_agent.errors import AgentError, ExitCode, UsageError
@@ -22,20 +20,14 @@ from bash_agent.events import Event, Notice
 from bash_agent.frontend.screen_session import Frontend
 from bash_agent.frontend.settings import model_settings, read_settings
 from bash_agent.gate.local import LocalGate
-from bash_agent.model.connect import connect
-from bash_agent.model.diagnosis import TEXT_CALLS_HINT
 from bash_agent.model.embedded import runtime
-from bash_agent.model.prompt import Prompt
-from bash_agent.model.responder import Responder
 from bash_agent.paths import data_dir, write_private
 from bash_agent.sandbox.recording.support import why_no_recording
 from bash_agent.sandbox.system import missing_features, weaknesses
-from bash_agent.tools.registry import BASH
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import harmless
 
-_SMALL_WINDOW = 16_000
 _TEXT_COLUMN = 20
 
 
@@ -43,6 +35,8 @@ class _Report:
     exit_code = ExitCode.OK
 
     def line(self, state: str, part: str, text: str) -> None:
+        if state == "FAIL":
+            self.exit_code = self.exit_code or ExitCode.FAILURE
         first, *fixes = harmless(text).split("\n")
         rows, room = [first], shutil.get_terminal_size().columns - _TEXT_COLUMN
         if sys.stdout.isatty() and len(first) > room > 0:
@@ -51,8 +45,8 @@ class _Report:
         print(finding, *fixes, sep="\n  ", flush=True)
 
     def fail(self, part: str, error: AgentError) -> None:
-        self.line("FAIL", part, str(error))
         self.exit_code = self.exit_code or error.exit_code
+        self.line("FAIL", part, str(error))
 
     def on_event(self, event: Event) -> None:
         if isinstance(event, Notice):
@@ -87,7 +81,8 @@ def main(args: Namespace) -> int:
     except AgentError as error:
         report.line("warn", "embedded", str(error))
     try:
-        _check_model(report, model_settings(args, quiet=True), cancel)
+        for finding in check_model(model_settings(args, quiet=True), report.on_event, cancel):
+            report.line(*finding)
     except AgentError as error:
         report.fail("endpoint", error)
     return report.exit_code
@@ -123,33 +118,6 @@ def _check_shell(report: _Report, settings: Config) -> None:
         else:
             report.line(
                 "warn", "kernel wall", "There is no Landlock (Linux 5.13 or later). Prefer --approve ask."
-            )
-
-
-def _check_model(report: _Report, settings: Config, cancel: Cancel) -> None:
-    with contextlib.closing(connect(settings, report.on_event, cancel)) as endpoint:
-        told = Prompt("You are a shell assistant. Use the tool to run what the user asks for.")
-        request = {"role": "user", "content": "Run the command: echo hello"}
-        reply = Responder(endpoint, told, report.on_event, cancel).respond([request], [BASH.schema()]).message
-        key = "the key is accepted" if endpoint.address.key else "no key needed"
-        report.line("ok", "endpoint", f"{endpoint.address.url}, {key}")
-        window = f"{endpoint.window:,} tokens of context" if endpoint.window else "context size not told"
-        report.line("ok", "model", f"{endpoint.model}, {window}")
-        if endpoint.window and endpoint.window < _SMALL_WINDOW and not is_embedded(settings.model):
-            given = endpoint.window == settings.context_window
-            fix = (
-                "Raise --context-window, if the server holds more."
-                if given
-                else endpoint.provider.window_hint
-            )
-            report.line("warn", "context", f"{endpoint.window:,} tokens fill up in a few commands. {fix}")
-        if calls := reply.get("tool_calls"):
-            cmd = json.loads(calls[0]["function"]["arguments"])["cmd"]
-            report.line("ok", "tool calling", f"it proposed: {cmd[:50]} (not run)")
-        else:
-            fix = TEXT_CALLS_HINT if settings.tool_calls == "native" else "Try another model."
-            report.fail(
-                "tool calling", AgentError(f"It answered in words, so the server may drop tools. {fix}")
             )
 
 

@@ -24,6 +24,8 @@ from bash_agent.shell.interfaces import Wall
 NO_UPDATE_CHECKS = {"NPM_CONFIG_UPDATE_NOTIFIER": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 # Or npm would take over a minute to find that there is no network.
 NO_RETRIES = {"NPM_CONFIG_FETCH_RETRIES": "0", "PIP_RETRIES": "0"}
+# Or an interactive program would be refused its history, and be taken for one that needs more.
+_HISTORY_FILES = "HISTFILE PYTHON_HISTORY NODE_REPL_HISTORY SQLITE_HISTORY PSQL_HISTORY LESSHISTFILE"
 _CACHES = "~/.cache ~/.npm ~/.cargo/registry ~/.cargo/git ~/go/pkg ~/.m2/repository ~/.gradle/caches /dev/shm"
 
 
@@ -49,7 +51,14 @@ class Sandbox:
         self.tmp = PrivateTmp(self._scratch / "private-tmp")
         self.log = Refusals(self._control / confine.LOG)
         self._tmpdir = str(make_private_dir(self._scratch / "tmp"))
-        self._variables = {"TMPDIR": self._tmpdir, **NO_UPDATE_CHECKS}
+        # The user's own tmux server is out of reach, so confined commands share one of their own.
+        self._variables = {
+            "TMPDIR": self._tmpdir,
+            "TMUX_TMPDIR": self._tmpdir,
+            "TMUX": "",
+            **{name: f"{self._tmpdir}/.{name.lower()}" for name in _HISTORY_FILES.split()},
+            **NO_UPDATE_CHECKS,
+        }
         self._caches = self._find_caches(environment)
         self._unreported = system.weaknesses()
         self._numbers = itertools.count()

@@ -32,6 +32,8 @@ _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _CONFIG_BYTES = 1 << 20
 _SEARCHERS = (b"grep\n", b"rg\n", b"ag\n")
+_LOGIN_RECORDER = b"utempter\n"
+"""Terminals such as tmux run it for each window, and ignore its failure."""
 _SHELLS = (b"bash\n", b"sh\n", b"dash\n")
 
 WATCHED = [
@@ -90,6 +92,8 @@ class SandboxMonitor:
         self._refused.add(record)
         with open(f"/proc/{process}/comm", "rb") as file:
             program = file.read()
+        if program == _LOGIN_RECORDER:
+            return
         self._write("unsearched" if kind == "secrets" and program in _SEARCHERS else kind, subject, process)
         # A shell goes on after a failure, so its exit code would not tell.
         if kind in ("files", "secrets", "signal", "links") and program in _SHELLS:
