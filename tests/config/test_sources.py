@@ -18,7 +18,7 @@ def settings(**flags):
 
 
 def test_the_order_is_flag_environment_dotenv_config_default(config, monkeypatch):
-    assert settings().max_steps == 30
+    assert settings().max_steps == 200
     config.write_text("max_steps = 4")
     assert settings().max_steps == 4
     Path(".env").write_text("BASH_AGENT_MAX_STEPS=3")

@@ -188,7 +188,7 @@ def test_secrets_reach_neither_the_model_nor_the_disk(endpoint, chat, work, scra
         "touch $MY_TOKEN",
     ]
     endpoint.play(run(*commands, "seq 4000; cat app.env; seq 4000"), "done")
-    conversation = chat()
+    conversation = chat(max_output=12_000)
     conversation.turn("show")
     files = [*scratch_home.rglob("*.jsonl"), *conversation.session.bash.scratch.glob("output-*")]
     seen = json.dumps(endpoint.requests) + "".join(path.read_text() for path in files)

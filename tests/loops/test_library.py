@@ -55,7 +55,7 @@ def test_a_turn_with_usage_and_a_real_schema(endpoint, invoke):
         request.tool_calls[0]["args"] == {"cmd": "echo hi"} and json.loads(result.content)["stdout"] == "hi\n"
     )
     assert [each.usage_metadata["total_tokens"] for each in (request, answer)] == [12, 23]
-    assert agent.nodes["tools"].bound.tools_by_name["exec_bash_command"].args == {"cmd": {"type": "string"}}
+    assert agent.nodes["tools"].bound.tools_by_name["exec_bash_command"].args.keys() == {"cmd", "timeout"}
 
 
 def test_tokens_stream_and_add_up_to_the_answer(endpoint):

@@ -7,6 +7,7 @@ from bash_agent.cancel import Cancel
 from bash_agent.config.choice import Address
 from bash_agent.config.values import ModelOptions
 from bash_agent.events import Notice
+from bash_agent.model import providers
 from bash_agent.model.endpoint import Endpoint
 
 
@@ -17,6 +18,12 @@ def waits(monkeypatch):
     monkeypatch.setattr(Cancel, "sleep", lambda _self, seconds: noted.append(seconds))
     monkeypatch.setattr(Endpoint, "_wait_for_others", lambda *_: None)
     return noted
+
+
+@pytest.fixture
+def vendor(monkeypatch):
+    """Call it with a host, to have the scripted endpoint taken for that one."""
+    return lambda host: monkeypatch.setitem(providers._BY_HOST, "127.0.0.1", providers._BY_HOST[host])
 
 
 class Client:

@@ -92,7 +92,7 @@ def test_any_conversation_fits_and_keeps_its_shape():
         for turn in range(8):
             messages.append({"role": "user", "content": f"task-{turn} " + text()})
             for step in range(rng.randrange(1, 6)):
-                context.fit(messages, lambda story: rng.choice(["", "summary", story]))
+                context.fit(messages, lambda story, _words: rng.choice(["", "summary", story]))
                 view = context.view(messages)
                 assert context.tokens(messages) <= context.window
                 assert view[0]["role"] == "user" and f"task-{turn}" in json.dumps(view)

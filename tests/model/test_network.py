@@ -273,7 +273,7 @@ import os
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import Address
 from bash_agent.model.transport import Transport
-transport = Transport(Address({endpoint.url!r}, None, ""), 5)
+transport = Transport(Address({endpoint.url!r}, None, ""))
 print(transport.peek("/models", Cancel()), flush=True)
 if os.fork():
     os.wait()

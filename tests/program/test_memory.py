@@ -136,6 +136,6 @@ def test_version_1_opens_whole_and_a_newer_one_is_named(endpoint, chat):
     assert endpoint.results()[-1]["stdout"] == "7\nyo\n/usr\n"
     sent = json.dumps(endpoint.requests[-1])
     assert all(text in sent for text in ("The summary.", "first request", "Second answer.", "a pending note"))
-    path_of("newer").write_text('{"type": "header", "version": 3}\n')
+    path_of("newer").write_text('{"type": "header", "version": 4}\n')
     with pytest.raises(UsageError, match="newer bash-agent"):
         chat(resume="newer")

@@ -32,7 +32,13 @@ def test_json_events(endpoint, work):
     assert lines[2] == {"type": "result", "id": lines[1]["id"], **result}
     assert [line["status"] for line in lines[4:7:2]] == ["declined", "denied"]
     assert lines[-2]["text"] == "Done."
-    assert lines[-1]["usage"] == {"prompt_tokens": 12, "completion_tokens": 3, "total_tokens": 15}
+    assert lines[-1]["usage"] == {
+        "prompt_tokens": 12,
+        "completion_tokens": 3,
+        "total_tokens": 15,
+        "cached_tokens": 0,
+        "cost": None,
+    }
 
 
 def test_json_tells_of_a_time_out(endpoint):
@@ -86,7 +92,7 @@ def test_notes_are_read_and_bounded(endpoint, work, config):
 
 
 def test_doctor_makes_a_real_call_and_names_fixes(endpoint, work):
-    endpoint.play(run("touch x"), "I cannot.", Http(401, {}))
+    endpoint.play(run("touch x"), "Done.", "I cannot.", Http(401, {}))
     healthy, wordy, refused = (bash_agent("doctor") for _ in range(3))
     assert healthy.returncode == 0 and "it proposed: touch x" in healthy.stdout and os.listdir(work) == []
     assert wordy.returncode == 1 and "--tool-calls text" in wordy.stdout

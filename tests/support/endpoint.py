@@ -29,10 +29,10 @@ def stream(*deltas, finish="stop", usage=None):
     pieces = [event({"choices": [{"index": 0, "delta": d}]}) if isinstance(d, dict) else d for d in deltas]
     if finish:
         pieces.append(event({"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]}))
+        if isinstance(usage, tuple):
+            usage = {"prompt_tokens": usage[0], "completion_tokens": usage[1]}
         if usage:
-            pieces.append(
-                event({"choices": [], "usage": {"prompt_tokens": usage[0], "completion_tokens": usage[1]}})
-            )
+            pieces.append(event({"choices": [], "usage": usage}))
         pieces.append(b"data: [DONE]\n\n")
     return Http(headers={"Content-Type": "text/event-stream"}, pieces=pieces)
 
@@ -80,11 +80,16 @@ class ScriptedEndpoint:
         self.bodies = []
         self.contacts = 0
         self.keep_requests = True
-        self._server = _Server(("127.0.0.1", 0), _Handler)
-        self._server.script = self
-        self.port = self._server.server_port
+        self.port = 0
+        self.listen()
         self.root = f"http://127.0.0.1:{self.port}"
         self.url = f"{self.root}/v1"
+
+    def listen(self):
+        """After `close`, on the same port again."""
+        self._server = _Server(("127.0.0.1", self.port), _Handler)
+        self._server.script = self
+        self.port = self._server.server_port
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def play(self, *replies):

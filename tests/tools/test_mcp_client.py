@@ -180,7 +180,7 @@ def test_results_are_bounded_text(chat, endpoint, small):
     )
     assert talk.turn("go").answer == "Done."
     flood, mixed, structured, refused, invalid, huge, again = endpoint.results()
-    assert len(flood["stdout"]) < 13_000
+    assert len(flood["stdout"]) < 49_000
     whole = Path(re.search(r"the whole output in (\S+)", flood["stdout"])[1]).read_text()
     assert whole.count("and so on") == 20_000
     assert "Wv93" not in flood["stdout"] + whole

@@ -26,7 +26,7 @@ _MOST_OWN_COMMANDS = 60
 _GIT_LINES = 100
 _JOB_CHARS, _NAME_CHARS = 200, 20
 _UNDER_AUTO = (
-    "Commands run in a sandbox with its own /tmp and localhost. The user is asked if one needs the network, "
+    "Commands run in a sandbox with its own /tmp and localhost. {who} if one needs the network, "
     "other folders or secret files, so just try. Stop a server by its PID or %N."
 )
 _AFTER_AUTO = "What the user approves runs with no sandbox, and with the real /tmp and localhost."
@@ -54,7 +54,7 @@ def briefing(session: Session, sections: list[tuple[str, str]], files: str, *, i
     listed = ", ".join(name for name in tools if name != "tmux")
     lines = [
         f"System: {bash.system}, bash {bash.version}." + (f" Also installed: {listed}." if listed else ""),
-        _protection(settings, session.protects_files),
+        _protection(session),
         "" if is_brief else _long_tasks(session, has_tmux="tmux" in tools),
         _own_commands(bash) if settings.aliases and not bash.target.remote else "",
         *(f"\n{title}:\n{text}\n" for title, text in sections),
@@ -75,15 +75,11 @@ def _long_tasks(session: Session, *, has_tmux: bool) -> str:
     is_unwatched = session.ask is None or session.settings.approve in ("auto", "all")
     sentences = [
         limit,
-        "A later result tells when a background job ends; `wait %N` waits for it and `kill %N` stops it."
+        "A later result tells when a background job ends. Use wait %N or kill %N."
         if session.protects_files
         else "",
-        "To drive an interactive program, use tmux new -d, send-keys and capture-pane -p."
-        if has_tmux
-        else "",
-        "Nobody can be asked during this task, so decide for yourself and finish it."
-        if session.ask is None
-        else "",
+        "Drive interactive programs with tmux new -d, send-keys and capture-pane -p." if has_tmux else "",
+        "Nobody can be asked, so decide for yourself and finish the task." if session.ask is None else "",
         "Check your work before you answer." if is_unwatched else "",
     ]
     return " ".join(filter(None, sentences))
@@ -111,9 +107,13 @@ def mode_note(session: Session, told: str) -> str | None:
     if (mode := session.settings.approve) == told:
         return None
     if _is_under_auto(session.settings, session.protects_files):
-        return f"The approval mode is now {mode}. {_UNDER_AUTO}"
+        return f"The approval mode is now {mode}. {_under_auto(session)}"
     note = f"The approval mode is now {mode}. {_MODES[mode]}"
     return f"{note} {_AFTER_AUTO}" if told == "auto" and not session.settings.sandbox else note
+
+
+def _under_auto(session: Session) -> str:
+    return _UNDER_AUTO.format(who="The user is asked" if session.ask else "You are told")
 
 
 def _is_under_auto(settings: Config, protects_files: bool) -> bool:
@@ -133,14 +133,15 @@ def _tools(bash: Bash, look: Look) -> list[str]:
     return [name for name in _USEFUL.split() if shutil.which(name, path=bash.state.value("PATH"))]
 
 
-def _protection(settings: Config, protects_files: bool) -> str:
+def _protection(session: Session) -> str:
+    settings, protects_files = session.settings, session.protects_files
     undoable = settings.undo and protects_files
     sentences = [
         "The user can undo file changes, so make no backups unasked."
         if undoable
         else "Nothing can be undone.",
         "A sandbox allows no network, and writes only in the starting folder." if settings.sandbox else "",
-        _UNDER_AUTO if _is_under_auto(settings, protects_files) else "",
+        _under_auto(session) if _is_under_auto(settings, protects_files) else "",
         f"{MASK} in output hides a real value: never write it to a file.",
     ]
     return " ".join(filter(None, sentences))

@@ -172,7 +172,7 @@ class Bash:
         # These were for this command only, so their earlier values come back, unless it set them itself.
         for name, value in temporary.items():
             if self.state is not before and self.state.value(name) == value:
-                del self.state.variables[name]
+                self.state.variables.pop(name, None)
                 if name in before.variables:
                     self.state.variables[name] = before.variables[name]
         self.state = unvouched.marked(before, self.state, is_confined=wall.is_sandbox)

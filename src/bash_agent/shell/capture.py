@@ -112,8 +112,8 @@ class Capture:
         lines = f"line {first}" if first == last else f"lines {first}-{last}"
         part = "" if head.endswith(b"\n") and masked.endswith(b"\n" + tail) else "part of "
         notice = (
-            f"{part}{lines} of {total} cut, "
-            f"{max(self._total - len(head) - len(tail), 0)} of {self._total} bytes"
+            f"{part}{lines} of {total}, "
+            f"{max(self._total - len(head) - len(tail), 0)} of {self._total} bytes cut"
         )
         select = f"sed -n '{first},{last}p'"
         how = f"to see them, pipe the command through {select}"

@@ -1,6 +1,7 @@
 """`wait`, `kill` and `jobs` as functions that also know the jobs of earlier commands.
 
-Each command runs in a fresh bash, whose builtins know only its own jobs. Those still come first.
+Each command runs in a fresh bash, whose builtins know only its own jobs. Once it has started one, `%N`
+and a bare `wait` or `jobs` mean those.
 """
 
 import shlex
@@ -78,13 +79,13 @@ _JOBS = r"""jobs() {
 def functions(jobs: Sequence[Job]) -> dict[str, str]:
     """By name, as in `ShellState.functions`."""
     running = [job for job in jobs if job.running]
-    known = [job for job in jobs if job in running or job.number > len(jobs) - _MOST_ENDED]
+    known = [job for job in jobs if job in running or (job.pid and job.number > len(jobs) - _MOST_ENDED)]
     cases = "".join(
         f"{'|'.join(words)}) __ba_file={shlex.quote(file)} __ba_pids='{' '.join(map(str, pids))}';; "
         for words, file, pids in _targets(known, running or known)
     )
     look_up = (
-        '__ba_job() { [[ $1 = %* ]] && builtin jobs "$1" >/dev/null 2>&1 && builtin return 1; '
+        "__ba_job() { [[ $1 = %* && ${!:+own} ]] && builtin return 1; "
         f"case $1 in {cases}*) builtin return 1;; esac; }}\n"
     )
     awaited = " ".join(f"%{job.number}" for job in running if not job.exit_file().exists())

@@ -55,13 +55,13 @@ class Job:
         self._tail = b""
         self._callbacks: list[Callable[[], object]] | None = []
         self._lock = threading.Lock()
-        self._stopping = False
+        self._stopping = self._is_over = False
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
 
     @property
     def running(self) -> bool:
-        return self._thread.is_alive()
+        return not self._is_over
 
     @property
     def ends(self) -> list[JobEnd]:
@@ -108,41 +108,49 @@ class Job:
 
     def _follow(self) -> None:
         process, awaited = self._process, list(self.parts or [0])
+        # The job's own end is told only once all is over, so that an undo can follow at once.
+        last: tuple[int, int | None] | None = None
         while not self._stopping:
             is_over = process.finished
             for pid, code in self._exit_codes().items():
                 if pid in awaited:
                     awaited.remove(pid)
-                    self._end_part(pid, code, is_last=not awaited)
-            if is_over:
+                    if not awaited and process.pump_until(
+                        lambda: process.finished, _WIND_UP_SECONDS, self._write
+                    ):
+                        last = pid, code
+                    else:
+                        self._end_part(pid, code, is_last=not awaited)
+            if is_over or last:
                 break
             process.pump(0.1, self._write)
-        if self._stopping:
+        if was_stopped := self._stopping and not last:
             self.escaped = not process.stop(self._write)
         process.close(self._write)
+        if self.moved and last:
+            self._log.write(f"\n[The command has ended with exit code {last[1]}.]\n".encode())
         self._log.close()
-        if awaited and not self._stopping:
-            self._ends.append(JobEnd(0, None, self._last_lines(awaited[-1]), goes_on=False))
-        for pid in {*awaited, 0} if awaited else ():
-            self._tell_waiters(pid, 128 + signal.SIGTERM if self._stopping else None)
-        for redirection in self._redirections.values():
-            redirection.close()
         with self._lock:
             callbacks, self._callbacks = self._callbacks or [], None
-        for callback in callbacks:
-            callback()
+        try:
+            for callback in callbacks:
+                callback()
+        finally:
+            self._is_over = True
+        if last or (awaited and not was_stopped):
+            self._end_part(*(last or (awaited[-1], None)), is_last=True)
+        for pid in {*awaited, 0} if awaited else ():
+            self._tell_waiters(pid, 128 + signal.SIGTERM if was_stopped else None)
+        for redirection in self._redirections.values():
+            redirection.close()
 
-    def _end_part(self, pid: int, code: int, *, is_last: bool) -> None:
-        process = self._process
-        is_over = is_last and process.pump_until(lambda: process.finished, _WIND_UP_SECONDS, self._write)
+    def _end_part(self, pid: int, code: int | None, *, is_last: bool) -> None:
         if code or is_last or len(self.parts) <= _FEW_PARTS:
             named = pid if len(self.parts) > 1 else 0
-            self._ends.append(JobEnd(named, code, self._last_lines(pid), goes_on=not is_over))
-        if self.moved:
-            self._log.write(f"\n[The command has ended with exit code {code}.]\n".encode())
+            self._ends.append(JobEnd(named, code, self._last_lines(pid), goes_on=self.running))
         self._tell_waiters(pid, code)
         if is_last and pid:
-            self._tell_waiters(0, self._exit_codes()[self.parts[-1]])
+            self._tell_waiters(0, self._exit_codes().get(self.parts[-1]))
 
     def _tell_waiters(self, part: int, code: int | None) -> None:
         with contextlib.suppress(OSError):  # a kept job outlives the folder

@@ -160,18 +160,22 @@ def _without_prompt_signs(block: str) -> str:
     is_open = False
     for line in block.strip().split("\n"):
         if is_open:
-            commands[-1] += "\n" + line.removeprefix("> ")
+            commands[-1] += f"\n{line}"
         elif sign := _PROMPT_SIGN.match(line):
             commands.append(line[sign.end() :])
         else:
             continue
-        is_open = _is_unfinished(commands[-1])
-    return "\n".join(commands)
+        is_open = _is_unfinished(_without_second_prompts(commands[-1]))
+    return "\n".join(map(_without_second_prompts, commands))
+
+
+def _without_second_prompts(cmd: str) -> str:
+    return cmd.replace("\n> ", "\n") if cmd.count("\n") == cmd.count("\n> ") else cmd
 
 
 def _is_unfinished(cmd: str) -> bool:
     try:
-        return bool(syntax.parse(cmd).gap and "<<" in cmd) or cmd.rstrip("\r").endswith("\\")
+        return bool(syntax.parse(cmd).gap and "<<" in cmd) or cmd.endswith("\\")
     except syntax.PARSE_ERRORS:
         return True
 
