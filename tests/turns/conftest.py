@@ -22,6 +22,7 @@ GIT = {
 # What differs from one run or machine to the next.
 VARYING = {
     r"(?m)^System: .*": "System: (this machine's)",
+    r" Drive interactive programs with tmux [^.]*\.": "",
     r"Today is \w+ [\d-]+": "Today is (today)",
     r"\b\d{8}-[0-9a-f]{8}\b": "(conversation-id)",
     r'(?<="trace_id": ")\w+': "(trace)",

@@ -117,7 +117,7 @@ def test_a_secret_is_masked(turn):
 
 def test_long_output(turn):
     replies = [run("seq 2700"), "Numbers."]
-    turn("show the numbers", replies, options=["--approve", "all"])
+    turn("show the numbers", replies, options=["--approve", "all", "--max-output", "12000"])
 
 
 def test_the_file_tools(turn):

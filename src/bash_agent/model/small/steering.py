@@ -41,13 +41,14 @@ _HINTS = {
 }
 # In llama.cpp's GBNF. Other servers ignore the field, or refuse it and get the request without.
 # A fence may have newlines after it, because one token holds both; without that the model cannot close it.
+# A block cannot start with a prompt sign, after which a model goes on to make up the output.
 _RULES = rf"""
 peek ::= "{READ_FIRST}\n```bash\n{PEEK}" path "\n" fence
 path ::= [^ \n'"|;&<>]{{1,120}} | "'" [^\n']{{1,120}} "'" | "\"" [^\n"]{{1,120}} "\""
 talk ::= "{JUST_TALK}" answer
 call ::= [A-Z] [^\n]{{0,200}} "\n" (block | action)
 first ::= "I " [^\n]{{0,200}} "\n" (block | action)
-block ::= "```bash\n" code "\n" (code? "\n")* fence
+block ::= "```bash\n" "`"? [^`\n$] [^\n]* "\n" (code? "\n")* fence
 fence ::= "```" "\n"? "\n"?
 code ::= "`"? [^`\n] [^\n]*
 answer ::= opening [^\n]* ("\n" prose?)*
