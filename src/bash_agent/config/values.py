@@ -93,12 +93,12 @@ class ModelOptions(Table):
     """The variable that holds the key, so that the config need not."""
     temperature: Annotated[
         Annotated[float, within(0, 2)] | None,
-        Flag("model", "N", "sampling temperature; the model's own if not set"),
+        Flag("model", "N", "sampling temperature; the server's own if not set"),
         DOTENV_ANY,
     ] = None
     top_p: Annotated[
         Annotated[float, within(0, 1, inclusive=False)] | None,
-        Flag("model", "N", "nucleus sampling; the model's own if not set"),
+        Flag("model", "N", "nucleus sampling; the server's own if not set"),
         DOTENV_ANY,
     ] = None
     thinking: Annotated[

@@ -25,8 +25,6 @@ from bash_agent.model.reply_limit import ReplyLimit
 from bash_agent.model.transport import LONG_SILENCE_SECONDS, Listener, Transport
 
 _THOUGHT = re.compile(r"\s*<think>\s*[^<\s]")
-
-
 # How much of a reply may be repeats. A small model is slow, and far more often stuck.
 _REPEATED_CHARS = {"native": 1500, "text": 1500, "fenced": 250, "single": 250}
 
@@ -166,14 +164,7 @@ class Endpoint:
             with cancel.holding(self._slots) if self._slots else nullcontext():
                 self._wait_for_others(cancel)
                 request = self._request(messages, tools, fields, hints)
-                has_limit = any(
-                    name in request.fields or name in self.options.extra_body for name in reply_limit.NAMES
-                )
-                limit = (
-                    self._limit.fitted(hints.prompt_tokens, self.window)
-                    if may_limit and not has_limit
-                    else None
-                )
+                limit = self._own_limit(request, hints) if may_limit else None
                 try:
                     if draft := self._attempt(request, limit, emit, cancel):
                         if draft.finish_reason in OUT_OF_ROOM:
@@ -181,10 +172,11 @@ class Endpoint:
                         return self._with_cost(draft, hints.prompt_tokens)
                     continue
                 except ContextOverflow as overflow:
-                    if not limit:
+                    if not limit or self.provider is providers.OLLAMA:
                         raise
-                    # The prompt may fit without room for so long a reply.
-                    may_limit, self._window = False, overflow.window or self._window
+                    # Other servers count the limit too, so the prompt may fit without it.
+                    may_limit = False
+                    self._window = min(filter(None, [overflow.window, self._window]), default=None)
                     continue
                 except RetryableError as error:
                     wait, announcement = retries.after(error)
@@ -193,6 +185,11 @@ class Endpoint:
             emit(Notice(announcement, warning=True))
             emit(Waiting("Waiting to try again"))
             cancel.sleep(wait)
+
+    def _own_limit(self, request: Request, hints: Hints) -> int | None:
+        if any(name in request.fields or name in self.options.extra_body for name in reply_limit.NAMES):
+            return None
+        return self._limit.fitted(hints.prompt_tokens, self.window)
 
     def _wait_for_others(self, cancel: Cancel) -> None:
         """A 429 to any thread holds back them all."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 SUMMARISE = (
     "Summarise this record of a shell session in under {words} words, for whoever continues it. Keep the "
-    "user's goals and wishes, what was done and found, exact names and paths, and what is left. Reply with "
-    "the summary only."
+    "user's goals and wishes, what was done and found, the files changed, exact names and paths, and what is "
+    "left. Reply with the summary only."
 )
 GUIDANCE = "The user says this about the summary: {words}"
 EXPLAIN = (
