@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.endpoint import run
+from support.endpoint import call, run
 from support.processes import eventually, running
 from support.program import bash_agent, json_lines
 from support.targets import wrap
@@ -255,3 +256,19 @@ def test_a_container_with_bash_agent(container, tmp_path, monkeypatch, work):
     assert "created 1 file" in made.stderr and there() == "made\n"
     assert "+hi" in bash_agent("diff", *flags).stdout
     assert bash_agent("undo", *flags).returncode == 0 and there() == ""
+
+
+def test_long_output_time_limits_and_jobs_are_as_on_this_machine(far, endpoint):
+    job = "(until [ -e go ]; do sleep 0.05; done; echo 2 failed; exit 3) > log 2>&1 &"
+    slow = call("exec_bash_command", cmd="sleep 30", timeout=0.2)
+    endpoint.play(
+        run("seq 100001 106500"), slow, run(job), run("touch go; wait %1"), run("sleep 600.8 &"), "a"
+    )
+    done = bash_agent(
+        "-p", "go", "--approve", "all", "--allow", "*", "--no-preview", "--keep-jobs", *far.flags
+    )
+    long, stopped, _, waited, kept = endpoint.results()
+    assert len(long["stdout"]) == 7 * 6500 and stopped["exit_code"] == 124
+    assert waited["exit_code"] == 3 and "last lines:\n2 failed" in waited["note"]
+    assert "keeps running" in done.stderr and running("sleep 600.8")
+    os.kill(int(re.search(r"PID (\d+)", kept["note"])[1]), signal.SIGKILL)

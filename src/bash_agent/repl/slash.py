@@ -249,6 +249,8 @@ class SlashCommands:
             f", and {counted(unpriced, 'call')} of unknown price" if unpriced else ""
         )
         seconds = {kind: sum(each["seconds"] for each in of[kind]) for kind in ("reply", "result")}
+        if any(reply["usage"].get("cost") and not reply["usage"]["total_tokens"] for reply in of["reply"]):
+            cost += " (an estimate, since the server did not always count tokens)"
         ran = [result for result in of["result"] if result["error"] is None]
         rows = {
             "tokens": f"{usage.prompt_tokens:,} in, {usage.completion_tokens:,} out, "
