@@ -143,3 +143,10 @@ def test_a_picture_that_was_left_out_is_no_sign_of_a_cut_context(endpoint, chat)
     conversation = chat()
     conversation.turn("what are these?", ["data:image/png;base64,AAAA"] * 3)
     assert "refuses images" in conversation.notices() and "context" not in conversation.notices()
+
+
+def test_a_tiny_model_gets_the_request_by_itself_as_in_its_examples(endpoint, chat):
+    endpoint.play("Hello.")
+    chat(tool_calls="single").turn("list the files")
+    *earlier, last = endpoint.requests[0]["messages"]
+    assert last["content"] == "Request: list the files" and "Files here" in earlier[-2]["content"]
