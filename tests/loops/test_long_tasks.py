@@ -85,7 +85,7 @@ def test_150_steps_in_32k_with_steering_compactions_a_job_and_a_restart(endpoint
 
 
 def test_a_summary_keeps_every_request_but_not_old_attachments(endpoint, chat):
-    requests = [f"Request {n}: " + "and so on, " * 40 + f"end {n}." for n in range(8)]
+    requests = [f"Request {n}: " + "and so on, " * (900 if n == 3 else 40) + f"end {n}." for n in range(8)]
     endpoint.play(lambda _: "ok")
     conversation = chat(context_window=32_000)
     for request in requests:

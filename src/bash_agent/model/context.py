@@ -238,7 +238,9 @@ class Context:
                 chars = earlier.get(index)
             else:
                 words = message["content"].partition(ATTACHMENT_START)[0]
-                chars = min(len(words), max(int(room), _LEAST_REQUEST_CHARS))
+                # A very long one leaves a quarter of the room to those before it.
+                share = room * 0.75 / (estimate([{"content": words}]) * self._scale)
+                chars = min(len(words), max(int(len(words) * share), _LEAST_REQUEST_CHARS))
             least = _shrunk(message, _LEAST_REQUEST_CHARS if index >= latest else chars or 1)
             room -= estimate([{"content": least["content"]}]) * self._scale
             if room < 0 and (task < start or index < latest):
