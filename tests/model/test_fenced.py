@@ -168,4 +168,4 @@ def test_a_tiny_model_is_held_to_one_command_for_each_request(endpoint, chat, wo
     last = endpoint.requests[-1]["messages"]
     assert last[-1]["content"] == "Output:\notter\n\nNow answer in words."
     assert all(last[: len(each["messages"])] == each["messages"] for each in endpoint.requests)
-    assert "Files here: a.txt" in endpoint.requests[0]["messages"][-1]["content"]
+    assert "Files here: a.txt" in endpoint.requests[0]["messages"][-3]["content"]
