@@ -2,22 +2,12 @@
 
 import pytest
 from support.endpoint import assert_every_call_has_one_result, run
+from support.inbox import Said
 
 from bash_agent import Answer
-from bash_agent.app.conversation import Conversation, Inbox
+from bash_agent.app.conversation import Conversation
 from bash_agent.app.session import Session
 from bash_agent.config.settings import Settings
-
-
-class Said(Inbox):
-    def __init__(self):
-        self.words = []
-
-    def has_words(self):
-        return bool(self.words)
-
-    def take(self):
-        return self.words.pop(0), ()
 
 
 def steered_at(moment, *, ask=None, **options):

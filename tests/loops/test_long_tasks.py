@@ -9,9 +9,10 @@ import threading
 
 import pytest
 from support.endpoint import assert_every_call_has_one_result, call, run
+from support.inbox import Said
 
 from bash_agent import Answer
-from bash_agent.app.conversation import Conversation, Inbox
+from bash_agent.app.conversation import Conversation
 from bash_agent.app.session import Session
 from bash_agent.config.settings import Settings
 from bash_agent.core import BASH_TOOL
@@ -22,17 +23,6 @@ pytestmark = pytest.mark.usefixtures("plain_loop")
 
 REQUEST = "Write a report for each part.\n" + " ".join(f"Rule {n}: keep ratio {n}/7." for n in range(150))
 STEERING = {20: "Leave the 2024 logs alone.", 21: "And use port 8081, not 8080.", 100: "最后用中文回答。"}
-
-
-class Said(Inbox):
-    def __init__(self):
-        self.words = []
-
-    def has_words(self):
-        return bool(self.words)
-
-    def take(self):
-        return self.words.pop(0), ()
 
 
 @pytest.mark.parametrize("loop", ["agent", "graph", "plain"])

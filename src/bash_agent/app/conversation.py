@@ -142,9 +142,9 @@ class Conversation:
         return self._steps.responder.context.tokens(self.record.messages), self._endpoint.window
 
     @property
-    def usage(self) -> Usage:
-        """Of the whole conversation, with what was rewound."""
-        return Usage.total([Usage(**reply["usage"]) for reply in self.record.saved("reply")])
+    def usages(self) -> list[Usage]:
+        """Of each reply in the conversation, with what was rewound."""
+        return [Usage(**reply["usage"]) for reply in self.record.saved("reply")]
 
     def connect(self) -> Endpoint:
         """Sends nothing, but starts the embedded model."""

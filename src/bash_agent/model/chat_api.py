@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from bash_agent.events import Message
-from bash_agent.model.draft import Draft, DraftCall, Progress
+from bash_agent.model.draft import Draft, DraftCall
 from bash_agent.model.failures import Refusal
+from bash_agent.model.progress import Progress
 from bash_agent.model.providers import REASONING_FIELDS
 
 PATH = "/chat/completions"

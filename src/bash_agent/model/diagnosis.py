@@ -46,12 +46,12 @@ def diagnose(
         return EndpointError(f"The endpoint wants the Responses API ({refusal}). Use --api responses.")
     if request.tools and providers.TOOLS_REFUSED.search(text):
         return EndpointError(f"The endpoint refuses tools ({refusal}). {TEXT_CALLS_HINT}")
-    if status in (502, 503) and has_answered:
-        return RetryableError(f"The endpoint failed ({refusal})", refusal.wait, outage="restart")
-    if status in (408, 429) or status >= 500:
-        problem = "The endpoint is rate limiting" if status == 429 else "The endpoint failed"
+    if status == 429:
+        return RetryableError(f"The endpoint is rate limiting ({refusal})", refusal.wait, outage="rate limit")
+    if status == 408 or status >= 500:
+        restarts = status in (502, 503) and has_answered
         return RetryableError(
-            f"{problem} ({refusal})", refusal.wait, outage="rate limit" if status == 429 else None
+            f"The endpoint failed ({refusal})", refusal.wait, outage="restart" if restarts else None
         )
     about_model = status == 410 or "model" in refusal.message.lower()
     if status in (404, 405) and not about_model:

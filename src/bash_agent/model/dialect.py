@@ -13,6 +13,8 @@ from bash_agent.model.reasoning import Reasoning, Switch
 
 APIS = {"chat": chat_api, "responses": responses_api}
 _WANTS_TEXT = r"content.{0,40}must be a string|expected (a )?str|valid string|concatenate str|unmarshal array"
+_NO_EFFORT = "The endpoint cannot set this model's effort, so --effort does nothing."
+_NO_SWITCH = "The endpoint cannot switch this model's reasoning, so --thinking does nothing."
 _NO_IMAGES = "[An image was attached here, and left out because the server refuses it.]"
 
 
@@ -220,21 +222,13 @@ class Dialect:
             return Adjustment(replace(dialect, switch="effort" if self.switch == "template" else self.switch))
         if name == "summary":
             return Adjustment(dialect, "The endpoint gives no summary of this model's reasoning to show.")
-        if name in self._reasoning_fields(request):
-            has_effort = request.reasoning.effort and request.reasoning.is_on is not False
-            lower = reasoning.LOWER_EFFORT.get(self.highest_effort)
-            if has_effort and request.reasoning.effort == "max" and lower:
+        if name in (switches := self._reasoning_fields(request)):
+            effort = None if request.reasoning.is_on is False else request.reasoning.effort
+            if effort == "max" and (lower := reasoning.LOWER_EFFORT.get(self.highest_effort)):
                 return Adjustment(replace(self, highest_effort=lower))
-            if "chat_template_kwargs" in self._reasoning_fields(request) and providers.is_nemotron(
-                request.model
-            ):
-                return Adjustment(dialect)
-            what = (
-                "set this model's effort, so --effort"
-                if has_effort
-                else "switch this model's reasoning, so --thinking"
-            )
-            return Adjustment(dialect, f"The endpoint cannot {what} does nothing.")
+            if "chat_template_kwargs" in switches and providers.is_nemotron(request.model):
+                return Adjustment(dialect)  # its template has been told the effort too
+            return Adjustment(dialect, _NO_EFFORT if effort else _NO_SWITCH)
         was_chosen = ("max_tokens" if name == self.limit_field else name) in chosen
         return Adjustment(dialect, f"The endpoint refuses {name}, so it is left out." if was_chosen else "")
 

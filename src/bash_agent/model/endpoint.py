@@ -18,8 +18,9 @@ from bash_agent.model import known_models, ollama, providers, reasoning, reply_l
 from bash_agent.model.context import estimate
 from bash_agent.model.diagnosis import TEXT_CALLS_HINT, Retries, diagnose, model_is_unavailable
 from bash_agent.model.dialect import APIS, Dialect, Request, merged, without
-from bash_agent.model.draft import OUT_OF_ROOM, Billed, Draft, Progress, Stuck
+from bash_agent.model.draft import OUT_OF_ROOM, Billed, Draft
 from bash_agent.model.failures import ContextOverflow, EndpointError, Refusal, RetryableError, Unreachable
+from bash_agent.model.progress import Progress, Stuck
 from bash_agent.model.reasoning import Reasoning
 from bash_agent.model.reply_limit import ReplyLimit
 from bash_agent.model.transport import LONG_SILENCE_SECONDS, Listener, Transport

@@ -2,12 +2,14 @@
 
 import re
 
+from bash_agent.model.text_calls import OPENER
+
 _TIMES = 6
 _LONGEST_UNIT = 600
 _LEAST_LETTERS = 6
 """Different ones, so that a ruler or a row of zeros does not count."""
 _CHECK_EVERY = 50
-_CALL = re.compile(r'<tool_call>|<TOOLCALL>|\[TOOL_REQUEST]|\{\s*"(tool|name)"')
+_CALL = re.compile(OPENER.pattern + r'|\{\s*"(tool|name)"')
 _FENCE = re.compile(r"(?m)^ {0,3}```+(.*)$")
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from bash_agent.events import Message, Notice
-from bash_agent.model.draft import Draft, DraftCall, Progress
+from bash_agent.model.draft import Draft, DraftCall
 from bash_agent.model.failures import Refusal
+from bash_agent.model.progress import Progress
 
 PATH = "/responses"
 FIELD_NAMES = {"max_tokens": "max_output_tokens", "reasoning_effort": "reasoning", "summary": "reasoning"}

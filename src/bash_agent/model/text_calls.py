@@ -8,7 +8,7 @@ from bash_agent.events import Message
 from bash_agent.model.draft import DraftCall
 
 _TAGS = {"<tool_call>": "</tool_call>", "<TOOLCALL>": "</TOOLCALL>", "[TOOL_REQUEST]": "[END_TOOL_REQUEST]"}
-_OPENER = re.compile("|".join(map(re.escape, _TAGS)))
+OPENER = re.compile("|".join(map(re.escape, _TAGS)))
 _FUNCTION = re.compile(r"\s*<function=([\w.-]+)>(.*)</function>\s*", re.DOTALL)
 _PARAMETER = re.compile(r"\s*<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
 _THOUGHT = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)", re.DOTALL)
@@ -65,7 +65,7 @@ def _inside_call(before: str) -> bool:
 def visible_so_far(content: str) -> str:
     """What is safe to show of a reply that is still arriving."""
     text = split_reasoning(content)[1]
-    if call := _OPENER.search(text) or re.search(r'(?m)^(```json\s*)?\{\s*"(tool|name)"', text):
+    if call := OPENER.search(text) or re.search(r'(?m)^(```json\s*)?\{\s*"(tool|name)"', text):
         return text[: call.start()]
     for tag in ("<think>", "</think>", *_TAGS):
         for length in range(len(tag) - 1, 0, -1):
@@ -76,7 +76,7 @@ def visible_so_far(content: str) -> str:
 
 def tagged_calls(text: str) -> tuple[str, list[DraftCall]]:
     """The prose, and the calls that end it. A call that is quoted, or followed by prose, is an example."""
-    for opener in _OPENER.finditer(text):
+    for opener in OPENER.finditer(text):
         if not _quoted(text[: opener.start()]) and (bodies := _bodies(text[opener.start() :])):
             return text[: opener.start()].rstrip(), [call for body in bodies for call in _calls_in(body)]
     return text, []
@@ -85,7 +85,7 @@ def tagged_calls(text: str) -> tuple[str, list[DraftCall]]:
 def _bodies(rest: str) -> list[str]:
     bodies = []
     while rest := rest.lstrip():
-        if not (opener := _OPENER.match(rest)):
+        if not (opener := OPENER.match(rest)):
             return []
         body, closer, rest = rest[opener.end() :].partition(_TAGS[opener[0]])
         if not closer:

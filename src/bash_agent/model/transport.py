@@ -106,10 +106,8 @@ class Transport:
         """The body of a successful reply."""
         cancel.check()
         loop = _event_loop()
-        client, timeout = (
-            self._client_on(loop),
-            httpx2.Timeout(listener.stall_seconds, connect=self._connect_seconds),
-        )
+        client = self._client_on(loop)
+        timeout = httpx2.Timeout(listener.stall_seconds, connect=self._connect_seconds)
         exchange = _Exchange(client, client.build_request(method, path, timeout=timeout, **parts))
         running = asyncio.run_coroutine_threadsafe(exchange.run(), loop)
         try:

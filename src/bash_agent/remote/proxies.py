@@ -122,8 +122,8 @@ class FarJob(Job):
         # `is_up` reads what the far end has sent, which may change `was_running`, so that is read again.
         return bool(self.was_running and self.link and self.link.is_up and self.was_running)
 
-    def processes(self, below: int = 0) -> list[int]:
-        return []
+    def processes(self) -> dict[int, int]:
+        return {}
 
     def stop(self, *, wait: bool = True) -> None:
         if self.link and self.running:

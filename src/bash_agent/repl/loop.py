@@ -17,7 +17,7 @@ from bash_agent.cancel import Cancel
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.values import OPTIONS, Config
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted
-from bash_agent.events import Notice
+from bash_agent.events import Notice, Usage
 from bash_agent.frontend import attachments, setup
 from bash_agent.frontend.screen_session import Frontend
 from bash_agent.repl.slash import SlashCommands
@@ -80,10 +80,8 @@ class Repl:
         self._terminal, self._screen, self._cancel = frontend.terminal, frontend.screen, frontend.cancel
         self._editor, self._args = editor, args
         self._has_failed = False
-        self._keyboard, folded = (
-            Keyboard(self._screen, self._terminal, self._cancel, _is_request, self._take_news),
-            Folded(),
-        )
+        self._keyboard = Keyboard(self._screen, self._terminal, self._cancel, _is_request, self._take_news)
+        folded = Folded()
         window = CommandWindow(self._screen, self._terminal, self._keyboard, folded)
         with contextlib.ExitStack() as stack:
             stack.enter_context(frontend)
@@ -256,7 +254,7 @@ class Repl:
             *(name for name in ("sandbox", "strict") if getattr(settings, name)),
         ]
         parts.append(f"context {100 * tokens // window}%" if window else f"context {tokens / 1000:.1f}k")
-        usage = self._conversation.usage
+        usage = Usage.total(self._conversation.usages)
         if usage.cost:
             parts.append(format_dollars(usage.cost))
         if usage.cached_tokens:

@@ -15,6 +15,7 @@ from bash_agent.app.conversation import Conversation
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.values import Mode
 from bash_agent.errors import UsageError
+from bash_agent.events import Usage
 from bash_agent.paths import make_private_dir
 from bash_agent.repl.going_back import GoingBack
 from bash_agent.repl.moved_jobs import MovedJobs
@@ -242,21 +243,15 @@ class SlashCommands:
             kind: [each for each in record.records if each["type"] == kind]
             for kind in ("reply", "result", "error", "start")
         }
-        usage = self._conversation.usage
-        costs = [cost for reply in of["reply"] if (cost := reply["usage"].get("cost")) is not None]
-        unpriced = len(of["reply"]) - len(costs)
-        cost = format_dollars(sum(costs)) + (
-            f", and {counted(unpriced, 'call')} of unknown price" if unpriced else ""
-        )
+        usages = self._conversation.usages
+        usage = Usage.total(usages)
         seconds = {kind: sum(each["seconds"] for each in of[kind]) for kind in ("reply", "result")}
-        if any(reply["usage"].get("cost") and not reply["usage"]["total_tokens"] for reply in of["reply"]):
-            cost += " (an estimate, since the server did not always count tokens)"
         ran = [result for result in of["result"] if result["error"] is None]
         rows = {
             "tokens": f"{usage.prompt_tokens:,} in, {usage.completion_tokens:,} out, "
             f"{usage.total_tokens:,} in all",
             "cached": f"{usage.cached_tokens:,} tokens, {usage.cached_percent}% of those in",
-            "cost": "unknown for this model" if unpriced and not costs else cost,
+            "cost": _say_cost(usages),
             "model": f"{counted(len(of['reply']), 'call')}, {seconds['reply']:.1f} s",
             "commands": f"{len(ran)} run, {sum(bool(each['exit_code']) for each in ran)} failed, "
             f"{len(of['result']) - len(ran)} not run, {seconds['result']:.1f} s",
@@ -290,6 +285,18 @@ class SlashCommands:
         if not texts:
             raise UsageError("There is nothing to copy yet.")
         self._screen.say(_copy_to_clipboard(texts[-1]))
+
+
+def _say_cost(usages: list[Usage]) -> str:
+    costs = [usage.cost for usage in usages if usage.cost is not None]
+    if usages and not costs:
+        return "unknown for this model"
+    words = format_dollars(sum(costs))
+    if unpriced := len(usages) - len(costs):
+        words += f", and {counted(unpriced, 'call')} of unknown price"
+    if any(usage.cost and not usage.total_tokens for usage in usages):
+        words += " (an estimate, since the server did not always count tokens)"
+    return words
 
 
 def _copy_to_clipboard(text: str) -> str:

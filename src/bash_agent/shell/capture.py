@@ -71,10 +71,8 @@ class OutputFile:
 
 def _ends(text: bytes, size: int) -> tuple[bytes, bytes]:
     """Its head and its tail, of whole lines. Only a line that is longer than `size` is cut in two."""
-    head_end, tail_start = (
-        text.rfind(b"\n", 0, size) + 1,
-        text.find(b"\n", len(text) - size - 1) + 1 or len(text),
-    )
+    head_end = text.rfind(b"\n", 0, size) + 1
+    tail_start = text.find(b"\n", len(text) - size - 1) + 1 or len(text)
     if text.find(b"\n", head_end, head_end + size) < 0:
         head_end = size
     if text.rfind(b"\n", max(tail_start - size - 1, 0), tail_start - 1) < 0:

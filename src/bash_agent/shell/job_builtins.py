@@ -12,6 +12,8 @@ from bash_agent.shell.jobs import Job
 MARK = "__ba_job"
 """Each function's source has it."""
 _MOST_ENDED = 50
+_Running = dict[Job, dict[int, int]]
+"""Each running job with its `processes`, which take a scan of /proc."""
 
 # `__ba_job WORD` sets the file with the exit code of the job that WORD names, and the PIDs to signal.
 _WAIT = r"""wait() {
@@ -78,11 +80,11 @@ _JOBS = r"""jobs() {
 
 def functions(jobs: Sequence[Job]) -> dict[str, str]:
     """By name, as in `ShellState.functions`."""
-    running = [job for job in jobs if job.running]
+    running = {job: job.processes() for job in jobs if job.running}
     known = [job for job in jobs if job in running or (job.pid and job.number > len(jobs) - _MOST_ENDED)]
     cases = "".join(
         f"{'|'.join(words)}) __ba_file={shlex.quote(file)} __ba_pids='{' '.join(map(str, pids))}';; "
-        for words, file, pids in _targets(known, running or known)
+        for words, file, pids in _targets(known, running)
     )
     look_up = (
         "__ba_job() { [[ $1 = %* && ${!:+own} ]] && builtin return 1; "
@@ -97,10 +99,12 @@ def functions(jobs: Sequence[Job]) -> dict[str, str]:
     }
 
 
-def _targets(jobs: list[Job], latest: list[Job]) -> Iterator[tuple[list[str], str, list[int]]]:
+def _targets(jobs: list[Job], running: _Running) -> Iterator[tuple[list[str], str, list[int]]]:
     """The words that name a job or a part of one, its exit file, and its live processes."""
+    latest = list(running) or jobs
     for job in reversed(jobs):
-        words, pids = [f"%{job.number}"], job.processes() if job.running else []
+        parents = running.get(job, {})
+        words, pids = [f"%{job.number}"], list(parents)
         words += ["%", "%%", "%+"] if job is latest[-1] else []
         words += ["%-"] if job is latest[-2:][0] else []
         if len(job.parts) <= 1:
@@ -108,10 +112,17 @@ def _targets(jobs: list[Job], latest: list[Job]) -> Iterator[tuple[list[str], st
             continue
         yield words, str(job.exit_file()), pids
         for part in job.parts:
-            yield [str(part)], str(job.exit_file(part)), job.processes(part) if job.running else []
+            yield [str(part)], str(job.exit_file(part)), _with_descendants(part, parents)
 
 
-def _listings(jobs: list[Job]) -> list[str]:
+def _with_descendants(pid: int, parents: dict[int, int]) -> list[int]:
+    found = {pid} & parents.keys()
+    while more := {child for child, parent in parents.items() if parent in found} - found:
+        found |= more
+    return sorted(found, key=lambda each: (each != pid, -each))
+
+
+def _listings(jobs: _Running) -> list[str]:
     """What `jobs -p`, `jobs -l` and `jobs` print."""
     marks = dict(zip((job.number for job in reversed(jobs)), "+-", strict=False))
 
@@ -119,7 +130,7 @@ def _listings(jobs: list[Job]) -> list[str]:
         return f"[{job.number}]{marks.get(job.number, ' ')} {pid} {'Running':<24}{job.cmd}\n"
 
     return [
-        "".join(f"{pid}\n" for job in jobs for pid in job.processes()),
+        "".join(f"{pid}\n" for pids in jobs.values() for pid in pids),
         "".join(line(job, job.pid) for job in jobs),
         "".join(line(job, "") for job in jobs),
     ]

@@ -47,9 +47,10 @@ class Job:
         """True if a part detached itself (`setsid`, a daemon) and outlived `stop`."""
         self._process, self._log, self._masks = process, log, masks
         self.parts = () if moved else process.background.parts
-        self.pid = self.parts[-1] if self.parts else next(iter(self.processes()), 0)
+        own = self.processes()
+        self.pid = self.parts[-1] if self.parts else next(iter(own), 0)
         """The one that `$!` names. 0 if it is not known."""
-        own = self.processes()  # a confined command could report any PID
+        # Only its own processes, since a confined command could report any PID.
         self._redirections = {pid: _Redirection(pid) for pid in self.parts or [self.pid] if pid in own}
         self._ends: list[JobEnd] = []
         self._tail = b""
@@ -68,13 +69,10 @@ class Job:
         """It only grows. What `stop` has ended is not among them."""
         return self._ends
 
-    def processes(self, below: int = 0) -> list[int]:
-        """Its live processes, or the one `below` with its descendants. Empty on another machine."""
+    def processes(self) -> dict[int, int]:
+        """Its live processes with their parents, the newest topmost one first. Empty on another machine."""
         parents = self._process.job_processes()
-        found = {below} & parents.keys() if below else set(parents)
-        while more := {pid for pid, parent in parents.items() if parent in found} - found:
-            found |= more
-        return sorted(found, key=lambda pid: (parents[pid] in found, -pid))
+        return dict(sorted(parents.items(), key=lambda each: (each[1] in parents, -each[0])))
 
     def exit_file(self, part: int = 0) -> Path:
         """Holds the exit code, or `?`, once that part has ended, or without one all of them."""

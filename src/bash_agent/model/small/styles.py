@@ -129,11 +129,9 @@ class SingleCall(FencedCalls):
 
     def opening(self, prompt: Prompt, tools: Schemas) -> list[Message]:
         system = f"You turn each request into one bash command, then answer from its result. {prompt.gist}"
-        first, *rest = self._opening(
-            system.strip() + _other_tools(tools), ONE_COMMAND_EXAMPLES, prompt.briefing
-        )
+        opening = self._opening(system.strip() + _other_tools(tools), ONE_COMMAND_EXAMPLES, prompt.briefing)
         # Joined to the request, the briefing would make that look unlike any of the examples.
-        return [first, *rest, *([{"role": "assistant", "content": "Noted."}] if prompt.briefing else [])]
+        return [*opening, {"role": "assistant", "content": "Noted."}] if prompt.briefing else opening
 
     def _asked(self, message: Message) -> str:
         return f"Request: {message['content']}"
