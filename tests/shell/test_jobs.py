@@ -199,3 +199,16 @@ def test_a_kept_job_can_still_be_stopped(work):
         (job,) = session.bash.jobs
         job.stop()
         assert job.is_kept and not job.escaped and not is_alive(job.pid)
+
+
+@pytest.mark.parametrize(("mode", "lives_on"), [("all", True), ("auto", False)])
+def test_quitting_tells_truly_whether_a_detached_job_lives_on(work, need, mode, lives_on):
+    need("bwrap", "setsid")
+    events = []
+    with Session(Settings(approve=mode, allow=["*"], preview=False), emit=events.append) as session:
+        session.execute(f"setsid sh -c 'echo $$ > pid; {UNTIL_GO}' & until [ -s pid ]; do sleep 0.02; done")
+    try:
+        assert ("keeps running" if lives_on else "was stopped") in events[-1].text
+        eventually(lambda: is_alive(int((work / "pid").read_text())) == lives_on)
+    finally:
+        (work / "go").touch()

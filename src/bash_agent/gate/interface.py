@@ -182,7 +182,8 @@ def close_shell(bash: Bash, gate: Gate | None, emit: Emit) -> None:
         gate.close()
     bash.close()
     for job in running:
-        fate = "has detached itself, and keeps running" if job.escaped else "was stopped"
+        lives_on = job.escaped and not job.is_confined  # the sandbox has ended all inside it
+        fate = "has detached itself, and keeps running" if lives_on else "was stopped"
         emit(Notice(f"Background job {job.number} {fate}."))
     for job in kept:
         emit(Notice(f"Background job {job.number} (PID {job.pid}) keeps running. Its log ends here."))

@@ -134,6 +134,7 @@ class _FarEnd:
                     job.running,
                     job.escaped,
                     job.is_kept,
+                    job.is_confined,
                     job.pid,
                     tuple(job.ends),
                 )

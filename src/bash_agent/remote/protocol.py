@@ -61,6 +61,7 @@ class JobFacts(NamedTuple):
     running: bool
     escaped: bool
     is_kept: bool
+    is_confined: bool
     pid: int
     ends: tuple[JobEnd, ...]
 

@@ -103,11 +103,12 @@ class FarJob(Job):
 
     def __init__(self, number: int, link: Link | None = None) -> None:
         self.number, self.link, self.parts = number, link, ()
-        self.update(JobFacts(number, "", "", False, False, False, 0, ()))
+        self.update(JobFacts(number, "", "", False, False, False, False, 0, ()))
 
     def update(self, facts: JobFacts) -> None:
         self.cmd, self.log_path, self.escaped = facts.cmd, Path(facts.log), facts.escaped
         self.is_kept, self.pid, self.was_running = facts.is_kept, facts.pid, facts.running
+        self.is_confined = facts.is_confined
         self._ends = [
             end._replace(last_lines=end.last_lines[-_MOST_CHARS:]) for end in facts.ends[:_MOST_ENDS]
         ]

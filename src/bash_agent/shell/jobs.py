@@ -42,7 +42,7 @@ class Job:
     ) -> None:
         """`moved` says that the command itself still runs, and not just what it started."""
         self.number, self.cmd, self.log_path, self.moved = number, cmd, log.path, moved
-        self.is_kept = process.is_kept
+        self.is_kept, self.is_confined = process.is_kept, process.is_confined
         self.escaped = False
         """True if a part detached itself (`setsid`, a daemon) and outlived `stop`."""
         self._process, self._log, self._masks = process, log, masks

@@ -184,7 +184,7 @@ class Process:
     def __init__(
         self, target: Target, env: Mapping[str, str], wall: Wall, nonce: str, pty: Pty | None
     ) -> None:
-        self.pty = pty
+        self.pty, self.is_confined = pty, wall.is_sandbox
         self._nonce = nonce
         self._remote = target.remote
         self._splitters: dict[Stream, Splitter] = {"stdout": Splitter(nonce), "stderr": Splitter(nonce)}
