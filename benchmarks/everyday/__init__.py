@@ -1,0 +1,1 @@
+"""Everyday commands, bare and through bash-agent. Run it with `python -m benchmarks.everyday`."""
