@@ -25,19 +25,26 @@ DEFAULT_OUTPUT_BYTES = 12_000
 
 # What the guard finds.
 
+GrantSort = Literal["words", "kind", "program", "path", "host", "keys", "secret"]
+"""`words` lets commands that start so run unasked, and `kind` a use such as creating files. `program`, which
+only version 1 made, just adds a program to the allowlist. The others widen the sandbox, and never lift it: by
+a `path` to change, a `host` to reach, `keys` to sign with, or a `secret` file to sign in with."""
+
 
 @dataclass(frozen=True)
 class Grant:
-    sort: Literal["words", "kind", "program"]
-    """`words` lets commands that start so run unasked, and `kind` a use such as creating files.
-    `program`, which only version 1 made, just adds a program to the allowlist."""
+    sort: GrantSort
     subject: str
-    """The words as bash would quote them, the name of the kind, or a program's name or resolved path."""
+    """The words as bash would quote them, a kind, a program's name or resolved path, a host, ssh or gpg."""
     folder: str = ""
-    """For a grant that allows writing, the folder in and below which it holds. Otherwise empty."""
+    """For a grant that concerns files, the path at and below which it holds. Otherwise empty."""
     label: str = field(default="", compare=False)
     project: str = ""
     """For a kept grant, the one workspace in which it holds. Empty if it holds in all."""
+
+    @property
+    def keeps_the_sandbox(self) -> bool:
+        return self.sort in ("path", "host", "keys", "secret")
 
     def covers(self, wanted: "Grant") -> bool:
         if (self.sort, self.subject) != (wanted.sort, wanted.subject):
@@ -88,6 +95,8 @@ class Judgement:
     """False only for invalid bash."""
     needs: tuple[Need, ...] = ()
     """Why it is no use trying the command in the sandbox."""
+    clients: tuple[str, ...] = ()
+    """Its parts that will want some host, such as `pip install`. The sandbox asks when they do."""
     rest: Verdict | None = None
     """If leading words cover only some of its programs, the verdict on the other parts."""
     altered: tuple[str, ...] = ()
@@ -216,30 +225,42 @@ class Caveat:
 class SandboxSpec:
     """The limits of one confined command, filled in by three stages. Paths are absolute.
 
-    A proposal sets what the user is told of: the first four fields. `Confinement.with_guards` adds what must
+    A proposal sets what the user is told of: the first five fields. `Confinement.with_guards` adds what must
     be protected at the moment that the command runs, and `Sandbox.launch` derives the mounts from both.
     """
 
     network: bool = False
-    """It shares the machine's network, in place of the sandbox's private loopback."""
+    """It shares the machine's whole network, in place of reaching allowed hosts through the proxy."""
     secrets: tuple[str, ...] = ()
     """The secret files that it may read. One in the workspace stands for all there."""
     paths: tuple[str, ...] = ()
     """What it may change although that is outside the workspace, or guarded inside."""
+    folders: tuple[str, ...] = ()
+    """Those that it may change as it does the workspace, and that are guarded alike."""
     guarded: bool = True
     """False under `--sandbox` after a yes: it may then read all, and change all of the workspace."""
 
     read_only: tuple[str, ...] = ()
-    """What it may not change inside a writable folder, such as git's hooks."""
+    """What it may not change inside a writable folder, such as a home folder's dotfiles."""
+    for_git: tuple[str, ...] = ()
+    """The rest of the repositories that hold its folders, which only git and what git starts may change."""
+    steers_git: tuple[str, ...] = ()
+    """Hooks and config files. What it does to them is judged when it returns, so its jobs may not."""
     hidden: tuple[str, ...] = ()
     """Secret files and folders, which are covered with blank ones."""
     secret_patterns: tuple[str, ...] = ()
     """For secrets that nobody has listed: a regex for their names and one for exempt paths, or neither."""
+    copies: tuple[tuple[str, str], ...] = ()
+    """Files that it sees with other content, such as a login file with only its hosts' logins."""
+    logins: tuple[str, ...] = ()
+    """Those of the copies whose real content it asks for when it opens them."""
 
     writable: tuple[str, ...] = ()
-    """The real folders that it may change: the workspace, and those that hold `paths`."""
-    private: tuple[str, ...] = ()
-    """Folders whose changes stay in the sandbox: the caches and $TMPDIR."""
+    """The real folders that are mounted writable, among them those that hold `paths`."""
+    layers: tuple[tuple[str, str], ...] = ()
+    """Folders whose changes stay in the sandbox, the caches and $TMPDIR, each with what it sees there."""
+    name_servers: tuple[str, ...] = ()
+    """The addresses at which the proxy answers for names."""
     tmp: str = ""
     """The folder that it sees as /tmp."""
     shown_in_tmp: tuple[str, ...] = ()
@@ -413,6 +434,8 @@ class Proposal:
     """Whether the answer `preview` would show more."""
     can_widen: bool = False
     """Whether the answer `outside` would run it without the sandbox."""
+    is_held: bool = False
+    """The command has started, and waits for what `judgement.reason` names. It goes on after a no too."""
 
     @property
     def answered(self) -> Request:

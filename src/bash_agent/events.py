@@ -209,6 +209,10 @@ class Result(Event):
     changed_nothing: bool = False
     """It was watched, and no change was seen."""
     is_fully_watched: bool = False
+    hosts: list[str] = field(default_factory=list)
+    """Those that it has reached from the sandbox, or that a job has since the last result."""
+    was_refused: bool = False
+    """It ran, but its work lacks a host or a key that it was not allowed."""
 
     @property
     def note(self) -> str:
@@ -254,6 +258,7 @@ class Account(Transient):
     is_blind: bool
     jobs: Sequence[int]
     held: int
+    hosts: Sequence[str] = ()
 
 
 @dataclass
@@ -264,6 +269,8 @@ class End(Event):
     seconds: float
     changes: list[dict[str, object]] | None = None
     """The turn's net changes to files, the first thousand, as in `preview --json`. None if unknown."""
+    hosts: list[str] = field(default_factory=list)
+    """Those that confined commands have reached."""
 
 
 Emit = Callable[[Event], None]

@@ -26,7 +26,7 @@ _MOST_OWN_COMMANDS = 60
 _GIT_LINES = 100
 _JOB_CHARS, _NAME_CHARS = 200, 20
 _UNDER_AUTO = (
-    "Commands run in a sandbox with its own /tmp and localhost. {who} if one needs the network, "
+    "Commands run in a sandbox with its own /tmp and localhost. {who} if one needs a new host, "
     "other folders or secret files, so just try. Stop a server by its PID or %N."
 )
 _AFTER_AUTO = "What the user approves runs with no sandbox, and with the real /tmp and localhost."
@@ -140,11 +140,17 @@ def _protection(session: Session) -> str:
         "The user can undo file changes, so make no backups unasked."
         if undoable
         else "Nothing can be undone.",
-        "A sandbox allows no network, and writes only in the starting folder." if settings.sandbox else "",
+        _under_sandbox(settings) if settings.sandbox else "",
         _under_auto(session) if _is_under_auto(settings, protects_files) else "",
         f"{MASK} in output hides a real value: never write it to a file.",
     ]
     return " ".join(filter(None, sentences))
+
+
+def _under_sandbox(settings: Config) -> str:
+    network = f"only the hosts {', '.join(settings.network)}" if settings.network else "no network"
+    folders = " and ".join(["the starting folder", *settings.add_dir])
+    return f"A sandbox allows {network}, and writes only in {folders}."
 
 
 def _is_in_repository(folder: Path) -> bool:

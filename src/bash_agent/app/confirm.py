@@ -32,7 +32,9 @@ class ExecOnConfirm:
         *,
         gate: Gate | None = None,
         explain: Explain | None = None,
+        turn: "threading.RLock | None" = None,
     ) -> None:
+        """All that share a `gate` share its `turn`."""
         if gate is None:
             from bash_agent.config.settings import Settings  # noqa: PLC0415 - pydantic-settings takes 180 ms
 
@@ -41,7 +43,7 @@ class ExecOnConfirm:
             gate = open_gate(GateContext(bash, settings, workspace, attended=ask is not None))
         self._output_bytes = (settings.max_output if settings else None) or DEFAULT_OUTPUT_BYTES
         self._gate, self._ask, self._explain = gate, ask, explain
-        self._one_question_at_a_time = threading.RLock()
+        self._one_question_at_a_time, self._turn = threading.RLock(), turn or threading.RLock()
 
     def exec_bash_command(self, cmd: str) -> dict[str, Any]:
         """Run a bash command and return its stdout, stderr, exit code and the current folder."""
@@ -55,14 +57,20 @@ class ExecOnConfirm:
 
     def carry_out(self, request: Request, invoke: Invoke | None = None, *, resumable: bool = True) -> Result:
         """If `resumable`, a question that `ask` leaves by an exception is taken up on the next try."""
-        step: Ticket | Proposal | Result
-        step = (self._resumed(request) if resumable else None) or self._gate.prepare(request)
-        while not isinstance(step, Result):
-            if isinstance(step, Ticket):
-                step = step.run(invoke)
-            else:
-                step = self._gate.begin(step, None if step.rule else self._answer(step, resumable=resumable))
+        step: Proposal | Result | None = self._resumed(request) if resumable else None
+        with self._turn:
+            step = step or self._gate.prepare(request)
+        while isinstance(step, Proposal):
+            answer = None if step.rule else self._answer(step, resumable=resumable)
+            with self._turn:  # or another thread's command would interrupt one that is held
+                step = self._begin(step, answer, invoke)
+                while isinstance(step, Proposal) and step.is_held:
+                    step = self._begin(step, self._answer(step, resumable=resumable), invoke)
         return step
+
+    def _begin(self, proposal: Proposal, answer: Answer | None, invoke: Invoke | None) -> Proposal | Result:
+        step = self._gate.begin(proposal, answer)
+        return step.run(invoke) if isinstance(step, Ticket) else step
 
     def _resumed(self, request: Request) -> Proposal | None:
         """The proposal at which an earlier try left, as LangGraph's `interrupt` does."""

@@ -62,6 +62,7 @@ class Turn:
     """One for each reply."""
     commands_run: int = 0
     changed: list[Changed] = field(default_factory=list)
+    hosts: dict[str, None] = field(default_factory=dict)
     started: float = field(default_factory=time.monotonic)
 
     @property
@@ -71,6 +72,11 @@ class Turn:
     @property
     def steps(self) -> int:
         return len(self.usages)
+
+    def note(self, result: Result) -> None:
+        self.hosts |= dict.fromkeys(result.hosts)
+        if result.status in ("declined", "denied") or result.was_refused:
+            self.exit_code = ExitCode.DECLINED
 
     @contextmanager
     def noting_failure(self) -> Iterator[None]:
@@ -267,8 +273,8 @@ class Conversation:
         turn.error = "".join(each["message"] for each in self._of_this_turn("error")[:1])
         for reply in self._of_this_turn("reply"):
             turn.usages.append(Usage(**reply["usage"]))
-        if any(each["status"] in ("declined", "denied") for each in results):
-            turn.exit_code = ExitCode.DECLINED
+        for result in results:
+            turn.note(Result.from_record(result))
         if writers := {each["id"] for each in runs if not each["read_only"]}:
             # A run with no result was rolled back. One with no account of its changes went unwatched.
             is_blind = any(
@@ -326,7 +332,11 @@ class Conversation:
             for change in account.changes[:_MOST_LISTED]
         ]
         seconds = time.monotonic() - turn.started
-        emit(End(turn.usage, int(turn.exit_code), seconds, None if account.is_blind else changes))
+        emit(
+            End(
+                turn.usage, int(turn.exit_code), seconds, None if account.is_blind else changes, [*turn.hosts]
+            )
+        )
         self._turn = Turn()
 
     def _account(self, actions: list[Changed]) -> Account:
@@ -338,6 +348,7 @@ class Conversation:
             is_blind=any(action.is_blind for action in actions),
             jobs=[action.job for action in actions if action.job],
             held=sum(action.held for action in actions),
+            hosts=[*self._turn.hosts],
         )
 
     def _net_changes(self, actions: list[Changed]) -> list[Change]:
@@ -415,5 +426,5 @@ class Conversation:
             turn.commands_run += 1
         elif isinstance(event, Changed):
             turn.changed.append(event)
-        elif isinstance(event, Result) and event.status in ("declined", "denied"):
-            turn.exit_code = ExitCode.DECLINED
+        elif isinstance(event, Result):
+            turn.note(event)

@@ -46,7 +46,7 @@ class Session:
         self.toolbox = toolbox or Toolbox(settings, self.masker.mask)
         self.workspace = workspace_of(settings)
         self.environment, withheld = without_keys(environment, settings.secrets(), settings.reveal)
-        self.ask, self._listeners = ask, [emit]
+        self.ask, self._listeners, self._turn = ask, [emit], threading.RLock()
         folder = self.workspace if settings.target == "local" else settings.workspace
         self.bash = Bash(
             cwd=folder,
@@ -73,7 +73,7 @@ class Session:
         try:
             if settings.aliases and settings.target == "local":
                 self.start_notices = self.own_shell.give_to_all()
-            if settings.sandbox or self.bash.target.remote:
+            if settings.sandbox or settings.add_dir or self.bash.target.remote:
                 _ = self.gate  # these may fail, which must be known at once
         except BaseException:
             self.bash.close()
@@ -125,7 +125,7 @@ class Session:
 
         while self.start_notices:
             self.emit(self.start_notices.pop(0))
-        return ExecOnConfirm(self.bash, self.ask, self.settings, gate=gate, explain=explain)
+        return ExecOnConfirm(self.bash, self.ask, self.settings, gate=gate, explain=explain, turn=self._turn)
 
     def execute(self, cmd: str) -> Result:
         return self.confirm().execute(cmd)

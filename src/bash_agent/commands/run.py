@@ -24,6 +24,8 @@ def main(args: Namespace) -> int:
     with Frontend(sys.stderr, Terminal.find(), cancel) as frontend:
 
         def yes(question: Question) -> Answer:
+            if question.proposal.is_held:
+                view.waits(question.proposal)
             if question.verdict == "unlisted":
                 frontend.screen.say(
                     "--yes does not run an unlisted program; add --allow PROGRAM", "yellow", indent=2
@@ -43,8 +45,9 @@ def main(args: Namespace) -> int:
             )
             startup.imports_done()
             result = confirm.execute(args.cmd)
+            view.hosts(result.hosts)
             view.held(sum(made), session.workspace_on_target)
-    if result.error is not None:
+    if result.error is not None or result.was_refused:
         return ExitCode.DECLINED
     return cancel.exit_code or (ExitCode.FAILURE if result.exit_code is None else result.exit_code)
 

@@ -84,8 +84,10 @@ class _Tasks:
     def answer(self, name: str, question: str = "", choice: str = "", *reason: str) -> int:
         task = self._task(name)
         if question:
-            if choice not in ("yes", "no"):
-                raise UsageError("Write bash-agent tasks answer ID QUESTION yes, or no and a reason.")
+            if choice not in ("yes", "no", "always", "project"):
+                raise UsageError(
+                    "Write bash-agent tasks answer ID QUESTION yes, always, project, or no and a reason."
+                )
             self._reply(task, question, choice, " ".join(reason))
         elif not task["question"]:
             raise AgentError(f"That task is {task['status']}, and asks nothing.")

@@ -1,10 +1,12 @@
 """The kinds of value that a setting can have, each with its check."""
 
 import json
+import os
 import re
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
+from bash_agent.config.hosts import checked_host
 from bash_agent.config.table import Rule
 
 
@@ -14,6 +16,15 @@ def _listed(value: object) -> object:
         value = json.loads(value) if value.startswith('["') or value == "[]" else [value]
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return [part.strip() for item in value for part in item.split(",") if part.strip()]
+    return value
+
+
+def _paths(value: object) -> object:
+    """A name may hold a comma, so a variable holds one path, or a list as JSON."""
+    if isinstance(value, str):
+        value = json.loads(value) if value.startswith('["') or value == "[]" else [value]
+    if isinstance(value, list):
+        return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value if item != ""]
     return value
 
 
@@ -109,6 +120,8 @@ Key = Annotated[str, Rule(after=checked_key)]
 Regex = Annotated[str, Rule(after=_regex)]
 RequestFields = Annotated[dict[str, Any], DECODED, Rule(after=_request_fields)]
 Words = Annotated[list[str], LISTED]
+Hosts = Annotated[list[Annotated[str, Rule(after=checked_host)]], LISTED]
+Folders = Annotated[list[Annotated[str, Rule(after=_without_nul)]], Rule(before=_paths)]
 Count = Annotated[int, within(0, inclusive=False)]
 Seconds = Annotated[float, within(0, 10**7, inclusive=False)]
 ModelName = Annotated[str, _matching(".+", "give a model's name")]

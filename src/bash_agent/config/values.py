@@ -15,6 +15,8 @@ from bash_agent.config.checks import (
     LISTED,
     Count,
     FieldName,
+    Folders,
+    Hosts,
     Key,
     ModelName,
     Name,
@@ -225,10 +227,22 @@ class Config(ModelOptions):
     ] = []
     sandbox: Annotated[
         bool,
-        Flag("guard", "", "approved commands too write only in the workspace, with no network"),
+        Flag("guard", "", "confine approved commands too, and let no answer lift that"),
         DOTENV_ONLY_ON,
         TRAVELS,
     ] = False
+    network: Annotated[
+        Hosts,
+        Flag("guard", "HOST", "confined commands may reach it: name, *.name, name:port, address:port or *"),
+        ADDS_UP,
+        TRAVELS,
+    ] = []
+    add_dir: Annotated[
+        Folders,
+        Flag("guard", "DIR", "a further folder that confined commands may write, with undo"),
+        ADDS_UP,
+        TRAVELS,
+    ] = []
 
     workspace: Annotated[
         Path | None, Flag("shell", "DIR", "the folder to work in; the launch folder if not set")

@@ -7,6 +7,7 @@ that the user has moved into the background keeps its step open until it ends.
 import contextlib
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -15,15 +16,18 @@ from bash_agent.events import Changed, Notice, Result
 from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.interface import GateContext
 from bash_agent.gate.saving import Saving
+from bash_agent.sandbox.permits import Permit, Want
 from bash_agent.sandbox.sandbox import Confined
 from bash_agent.shell.interfaces import Wall
 from bash_agent.shell.jobs import Job
 from bash_agent.shell.state import ShellState
 from bash_agent.undo.plan import Recording, bars_recording
-from bash_agent.wording.caveats import say, say_needs
+from bash_agent.wording.caveats import say, say_needs, say_wanted
 from bash_agent.wording.changes import for_model
+from bash_agent.wording.text import near
 
 _KEPT_OUTPUT = 2000
+_MOST_FLAGS = 6
 _LOOKS_FOR_OWNERS = r"\b(lsof|fuser|(ss|netstat) +-\w*p\w*)\b"
 
 
@@ -61,6 +65,8 @@ class Aftermath:
 
     def follow(self, attempt: Attempt, result: Result, step: contextlib.ExitStack) -> Attempt:
         """If the command goes on as a job, its `step` is closed only when that ends."""
+        if isinstance(attempt.wall, Confined):
+            attempt.wall.sandbox.returned(attempt.wall)
         if not ((recording := attempt.recording) and _has_become_a_job(result)):
             return attempt
         job = self._bash.jobs[-1]
@@ -83,7 +89,7 @@ class Aftermath:
             )
             if request.cmd and bars_recording(met[0]):
                 self._saving.unrecordable[request.cmd] = met
-            has_reached_out = wall.spec.network if isinstance(wall, Confined) else recording.has_reached_out
+            has_reached_out = _had_network(wall) if isinstance(wall, Confined) else recording.has_reached_out
             obstacles = (*tried.obstacles, *{each.kind: each for each in reversed(met)}.values())
             return replace(tried, obstacles=obstacles, would_repeat=has_reached_out or not is_clean)
         only_reads = attempt.proposal.judgement.verdict is Verdict.READ_ONLY
@@ -93,16 +99,26 @@ class Aftermath:
             and (needs := self._refused(wall, result, recording))
         ):
             self._roll_back(attempt, result, f"The sandbox refused {say_needs(needs, self._workspace)}")
-            refused = (*tried.refused, *needs)
-            return replace(tried, times=tried.times + 1, refused=refused, had_network=wall.spec.network)
+            tried = replace(tried, times=tried.times + 1, refused=(*tried.refused, *needs))
+            # What is trusted would otherwise run again unasked.
+            would_repeat = tried.would_repeat or (wall.permit.is_trusted and _had_network(wall))
+            return replace(
+                tried, had_network=tried.had_network or _had_network(wall), would_repeat=would_repeat
+            )
         return None
 
     def _refused(self, wall: Confined, result: Result, recording: Recording | None) -> list[Need]:
-        """A refusal counts if the command, or the part of it that was refused, then failed."""
-        has_failed = result.status == "ran" and (result.exit_code or any(wall.refused.values()))
-        needs = [need for need, fatal in wall.refused.items() if fatal] or [*wall.refused]
-        needs = needs if has_failed and self._confinement.could_give(wall, needs) else []
-        return needs + self._confinement.unapproved_settings(wall, recording.changes if recording else [])
+        """A refusal counts if it left work undone, or may be why the command failed."""
+        needs = [need for need, is_missed in wall.refused.items() if is_missed]
+        if wall.permit.is_trusted and result.exit_code:
+            needs += [Need("outside", say_wanted(want.kind, want.subject)) for want in wall.permit.refused]
+        elif wall.permit.refused:  # that explains a failure, and the program may have tried other ways since
+            needs = [need for need in needs if need.kind == "files"]
+        if not needs and result.exit_code and not wall.permit.refused:
+            needs = [*wall.refused]
+        is_over = result.status == "ran" and result.exit_code is not None
+        needs = needs if is_over and self._confinement.could_give(wall, needs) else []
+        return needs + self._confinement.unapproved(wall, recording.changes if recording else [])
 
     def _roll_back(self, attempt: Attempt, result: Result, cause: str) -> bool:
         wall, recording = attempt.wall, attempt.recording
@@ -133,6 +149,12 @@ class Aftermath:
         if isinstance(attempt.wall, Confined):
             self._confinement.note_work(attempt.recording.changes if attempt.recording else [])
             news += self._news_of_command(attempt.wall, failed=bool(result.exit_code))
+            is_missed = bool(result.exit_code or attempt.proposal.judgement.clients)
+            permit = attempt.wall.permit
+            # A login may well not be needed.
+            wants = [want for want in permit.refused if want.kind != "secret" or result.exit_code]
+            result.was_refused = is_missed and bool(wants)
+            news += self._news_of_wants(permit, wants, "news.want")
         news += self._news_of_jobs()
         result.notes += (self._context.masker.mask(say(each, self._workspace)) for each in news)
 
@@ -172,6 +194,35 @@ class Aftermath:
         names = sandbox.tmp.own_names() if "/tmp" in wall.cmd else ()
         if private := sorted(filter(self._is_new, (f"/tmp/{name}" for name in names))):
             yield Caveat("news.private_tmp", tuple(private))
+        for path, kept_in in sandbox.take_filled(wall):
+            yield (
+                Caveat("news.cache", (path, near(kept_in)))
+                if kept_in
+                else Caveat("news.passing_cache", (path,))
+            )
+        if looked_up := sandbox.broker.names.take_unused():
+            yield Caveat("news.stand_ins", tuple(looked_up))
+
+    def _news_of_wants(self, permit: Permit, wants: list[Want], kind: str) -> Iterator[Caveat]:
+        permit.refused.clear()
+        declined = [want for want in wants if want in permit.answers]
+        others = [want for want in wants if want not in declined]
+        for group, outcome in ((declined, "declined"), (others, "refused")):
+            if group:
+                yield Caveat(
+                    f"{kind}_{outcome}", tuple(say_wanted(want.kind, want.subject) for want in group)
+                )
+        yield from (Caveat("news.leads_to", (want.by_name, want.subject)) for want in others if want.by_name)
+        if flags := [f"--network {shlex.quote(want.subject)}" for want in others if want.kind == "host"]:
+            yield Caveat("news.flags", (" ".join(flags[:_MOST_FLAGS]),))
+        while permit.reasons:
+            yield Caveat("news.reason", (permit.reasons.pop(0),))
+
+    def take_hosts(self) -> list[str]:
+        """Those that confined commands have reached since the last call."""
+        permits = self._confinement.sandbox.broker.permits.values() if self._confinement.sandbox else ()
+        hosts = [str(place) for permit in permits for place in permit.take_reached()]
+        return [*map(self._context.masker.mask, dict.fromkeys(hosts))]
 
     def _news_of_jobs(self) -> Iterator[Caveat]:
         if not (sandbox := self._confinement.sandbox):
@@ -179,6 +230,11 @@ class Aftermath:
         ports = sandbox.ports.refresh()
         if needs := tuple(filter(self._is_new, sandbox.log.take_refused(None, ports.values()))):
             yield Caveat("news.job_refused", needs=needs)
+        for permit in [each for each in sandbox.broker.permits.values() if each.refused]:
+            wants = [want for want in permit.refused if want.kind != "secret" and self._is_new(want)]
+            yield from self._news_of_wants(permit, wants, "news.job_want")
+        for want in dict.fromkeys(waiter.want for waiter in sandbox.broker.waiters.unanswered()):
+            yield Caveat("news.job_waits", (say_wanted(want.kind, want.subject),))
         for inside, outside in filter(self._is_new, ports.items()):
             yield Caveat("news.port", (str(inside), str(outside)))
 
@@ -195,8 +251,8 @@ class Aftermath:
             self._tell_of_job(self._followed.pop(job), f"In the background, job {job.number}:")
         for recording in self._saving.settle(is_last=is_last):
             wall = self._walls.get(recording.watch)
-            if wall and (written := self._confinement.unapproved_settings(wall, recording.changes)):
-                wall.sandbox.close()
+            if wall and (written := self._confinement.unapproved(wall, recording.changes)):
+                wall.sandbox.end_processes()
                 fate = (
                     "and that was rolled back"
                     if self._saving.roll_back(recording)
@@ -214,6 +270,10 @@ class Aftermath:
             self._emit(Notice(heading))
             self._emit(self._changed(recording))
         self._tell_notes(recording)
+
+
+def _had_network(wall: Confined) -> bool:
+    return wall.spec.network or bool(wall.permit.reached)
 
 
 def _has_become_a_job(result: Result) -> bool:

@@ -21,13 +21,14 @@ class NotRun(Exception):
 
 
 class Announcer:
-    def __init__(self, context: GateContext) -> None:
-        self._context = context
+    def __init__(self, context: GateContext, take_hosts: Callable[[], list[str]] = list) -> None:
+        """`take_hosts` gives those that confined commands have reached since it was last called."""
+        self._context, self._take_hosts = context, take_hosts
 
     def proposed(self, request: Request, judgement: Judgement) -> None:
         label, sketch = ("", "") if request.edited else (request.action.label, request.action.sketch)
         only_files = judgement.verdict is Verdict.CONFIRM and not (
-            judgement.sensitive or judgement.beyond_files or judgement.needs
+            judgement.sensitive or judgement.beyond_files or judgement.needs or judgement.clients
         )
         call, verdict = request.origin.call, judgement.verdict.value
         self.tell(request, Proposed(call, request.text, verdict, judgement.reason, label, sketch, only_files))
@@ -62,6 +63,7 @@ class Announcer:
         )
 
     def result(self, request: Request, result: Result) -> Result:
+        result.hosts = self._take_hosts()
         result.edited = request.edited and self._context.masker.mask(request.edited)
         self.tell(request, result)
         return result

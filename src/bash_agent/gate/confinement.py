@@ -1,42 +1,55 @@
 """Which wall a command runs behind, and what is kept from it there."""
 
 import contextlib
+import functools
 import os
-import re
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from bash_agent.changes import places
-from bash_agent.core import Change, Judgement, Need, SandboxSpec, Verdict
+from bash_agent.core import Change, Effect, Grant, Judgement, Need, SandboxSpec, Verdict
+from bash_agent.gate import widening
 from bash_agent.gate.interface import GateContext
-from bash_agent.sandbox import guards, secret_files
+from bash_agent.policy.grants import Grants
+from bash_agent.sandbox import guards, logins, repositories, secret_files
 from bash_agent.sandbox.bubblewrap import SandboxUnavailable
 from bash_agent.sandbox.listing import Listing
+from bash_agent.sandbox.permits import Permit
 from bash_agent.sandbox.read_only import read_only_wall
 from bash_agent.sandbox.recording.support import Recorded
+from bash_agent.sandbox.repositories import Steering
 from bash_agent.sandbox.sandbox import Confined, Sandbox
-from bash_agent.sandbox.spec import allows_change, least_spec
+from bash_agent.sandbox.spec import allows_change, strays
+from bash_agent.sandbox.tool_settings import ToolSettings
+from bash_agent.sandbox.trusted_programs import TrustedPrograms
 from bash_agent.shell.interfaces import Wall
 from bash_agent.shell.state import Variable
 from bash_agent.undo.groups import database_files
 from bash_agent.undo.processes import holders
 
-_SSH_ADDRESS = r"ssh://|(^|\s)[\w.-]+@[\w.-]+:"
+_MOST_TRIES = 2
 
 
 class Confinement:
-    def __init__(self, context: GateContext) -> None:
-        self._bash, self._settings = context.bash, context.settings
+    def __init__(self, context: GateContext, grants: Grants) -> None:
+        self._bash, self._settings, self._grants = context.bash, context.settings, grants
         self._workspace, self._masker = context.workspace, context.masker
         self.sandbox: Sandbox | None = None
         """Started when it is first needed."""
-        self.listing = Listing(self._workspace)
+        is_here = not self._bash.target.remote
+        self._added = [widening.folder_to_add(each, os.curdir) for each in self._settings.add_dir if is_here]
+        self.listing = functools.cache(Listing)
+        programs = TrustedPrograms(self._bash.environment, self._workspace)
+        self._around = functools.cache(lambda folder: repositories.around(folder, programs))
+        """Asked once, so that no command can lead it elsewhere."""
         self._written: dict[str, int] = {}
-        if self._settings.sandbox and not self._bash.target.remote and self.problem:
+        self._steering: dict[int, tuple[list[str], Steering]] = {}
+        """For each command, its repositories as they were before it."""
+        if self._settings.sandbox and is_here and self.problem:
             raise SandboxUnavailable(self.problem)
 
     @cached_property
@@ -45,7 +58,12 @@ class Confinement:
         if self._bash.target.remote:
             return f"There is no sandbox on {self._bash.target.name}."
         try:
-            self.sandbox = Sandbox(Path(self._workspace), self._bash.scratch, self._bash.environment)
+            self.sandbox = Sandbox(
+                Path(self._workspace),
+                self._bash.scratch,
+                self._bash.environment,
+                keeps_caches=not self._settings.no_save,
+            )
         except SandboxUnavailable as error:
             return str(error)
         return None
@@ -58,79 +76,170 @@ class Confinement:
     def read_only(self) -> Wall | None:
         return None if self._bash.target.remote else read_only_wall(self._bash.scratch / "tmp")
 
-    def linked_repository(self) -> tuple[str, ...]:
-        """As `SandboxSpec.paths`: a commit in a linked worktree writes to the main one's git folder."""
-        folder = guards.linked_git_folder(self._workspace)
-        return (f"{folder}/HEAD",) if folder else ()
+    # What a command gets.
+
+    def standing(self) -> SandboxSpec:
+        """What every confined command gets."""
+        return widening.standing_spec(self._added, self._grants.in_force())
 
     def once_approved(
-        self, cmd: str, judgement: Judgement, *, by_rule: bool, tries: int
+        self, cmd: str, judgement: Judgement, *, by_rule: bool, tries: int, preview: Effect | None = None
     ) -> SandboxSpec | None:
         """The narrowest spec for an approved command. None if it runs outside the sandbox."""
         if self._settings.sandbox:
-            return SandboxSpec(paths=self.linked_repository(), guarded=False)
+            return replace(self.standing(), guarded=False)
         is_offered = self._settings.approve == "auto" and judgement.verdict is not Verdict.READ_ONLY
-        if not is_offered or by_rule or tries > 1 or self.problem:
+        if not is_offered or by_rule or tries > _MOST_TRIES or self.problem:
             return None
-        return None if self._uses_ssh(cmd, judgement) else least_spec(judgement.needs, self._bash.cwd)
+        standing = self.standing()
+        least = functools.partial(
+            widening.least_spec, standing, judgement.needs, cwd=self._bash.cwd, workspace=self._workspace
+        )
+        if not (spec := least(())) or not preview:
+            return spec
+        # A repository that is needed brings its git directory, wherever that lies.
+        folders = tuple(
+            each for each in spec.folders if each in standing.folders or os.path.lexists(f"{each}/.git")
+        )
+        return least(
+            self.beyond(cmd, replace(standing, folders=folders), widening.paths_changed(preview), judgement)
+        )
 
-    def _uses_ssh(self, cmd: str, judgement: Judgement) -> bool:
-        if not any(need.kind == "network" and need.subject.startswith("git ") for need in judgement.needs):
-            return False
-        folders = [self._bash.cwd, *places.ancestors(self._bash.cwd)]
-        repositories = [
-            *map(os.path.dirname, self.linked_repository()),
-            *(f"{each}/.git" for each in folders),
+    def beyond(self, cmd: str, spec: SandboxSpec, paths: Iterable[str], judgement: Judgement) -> list[str]:
+        """Those of `paths` that it could not change. What is new in /tmp lands in the sandbox's own."""
+        assert self.sandbox
+        roots = (self._workspace, *spec.folders)
+        caches = self.sandbox.private_caches(self._tools(), cmd, roots)
+        given = [*roots, *spec.paths, *(cache.folder for cache in caches)]
+        given += self._for_git(roots) if "git" in judgement.programs else []
+        kept = [path for cache in caches for path in cache.kept if not allows_change(spec, path)]
+        temporary = ("/tmp", os.path.realpath(self._bash.state.value("TMPDIR") or "/tmp"))
+        return [
+            path
+            for path in paths
+            if not places.within_any(path, given) or places.within_any(path, kept)
+            if os.path.lexists(path) or places.nearest_folder(path) not in temporary
         ]
-        config = next(filter(None, (guards.text_of(f"{each}/config") for each in repositories)), "")
-        return bool(re.search(_SSH_ADDRESS, cmd if "://" in cmd else f"{cmd} {config}"))
 
-    def wall(self, cmd: str, judgement: Judgement, spec: SandboxSpec | None, watch: str = "") -> Wall | None:
-        """`watch` is the folder for the undo monitor, if the command is recorded."""
-        if (
-            judgement.verdict is Verdict.READ_ONLY
-            and self.sandbox
-            and self.sandbox.tmp.named_in(self._text(cmd))
-        ):
+    def unmet(self, cmd: str, judgement: Judgement, refused: Collection[Need]) -> Judgement:
+        """Less the needs that the guard has found for folders that the sandbox gives."""
+        paths = [need.subject for need in judgement.needs if need.kind == "files" and need not in refused]
+        if not paths or self._settings.approve not in ("safe", "auto") or self.problem:
+            return judgement
+        spec = self.standing()
+        guarded = guards.home_settings((self._workspace, *spec.folders))
+        met = {
+            Need("files", path)
+            for path in set(paths) - set(self.beyond(cmd, spec, paths, judgement))
+            if not (places.within(path, self._workspace) or repositories.steers_git(path))
+            if path in spec.paths or not places.within_any(path, guarded)
+        }
+        return replace(judgement, needs=tuple(need for need in judgement.needs if need not in met))
+
+    def lasting_grants(self, spec: SandboxSpec) -> tuple[Grant, ...]:
+        return widening.lasting_grants(spec, self.standing(), self._workspace)
+
+    def _for_git(self, roots: Collection[str]) -> list[str]:
+        return [path for root in roots for path in self._around(root) if not places.within_any(path, roots)]
+
+    def _tools(self) -> ToolSettings:
+        state = self._bash.state
+        variables = state.values()
+        users_own = {name: value for name, value in variables.items() if name not in state.unvouched}
+        return ToolSettings(variables, users_own, state.cwd)
+
+    # Its wall.
+
+    def wall(
+        self,
+        cmd: str,
+        judgement: Judgement,
+        spec: SandboxSpec | None,
+        watch: str = "",
+        permit: Permit | None = None,
+        hosts: list[str] | None = None,
+    ) -> Wall | None:
+        """`watch` is the undo monitor's folder, if it is recorded. It gets its logins for the `hosts`."""
+        if judgement.verdict is Verdict.READ_ONLY and self.sandbox and self._names_private_files(cmd):
             # The guard has not seen those files, and one may be a link to a secret.
             spec = self.with_guards(SandboxSpec())
-            return self.sandbox.wall(replace(spec, read_only=(*spec.read_only, self._workspace)), cmd)
+            spec = replace(spec, read_only=(*spec.read_only, self._workspace))
+            return self.sandbox.wall(spec, cmd, tools=self._tools())
         if judgement.verdict is Verdict.READ_ONLY and self.read_only:
             return self.read_only
         if spec is None:
             return Recorded(watch) if watch else None
         assert self.sandbox
-        return self.sandbox.wall(self.with_guards(spec) if spec.guarded else spec, cmd, watch)
+        roots = (self._workspace, *spec.folders)
+        spec = replace(spec, for_git=tuple(self._for_git(roots)))
+        if not spec.guarded:
+            return self.sandbox.wall(spec, cmd, watch, permit, self._tools())
+        markers = [marker for root in self._trees(spec) for marker in self.listing(root).look().repositories]
+        markers += [each for each in (*roots, *spec.for_git) if places.is_git_folder(each)]
+        steering = Steering(markers, self._writable(spec))
+        steers_git = tuple(sorted(path for path in steering.places if not allows_change(spec, path)))
+        programs = [client.split()[0] for client in judgement.clients]
+        spec = logins.for_hosts(replace(self.with_guards(spec), steers_git=steers_git), programs, hosts or [])
+        wall = self.sandbox.wall(spec, cmd, watch, permit, self._tools())
+        self._steering[wall.number] = markers, steering
+        return wall
+
+    def _writable(self, spec: SandboxSpec) -> list[str]:
+        return [self._workspace, *spec.folders, *spec.for_git, *spec.paths]
+
+    def _trees(self, spec: SandboxSpec) -> list[str]:
+        """The outermost work trees and folders that it may change."""
+        trees = {
+            self._workspace,
+            *spec.folders,
+            *(each for each in spec.for_git if os.path.lexists(f"{each}/.git")),
+        }
+        return sorted(
+            each for each in trees if each == self._workspace or not places.within_any(each, trees - {each})
+        )
+
+    def _names_private_files(self, cmd: str) -> bool:
+        assert self.sandbox
+        text, home = self._text(cmd), places.home()
+        caches = (
+            each for each in self.sandbox.caches.with_changes() if not places.within(self._workspace, each)
+        )
+        return bool(self.sandbox.tmp.named_in(text)) or any(
+            each.removeprefix(home) in text for each in caches
+        )
 
     def with_guards(self, spec: SandboxSpec) -> SandboxSpec:
-        workspace, found = self._workspace, self.listing.look()
-        repositories = [*found.repositories, *map(os.path.dirname, self.linked_repository())]
-        read_only = [
-            *(path for repository in repositories for path in guards.git_settings(repository)),
-            os.path.realpath(sys.prefix),
-            *guards.home_settings(workspace),
-            *self._in_use(found.databases),
-        ]
-        hidden = [*secret_files.of_the_user()]
-        if not (may_read := any(places.within(path, workspace) for path in spec.secrets)):
+        roots, listings = (
+            (self._workspace, *spec.folders),
+            {each: self.listing(each).look() for each in self._trees(spec)},
+        )
+        databases = [path for found in listings.values() for path in found.databases]
+        read_only = [os.path.realpath(sys.prefix), *guards.home_settings(roots), *self._in_use(databases)]
+        hidden, listed = [*secret_files.of_the_user()], []
+        may_read = any(places.within(path, self._workspace) for path in spec.secrets)
+        for tree, found in listings.items():
             secrets = secret_files.of_the_workspace(
                 found.secrets, found.repositories, lambda text: self._masker.mask(text) != text
             )
-            hidden += [path for path in secrets if not self._is_own_work(path)]
-        # In a workspace that is too large to list, secret files are known by name as they are opened.
-        listed = [workspace] if found.is_whole or may_read else []
-        allowed = (*spec.secrets, *spec.paths)
+            hidden += [
+                path
+                for path in secrets
+                if not (self._is_own_work(path) or (may_read and places.within(path, self._workspace)))
+            ]
+            # In a folder that is too large to list, secret files are known by name as they are opened.
+            listed += [tree] if found.is_whole or (may_read and tree == self._workspace) else []
+        allowed = (*spec.secrets, *(path for path in spec.paths if not os.path.isdir(path)))
         return replace(
             spec,
             read_only=tuple(
                 path
                 for path in read_only
-                if not (allows_change(spec, path) or places.within(workspace, path))
+                if not (allows_change(spec, path) or any(places.within(root, path) for root in roots))
             ),
             hidden=tuple(
                 path
                 for path in hidden
-                if not any(places.within(each, path) for each in (workspace, *allowed))
+                if not any(places.within(each, path) for each in (self._workspace, *allowed))
             ),
             secret_patterns=tuple(
                 secret_files.patterns([*listed, str(self._bash.scratch.resolve()), *allowed])
@@ -173,16 +282,24 @@ class Confinement:
             [cmd, state.cwd, *(each.value for name, each in state.variables.items() if name in cmd)]
         )
 
-    def unapproved_settings(self, wall: Confined, changes: list[Change]) -> list[Need]:
-        """The hooks and settings that the command has put in place without approval."""
-        found = guards.runs_later(changes, self._workspace, wall.spec.read_only) if wall.spec.guarded else []
-        return [Need("files", path) for path in found if not allows_change(wall.spec, path)]
+    def unapproved(self, wall: Confined, changes: list[Change]) -> list[Need]:
+        """What the command has put in place that no mount could stop: new programs for git, and new files."""
+        spec, found = wall.spec, strays(wall.spec, self._workspace, changes)
+        if wall.number in self._steering:
+            markers, before = self._steering[wall.number]
+            programs = repositories.new_programs(before, markers, changes, self._writable(spec))
+            found += [path for path in programs if not {path, os.path.dirname(path)} & {*spec.paths}]
+            settings = guards.new_home_settings(changes, (self._workspace, *spec.folders))
+            settings += [each.path for each in changes if places.within_any(each.path, spec.read_only)]
+            found += [path for path in settings if not allows_change(spec, path)]
+        return [Need("files", path) for path in dict.fromkeys(found)]
 
     def could_give(self, wall: Confined, needs: Iterable[Need]) -> bool:
         """Whether a yes could lift a refusal. Under `--sandbox` it lifts only the guards."""
         if not self._settings.sandbox:
             return True
+        roots = (self._workspace, *wall.spec.folders)
         return wall.spec.guarded and any(
-            need.kind == "secrets" or (need.kind == "files" and places.within(need.subject, self._workspace))
+            need.kind == "secrets" or (need.kind == "files" and places.within_any(need.subject, roots))
             for need in needs
         )

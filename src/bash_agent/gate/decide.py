@@ -105,8 +105,10 @@ def may_confine(judgement: Judgement, mode: str) -> bool:
     return mode == "auto"
 
 
-def tries_the_sandbox(request: Request, judgement: Judgement, mode: str) -> bool:
-    """Under `auto`, even what the user trusts gets no more than it turns out to need."""
+def tries_the_sandbox(request: Request, judgement: Judgement, mode: str, *, is_trusted: bool = False) -> bool:
+    """Under `auto`, even what the user trusts gets no more than it plainly needs, or turns out to."""
+    if is_trusted and judgement.clients:
+        return False
     if request.cmd is None or request.tried.obstacles or judgement.verdict is Verdict.READ_ONLY:
         return False
     if follows_a_refusal(request, judgement) or warnings_about(request.cmd, judgement):
@@ -143,7 +145,8 @@ def flags_to_approve(declined: Proposal, mode: str, *, is_remote: bool) -> list[
     allow = [f"--allow {shlex.quote(program)}" for program in programs]
     unconfined = " ".join(allow if mode == "all" else ["--approve all", *allow])
     can_confine = not (judgement.needs or mode == "auto" or is_remote or request.cmd is None)
-    return ["--approve auto", unconfined] if can_confine else [unconfined]
+    confined = "--approve auto --network HOST" if judgement.clients else "--approve auto"
+    return [confined, unconfined] if can_confine else [unconfined]
 
 
 def _is_covered(request: Request, judgement: Judgement, effect: Effect, joint: JointAnswer) -> bool:

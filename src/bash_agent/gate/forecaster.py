@@ -15,17 +15,19 @@ from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.interface import GateContext
 from bash_agent.gate.runner import with_earlier_jobs
 from bash_agent.gate.saving import Saving
+from bash_agent.gate.widening import paths_changed
 from bash_agent.policy.allowlist import NETWORK, PROCESSES, SYSTEM
 from bash_agent.sandbox.jail.programs import gains_rights
 from bash_agent.sandbox.preview import Previewer
 from bash_agent.sandbox.recording.support import why_no_recording
-from bash_agent.sandbox.sandbox import NO_RETRIES, NO_UPDATE_CHECKS
-from bash_agent.sandbox.spec import needed_folders
+from bash_agent.sandbox.sandbox import NO_UPDATE_CHECKS
 from bash_agent.shell.state import ShellState
 from bash_agent.undo.plan import DISK_FULL, OVER_BUDGET, Plan, bars_recording
 
 # Their processes would carry the recording's filter for life. A rehearsal finds others that do so.
 _DETACHING = {"setsid", "tmux", "screen", "daemonize", "start-stop-daemon"}
+# Or npm would take over a minute to find that there is no network.
+_NO_RETRIES = {"NPM_CONFIG_FETCH_RETRIES": "0", "PIP_RETRIES": "0"}
 _CONTAINERS = {"podman", "buildah"}
 _ENGINES = r"docker|podman|nerdctl|containerd"
 _NOT_FILES = ("/dev", "/proc", "/sys")
@@ -58,7 +60,7 @@ class Forecaster:
             return f"Commands cannot be rehearsed or undone on {self._bash.target.name}."
         return self._previewer.unavailable() if self._settings.preview else "Previews are turned off."
 
-    def contained(self, judgement: Judgement) -> tuple[Effect, Plan] | None:
+    def contained(self) -> tuple[Effect, Plan] | None:
         """For running it in the sandbox with no question, if all it could change there can be undone."""
         if not self._settings.undo:
             return None
@@ -68,8 +70,9 @@ class Forecaster:
             )
             return None
         plan = self._saving.store.plan(self._bash.cwd, None, self._context.cancel)
-        spec = SandboxSpec(paths=self._confinement.linked_repository() if "git" in judgement.programs else ())
-        effect = Effect(self._workspace, undoable=True, sandbox=spec, is_contained=True)
+        effect = Effect(
+            self._workspace, undoable=True, sandbox=self._confinement.standing(), is_contained=True
+        )
         return (effect, plan) if plan.undoable else None
 
     def forecast(
@@ -112,12 +115,16 @@ class Forecaster:
             effect = replace(
                 effect, incomplete=(Caveat("preview.invalid"), *effect.incomplete), exit_code=None
             )
+        if spec and spec.guarded and effect.changes:
+            spec = self._confinement.once_approved(
+                cmd, judgement, by_rule=False, tries=tried.times, preview=effect
+            )
         # Between two of the sandbox's mounts, a move is a copy.
         if not (spec and spec.guarded and spec.paths and self._moves_across(effect)):
             effect = replace(effect, sandbox=spec)
         effect = replace(
             effect,
-            alerts=_alerts(cmd, judgement, effect),
+            alerts=_alerts(cmd, judgement, effect, has_hosts=self._has_hosts),
             warnings=(Caveat("warning.repeats"),) if tried.would_repeat else (),
             remarks=(Caveat("remark.no_preview"),) if timeout_factor and not effect.previewed else (),
             needs_own_yes=tried.would_repeat,
@@ -127,12 +134,12 @@ class Forecaster:
         else:
             effect = replace(effect, remarks=(*effect.remarks, Caveat("remark.undo_off")))
         if effect.sandbox:
-            effect = replace(effect, remarks=(*effect.remarks, self._about_sandbox(effect, effect.sandbox)))
+            effect = replace(effect, remarks=(*effect.remarks, self._about_sandbox(cmd, judgement, effect)))
         return effect, plan
 
     def _rehearse(self, cmd: str, timeout_factor: int, unasked: bool) -> Effect | None:
         self._context.emit(Waiting("Previewing"))
-        state = self._bash.state_for_commands().exporting(NO_UPDATE_CHECKS | NO_RETRIES)
+        state = self._bash.state_for_commands().exporting(NO_UPDATE_CHECKS | _NO_RETRIES)
         secrets = self._confinement.with_guards(SandboxSpec()) if unasked else None
         if unasked:
             state = replace(state, variables=self._confinement.without_secrets(state.variables))
@@ -191,8 +198,14 @@ class Forecaster:
         )
         return effect, plan
 
-    def _about_sandbox(self, effect: Effect, spec: SandboxSpec) -> Caveat:
-        if self._leaves(effect, spec):
+    @property
+    def _has_hosts(self) -> bool:
+        return not self._settings.sandbox or bool(self._settings.network)
+
+    def _about_sandbox(self, cmd: str, judgement: Judgement, effect: Effect) -> Caveat:
+        spec = effect.sandbox
+        assert spec
+        if self._confinement.beyond(cmd, spec, paths_changed(effect), judgement):
             return Caveat("remark.will_be_refused")
         secrets = (
             Caveat("sandbox.secrets_there")
@@ -200,24 +213,17 @@ class Forecaster:
             else Caveat("sandbox.secret", (path,))
             for path in spec.secrets
         )
+        network = (
+            "sandbox.network"
+            if spec.network
+            else "sandbox.hosts"
+            if self._has_hosts
+            else "sandbox.no_network"
+        )
         return Caveat(
             "remark.sandboxed",
-            tuple(folder for folder in needed_folders(spec) if not places.within(folder, self._workspace)),
-            causes=(
-                Caveat("sandbox.network" if spec.network else "sandbox.no_network"),
-                *dict.fromkeys(secrets),
-            ),
-        )
-
-    def _leaves(self, effect: Effect, spec: SandboxSpec) -> bool:
-        """What is new in a temporary folder lands in the sandbox's own."""
-        allowed = [self._workspace, *needed_folders(spec)]
-        temporary = ["/tmp", self._bash.state.value("TMPDIR") or "/tmp"]
-        return not all(
-            places.within_any(path, allowed)
-            or (not os.path.lexists(path) and os.path.dirname(path) in temporary)
-            for change in effect.changes
-            for path in change.paths
+            tuple(path for path in (*spec.folders, *spec.paths) if not places.within(path, self._workspace)),
+            causes=(Caveat(network), *dict.fromkeys(secrets)),
         )
 
     def _moves_across(self, effect: Effect) -> bool:
@@ -265,11 +271,11 @@ def _uses_an_engine(judgement: Judgement, effect: Effect) -> bool:
     return bool(re.search(_ENGINES, " ".join([*judgement.programs, *sockets])))
 
 
-def _alerts(cmd: str, judgement: Judgement, effect: Effect) -> tuple[Caveat, ...]:
+def _alerts(cmd: str, judgement: Judgement, effect: Effect, *, has_hosts: bool = False) -> tuple[Caveat, ...]:
     """What the command is known to reach that no preview shows and no undo takes back."""
     network = Caveat("beyond.network")
     if effect.sandbox:
-        beyond = [network] if effect.sandbox.network else []
+        beyond = [network] if effect.sandbox.network or (has_hosts and judgement.clients) else []
     else:
         beyond = [
             Caveat(_BEYOND[each]) if each in _BEYOND else Caveat("beyond.other", (each,))
@@ -291,7 +297,7 @@ def _alerts(cmd: str, judgement: Judgement, effect: Effect) -> tuple[Caveat, ...
 
 
 def _only_fetches(cmd: str, judgement: Judgement) -> bool:
-    clients = [need.subject for need in judgement.needs if need.kind == "network"]
+    clients = [*judgement.clients, *(need.subject for need in judgement.needs if need.kind == "network")]
     named = {client.partition(" ")[0] for client in clients}
     others = set(judgement.unlisted) - named - {"python", "python3", "pip3"}
     is_known = bool(clients) and not others and all(re.fullmatch(_FETCHES, client) for client in clients)

@@ -4,8 +4,11 @@
     begin(proposal, answer)  ->  a Ticket, a new Proposal to ask about, or the Result of a refusal
     ticket.run()             ->  the Result, or a new Proposal if the sandbox or undo stopped it
 
-Between `prepare` and `begin` nothing is locked, and the process may end. Every action that is announced
-gets exactly one `Result` event, also when a phase raises.
+A confined command that waits for a host gives a Proposal that `is_held`, whose Ticket goes on with the same
+run. Whatever else the gate is given meanwhile interrupts that command.
+
+Otherwise nothing is locked between `prepare` and `begin`, and the process may end. Every action that is
+announced gets exactly one `Result` event, also when a phase raises.
 """
 
 import contextlib
@@ -65,6 +68,8 @@ class GrantList(Protocol):
 
     def list(self) -> Sequence[tuple[Grant, bool]]: ...
 
+    def add(self, grant: Grant) -> None: ...
+
     def keep(self, grant: Grant, *, for_project: bool = False) -> None: ...
 
     def revoke(self, grant: Grant) -> None: ...
@@ -112,6 +117,9 @@ class Gate(Protocol):
 
     def undo_store(self) -> Undo:
         """With what background jobs have changed until now."""
+
+    def add_folder(self, written: str, for_project: bool) -> str:
+        """Let confined commands change it. Returns a sentence for the user."""
 
     def expect_changes(self) -> None:
         """Do now, on a thread, what the first command would wait for."""

@@ -92,15 +92,15 @@ class Judge:
             needs_trust=True,
         )
 
-    def remember(self, judgement: Judgement, *, for_project: bool) -> str:
+    def remember(self, grants: tuple[Grant, ...], *, for_project: bool) -> str:
         """Store what the answer `a` offered. Returns a sentence for the user."""
-        if not judgement.grants:
+        if not grants:
             return "A command of this kind is never granted for later, so it runs just this once."
-        labels = describe_grants(judgement.grants)
-        for grant in judgement.grants:
+        labels = describe_grants(grants)
+        for grant in grants:
             self.grants.add(grant)
         try:
-            for grant in judgement.grants if for_project else ():
+            for grant in grants if for_project else ():
                 self.grants.keep(grant, for_project=True)
         except AgentError as error:
             return f"{error} Granted for this conversation only: {labels}."

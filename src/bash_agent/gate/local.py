@@ -4,7 +4,7 @@ import contextlib
 import os
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from bash_agent.changes.diffs import without_diffs
@@ -31,22 +31,26 @@ from bash_agent.gate.decide import (
     JointAnswer,
     decide,
     flags_to_approve,
+    follows_a_refusal,
+    rule_for,
     tries_the_sandbox,
     unexpected_causes,
     warnings_about,
 )
 from bash_agent.gate.forecaster import Forecaster
+from bash_agent.gate.holding import Holding, Run
 from bash_agent.gate.interface import Gate, GateContext, Invoke, NotWaiting, Ticket
 from bash_agent.gate.judge import Judge
 from bash_agent.gate.question import Question
-from bash_agent.gate.runner import run_as_user, run_command, run_quietly, run_tool
+from bash_agent.gate.runner import run_as_user, run_quietly, run_tool
 from bash_agent.gate.saving import Saving
 from bash_agent.gate.trust import Trust
 from bash_agent.gate.waiting import WaitingRoom
+from bash_agent.gate.widening import folder_to_add, path_grant
 from bash_agent.policy.grants import Grants
 from bash_agent.shell import unvouched
 from bash_agent.shell.bash import Completed, FolderGoneError
-from bash_agent.shell.interfaces import Watcher
+from bash_agent.shell.interfaces import Wall, Watcher
 from bash_agent.undo.errors import UndoDiskFull
 from bash_agent.undo.plan import DISK_FULL, OVER_BUDGET, Plan
 from bash_agent.undo.store import UndoStore
@@ -64,12 +68,13 @@ class LocalGate(Gate):
         self._context, self._bash, self._settings = context, context.bash, context.settings
         self.workspace = context.workspace
         self.judge = Judge(context)
-        self.confinement = Confinement(context)
+        self.confinement = Confinement(context, self.judge.grants)
         self.saving = Saving(context)
         self._forecaster = Forecaster(context, self.confinement, self.saving)
         self._trust = Trust(context, self.confinement, self.saving)
         self._aftermath = Aftermath(context, self.confinement, self.saving)
-        self._announcer, self._waiting = Announcer(context), WaitingRoom(context)
+        self._announcer, self._waiting = Announcer(context, self._aftermath.take_hosts), WaitingRoom(context)
+        self._holding = Holding(context, self.judge)
         self._joint = JointAnswer()
         self._latest: tuple[Proposal, Plan | None, float] | None = None
         """The last proposal, with undo's plan for it and when both were made."""
@@ -78,10 +83,14 @@ class LocalGate(Gate):
 
     def prepare(self, request: Request) -> Proposal | Result:
         with self._context.reserve():
+            self._holding.give_up()
             return self._announcer.or_result(request, lambda: self._propose(request))
 
+    def _judgement(self, request: Request) -> Judgement:
+        return self.confinement.unmet(request.text, self.judge.request(request), request.tried.refused)
+
     def _propose(self, request: Request) -> Proposal:
-        judgement = self.judge.request(request)
+        judgement = self._judgement(request)
         self._announcer.proposed(request, judgement)
         self._check(request, judgement)
         if self._joint.about(request.origin) and not self._joint.is_yes:
@@ -106,8 +115,10 @@ class LocalGate(Gate):
     ) -> tuple[Proposal, Plan | None]:
         """Once the user is `asked`, no rule stands in for them. A `known` forecast saves a rehearsal."""
         mode = self._settings.approve
-        if not asked and tries_the_sandbox(request, judgement, mode):
-            known = self._forecaster.contained(judgement)
+        if not asked and tries_the_sandbox(
+            request, judgement, mode, is_trusted=self._is_trusted(request, judgement)
+        ):
+            known = self._forecaster.contained()
         doubts = [] if known and known[0].is_contained else [*self._trust.doubts(request.cmd, judgement)]
         warnings = warnings_about(request.text, judgement)
         if request.outdated >= MOST_REPEATS:
@@ -135,6 +146,9 @@ class LocalGate(Gate):
         else:
             remarks = (*self._remarks(request, judgement, effect, plan, doubts), *effect.remarks)
             effect = replace(effect, remarks=tuple(dict.fromkeys(remarks)))
+        if effect.sandbox and mode == "auto" and not (rule or self._settings.sandbox):
+            # Leading words would lift the sandbox.
+            judgement = replace(judgement, grants=self.confinement.lasting_grants(effect.sandbox))
         has_more = effect.limit("preview.time") or (effect.sandbox and not effect.previewed)
         proposal = Proposal(
             id=os.urandom(8).hex(),
@@ -149,6 +163,11 @@ class LocalGate(Gate):
             can_widen=effect.sandbox is not None and not self._settings.sandbox,
         )
         return proposal, plan
+
+    def _is_trusted(self, request: Request, judgement: Judgement) -> bool:
+        """Whether it may run outside the sandbox unasked."""
+        is_granted = rule_for(judgement, self._settings.approve) == "grant" and not self._settings.sandbox
+        return is_granted and not any(self._trust.doubts(request.cmd, judgement))
 
     def _forecast(
         self,
@@ -198,17 +217,30 @@ class LocalGate(Gate):
     # 2. The question, which is the caller's to put.
 
     def waiting(self, origin: Origin) -> Proposal | None:
-        return self._waiting.find(origin)
+        held = self._holding.question
+        is_it = held and replace(held.request.origin, turn=origin.turn) == origin
+        return held if is_it else self._waiting.find(origin)
 
     def withdraw(self, proposal: Proposal, error: BaseException) -> None:
+        if self._is_held(proposal):
+            with self._context.reserve():
+                self._holding.give_up()
+            return
         with contextlib.suppress(NotWaiting):
             self._announcer.end_in(error, self._waiting.take(proposal).request)
+
+    def _is_held(self, proposal: Proposal) -> bool:
+        return bool(self._holding.question and self._holding.question.id == proposal.id)
 
     # 3. Take the answer, and see that it still holds.
 
     def begin(self, proposal: Proposal, answer: Answer | None) -> Ticket | Proposal | Result:
         with self._context.reserve() as reservation:
+            if self._is_held(proposal):
+                self._holding.hear(answer)
+                return self._ticket(reservation, lambda _invoke: self._holding.resume(), proposal.request)
             shown = self._waiting.take(proposal)
+            self._holding.give_up()
             return self._announcer.or_result(shown.request, lambda: self._begin(shown, answer, reservation))
 
     def _begin(
@@ -219,7 +251,7 @@ class LocalGate(Gate):
         if answer is None and not shown.rule:
             raise self._nobody_to_ask(shown)
         if answer and (wider := _asks_for_more(shown, answer)):
-            return self._offer(*self._assess(wider, self.judge.request(wider), asked=True))
+            return self._offer(*self._assess(wider, self._judgement(wider), asked=True))
         if answer:
             self._hear(shown, answer)
         if answer and answer.choice == "edit":
@@ -270,8 +302,20 @@ class LocalGate(Gate):
             advice = ["To run it unasked, the user can give a larger --undo-megabytes."]
         else:
             flags = flags_to_approve(shown, mode, is_remote=self._bash.target.remote)
+            flags = self._flags_to_add(shown) or flags
             advice = [f"To run it unasked, the user can give {', or '.join(flags)}."] if flags else []
         return NotRun("nobody", f"Declined: nobody can be asked, and it needs approval ({reason}).", advice)
+
+    def _flags_to_add(self, declined: Proposal) -> list[str]:
+        """If all that it lacks is folders."""
+        request, judgement = declined.request, declined.judgement
+        if declined.effect.warnings or follows_a_refusal(request, judgement) or self._settings.sandbox:
+            return []
+        spec = self.confinement.once_approved(request.text, judgement, by_rule=False, tries=0)
+        folders = [grant.folder for grant in self.confinement.lasting_grants(spec)] if spec else []
+        if not (folders and all(map(os.path.isdir, folders))):
+            return []
+        return [" ".join(f"--add-dir {shlex.quote(folder)}" for folder in folders)]
 
     def _hear(self, shown: Proposal, answer: Answer) -> None:
         """Raises unless the answer is an approval or an edit."""
@@ -292,10 +336,13 @@ class LocalGate(Gate):
             latest = None
         if latest and not waited and time.monotonic() - latest[2] < _FRESH_SECONDS:
             return latest[:2]
-        judgement = self.judge.request(shown.request)
+        judgement = self._judgement(shown.request)
         self._check(shown.request, judgement)
         ran_out_of_time, known = "folders" in shown.basis, None
-        is_as_it_was = (judgement, self._bash.cwd) == (shown.judgement, shown.cwd)
+        is_as_it_was = (replace(judgement, grants=shown.judgement.grants), self._bash.cwd) == (
+            shown.judgement,
+            shown.cwd,
+        )
         if (
             latest
             and ran_out_of_time
@@ -326,9 +373,10 @@ class LocalGate(Gate):
         is_for_later = answer.choice in ("always", "project")
         if is_for_later:
             self._context.emit(
-                Notice(self.judge.remember(now.judgement, for_project=answer.choice == "project"))
+                Notice(self.judge.remember(now.judgement.grants, for_project=answer.choice == "project"))
             )
-        if request.cmd is not None and (is_for_later or answer.choice == "outside" or not now.effect.sandbox):
+        lifts = is_for_later and not all(grant.keeps_the_sandbox for grant in now.judgement.grants)
+        if request.cmd is not None and (lifts or answer.choice == "outside" or not now.effect.sandbox):
             self._trust.agree(request.cmd)
         if answer.choice == "outside":
             return replace(now, effect=replace(now.effect, sandbox=None)), plan
@@ -350,12 +398,7 @@ class LocalGate(Gate):
                 if request.cmd is not None and not spec and judgement.verdict is not Verdict.READ_ONLY:
                     opening.enter_context(self.confinement.outside(request.cmd, for_good=True))
                 recording = opening.enter_context(self.saving.record(proposal, plan))
-                watch = recording.watch if recording else ""
-                wall = (
-                    None
-                    if request.cmd is None
-                    else self.confinement.wall(request.cmd, judgement, spec, watch)
-                )
+                wall = self._wall(proposal, recording.watch if recording else "")
                 attempt = self._aftermath.expect(proposal, wall, recording)
                 step = opening.pop_all()
         except UndoDiskFull:
@@ -364,23 +407,43 @@ class LocalGate(Gate):
                 "There was no room to save it for undo", replace(request, tried=tried), judgement
             )
         self._joint = self._joint.after(request.origin, proposal.effect.changes)
+        return self._ticket(
+            reservation, lambda invoke: self._holding.advance(self._run(attempt, step, invoke)), request
+        )
+
+    def _wall(self, proposal: Proposal, watch: str) -> Wall | None:
+        request, judgement, spec = proposal.request, proposal.judgement, proposal.effect.sandbox
+        if request.cmd is None:
+            return None
+        is_trusted = proposal.effect.is_contained and self._is_trusted(request, judgement)
+        permit = self._holding.permit(request, is_trusted=is_trusted)
+        return self.confinement.wall(
+            request.cmd, judgement, spec, watch, permit, self._holding.allowed_hosts()
+        )
+
+    def _ticket(
+        self,
+        reservation: contextlib.ExitStack,
+        work: Callable[[Invoke | None], Result | Proposal],
+        request: Request,
+    ) -> Ticket:
         reserved = reservation.pop_all()
 
         def run(invoke: Invoke | None) -> Result | Proposal:
             with reserved:
-                return self._announcer.or_result(request, lambda: self._run(attempt, step, invoke))
+                return self._announcer.or_result(request, lambda: work(invoke))
 
         return Ticket(run)
 
     # 5. Run, and tell what really changed.
 
-    def _run(self, attempt: Attempt, step: contextlib.ExitStack, invoke: Invoke | None) -> Result | Proposal:
+    def _run(self, attempt: Attempt, step: contextlib.ExitStack, invoke: Invoke | None) -> Run:
         request, call = attempt.proposal.request, attempt.proposal.request.origin.call
         with step:
             read_only = attempt.proposal.judgement.verdict is Verdict.READ_ONLY
             self._announcer.tell(request, Running(call, request.text, self._bash.cwd, read_only))
             if request.cmd is not None:
-                result = run_command(self._context, request, attempt.wall)
+                result, request = yield from self._holding.run(attempt, self.confinement.sandbox)
             else:
                 assert invoke, "an action that is not a command needs `invoke`"
                 result = run_tool(self._context, request, invoke)
@@ -403,12 +466,15 @@ class LocalGate(Gate):
 
     def look(self, cmd: str) -> str | None:
         with self._context.reserve(), contextlib.suppress(FolderGoneError):
-            if (judgement := self.judge.command(cmd)).verdict is Verdict.READ_ONLY:
+            if (
+                judgement := self.judge.command(cmd)
+            ).verdict is Verdict.READ_ONLY and not self._holding.question:
                 spec = self.confinement.once_approved(cmd, judgement, by_rule=True, tries=0)
                 return run_quietly(self._context, cmd, self.confinement.wall(cmd, judgement, spec))
         return None
 
     def run_own(self, cmd: str, watcher: Watcher, conversation: str = "") -> Completed:
+        self._holding.give_up()
         judgement = self.judge.command(cmd)
         self.saving.note_own(cmd, judgement, conversation)
         return run_as_user(self._context, cmd, judgement, watcher)
@@ -420,16 +486,20 @@ class LocalGate(Gate):
         return self.judge.grants
 
     def undo_store(self) -> UndoStore:
-        self._context.if_idle(
-            self._aftermath.settle_jobs
-        )  # else a command runs, and its step has those changes
+        if not self._holding.question:  # while a command runs, its step has those changes
+            self._context.if_idle(self._aftermath.settle_jobs)
         return self.saving.store
+
+    def add_folder(self, written: str, for_project: bool) -> str:
+        grant = path_grant(folder_to_add(written, self._bash.cwd))
+        return self.judge.remember((grant,), for_project=for_project)
 
     def expect_changes(self) -> None:
         confines = self._settings.approve in ("safe", "auto")
-        self.saving.get_ready(self.confinement.listing.look if confines else tuple)
+        self.saving.get_ready(self.confinement.listing(self.workspace).look if confines else tuple)
 
     def close(self) -> None:
+        self._holding.give_up()
         self.saving.stop_getting_ready()
         self.confinement.close()
         self._aftermath.settle_jobs(is_last=True)

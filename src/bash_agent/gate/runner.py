@@ -1,6 +1,7 @@
 """Carrying out an action that has its approval, and keeping secrets out of what comes back."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 
 from bash_agent.core import DEFAULT_OUTPUT_BYTES, Judgement, Request, Verdict
@@ -9,7 +10,7 @@ from bash_agent.gate.interface import GateContext, Invoke, ToolReturn
 from bash_agent.policy.job_references import with_last_job
 from bash_agent.policy.secrets import withheld_note
 from bash_agent.shell import unvouched
-from bash_agent.shell.bash import Bash, Completed
+from bash_agent.shell.bash import Bash, Completed, Pausing
 from bash_agent.shell.capture import Capture
 from bash_agent.shell.interfaces import Wall, Watcher
 
@@ -20,10 +21,12 @@ def with_earlier_jobs(cmd: str, bash: Bash) -> str:
     return with_last_job(cmd, bash.jobs[-1].pid if bash.jobs else 0)
 
 
-def run_command(context: GateContext, request: Request, wall: Wall | None) -> Result:
+def run_command(
+    context: GateContext, request: Request, wall: Wall | None, must_pause: Callable[[], bool]
+) -> Pausing[Result]:
     bash, call_id, cmd = context.bash, request.origin.call, request.text
     masks, started, earlier_jobs = context.masker.noting(), time.monotonic(), len(bash.jobs)
-    ran = bash.run(
+    ran = yield from bash.start(
         with_earlier_jobs(cmd, bash),
         timeout=context.time_limit(request.action.timeout),
         wall=wall,
@@ -31,6 +34,7 @@ def run_command(context: GateContext, request: Request, wall: Wall | None) -> Re
         output_bytes=request.output_bytes,
         cancel=context.cancel,
         masks=masks,
+        must_pause=must_pause,
     )
     seconds = time.monotonic() - started
     for job in bash.jobs[earlier_jobs:]:

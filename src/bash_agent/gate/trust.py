@@ -10,7 +10,7 @@ from bash_agent.gate.decide import rule_for
 from bash_agent.gate.interface import GateContext
 from bash_agent.gate.saving import Saving
 from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST, names
-from bash_agent.sandbox import guards
+from bash_agent.sandbox.repositories import Steering
 from bash_agent.shell import unvouched
 
 _RUNS_NO_PROJECT_CODE = DEFAULT_ALLOWLIST | names("curl wget ssh scp rsync gh ping dig kill pkill systemctl")
@@ -51,7 +51,7 @@ class Trust:
         if judgement.altered or not _RUNS_NO_PROJECT_CODE.issuperset(judgement.programs):
             return True
         folders = (self._bash.cwd, *places.ancestors(self._bash.cwd)) if "git" in judgement.programs else ()
-        repository = next(filter(os.path.isdir, (f"{folder}/.git" for folder in folders)), None)
+        repository = next(filter(os.path.exists, (f"{folder}/.git" for folder in folders)), None)
         # A hook is guarded, but what it starts, such as the tests, is not.
-        hooks = filter(os.path.isdir, guards.git_settings(repository)) if repository else ()
+        hooks = filter(os.path.isdir, Steering([repository], []).hook_folders) if repository else ()
         return any(not name.endswith(".sample") for folder in hooks for name in os.listdir(folder))

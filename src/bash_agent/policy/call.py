@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass
 from typing import Protocol
 
-from bash_agent.core import Grant, Need, NeedKind
+from bash_agent.core import Grant, Need
 from bash_agent.policy import denylist, secret_files
 from bash_agent.policy.allowlist import PROCESSES, SYSTEM
 from bash_agent.policy.arguments import PIPE, UNKNOWN, Arg, shown
 from bash_agent.policy.findings import FileListing, Findings
 from bash_agent.policy.lookup import Lookup
-from bash_agent.policy.needs import refused_path
+from bash_agent.policy.needs import Wanted, refused_path
 from bash_agent.policy.scope import Scope
 
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2", PIPE)
@@ -67,8 +67,11 @@ class Call:
     def ask(self, reason: str, *, kind: Grant | None = None, beyond: str = "", deletes: bool = False) -> None:
         self.findings.ask(reason, kind=kind, beyond=beyond, deletes=deletes)
 
-    def needs(self, kind: NeedKind, subject: str) -> None:
-        self.findings.needs.append(Need(kind, subject))
+    def needs(self, kind: Wanted, subject: str) -> None:
+        if kind == "hosts":
+            self.findings.clients.append(subject)
+        else:
+            self.findings.needs.append(Need(kind, subject))
 
     def changes(self, targets: list[Arg], *, follow: bool = True) -> None:
         """Report that the program is sure to change these paths. Without `follow`, a link itself."""

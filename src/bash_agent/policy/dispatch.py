@@ -48,11 +48,12 @@ def dispatch(shell: Shell, args: list[Arg], stdin: PrintedText, *, builtins: boo
     inspects = identity.is_genuine and not redirection and only_inspects(call)
     use = Use(program.text, call.args, findings.current, identity.key, identity.spellings, inspects)
     findings.uses.append(use)
-    needs = len(findings.needs)
+    needs, clients = len(findings.needs), len(findings.clients)
     with findings.about(use):
         _apply_rule(call, use)
     # Trust would run this outside the sandbox, with whatever an earlier command has redirected it to.
-    if redirection and any(need.kind != "secrets" for need in findings.needs[needs:]):
+    reaches_out = findings.clients[clients:] or any(need.kind != "secrets" for need in findings.needs[needs:])
+    if redirection and reaches_out:
         with findings.about(None):
             call.ask(redirection)
     if len(findings.concerns) > concerns:
@@ -62,7 +63,8 @@ def dispatch(shell: Shell, args: list[Arg], stdin: PrintedText, *, builtins: boo
 
 
 def _apply_rule(call: Call, use: Use) -> None:
-    call.findings.needs += program_needs(call.name, call.args)
+    for kind, subject in program_needs(call.name, call.args):
+        call.needs(kind, subject)
     if use.inspects:
         return
     if "/" in use.key:

@@ -54,6 +54,7 @@ class Findings:
     invocations: list[tuple[str, list[Arg]]] = field(default_factory=list)
     beyond_files: dict[str, None] = field(default_factory=dict)
     needs: list[Need] = field(default_factory=list)
+    clients: list[str] = field(default_factory=list)
     mentions: set[str] = field(default_factory=set)
     """Every word in the command. When a file's name cannot be worked out, it may be any of these."""
     listings: list["FileListing"] = field(default_factory=list)

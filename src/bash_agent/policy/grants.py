@@ -10,13 +10,14 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from itertools import groupby
 from pathlib import Path
+from typing import get_args
 
-from bash_agent.core import Grant
+from bash_agent.core import Grant, GrantSort
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.paths import make_private_dir, write_private
 
-FORMAT_VERSION = 2
-"""Version 2 added `project` and the sort `words`, so a file of version 1 is read as it is."""
+FORMAT_VERSION = 3
+"""Versions 2 and 3 only added `project` and sorts, so older files are read as they are."""
 
 
 BACKGROUND = Grant("kind", "background", label="background jobs")
@@ -127,7 +128,7 @@ def _without(grants: Sequence[Grant], unwanted: Grant) -> tuple[Grant, ...]:
 
 def _decode(entry: dict[str, str]) -> Grant:
     grant = Grant(**entry)  # type: ignore[arg-type]
-    if grant.sort not in ("words", "kind", "program") or not all(isinstance(v, str) for v in entry.values()):
+    if grant.sort not in get_args(GrantSort) or not all(isinstance(v, str) for v in entry.values()):
         raise ValueError(entry)
     if grant.sort == "words" and not shlex.split(grant.subject):
         raise ValueError(entry)

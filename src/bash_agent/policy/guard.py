@@ -132,6 +132,7 @@ class Guard:
             beyond_files=tuple(findings.beyond_files),
             sensitive=any(concern.sensitive for concern in concerns),
             needs=tuple(dict.fromkeys(findings.needs)),
+            clients=tuple(dict.fromkeys(findings.clients)),
             rest=coverage.rest if runnable and coverage.trusted else None,
             altered=tuple(findings.altered),
         )

@@ -7,10 +7,14 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
-from bash_agent.core import Need, NeedKind
+from bash_agent.core import NeedKind
 from bash_agent.policy.arguments import Arg, is_known, known_start
 from bash_agent.policy.scope import Scope
+
+Wanted = NeedKind | Literal["hosts"]
+"""The sandbox itself asks about `hosts`, as they are reached. `network` is all of it, at once."""
 
 _LOOPBACK = re.compile(r"(?i)(.+\.)?localhost|127(\.\d+){1,3}|0\.0\.0\.0|\[?::1?\]?")
 _URL = re.compile(r"(?!file:)[a-z][a-z0-9+]*://(?:[^/@]*@)?(\[[^\]]*\]|[^/:?#]+)")
@@ -21,7 +25,7 @@ _OFFLINE = r"--(offline|no-index|frozen)|--(index-url|registry)[= ]\w+://(localh
 
 @dataclass(frozen=True)
 class _Row:
-    kind: NeedKind
+    kind: Wanted
     programs: str
     subcommands: str = ""
     """A pattern for the first operands. Empty for every use."""
@@ -32,25 +36,27 @@ class _Row:
 
 _SYSTEM_PACKAGES = "apt apt-get aptitude dnf yum apk zypper brew port snap flatpak"
 _ROWS = (
-    _Row("network", "pip", "install|download|index", unless=rf"{_OFFLINE}|--no-build-isolation|\S+\.whl"),
-    _Row("network", "pip", "list", only_with="-o|--outdated"),
-    _Row("network", "uv", "add|sync|lock|publish|(pip|tool|python) (install|compile|sync)", unless=_OFFLINE),
-    _Row("network", "pipx poetry pdm pipenv", "install|add|update|upgrade|lock|sync|publish"),
-    _Row("network", "conda mamba micromamba", "install|create|update|search|env create", unless=_OFFLINE),
+    _Row("hosts", "pip", "install|download|index", unless=rf"{_OFFLINE}|--no-build-isolation|\S+\.whl"),
+    _Row("hosts", "pip", "list", only_with="-o|--outdated"),
+    _Row("hosts", "uv", "add|sync|lock|(pip|tool|python) (install|compile|sync)", unless=_OFFLINE),
+    _Row("hosts", "pipx poetry pdm pipenv", "install|add|update|upgrade|lock|sync"),
+    _Row("hosts", "conda mamba micromamba", "install|create|update|search|env create", unless=_OFFLINE),
     _Row(
-        "network",
+        "hosts",
         "npm pnpm yarn bun",
-        "install|i|ci|add|update|upgrade|publish|audit|outdated|view|info|search|create|dlx|login",
+        "install|i|ci|add|update|upgrade|audit|outdated|view|info|search|create|dlx",
         unless=rf"{_OFFLINE}|(\./|\.\./|file:)\S*",
     ),
-    _Row("network", "cargo", "install|add|fetch|update|publish|search", unless=f"{_OFFLINE}|--path"),
-    _Row("network", "go", r"get|mod download|install(?= \S+@)"),
-    _Row("network", "gem bundle composer", "install|update|require|add|push", unless="--local"),
-    _Row(
-        "network", "gh glab aws gcloud az dig nslookup host whois traceroute mtr yt-dlp", unless="localhost"
-    ),
-    _Row("network", "kubectl helm", unless="--client.*|--dry-run=client|config|kustomize|template|lint"),
-    _Row("network", "terraform tofu", "init|plan|apply|destroy"),
+    _Row("hosts", "cargo", "install|add|fetch|update|search", unless=f"{_OFFLINE}|--path"),
+    _Row("hosts", "go", r"get|mod download|install(?= \S+@)"),
+    _Row("hosts", "gem bundle composer", "install|update|require|add", unless="--local"),
+    _Row("hosts", "aws gcloud az whois yt-dlp", unless="localhost"),
+    _Row("hosts", "kubectl helm", unless="--client.*|--dry-run=client|config|kustomize|template|lint"),
+    _Row("hosts", "terraform tofu", "init|plan|apply|destroy"),
+    # A registry that is allowed for installing is not thereby allowed for publishing.
+    _Row("network", "uv poetry pdm npm pnpm yarn bun cargo gem", "publish|unpublish|login|push"),
+    _Row("network", "dig nslookup host traceroute mtr", unless="localhost"),
+    _Row("outside", "gh glab"),
     _Row("outside", "npm pnpm bun", "install|i|add|update|uninstall|remove", only_with="-g|--global"),
     _Row("outside", "pip", "install|uninstall", only_with="--user|--break-system-packages"),
     _Row("outside", "cargo go gem pipx rustup", "install|uninstall", unless="--root|--install-dir"),
@@ -83,7 +89,7 @@ def unwrapped(name: str, args: list[Arg]) -> tuple[str, list[Arg]]:
     return "pip" if re.fullmatch(r"pip[\d.]*", name) else name, args
 
 
-def program_needs(name: str, args: list[Arg]) -> Iterator[Need]:
+def program_needs(name: str, args: list[Arg]) -> Iterator[tuple[Wanted, str]]:
     name, args = unwrapped(name, args)
     words = [arg.text[:200] for arg in args[:50]]
     if _ONLY_DESCRIBES.intersection(words[:2]) or words == ["-v"]:
@@ -95,14 +101,14 @@ def program_needs(name: str, args: list[Arg]) -> Iterator[Need]:
         match = re.match(rf"({row.subcommands})( |$)" if row.subcommands else "()", operands)
         if match and (not row.only_with or _has(words, row.only_with)):
             subcommand = match[1] if re.fullmatch(r"[a-z -]+", match[1]) else ""
-            yield Need(row.kind, f"{name} {subcommand}".strip())
+            yield row.kind, f"{name} {subcommand}".strip()
 
 
 def _has(words: list[str], pattern: str) -> bool:
     return bool(pattern and re.search(rf"(^| )({pattern})( |$)", " ".join(words)))
 
 
-_GIT_CONTROLS = re.compile(r"/\.git/(config$|hooks(/|$))")
+_HOOK = re.compile(r"/\.git/hooks/(?!.*\.sample$)")
 _DEVICES = ("/dev", "/proc/self")
 
 
@@ -126,11 +132,11 @@ def refused_path(target: Arg, scope: Scope, *, follow: bool) -> str | None:
 
 def _is_writable(path: str, scope: Scope) -> bool:
     variables, workspace = scope.facts.variables, os.path.realpath(scope.facts.workspace)
-    if _within(path, workspace):
-        return not _GIT_CONTROLS.search(path)
     home = os.path.realpath(variables.get("HOME") or "/nonexistent")
     if _within(path, f"{home}/.cache") or _within(path, f"{home}/.npm"):
         return True
+    if _within(path, workspace):
+        return not (_HOOK.search(path) or (_within(home, workspace) and path.startswith(f"{home}/.")))
     for scratch in map(os.path.realpath, ("/tmp", variables.get("TMPDIR") or "/tmp")):
         if _within(path, scratch):
             # The folder in /tmp that holds the workspace or the home is not scratch space.

@@ -417,7 +417,7 @@ def _judge_redirect(node: Node, expand: Expander, call: Call) -> PrintedText:
         elif target.text.startswith(_SOCKETS):
             call.ask(f"opens a network connection, {target}", beyond=NETWORK)
             if is_far("any://" + target.text.split("/")[3]):
-                call.needs("network", str(target))
+                call.needs("hosts", str(target))
         elif operator != "<":
             call.writes(target, append=operator.endswith(">>"))
         else:

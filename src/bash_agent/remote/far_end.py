@@ -66,7 +66,7 @@ class _FarEnd:
         self._opened: _Opened | None = None
         self._lone_store: UndoStore | None = None
         self._ticket: Ticket | None = None
-        self._is_abandoning = False
+        self._is_abandoning = self._is_held = False
         self._near_state: ShellState | None = None
         self._near_grants: tuple[Grant, ...] = ()
         self._near_jobs: list[JobFacts] = []
@@ -77,7 +77,7 @@ class _FarEnd:
             for call in filter(None, self._line.calls()):
                 self._line.is_busy = True
                 self._answer(*call)
-                self._line.is_busy = self._ticket is not None
+                self._line.is_busy = self._ticket is not None or self._is_held
         finally:
             self.abandon()
             self.close()
@@ -198,6 +198,7 @@ class _FarEnd:
         return self._gate.waiting(origin)
 
     def withdraw(self, proposal: Proposal) -> None:
+        self._is_held = False
         self._gate.withdraw(proposal, Interrupted())
 
     def begin(self, proposal: Proposal, answer: Answer | None, is_blanket: bool) -> Proposal | Result | None:
@@ -219,7 +220,9 @@ class _FarEnd:
         if not ticket:
             raise NotWaiting
         self._relay.imitate(console)
-        return ticket.run()
+        step = ticket.run()
+        self._is_held = isinstance(step, Proposal) and step.is_held
+        return step
 
     def run_own(self, cmd: str, console: Console, conversation: str) -> Completed:
         self._relay.imitate(console)
@@ -236,6 +239,9 @@ class _FarEnd:
 
     def why_no_preview(self) -> str | None:
         return self._gate.why_no_preview()
+
+    def add_folder(self, written: str, for_project: bool) -> str:
+        return self._gate.add_folder(written, for_project)
 
     def expect_changes(self) -> None:
         self._gate.expect_changes()

@@ -75,6 +75,10 @@ class RemoteGate(Gate):
     def withdraw(self, proposal: Proposal, error: BaseException) -> None:
         if proposal.request.action.cmd is None:
             self._near.withdraw(proposal, error)
+        elif proposal.is_held:  # it has run, so its result is the far gate's to give
+            with contextlib.suppress(AgentError, Interrupted):
+                hear = self._hear_with(self._vetter(proposal.request))
+                self._link.call("withdraw", _named(proposal), hear=hear, anew=False)
         else:
             self._if_connected("withdraw", _named(proposal))
             self._announcer.end_in(error, proposal.request)
@@ -83,12 +87,12 @@ class RemoteGate(Gate):
         if proposal.request.action.cmd is None:
             return self._near.begin(proposal, answer)
         request, is_blanket = proposal.answered, isinstance(answer, BlanketYes)
-        if answer and answer.choice == "edit" and answer.text.strip():
+        if answer and answer.choice == "edit" and answer.text.strip() and not proposal.is_held:
             request = replace(request, edited=answer.text)
         elif answer:
             answer = Answer(answer.choice, self._masker.mask(answer.text))
         with self._context.reserve() as reservation:
-            if answer and not is_blanket:
+            if answer and (proposal.is_held or not is_blanket):
                 self._unasked = 0
             if step := self._phase(request, "begin", _named(proposal), answer, is_blanket):
                 return step
@@ -99,9 +103,10 @@ class RemoteGate(Gate):
         request, read_only = proposal.answered, proposal.judgement.verdict is Verdict.READ_ONLY
         with reserved:
             try:
-                if not self._link.is_up:
+                if not (self._link.is_up or proposal.is_held):
                     raise Dropped(f"The connection to {self._link.name} dropped, so the command did not run.")
-                self._emit(Running(request.origin.call, request.text, self._bash.cwd, read_only))
+                if not proposal.is_held:
+                    self._emit(Running(request.origin.call, request.text, self._bash.cwd, read_only))
             except BaseException as error:
                 self._if_connected("abandon")
                 if isinstance(error, Interrupted | AgentError):
@@ -163,6 +168,9 @@ class RemoteGate(Gate):
     def why_no_preview(self) -> str | None:
         why: str | None = self._link.call("why_no_preview")
         return why and f"{self._link.name}: {vetting.cut(why, self._masker, 1000)}"
+
+    def add_folder(self, written: str, for_project: bool) -> str:
+        return vetting.cut(self._link.call("add_folder", written, for_project), self._masker, 1000)
 
     def expect_changes(self) -> None:
         self._if_connected("expect_changes")

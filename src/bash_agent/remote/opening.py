@@ -76,5 +76,8 @@ class GuardOnlyGate(LocalGate):
         self._context.emit(Notice(self.why_no_preview(), warning=True))
         return effect
 
+    def add_folder(self, written: str, for_project: bool) -> str:
+        raise _lacking(self._absence, "there is no sandbox")
+
     def undo_store(self) -> UndoStore:
         raise _lacking(self._absence, "there is no undo")

@@ -28,7 +28,7 @@ from bash_agent.undo.reversal import Outcome
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import NetDiff, Step
 
-VERSION = 4
+VERSION = 5
 GREETING = b"\x1ebash-agent gate %d\n" % VERSION
 PING_SECONDS = 2
 MOST_FRAME_BYTES = 64 * 2**20
@@ -90,6 +90,7 @@ CALLS: dict[str, tuple[Any, Any]] = {
     "judgement": (tuple[str], Judgement),
     "preview": (tuple[str, bool], Effect),
     "why_no_preview": (tuple[()], str | None),
+    "add_folder": (tuple[str, bool], str),
     "expect_changes": (tuple[()], None),
     "settle": (tuple[()], None),
     "grants": (tuple[()], list[tuple[Grant, bool]]),

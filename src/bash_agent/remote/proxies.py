@@ -79,6 +79,9 @@ class FarGrants:
     def __init__(self, link: Link, near: Grants) -> None:
         self._link, self._near = link, near
 
+    def add(self, grant: Grant) -> None:
+        self._near.add(grant)
+
     def keep(self, grant: Grant, *, for_project: bool = False) -> None:
         if own := self._own(grant):
             self._near.keep(own, for_project=for_project)

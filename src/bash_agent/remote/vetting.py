@@ -16,7 +16,7 @@ from bash_agent.shell.bash import Completed
 
 _OUTPUT_CHARS = 40_000
 _SENTENCE_CHARS = 4000
-_MOST_NOTES = 10
+_MOST_NOTES = 20
 _MOST_EVENTS = 100
 
 
@@ -102,6 +102,7 @@ class Vetter:
             notes=[*dict.fromkeys(filter(None, [*notes, masks.note()]))],
             error=result.error and self._sentence(result.error),
             changes=result.changes and self._sentence(result.changes),
+            hosts=[cut(host, self._masker, 300) for host in result.hosts[:_MOST_EVENTS]],
             edited=self.request.edited and self._masker.mask(self.request.edited),
         )
         return self.result

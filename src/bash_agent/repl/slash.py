@@ -1,8 +1,10 @@
 """What the REPL's slash commands do. Each method is the command of its name."""
 
 import base64
+import contextlib
 import difflib
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -80,7 +82,7 @@ class SlashCommands:
             raise UsageError(
                 f"There is no {line[:40]}. " + (f"Did you mean {close[0]}?" if close else "See /help.")
             )
-        getattr(self, name[1:])("".join(rest))
+        getattr(self, name[1:].replace("-", "_"))("".join(rest))
 
     def help(self, _words: str) -> None:
         for name, summary in (SUMMARIES | _KEYS).items():
@@ -162,6 +164,16 @@ class SlashCommands:
             if listing
             else "No grants. Answer a to add one."
         )
+
+    def add_dir(self, words: str) -> None:
+        first, _, rest = words.partition(" ")
+        for_project = first == "--project"
+        if not (folder := (rest if for_project else words).strip()):
+            raise UsageError("Use /add-dir DIR, or /add-dir --project DIR to keep it. /grants lists them.")
+        with contextlib.suppress(ValueError):  # as a terminal quotes a folder that is dropped on it
+            (folder,) = shlex.split(folder)
+        self._screen.say(one_line(self._session.gate.add_folder(folder, for_project)))
+        self._conversation.record.add_note(f"Sandboxed commands may now also write in {folder}.")
 
     def approve(self, words: str) -> None:
         modes = get_args(Mode)

@@ -9,6 +9,7 @@ SUMMARIES = {
     "/output": "show all of the last output that was folded, or of number N",
     "/jobs": "list background jobs; stop N or stop all ends them",
     "/grants": "list grants; keep N for good, or revoke N",
+    "/add-dir": "let the sandbox write in DIR too, with undo; --project DIR keeps that",
     "/approve": "show the mode, or set it: ask, reads, safe, auto or all",
     "/model": "list the models, or switch to a profile or a model name",
     "/retry": "go on with the last request after an error",

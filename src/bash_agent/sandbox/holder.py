@@ -1,19 +1,18 @@
 """The process that holds a sandbox's namespaces, and the forwarding of ports into its network."""
 
 import contextlib
+import marshal
 import os
 import select
 import socket
 import subprocess
 import threading
 import weakref
-from collections.abc import Callable, Sequence
 
 from bash_agent.sandbox import bubblewrap
-from bash_agent.sandbox.bubblewrap import SandboxUnavailable
 from bash_agent.sandbox.jail import holder, processes
 from bash_agent.sandbox.jail.sockets import listeners
-from bash_agent.sandbox.layer_store import IN_MEMORY, layer_store
+from bash_agent.sandbox.relay import in_background, relay
 
 _START_SECONDS = _END_SECONDS = 10
 _POLL_SECONDS = 0.3
@@ -22,15 +21,11 @@ _POLL_SECONDS = 0.3
 class NamespaceHolder:
     """When this object or this process goes, the holder ends, and all that is still inside."""
 
-    def __init__(self, private: Sequence[str]) -> None:
-        """The `private` folders start with their real content where there are overlays, or else empty."""
-        self._lock, cleanup = threading.Lock(), contextlib.ExitStack()
+    def __init__(self, memory: str) -> None:
+        """The folder `memory` gets a tmpfs there, in which layers are mounted."""
+        self.memory, self._lock, cleanup = memory, threading.Lock(), contextlib.ExitStack()
         self.close = weakref.finalize(self, cleanup.close)
-        try:
-            on_disk = cleanup.enter_context(layer_store(private))
-        except SandboxUnavailable:  # such overlays only fail to remove a folder
-            on_disk = IN_MEMORY
-        jail = bubblewrap.Jail(holder, [on_disk, *private])
+        jail = bubblewrap.Jail(holder, [memory])
         cleanup.callback(_end, jail)
         self._channel, self._process, self.pid = jail.channel, jail.process, jail.process.pid
         self._channel.settimeout(_START_SECONDS)
@@ -53,11 +48,11 @@ class NamespaceHolder:
         """The processes inside, other than the holder."""
         return [process for process in processes.members(self.sandbox) if process != self.pid]
 
-    def socket(self, family: int) -> socket.socket:
-        """A TCP socket in the private network."""
+    def descriptor(self, request: str, *arguments: str | int) -> int:
+        """What `jail/holder.py` makes for the request. Raises `OSError`."""
         with self._lock:
-            self._channel.send(bytes([family]))
-            return socket.socket(fileno=processes.receive_descriptor(self._channel))
+            self._channel.send(marshal.dumps((request, *arguments)))
+            return processes.receive_descriptor(self._channel)
 
 
 def _end(jail: bubblewrap.Jail) -> None:
@@ -111,27 +106,15 @@ class PortForwarder:
                     poller.register(listener, select.POLLIN)
                 ready = dict(poller.poll(_POLL_SECONDS * 1000))
                 for port in [port for port, listener in listening.items() if listener.fileno() in ready]:
-                    _in_background(self._connect, listening[port].accept()[0], (self._hosts[port], port))
+                    in_background(self._connect, listening[port].accept()[0], (self._hosts[port], port))
             idle = 0 if self.refresh() or self._holder.members() else idle + 1
 
     def _connect(self, client: socket.socket, address: tuple[str, int]) -> None:
         family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        with contextlib.suppress(OSError), client, self._holder.socket(family) as server:
+        with (
+            contextlib.suppress(OSError),
+            client,
+            socket.socket(fileno=self._holder.descriptor("socket", int(family))) as server,
+        ):
             server.connect(address)
-            replies = _in_background(_pass_on, server, client)
-            _pass_on(client, server)
-            replies.join()
-
-
-def _pass_on(source: socket.socket, target: socket.socket) -> None:
-    with contextlib.suppress(OSError):
-        while data := source.recv(1 << 16):
-            target.sendall(data)
-    with contextlib.suppress(OSError):
-        target.shutdown(socket.SHUT_WR)
-
-
-def _in_background(work: Callable[..., None], *arguments: object) -> threading.Thread:
-    thread = threading.Thread(target=work, args=arguments, daemon=True)
-    thread.start()
-    return thread
+            relay(client, server)

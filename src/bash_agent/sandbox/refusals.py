@@ -1,6 +1,7 @@
 """What the sandbox has refused its commands, read from the log of their monitors."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
@@ -9,6 +10,12 @@ from bash_agent.changes import places
 from bash_agent.core import Need
 from bash_agent.sandbox.jail.monitor import Record, read_log
 from bash_agent.sandbox.jail.sockets import listeners
+
+_CHANGES = ("files", "temporary", "links", "signal", "program")
+_NEVER_MISSED = r"/__pycache__|/\.git-credentials\.lock$"
+"""Python's cache, and git writing back a login that it has just read."""
+_TOOLS_OWN_NOTES = r"/known_hosts[^/]*$|/\.[\w.-]*(history|hst|hsts|info)[\w.-]*$|^/(dev|proc|sys)/"
+"""A command that goes on without writing these has done all that it was meant to."""
 
 
 class Refusals:
@@ -34,24 +41,28 @@ class Refusals:
                 self._refused[int(who.split()[0])].append((kind, subject, who))
 
     def take_refused(self, command: int | None, forwarded: Collection[int]) -> dict[Need, bool]:
-        """What the sandbox alone kept from a command, or from any, with whether the process then failed."""
+        """What the sandbox alone kept from a command, or from any, with whether that left work undone.
+
+        A change that was refused always does, and anything else if the process then failed.
+        """
         self._catch_up()
         refused: dict[Need, bool] = {}
         commands = [*self._refused] if command is None else [command]
         for kind, subject, who in (record for each in commands for record in self._refused.pop(each, ())):
             if need := _need(kind, subject, forwarded):
-                refused[need] = refused.get(need, False) or who in self._failed
+                is_missed = kind in _CHANGES and not re.search(_TOOLS_OWN_NOTES, subject)
+                refused[need] = refused.get(need, False) or is_missed or who in self._failed
         return refused
 
 
 def _need(kind: str, subject: str, forwarded: Collection[int]) -> Need | None:
     match kind:
+        case "files" | "temporary" if not places.can_change(subject) or re.search(_NEVER_MISSED, subject):
+            return None
         case "files":
-            return (
-                Need("files", subject)
-                if places.can_change(subject) and "/__pycache__" not in subject
-                else None
-            )
+            return Need("files", subject)
+        case "temporary":  # its name would mean nothing to the user
+            return Need("files", f"{os.path.dirname(subject)}/*")
         case "links":
             return Need("outside", f"a change to {os.path.basename(subject)}, which has hard links elsewhere")
         case "secrets":
@@ -59,7 +70,7 @@ def _need(kind: str, subject: str, forwarded: Collection[int]) -> Need | None:
         case "network":
             return Need("network", subject)
         case "port":
-            is_served = int(subject) in listeners("self").keys() - forwarded
+            is_served = int(subject) in listeners("self", "udp").keys() - forwarded
             return Need("network", f"localhost:{subject}") if is_served else None
         case "signal":
             return Need("outside", f"a signal to process {subject}")

@@ -1,28 +1,25 @@
-"""The secret files to hide from a command that nobody was asked about, and how its tools do without them."""
+"""The secret files to hide from a command that nobody was asked about."""
 
 import contextlib
 import functools
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 
 from bash_agent import paths
 from bash_agent.changes import places
 from bash_agent.changes.versions import read_start
 from bash_agent.policy.secret_files import PUBLIC, SECRET_NAME, has_secret_name, secret_among
+from bash_agent.sandbox.guards import text_of
 
 _IN_HOME = ". .ssh .aws .kube .docker .cargo .config .config/gh .config/rclone .cache/huggingface"
 _IN_SYSTEM = ("/etc", "/etc/ssh", "/etc/ssl", "/run")
 DEPENDENCIES = {".git", "node_modules", "site-packages"}
 _SAMPLE_BYTES = 1 << 16
 _INDEX_BYTES = 1 << 26
-_LOGINS = {
-    ".npmrc": "npm pnpm yarn bun",
-    ".netrc": "pip uv pipx poetry pdm pipenv go git",
-    ".git-credentials": "git",
-}
-_NPM_LOGIN = r"(?im)^(.*(_auth|_password|key|token|secret)\w*\s*=.*)$|(?<=://)[^/@\s]+@"
+_PUBLIC_OF_GPG = (
+    r"pubring\..*|public-keys\.d|trustdb\.gpg|tofu\.db|random_seed|.*\.conf|S\..*|\.#lk.*|.*\.lock"
+)
 
 
 def secret_names(folder: str, names: Sequence[str], folders: Sequence[str]) -> list[str]:
@@ -49,13 +46,20 @@ def patterns(allowed: Sequence[str]) -> list[str]:
     return [SECRET_NAME.pattern, "|".join(parts)]
 
 
+def gpg_folder() -> str:
+    return os.path.realpath(os.environ.get("GNUPGHOME") or f"{places.home()}/.gnupg")
+
+
 def of_the_user() -> Iterator[str]:
     home = places.home()
+    gpg = gpg_folder()
     own = [str(paths.config_dir())]
     for folder in [*(os.path.normpath(f"{home}/{each}") for each in _IN_HOME.split()), *_IN_SYSTEM, *own]:
         with contextlib.suppress(OSError):
             found = _real(secret_names(folder, names := os.listdir(folder), names))
-            yield from (path for path in found if os.access(path, os.R_OK))
+            yield from (path for path in found if os.access(path, os.R_OK) and path != gpg)
+    with contextlib.suppress(OSError):  # gpg needs its public keys, also to have its agent sign
+        yield from [f"{gpg}/{name}" for name in os.listdir(gpg) if not re.fullmatch(_PUBLIC_OF_GPG, name)]
     # Transcripts and undo's copies hold whatever the user's files do.
     yield from filter(os.path.isdir, [os.path.realpath(paths.data_dir())])
 
@@ -76,17 +80,15 @@ def of_the_workspace(
             yield path
 
 
-def login_files(program: str) -> list[str]:
-    """What it reads to sign in to the user's registry or server."""
-    named = (f"{places.home()}/{name}" for name, programs in _LOGINS.items() if program in programs.split())
-    return [os.path.realpath(path) for path in named if os.path.isfile(path)]
+def is_private_key(path: str) -> bool:
+    return b"PRIVATE KEY-----" in _sample(path).partition(b"\n")[0]
 
 
-def without_logins(hidden: Collection[str], folder: Path) -> dict[str, str]:
-    """Variables that lead past the hidden files. npm must still learn which registry is the user's."""
-    variables = {"NETRC": os.devnull} if os.path.realpath(f"{places.home()}/.netrc") in hidden else {}
-    if (npmrc := os.path.realpath(f"{places.home()}/.npmrc")) in hidden:
-        settings = re.sub(_NPM_LOGIN.encode(), b"", read_start(npmrc, 1 << 20) or b"")
-        (folder / "npmrc").write_bytes(settings)
-        variables["NPM_CONFIG_USERCONFIG"] = str(folder / "npmrc")
-    return variables
+def is_certificate(path: str) -> bool:
+    """Such as a company's authority. Only its name is that of a secret."""
+    kinds = set(re.findall(rb"-----BEGIN (.*?)-----", text := os.fsencode(text_of(path))))
+    return path.endswith(".pem") and kinds == {b"CERTIFICATE"} and len(text) == os.path.getsize(path)
+
+
+def _sample(path: str) -> bytes:
+    return (read_start(path, _SAMPLE_BYTES) if os.path.isfile(path) else None) or b""

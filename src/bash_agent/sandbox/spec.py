@@ -1,45 +1,43 @@
-"""From what a command needs to a `SandboxSpec`, and what a spec allows."""
+"""What a `SandboxSpec` allows, and the mounts that hold a command to its `paths`."""
 
+import contextlib
 import marshal
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 
 from bash_agent.changes import places
-from bash_agent.core import Need, SandboxSpec
-from bash_agent.sandbox.secret_files import login_files
-
-# They sign in with keys, agents and helpers, none of which the sandbox can give by itself.
-_SIGN_IN = {"gh", "glab", "ssh", "scp", "sftp", "rsync"}
+from bash_agent.core import Change, SandboxSpec
 
 
-def least_spec(needs: Sequence[Need], cwd: str) -> SandboxSpec | None:
-    """The narrowest that meets the needs. None if they can be met only outside the sandbox."""
-    kinds = {need.kind for need in needs}
-    programs = sorted({need.subject.split(" ")[0] for need in needs if need.kind == "network"})
-    logins = [path for program in programs for path in login_files(program)]
-
-    def subjects(kind: str) -> tuple[str, ...]:
-        named = (os.path.expanduser(need.subject) for need in needs if need.kind == kind)
-        return tuple(dict.fromkeys(os.path.realpath(os.path.join(cwd, path)) for path in named))
-
-    spec = SandboxSpec("network" in kinds, (*subjects("secrets"), *logins), subjects("files"))
-    is_system = any(
-        folder == "/" or places.within_any(folder, ("/dev", "/proc", "/sys"))
-        for folder in needed_folders(spec)
-    )
-    return None if "outside" in kinds or _SIGN_IN.intersection(programs) or is_system else spec
+def opened_folders(spec: SandboxSpec, workspace: str) -> list[str]:
+    """Those that are writable only for `spec.paths`, as a file is mostly replaced and not written."""
+    outside = (path for path in spec.paths if not places.within_any(path, (workspace, *spec.folders)))
+    return sorted(set(map(places.nearest_folder, outside)))
 
 
-def needed_folders(spec: SandboxSpec) -> list[str]:
-    """Those that hold `spec.paths`. Most programs replace a file rather than write to it."""
-    nearest = set(map(places.nearest_folder, spec.paths))
-    return [folder for folder in sorted(nearest) if not places.within_any(folder, nearest - {folder})]
+def neighbours(spec: SandboxSpec, workspace: str) -> Iterator[str]:
+    """The other entries of those folders, which stay read-only."""
+    for folder in opened_folders(spec, workspace):
+        with contextlib.suppress(OSError):
+            entries = [os.path.join(folder, name) for name in os.listdir(folder)]
+            yield from (path for path in entries if not places.within_any(path, (*spec.paths, *spec.folders)))
+
+
+def strays(spec: SandboxSpec, workspace: str, changes: Iterable[Change]) -> list[str]:
+    """What a command has added to those folders without approval, which no mount can prevent."""
+    opened, given = opened_folders(spec, workspace), (workspace, *spec.folders, *spec.paths)
+    return [
+        path
+        for change in changes
+        for path in change.paths
+        if places.within_any(path, opened) and not places.within_any(path, given)
+        if not (change.is_folder and any(places.within(each, path) for each in spec.paths))
+        if not places.within_any(path, (each for each in spec.for_git if each not in opened))
+    ]
 
 
 def allows_change(spec: SandboxSpec, guarded: str) -> bool:
     """Whether `spec.paths` lifts the guard on a path."""
-    if f"{os.path.dirname(guarded)}/*" in spec.paths:
-        return True
     return any(places.within(path, guarded) or places.within(guarded, path) for path in spec.paths)
 
 

@@ -176,9 +176,7 @@ async def _stream(board: Board, name: str, after: int, *, extras: bool) -> Async
         for row in rows:
             after = row.number
             is_account = extras and row.body["type"] == "end"
-            body = (
-                row.body | {"rows": account_rows(row.body.get("changes") or ())} if is_account else row.body
-            )
+            body = row.body | account_rows(row.body) if is_account else row.body
             yield f"id: {row.number}\ndata: {json.dumps(body)}\n\n"
         if time.monotonic() - last_keep_alive > _KEEP_ALIVE_SECONDS:
             last_keep_alive = time.monotonic()

@@ -88,7 +88,15 @@ class Board:
     def answer(self, name: str, question: str, choice: str, text: str) -> None:
         reply = {"question": question, "choice": choice, "text": redact(self._secrets, text)}
         is_open = tasks.c.id == name, tasks.c.status == "waiting", tasks.c.question_id == question
-        if not self._database.next_leg(*is_open, status="queued", job="work", reply=reply, question=None):
+        database, closed, is_held = (
+            self._database,
+            {"reply": reply, "question": None},
+            tasks.c.job.is_not(None),
+        )
+        if not (
+            database.change(*is_open, is_held, status="running", **closed)  # its leg is still at work
+            or database.next_leg(*is_open, ~is_held, status="queued", job="work", **closed)
+        ):
             self.task(name)
             raise HttpRefusal(409, "That question is no longer open, so the answer changed nothing.")
 
@@ -96,11 +104,12 @@ class Board:
         """A running task keeps that status until its worker has ended the command."""
         database, is_it, status = self._database, tasks.c.id == name, tasks.c.status
         while (task := self.task(name)).status in OPEN:
-            if task.status == "running":
-                changed = database.change(is_it, status == "running", cancel=True)
+            if task.status == "running" or (task.status == "waiting" and task.job):
+                is_at_work = status == task.status, tasks.c.job.is_not(None)
+                changed = database.change(is_it, *is_at_work, cancel=True, status="running", question=None)
             elif task.status == "waiting":  # a last leg closes the proposal and the transcript
                 closing = database.next_leg(
-                    is_it, status == "waiting", job="work", question=None, **_CANCELLED
+                    is_it, status == "waiting", tasks.c.job.is_(None), job="work", question=None, **_CANCELLED
                 )
                 changed = next(iter(closing), None)
             else:

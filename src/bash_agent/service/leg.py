@@ -10,16 +10,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import sqlalchemy as sa
+
 from bash_agent.app.conversation import Conversation, Turn
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.changes.summary import is_real_loss
 from bash_agent.config.values import Config
-from bash_agent.core import Answer, Caveat
+from bash_agent.core import Answer, Caveat, Grant
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted, Paused, UsageError
 from bash_agent.events import Decision, Drafting, Event, Notice, Proposed, Sent, Start, Streamed
 from bash_agent.gate.question import Question
 from bash_agent.model.endpoint import Endpoint
+from bash_agent.policy.grants import describe_grants
 from bash_agent.policy.secrets import masker_for
 from bash_agent.service.board import folder_within
 from bash_agent.service.credentials import redact
@@ -36,6 +39,7 @@ from bash_agent.wording.tasks import question_rows
 from bash_agent.wording.undo import MAY_REMAIN, about_paths, say_problems
 
 _MOST_CHANGES, _MOST_DIFF_CHARS = 1000, 64_000
+_REPLY_POLL_SECONDS = 0.3
 
 
 class Site(NamedTuple):
@@ -47,10 +51,18 @@ class Site(NamedTuple):
     environment: Mapping[str, str]
     endpoint: Endpoint
     secrets: Collection[str]
+    grants: dict[str, list[Grant]]
+    """Those of the tasks that wait between two legs. After a restart they are asked about again."""
 
 
 class Superseded(BaseException):
     """The task was given to another worker while this one seemed away."""
+
+
+def _offers(question: Question) -> str:
+    """Nothing that would let later commands run outside the sandbox."""
+    grants = question.proposal.judgement.grants
+    return describe_grants(grants) if all(grant.keeps_the_sandbox for grant in grants) else ""
 
 
 class Leg:
@@ -61,14 +73,14 @@ class Leg:
         self._masker = masker_for(site.settings, site.secrets)
         self._conversation: Conversation | None = None
         self._question: dict[str, Any] | None = None
-        self._awaits_model = self._is_stopping = False
+        self._is_held = self._awaits_model = self._is_stopping = False
         if task.cancel:
             self.cancel.request()
 
     def wind_down(self, *, now: bool) -> None:
         """The worker is ending. A command may finish, unless `now`; its outcome is then unknown."""
         self._is_stopping = True
-        if now or self._awaits_model:
+        if now or self._awaits_model or self._is_held:
             self.cancel.exit_signal = signal.SIGTERM
             self.cancel.request()
 
@@ -93,7 +105,7 @@ class Leg:
         is_cancelled = turn.exit_code == ExitCode.INTERRUPTED or self._task.status == "cancelled"
         outcome = redact(self._site.secrets, {"answer": turn.answer or None, "error": turn.error or None})
         status = "cancelled" if is_cancelled else "failed" if turn.error else "done"
-        return self._save(status=status, job=None, exit_code=int(turn.exit_code), **outcome)
+        return self._save(status=status, job=None, question=None, exit_code=int(turn.exit_code), **outcome)
 
     def _save(self, **values: Any) -> bool:
         retry_while_down(self.feed.send)
@@ -142,6 +154,8 @@ class Leg:
             contextlib.closing(Conversation(session, site.endpoint, can_pause=True)) as it,
         ):
             self._conversation = it
+            for grant in site.grants.pop(task.id, ()):
+                session.grants.add(grant)
             self.feed.publish(it.record.records)
             # With no message saved, nothing has been asked of the model yet.
             return it.resume() if it.record.messages else it.turn(task.request)
@@ -172,12 +186,40 @@ class Leg:
         return {each["cmd"] for each in saved("running") if each["id"] in calls and not each["read_only"]}
 
     def _ask(self, question: Question) -> Answer:
+        assert self._conversation
         reply = self._task.reply
-        if reply and reply["question"] == question.proposal.id:
-            # A person has seen this very question, so as at the terminal a yes runs an unlisted program.
-            return Answer(question.approvals[0]) if reply["choice"] == "yes" else Answer("no", reply["text"])
-        self._question = redact(self._site.secrets, self._described(question))
-        raise Paused
+        if not (reply and reply["question"] == question.proposal.id):
+            described = redact(self._site.secrets, self._described(question))
+            if not question.proposal.is_held:
+                grants = self._conversation.session.grants.list()
+                self._site.grants[self._task.id] = [grant for grant, is_kept in grants if not is_kept]
+                self._question = described
+                raise Paused
+            reply = self._wait_for_reply(described)
+        if reply["choice"] == "no":
+            return Answer("no", reply["text"])
+        # A person has seen this very question, so as at the terminal a yes runs an unlisted program.
+        return Answer(
+            reply["choice"] if reply["choice"] != "yes" and _offers(question) else question.approvals[0]
+        )
+
+    def _wait_for_reply(self, question: dict[str, Any]) -> dict[str, Any]:
+        """The command lives in this process, so the leg cannot end, and keeps its place on the worker."""
+        database, fields = (
+            self._database,
+            {"status": "waiting", "question_id": question["id"], "question": question},
+        )
+        retry_while_down(self.feed.send)
+        retry_while_down(lambda: database.change(*self._is_current, ~tasks.c.cancel, **fields))
+        self._is_held, query = True, sa.select(tasks.c.reply).where(*self._is_current)
+        try:
+            while rows := retry_while_down(lambda: database.rows(query)):
+                if (reply := rows[0].reply) and reply["question"] == question["id"]:
+                    return dict(reply)
+                self.cancel.sleep(_REPLY_POLL_SECONDS)
+        finally:
+            self._is_held = False
+        raise Superseded
 
     def _described(self, question: Question) -> dict[str, Any]:
         assert self._conversation
@@ -187,6 +229,7 @@ class Leg:
             "warning.outdated": proposal.request.outdated > 0,
             "warning.jobs_stopped": any(job.running for job in self._conversation.session.bash.jobs),
         }
+        applies = {} if proposal.is_held else applies
         warnings = (*proposal.effect.warnings, *(Caveat(kind) for kind in applies if applies[kind]))
         effect = replace(proposal.effect, warnings=warnings)
         diff = self._masker.mask(effect_diff(effect) or proposal.request.action.sketch)
@@ -209,11 +252,13 @@ class Leg:
             "alerts": sentences(effect.alerts, effect),
             "caveats": sentences(effect.remarks, effect),
             "warnings": sentences(warnings, effect),
+            "held": proposal.is_held,
+            "offers": _offers(question),
         }
         # Of the whole, so that a difference beyond the part that is shown still sets a host apart.
         whole = json.dumps([facts, os.path.relpath(proposal.cwd, effect.workspace)])
         return facts | {
-            **question_rows(effect, question.verdict, question.reason),
+            **question_rows(effect, question.verdict, question.reason, is_held=proposal.is_held),
             "id": proposal.id,
             "cwd": proposal.cwd,
             "digest": hashlib.sha256(whole.encode()).hexdigest()[:16],

@@ -34,7 +34,9 @@ class Reply(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     question: Id
-    choice: Literal["yes", "no"]
+    choice: Literal["yes", "no", "always", "project"] = Field(
+        description="The last two grant what it `offers`"
+    )
     text: str | None = Field(None, max_length=10_000, description="With no: a reason for the model")
 
 
@@ -66,6 +68,10 @@ class Question(BaseModel):
     rows: list[Row] = Field(description="What to show above the diff")
     last_rows: list[Row] = Field(description="What to show below it")
     cwd: str
+    held: bool = Field(False, description="The command is running, and waits for what `reason` names")
+    offers: str = Field(
+        "", description="What `always` would give the task's sandbox, and `project` the folder's"
+    )
     digest: str = Field(description="Equal for questions with the same command and effect")
 
 
@@ -116,7 +122,7 @@ class Problem(BaseModel):
 
 def task_json(task: database.Task) -> dict[str, Any]:
     derived = {
-        "question": task.question and with_question_rows(task.question),
+        "question": task.question and {"held": False, "offers": ""} | with_question_rows(task.question),
         "undo": task.undo and task.undo | {"rows": undo_rows(task.undo)},
         "worker_away": task.worker is not None and not task.is_present,
         "cancelling": task.cancel and task.status == "running",

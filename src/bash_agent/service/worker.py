@@ -224,11 +224,15 @@ class Worker:
     def _leg(self, name: str, number: int) -> None:
         key, status = (name, number), tasks.c.status
         is_due = tasks.c.id == name, tasks.c.leg == number, tasks.c.job.is_not(None)
-        running = sa.case((status == "queued", "running"), else_=status)
+        running = sa.case((status.in_(("queued", "waiting")), "running"), else_=status)
         self._load.add(key)
         try:
             while not self._is_stopping:
-                if not (task := retry_while_down(lambda: self._database.change(*is_due, status=running))):
+                if not (
+                    task := retry_while_down(
+                        lambda: self._database.change(*is_due, status=running, question=None)
+                    )
+                ):
                     return
                 self._legs[key] = leg = Leg(self._database, self._site, task)
                 if leg.run():
@@ -314,7 +318,7 @@ def running_worker(
     ending.listen_for_signals()
     endpoint = connect(settings, _log_notice, ending, slots=threading.Semaphore(args.max_calls or args.jobs))
     with contextlib.closing(endpoint):
-        site = Site(args.name, workspace, settings, args.environment, endpoint, secrets)
+        site = Site(args.name, workspace, settings, args.environment, endpoint, secrets, {})
         worker = Worker(database, site, args.jobs, log)
         worker.start()
         load_behind(settings.loop)

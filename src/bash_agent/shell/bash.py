@@ -4,6 +4,7 @@ Every command gets a fresh process, which is handed the last one's state. So `ex
 time-out loses no earlier state, and a sandbox or another machine is only another way to start it.
 """
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -11,11 +12,11 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar, cast
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.core import DEFAULT_OUTPUT_BYTES
@@ -31,6 +32,9 @@ from bash_agent.shell.targets import TargetError, parse_target, unreachable
 from bash_agent.shell.unvouched import vetted
 
 Ending = Literal["ran", "timeout", "interrupted", "unknown"]
+_Outcome = TypeVar("_Outcome")
+Pausing = Generator[None, bool, _Outcome]
+"""A run that can pause. It is sent whether to go on, or else is interrupted."""
 
 # A program that starts the editor fails with "command not found" and this name, which tells the model why.
 _NO_EDITOR = "no-editor-here--give-the-text-as-an-option-or-a-file"
@@ -112,7 +116,7 @@ class Bash:
     def state(self) -> ShellState:
         if self._state is None:
             enter = f"cd -- {path_word(self.first_folder)} && unset OLDPWD" if self.first_folder else ":"
-            result = self._run(_DESCRIBE_SYSTEM, enter, Wall(), 30, Watcher(), Cancel())
+            result = _finish(self._run(_DESCRIBE_SYSTEM, enter, Wall(), 30, Watcher(), Cancel()))
             if self._state is None or result is None:
                 where = self.first_folder or "its first folder"
                 raise TargetError(f"bash on {self.target.name} could not start in {where}.")
@@ -153,11 +157,25 @@ class Bash:
 
         `masks` hides secrets in the result, and in the files that hold long or background output.
         """
+        return _finish(self.start(cmd, timeout, wall, watcher, cancel, masks, output_bytes))
+
+    def start(
+        self,
+        cmd: str,
+        timeout: float | None,
+        wall: Wall | None,
+        watcher: Watcher | None,
+        cancel: Cancel | None,
+        masks: Masks,
+        output_bytes: int,
+        must_pause: Callable[[], bool] = bool,
+    ) -> Pausing[Completed]:
+        """As `run`, but it yields whenever `must_pause`. The watcher and the time limit rest meanwhile."""
         if "\0" in cmd:
             raise AgentError("A command cannot hold a NUL character.")
         wall, watcher, before = wall or Wall(), watcher or Watcher(), self.state
         temporary = {**({} if watcher.full_screen else _NO_PAGER_OR_EDITOR), **wall.variables(cmd)}
-        result = self._run(
+        result = yield from self._run(
             cmd,
             self._with_jobs(before.exporting(temporary)),
             wall,
@@ -166,6 +184,7 @@ class Bash:
             cancel or Cancel(),
             masks,
             output_bytes,
+            must_pause,
         )
         if result is None:
             raise self._leave_lost_folder()
@@ -200,7 +219,7 @@ class Bash:
         lost = self.state
         for parent in Path(lost.cwd).parents:
             moved = dataclasses.replace(lost, cwd=str(parent))
-            if self._run(":", moved, Wall(), 30, Watcher(), Cancel()):
+            if _finish(self._run(":", moved, Wall(), 30, Watcher(), Cancel())):
                 self.state = dataclasses.replace(self.state, unvouched=lost.unvouched)
                 break
         return FolderGoneError(
@@ -249,7 +268,8 @@ class Bash:
         cancel: Cancel,
         masks: Masks = NO_MASKS,
         output_bytes: int = DEFAULT_OUTPUT_BYTES,
-    ) -> Completed | None:
+        must_pause: Callable[[], bool] = bool,
+    ) -> Pausing[Completed | None]:
         """None if `setup` could not enter the folder."""
         cancel.check()
         nonce = os.urandom(12).hex()
@@ -265,9 +285,8 @@ class Bash:
         process = self._start(cmd, setup, wall, watcher, nonce)
         notes = []
         try:
-            keys = watcher.begin(process.pty.listening if process.pty else None)
-            with watcher:
-                status = _follow(process, sink, watcher, keys, timeout, cancel)
+            with contextlib.ExitStack() as watching:
+                status = yield from _follow(process, sink, watcher, watching, timeout, cancel, must_pause)
                 if status in ("timeout", "interrupted"):
                     process.interrupt(sink)
                 if status != "ran":
@@ -353,12 +372,41 @@ class Bash:
         return f"Background job {job.number}{named} is running; its output goes to {job.log_path}{where}."
 
 
+def _finish(run: Pausing[_Outcome]) -> _Outcome:
+    try:
+        next(run)
+    except StopIteration as end:
+        return cast(_Outcome, end.value)
+    raise AssertionError("nothing asked it to pause")
+
+
 def _follow(
-    process: Process, sink: Sink, watcher: Watcher, keys: int | None, timeout: float | None, cancel: Cancel
-) -> Ending:
+    process: Process,
+    sink: Sink,
+    watcher: Watcher,
+    watching: contextlib.ExitStack,
+    timeout: float | None,
+    cancel: Cancel,
+    must_pause: Callable[[], bool],
+) -> Pausing[Ending]:
+    """The watcher is left entered in `watching`."""
+
+    def watch() -> int | None:
+        keys = watcher.begin(process.pty.listening if process.pty else None)
+        watching.enter_context(watcher)
+        return keys
+
+    keys, hinted = watch(), False
     started = active = time.monotonic()
-    hinted = False
     while not (process.exited or watcher.wants_background()):
+        if must_pause() and not cancel.requested:
+            process.pump(0, sink)
+            watching.close()
+            used = time.monotonic() - started
+            goes_on = yield
+            keys, started, active = watch(), time.monotonic() - used, time.monotonic()
+            if not goes_on:
+                return "interrupted"
         watcher.tick()
         if process.pty and watcher.keyboard is not None:
             process.pty.fit(watcher.keyboard)

@@ -9,7 +9,7 @@ from rich.text import Text
 from bash_agent import events
 from bash_agent.changes.diffs import edits_first, masked
 from bash_agent.config.values import Config
-from bash_agent.core import Change, Diff, Effect, Hunk
+from bash_agent.core import Change, Diff, Effect, Hunk, Proposal
 from bash_agent.policy.secrets import Masker, masker_for
 from bash_agent.transcript.views import trace_step
 from bash_agent.ui.diffs import Line, at_a_glance, coloured_diff, diff_rows, numbered
@@ -17,7 +17,7 @@ from bash_agent.ui.highlight import highlight
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import exact, flags_to_reach, one_line
 from bash_agent.wording.changes import HELD_BYTES, change_rows, say_unseen
-from bash_agent.wording.effects import diff_name, limit_rows, remark_rows, say_extent
+from bash_agent.wording.effects import diff_name, held_rows, limit_rows, remark_rows, say_extent, say_hosts
 from bash_agent.wording.text import Row, format_size
 
 # Longer text is written plainly: rich would take seconds over it, and Ctrl-C would have to wait.
@@ -178,11 +178,20 @@ class CallView:
             screen.rows(change_rows(account.changes, account.workspace, past=True))
         if unseen := say_unseen(account):
             screen.say(one_line(unseen))
+        self.hosts(account.hosts)
         for number in account.jobs:
             screen.say(f"(what job {number} changes is told, and can be undone, once it has ended)")
         if account.changes and not account.jobs:
             screen.print(self._ways_back(account.workspace), "dim")
         self.held(account.held, account.workspace)
+
+    def hosts(self, reached: Sequence[str]) -> None:
+        if reached:
+            self.screen.say(one_line(say_hosts(reached)))
+
+    def waits(self, proposal: Proposal) -> None:
+        """What a command that is held waits for."""
+        self.screen.rows(held_rows(proposal))
 
     def held(self, size: int, workspace: str) -> None:
         if size >= HELD_BYTES:

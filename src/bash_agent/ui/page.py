@@ -9,7 +9,7 @@ from rich.console import Console
 from bash_agent.changes.diffs import without_diffs
 from bash_agent.changes.summary import is_folded
 from bash_agent.config.values import Config
-from bash_agent.core import Effect
+from bash_agent.core import Effect, Proposal
 from bash_agent.events import Proposed
 from bash_agent.policy.secrets import Masker
 from bash_agent.ui.call_view import CallView
@@ -39,6 +39,11 @@ class Page(Screen):
         self._text.seek(0)
         self._text.truncate()
         return text.rstrip()
+
+    def waits(self, proposed: Proposed, held: Proposal) -> str:
+        self.view(proposed)
+        self.view.waits(held)
+        return self.take()
 
     def proposal(self, proposed: Proposed, effect: Effect | None) -> str:
         """With no diff. There is no key that shows more, so each file is named."""

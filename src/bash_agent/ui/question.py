@@ -16,6 +16,10 @@ from bash_agent.ui.text import one_line
 _FOR_LATER: dict[str, Choice] = {"a": "always", "always": "always", "ap": "project"}
 
 
+def _can_edit(question: Question) -> bool:
+    return question.proposal.request.cmd is not None and not question.proposal.is_held
+
+
 class CallAsker(Asker):
     """The question about a call, which `view` has drawn."""
 
@@ -25,6 +29,8 @@ class CallAsker(Asker):
 
     def __call__(self, question: Question) -> Answer:
         proposal = question.proposal
+        if proposal.is_held:
+            self._view.waits(proposal)
         self._show_keys(question)
         if question.explain:  # a model is at work, so the user may have looked away
             self._screen.ring()
@@ -39,7 +45,7 @@ class CallAsker(Asker):
                 return Answer("outside")
             if key == "r":
                 return Answer("no", rest.strip() or self.line("Why not?"))
-            if key == "e" and proposal.request.cmd is not None:
+            if key == "e" and _can_edit(question):
                 return Answer("edit", self._edit(question.cmd))
             if key == "p" and proposal.can_preview:
                 return Answer("preview")
@@ -60,11 +66,14 @@ class CallAsker(Asker):
         proposal = question.proposal
         while True:
             with contextlib.suppress(Resumed):
-                return self._read(self._prompt(question), gives_way=True)
+                return self._read(self._prompt(question), gives_way=not proposal.is_held)
             self._view.heading()
             if proposal.request.together:
                 self._show_following(proposal.request.following)
-            self._view.effect(proposal.effect)
+            if proposal.is_held:
+                self._view.waits(proposal)
+            else:
+                self._view.effect(proposal.effect)
             self._show_keys(question)
 
     def _prompt(self, question: Question) -> str:
@@ -75,7 +84,9 @@ class CallAsker(Asker):
         if proposal.request.together:
             it = f"all {len(proposal.request.following) + 1} commands"
         where = "" if question.target == "local" else f" on {question.target}"
-        return f"Run {it}{where}? [y/N]"
+        return (
+            f"Allow that{where}, for this command? [y/N]" if proposal.is_held else f"Run {it}{where}? [y/N]"
+        )
 
     def _show_keys(self, question: Question) -> None:
         proposal, following = question.proposal, question.proposal.request.following
@@ -84,13 +95,13 @@ class CallAsker(Asker):
             "p preview for longer" if proposal.effect.previewed else "p preview": proposal.can_preview,
             "d details": bool(proposal.effect.changes),
             "u run without the sandbox": proposal.can_widen,
-            "e edit": proposal.request.cmd is not None,
+            "e edit": _can_edit(question),
             "r refuse with a reason": True,
             "x explain": bool(question.explain),
         }
         self._screen.say(", ".join(key for key, offered in keys.items() if offered), indent=2)
         if (grants := proposal.judgement.grants) and not proposal.request.together:
-            what = one_line(describe_grants(grants)) + (", unconfined" if proposal.can_widen else "")
+            what = one_line(describe_grants(grants))
             self._screen.say(f"a always in this conversation, ap in this project: {what}", indent=2)
 
     def _show_following(self, following: Sequence[Queued]) -> None:

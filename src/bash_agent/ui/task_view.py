@@ -78,7 +78,12 @@ def question(task: Json, *, with_command: bool = True) -> list[str]:
     lines += (f"  | {exact(line)}" for line in diff[:_MOST_DIFF_LINES])
     if len(diff) > _MOST_DIFF_LINES or asked["diff_is_cut"]:
         lines.append("  | ... the page and --json show more")
-    return [*lines, *_rows(asked["last_rows"])]
+    offer = (
+        [f"  a always in this task, ap in this project: {one_line(asked['offers'])}"]
+        if asked.get("offers")
+        else []
+    )
+    return [*lines, *_rows(asked["last_rows"]), *offer]
 
 
 def how_to_answer(task: Json, server: str | None) -> str:
@@ -92,9 +97,12 @@ def ask(task: Json) -> tuple[str, str] | None:
 
     if not (terminal := Terminal.find()):
         return None
-    typed = Asker(Screen(sys.stderr), terminal, Cancel()).line(f"Run it on {one_line(task['worker'])}? [y/N]")
+    what = "Allow that" if task["question"].get("held") else "Run it"
+    typed = Asker(Screen(sys.stderr), terminal, Cancel()).line(f"{what} on {one_line(task['worker'])}? [y/N]")
     if typed.lower() in ("y", "yes"):
         return "yes", ""
+    if task["question"].get("offers") and (lasting := {"a": "always", "ap": "project"}.get(typed.lower())):
+        return lasting, ""
     return "no", "" if typed.lower() in ("n", "no") else typed
 
 
@@ -143,3 +151,5 @@ class Follower:
                 print(harmless(event["text"]), flush=True)
             case "end":
                 self.has_ended = True
+                for row in event.get("last_rows", ()):
+                    tell(one_line(row["text"]))

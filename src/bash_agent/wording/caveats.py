@@ -92,14 +92,36 @@ SENTENCES = {
     "remark.inherits": "it inherits what sandboxed commands set: {names}",
     "remark.will_be_refused": "sandboxed: the changes outside the workspace will be refused",
     "remark.sandboxed": "sandboxed: writes only in {folders}, {causes}",
-    "sandbox.network": "with the network",
+    "sandbox.network": "with the whole network",
+    "sandbox.hosts": "reaches only allowed hosts",
     "sandbox.no_network": "no network",
     "sandbox.secrets_there": "can read the secret files there",
     "sandbox.secret": "can read {near}",
     "unrecorded.program": "it runs {0}",
     "unrecorded.foreign": "it runs a 32-bit program",
     "unrecorded.daemon": "it starts a daemon",
+    # What a running command waits for. {1} says who.
+    "held.host": "{1} waits to reach {0}",
+    "held.keys": "{1} waits to sign with your {0} keys, which stay outside the sandbox",
+    "held.secret": "{1} waits to read the secret file {near}, to sign in or to sign",
+    "held.private": "the name {0} leads to that private address",
+    "held.sends": "it stays in the sandbox; what it sends or does there cannot be undone",
+    "held.signs_in": "ssh can then sign in there with your keys",
     # What the sandbox tells of a command that stands.
+    "news.want_declined": "The user declined {names}.",
+    "news.want_refused": "The sandbox refused {names}.",
+    "news.job_want_declined": "The user declined a background job {names}.",
+    "news.job_want_refused": "The sandbox refused a background job {names}.",
+    "news.job_waits": "A background job waits for {0}. The user is asked during the next command.",
+    "news.leads_to": "The name {0} leads to the private address {1}.",
+    "news.flags": "To allow that, the user can give {0}.",
+    "news.reason": "Their reason: {0}",
+    "news.cache": "What the sandbox writes to {near} lasts for this project, in {1}. "
+    "The real one is unchanged.",
+    "news.passing_cache": "What the sandbox writes to {near} ends with the conversation. "
+    "The real one is unchanged.",
+    "news.stand_ins": "In the sandbox, a lookup of {names} gives a stand-in address, "
+    "and does not show that it exists.",
     "news.refused": "The sandbox refused {needs}.",
     "news.job_refused": "The sandbox refused a background job {needs}.",
     "news.unsearched": "The sandbox kept the search from {needs}.",
@@ -172,6 +194,7 @@ SENTENCES = {
     "restore.failed": "could not be restored: {0}",
 }
 _NEEDS = {"network": "the network ({})", "secrets": "the secret file {}", "files": "a change to {}"}
+_WANTED = {"host": "the host {}", "keys": "signing with your {} keys", "secret": "signing in with {}"}
 _MOST_NEEDS, _MOST_NAMES, _MOST_STEPS, _MOST_REASONS = 3, 6, 4, 2
 
 
@@ -198,7 +221,8 @@ def say(caveat: Caveat, workspace: str, *, is_temporary: bool = False) -> str:
         folder="this folder" if subjects[0] == workspace else path,
         folders=" and ".join(
             ["the workspace", *(near(each, workspace) for each in caveat.subjects[:_MOST_NAMES])]
-        ),
+        )
+        + (f" and {more:,} more" if (more := len(caveat.subjects) - _MOST_NAMES) > 0 else ""),
         causes=", ".join(causes),
         steps=_steps(causes),
         needs=say_needs(caveat.needs, workspace),
@@ -224,6 +248,11 @@ def say_needs(needs: Iterable[Need], workspace: str) -> str:
                 form = "{}" if kind == "files" and number else _NEEDS.get(kind, "{}")
                 phrases.append(form.format(_near(need.subject, workspace)))
     return first_few(phrases, _MOST_NEEDS)
+
+
+def say_wanted(kind: str, subject: str) -> str:
+    """What a running command has waited for, or a grant gives."""
+    return _WANTED[kind].format(near(subject))
 
 
 def _near(path: str, workspace: str) -> str:

@@ -5,16 +5,17 @@ from typing import Any
 
 from bash_agent.changes import places
 from bash_agent.changes.diffs import edits_first
-from bash_agent.core import Caveat, Change, Diff, Effect, Rule
+from bash_agent.core import Caveat, Change, Diff, Effect, Proposal, Rule
 from bash_agent.wording.caveats import say, say_incomplete
 from bash_agent.wording.changes import change_json
-from bash_agent.wording.text import Row, Tone, counted
+from bash_agent.wording.text import Row, Tone, counted, first_few
 
 _MISSING = {
     "binary": "(binary content)",
     "unread": "(too large to compare, or unreadable)",
     "secret": "(secret)",
 }
+_MOST_HOSTS = 30
 _APPROVERS: dict[Rule, str] = {"grant": "a grant", "harmless": "it touches nothing", "joint_yes": "user"}
 
 
@@ -42,6 +43,15 @@ def remark_rows(effect: Effect) -> Iterator[Row]:
         remarks = ["; ".join(["in the sandbox", *remarks])]
     tone: Tone = "quiet" if effect.undoable else "caution"
     yield from (Row(remark, tone) for remark in remarks)
+
+
+def held_rows(proposal: Proposal) -> Iterator[Row]:
+    yield Row(proposal.judgement.reason, "caution")
+    yield from (Row(remark, "quiet") for remark in sentences(proposal.effect.remarks, proposal.effect))
+
+
+def say_hosts(reached: Sequence[str]) -> str:
+    return f"Hosts reached from the sandbox: {first_few(reached, _MOST_HOSTS)}"
 
 
 def effect_json(effect: Effect) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from bash_agent.core import Caveat, Change, Effect, GitFact, Verdict
 from bash_agent.wording.changes import change_rows, restored_rows
-from bash_agent.wording.effects import limit_rows, remark_rows
+from bash_agent.wording.effects import limit_rows, remark_rows, say_hosts
 from bash_agent.wording.text import Row, counted, first_lines
 
 Json = dict[str, Any]
@@ -22,9 +22,9 @@ _RELATIVE = "/\0"
 """Paths in JSON are relative to a workspace whose name is not known here. No real path starts so."""
 
 
-def question_rows(effect: Effect, verdict: str, reason: str) -> Json:
+def question_rows(effect: Effect, verdict: str, reason: str, *, is_held: bool = False) -> Json:
     """The fields of a question that hold rows: those above its diff, and those below."""
-    why = Row(reason, "caution" if verdict == Verdict.UNLISTED else "quiet")
+    why = Row(reason, "caution" if is_held or verdict == Verdict.UNLISTED else "quiet")
     above = [*limit_rows(effect), why, *change_rows(effect.changes, effect.workspace, whole=True)]
     return {"rows": _as_json(above), "last_rows": _as_json(remark_rows(effect))}
 
@@ -54,9 +54,11 @@ def with_question_rows(question: Json) -> Json:
     return question | question_rows(effect, question["verdict"], question["reason"])
 
 
-def account_rows(changes: Iterable[Json]) -> list[Json]:
-    """Of the changes in an `end` event."""
-    return _as_json(change_rows(_changes(changes), _RELATIVE, past=True, whole=True))
+def account_rows(end: Json) -> Json:
+    """The fields with rows that an `end` event gains: its changes, and what follows them."""
+    hosts = [Row(say_hosts(end["hosts"]), "quiet")] if end.get("hosts") else []
+    changes = change_rows(_changes(end.get("changes") or ()), _RELATIVE, past=True, whole=True)
+    return {"rows": _as_json(changes), "last_rows": _as_json(hosts)}
 
 
 def undo_rows(undo: Json) -> list[Json]:

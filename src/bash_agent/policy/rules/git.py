@@ -212,7 +212,7 @@ def _check_reader(call: Call, name: str, args: list[Arg], folder: str) -> None:
         contacts = name == "remote" and operands[0].text in ("show", "update", "prune")
         call.ask(f"git {name} {rule.otherwise}", beyond=NETWORK if contacts else "")
         if name == "config":
-            _note_config_file(call, parsed, folder)
+            _note_config_file(call, parsed)
             call.findings.changes_meaning("git settings can change what later commands do")
     # Some subcommands drop the `--` and pass the rest on to `git log` or `git diff`.
     if name not in _KEEP_SEPARATOR and not parsed.doubts and any(arg.may_be_option for arg in operands):
@@ -266,6 +266,7 @@ def _hazard(call: Call, folder: str, *, committing: bool = False) -> str:
 # What a git command plainly needs beyond the sandbox.
 
 _TRANSFER = Options("b:o:c:j:", "branch= depth= origin= config= jobs= filter= reference=")
+_NESTED_TRANSFERS = names("add update fetch pull push")
 _CHANGES_REPOSITORY = names("add commit checkout switch restore reset merge rebase pull fetch rm mv")
 
 
@@ -276,18 +277,17 @@ def _note_needs(call: Call, name: str, args: list[Arg], folder: str) -> None:
     if name == "clone" and operands:
         call.changes([Arg(os.path.join(folder, operands[1].text if len(operands) > 1 else "."))])
         if is_far(operands[0].text):
-            call.needs("network", "git clone")
+            call.needs("hosts", "git clone")
+    elif name in ("lfs", "submodule") and operands and operands[0].text in _NESTED_TRANSFERS:
+        call.needs("hosts", f"git {name}")
     elif name in ("push", "pull", "fetch", "ls-remote") and Arg("--help") not in args:
         _note_transfer(call, name, operands[0].text if operands else "origin", folder)
-    elif name == "remote" and operands and operands[0].text in ("add", "remove", "rm", "rename", "set-url"):
-        call.changes([Arg(os.path.join(folder, ".git/config"))])
 
 
-def _note_config_file(call: Call, parsed: Parsed, folder: str) -> None:
-    file = os.path.join(folder, ".git/config")
-    if parsed.has("--global"):
-        file = f"{call.scope.get('HOME')}/.gitconfig"
-    call.changes([Arg("/etc/gitconfig" if parsed.has("--system") else file)])
+def _note_config_file(call: Call, parsed: Parsed) -> None:
+    """A change to the repository's own is judged by what it says, once it is made."""
+    files = {"--global": f"{call.scope.get('HOME')}/.gitconfig", "--system": "/etc/gitconfig"}
+    call.changes([Arg(file) for option, file in files.items() if parsed.has(option)])
 
 
 def _is_repository_root(call: Call, folder: str) -> bool:
@@ -300,7 +300,7 @@ def _note_transfer(call: Call, name: str, remote: str, folder: str) -> None:
     url = urls.get(remote, remote).removeprefix("file://")
     # A bare name with no URL yet is a remote, and nearly every remote is on another machine.
     if is_far(url) or (remote not in urls and not set("/:.").intersection(url)):
-        call.needs("network", f"git {name}")
+        call.needs("hosts", f"git {name}")
     elif name == "push" and ":" not in url:
         call.changes([Arg(os.path.join(folder, url))])
 

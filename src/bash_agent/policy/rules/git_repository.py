@@ -7,26 +7,16 @@ own global settings are trusted.
 import os
 import re
 
-_HARMLESS_KEY = re.compile(
-    r"""(?x) core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode
-        |symlinks|autocrlf|eol|safecrlf|quotepath|abbrev|sparsecheckout(cone)?|untrackedcache|longpaths
-        |whitespace|editor|excludesfile|hookspath|sshcommand|worktree|commentchar|compression)
-    | (user|author|committer|branch|color|advice|pull|push|fetch|init|gc|gui|rerere|rebase|commit|tag
-        |alias|url|http|credential|maintenance|index|pack|receive|gitflow|github|mergetool|difftool)\..+
-    | merge\.(ff|conflictstyle|tool) | lfs\.(repositoryformatversion|.*\.access|.*\.locksverify)
-    | remote\..*\.(url|pushurl|fetch|push|tagopt|prune|mirror|gh-resolved) | remote\.pushdefault
-    | submodule\.(.*\.)?(url|active|branch|ignore|recurse)
-    | extensions\.(objectformat|worktreeconfig|refstorage)
-    | diff\.(algorithm|renames|colormoved|mnemonicprefix|noprefix|context) | log\.(date|decorate|follow)
-    | status\.(showuntrackedfiles|short|branch) | blame\.(ignorerevsfile|date) | safe\.directory"""
+from bash_agent.policy import git_settings
+
+# These may start a program, but not in a command that only reads.
+_IDLE_KEY = re.compile(
+    r"""(?x) core\.(editor|hookspath|sshcommand|worktree) | merge\.tool | remote\..*\.(url|pushurl)
+    | (branch|pull|push|fetch|init|gc|gui|rebase|commit|tag|alias|url|http|credential|maintenance|receive
+        |mergetool|difftool)\..+ | submodule\..*\.url"""
 )
-# What `git lfs install --local` writes. The program is the user's own, and its extensions are other keys.
-_LFS_FILTER = re.compile(
-    r"filter\.lfs\.(clean=git-lfs clean -- %f|smudge=git-lfs smudge( --skip)? -- %f"
-    r"|process=git-lfs filter-process( --skip)?|required=true)"
-)
-_SECTION = re.compile(r'\[([\w.-]+)(?:[ \t]+"([^"\\]*)")?\][ \t]*(?:[#;].*)?')
-_ENTRY = re.compile(r"([A-Za-z][\w-]*)[ \t]*(?:=[ \t]*(.*))?")
+# These name no program, but make a reader start git's own: to fetch, or to check a signature.
+_WAKING_KEY = re.compile(r"remote\..*\.(promisor|partialclonefilter)|extensions\.partialclone|format\..+")
 # In the index, the mode of a nested repository. Its flags follow 36 bytes on, and then its path.
 _NESTED_MODE = re.compile(rb"\x00\x00(?=[\xe0-\xef].{36})", re.S)
 _MAX_REPOSITORIES = 50
@@ -62,7 +52,7 @@ def remote_urls(folder: str) -> dict[str, str]:
     while folder != "/" and not os.path.lexists(os.path.join(folder, ".git")):
         folder = os.path.dirname(folder)
     try:
-        settings = _settings(_read(f"{_git_folder(folder)}/config"))
+        settings = git_settings.parse(_read(f"{_git_folder(folder)}/config"))
     except (OSError, ValueError):
         return {}
     return {match[1]: url for key, url in settings if (match := re.fullmatch(r"remote\.(.+)\.url", key))}
@@ -90,11 +80,17 @@ def _check(git_folder: str, tree: str, seen: set[str], committing: bool) -> bool
         raise _HazardError("the repository has too many nested ones to check")
     seen.add(tree)
     common = os.path.join(git_folder, os.fsdecode(_read(f"{git_folder}/commondir")).rstrip("\r\n"))
-    settings = _settings(_read(f"{common}/config")) + _settings(_read(f"{git_folder}/config.worktree"))
+    settings = git_settings.parse(_read(f"{common}/config")) + git_settings.parse(
+        _read(f"{git_folder}/config.worktree")
+    )
     hook_folders = [f"{common}/hooks"]
     for key, value in settings:
-        is_harmless = _HARMLESS_KEY.fullmatch(key) or _LFS_FILTER.fullmatch(f"{key}={value}")
-        if not is_harmless or (committing and re.match(r"core\.editor|commit\.|gc\.", key)):
+        is_harmless = _IDLE_KEY.fullmatch(key) or git_settings.is_inert(key, value)
+        if (
+            not is_harmless
+            or _WAKING_KEY.fullmatch(key)
+            or (committing and re.match(r"core\.editor|commit\.|gc\.", key))
+        ):
             raise _HazardError(f"the repository's own setting {key[:40]!r} may start a program")
         if key in ("core.hookspath", "core.worktree") and re.search(r'["\\#;%~]', value):
             raise OSError(value)
@@ -128,18 +124,3 @@ def _check_nested(git_folder: str, tree: str, seen: set[str], *, plain_names: bo
         nested = os.path.join(tree, os.fsdecode(name))
         if os.path.lexists(os.path.join(nested, ".git")) and (nested := os.path.realpath(nested)) not in seen:
             _check(_git_folder(nested), nested, seen, committing=False)
-
-
-def _settings(content: bytes) -> list[tuple[str, str]]:
-    """Only the plain form that git itself writes is understood."""
-    section, settings = "", []
-    for line in map(str.strip, content.decode().split("\n")):
-        if not line or line[0] in "#;":
-            continue
-        if header := _SECTION.fullmatch(line):
-            section = header[1].lower() + ("" if header[2] is None else f".{header[2]}")
-        elif (entry := _ENTRY.fullmatch(line)) and not line.endswith("\\"):
-            settings.append((f"{section}.{entry[1].lower()}", entry[2] or ""))
-        else:
-            raise ValueError(line)
-    return settings

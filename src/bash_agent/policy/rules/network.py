@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bash_agent.policy.arguments import Arg, shown
 from bash_agent.policy.call import Call
-from bash_agent.policy.needs import is_far
+from bash_agent.policy.needs import Wanted, is_far
 from bash_agent.policy.rules.options import Options, Rule
 
 _HOST = r"([\w.-]+@)?[\w.-]+"
@@ -20,6 +20,7 @@ class ClientSyntax:
     """What the first operand looks like if it is a host, though it has no scheme or colon."""
     outputs: str = ""
     """Options that name a file or folder to write."""
+    needs: Wanted = "hosts"
 
     def __call__(self, call: Call) -> None:
         parsed = self.options.parse(call.args)
@@ -33,7 +34,7 @@ class ClientSyntax:
         if addresses and re.fullmatch(self.bare, addresses[0]) and "--" not in "".join(parsed.doubts):
             addresses[0] = f"any://{addresses[0]}"
         if any(map(is_far, addresses[:1] if self.bare == _HOST else addresses)):
-            call.needs("network", call.name)
+            call.needs(self.needs, call.name)
 
 
 RULES: dict[str, Rule] = {
@@ -51,9 +52,10 @@ RULES: dict[str, Rule] = {
         "-O -P --output-document --directory-prefix",
     ),
     "ssh sftp ssh-copy-id": ClientSyntax(
-        Options("b:c:D:E:e:F:i:J:L:l:m:O:o:P:p:R:S:W:w:", in_order=True), _HOST
+        Options("b:c:D:E:e:F:i:J:L:l:m:O:o:P:p:R:S:W:w:", in_order=True), _HOST, needs="outside"
     ),
-    "ping ping6 telnet ftp ssh-keyscan": ClientSyntax(Options("c:i:I:p:s:t:T:w:W:"), _HOST),
+    "ping ping6 ftp": ClientSyntax(Options("c:i:I:p:s:t:T:w:W:"), _HOST, needs="network"),
+    "telnet ssh-keyscan": ClientSyntax(Options("p:t:T:"), _HOST),
     "nc ncat netcat": ClientSyntax(Options("i:p:q:s:w:"), r"([\w-]+\.)+\w+"),
-    "scp rsync": ClientSyntax(Options("e:o:", "exclude= include= filter= chown= rsh=")),
+    "scp rsync": ClientSyntax(Options("e:o:", "exclude= include= filter= chown= rsh="), needs="outside"),
 }

@@ -36,6 +36,7 @@ _COMMANDS = {
     "/changes": "",
     "/approve": ", ".join(_MODES),
     "/grants": "keep N or revoke N",
+    "/add-dir": "a folder, or --project and a folder",
     "/jobs": "stop N",
     "/model": "a profile or a model name",
     "/retry": "",

@@ -203,15 +203,24 @@ class View:
     def ask(self, question: Question) -> Answer:
         """One option of each kind, since some editors pick a button's option by its kind alone."""
         proposal, where = question.proposal, "" if question.target == "local" else f" on {question.target}"
-        options = [schema.PermissionOption(option_id="yes", name=f"Run it{where}", kind="allow_once")]
+        yes, no = ("Allow it for this command", "Refuse") if proposal.is_held else ("Run it", "Do not run it")
+        options = [schema.PermissionOption(option_id="yes", name=f"{yes}{where}", kind="allow_once")]
         if grants := proposal.judgement.grants:
-            what = one_line(describe_grants(grants)) + (", unconfined" if proposal.can_widen else "")
+            what = one_line(describe_grants(grants))
             name = f"Always in this conversation: {what}"
             options.append(schema.PermissionOption(option_id="always", name=name, kind="allow_always"))
-        options.append(schema.PermissionOption(option_id="no", name="Do not run it", kind="reject_once"))
-        self._card = [*self._describe(proposal.effect), *diffs(proposal, self._page.mask)]
-        call = schema.ToolCallUpdate(**self._call(status="pending", content=self._card))
-        match self._peer.choose(call, options):
+        options.append(schema.PermissionOption(option_id="no", name=no, kind="reject_once"))
+        if proposal.is_held:
+            assert self._proposed
+            card = [shown(self._page.waits(self._proposed, proposal))]
+            call = self._call(content=card, title=clipped(one_line(proposal.judgement.reason), _TITLE_CHARS))
+        else:
+            self._card = [*self._describe(proposal.effect), *diffs(proposal, self._page.mask)]
+            call = self._call(status="pending", content=self._card)
+        choice = self._peer.choose(schema.ToolCallUpdate(**call), options)
+        if proposal.is_held:  # the editor has put the question in the call's place
+            self._update(**self._call(status="in_progress", content=self._card))
+        match choice:
             case "yes":
                 return Answer(question.approvals[0])
             case "always" if grants:

@@ -79,7 +79,9 @@ class ShellTools:
             assert pause.at
             return self._put_to_the_person(pause.at)
         self._has_run |= result.error is None
-        fields = {"status": result.status, **result.for_model()}
+        fields: Fields = {"status": result.status, **result.for_model()} | (
+            {"hosts": result.hosts} if result.hosts else {}
+        )
         note = " ".join(
             filter(None, [*self._notices, fields.get("note"), *self.session.job_news.for_model()])
         )
@@ -95,6 +97,10 @@ class ShellTools:
         assert self._proposed
         page, mask = self._page, self.session.masker.mask
         where = one_line(proposal.cwd) + ("" if proposal.target == "local" else f" on {proposal.target}")
+        if proposal.is_held:
+            return OpenQuestion(
+                f"Allow this, in {where}?\n\n{page.waits(self._proposed, proposal)}", proposal
+            )
         parts = [
             *map(harmless, self._notices),
             f"Run this in {where}?",

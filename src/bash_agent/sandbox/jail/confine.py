@@ -18,14 +18,20 @@ from bash_agent.sandbox.jail import (
     seccomp,
     view,
 )
+from bash_agent.sandbox.jail.broker_client import BrokerClient
 from bash_agent.sandbox.jail.sandbox_monitor import SandboxMonitor
 from bash_agent.sandbox.recording import undo_monitor
 
-LOG = "log"
+LOG, BROKER = "log", "broker"
 
 
 def spec_file(control: str, number: int | str) -> str:
     return f"{control}/spec-{number}"
+
+
+def judged_file(control: str, number: int | str) -> str:
+    """It is there for as long as what the command does to git's hooks and config is yet to be judged."""
+    return f"{control}/judged-{number}"
 
 
 def _output_files() -> list[str]:
@@ -82,6 +88,7 @@ def main(control: str, number: str, holder: str, sandbox: str, watch: str, *comm
     os.unlink(file.name)
     undo = undo_monitor.start_outside(watch) if watch else None
     log = os.open(f"{control}/{LOG}", os.O_WRONLY | os.O_APPEND)
+    folder = os.open(control, os.O_PATH)  # its name will be covered
     spaces = {name: os.open(f"/proc/{holder}/ns/{name}", os.O_RDONLY) for name in ("mnt", "net", "ipc")}
     if not processes.is_inside(holder, sandbox):
         raise SystemExit("bash-agent: the sandbox has ended")
@@ -91,13 +98,15 @@ def main(control: str, number: str, holder: str, sandbox: str, watch: str, *comm
     namespaces.own_mounts(follow=landlock.can_confine())
     view.build(spec, control)
     # It is made in its own process, which compiles its patterns while this one goes on.
-    make = partial(SandboxMonitor, spec, monitor.Log(log), number, int(holder), sandbox, undo)
-    channel = _start_monitor(make, spaces["net"], {log, undo.fileno()} if undo else {log})
+    control = f"/proc/self/fd/{folder}"
+    broker, judged = BrokerClient(f"{control}/{BROKER}", number), judged_file(control, number)
+    make = partial(SandboxMonitor, spec, monitor.Log(log), number, int(holder), sandbox, undo, broker, judged)
+    channel = _start_monitor(make, spaces["net"], {log, folder, *([undo.fileno()] if undo else [])})
     for name in ("ipc",) if spec.network else ("ipc", "net"):
         libc.call("setns", spaces[name], 0)
     rules = [] if landlock.can_confine() else _isolate_without_landlock(proc, must_nest=spec.must_nest)
     libc.drop_capabilities()
-    writable = [*spec.writable, *spec.private, "/tmp", "/dev/tty", *view.WRITABLE_DEVICES]
+    writable = [*spec.writable, *dict(spec.layers), "/tmp", "/dev/tty", *view.WRITABLE_DEVICES]
     rules = rules + seccomp.EVERY_WALL + seccomp.NO_KEYS + seccomp.OWN_LIMITS_ONLY + sandbox_monitor.WATCHED
     if spec.secret_patterns:
         rules += sandbox_monitor.READS_WATCHED

@@ -36,17 +36,26 @@ def make(modes: dict[str, int], on_disk: str, size: str, names_only: str = "") -
             _copy_names(folder, real := f"{_STAGING}/names")
         else:
             real = folder
-        lower = os.open(real, os.O_PATH)  # its name may hold what separates options
-        layers = f"lowerdir=/proc/self/fd/{lower}", f"upperdir={upper}", f"workdir={work}"
         try:
-            # Unless volatile, its end would flush the whole disk.
-            made[folder] = libc.new_mount("overlay", *layers, "userxattr", "volatile")
+            made[folder] = new_overlay(real, upper, work)
         except OSError:
             continue
-        finally:
-            os.close(lower)
     libc.detach(_STAGING)
     return store, made
+
+
+def new_overlay(lower: str, upper: str, work: str) -> int:
+    """Detached. `work` must be empty."""
+    opened = {}
+    try:
+        for option, folder in {"lowerdir": lower, "upperdir": upper, "workdir": work}.items():
+            opened[option] = os.open(folder, os.O_PATH)  # its name may hold what separates options
+        layers = (f"{option}=/proc/self/fd/{descriptor}" for option, descriptor in opened.items())
+        # Unless volatile, its end would flush the whole disk.
+        return libc.new_mount("overlay", *layers, "userxattr", "volatile")
+    finally:
+        for descriptor in opened.values():
+            os.close(descriptor)
 
 
 def _copy_names(folder: str, copy: str) -> None:

@@ -1,17 +1,21 @@
 """Keeps a confined command's signals and sockets inside, logs what it is refused, and has its changes saved.
 
-A command can change a path after the monitor has read it, so files are guarded by mounts and Landlock.
+A command can change a path after the monitor has read it, so files are guarded by mounts and Landlock. What
+only the monitor refuses lies in a repository that is saved for undo.
 The detail of each record in the log is the number of the command and that of the process.
 """
 
 import _socket
+import _thread
 import errno
 import os
 import re
 import stat
 
 from bash_agent.changes import disks
-from bash_agent.sandbox.jail import calls, processes, programs, sockets
+from bash_agent.policy import git_settings
+from bash_agent.sandbox.jail import calls, libc, processes, programs, sockets
+from bash_agent.sandbox.jail.broker_client import BrokerClient
 from bash_agent.sandbox.jail.calls import (
     Call,
     created_by_opening,
@@ -54,8 +58,8 @@ READS_WATCHED = [
 ]
 
 
-class _LinkedOutside(Exception):
-    pass
+class _Refused(Exception):
+    """For a change that no mount would stop."""
 
 
 class SandboxMonitor:
@@ -67,21 +71,29 @@ class SandboxMonitor:
         holder: int,
         sandbox: str,
         undo: _socket.socket | None,
+        broker: BrokerClient,
+        judged: str,
     ) -> None:
-        """`undo` leads to the undo monitor. The others are as for `confine.main`."""
+        """`undo` leads to the undo monitor, and `judged` is from `confine.judged_file`."""
+        self._broker, self._judged = broker, judged
+        self._copies, self._logins = set(dict(spec.copies)), set(spec.logins)
+        self._revealed: set[str] = set()
+        self._for_git = tuple(f"{path}/" for path in spec.for_git)
+        self._steers_git = tuple(f"{path}/" for path in spec.steers_git)
+        self._given = tuple(f"{path}/" for path in spec.folders)
         self._log, self._number, self._holder, self._sandbox = log, number, holder, sandbox
         self._undo, self._is_guarded = undo, spec.guarded
         self._pinned, self._hidden = set(spec.pinned), set(spec.hidden)
-        self._hidden_names = {os.path.basename(path) for path in self._hidden}
+        self._hidden_names = {os.path.basename(path) for path in (*spec.hidden, *spec.logins)}
         self._secret_name, self._no_secret = map(re.compile, spec.secret_patterns or ["(?!)", ""])
-        self._private = tuple(f"{path}/" for path in (*spec.private, "/tmp"))
+        self._private = tuple(f"{path}/" for path in (*dict(spec.layers), "/tmp"))
         self._writable = tuple(f"{path}/" for path in spec.writable)
         self._inside: set[tuple[int, int, int]] = set()
         """Files with several names, all of which the command may change."""
         self._needs_saving = False
         """True unless the current call is known to change no real file."""
         self._refused: set[tuple[str, str, int]] = set()
-        self._sockets = sockets.Sockets(self._refuse, has_network=spec.network)
+        self._sockets = sockets.Sockets(self._refuse, broker, spec.name_servers, has_network=spec.network)
 
     def _write(self, kind: str, subject: str, process: int) -> None:
         self._log.write(kind, subject, f"{self._number} {process}")
@@ -96,7 +108,7 @@ class SandboxMonitor:
             return
         self._write("unsearched" if kind == "secrets" and program in _SEARCHERS else kind, subject, process)
         # A shell goes on after a failure, so its exit code would not tell.
-        if kind in ("files", "secrets", "signal", "links") and program in _SHELLS:
+        if kind in ("files", "temporary", "secrets", "signal", "links") and program in _SHELLS:
             self._write("failed", "", process)
 
     def answer(self, call: Call) -> int | None:
@@ -108,7 +120,7 @@ class SandboxMonitor:
         try:
             if (error := self._inspect(call)) != 0:
                 return error
-        except _LinkedOutside:
+        except _Refused:
             return errno.EROFS
         except (OSError, OverflowError, ValueError):
             pass  # the call will probably fail, which the undo monitor checks for itself
@@ -144,6 +156,8 @@ class SandboxMonitor:
             case "alter":
                 self._alter(call, call.target.path(), follow=call.follows_links)
             case "make" | "link":
+                if call.action == "link":  # the file could then be changed by its new name
+                    self._guard_git(call, in_resolved_folder(call.source.path()))
                 if not status_of(path := call.target.path(), follow=False):
                     self._change_entry(call, path)
             case "remove":
@@ -162,37 +176,26 @@ class SandboxMonitor:
                     self._write("failed", "", call.process)
         return 0
 
-    def _rename(self, call: Call, source: str, target: str) -> int | None:
+    def _rename(self, call: Call, source: str, target: str) -> int:
         os.lstat(source)
-        # Git rewrites its config whenever it deletes a branch, mostly as it was.
-        is_guarded = os.path.isfile(target) and is_read_only(target)
-        if is_guarded and source == f"{target}.lock" and _have_same_content(source, target):
-            os.unlink(source)
-            call.finish(0)
-            return None
         self._change_entry(call, source)
         leaves_real_file = self._needs_saving
         self._change_entry(call, target)
         self._needs_saving &= leaves_real_file  # else it fails, since the two are on different mounts
         return 0
 
-    def _open(self, call: Call, path: str, flags: int) -> int:
+    def _open(self, call: Call, path: str, flags: int) -> int | None:
         self._needs_saving = bool(flags & (os.O_ACCMODE | os.O_TRUNC | os.O_CREAT)) and path != "/dev/null"
         if path.startswith("/dev/fd/") and os.path.isfile(own := f"/proc/{call.thread}{path[4:]}"):
             path = own
         elif flags & os.O_PATH or path.startswith(calls.OWN_DESCRIPTORS):
             return 0
-        if not self._hidden_names.isdisjoint(path.split("/")):
-            real = os.path.realpath(path)
-            if secret := next((each for each in self._hidden if f"{real}/".startswith(f"{each}/")), None):
+        if secret := self._secret_at(path):
+            if self._needs_saving:
                 self._refuse(call, "secrets", secret)
                 return errno.EACCES  # root could open the blank file that covers it
-        # A compiler opens thousands of the system's files, whose links lead to no secret.
-        is_link = not path.startswith("/usr/") and os.path.islink(path) and os.path.exists(path)
-        name = (resolved(path) if is_link else path).rpartition("/")[2]
-        if self._secret_name.fullmatch(name) and self._is_unlisted_secret(path):
-            self._refuse(call, "secrets", resolved(path))
-            return errno.EACCES
+            _thread.start_new_thread(self._ask_to_read, (call, secret))
+            return None
         if flags & (os.O_ACCMODE | os.O_TRUNC) or (flags & os.O_CREAT and not status_of(path)):
             self._alter(call, path, follow=True, creates=bool(flags & os.O_CREAT))
             self._needs_saving |= os.path.islink(path)  # a link through /dev/fd resolves otherwise here
@@ -201,8 +204,38 @@ class SandboxMonitor:
                 return errno.EACCES
         return 0
 
+    def _secret_at(self, path: str) -> str | None:
+        if not self._hidden_names.isdisjoint(path.split("/")):
+            real, listed = f"{os.path.realpath(path)}/", (self._hidden | self._logins) - self._revealed
+            if secret := next((each for each in listed if real.startswith(f"{each}/")), None):
+                return secret
+        # A compiler opens thousands of the system's files, whose links lead to no secret.
+        is_link = not path.startswith("/usr/") and os.path.islink(path) and os.path.exists(path)
+        name = (resolved(path) if is_link else path).rpartition("/")[2]
+        return (
+            resolved(path) if self._secret_name.fullmatch(name) and self._is_unlisted_secret(path) else None
+        )
+
+    def _ask_to_read(self, call: Call, secret: str) -> None:
+        error: int | None = errno.EACCES
+        try:
+            verdict = self._broker.secret(call, secret)
+            if verdict == "given" and secret not in self._revealed:
+                self._revealed.add(secret)
+                if secret in self._hidden or secret in self._logins:
+                    libc.detach(secret)
+            if verdict == "given" or secret in self._logins:
+                error = None
+            elif verdict == "refused":
+                self._refuse(call, "secrets", secret)
+        except OSError:
+            pass
+        call.finish(error)
+
     def _is_unlisted_secret(self, path: str) -> bool:
         if not os.path.isfile(path) or self._no_secret.search(resolved(path)):
+            return False
+        if resolved(path) in self._revealed or resolved(path) in self._copies:
             return False
         return is_read_only(path) or self._is_guarded_and_writable(resolved(path))
 
@@ -219,11 +252,12 @@ class SandboxMonitor:
                 self._change(call, path, is_refused=bool(limits & os.ST_RDONLY))
                 if (
                     status.st_nlink > 1
+                    and "utime" not in call.name  # as git does to an object that a local clone shares
                     and self._is_guarded_and_writable(path)
                     and self._is_linked_outside(status)
                 ):
                     self._refuse(call, "links", path)
-                    raise _LinkedOutside
+                    raise _Refused
 
     def _is_guarded_and_writable(self, path: str) -> bool:
         return self._is_guarded and path.startswith(self._writable)
@@ -247,22 +281,58 @@ class SandboxMonitor:
         self._change(call, path, is_refused=is_locked or path in self._pinned)
 
     def _change(self, call: Call, path: str, *, is_refused: bool) -> None:
-        if is_refused and call.action == "open" and call.open_flags & os.O_EXCL:
-            self._refuse(
-                call, "files", f"{os.path.dirname(path)}/*"
-            )  # a temporary name would mean nothing to the user
-        elif is_refused:
+        if is_refused:
+            self._refuse_change(call, path)
+        # A cache may lie in a writable folder, and the reverse.
+        self._needs_saving = not is_refused and _depth(path, self._writable) > _depth(path, self._private)
+        if self._needs_saving:
+            self._guard_git(call, path)
+
+    def _refuse_change(self, call: Call, path: str) -> None:
+        if call.action == "open" and call.open_flags & os.O_EXCL:
+            self._refuse(call, "temporary", path)
+        else:
             self._refuse(call, "secrets" if path in self._hidden else "files", path)
-        is_private = path.startswith(self._private) and not path.startswith(self._writable)
-        self._needs_saving = not (is_refused or is_private)
+
+    def _guard_git(self, call: Call, path: str) -> None:
+        steers = f"{path}/".startswith(self._steers_git) and not os.path.exists(self._judged)
+        is_gits = f"{path}/".startswith(self._for_git) and not f"{path}/".startswith(self._given)
+        if (steers and not _rewrites_harmlessly(call, path)) or (
+            is_gits and not _runs_under_git(call.process, self._sandbox)
+        ):
+            self._refuse_change(call, path)
+            raise _Refused
 
 
-def _have_same_content(*paths: str) -> bool:
-    contents = set()
-    for path in paths:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
-            contents.add(file.read(_CONFIG_BYTES) if os.path.getsize(path) < _CONFIG_BYTES else path)
-    return len(contents) == 1
+def _depth(path: str, folders: tuple[str, ...]) -> int:
+    """Of the innermost that holds the path. Each ends with a slash."""
+    return max((len(folder) for folder in folders if f"{path}/".startswith(folder)), default=0)
+
+
+def _runs_under_git(process: int, sandbox: str) -> bool:
+    while processes.is_inside(process, sandbox):
+        name, fields = processes.name_and_status(process)
+        if name == b"git" or name.startswith(b"git-"):
+            return True
+        process = int(fields[1])
+    return False
+
+
+def _rewrites_harmlessly(call: Call, config: str) -> bool:
+    """Git replaces its config by a lock file, also when it only deletes a branch."""
+    if call.action != "rename" or in_resolved_folder(call.source.path()) != f"{config}.lock":
+        return False
+    try:
+        return _active_settings(f"{config}.lock") <= _active_settings(config)
+    except OSError:
+        return False
+
+
+def _active_settings(path: str) -> set[git_settings.Setting]:
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as file:
+        if len(content := file.read(_CONFIG_BYTES)) == _CONFIG_BYTES:
+            raise OSError(errno.EFBIG, path)
+    return git_settings.active(content)
 
 
 def _group_of(process: int) -> int:

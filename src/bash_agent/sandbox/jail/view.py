@@ -41,21 +41,40 @@ def build(spec: "SandboxSpec", control: str) -> None:
     """For a confined command. The folder `control` holds `BLANK_FILE` and `BLANK_FOLDER`."""
     # These are copied while they are still writable.
     limits = NO_SETUID | NO_DEVICES
-    writable = {path: libc.copy_mount(path, limits) for path in (*spec.writable, *spec.private)}
+    sources = {path: path for path in spec.writable} | dict(spec.layers)
+    writable = {path: libc.copy_mount(source, limits) for path, source in sources.items()}
+    copies = _files_with(dict(spec.copies))
     tmp, real_tmp = libc.copy_mount(spec.tmp, limits), os.open("/tmp", os.O_PATH)
     seal()
     blanks = os.open(control, os.O_PATH)
 
     libc.attach(tmp, "/tmp")
     show(spec.shown_in_tmp, real_tmp, "/tmp")
-    for path in sorted(writable):
-        libc.attach(writable[path], path)
-    for path in spec.pinned:  # a mount point cannot be renamed or removed
-        _cover(path, path, 0)
-    for path in spec.read_only:
-        _cover(path, path, READ_ONLY)
-    for path in spec.hidden:
+    read_only = set(spec.read_only)
+    # Outer ones first, since a writable folder may lie in a read-only one as well as the reverse.
+    for path in sorted({*writable, *read_only, *spec.pinned}):
+        if path in writable:
+            libc.attach(writable[path], path)
+        if path in read_only or path not in writable:  # a mount point cannot be renamed or removed
+            _cover(path, path, READ_ONLY if path in read_only else 0)
+    for path, copy in copies.items():
+        libc.attach(copy, path)
+    for path in (*spec.hidden, control):
         _cover(path, BLANK_FOLDER if os.path.isdir(path) else BLANK_FILE, READ_ONLY, blanks)
+
+
+def _files_with(contents: dict[str, str]) -> dict[str, int]:
+    """For each path, a detached read-only file that no other command can reach."""
+    if not contents:
+        return {}
+    libc.attach(libc.new_mount("tmpfs"), "/dev/pts")  # only what is attached can be copied
+    files = {}
+    for number, (path, content) in enumerate(contents.items()):
+        with open(os.open(name := f"/dev/pts/{number}", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(os.fsencode(content))
+        files[path] = libc.copy_mount(name, READ_ONLY)
+    libc.detach("/dev/pts")
+    return files
 
 
 def show(names: "Iterable[str]", real: int, folder: str) -> None:

@@ -4,6 +4,7 @@ import { counted, element, exact, harmless, link, oneLine, post, rowOf, tell } f
 
 const SHORT_DIFF_LINES = 16;
 const GUARD_MILLISECONDS = 700;
+const LASTING = { always: "Always in this task", project: "Always in this project" };
 
 function grouped(items, keyOf) {
   const groups = new Map();
@@ -51,6 +52,9 @@ class Variant {
     this.no = element("button", "");
     this.yes.onclick = () => this.#answer("yes").then(onAnswered);
     this.no.onclick = () => this.#answer("no").then(onAnswered);
+    this.lasting = Object.entries(question.offers ? LASTING : {}).map(([choice, label]) =>
+      Object.assign(element("button", "", label), { onclick: () => this.#answer(choice).then(onAnswered) }),
+    );
     this.element = element(
       "div",
       "variant",
@@ -59,6 +63,7 @@ class Variant {
       this.hosts,
       ...effectOf(question),
       element("div", "buttons", this.reason, this.no, this.yes),
+      question.offers && element("div", "buttons", element("span", "dim", oneLine(question.offers)), ...this.lasting),
     );
   }
 
@@ -90,7 +95,7 @@ class Variant {
   }
 
   #enable() {
-    this.yes.disabled = this.no.disabled = this.#isSending || this.#guard !== null;
+    for (const button of [this.yes, this.no, ...this.lasting]) button.disabled = this.#isSending || this.#guard !== null;
   }
 
   async #answer(choice) {

@@ -22,6 +22,7 @@ export class TaskView {
   #inbox = new Inbox(byId("task-question"), () => {});
   #call = null;
   #changes = null;
+  #lastRows = [];
   #hasRun = false;
 
   constructor(id, report) {
@@ -93,6 +94,7 @@ export class TaskView {
       log.append(element("p", event.warning ? "warn" : "dim", harmless(event.text)));
     } else if (event.type === "end") {
       this.#changes = event.changes && event.rows;
+      this.#lastRows = event.last_rows;
     }
   }
 
@@ -109,6 +111,7 @@ export class TaskView {
       task.answer && element("div", "card prose", harmless(task.answer)),
       task.error && element("p", "bad prose", harmless(task.error)),
       this.#changes?.length && element("div", "", element("h2", "", "It changed"), ...this.#changes.map(rowOf)),
+      ...this.#lastRows.map(rowOf),
       task.undo && element("div", "card", ...task.undo.rows.map(rowOf)),
     ];
     byId("task-outcome").replaceChildren(...outcome.filter(Boolean));

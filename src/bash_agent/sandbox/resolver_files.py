@@ -1,0 +1,41 @@
+"""How this machine looks names up, and what makes a confined command ask the sandbox's name server."""
+
+import ipaddress
+import os
+import re
+import socket
+
+from bash_agent.config.hosts import address_of
+from bash_agent.sandbox.guards import text_of
+
+HOSTS, RESOLVER, SWITCH = "/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf"
+VARIABLES = {"RES_OPTIONS": "ndots:0"}
+"""Every name exists in the sandbox, so a search domain must not be tried first."""
+_MOST_SERVERS = 3
+
+
+def name_servers() -> list[str]:
+    named = map(address_of, re.findall(r"(?m)^nameserver[ \t]+([^\s%]+)", text_of(RESOLVER)))
+    return [str(address) for address in named if address][:_MOST_SERVERS] or ["127.0.0.1"]
+
+
+def hosts() -> dict[str, list[ipaddress.IPv4Address | ipaddress.IPv6Address]]:
+    found: dict[str, list[ipaddress.IPv4Address | ipaddress.IPv6Address]] = {}
+    for line in text_of(HOSTS).lower().splitlines():
+        first, *names = line.partition("#")[0].split() or [""]
+        for name in names if (address := address_of(first)) else ():
+            found.setdefault(name, []).extend(filter(None, [address]))
+    return found
+
+
+def copies() -> dict[str, str]:
+    """Where /etc/hosts names other machines, a connection to one would not tell its name."""
+    others = (
+        address
+        for name, addresses in hosts().items()
+        for address in addresses
+        if name != socket.gethostname().lower() and not name.startswith("ip6-")
+    )
+    if all(each.is_loopback or each.is_unspecified for each in others) or not os.path.isfile(SWITCH):
+        return {}
+    return {os.path.realpath(SWITCH): re.sub(r"(?m)^hosts:\s*", "hosts: dns ", text_of(SWITCH))}
