@@ -13,6 +13,7 @@ from support.models import DOWNLOADS, model_cache, need_model  # noqa: F401 (fix
 from support.program import Terminal
 from support.released import first_release, release  # noqa: F401 (fixtures)
 from support.service import launch  # noqa: F401 (a fixture)
+from support.sites import serve, site  # noqa: F401 (fixtures)
 from support.targets import container, ssh  # noqa: F401 (fixtures)
 
 from bash_agent.config.settings import Settings

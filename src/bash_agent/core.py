@@ -322,7 +322,8 @@ Cause = Literal["guard", "folder", "user", "nobody", "interrupt", "failure"]
 """Why a call did not run. After `folder` the shell has left a deleted one; `failure` also ends the turn."""
 Rule = Literal["mode", "grant", "harmless", "joint_yes"]
 """What approves without a question. A joint yes is one that the user gave to several calls at once."""
-Choice = Literal["yes", "no", "once", "always", "project", "outside", "edit", "preview", "together"]
+Choice = Literal["yes", "no", "once", "always", "project", "outside", "edit", "preview", "together", "later"]
+"""`later` is for a command that is held: it is rolled back, so that its question can outlive the process."""
 
 
 @dataclass(frozen=True)
@@ -385,6 +386,8 @@ class Tried:
     """What kept undo from saving its changes."""
     would_repeat: bool = False
     """The run that met the last of those did something that was not rolled back."""
+    answers: tuple[tuple[Grant, bool], ...] = ()
+    """What they waited for, each with whether the user allowed it."""
 
 
 @dataclass(frozen=True)

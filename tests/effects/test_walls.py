@@ -190,7 +190,8 @@ def test_no_sandbox_is_claimed_where_the_settings_could_be_swapped(scratch_home,
 
 
 def test_the_sandbox_keeps_shell_state_and_signals_as_they_are(work, bash, sandbox):
-    cmd = "env | grep -Evi '^(TMPDIR|TMUX|npm_|PIP_|\\w*HIST(FILE|ORY)=)' | sort; "
+    own = "TMPDIR|TMUX|npm_|PIP_|UV_|RES_|SSH_AUTH|CARGO_HOME|GOPATH|GRADLE_|\\w*HIST(FILE|ORY)="
+    cmd = f"env | grep -Evi '^({own})' | sort; "
     cmd += "yes | head -1; echo ${PIPESTATUS[0]}; umask; echo x > /dev/stderr"
     assert bash.run(cmd, wall=sandbox) == bash.run(cmd)
     bash.run("mkdir d; cd d; K=7", wall=sandbox)

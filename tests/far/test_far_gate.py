@@ -272,3 +272,29 @@ def test_long_output_time_limits_and_jobs_are_as_on_this_machine(far, endpoint):
     assert waited["exit_code"] == 3 and "last lines:\n2 failed" in waited["note"]
     assert "keeps running" in done.stderr and running("sleep 600.8")
     os.kill(int(re.search(r"PID (\d+)", kept["note"])[1]), signal.SIGKILL)
+
+
+def test_hosts_and_folders_are_asked_about_from_there(far, need, site, tmp_path):
+    need("bwrap", "curl")
+    asked, events, fetch = [], [], f"echo once >> log; curl -s {site.url}"
+
+    def ask(question):
+        asked.append(question.reason)
+        if len(asked) == 1:
+            raise Steered
+        return Answer("always")
+
+    with session_on(far, ask, events.append, approve="auto") as session:
+        with pytest.raises(Steered):
+            session.execute(f"curl -s {site.url}; sleep 100")
+        assert [session.execute(fetch).hosts for _ in "12"] == [[site.host]] * 2
+        assert asked == [f"curl waits to reach {site.host}"] * 2
+        assert [each.status for each in events if isinstance(each, Result)] == ["interrupted", "ran", "ran"]
+        assert sum(isinstance(each, Running) for each in events) == 3
+        (far.home / "more").mkdir()
+        assert "~/more" in session.gate.add_folder("~/more", False)
+        assert session.execute("touch ~/more/f").exit_code == 0 and len(asked) == 2
+    assert (far.folder / "log").read_text() == "once\n" * 2
+    given = ["--approve", "auto", "--network", site.host, "--add-dir", "~/more"]
+    assert far.run("run", *given, f"curl -s {site.url} > ~/more/f").returncode == 0
+    assert (far.home / "more/f").read_text() == "served"

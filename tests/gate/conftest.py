@@ -44,3 +44,8 @@ def auto(work, need):
 def outside():
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         yield Path(folder)
+
+
+@pytest.fixture
+def identity(scratch_home):
+    (scratch_home / ".gitconfig").write_text("[user]\nname = n\nemail = e@example.com\n")

@@ -30,7 +30,7 @@ def test_the_same_command_is_not_asked_about_again(cmd):
 def test_a_project_grant_outlasts_the_conversation_and_is_kept_outside_the_project(work):
     with Session(Settings()) as session:
         judge = session.gate.judge
-        assert "this project: pytest" in judge.remember(judge.command("pytest -q"), for_project=True)
+        assert "this project: pytest" in judge.remember(judge.command("pytest -q").grants, for_project=True)
     for workspace, status in [(work, "ran"), (work.parent, "declined")]:
         with Session(Settings(workspace=workspace)) as session:
             assert session.execute("pytest").status == status

@@ -5,44 +5,19 @@ import os
 import socket
 import sqlite3
 import subprocess
-import sys
 import threading
 import urllib.request
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 from support.endpoint import run
 from support.processes import eventually
+from support.shell import PYTHON, py, sh
 from support.words import said
 
 from bash_agent.gate import stored_proposal
 from bash_agent.undo.selection import Selection
 
-PYTHON = f"{os.path.realpath(sys.executable)} -IS"
 GIT = "git -c user.name=n -c user.email=e@example.com"
-
-
-def py(code):
-    """The guard cannot see into it."""
-    return f'{PYTHON} -c "import os, socket, shutil; {code}"'
-
-
-def sh(script, cwd):
-    return subprocess.run(["bash", "-c", script], cwd=cwd, check=True, capture_output=True, text=True).stdout
-
-
-@pytest.fixture
-def users_server(outside):
-    (outside / "page").write_text("served")
-
-    class Handler(SimpleHTTPRequestHandler):
-        def __init__(self, *arguments):
-            super().__init__(*arguments, directory=outside)
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/page"
-        server.shutdown()
 
 
 @pytest.mark.older_systems
@@ -101,7 +76,7 @@ def test_what_is_refused_is_rolled_back_and_then_asked_about(auto, work, outside
     write = py(f"open('{outside}/f', 'a').write('x')")
     result = session.execute(f"echo once >> log; N=$((N + 1)); mkdir /tmp/{outside.name}; {write}{ending}")
     assert session.seen == [[]] and f"{outside}/f" in session.told() and "rolled back" in session.notices[0]
-    assert "no network" in session.told() and "can be undone" in session.told()
+    assert "only allowed hosts" in session.told() and "can be undone" in session.told()
     assert (result.exit_code, result.stderr) == (0, "")
     assert ((work / "log").read_text(), (outside / "f").read_text()) == ("once\n", "x")
     assert session.bash.state.value("N") == "1" and len(session.undo_store.steps()) == 1
@@ -118,23 +93,11 @@ def test_a_no_tells_the_model_what_happened(auto, work, outside):
     )
 
 
-@pytest.mark.older_systems
-def test_the_network_is_given_with_files_still_confined(auto, work, outside, users_server):
-    session = auto("y", "y", "no")
-    assert session.execute(f"curl -s {users_server} -o got").exit_code == 0
-    assert "needs the network" in session.told() and "writes only in the workspace" in session.told()
-    assert (work / "got").read_text() == "served"
-    assert (
-        session.execute(f"curl -sf {users_server} && " + py(f"open('{outside}/f', 'w')")).status == "declined"
-    )
-    assert "may be repeated" in session.told() and not (outside / "f").exists()
-
-
 def test_a_plain_need_is_asked_about_at_once_and_u_leaves_the_sandbox(auto, work, outside):
     session = auto("no", "outside")
-    assert session.execute("touch made; pip install x").status == "declined"
+    assert session.execute("touch made; dig example.invalid").status == "declined"
     assert session.asked[0].request.tried.times == 0 and session.notices == []
-    session.execute("true || pip install x; " + py(f"open('{outside}/f', 'w')"))
+    session.execute("true || dig example.invalid; " + py(f"open('{outside}/f', 'w')"))
     assert (outside / "f").exists()
 
 
@@ -287,12 +250,6 @@ def test_a_branch_that_the_preview_did_not_reach_is_not_taken_for_the_packed_one
     assert sh("git status -s; git branch --list theirs", worktree) == "?? f\n  theirs\n"
 
 
-def test_under_sandbox_a_refusal_is_told_and_never_lifted(auto, outside, users_server):
-    session = auto(*"yy", sandbox=True)
-    result = session.execute(f"curl -s {users_server}")
-    assert result.exit_code == 7 and "sandbox refused the network" in result.note and session.asked == []
-
-
 @pytest.mark.older_systems
 def test_what_undo_could_not_bring_back_is_asked_about(auto, work):
     (work / "big").write_bytes(os.urandom(3_000_000))
@@ -406,17 +363,6 @@ def test_a_temporary_name_is_not_what_the_user_is_asked_about(auto, outside):
     assert f"needs a change to {outside}/*" in session.told() and (outside / "f").read_text() == "b"
 
 
-def test_npm_keeps_the_users_registry_and_gets_the_login_only_with_the_network(auto, scratch_home):
-    (scratch_home / ".npmrc").write_text(
-        "registry=http://me:pw@127.0.0.1:1/\n//127.0.0.1:1/:_authToken=t0ken\n"
-    )
-    session = auto("y")
-    read = py("print(open(os.environ.get('NPM_CONFIG_USERCONFIG') or os.path.expanduser('~/.npmrc')).read())")
-    assert session.execute(read).stdout.split() == ["registry=http://127.0.0.1:1/"]
-    assert "_authToken" in session.execute(f"true || npm install; {read}").stdout
-    assert len(session.asked) == 1 and "can read ~/.npmrc" in session.told()
-
-
 @pytest.mark.older_systems
 def test_processes_of_one_command_can_talk_to_each_other(auto):
     result = auto().execute(
@@ -441,14 +387,6 @@ def test_a_link_in_the_private_tmp_leads_no_read_to_a_secret(auto, work):
     assert result.stdout == f"{link}\n" and session.asked == []
 
 
-@pytest.mark.parametrize(("url", "confined"), [("https://example.com/r", True), ("git@example.com:r", False)])
-def test_git_gets_the_network_alone_unless_it_signs_in_by_ssh(auto, work, url, confined):
-    sh(f"git init -q; git remote add origin {url}", work)
-    session = auto(preview=False)
-    assert session.execute("git fetch origin").status == "declined"
-    assert (session.asked[0].effect.sandbox is not None) == confined
-
-
 def test_an_edit_outside_workspace_and_home_is_previewed_and_undone(auto, outside):
     (outside / "f").write_text("a")
     session = auto("y", approve="ask")
@@ -460,10 +398,10 @@ def test_an_edit_outside_workspace_and_home_is_previewed_and_undone(auto, outsid
 @pytest.mark.usefixtures("plain_loop")
 def test_the_keys_at_a_terminal(endpoint, terminal, work, outside, need):
     need("bwrap")
-    endpoint.play(run("touch a", "touch b"), "Both.", run("true || pip install x; ./tool"), "Left.")
+    endpoint.play(run("touch a", "touch b"), "Both.", run("true || dig example.invalid; ./tool"), "Left.")
     (work / "tool").write_text(f"#!/bin/sh\ntouch {outside}/f")
     (work / "tool").chmod(0o755)
     user = terminal()
     user.ask("go").answer("t").shows("Run all 2 commands? [y/N]").answer("y").shows("Both.")
-    user.ask("/approve auto").ask("go").shows("with the network").answer("u").shows("Left.")
+    user.ask("/approve auto").ask("go").shows("whole network").answer("u").shows("Left.")
     assert sorted(os.listdir(work)) == ["a", "b", "tool"] and (outside / "f").exists()

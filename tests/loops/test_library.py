@@ -177,7 +177,8 @@ def test_each_question_after_a_sandbox_refusal_needs_its_own_answer(endpoint, wo
     need("bwrap")
     for name in "ab":
         (scratch_home / name).mkdir()
-    (work / "script").write_text("set -e; echo once >> log; touch ~/a/f; touch ~/b/f")
+    in_no_preview = f"test -e /proc/{os.getpid()}"
+    (work / "script").write_text(f"set -e; echo once >> log; touch ~/a/f; {in_no_preview}; touch ~/b/f")
     endpoint.play(run("sh script"), "done")
     saver = OwnSaver()
     for given in (GO, Command(resume="once")):
@@ -324,3 +325,20 @@ assert seen() == before
 """
     endpoint.play(run("ls"), "done")
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_host_is_asked_about_by_interrupt_and_the_work_is_done_once(endpoint, work, serve, need, is_saved):
+    """With a checkpointer, each answer goes to a new agent."""
+    need("bwrap", "curl")
+    one, two = serve(), serve()
+    endpoint.play(run(cmd := f"echo once >> log; curl -s {one.url} {two.url}"), "done")
+    saver, same = OwnSaver(), agent_with(by_interrupt, approve="auto")
+
+    def agent():
+        return agent_with(by_interrupt, checkpointer=saver, approve="auto") if is_saved else same
+
+    assert asked(agent().invoke(GO, ONE)) == cmd and one.requests == []
+    assert asked(agent().invoke(Command(resume="no"), ONE)) == cmd and two.requests == []
+    agent().invoke(Command(resume="yes"), ONE)
+    assert (work / "log").read_text() == "once\n" and (len(one.requests), len(two.requests)) == (0, 1)

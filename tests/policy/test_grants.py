@@ -130,7 +130,7 @@ def test_agents_that_share_the_file_lose_nothing(tmp_path):
         ("[]", "damaged"),
         (json.dumps({"version": 1, "grants": [{"sort": "all", "subject": "x"}]}), "damaged"),
         (json.dumps({"version": 1, "grants": [{"sort": "kind", "subject": 1}]}), "damaged"),
-        (json.dumps({"version": 3}), "newer"),
+        (json.dumps({"version": 4}), "newer"),
     ],
 )
 def test_a_bad_file_is_named_and_left_alone(tmp_path, content, problem):

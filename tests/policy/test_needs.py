@@ -26,13 +26,25 @@ from bash_agent.core import Need
         ("curl http://localhost.example.invalid", "curl"),
         ("curl http://localhost@example.invalid", "curl"),
         ("wget -qO- http://192.0.2.1/", "wget"),
-        ("ssh -p 2222 me@box uptime", "ssh"),
-        ("rsync -a src/ box:/srv", "rsync"),
-        ("ping -c 1 example.invalid", "ping"),
+        ("git submodule update --init", "git submodule"),
     ],
 )
-def test_the_network(judge, cmd, subject):
-    assert judge(cmd).needs == (Need("network", subject),)
+def test_a_client_is_known_but_its_hosts_are_left_to_the_sandbox(judge, cmd, subject):
+    assert (judge(cmd).clients, judge(cmd).needs) == ((subject,), ())
+
+
+@pytest.mark.parametrize(
+    ("cmd", "need"),
+    [
+        ("ssh -p 2222 me@box uptime", Need("outside", "ssh")),
+        ("rsync -a src/ box:/srv", Need("outside", "rsync")),
+        ("ping -c 1 example.invalid", Need("network", "ping")),
+        ("dig example.invalid", Need("network", "dig")),
+        ("npm publish", Need("network", "npm publish")),
+    ],
+)
+def test_what_an_allowed_host_is_not_enough_for(judge, cmd, need):
+    assert judge(cmd).needs == (need,)
 
 
 @pytest.mark.parametrize(
@@ -52,8 +64,6 @@ def test_the_network(judge, cmd, subject):
         ("tar xf docs.tar -C /opt", "/opt"),
         ("find /var/log -name '*.gz' -delete", "/var/log"),
         ("curl -o ~/a localhost:8000", "~/a"),
-        ("git config user.name x", "~/project/.git/config"),
-        ("git remote add origin ../x", "~/project/.git/config"),
         ("git config --global user.name x", "~/.gitconfig"),
         ("cp setup.sh .git/hooks/pre-commit", "~/project/.git/hooks/pre-commit"),
     ],
@@ -101,7 +111,7 @@ def test_running_outside(judge, cmd):
 )
 def test_doubt_means_no_need(judge, cmd):
     judgement = judge(cmd, variables={"TMPDIR": "/var/scratch"})
-    assert (judgement.parses, judgement.needs) == (True, ())
+    assert (judgement.parses, judgement.needs, judgement.clients) == (True, (), ())
 
 
 def test_a_secret_file_is_needed_only_if_it_is_named(tmp_path, judge_in):
@@ -124,11 +134,12 @@ def test_a_link_is_written_through_but_removed_by_itself(tmp_path, judge_in):
 @pytest.mark.parametrize(
     ("url", "push", "fetch"),
     [
-        ("https://example.invalid/a", [Need("network", "git push")], [Need("network", "git fetch")]),
+        ("https://example.invalid/a", ["git push"], ["git fetch"]),
         ("/srv/a.git", [Need("files", "/srv/a.git")], []),
         ("mirror.git", [], []),
     ],
 )
 def test_a_remote_is_judged_by_its_url(tmp_path, judge_in, url, push, fetch):
     subprocess.run(f"git init -q && git remote add origin {url}", shell=True, cwd=tmp_path, check=True)
-    assert [list(judge_in(tmp_path, cmd).needs) for cmd in ("git push", "git fetch origin")] == [push, fetch]
+    judged = [judge_in(tmp_path, cmd) for cmd in ("git push", "git fetch origin")]
+    assert [[*each.clients, *each.needs] for each in judged] == [push, fetch]

@@ -272,3 +272,17 @@ async def test_attachments_and_failures(endpoint, work, monkeypatch):
         await editor.agent.close_session(session_id=editor.id)
         with pytest.raises(RequestError, match="is open"):
             await editor.say("go")
+
+
+async def test_a_host_is_asked_about_while_the_command_runs(endpoint, work, site, need):
+    need("bwrap", "curl")
+    fetch = run(f"echo once >> log; curl -s {site.url}")
+    async with editing("--approve", "auto", "--loop", "plain") as editor:
+        await editor.open(work)
+        endpoint.play(fetch)
+        assert await editor.say("fetch", None) == "cancelled" and site.requests == []
+        endpoint.play(fetch, fetch, "Done.")
+        await editor.say("fetch", "allow_always")
+        assert [each.title for each in editor.questions] == [f"curl waits to reach {site.host}"] * 2
+        assert f"Hosts reached from the sandbox: {site.host}" in editor.text()
+        assert (work / "log").read_text() == "once\n" * 3 and len(site.requests) == 2

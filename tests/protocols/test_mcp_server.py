@@ -190,3 +190,13 @@ async def test_a_signal_ends_the_command_and_leaves_it_undoable(work):
         assert server.wait(60) == 128 + signal.SIGTERM
         assert {line["jsonrpc"] for line in json_lines(server.stdout.read())} == {"2.0"}
     assert bash_agent("undo").returncode == 0 and not os.listdir(work)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+async def test_a_host_is_asked_about_while_the_command_runs(work, site, need, version):
+    need("bwrap", "curl")
+    async with serving("--approve", "auto", version=version, person=(person := Person())) as call:
+        ran = await call("run", YES, cmd=f"echo once >> log; curl -s {site.url}")
+        assert (ran["stdout"], ran["hosts"]) == ("served", [site.host])
+        assert f"waits to reach {site.host}" in person.questions[0].message
+        assert (work / "log").read_text() == "once\n"

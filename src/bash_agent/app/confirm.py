@@ -33,8 +33,10 @@ class ExecOnConfirm:
         gate: Gate | None = None,
         explain: Explain | None = None,
         turn: "threading.RLock | None" = None,
+        resumes_elsewhere: bool = False,
     ) -> None:
-        """All that share a `gate` share its `turn`."""
+        """All that share a `gate` share its `turn`. With `resumes_elsewhere`, no command outlasts a pause."""
+        self._resumes_elsewhere = resumes_elsewhere
         if gate is None:
             from bash_agent.config.settings import Settings  # noqa: PLC0415 - pydantic-settings takes 180 ms
 
@@ -93,4 +95,7 @@ class ExecOnConfirm:
         except BaseException as error:
             if not resumable or isinstance(error, Interrupted | KeyboardInterrupt | AgentError):
                 self._gate.withdraw(proposal, error)
+            elif proposal.is_held and self._resumes_elsewhere:
+                with self._turn:
+                    self._begin(proposal, Answer("later"), None)
             raise

@@ -51,7 +51,9 @@ def build_agent(
     check_price(settings, endpoint)
     # The graph's tools are fixed, so all its threads share the MCP servers that offer them.
     toolbox = Toolbox(settings, trial.masker.mask)
-    threads = _Threads(settings.model_copy(update={"workspace": folder}), ask, endpoint, toolbox)
+    threads = _Threads(
+        settings.model_copy(update={"workspace": folder}), ask, endpoint, toolbox, checkpointer is not None
+    )
     weakref.finalize(threads, toolbox.close)
     return agent.build(
         endpoint,
@@ -101,8 +103,10 @@ class _Thread:
 
 
 class _Threads:
-    def __init__(self, settings: Settings, ask: Ask | None, endpoint: Endpoint, toolbox: Toolbox) -> None:
-        self._toolbox = toolbox
+    def __init__(
+        self, settings: Settings, ask: Ask | None, endpoint: Endpoint, toolbox: Toolbox, is_saved: bool
+    ) -> None:
+        self._toolbox, self._is_saved = toolbox, is_saved
         self._settings, self._ask, self._endpoint = settings, ask, endpoint
         self._environment = dict(os.environ)
         self._by_id: dict[str, _Thread] = {}
@@ -113,7 +117,11 @@ class _Threads:
         with self._lock:
             if name not in self._by_id:
                 session = Session(
-                    self._settings, ask=self._ask, environment=self._environment, toolbox=self._toolbox
+                    self._settings,
+                    ask=self._ask,
+                    environment=self._environment,
+                    toolbox=self._toolbox,
+                    resumes_elsewhere=self._is_saved,
                 )
                 self._by_id[name] = _Thread(name, session, self._endpoint, saved_shell)
             self._by_id[name].follow(saved_shell)

@@ -40,7 +40,9 @@ class Session:
         cancel: Cancel | None = None,
         slots: threading.Semaphore | None = None,
         toolbox: Toolbox | None = None,
+        resumes_elsewhere: bool = False,
     ) -> None:
+        self._resumes_elsewhere = resumes_elsewhere
         self.settings, self.cancel = settings, cancel or Cancel()
         self.masker = masker or masker_for(settings)
         self.toolbox = toolbox or Toolbox(settings, self.masker.mask)
@@ -125,7 +127,15 @@ class Session:
 
         while self.start_notices:
             self.emit(self.start_notices.pop(0))
-        return ExecOnConfirm(self.bash, self.ask, self.settings, gate=gate, explain=explain, turn=self._turn)
+        return ExecOnConfirm(
+            self.bash,
+            self.ask,
+            self.settings,
+            gate=gate,
+            explain=explain,
+            turn=self._turn,
+            resumes_elsewhere=self._resumes_elsewhere,
+        )
 
     def execute(self, cmd: str) -> Result:
         return self.confirm().execute(cmd)

@@ -84,7 +84,7 @@ class Aftermath:
         wall, recording, request = attempt.wall, attempt.recording, attempt.proposal.request
         tried = replace(request.tried, output=f"{result.stdout}{result.stderr}"[-_KEPT_OUTPUT:])
         if recording and (met := recording.stopped_by):
-            is_clean = self._roll_back(
+            is_clean = self.roll_back(
                 attempt, result, f"Undo stopped the command ({say(met[0], self._workspace)})"
             )
             if request.cmd and bars_recording(met[0]):
@@ -98,7 +98,7 @@ class Aftermath:
             and not only_reads
             and (needs := self._refused(wall, result, recording))
         ):
-            self._roll_back(attempt, result, f"The sandbox refused {say_needs(needs, self._workspace)}")
+            self.roll_back(attempt, result, f"The sandbox refused {say_needs(needs, self._workspace)}")
             tried = replace(tried, times=tried.times + 1, refused=(*tried.refused, *needs))
             # What is trusted would otherwise run again unasked.
             would_repeat = tried.would_repeat or (wall.permit.is_trusted and _had_network(wall))
@@ -120,7 +120,7 @@ class Aftermath:
         needs = needs if is_over and self._confinement.could_give(wall, needs) else []
         return needs + self._confinement.unapproved(wall, recording.changes if recording else [])
 
-    def _roll_back(self, attempt: Attempt, result: Result, cause: str) -> bool:
+    def roll_back(self, attempt: Attempt, result: Result, cause: str) -> bool:
         wall, recording = attempt.wall, attempt.recording
         for job in self._bash.jobs[attempt.jobs :]:
             job.stop()

@@ -127,12 +127,13 @@ class Confinement:
         if not paths or self._settings.approve not in ("safe", "auto") or self.problem:
             return judgement
         spec = self.standing()
-        guarded = guards.home_settings((self._workspace, *spec.folders))
+        roots = (self._workspace, *spec.folders)
         met = {
             Need("files", path)
             for path in set(paths) - set(self.beyond(cmd, spec, paths, judgement))
-            if not (places.within(path, self._workspace) or repositories.steers_git(path))
-            if path in spec.paths or not places.within_any(path, guarded)
+            if path in spec.paths
+            or not (repositories.steers_git(path) or guards.is_home_setting(path, roots))
+            if not places.within_any(path, guards.own_places([]))
         }
         return replace(judgement, needs=tuple(need for need in judgement.needs if need not in met))
 
@@ -200,12 +201,9 @@ class Confinement:
 
     def _names_private_files(self, cmd: str) -> bool:
         assert self.sandbox
-        text, home = self._text(cmd), places.home()
-        caches = (
-            each for each in self.sandbox.caches.with_changes() if not places.within(self._workspace, each)
-        )
-        return bool(self.sandbox.tmp.named_in(text)) or any(
-            each.removeprefix(home) in text for each in caches
+        caches = self.sandbox.caches.named_in(text := self._text(cmd))
+        return bool(self.sandbox.tmp.named_in(text)) or not all(
+            places.within(self._workspace, each) for each in caches
         )
 
     def with_guards(self, spec: SandboxSpec) -> SandboxSpec:
@@ -234,7 +232,7 @@ class Confinement:
             read_only=tuple(
                 path
                 for path in read_only
-                if not (allows_change(spec, path) or any(places.within(root, path) for root in roots))
+                if not (allows_change(spec, path) or path in roots or places.within(self._workspace, path))
             ),
             hidden=tuple(
                 path
@@ -289,9 +287,14 @@ class Confinement:
             markers, before = self._steering[wall.number]
             programs = repositories.new_programs(before, markers, changes, self._writable(spec))
             found += [path for path in programs if not {path, os.path.dirname(path)} & {*spec.paths}]
-            settings = guards.new_home_settings(changes, (self._workspace, *spec.folders))
-            settings += [each.path for each in changes if places.within_any(each.path, spec.read_only)]
-            found += [path for path in settings if not allows_change(spec, path)]
+            roots, guarded = (self._workspace, *spec.folders), spec.read_only
+            found += [
+                path
+                for path in (each.path for each in changes)
+                if guards.is_home_setting(path, roots)
+                or (places.within_any(path, guarded) and not places.within_any(path, spec.folders))
+                if not allows_change(spec, path)
+            ]
         return [Need("files", path) for path in dict.fromkeys(found)]
 
     def could_give(self, wall: Confined, needs: Iterable[Need]) -> bool:

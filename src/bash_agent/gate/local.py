@@ -237,8 +237,8 @@ class LocalGate(Gate):
     def begin(self, proposal: Proposal, answer: Answer | None) -> Ticket | Proposal | Result:
         with self._context.reserve() as reservation:
             if self._is_held(proposal):
-                self._holding.hear(answer)
-                return self._ticket(reservation, lambda _invoke: self._holding.resume(), proposal.request)
+                given = answer or Answer("no")
+                return self._ticket(reservation, lambda _: self._holding.go_on(given), proposal.request)
             shown = self._waiting.take(proposal)
             self._holding.give_up()
             return self._announcer.or_result(shown.request, lambda: self._begin(shown, answer, reservation))
@@ -248,6 +248,11 @@ class LocalGate(Gate):
     ) -> Ticket | Proposal:
         request = shown.answered
         self._context.cancel.check()
+        if shown.is_held and answer and answer.choice == "later":
+            self._waiting.add(shown)
+            return shown
+        if shown.is_held:  # it was put off
+            return self._propose(self._holding.hear(shown, answer or Answer("no")))
         if answer is None and not shown.rule:
             raise self._nobody_to_ask(shown)
         if answer and (wider := _asks_for_more(shown, answer)):
@@ -408,7 +413,7 @@ class LocalGate(Gate):
             )
         self._joint = self._joint.after(request.origin, proposal.effect.changes)
         return self._ticket(
-            reservation, lambda invoke: self._holding.advance(self._run(attempt, step, invoke)), request
+            reservation, lambda invoke: self._holding.start(self._run(attempt, step, invoke)), request
         )
 
     def _wall(self, proposal: Proposal, watch: str) -> Wall | None:
@@ -418,7 +423,7 @@ class LocalGate(Gate):
         is_trusted = proposal.effect.is_contained and self._is_trusted(request, judgement)
         permit = self._holding.permit(request, is_trusted=is_trusted)
         return self.confinement.wall(
-            request.cmd, judgement, spec, watch, permit, self._holding.allowed_hosts()
+            request.cmd, judgement, spec, watch, permit, self._holding.allowed_hosts(request)
         )
 
     def _ticket(
@@ -439,16 +444,21 @@ class LocalGate(Gate):
 
     def _run(self, attempt: Attempt, step: contextlib.ExitStack, invoke: Invoke | None) -> Run:
         request, call = attempt.proposal.request, attempt.proposal.request.origin.call
+        put_off = None
         with step:
             read_only = attempt.proposal.judgement.verdict is Verdict.READ_ONLY
             self._announcer.tell(request, Running(call, request.text, self._bash.cwd, read_only))
             if request.cmd is not None:
-                result, request = yield from self._holding.run(attempt, self.confinement.sandbox)
+                result, request, put_off = yield from self._holding.run(attempt, self.confinement.sandbox)
             else:
                 assert invoke, "an action that is not a command needs `invoke`"
                 result = run_tool(self._context, request, invoke)
             attempt = self._aftermath.follow(attempt, result, step)
+        if put_off and self._aftermath.roll_back(attempt, result, "Its question was put off"):
+            self._waiting.add(put_off)
+            return put_off
         if tried := self._aftermath.roll_back_if_stopped(attempt, result):
+            tried = replace(tried, answers=request.tried.answers)
             return self._propose(replace(request, tried=tried, outdated=0))
         self._aftermath.report(attempt, result)
         return self._announcer.result(request, result)

@@ -6,7 +6,7 @@ import hashlib
 import itertools
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,13 +48,22 @@ class Caches:
             if places.within_any(folder := cache.folder, found):
                 continue
             if cache.may_create:
-                with contextlib.suppress(OSError):
-                    paths.make_private_dir(Path(folder))
+                self._make_mount_point(folder)
             if folder not in self._layers and os.path.isdir(folder) and os.access(folder, os.W_OK):
                 self._layers[folder] = self._mount(folder, lasting and self._is_lasting)
             if (layer := self._layers.get(folder)) and os.path.isdir(folder):
                 found[folder] = layer.point
         return found
+
+    def _make_mount_point(self, folder: str) -> None:
+        """It goes again with the conversation, unless something real is in it by then."""
+        missing = itertools.takewhile(
+            lambda each: not os.path.lexists(each), [folder, *places.ancestors(folder)]
+        )
+        with contextlib.suppress(OSError):
+            for each in reversed([*missing]):
+                os.mkdir(each, 0o700)
+                self._opened.callback(_remove_if_empty, each)
 
     def _mount(self, folder: str, lasting: bool) -> _Layer | None:
         """In memory where the disk cannot hold a layer, as NFS cannot."""
@@ -93,18 +102,29 @@ class Caches:
             _remove_unused(projects)
         return self._store
 
-    def with_changes(self) -> list[str]:
-        return [folder for folder, layer in self._layers.items() if layer and os.listdir(layer.upper)]
+    def named_in(self, text: str) -> list[str]:
+        """The caches that differ from the real ones, and that `text` names."""
+        named = (folder for folder in self._layers if folder.removeprefix(places.home()) in text)
+        return [folder for folder in named if (layer := self._layers[folder]) and os.listdir(layer.upper)]
 
-    def take_filled(self, main: str, quiet: Iterable[str]) -> Iterator[Filled]:
-        """What has newly been written to: a whole cache, or of the `main` one each tool's part."""
+    def take_filled(self, main: str, quiet: Collection[str], cmd: str) -> Iterator[Filled]:
+        """What is new in a layer, by each tool's part of the `main` one. Or a layer that `cmd` names."""
         for folder, layer in self._layers.items():
-            if layer and folder not in quiet and (new := set(os.listdir(layer.upper)) - layer.told):
-                names = sorted(new) if folder == main else [] if layer.told else [""]
-                layer.told.update(new)
-                for name in names:
-                    kept_in = layer.kept_in and os.path.join(layer.kept_in, name).rstrip("/")
-                    yield Filled(os.path.join(folder, name).rstrip("/"), kept_in)
+            if not layer or folder in quiet:
+                continue
+            new = sorted(set(os.listdir(layer.upper)) - layer.told)
+            names = new if folder == main else [""] if new and not layer.told else []
+            if not names and "" not in layer.told and folder in self.named_in(cmd):
+                names = [""]
+            layer.told.update(new, names)
+            for name in names:
+                kept_in = layer.kept_in and os.path.join(layer.kept_in, name).rstrip("/")
+                yield Filled(os.path.join(folder, name).rstrip("/"), kept_in)
+
+
+def _remove_if_empty(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        os.rmdir(folder)
 
 
 def _digest(path: str) -> str:

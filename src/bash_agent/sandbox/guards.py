@@ -3,12 +3,11 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from bash_agent import paths
 from bash_agent.changes import places
 from bash_agent.changes.versions import read_start
-from bash_agent.core import Change
 from bash_agent.sandbox import bubblewrap
 
 _CONFIG_BYTES = 1 << 20
@@ -53,9 +52,10 @@ def text_of(path: str) -> str:
     return os.fsdecode(read_start(path, _CONFIG_BYTES) or b"") if os.path.isfile(path) else ""
 
 
-def new_home_settings(changes: Iterable[Change], folders: Iterable[str]) -> list[str]:
-    """Those that `changes` have put in place. A mount can guard only what already exists."""
-    if not places.within_any(home := places.home(), folders):
-        return []
-    inside = (change.path for change in changes if places.within(change.path, home))
-    return [path for path in inside if _is_setting(path[len(home) + 1 :].partition("/")[0])]
+def is_home_setting(path: str, folders: Sequence[str]) -> bool:
+    """Whether it is or would be among `home_settings`, and not in a folder that was added on purpose."""
+    home = places.home()
+    if not (places.within(path, home) and places.within_any(home, folders)):
+        return False
+    on_purpose = (folder for folder in folders if not places.within(home, folder))
+    return _is_setting(path[len(home) + 1 :].partition("/")[0]) and not places.within_any(path, on_purpose)

@@ -5,9 +5,10 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from bash_agent.config.hosts import Destination
+from bash_agent.core import GrantSort
 
 _POLL_SECONDS = 0.2
 
@@ -19,7 +20,8 @@ class Asker(NamedTuple):
 
 @dataclass(frozen=True)
 class Want:
-    kind: Literal["host", "keys", "secret"]
+    kind: GrantSort
+    """`host`, `keys` or `secret`."""
     subject: str
     """The host as `--network` would name it, `ssh` or `gpg`, or the path of a secret file."""
     destination: Destination | None = field(default=None, compare=False)

@@ -14,7 +14,9 @@ from bash_agent.sandbox.jail.sockets import listeners
 _CHANGES = ("files", "temporary", "links", "signal", "program")
 _NEVER_MISSED = r"/__pycache__|/\.git-credentials\.lock$"
 """Python's cache, and git writing back a login that it has just read."""
-_TOOLS_OWN_NOTES = r"/known_hosts[^/]*$|/\.[\w.-]*(history|hst|hsts|info)[\w.-]*$|^/(dev|proc|sys)/"
+_TOOLS_OWN_NOTES = (
+    r"/known_hosts[^/]*$|/\.[\w.-]*(history|hst|hsts|info)[\w.-]*$|/\.?cache/|^/(dev|proc|sys)/"
+)
 """A command that goes on without writing these has done all that it was meant to."""
 
 
@@ -24,6 +26,7 @@ class Refusals:
         self._path, self._read_to = path, 0
         self._refused: dict[int, list[Record]] = defaultdict(list)
         self._failed: set[str] = set()
+        self._only_read: set[tuple[str, str]] = set()
         self.unsearched: set[str] = set()
         """Secret files that a search passed over. Its result is of use all the same."""
 
@@ -35,6 +38,8 @@ class Refusals:
         for kind, subject, who in records:
             if kind == "unsearched":
                 self.unsearched.add(subject)
+            elif kind == "read instead":
+                self._only_read.add((subject, who))
             elif kind == "failed":
                 self._failed.add(who)
             else:
@@ -51,6 +56,7 @@ class Refusals:
         for kind, subject, who in (record for each in commands for record in self._refused.pop(each, ())):
             if need := _need(kind, subject, forwarded):
                 is_missed = kind in _CHANGES and not re.search(_TOOLS_OWN_NOTES, subject)
+                is_missed &= (subject, who) not in self._only_read
                 refused[need] = refused.get(need, False) or is_missed or who in self._failed
         return refused
 

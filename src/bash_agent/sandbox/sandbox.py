@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import tempfile
+import weakref
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -80,7 +81,11 @@ class Sandbox:
         self._numbers = itertools.count()
         self._start()
         keys = Keys(TrustedPrograms(environment, self.workspace), environment, ssh_agent)
-        self.broker = Broker(str(self._control / confine.BROKER), keys, lambda: self.ports.refresh().values())
+        sandbox = weakref.proxy(self)  # or the broker's thread would keep it alive
+        self.broker = Broker(
+            str(self._control / confine.BROKER), keys, lambda: sandbox.ports.refresh().values()
+        )
+        self._close_broker = weakref.finalize(self, self.broker.close)
         try:
             bubblewrap.check([*self.wall(SandboxSpec()).prefix("/"), "/bin/sh", "-c", ":"])
         except SandboxUnavailable:
@@ -118,7 +123,7 @@ class Sandbox:
 
     def close(self) -> None:
         self.end_processes()
-        self.broker.close()
+        self._close_broker()
 
     def variables(self, command: "Confined") -> Mapping[str, str]:
         tools, spec = command.tools, command.spec
@@ -147,9 +152,8 @@ class Sandbox:
         Path(confine.judged_file(str(self._control), command.number)).unlink(missing_ok=True)
 
     def take_filled(self, command: "Confined") -> list[Filled]:
-        return [
-            *self.caches.take_filled(command.tools.main_cache, [_SHARED_MEMORY, secret_files.gpg_folder()])
-        ]
+        quiet = [_SHARED_MEMORY, *([] if "gnupg" in command.cmd else [secret_files.gpg_folder()])]
+        return [*self.caches.take_filled(command.tools.main_cache, quiet, command.cmd)]
 
     def _with_names(self, spec: SandboxSpec) -> SandboxSpec:
         """A laptop's name servers change with its network."""
@@ -170,11 +174,11 @@ class Sandbox:
         whole = {*roots, *spec.for_git}
         writable = sorted({each for each in whole if not places.within_any(each, whole - {each})} | {*opened})
         read_only = {*neighbours(spec, workspace)} - whole
-        writable += [each for each in whole if each not in writable and places.within_any(each, read_only)]
+        read_only |= {path for path in spec.read_only if places.within_any(path, writable)}
+        writable += [each for each in whole - {*writable} if places.within_any(each, read_only - {each})]
         layers, kept = self._layers(command, [*roots, *spec.paths], opened)
         own = self._own_places(writable)
         above = {each for path in own for each in places.ancestors(path) if places.within_any(each, writable)}
-        read_only |= {path for path in spec.read_only if places.within_any(path, writable)}
         needed = [*writable, *layers, cwd, places.home(), *guards.installation()]
         return replace(
             spec,

@@ -46,6 +46,10 @@ def patterns(allowed: Sequence[str]) -> list[str]:
     return [SECRET_NAME.pattern, "|".join(parts)]
 
 
+def _can_list(path: str) -> bool:
+    return os.path.isdir(path) and os.access(path, os.R_OK)
+
+
 def gpg_folder() -> str:
     return os.path.realpath(os.environ.get("GNUPGHOME") or f"{places.home()}/.gnupg")
 
@@ -58,8 +62,10 @@ def of_the_user() -> Iterator[str]:
         with contextlib.suppress(OSError):
             found = _real(secret_names(folder, names := os.listdir(folder), names))
             yield from (path for path in found if os.access(path, os.R_OK) and path != gpg)
-    with contextlib.suppress(OSError):  # gpg needs its public keys, also to have its agent sign
-        yield from [f"{gpg}/{name}" for name in os.listdir(gpg) if not re.fullmatch(_PUBLIC_OF_GPG, name)]
+    if _can_list(gpg):  # gpg needs its public keys, also to have its agent sign
+        for path in [f"{gpg}/{name}" for name in os.listdir(gpg) if not re.fullmatch(_PUBLIC_OF_GPG, name)]:
+            # One by one, since a hidden folder would be copied as if it were empty.
+            yield from [f"{path}/{name}" for name in os.listdir(path)] if _can_list(path) else [path]
     # Transcripts and undo's copies hold whatever the user's files do.
     yield from filter(os.path.isdir, [os.path.realpath(paths.data_dir())])
 

@@ -29,6 +29,7 @@ _TOOLS = (
     _Tool("cargo", "CARGO_HOME", "~/.cargo", kept="bin env config config.toml .crates.toml .crates2.json"),
     _Tool("go", "GOPATH", "~/go", part="pkg"),
     _Tool("gradle", "GRADLE_USER_HOME", "~/.gradle", kept="gradle.properties init.d init.gradle"),
+    _Tool("uvx", "UV_TOOL_DIR", "~/.local/share/uv/tools"),
     _Tool("", "PRE_COMMIT_HOME"),
     _Tool("", "PLAYWRIGHT_BROWSERS_PATH"),
     _Tool("", "CCACHE_DIR"),
@@ -41,9 +42,14 @@ _OWN_FILES = """/etc/pip.conf ~/.pip/pip.conf {config}/pip/pip.conf {config}/uv/
     ~/.gitconfig {config}/git/config ~/.cargo/config.toml ~/.curlrc ~/.wgetrc"""
 _FILE_VARIABLES = ("PIP_CONFIG_FILE", "UV_CONFIG_FILE", "NPM_CONFIG_USERCONFIG", "npm_config_userconfig")
 _PROJECT_FILES = (".npmrc", ".yarnrc.yml", "uv.toml", "pyproject.toml")
-_CACHE_SETTING = r"""(?ix) (?<![\w-])
-    ([\w-]{0,40}cache(?:[_-]?(?:dir|folder|home|path))?|store-dir|localRepository)
-    [ \t]*[=:> ][ \t]* (?: "([^"\n]+)" | '([^'\n]+)' | ([^\s"'<;&|]+) )"""
+_CACHE = r"cache(?:[_-]?(?:dir|folder|home|path))?"
+_VALUE = r"""(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"'<;&|]+))"""
+_IN_FILE = rf"(?im)^\s*<?(?:[\w-]{{0,40}}{_CACHE}|store-dir|localRepository)\s*[=:> ][ \t]*{_VALUE}"
+# A bare `cache` is a script's own variable, or an option that takes no value.
+_IN_COMMAND = (
+    rf"(?:(?i:(?<![\w-])\w{{2,40}}{_CACHE}=)|--(?:cache-dir|cache-folder|store-dir)[= ]"
+    rf"|\bnp[mx] [^;&|\n]{{0,200}}?--cache[= ]){_VALUE}"
+)
 _PROXY_VARIABLE = r"(?i)(npm_config_|pip_|cargo_)?((https?|all)_)?proxy"
 _PROXY_SETTING = r"""(?im)^\s*(?:https?[_-])?proxy\s*=\s*["']?((?:http://)?[^\s"'/]+)/?["']?\s*$"""
 
@@ -80,26 +86,24 @@ class ToolSettings:
                 kept = tuple(f"{folder}/{name}" for name in tool.kept.split())
                 yield Cache(folder, tool.variable in self._users_own, kept)
         yield from (Cache(self._path(each, "/")) for each in _ELSEWHERE.split())
-        assigned = [
-            f'{name}="{value}"' for name, value in self._users_own.items() if value.startswith(("/", "~"))
-        ]
-        yield from (Cache(each, True) for each in self._named_in([*assigned, *self._files.values()], cwd))
-        # A command could have written these, so it makes no folder that the user would not know for a cache.
-        others = [
-            f'{name}="{value}"' for name, value in self.variables.items() if name not in self._users_own
-        ]
+        for path in self._named_in(_IN_FILE, self._files.values(), cwd):
+            yield Cache(path, True)
+        assigned = [f'{name}="{value}"' for name, value in self.variables.items() if "cache" in name.lower()]
+        found = [*self._named_in(_IN_COMMAND, [cmd, *assigned], cwd)]
         for folder in self._folders:
-            texts = [text_of(f"{folder}/{name}") for name in _PROJECT_FILES]
-            texts += [cmd, *others] if folder == cwd else []
-            for each in self._named_in(texts, folder):
-                yield Cache(each, "cache" in os.path.relpath(each, places.nearest_folder(each)).lower())
+            found += self._named_in(
+                _IN_FILE, [text_of(f"{folder}/{name}") for name in _PROJECT_FILES], folder
+            )
+        # A command could have written these, so it makes no folder that the user would not know for a cache.
+        for path in found:
+            is_plain = "cache" in os.path.relpath(path, places.nearest_folder(path)).lower()
+            yield Cache(path, is_plain or path in self._users_own.values())
 
-    def _named_in(self, texts: Iterable[str], base: str) -> Iterator[str]:
-        for text in texts:
-            for _, *values in re.findall(_CACHE_SETTING, text):
-                is_path = (value := "".join(values)).startswith(("/", "~", "$", "../")) and "\0" not in value
-                if is_path and "$" not in (path := self._path(value, base)):
-                    yield path
+    def _named_in(self, pattern: str, texts: Iterable[str], base: str) -> Iterator[str]:
+        for value in ("".join(forms) for text in texts for forms in re.findall(pattern, text)):
+            is_path = value.startswith(("/", "~", "$", "../")) and "\0" not in value
+            if is_path and "$" not in (path := self._path(value, base)):
+                yield path
 
     def redirections(self) -> dict[str, str]:
         """For the tools that have never run here, whose folder is then not made."""

@@ -39,7 +39,7 @@ class Broker:
         self._listener.listen(MOST_REQUESTS)
         self._selector = selectors.EpollSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
-        self._thread = relay.in_background(self._listen)
+        relay.in_background(self._listen)
 
     def serve_names(self, server: socket.socket) -> None:
         self._selector.register(server, selectors.EVENT_READ)
@@ -47,7 +47,6 @@ class Broker:
     def close(self) -> None:
         self.waiters.close()
         relay.end(self._listener, *self._open.copy())
-        self._thread.join()
         self._keys.close()
 
     def _listen(self) -> None:

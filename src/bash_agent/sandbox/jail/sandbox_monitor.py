@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
+_TO_DESCRIPTORS = (*calls.OWN_DESCRIPTORS, "/proc/self/fd/")
 _CONFIG_BYTES = 1 << 20
 _SEARCHERS = (b"grep\n", b"rg\n", b"ag\n")
 _LOGIN_RECORDER = b"utempter\n"
@@ -77,6 +78,8 @@ class SandboxMonitor:
         """`undo` leads to the undo monitor, and `judged` is from `confine.judged_file`."""
         self._broker, self._judged = broker, judged
         self._copies, self._logins = set(dict(spec.copies)), set(spec.logins)
+        self._wanted_to_write: dict[str, str] = {}
+        """The files that could not be opened for reading and writing, by the path that was given."""
         self._revealed: set[str] = set()
         self._for_git = tuple(f"{path}/" for path in spec.for_git)
         self._steers_git = tuple(f"{path}/" for path in spec.steers_git)
@@ -186,10 +189,15 @@ class SandboxMonitor:
 
     def _open(self, call: Call, path: str, flags: int) -> int | None:
         self._needs_saving = bool(flags & (os.O_ACCMODE | os.O_TRUNC | os.O_CREAT)) and path != "/dev/null"
+        is_link = self._needs_saving and not path.startswith("/dev/") and os.path.islink(path)
+        if is_link and (target := os.readlink(path)).startswith(_TO_DESCRIPTORS):
+            path = call.locate(target)  # or it would mean one of the monitor's
         if path.startswith("/dev/fd/") and os.path.isfile(own := f"/proc/{call.thread}{path[4:]}"):
             path = own
         elif flags & os.O_PATH or path.startswith(calls.OWN_DESCRIPTORS):
             return 0
+        if not self._needs_saving and path in self._wanted_to_write:  # as SQLite does, for a query too
+            self._write("read instead", self._wanted_to_write.pop(path), call.process)
         if secret := self._secret_at(path):
             if self._needs_saving:
                 self._refuse(call, "secrets", secret)
@@ -289,7 +297,10 @@ class SandboxMonitor:
             self._guard_git(call, path)
 
     def _refuse_change(self, call: Call, path: str) -> None:
-        if call.action == "open" and call.open_flags & os.O_EXCL:
+        flags = call.open_flags if call.action == "open" else 0
+        if flags & (os.O_ACCMODE | os.O_TRUNC | os.O_APPEND) == os.O_RDWR:
+            self._wanted_to_write[call.target.path()] = path
+        if flags & os.O_EXCL:
             self._refuse(call, "temporary", path)
         else:
             self._refuse(call, "secrets" if path in self._hidden else "files", path)
@@ -297,7 +308,7 @@ class SandboxMonitor:
     def _guard_git(self, call: Call, path: str) -> None:
         steers = f"{path}/".startswith(self._steers_git) and not os.path.exists(self._judged)
         is_gits = f"{path}/".startswith(self._for_git) and not f"{path}/".startswith(self._given)
-        if (steers and not _rewrites_harmlessly(call, path)) or (
+        if (steers and call.action != "remove" and not _rewrites_harmlessly(call, path)) or (
             is_gits and not _runs_under_git(call.process, self._sandbox)
         ):
             self._refuse_change(call, path)

@@ -63,7 +63,8 @@ class Variant {
       this.hosts,
       ...effectOf(question),
       element("div", "buttons", this.reason, this.no, this.yes),
-      question.offers && element("div", "buttons", element("span", "dim", oneLine(question.offers)), ...this.lasting),
+      question.offers && element("p", "dim", `Or allow ${oneLine(question.offers)}:`),
+      question.offers && element("div", "buttons", ...this.lasting),
     );
   }
 

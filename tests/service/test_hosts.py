@@ -1,0 +1,58 @@
+"""A task whose command waits for a host."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from support.service import TOKEN, Server, obedient
+
+
+@pytest.fixture
+def server(endpoint, work, need):
+    need("bwrap", "curl")
+    endpoint.play(obedient)
+    server = Server("--approve", "auto", "--loop", "plain", cwd=work, env=dict(os.environ)).start()
+    yield server
+    server.stop()
+
+
+def test_it_is_answered_cancelled_and_outlived(server, work, site, scratch_home):
+    fetch = f"echo once >> log; curl -s {site.url}"
+    task = server.submit(f"{fetch}\ntouch ~/o\n{fetch}")
+    question = server.answer(task, "always")
+    assert (question["held"], question["offers"]) == (True, f"the host {site.host}")
+    assert not server.answer(task)["held"]
+    server.until(task, "done")
+    assert (work / "log").read_text() == "once\n" * 2 and [*server.stream(task)][-1]["hosts"] == [site.host]
+
+    server.question(task := server.submit(fetch))
+    assert server.post(f"/tasks/{task}/cancel").json()["status"] == "cancelled"
+
+    server.question(task := server.submit(fetch))
+    server.stop()
+    assert server.start().until(task, "done")["question"] is None
+    assert [each["status"] for each in server.results(task)] == ["unknown"]
+    assert (work / "log").read_text() == "once\n" * 4 and len(site.requests) == 2
+
+
+def test_the_page_asks_and_lists_the_hosts(server, site, need):
+    need("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        page = browser.new_page(viewport={"width": 390, "height": 844})
+        page.goto(server.url)
+        page.get_by_label("Token").fill(TOKEN)
+        page.get_by_role("button", name="Sign in").click()
+        page.get_by_label("Request").fill(f"curl -s {site.url}")
+        page.get_by_role("button", name="Submit").click()
+        expect(page.locator("#task-question")).to_contain_text(f"waits to reach {site.host}", timeout=60_000)
+        if folder := os.environ.get("SCREENSHOTS"):
+            page.screenshot(path=f"{folder}/host.png", full_page=True)
+        page.get_by_role("button", name="Always in this project").click()
+        expect(page.locator("#task-outcome")).to_contain_text(
+            f"from the sandbox: {site.host}", timeout=60_000
+        )
+        browser.close()
+    server.until(server.submit(f"curl -s {site.url}"), "done")
+    assert len(site.requests) == 2
