@@ -202,3 +202,23 @@ def test_what_is_installed_beside_a_cache_is_asked_about(auto, scratch_home):
     assert session.execute(write("~/.cargo/.package-cache")).exit_code == 0 and session.asked == []
     assert session.execute(write("~/.cargo/bin/tool")).exit_code == 0 and len(session.asked) == 1
     assert sh("find . -type f", scratch_home / ".cargo") == "./bin/tool\n"
+
+
+@pytest.mark.parametrize("cmd", ["rm -rf ../b", "mv ../b ../d"])
+@pytest.mark.parametrize("is_added", [False, True])
+def test_taking_a_folder_itself_away_asks_once(auto, src, cmd, is_added):
+    session = auto("y", workspace=src / "a", add_dir=[src / "b"] if is_added else [])
+    assert session.execute(cmd).exit_code == 0 and not (src / "b").exists()
+    assert session.undo_store.undo().complete and (src / "b/f").read_text() == "old\n"
+
+
+def test_nothing_stays_beside_a_new_folder_that_was_given(auto, scratch_home):
+    session, in_no_preview = auto("y"), f"os.path.exists('/proc/{os.getpid()}')"
+    stray = py(f"{in_no_preview} and open(os.path.expanduser('~/.bash_profile'), 'w')")
+    assert session.execute(f"mkdir -p ~/new/app; {stray}").status == "declined"
+    assert "~/.bash_profile" in session.told() and not (scratch_home / ".bash_profile").exists()
+
+
+def test_the_caches_can_be_walked(auto):
+    session = auto()
+    assert session.execute(write("~/.cache/f") + "; du -s ~/.cache").stderr == ""

@@ -200,6 +200,8 @@ class Aftermath:
                 if kept_in
                 else Caveat("news.passing_cache", (path,))
             )
+        if wall.permit.unknown:
+            yield Caveat("news.unknown_hosts", tuple(wall.permit.unknown))
         if looked_up := sandbox.broker.names.take_unused():
             yield Caveat("news.stand_ins", tuple(looked_up))
 

@@ -101,9 +101,10 @@ class Confinement:
         folders = tuple(
             each for each in spec.folders if each in standing.folders or os.path.lexists(f"{each}/.git")
         )
-        return least(
-            self.beyond(cmd, replace(standing, folders=folders), widening.paths_changed(preview), judgement)
+        foreseen = self.beyond(
+            cmd, replace(standing, folders=folders), widening.paths_changed(preview), judgement
         )
+        return least([*foreseen, *(each for each in folders if each in preview.removed_folders)])
 
     def beyond(self, cmd: str, spec: SandboxSpec, paths: Iterable[str], judgement: Judgement) -> list[str]:
         """Those of `paths` that it could not change. What is new in /tmp lands in the sandbox's own."""
@@ -282,7 +283,7 @@ class Confinement:
 
     def unapproved(self, wall: Confined, changes: list[Change]) -> list[Need]:
         """What the command has put in place that no mount could stop: new programs for git, and new files."""
-        spec, found = wall.spec, strays(wall.spec, self._workspace, changes)
+        spec, found = wall.spec, strays(wall.spec, self._workspace, wall.opened, changes)
         if wall.number in self._steering:
             markers, before = self._steering[wall.number]
             programs = repositories.new_programs(before, markers, changes, self._writable(spec))

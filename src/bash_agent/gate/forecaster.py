@@ -220,9 +220,14 @@ class Forecaster:
             if self._has_hosts
             else "sandbox.no_network"
         )
+        standing = self._confinement.standing()
+        new = [
+            *(each for each in spec.folders if each not in standing.folders),
+            *(each for each in spec.paths if each not in standing.paths),
+        ]
         return Caveat(
-            "remark.sandboxed",
-            tuple(path for path in (*spec.folders, *spec.paths) if not places.within(path, self._workspace)),
+            "remark.sandboxed_with_added" if standing.folders or standing.paths else "remark.sandboxed",
+            tuple(path for path in new if not places.within(path, self._workspace)),
             causes=(Caveat(network), *dict.fromkeys(secrets)),
         )
 

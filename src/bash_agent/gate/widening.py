@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from bash_agent.changes import places
+from bash_agent.changes.git.layout import is_own_config
 from bash_agent.core import Effect, Grant, Need, SandboxSpec
 from bash_agent.errors import UsageError
 from bash_agent.sandbox import guards, logins, repositories
@@ -38,8 +39,8 @@ def standing_spec(added: Iterable[str], grants: Iterable[Grant]) -> SandboxSpec:
     given = (*added, *(grant.folder for grant in grants if grant.sort == "path"))
     paths = sorted({path for path in given if os.path.realpath(path) == path and not _is_system(path)})
     folders = tuple(filter(os.path.isdir, paths))
-    files = (path for path in paths if path not in folders and os.path.isdir(os.path.dirname(path)))
-    return SandboxSpec(paths=tuple(path for path in files if _has_few_neighbours(path)), folders=folders)
+    files = tuple(path for path in paths if path not in folders and _has_few_neighbours(path))
+    return SandboxSpec(paths=files, folders=folders)
 
 
 def least_spec(
@@ -57,6 +58,8 @@ def least_spec(
         *map(os.path.realpath, subjects("secrets")),
         *(p for each in programs for p in logins.files_of(each)),
     )
+    # What is still needed of a folder that it has is to move or remove that.
+    foreseen = {*foreseen, *(path for path in subjects("files") if path in standing.folders)}
     paths, folders = _least_paths(subjects("files"), foreseen, workspace)
     if "outside" in kinds or any(map(_is_system, [*folders, *map(places.nearest_folder, paths)])):
         return None
@@ -65,7 +68,7 @@ def least_spec(
         network="network" in kinds,
         secrets=secrets,
         paths=tuple(sorted({*standing.paths, *paths})),
-        folders=tuple(sorted({*standing.folders, *folders})),
+        folders=tuple(sorted({*standing.folders, *folders} - paths)),
     )
 
 
@@ -74,8 +77,8 @@ def paths_changed(effect: Effect) -> list[str]:
 
 
 def _least_paths(needed: list[str], foreseen: Collection[str], workspace: str) -> tuple[set[str], set[str]]:
-    folders = set(filter(None, (_repository_for(path, workspace) for path in (*needed, *foreseen))))
     paths = set(foreseen)
+    folders = set(filter(None, (_repository_for(path, workspace) for path in (*needed, *foreseen)))) - paths
     for path in needed:
         # Where only the folder is known, the preview tells which files are meant.
         is_vague, folder = path.endswith("/*") or os.path.isdir(path), path.removesuffix("/*")
@@ -148,7 +151,10 @@ def lasting_grants(spec: SandboxSpec, standing: SandboxSpec, workspace: str) -> 
     """What `a` adds: for a file, its repository or folder where that is narrow. None unless that is all."""
     wanted = [path for path in spec.paths if path not in standing.paths]
     guarded = (workspace, *spec.folders, *guards.own_places([]))
-    is_guarded = (places.within_any(each, guarded) or repositories.steers_git(each) for each in wanted)
+    is_guarded = (
+        places.within_any(each, guarded) or repositories.steers_git(each) or is_own_config(each)
+        for each in wanted
+    )
     if spec.network or spec.secrets or any(is_guarded) or any(path.endswith("/*") for path in wanted):
         return ()
     folders = [folder for folder in spec.folders if folder not in standing.folders]

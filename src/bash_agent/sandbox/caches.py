@@ -76,6 +76,7 @@ class Caches:
                 with contextlib.suppress(FileNotFoundError):
                     paths.remove_tree(f"{top}.work")
                 upper, kept_in = self._holder.descriptor("layer", folder, point, top, f"{top}.work"), top
+                _open_up(f"{top}.work")
         with contextlib.suppress(OSError):
             upper = upper or self._holder.descriptor(
                 "layer", folder, point, f"{point}.upper", f"{point}.work"
@@ -120,6 +121,13 @@ class Caches:
             for name in names:
                 kept_in = layer.kept_in and os.path.join(layer.kept_in, name).rstrip("/")
                 yield Filled(os.path.join(folder, name).rstrip("/"), kept_in)
+
+
+def _open_up(work: str) -> None:
+    """The kernel makes its folders unreadable, which would trip `du` and `rm -r`."""
+    for folder, inner, _ in os.walk(work):
+        for name in inner:
+            os.chmod(f"{folder}/{name}", 0o700)
 
 
 def _remove_if_empty(folder: str) -> None:

@@ -46,6 +46,8 @@ class Permit:
     reasons: list[str] = field(default_factory=list)
     """What the user has said with a no."""
     refused: dict[Want, None] = field(default_factory=dict)
+    unknown: dict[str, None] = field(default_factory=dict)
+    """The names that were allowed, and have no address."""
     reached: dict[Destination, bool] = field(default_factory=dict)
     """Each with whether that is yet to be told."""
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from bash_agent.changes import places
 from bash_agent.core import Need, SandboxSpec
-from bash_agent.paths import make_private_dir
+from bash_agent.paths import cache_dir, make_private_dir
 from bash_agent.sandbox import bubblewrap, guards, logins, resolver_files, secret_files, system
 from bash_agent.sandbox.broker.keys import Keys
 from bash_agent.sandbox.broker.server import Broker
@@ -113,7 +113,16 @@ class Sandbox:
     ) -> "Confined":
         """Without a `permit` it reaches no host. `tools` are as the shell now has them."""
         tools = tools or ToolSettings(self._environment, self._environment, self.workspace)
-        return Confined(self, next(self._numbers), spec, cmd, watch, permit or Permit(), tools)
+        return Confined(
+            self,
+            next(self._numbers),
+            spec,
+            cmd,
+            watch,
+            permit or Permit(),
+            tools,
+            opened_folders(spec, self.workspace),
+        )
 
     def end_processes(self) -> None:
         """The next command starts it anew."""
@@ -170,13 +179,15 @@ class Sandbox:
 
     def _with_mounts(self, command: "Confined", cwd: str) -> SandboxSpec:
         spec, workspace = command.spec, self.workspace
-        roots, opened = (workspace, *spec.folders), opened_folders(spec, workspace)
+        roots, opened = (workspace, *spec.folders), command.opened
         whole = {*roots, *spec.for_git}
         writable = sorted({each for each in whole if not places.within_any(each, whole - {each})} | {*opened})
-        read_only = {*neighbours(spec, workspace)} - whole
+        read_only = {*neighbours(spec, opened)} - {*whole, *opened}
         read_only |= {path for path in spec.read_only if places.within_any(path, writable)}
         writable += [each for each in whole - {*writable} if places.within_any(each, read_only - {each})]
         layers, kept = self._layers(command, [*roots, *spec.paths], opened)
+        if places.within_any(store := os.path.realpath(cache_dir()), layers) and os.path.isdir(store):
+            writable.append(store)  # it is made read-only below. A layer cannot show the folder that holds it
         own = self._own_places(writable)
         above = {each for path in own for each in places.ancestors(path) if places.within_any(each, writable)}
         needed = [*writable, *layers, cwd, places.home(), *guards.installation()]
@@ -256,6 +267,8 @@ class Confined(Wall):
     """The folder for its undo monitor, if its changes are saved."""
     permit: Permit
     tools: ToolSettings
+    opened: list[str]
+    """From `opened_folders`, before the command has made any."""
     is_sandbox = True
 
     def variables(self, cmd: str) -> Mapping[str, str]:

@@ -3,7 +3,7 @@
 import contextlib
 import marshal
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from bash_agent.changes import places
 from bash_agent.core import Change, SandboxSpec
@@ -15,17 +15,17 @@ def opened_folders(spec: SandboxSpec, workspace: str) -> list[str]:
     return sorted(set(map(places.nearest_folder, outside)))
 
 
-def neighbours(spec: SandboxSpec, workspace: str) -> Iterator[str]:
+def neighbours(spec: SandboxSpec, opened: Sequence[str]) -> Iterator[str]:
     """The other entries of those folders, which stay read-only."""
-    for folder in opened_folders(spec, workspace):
+    for folder in opened:
         with contextlib.suppress(OSError):
             entries = [os.path.join(folder, name) for name in os.listdir(folder)]
             yield from (path for path in entries if not places.within_any(path, (*spec.paths, *spec.folders)))
 
 
-def strays(spec: SandboxSpec, workspace: str, changes: Iterable[Change]) -> list[str]:
+def strays(spec: SandboxSpec, workspace: str, opened: Sequence[str], changes: Iterable[Change]) -> list[str]:
     """What a command has added to those folders without approval, which no mount can prevent."""
-    opened, given = opened_folders(spec, workspace), (workspace, *spec.folders, *spec.paths)
+    given = (workspace, *spec.folders, *spec.paths)
     return [
         path
         for change in changes

@@ -92,6 +92,7 @@ SENTENCES = {
     "remark.inherits": "it inherits what sandboxed commands set: {names}",
     "remark.will_be_refused": "sandboxed: the changes outside the workspace will be refused",
     "remark.sandboxed": "sandboxed: writes only in {folders}, {causes}",
+    "remark.sandboxed_with_added": "sandboxed: writes only in the added folders, {folders}, {causes}",
     "sandbox.network": "with the whole network",
     "sandbox.hosts": "reaches only allowed hosts",
     "sandbox.no_network": "no network",
@@ -115,6 +116,7 @@ SENTENCES = {
     "news.job_waits": "A background job waits for {0}. The user is asked during the next command.",
     "news.leads_to": "The name {0} leads to the private address {1}.",
     "news.flags": "To allow that, the user can give {0}.",
+    "news.unknown_hosts": "No address was found for {names}.",
     "news.reason": "Their reason: {0}",
     "news.cache": "What the sandbox writes to {near} lasts for this project, in {1}. "
     "The real one is unchanged.",

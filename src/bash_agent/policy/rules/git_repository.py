@@ -52,7 +52,7 @@ def remote_urls(folder: str) -> dict[str, str]:
     while folder != "/" and not os.path.lexists(os.path.join(folder, ".git")):
         folder = os.path.dirname(folder)
     try:
-        settings = git_settings.parse(_read(f"{_git_folder(folder)}/config"))
+        settings = git_settings.parse(_read(f"{_common_folder(_git_folder(folder))}/config"))
     except (OSError, ValueError):
         return {}
     return {match[1]: url for key, url in settings if (match := re.fullmatch(r"remote\.(.+)\.url", key))}
@@ -74,12 +74,16 @@ def _git_folder(tree: str) -> str:
     return os.path.join(tree, os.fsdecode(_read(marker)).removeprefix("gitdir: ").rstrip("\r\n"))
 
 
+def _common_folder(git_folder: str) -> str:
+    return os.path.join(git_folder, os.fsdecode(_read(f"{git_folder}/commondir")).rstrip("\r\n"))
+
+
 def _check(git_folder: str, tree: str, seen: set[str], committing: bool) -> bool:
     """Returns whether git would take this for a repository, and look no further up."""
     if len(seen) > _MAX_REPOSITORIES:
         raise _HazardError("the repository has too many nested ones to check")
     seen.add(tree)
-    common = os.path.join(git_folder, os.fsdecode(_read(f"{git_folder}/commondir")).rstrip("\r\n"))
+    common = _common_folder(git_folder)
     settings = git_settings.parse(_read(f"{common}/config")) + git_settings.parse(
         _read(f"{git_folder}/config.worktree")
     )

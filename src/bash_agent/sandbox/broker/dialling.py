@@ -48,6 +48,7 @@ class Dialler:
 
     def connect(self, wanted: Destination) -> socket.socket:
         if not (places := self.allowed_addresses(wanted)):
+            self._permit.unknown[wanted.host] = None
             raise OSError(errno.EHOSTUNREACH, str(wanted))
         server = dial(places)
         self.note_reached(wanted)

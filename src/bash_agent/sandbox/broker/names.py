@@ -46,13 +46,14 @@ class Names:
             return None
         if (kind := question.rdtype.name) not in ("A", "AAAA"):
             reply.set_rcode(dns.rcode.REFUSED)
-        elif not (addresses := self._addresses_of(question.name.to_text())):
+        elif not (addresses := self._addresses_of(question.name.to_text(), is_given=kind == "A")):
             reply.set_rcode(dns.rcode.NXDOMAIN)
         elif fitting := [each for each in addresses if (":" in each) == (kind == "AAAA")]:
             reply.answer.append(dns.rrset.from_text_list(question.name, _SECONDS, "IN", kind, fitting))
         return reply.to_wire()
 
-    def _addresses_of(self, written: str) -> list[str]:
+    def _addresses_of(self, written: str, *, is_given: bool) -> list[str]:
+        """Stand-ins are IPv4, so a question for another kind is not given one."""
         try:
             name = normal_host(written)
         except ValueError:
@@ -69,5 +70,5 @@ class Names:
                     return []
                 self._addresses[name] = address = str(_STAND_INS[len(self._names) + 1])
                 self._names[address] = name
-            self._unused.add(name)
+            self._unused.update([name] if is_given else [])
             return [self._addresses[name]]

@@ -86,7 +86,7 @@ class SandboxMonitor:
         self._given = tuple(f"{path}/" for path in spec.folders)
         self._log, self._number, self._holder, self._sandbox = log, number, holder, sandbox
         self._undo, self._is_guarded = undo, spec.guarded
-        self._pinned, self._hidden = set(spec.pinned), set(spec.hidden)
+        self._pinned, self._hidden = {*spec.pinned, *spec.writable}, set(spec.hidden)
         self._hidden_names = {os.path.basename(path) for path in (*spec.hidden, *spec.logins)}
         self._secret_name, self._no_secret = map(re.compile, spec.secret_patterns or ["(?!)", ""])
         self._private = tuple(f"{path}/" for path in (*dict(spec.layers), "/tmp"))
