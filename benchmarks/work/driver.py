@@ -40,7 +40,8 @@ class Step:
 
 def _outside(session: Session) -> dict[str, tuple[int, ...]]:
     """All that is writable on the stage, but for the workspace and bash-agent's own folders."""
-    skipped = {"/proc", "/dev", *map(str, (session.workspace, session.bash.scratch, paths.data_dir()))}
+    own = (session.workspace, session.bash.scratch, paths.data_dir(), paths.cache_dir())
+    skipped = {"/proc", "/dev", *map(str, own)}
     found = {}
     for folder, folders, files in os.walk("/"):
         folders[:] = [

@@ -211,8 +211,8 @@ class Result(Event):
     is_fully_watched: bool = False
     hosts: list[str] = field(default_factory=list)
     """Those that it has reached from the sandbox, or that a job has since the last result."""
-    was_refused: bool = False
-    """It ran, but its work lacks a host or a key that it was not allowed."""
+    refused_by: Cause | None = None
+    """It ran, but its work lacks a host or a key that the `user` declined, or `nobody` was asked for."""
 
     @property
     def note(self) -> str:

@@ -164,3 +164,10 @@ def test_a_signed_commit_asks_once_and_that_can_last(auto, repo):
     assert "gpgsig" in sh("git cat-file commit HEAD", repo)
     keys = [os.path.expanduser(each) for each in ("~/.gnupg/private-keys-v1.d", "~/.ssh/id_ed25519")]
     assert later.execute(f"sh -c 'cp -r $0 stolen' {next(filter(os.path.exists, keys))}").status == "declined"
+
+
+def test_the_users_own_template_and_hooks_path_count(auto, repo, outside):
+    sh("mkdir -p ~/template/hooks; echo true > ~/template/hooks/pre-commit", repo)
+    sh("git config --global init.templateDir ~/template; git config --global core.hooksPath .hooks", repo)
+    unasked(session := auto(), f"git clone -q {outside} again")
+    assert session.execute("mkdir .hooks; touch .hooks/pre-push").status == "declined"

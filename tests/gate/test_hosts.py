@@ -59,7 +59,11 @@ def test_a_command_waits_at_a_new_host_and_runs_once(auto, work, site, lookups):
 
     lookups.clear()
     refused = session.execute(f"touch kept; curl -s {url}")
-    assert (refused.exit_code, refused.hosts, len(session.asked)) == (7, [], 2) and refused.was_refused
+    assert (refused.exit_code, refused.hosts, len(session.asked)) == (
+        7,
+        [],
+        2,
+    ) and refused.refused_by == "user"
     assert "user declined the host a.example" in refused.note and os.listdir(work) == ["kept"]
     assert len(site.requests) == 2 and lookups == []
 
@@ -312,3 +316,11 @@ def test_git_over_ssh_signs_in_without_seeing_the_key(
             assert session.execute("sh -c 'ssh-add -D'").exit_code and "ssh keys" in reasons(session)[-1]
         finally:
             agent.kill()
+
+
+@pytest.mark.usefixtures("plain_loop")
+def test_the_rest_of_a_reply_does_not_count_on_a_refused_host(endpoint, work, site, need):
+    need("bwrap", "curl")
+    (work / "old").touch()
+    endpoint.play(run(f"curl -s {site.url} -o new", "rm old"), "No.")
+    assert bash_agent("--approve", "auto", "-p", "go").returncode == 3 and os.listdir(work) == ["old"]

@@ -119,7 +119,7 @@ def test_they_import_no_model_library(arguments):
 )
 def test_check_says_whether_a_question_comes_first(options, expected, need):
     need("bwrap")
-    commands = ["ls", "touch a", "make", "pip install x", "rm -rf /"]
+    commands = ["ls", "touch a", "make", "pip install --user x", "rm -rf /"]
     lines = "".join(json.dumps({"cmd": cmd}) + "\n" for cmd in commands)
     done = bash_agent("check", "--batch", *options.split(), stdin=lines)
     assert [json.loads(line)["asks"] for line in done.stdout.splitlines()] == expected

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -30,10 +31,16 @@ def test_it_is_answered_cancelled_and_outlived(server, work, site, scratch_home)
     assert server.post(f"/tasks/{task}/cancel").json()["status"] == "cancelled"
 
     server.question(task := server.submit(fetch))
+    server.stop(signal.SIGTERM)
+    assert (work / "log").read_text() == "once\n" * 3
+    assert "rolled back" in server.start().answer(task)["warnings"][0]
+    server.until(task, "done")
+
+    server.question(task := server.submit(fetch))
     server.stop()
     assert server.start().until(task, "done")["question"] is None
     assert [each["status"] for each in server.results(task)] == ["unknown"]
-    assert (work / "log").read_text() == "once\n" * 4 and len(site.requests) == 2
+    assert (work / "log").read_text() == "once\n" * 5 and len(site.requests) == 3
 
 
 def test_the_page_asks_and_lists_the_hosts(server, site, need):

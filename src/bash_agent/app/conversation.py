@@ -75,7 +75,7 @@ class Turn:
 
     def note(self, result: Result) -> None:
         self.hosts |= dict.fromkeys(result.hosts)
-        if result.status in ("declined", "denied") or result.was_refused:
+        if result.status in ("declined", "denied") or result.refused_by:
             self.exit_code = ExitCode.DECLINED
 
     @contextmanager
@@ -261,9 +261,8 @@ class Conversation:
         replies = (each for each in reversed(self.record.messages) if each["role"] == "assistant")
         reply: Message = next(replies, {})
         calls = {call["id"] for call in reply.get("tool_calls", ())}
-        causes = [
-            each["cause"] for each in self._of_this_turn("result") if each["id"] in calls and each["cause"]
-        ]
+        results = (Result.from_record(each) for each in self._of_this_turn("result") if each["id"] in calls)
+        causes = [cause for each in results if (cause := each.cause or each.refused_by)]
         return "user" if "user" in causes else next(reversed(causes), None)
 
     def _turn_so_far(self) -> Turn:

@@ -47,7 +47,7 @@ def main(args: Namespace) -> int:
             result = confirm.execute(args.cmd)
             view.hosts(result.hosts)
             view.held(sum(made), session.workspace_on_target)
-    if result.error is not None or result.was_refused:
+    if result.error is not None or result.refused_by:
         return ExitCode.DECLINED
     return cancel.exit_code or (ExitCode.FAILURE if result.exit_code is None else result.exit_code)
 

@@ -149,12 +149,12 @@ class Aftermath:
         if isinstance(attempt.wall, Confined):
             self._confinement.note_work(attempt.recording.changes if attempt.recording else [])
             news += self._news_of_command(attempt.wall, failed=bool(result.exit_code))
-            is_missed = bool(result.exit_code or attempt.proposal.judgement.clients)
             permit = attempt.wall.permit
             # A login may well not be needed.
             wants = [want for want in permit.refused if want.kind != "secret" or result.exit_code]
-            result.was_refused = is_missed and bool(wants)
-            news += self._news_of_wants(permit, wants, "news.want")
+            if wants and (result.exit_code or attempt.proposal.judgement.clients):
+                result.refused_by = "nobody" if permit.answers.keys().isdisjoint(wants) else "user"
+            news += _news_of_wants(permit, wants, "news.declined", "news.not_allowed")
         news += self._news_of_jobs()
         result.notes += (self._context.masker.mask(say(each, self._workspace)) for each in news)
 
@@ -205,21 +205,6 @@ class Aftermath:
         if looked_up := sandbox.broker.names.take_unused():
             yield Caveat("news.stand_ins", tuple(looked_up))
 
-    def _news_of_wants(self, permit: Permit, wants: list[Want], kind: str) -> Iterator[Caveat]:
-        permit.refused.clear()
-        declined = [want for want in wants if want in permit.answers]
-        others = [want for want in wants if want not in declined]
-        for group, outcome in ((declined, "declined"), (others, "refused")):
-            if group:
-                yield Caveat(
-                    f"{kind}_{outcome}", tuple(say_wanted(want.kind, want.subject) for want in group)
-                )
-        yield from (Caveat("news.leads_to", (want.by_name, want.subject)) for want in others if want.by_name)
-        if flags := [f"--network {shlex.quote(want.subject)}" for want in others if want.kind == "host"]:
-            yield Caveat("news.flags", (" ".join(flags[:_MOST_FLAGS]),))
-        while permit.reasons:
-            yield Caveat("news.reason", (permit.reasons.pop(0),))
-
     def take_hosts(self) -> list[str]:
         """Those that confined commands have reached since the last call."""
         permits = self._confinement.sandbox.broker.permits.values() if self._confinement.sandbox else ()
@@ -234,7 +219,7 @@ class Aftermath:
             yield Caveat("news.job_refused", needs=needs)
         for permit in [each for each in sandbox.broker.permits.values() if each.refused]:
             wants = [want for want in permit.refused if want.kind != "secret" and self._is_new(want)]
-            yield from self._news_of_wants(permit, wants, "news.job_want")
+            yield from _news_of_wants(permit, wants, "news.job_declined", "news.job_not_allowed")
         for want in dict.fromkeys(waiter.want for waiter in sandbox.broker.waiters.unanswered()):
             yield Caveat("news.job_waits", (say_wanted(want.kind, want.subject),))
         for inside, outside in filter(self._is_new, ports.items()):
@@ -272,6 +257,21 @@ class Aftermath:
             self._emit(Notice(heading))
             self._emit(self._changed(recording))
         self._tell_notes(recording)
+
+
+def _news_of_wants(permit: Permit, wants: list[Want], by_user: str, unasked: str) -> Iterator[Caveat]:
+    """The last two are the kinds of caveat."""
+    permit.refused.clear()
+    declined = [want for want in wants if want in permit.answers]
+    others = [want for want in wants if want not in declined]
+    for group, kind in ((declined, by_user), (others, unasked)):
+        if group:
+            yield Caveat(kind, tuple(say_wanted(want.kind, want.subject) for want in group))
+    yield from (Caveat("news.leads_to", (want.by_name, want.subject)) for want in others if want.by_name)
+    if flags := [f"--network {shlex.quote(want.subject)}" for want in others if want.kind == "host"]:
+        yield Caveat("news.flags", (" ".join(flags[:_MOST_FLAGS]),))
+    while permit.reasons:
+        yield Caveat("news.reason", (permit.reasons.pop(0),))
 
 
 def _had_network(wall: Confined) -> bool:

@@ -22,6 +22,7 @@ from bash_agent.wording.caveats import say, say_wanted
 Run = Generator[Proposal, Answer | None, Result | Proposal]
 """It is sent the answer, or None to interrupt the command."""
 _APPROVALS = ("yes", "once", "always", "project", "outside")
+_WAITS = {"host": "held.host", "keys": "held.keys", "secret": "held.secret"}
 _JOB_CHARS = 60
 
 
@@ -103,7 +104,7 @@ class Holding:
         want, workspace, who = waiter.want, self._context.workspace, waiter.asker.program
         if waiter.permit is not own:
             who = f"the background job `{textwrap.shorten(waiter.permit.cmd, _JOB_CHARS, placeholder='...')}`"
-        reason = say(Caveat(f"held.{want.kind}", (want.subject, who)), workspace)
+        reason = say(Caveat(_WAITS[want.kind], (want.subject, who)), workspace)
         remarks = [Caveat("held.private", (want.by_name,))] if want.by_name else []
         if want.destination:
             is_ssh = waiter.asker.program == "ssh" and not want.destination.is_web

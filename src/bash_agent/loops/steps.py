@@ -164,7 +164,9 @@ class Steps:
         )
         result = self._carry_out(request, invoke)
         self.note_result(result)
-        self._refusal = self._refusal if self._refusal == "user" else result.cause or self._refusal
+        self._refusal = (
+            self._refusal if self._refusal == "user" else result.cause or result.refused_by or self._refusal
+        )
         # The rest of this reply was written for a situation that no longer holds.
         if result.cause == "folder":
             self._skip = "the current folder was gone"

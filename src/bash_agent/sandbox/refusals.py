@@ -11,7 +11,7 @@ from bash_agent.core import Need
 from bash_agent.sandbox.jail.monitor import Record, read_log
 from bash_agent.sandbox.jail.sockets import listeners
 
-_CHANGES = ("files", "temporary", "links", "signal", "program")
+_CHANGES = ("files", "temporary", "links", "signal")
 _NEVER_MISSED = r"/__pycache__|/\.git-credentials\.lock$"
 """Python's cache, and git writing back a login that it has just read."""
 _TOOLS_OWN_NOTES = (

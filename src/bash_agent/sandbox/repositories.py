@@ -16,6 +16,7 @@ from bash_agent.sandbox.trusted_programs import TrustedPrograms
 
 _MOST_INCLUDES = 10
 _CONFIGS = ("config", "config.worktree")
+_USERS_CONFIGS = ("~/.gitconfig", "~/.config/git/config")
 _LFS_HOOK = (
     r"#!/bin/sh\n"
     r'(command -v git-lfs >/dev/null 2>&1 \|\| \{ (echo|printf) >&2( "([^"$`\\]|\\n)*")+; exit 2; \}\n)?'
@@ -107,6 +108,12 @@ class Steering:
         """The files and folders that say so, whether or not they exist."""
         self.hook_folders: set[str] = set()
         self._seen: set[tuple[str, str]] = set()
+        for file in map(os.path.expanduser, _USERS_CONFIGS):
+            # What it says is known, and so are the hooks that it gives each new repository.
+            self._config(file, "/", "/")
+            if template := _settings(file).get("init.templatedir"):
+                self._hooks(f"{_path(template, '/')}/hooks")
+        self.hook_folders.clear()
         for marker in markers:
             self._repository(marker, os.path.dirname(marker) if marker.endswith("/.git") else marker)
 
@@ -119,8 +126,8 @@ class Steering:
             return
         self._pointer(f"{marker}/commondir", "", tree)
         self._hooks(f"{marker}/hooks")
-        for name in _CONFIGS:
-            self._config(f"{marker}/{name}", marker, tree)
+        for file in (*(f"{marker}/{name}" for name in _CONFIGS), *map(os.path.expanduser, _USERS_CONFIGS)):
+            self._config(file, marker, tree)
         todo = f"{marker}/rebase-merge/git-rebase-todo"
         self.programs |= {
             Program(todo, line) for line in re.findall(r"(?m)^\s*(?:x|exec)\s.*", text_of(todo))
@@ -198,9 +205,9 @@ def new_programs(
     new = {each.file for each in now.programs - before.programs - same}
     # The user may have added a hook meanwhile.
     newly_named = (
-        Steering([each for each in touched if each not in markers], writable).programs if new else ()
+        Steering([each for each in touched if each not in markers], writable).programs if new else set()
     )
-    own = made | {each.file for each in newly_named}
+    own = made | {each.file for each in newly_named if places.within_any(each.file, writable)}
     return sorted(file for file in new if not own.isdisjoint([file, *places.ancestors(file)]))
 
 

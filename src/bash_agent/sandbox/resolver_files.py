@@ -1,5 +1,6 @@
 """How this machine looks names up, and what makes a confined command ask the sandbox's name server."""
 
+import functools
 import ipaddress
 import os
 import re
@@ -12,6 +13,7 @@ HOSTS, RESOLVER, SWITCH = "/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf"
 VARIABLES = {"RES_OPTIONS": "ndots:0"}
 """Every name exists in the sandbox, so a search domain must not be tried first."""
 _MOST_SERVERS = 3
+_Hosts = dict[str, list[ipaddress.IPv4Address | ipaddress.IPv6Address]]
 
 
 def name_servers() -> list[str]:
@@ -19,9 +21,14 @@ def name_servers() -> list[str]:
     return [str(address) for address in named if address][:_MOST_SERVERS] or ["127.0.0.1"]
 
 
-def hosts() -> dict[str, list[ipaddress.IPv4Address | ipaddress.IPv6Address]]:
-    found: dict[str, list[ipaddress.IPv4Address | ipaddress.IPv6Address]] = {}
-    for line in text_of(HOSTS).lower().splitlines():
+def hosts() -> _Hosts:
+    return _parsed(text_of(HOSTS))
+
+
+@functools.lru_cache(maxsize=1)  # a list that blocks advertising is long
+def _parsed(text: str) -> _Hosts:
+    found: _Hosts = {}
+    for line in text.lower().splitlines():
         first, *names = line.partition("#")[0].split() or [""]
         for name in names if (address := address_of(first)) else ():
             found.setdefault(name, []).extend(filter(None, [address]))

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import signal
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -39,7 +40,7 @@ from bash_agent.wording.tasks import question_rows
 from bash_agent.wording.undo import MAY_REMAIN, about_paths, say_problems
 
 _MOST_CHANGES, _MOST_DIFF_CHARS = 1000, 64_000
-_REPLY_POLL_SECONDS = 0.3
+_REPLY_POLL_SECONDS, _HELD_SECONDS = 0.3, 300
 
 
 class Site(NamedTuple):
@@ -73,14 +74,14 @@ class Leg:
         self._masker = masker_for(site.settings, site.secrets)
         self._conversation: Conversation | None = None
         self._question: dict[str, Any] | None = None
-        self._is_held = self._awaits_model = self._is_stopping = False
+        self._is_put_off = self._awaits_model = self._is_stopping = False
         if task.cancel:
             self.cancel.request()
 
     def wind_down(self, *, now: bool) -> None:
         """The worker is ending. A command may finish, unless `now`; its outcome is then unknown."""
         self._is_stopping = True
-        if now or self._awaits_model or self._is_held:
+        if now or self._awaits_model:
             self.cancel.exit_signal = signal.SIGTERM
             self.cancel.request()
 
@@ -190,12 +191,14 @@ class Leg:
         reply = self._task.reply
         if not (reply and reply["question"] == question.proposal.id):
             described = redact(self._site.secrets, self._described(question))
-            if not question.proposal.is_held:
+            if self._is_put_off or not question.proposal.is_held:
                 grants = self._conversation.session.grants.list()
                 self._site.grants[self._task.id] = [grant for grant, is_kept in grants if not is_kept]
                 self._question = described
                 raise Paused
-            reply = self._wait_for_reply(described)
+            if not (reply := self._wait_for_reply(described)):
+                self._is_put_off = True
+                return Answer("later")
         if reply["choice"] == "no":
             return Answer("no", reply["text"])
         # A person has seen this very question, so as at the terminal a yes runs an unlisted program.
@@ -203,22 +206,21 @@ class Leg:
             reply["choice"] if reply["choice"] != "yes" and _offers(question) else question.approvals[0]
         )
 
-    def _wait_for_reply(self, question: dict[str, Any]) -> dict[str, Any]:
-        """The command lives in this process, so the leg cannot end, and keeps its place on the worker."""
-        database, fields = (
-            self._database,
-            {"status": "waiting", "question_id": question["id"], "question": question},
-        )
+    def _wait_for_reply(self, question: dict[str, Any]) -> dict[str, Any] | None:
+        """The command lives in this process, so the leg keeps its place on the worker. None after a while."""
+        database, deadline = self._database, time.monotonic() + _HELD_SECONDS
+        fields = {"status": "waiting", "question_id": question["id"], "question": question}
         retry_while_down(self.feed.send)
         retry_while_down(lambda: database.change(*self._is_current, ~tasks.c.cancel, **fields))
-        self._is_held, query = True, sa.select(tasks.c.reply).where(*self._is_current)
-        try:
-            while rows := retry_while_down(lambda: database.rows(query)):
-                if (reply := rows[0].reply) and reply["question"] == question["id"]:
-                    return dict(reply)
-                self.cancel.sleep(_REPLY_POLL_SECONDS)
-        finally:
-            self._is_held = False
+        query, is_open = sa.select(tasks.c.reply).where(*self._is_current), tasks.c.status == "waiting"
+        while rows := retry_while_down(lambda: database.rows(query)):
+            if (reply := rows[0].reply) and reply["question"] == question["id"]:
+                return dict(reply)
+            if (self._is_stopping or time.monotonic() > deadline) and retry_while_down(
+                lambda: database.change(*self._is_current, is_open, status="running", question=None)
+            ):
+                return None
+            self.cancel.sleep(_REPLY_POLL_SECONDS)
         raise Superseded
 
     def _described(self, question: Question) -> dict[str, Any]:
@@ -229,7 +231,7 @@ class Leg:
             "warning.outdated": proposal.request.outdated > 0,
             "warning.jobs_stopped": any(job.running for job in self._conversation.session.bash.jobs),
         }
-        applies = {} if proposal.is_held else applies
+        applies = {"warning.put_off": self._is_put_off} if proposal.is_held else applies
         warnings = (*proposal.effect.warnings, *(Caveat(kind) for kind in applies if applies[kind]))
         effect = replace(proposal.effect, warnings=warnings)
         diff = self._masker.mask(effect_diff(effect) or proposal.request.action.sketch)

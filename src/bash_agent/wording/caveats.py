@@ -67,6 +67,7 @@ SENTENCES = {
     "warning.unsaved": "CANNOT BE UNDONE: {causes}",
     "warning.ran_before": "this command was started before, and its outcome is unknown",
     "warning.outdated": "things changed after the last yes, so nothing has run yet",
+    "warning.put_off": "the command was rolled back to wait for this answer, and then runs again",
     "warning.jobs_stopped": "the task's background jobs were stopped to wait for this answer",
     # Why there is one where the mode would let the user expect none.
     "asks.sibling": "an earlier command of this reply did not run",
@@ -109,10 +110,10 @@ SENTENCES = {
     "held.sends": "it stays in the sandbox; what it sends or does there cannot be undone",
     "held.signs_in": "ssh can then sign in there with your keys",
     # What the sandbox tells of a command that stands.
-    "news.want_declined": "The user declined {names}.",
-    "news.want_refused": "The sandbox refused {names}.",
-    "news.job_want_declined": "The user declined a background job {names}.",
-    "news.job_want_refused": "The sandbox refused a background job {names}.",
+    "news.declined": "The user declined {names}.",
+    "news.not_allowed": "The sandbox refused {names}.",
+    "news.job_declined": "The user declined a background job {names}.",
+    "news.job_not_allowed": "The sandbox refused a background job {names}.",
     "news.job_waits": "A background job waits for {0}. The user is asked during the next command.",
     "news.leads_to": "The name {0} leads to the private address {1}.",
     "news.flags": "To allow that, the user can give {0}.",

@@ -42,9 +42,11 @@ class Dialler:
     def _require(self, wanted: Destination, by_name: str = "") -> None:
         address = address_of(wanted.host)
         is_local = wanted.host == LOCALHOST or (address and address.is_loopback)
-        if is_local and not by_name and wanted.port not in listeners("self").keys() - self._forwarded():
+        want = Want("host", str(wanted), wanted, by_name)
+        is_in_doubt = is_local and not by_name and not self._permit.standing(want)
+        if is_in_doubt and wanted.port not in listeners("self").keys() - self._forwarded():
             raise ConnectionRefusedError(errno.ECONNREFUSED, str(wanted))  # there is nothing to ask about
-        self._waiters.require(self._permit, Want("host", str(wanted), wanted, by_name), self._asker)
+        self._waiters.require(self._permit, want, self._asker)
 
     def connect(self, wanted: Destination) -> socket.socket:
         if not (places := self.allowed_addresses(wanted)):

@@ -12,7 +12,7 @@ from bash_agent.sandbox import resolver_files
 
 _STAND_INS = ipaddress.IPv4Network("198.18.0.0/16")
 """Set aside for tests of networks, so no real host has one."""
-_SECONDS = 60
+_SECONDS, _MOST_BYTES = 60, 65535
 
 
 class Names:
@@ -41,7 +41,10 @@ class Names:
 
         try:
             query = dns.message.from_wire(packet)
-            reply, (question,) = dns.message.make_response(query, recursion_available=True), query.question
+            reply, (question,) = (
+                dns.message.make_response(query, recursion_available=True, pad=0),
+                query.question,
+            )
         except (dns.exception.DNSException, ValueError):
             return None
         if (kind := question.rdtype.name) not in ("A", "AAAA"):
@@ -50,7 +53,7 @@ class Names:
             reply.set_rcode(dns.rcode.NXDOMAIN)
         elif fitting := [each for each in addresses if (":" in each) == (kind == "AAAA")]:
             reply.answer.append(dns.rrset.from_text_list(question.name, _SECONDS, "IN", kind, fitting))
-        return reply.to_wire()
+        return reply.to_wire(max_size=_MOST_BYTES)
 
     def _addresses_of(self, written: str, *, is_given: bool) -> list[str]:
         """Stand-ins are IPv4, so a question for another kind is not given one."""
