@@ -322,5 +322,5 @@ def test_git_over_ssh_signs_in_without_seeing_the_key(
 def test_the_rest_of_a_reply_does_not_count_on_a_refused_host(endpoint, work, site, need):
     need("bwrap", "curl")
     (work / "old").touch()
-    endpoint.play(run(f"curl -s {site.url} -o new", "rm old"), "No.")
+    endpoint.play(run(f"curl -s {site.url} | cat", "rm old"), "No.")
     assert bash_agent("--approve", "auto", "-p", "go").returncode == 3 and os.listdir(work) == ["old"]

@@ -110,7 +110,7 @@ class Aftermath:
     def _refused(self, wall: Confined, result: Result, recording: Recording | None) -> list[Need]:
         """A refusal counts if it left work undone, or may be why the command failed."""
         needs = [need for need, is_missed in wall.refused.items() if is_missed]
-        if wall.permit.is_trusted and result.exit_code:
+        if wall.permit.is_trusted and wall.has_failed(result.exit_code):
             needs += [Need("outside", say_wanted(want.kind, want.subject)) for want in wall.permit.refused]
         elif wall.permit.refused:  # that explains a failure, and the program may have tried other ways since
             needs = [need for need in needs if need.kind == "files"]
@@ -152,7 +152,7 @@ class Aftermath:
             permit = attempt.wall.permit
             # A login may well not be needed.
             wants = [want for want in permit.refused if want.kind != "secret" or result.exit_code]
-            if wants and (result.exit_code or attempt.proposal.judgement.clients):
+            if wants and (attempt.wall.has_failed(result.exit_code) or attempt.proposal.judgement.clients):
                 result.refused_by = "nobody" if permit.answers.keys().isdisjoint(wants) else "user"
             news += _news_of_wants(permit, wants, "news.declined", "news.not_allowed")
         news += self._news_of_jobs()

@@ -27,6 +27,8 @@ class Refusals:
         self._refused: dict[int, list[Record]] = defaultdict(list)
         self._failed: set[str] = set()
         self._only_read: set[tuple[str, str]] = set()
+        self.failed_without_host: set[int] = set()
+        """The commands of which a process was refused a host and then failed."""
         self.unsearched: set[str] = set()
         """Secret files that a search passed over. Its result is of use all the same."""
 
@@ -54,7 +56,9 @@ class Refusals:
         refused: dict[Need, bool] = {}
         commands = [*self._refused] if command is None else [command]
         for kind, subject, who in (record for each in commands for record in self._refused.pop(each, ())):
-            if need := _need(kind, subject, forwarded):
+            if kind == "host":
+                self.failed_without_host.update([int(who.split()[0])] if who in self._failed else [])
+            elif need := _need(kind, subject, forwarded):
                 is_missed = kind in _CHANGES and not re.search(_TOOLS_OWN_NOTES, subject)
                 is_missed &= (subject, who) not in self._only_read
                 refused[need] = refused.get(need, False) or is_missed or who in self._failed

@@ -280,6 +280,11 @@ class Confined(Wall):
     def on_disk(self, path: str) -> str:
         return self.sandbox.tmp.on_disk(path)
 
+    def has_failed(self, exit_code: int | None) -> bool:
+        """Once it has run: as a whole, or in a part that was refused a host."""
+        _ = self.refused  # reads the log
+        return bool(exit_code) or self.number in self.sandbox.log.failed_without_host
+
     @cached_property
     def refused(self) -> dict[Need, bool]:
         """Once it has run: what it was refused, each with whether that left work undone."""

@@ -93,7 +93,7 @@ SENTENCES = {
     "remark.inherits": "it inherits what sandboxed commands set: {names}",
     "remark.will_be_refused": "sandboxed: the changes outside the workspace will be refused",
     "remark.sandboxed": "sandboxed: writes only in {folders}, {causes}",
-    "remark.sandboxed_with_added": "sandboxed: writes only in the added folders, {folders}, {causes}",
+    "remark.sandboxed_with_added": "sandboxed: writes only in the added folders and {folders}, {causes}",
     "sandbox.network": "with the whole network",
     "sandbox.hosts": "reaches only allowed hosts",
     "sandbox.no_network": "no network",
@@ -197,7 +197,7 @@ SENTENCES = {
     "restore.failed": "could not be restored: {0}",
 }
 _NEEDS = {"network": "the network ({})", "secrets": "the secret file {}", "files": "a change to {}"}
-_WANTED = {"host": "the host {}", "keys": "signing with your {} keys", "secret": "signing in with {}"}
+_WANTED = {"host": "the host {}", "keys": "signing with your {} keys", "secret": "the secret file {}"}
 _MOST_NEEDS, _MOST_NAMES, _MOST_STEPS, _MOST_REASONS = 3, 6, 4, 2
 
 

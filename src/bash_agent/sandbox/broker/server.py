@@ -83,8 +83,13 @@ class Broker:
             message = os.fsdecode(channel.recv(_MESSAGE_BYTES))
             kind, number, process, program, subject, _ = message.split("\0")
             serve = {"connect": self._connect, "agent": self._agent, "secret": self._secret}[kind]
-            try:
-                serve(channel, self.permits[int(number)], Asker(int(process), program), subject)
+            try:  # npm adds its arguments to its name
+                serve(
+                    channel,
+                    self.permits[int(number)],
+                    Asker(int(process), program.partition(" ")[0]),
+                    subject,
+                )
             except OSError as error:
                 channel.send(bytes([error.errno or errno.EIO]))
 

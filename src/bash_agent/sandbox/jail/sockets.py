@@ -197,7 +197,7 @@ class Sockets:
         if struct.unpack_from("H", address)[0] == _UNIX:
             work = partial(self._connect_unix, call, socket, address)
         elif broker and _is_unconnected_tcp(socket) and self._leaves(host, port):
-            work = partial(broker.connect, call, host, port, partial(_join, socket))
+            work = partial(self._connect_outside, call, socket, host, port)
         else:
             if not broker or socket.type != _socket.SOCK_STREAM:
                 self._notice(call, host, port)
@@ -212,6 +212,12 @@ class Sockets:
             call.finish(error)
 
         _thread.start_new_thread(finish, ())  # it may wait for a server, or for the user
+
+    def _connect_outside(self, call: Call, socket: _socket.socket, host: str, port: int) -> int:
+        assert self._broker
+        if (error := self._broker.connect(call, host, port, partial(_join, socket))) == errno.EACCES:
+            self._note(call, "host", "")  # so that it is known whether the process then fails
+        return error
 
     def _connect_unix(self, call: Call, socket: _socket.socket, address: bytes) -> int:
         if not (name := os.fsdecode(address[2:].partition(b"\0")[0])):
