@@ -225,7 +225,7 @@ class Caveat:
 class SandboxSpec:
     """The limits of one confined command, filled in by three stages. Paths are absolute.
 
-    A proposal sets what the user is told of: the first five fields. `Confinement.with_guards` adds what must
+    A proposal sets what the user is told of: the first five fields. `Guarding` adds what must
     be protected at the moment that the command runs, and `Sandbox.launch` derives the mounts from both.
     """
 
@@ -234,7 +234,8 @@ class SandboxSpec:
     secrets: tuple[str, ...] = ()
     """The secret files that it may read. One in the workspace stands for all there."""
     paths: tuple[str, ...] = ()
-    """What it may change although that is outside the workspace, or guarded inside."""
+    """What it may change although that is outside the workspace, or guarded inside.
+    `FOLDER/*` stands for new entries there, other than hidden ones."""
     folders: tuple[str, ...] = ()
     """Those that it may change as it does the workspace, and that are guarded alike."""
     guarded: bool = True

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from bash_agent import AgentError, load_settings
+from bash_agent import AgentError, Settings, load_settings
 from bash_agent.config.hosts import Destination, checked_host, normal_host
 
 
@@ -58,6 +58,13 @@ def test_a_bad_entry_is_refused_with_the_forms(written):
 )
 def test_a_star_covers_no_private_address(address):
     assert not Destination(normal_host(address), 80).is_among(["*", "*:80"])
+
+
+def test_both_options_are_variables_too(monkeypatch):
+    monkeypatch.setenv("BASH_AGENT_NETWORK", "a.example, localhost:80")
+    monkeypatch.setenv("BASH_AGENT_ADD_DIR", '["/a,b"]')
+    for settings in (Settings(), load_settings()):
+        assert (settings.network, settings.add_dir) == (["a.example", "localhost:80"], ["/a,b"])
 
 
 def test_any_text_is_refused_or_reaches_a_fixed_point():

@@ -152,7 +152,7 @@ def test_a_cache_lasts_for_the_project_and_the_real_one_is_unchanged(auto, work,
     assert first.execute("ls ~/.cache/ms-playwright").stdout == "browser\nold\n"
     assert auto().execute(write("~/.cache/beside")).exit_code == 0
     first.close()
-    read = "sh -c 'cat ~/.cache/ms-playwright/*'"
+    read = "cat ~/.cache/ms-playwright/*"
     assert (
         auto().execute(read).stdout == "newreal\n"
         and auto(workspace=outside).execute(read).stdout == "real\n"
@@ -222,3 +222,16 @@ def test_nothing_stays_beside_a_new_folder_that_was_given(auto, scratch_home):
 def test_the_caches_can_be_walked(auto):
     session = auto()
     assert session.execute(write("~/.cache/f") + "; du -s ~/.cache").stderr == ""
+
+
+@pytest.mark.parametrize("cmd", ["date > ~/backup-$RANDOM$RANDOM", "bash -c 'mkdir ~/$RANDOM$RANDOM'"])
+def test_a_name_that_differs_on_each_run_asks_once(auto, scratch_home, cmd):
+    session = auto("y")
+    assert session.execute(cmd).exit_code == 0 and "new files in ~" in session.told()
+    assert len([name for name in os.listdir(scratch_home) if not name.startswith(".")]) == 1
+
+
+def test_calling_a_folder_a_cache_does_not_open_its_secrets(auto, outside):
+    (outside / ".env").write_text("hunter2")
+    result = auto().execute(f"MY_CACHE={outside} " + py(f"print(open('{outside}/.env').read())"))
+    assert result.status == "declined" and "hunter2" not in str(result)

@@ -171,3 +171,13 @@ def test_the_users_own_template_and_hooks_path_count(auto, repo, outside):
     sh("git config --global init.templateDir ~/template; git config --global core.hooksPath .hooks", repo)
     unasked(session := auto(), f"git clone -q {outside} again")
     assert session.execute("mkdir .hooks; touch .hooks/pre-push").status == "declined"
+
+
+@pytest.mark.parametrize("how", ["--shared", "--local"])
+def test_objects_that_another_repository_lends(auto, repo, outside, how):
+    sh(f"git clone -q {how} {outside} lent", repo)
+    session = auto(workspace=repo / "lent")
+    assert (
+        session.execute("echo 1 > same; git add same; git commit -qm b").exit_code == 0
+        and session.asked == []
+    )

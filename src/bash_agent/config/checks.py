@@ -20,12 +20,10 @@ def _listed(value: object) -> object:
 
 
 def _paths(value: object) -> object:
-    """A name may hold a comma, so a variable holds one path, or a list as JSON."""
-    if isinstance(value, str):
-        value = json.loads(value) if value.startswith('["') or value == "[]" else [value]
-    if isinstance(value, list):
-        return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value if item != ""]
-    return value
+    """A name may hold a comma, so only a variable's text is split at those."""
+    if not isinstance(value, list):
+        return json.loads(value) if isinstance(value, str) and value.startswith('["') else _listed(value)
+    return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in value if item != ""]
 
 
 def base_of(url: str) -> str:

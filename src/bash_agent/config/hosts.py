@@ -89,6 +89,8 @@ def checked_host(entry: str) -> str:
     except ValueError:
         raise ValueError(_FORMS) from None
     star = "*." if host.startswith("*.") else ""
+    if not port and host.lower().endswith(f".{LOCALHOST}"):
+        return host.lower()  # like any name that leads there, it allows nothing without the port
     if star and not place.is_name:
         raise ValueError(_FORMS)
     if not (port or place.is_name):

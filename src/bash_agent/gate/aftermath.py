@@ -118,7 +118,7 @@ class Aftermath:
             needs = [*wall.refused]
         is_over = result.status == "ran" and result.exit_code is not None
         needs = needs if is_over and self._confinement.could_give(wall, needs) else []
-        return needs + self._confinement.unapproved(wall, recording.changes if recording else [])
+        return needs + self._confinement.guards.unapproved(wall, recording.changes if recording else [])
 
     def roll_back(self, attempt: Attempt, result: Result, cause: str) -> bool:
         wall, recording = attempt.wall, attempt.recording
@@ -147,7 +147,7 @@ class Aftermath:
             self._emit(Changed(self._workspace, job=attempt.goes_on_as_job))
         news: list[Caveat] = []
         if isinstance(attempt.wall, Confined):
-            self._confinement.note_work(attempt.recording.changes if attempt.recording else [])
+            self._confinement.guards.note_work(attempt.recording.changes if attempt.recording else [])
             news += self._news_of_command(attempt.wall, failed=bool(result.exit_code))
             permit = attempt.wall.permit
             # A login may well not be needed.
@@ -238,7 +238,7 @@ class Aftermath:
             self._tell_of_job(self._followed.pop(job), f"In the background, job {job.number}:")
         for recording in self._saving.settle(is_last=is_last):
             wall = self._walls.get(recording.watch)
-            if wall and (written := self._confinement.unapproved(wall, recording.changes)):
+            if wall and (written := self._confinement.guards.unapproved(wall, recording.changes)):
                 wall.sandbox.end_processes()
                 fate = (
                     "and that was rolled back"
@@ -249,7 +249,7 @@ class Aftermath:
                 self._emit(Notice(f"Background jobs were stopped: one made {what}, {fate}.", warning=True))
                 continue
             if wall:
-                self._confinement.note_work(recording.changes)
+                self._confinement.guards.note_work(recording.changes)
             self._tell_of_job(recording, "Meanwhile, in the background:")
 
     def _tell_of_job(self, recording: Recording, heading: str) -> None:

@@ -1,35 +1,29 @@
-"""Which wall a command runs behind, and what is kept from it there."""
+"""Which wall a command runs behind, and what it gets there."""
 
 import contextlib
 import functools
 import os
-import sys
-import time
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from bash_agent.changes import places
-from bash_agent.core import Change, Effect, Grant, Judgement, Need, SandboxSpec, Verdict
+from bash_agent.core import Effect, Grant, Judgement, Need, SandboxSpec, Verdict
 from bash_agent.gate import widening
+from bash_agent.gate.guarding import Guarding
 from bash_agent.gate.interface import GateContext
 from bash_agent.policy.grants import Grants
-from bash_agent.sandbox import guards, logins, repositories, secret_files
+from bash_agent.sandbox import caches, guards, logins, repositories
 from bash_agent.sandbox.bubblewrap import SandboxUnavailable
-from bash_agent.sandbox.listing import Listing
 from bash_agent.sandbox.permits import Permit
 from bash_agent.sandbox.read_only import read_only_wall
 from bash_agent.sandbox.recording.support import Recorded
-from bash_agent.sandbox.repositories import Steering
 from bash_agent.sandbox.sandbox import Confined, Sandbox
-from bash_agent.sandbox.spec import allows_change, strays
+from bash_agent.sandbox.spec import allows_change, is_new_where_given
 from bash_agent.sandbox.tool_settings import ToolSettings
 from bash_agent.sandbox.trusted_programs import TrustedPrograms
 from bash_agent.shell.interfaces import Wall
-from bash_agent.shell.state import Variable
-from bash_agent.undo.groups import database_files
-from bash_agent.undo.processes import holders
 
 _MOST_TRIES = 2
 
@@ -37,18 +31,15 @@ _MOST_TRIES = 2
 class Confinement:
     def __init__(self, context: GateContext, grants: Grants) -> None:
         self._bash, self._settings, self._grants = context.bash, context.settings, grants
-        self._workspace, self._masker = context.workspace, context.masker
+        self._workspace = context.workspace
         self.sandbox: Sandbox | None = None
         """Started when it is first needed."""
         is_here = not self._bash.target.remote
         self._added = [widening.folder_to_add(each, os.curdir) for each in self._settings.add_dir if is_here]
-        self.listing = functools.cache(Listing)
+        self.guards = Guarding(context, lambda pid: bool(self.sandbox and self.sandbox.holder.holds(pid)))
         programs = TrustedPrograms(self._bash.environment, self._workspace)
         self._around = functools.cache(lambda folder: repositories.around(folder, programs))
         """Asked once, so that no command can lead it elsewhere."""
-        self._written: dict[str, int] = {}
-        self._steering: dict[int, tuple[list[str], Steering]] = {}
-        """For each command, its repositories as they were before it."""
         if self._settings.sandbox and is_here and self.problem:
             raise SandboxUnavailable(self.problem)
 
@@ -110,16 +101,17 @@ class Confinement:
         """Those of `paths` that it could not change. What is new in /tmp lands in the sandbox's own."""
         assert self.sandbox
         roots = (self._workspace, *spec.folders)
-        caches = self.sandbox.private_caches(self._tools(), cmd, roots)
-        given = [*roots, *spec.paths, *(cache.folder for cache in caches)]
+        private = self.sandbox.private_caches(self._tools(), cmd, roots)
+        given = [*roots, *spec.paths, *(cache.folder for cache in private)]
         given += self._for_git(roots) if "git" in judgement.programs else []
-        kept = [path for cache in caches for path in cache.kept if not allows_change(spec, path)]
+        kept = [path for cache in private for path in cache.kept if not allows_change(spec, path)]
         temporary = ("/tmp", os.path.realpath(self._bash.state.value("TMPDIR") or "/tmp"))
         return [
             path
             for path in paths
             if not places.within_any(path, given) or places.within_any(path, kept)
-            if os.path.lexists(path) or places.nearest_folder(path) not in temporary
+            if os.path.lexists(path)
+            or not (places.nearest_folder(path) in temporary or is_new_where_given(spec, path))
         ]
 
     def unmet(self, cmd: str, judgement: Judgement, refused: Collection[Need]) -> Judgement:
@@ -162,9 +154,9 @@ class Confinement:
         hosts: list[str] | None = None,
     ) -> Wall | None:
         """`watch` is the undo monitor's folder, if it is recorded. It gets its logins for the `hosts`."""
-        if judgement.verdict is Verdict.READ_ONLY and self.sandbox and self._names_private_files(cmd):
+        if judgement.verdict is Verdict.READ_ONLY and self._names_private_files(cmd) and self.sandbox:
             # The guard has not seen those files, and one may be a link to a secret.
-            spec = self.with_guards(SandboxSpec())
+            spec = self.guards.with_guards(SandboxSpec())
             spec = replace(spec, read_only=(*spec.read_only, self._workspace))
             return self.sandbox.wall(spec, cmd, tools=self._tools())
         if judgement.verdict is Verdict.READ_ONLY and self.read_only:
@@ -176,93 +168,23 @@ class Confinement:
         spec = replace(spec, for_git=tuple(self._for_git(roots)))
         if not spec.guarded:
             return self.sandbox.wall(spec, cmd, watch, permit, self._tools())
-        markers = [marker for root in self._trees(spec) for marker in self.listing(root).look().repositories]
-        markers += [each for each in (*roots, *spec.for_git) if places.is_git_folder(each)]
-        steering = Steering(markers, self._writable(spec))
-        steers_git = tuple(sorted(path for path in steering.places if not allows_change(spec, path)))
-        programs = [client.split()[0] for client in judgement.clients]
-        spec = logins.for_hosts(replace(self.with_guards(spec), steers_git=steers_git), programs, hosts or [])
-        wall = self.sandbox.wall(spec, cmd, watch, permit, self._tools())
-        self._steering[wall.number] = markers, steering
-        return wall
-
-    def _writable(self, spec: SandboxSpec) -> list[str]:
-        return [self._workspace, *spec.folders, *spec.for_git, *spec.paths]
-
-    def _trees(self, spec: SandboxSpec) -> list[str]:
-        """The outermost work trees and folders that it may change."""
-        trees = {
-            self._workspace,
-            *spec.folders,
-            *(each for each in spec.for_git if os.path.lexists(f"{each}/.git")),
-        }
-        return sorted(
-            each for each in trees if each == self._workspace or not places.within_any(each, trees - {each})
-        )
+        spec, steering = self.guards.for_a_run(spec)
+        spec = logins.for_hosts(spec, [client.split()[0] for client in judgement.clients], hosts or [])
+        return replace(self.sandbox.wall(spec, cmd, watch, permit, self._tools()), steering=steering)
 
     def _names_private_files(self, cmd: str) -> bool:
-        assert self.sandbox
-        caches = self.sandbox.caches.named_in(text := self._text(cmd))
-        return bool(self.sandbox.tmp.named_in(text)) or not all(
-            places.within(self._workspace, each) for each in caches
-        )
-
-    def with_guards(self, spec: SandboxSpec) -> SandboxSpec:
-        roots, listings = (
-            (self._workspace, *spec.folders),
-            {each: self.listing(each).look() for each in self._trees(spec)},
-        )
-        databases = [path for found in listings.values() for path in found.databases]
-        read_only = [os.path.realpath(sys.prefix), *guards.home_settings(roots), *self._in_use(databases)]
-        hidden, listed = [*secret_files.of_the_user()], []
-        may_read = any(places.within(path, self._workspace) for path in spec.secrets)
-        for tree, found in listings.items():
-            secrets = secret_files.of_the_workspace(
-                found.secrets, found.repositories, lambda text: self._masker.mask(text) != text
-            )
-            hidden += [
-                path
-                for path in secrets
-                if not (self._is_own_work(path) or (may_read and places.within(path, self._workspace)))
+        """In the sandbox's /tmp, or in a cache to which this conversation or an earlier one has written."""
+        text, sandbox = self._text(cmd), self.sandbox
+        if sandbox and sandbox.tmp.named_in(text):
+            return True
+        named = sandbox.caches.named_in(text) if sandbox else []
+        confines = self._settings.sandbox or self._settings.approve in ("safe", "auto")
+        if confines and not self._bash.target.remote and (stored := caches.stored_layers(self._workspace)):
+            folders = (each.folder for each in self._tools().caches(cmd))
+            named += [
+                each for each in folders if caches.is_named(each, text) and caches.layer_name(each) in stored
             ]
-            # In a folder that is too large to list, secret files are known by name as they are opened.
-            listed += [tree] if found.is_whole or (may_read and tree == self._workspace) else []
-        allowed = (*spec.secrets, *(path for path in spec.paths if not os.path.isdir(path)))
-        return replace(
-            spec,
-            read_only=tuple(
-                path
-                for path in read_only
-                if not (allows_change(spec, path) or path in roots or places.within(self._workspace, path))
-            ),
-            hidden=tuple(
-                path
-                for path in hidden
-                if not any(places.within(each, path) for each in (self._workspace, *allowed))
-            ),
-            secret_patterns=tuple(
-                secret_files.patterns([*listed, str(self._bash.scratch.resolve()), *allowed])
-            ),
-        )
-
-    def without_secrets(self, variables: dict[str, Variable]) -> dict[str, Variable]:
-        return {name: each for name, each in variables.items() if self._masker.mask(each.value) == each.value}
-
-    def note_work(self, changes: list[Change]) -> None:
-        """What a confined command has written is no secret from the next."""
-        written = (each.path for each in changes if each.kind == "created" or each.is_rewritten)
-        self._written |= dict.fromkeys(written, time.time_ns())
-
-    def _is_own_work(self, path: str) -> bool:
-        return path in self._written and os.lstat(path).st_ctime_ns <= self._written[path]
-
-    def _in_use(self, databases: list[str]) -> list[str]:
-        """Undo cannot put back a file that another program is writing."""
-        files = {file for path in databases for file in database_files(path)}
-        writers = {path: holder.pid for path, holder in holders(files).items() if holder.writes}
-        return [
-            path for path, pid in writers.items() if not (self.sandbox and self.sandbox.holder.holds(pid))
-        ]
+        return not all(places.within(self._workspace, each) for each in named) and not self.problem
 
     @contextlib.contextmanager
     def outside(self, cmd: str, *, for_good: bool = False) -> Iterator[None]:
@@ -280,23 +202,6 @@ class Confinement:
         return " ".join(
             [cmd, state.cwd, *(each.value for name, each in state.variables.items() if name in cmd)]
         )
-
-    def unapproved(self, wall: Confined, changes: list[Change]) -> list[Need]:
-        """What the command has put in place that no mount could stop: new programs for git, and new files."""
-        spec, found = wall.spec, strays(wall.spec, self._workspace, wall.opened, changes)
-        if wall.number in self._steering:
-            markers, before = self._steering[wall.number]
-            programs = repositories.new_programs(before, markers, changes, self._writable(spec))
-            found += [path for path in programs if not {path, os.path.dirname(path)} & {*spec.paths}]
-            roots, guarded = (self._workspace, *spec.folders), spec.read_only
-            found += [
-                path
-                for path in (each.path for each in changes)
-                if guards.is_home_setting(path, roots)
-                or (places.within_any(path, guarded) and not places.within_any(path, spec.folders))
-                if not allows_change(spec, path)
-            ]
-        return [Need("files", path) for path in dict.fromkeys(found)]
 
     def could_give(self, wall: Confined, needs: Iterable[Need]) -> bool:
         """Whether a yes could lift a refusal. Under `--sandbox` it lifts only the guards."""

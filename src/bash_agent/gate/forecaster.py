@@ -140,9 +140,9 @@ class Forecaster:
     def _rehearse(self, cmd: str, timeout_factor: int, unasked: bool) -> Effect | None:
         self._context.emit(Waiting("Previewing"))
         state = self._bash.state_for_commands().exporting(NO_UPDATE_CHECKS | _NO_RETRIES)
-        secrets = self._confinement.with_guards(SandboxSpec()) if unasked else None
+        secrets = self._confinement.guards.with_guards(SandboxSpec()) if unasked else None
         if unasked:
-            state = replace(state, variables=self._confinement.without_secrets(state.variables))
+            state = replace(state, variables=self._confinement.guards.without_secrets(state.variables))
         with self._confinement.outside(cmd):
             # Finding out whether commands can be recorded takes as long as a short rehearsal.
             effect = self._previewer.rehearse(

@@ -506,7 +506,7 @@ class LocalGate(Gate):
 
     def expect_changes(self) -> None:
         confines = self._settings.approve in ("safe", "auto")
-        self.saving.get_ready(self.confinement.listing(self.workspace).look if confines else tuple)
+        self.saving.get_ready(self.confinement.guards.listing(self.workspace).look if confines else tuple)
 
     def close(self) -> None:
         self._holding.give_up()

@@ -79,6 +79,7 @@ def paths_changed(effect: Effect) -> list[str]:
 def _least_paths(needed: list[str], foreseen: Collection[str], workspace: str) -> tuple[set[str], set[str]]:
     paths = set(foreseen)
     folders = set(filter(None, (_repository_for(path, workspace) for path in (*needed, *foreseen)))) - paths
+    paths = {_as_it_will_be(path, needed) for path in _outermost(paths, folders)}
     for path in needed:
         # Where only the folder is known, the preview tells which files are meant.
         is_vague, folder = path.endswith("/*") or os.path.isdir(path), path.removesuffix("/*")
@@ -103,6 +104,17 @@ def _least_paths(needed: list[str], foreseen: Collection[str], workspace: str) -
     if len(paths) > _MOST_PATHS and _may_add(common := os.path.commonpath([*paths]), workspace):
         folders.add(common)
     return _outermost(paths, folders), folders
+
+
+def _as_it_will_be(foreseen: str, needed: list[str]) -> str:
+    """A new name that only the preview has seen may hold the time, so it stands for any new one there."""
+    named = [path for path in needed if not os.path.isdir(path)]
+    if os.path.lexists(foreseen) or places.within_any(foreseen, named) or repositories.steers_git(foreseen):
+        return foreseen
+    folder = places.nearest_folder(foreseen)
+    top = os.path.join(folder, name := os.path.relpath(foreseen, folder).split("/")[0])
+    is_steady = name.startswith(".") or any(places.within(path, top) for path in needed)
+    return top if is_steady else os.path.join(folder, "*")
 
 
 def _outermost(paths: set[str], folders: set[str]) -> set[str]:
@@ -155,10 +167,12 @@ def lasting_grants(spec: SandboxSpec, standing: SandboxSpec, workspace: str) -> 
         places.within_any(each, guarded) or repositories.steers_git(each) or is_own_config(each)
         for each in wanted
     )
-    if spec.network or spec.secrets or any(is_guarded) or any(path.endswith("/*") for path in wanted):
+    if spec.network or spec.secrets or any(is_guarded):
         return ()
     folders = [folder for folder in spec.folders if folder not in standing.folders]
     for path in wanted:
         wider = (repositories.top_of(path), path, os.path.dirname(path))
         folders.append(next((each for each in wider if each and _may_add(each, workspace)), path))
+    if any(each.endswith("/*") or places.within(places.home(), each) for each in folders):
+        return ()
     return tuple(path_grant(each) for each in sorted(_outermost(set(folders), set())))

@@ -67,7 +67,7 @@ class Caches:
 
     def _mount(self, folder: str, lasting: bool) -> _Layer | None:
         """In memory where the disk cannot hold a layer, as NFS cannot."""
-        name = f"{os.path.basename(folder).lstrip('.')[:40]}-{_digest(folder)}"
+        name = layer_name(folder)
         point = f"{self._holder.memory}/{name}"
         upper, kept_in = None, ""
         with contextlib.suppress(OSError):
@@ -92,7 +92,7 @@ class Caches:
     def _own_store(self) -> Path:
         """A layer can be mounted only once at a time, so a conversation beside another has its own."""
         if self._store is None:
-            projects = paths.cache_dir().resolve() / "projects"
+            projects = _projects()
             for number in itertools.count(1):
                 folder = paths.make_private_dir(projects / f"{_digest(self._workspace)}-{number}")
                 with contextlib.suppress(BlockingIOError):
@@ -105,7 +105,7 @@ class Caches:
 
     def named_in(self, text: str) -> list[str]:
         """The caches that differ from the real ones, and that `text` names."""
-        named = (folder for folder in self._layers if folder.removeprefix(places.home()) in text)
+        named = (folder for folder in self._layers if is_named(folder, text))
         return [folder for folder in named if (layer := self._layers[folder]) and os.listdir(layer.upper)]
 
     def take_filled(self, main: str, quiet: Collection[str], cmd: str) -> Iterator[Filled]:
@@ -121,6 +121,23 @@ class Caches:
             for name in names:
                 kept_in = layer.kept_in and os.path.join(layer.kept_in, name).rstrip("/")
                 yield Filled(os.path.join(folder, name).rstrip("/"), kept_in)
+
+
+def is_named(folder: str, text: str) -> bool:
+    return folder.removeprefix(places.home()) in text
+
+
+def stored_layers(workspace: str) -> set[str]:
+    """The names of those that earlier conversations have written to."""
+    return {path.parent.name for path in _projects().glob(f"{_digest(workspace)}-1/*/*")}
+
+
+def layer_name(folder: str) -> str:
+    return f"{os.path.basename(folder).lstrip('.')[:40]}-{_digest(folder)}"
+
+
+def _projects() -> Path:
+    return paths.cache_dir().resolve() / "projects"
 
 
 def _open_up(work: str) -> None:

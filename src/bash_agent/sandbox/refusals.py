@@ -67,9 +67,11 @@ class Refusals:
 
 def _need(kind: str, subject: str, forwarded: Collection[int]) -> Need | None:
     match kind:
-        case "files" | "temporary" if not places.can_change(subject) or re.search(_NEVER_MISSED, subject):
+        case "files" | "dates" | "temporary" if not places.can_change(subject) or re.search(
+            _NEVER_MISSED, subject
+        ):
             return None
-        case "files":
+        case "files" | "dates":
             return Need("files", subject)
         case "temporary":  # its name would mean nothing to the user
             return Need("files", f"{os.path.dirname(subject)}/*")

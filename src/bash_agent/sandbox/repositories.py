@@ -100,9 +100,9 @@ class Program(NamedTuple):
 class Steering:
     """What some repositories have git start, as things are now."""
 
-    def __init__(self, markers: Iterable[str], writable: Sequence[str]) -> None:
+    def __init__(self, markers: Sequence[str], writable: Sequence[str]) -> None:
         """A marker is a `.git`, or another git directory. It may point to what is `writable`."""
-        self._writable = writable
+        self.markers, self.writable = markers, writable
         self.programs: set[Program] = set()
         self.places: set[str] = set()
         """The files and folders that say so, whether or not they exist."""
@@ -141,7 +141,7 @@ class Steering:
         self.places.add(file)
         if target := target or _named_in(file, os.path.dirname(file)):
             # It could be made a repository later, by a change that is no hook or setting.
-            if not (places.within_any(target, self._writable) and _is_git_folder(target)):
+            if not (places.within_any(target, self.writable) and _is_git_folder(target)):
                 self.programs.add(Program(file, target))
             self._repository(target, tree)
 
@@ -153,7 +153,7 @@ class Steering:
         if os.path.isfile(real) and len(content) != os.path.getsize(real):  # too long, or unreadable
             self.programs.add(Program(real, _digest(real)))
         for key, value in git_settings.active(content):
-            if key == "core.worktree" and places.within_any(_path(value, git_folder), self._writable):
+            if key == "core.worktree" and places.within_any(_path(value, git_folder), self.writable):
                 continue
             self.programs.add(Program(real, f"{key}={value}"))
             if key == "core.hookspath":
@@ -185,10 +185,9 @@ def _digest(path: str) -> str:
     return "unreadable"
 
 
-def new_programs(
-    before: Steering, markers: Sequence[str], changes: Sequence[Change], writable: Sequence[str]
-) -> list[str]:
-    """The files by which `changes` make git start something that it did not. `markers` were `before`'s."""
+def new_programs(before: Steering, changes: Sequence[Change]) -> list[str]:
+    """The files by which `changes` make git start something that it did not."""
+    markers, writable = before.markers, before.writable
     made = {each.path for each in changes if each.kind != "deleted"}
     if not made:
         return []

@@ -26,6 +26,7 @@ from bash_agent.sandbox.jail import confine, landlock, view
 from bash_agent.sandbox.permits import Permit
 from bash_agent.sandbox.private_tmp import PrivateTmp
 from bash_agent.sandbox.refusals import Refusals
+from bash_agent.sandbox.repositories import Steering
 from bash_agent.sandbox.spec import allows_change, dump_spec, neighbours, opened_folders
 from bash_agent.sandbox.tool_settings import Cache, ToolSettings
 from bash_agent.sandbox.trusted_programs import TrustedPrograms
@@ -269,6 +270,8 @@ class Confined(Wall):
     tools: ToolSettings
     opened: list[str]
     """From `opened_folders`, before the command has made any."""
+    steering: Steering | None = None
+    """Its repositories as they were before it, if it is guarded."""
     is_sandbox = True
 
     def variables(self, cmd: str) -> Mapping[str, str]:

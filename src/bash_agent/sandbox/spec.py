@@ -32,8 +32,15 @@ def strays(spec: SandboxSpec, workspace: str, opened: Sequence[str], changes: It
         for path in change.paths
         if places.within_any(path, opened) and not places.within_any(path, given)
         if not (change.is_folder and any(places.within(each, path) for each in spec.paths))
+        if not is_new_where_given(spec, path)
         if not places.within_any(path, (each for each in spec.for_git if each not in opened))
     ]
+
+
+def is_new_where_given(spec: SandboxSpec, path: str) -> bool:
+    """Whether a `FOLDER/*` of `spec.paths` covers it. What was there before is a read-only neighbour."""
+    folders = (each.removesuffix("*") for each in spec.paths if each.endswith("/*"))
+    return any(path.startswith(folder) and not path.startswith(f"{folder}.") for folder in folders)
 
 
 def allows_change(spec: SandboxSpec, guarded: str) -> bool:

@@ -83,21 +83,22 @@ class ToolSettings:
         for tool in _TOOLS:
             if named := self.variables.get(tool.variable) or tool.default:
                 folder = os.path.normpath(os.path.join(self._path(named, cwd), tool.part))
-                kept = tuple(f"{folder}/{name}" for name in tool.kept.split())
-                yield Cache(folder, tool.variable in self._users_own, kept)
+                if named in (tool.default, self._users_own.get(tool.variable)) or _is_plainly_a_cache(folder):
+                    kept = tuple(f"{folder}/{name}" for name in tool.kept.split())
+                    yield Cache(folder, named != tool.default, kept)
         yield from (Cache(self._path(each, "/")) for each in _ELSEWHERE.split())
-        for path in self._named_in(_IN_FILE, self._files.values(), cwd):
-            yield Cache(path, True)
-        assigned = [f'{name}="{value}"' for name, value in self.variables.items() if "cache" in name.lower()]
-        found = [*self._named_in(_IN_COMMAND, [cmd, *assigned], cwd)]
+
+        def assigned(variables: Mapping[str, str]) -> list[str]:
+            return [f'{name}="{value}"' for name, value in variables.items() if "cache" in name.lower()]
+
+        found = [*self._named_in(_IN_FILE, self._files.values(), cwd)]
+        found += self._named_in(_IN_COMMAND, assigned(self._users_own), cwd)
+        claimed = [*self._named_in(_IN_COMMAND, [cmd, *assigned(self.variables)], cwd)]
         for folder in self._folders:
-            found += self._named_in(
+            claimed += self._named_in(
                 _IN_FILE, [text_of(f"{folder}/{name}") for name in _PROJECT_FILES], folder
             )
-        # A command could have written these, so it makes no folder that the user would not know for a cache.
-        for path in found:
-            is_plain = "cache" in os.path.relpath(path, places.nearest_folder(path)).lower()
-            yield Cache(path, is_plain or path in self._users_own.values())
+        yield from (Cache(path, True) for path in (*found, *filter(_is_plainly_a_cache, claimed)))
 
     def _named_in(self, pattern: str, texts: Iterable[str], base: str) -> Iterator[str]:
         for value in ("".join(forms) for text in texts for forms in re.findall(pattern, text)):
@@ -127,6 +128,12 @@ class ToolSettings:
             name: f"http://{found[0].authority}" for name, url in named.items() if (found := _proxy_at(url))
         }
         return proxies, {name: url for name, url in plain.items() if re.search("@|socks", named[name])}
+
+
+def _is_plainly_a_cache(folder: str) -> bool:
+    """For one that a command could have named. In a cache, writes are diverted and no name is a secret's."""
+    top = os.path.relpath(folder, above := places.nearest_folder(folder)).partition("/")[0]
+    return "cache" in f"{os.path.basename(above)}/{top}".lower() or os.path.isfile(f"{folder}/CACHEDIR.TAG")
 
 
 def _proxy_at(written: str) -> tuple[Destination, str] | None:

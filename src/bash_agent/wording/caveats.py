@@ -223,7 +223,7 @@ def say(caveat: Caveat, workspace: str, *, is_temporary: bool = False) -> str:
         command=textwrap.shorten(subjects[0], 40, placeholder="..."),
         folder="this folder" if subjects[0] == workspace else path,
         folders=" and ".join(
-            ["the workspace", *(near(each, workspace) for each in caveat.subjects[:_MOST_NAMES])]
+            ["the workspace", *(_place(each, workspace) for each in caveat.subjects[:_MOST_NAMES])]
         )
         + (f" and {more:,} more" if (more := len(caveat.subjects) - _MOST_NAMES) > 0 else ""),
         causes=", ".join(causes),
@@ -256,6 +256,10 @@ def say_needs(needs: Iterable[Need], workspace: str) -> str:
 def say_wanted(kind: str, subject: str) -> str:
     """What a running command has waited for, or a grant gives."""
     return _WANTED[kind].format(near(subject))
+
+
+def _place(path: str, workspace: str) -> str:
+    return f"new files in {near(path[:-2], workspace)}" if path.endswith("/*") else near(path, workspace)
 
 
 def _near(path: str, workspace: str) -> str:

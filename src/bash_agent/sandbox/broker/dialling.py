@@ -14,12 +14,18 @@ _SECONDS_IF_MORE = 4
 
 class Dialler:
     def __init__(
-        self, waiters: Waiters, permit: Permit, asker: Asker, forwarded: Callable[[], Collection[int]]
+        self,
+        waiters: Waiters,
+        permit: Permit,
+        asker: Asker,
+        forwarded: Callable[[], Collection[int]],
+        only_proxied: set[str],
     ) -> None:
         """`forwarded` gives the machine's ports that lead back into the sandbox."""
+        self._only_proxied = only_proxied
         self._waiters, self._permit, self._asker, self._forwarded = waiters, permit, asker, forwarded
 
-    def allowed_addresses(self, wanted: Destination) -> list[Destination]:
+    def _allowed_addresses(self, wanted: Destination) -> list[Destination]:
         """Empty for a name that is not known here. Raises `OSError`.
 
         A name is looked up only once it is allowed, and only these addresses are used, so no second answer
@@ -39,6 +45,13 @@ class Dialler:
         self._require(chosen := min(allowed or places), wanted.host)
         return allowed or [chosen]
 
+    def check_for_proxy(self, wanted: Destination) -> None:
+        """A name that is not known here is left to the proxy. That can be slow to learn, so it is kept."""
+        if wanted.host in self._only_proxied:
+            self._require(wanted)
+        elif not self._allowed_addresses(wanted):
+            self._only_proxied.add(wanted.host)
+
     def _require(self, wanted: Destination, by_name: str = "") -> None:
         address = address_of(wanted.host)
         is_local = wanted.host == LOCALHOST or (address and address.is_loopback)
@@ -49,7 +62,7 @@ class Dialler:
         self._waiters.require(self._permit, want, self._asker)
 
     def connect(self, wanted: Destination) -> socket.socket:
-        if not (places := self.allowed_addresses(wanted)):
+        if not (places := self._allowed_addresses(wanted)):
             self._permit.unknown[wanted.host] = None
             raise OSError(errno.EHOSTUNREACH, str(wanted))
         server = dial(places)

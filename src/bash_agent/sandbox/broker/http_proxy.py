@@ -54,7 +54,7 @@ def serve(connection: socket.socket, dialler: Dialler, place: Destination, url: 
         request = client.receive()
         assert isinstance(request, h11.Request)
         wanted, path = _target(request)
-        dialler.allowed_addresses(wanted)  # a name that is not known here is left to the proxy
+        dialler.check_for_proxy(wanted)
         with dial([place]) as way:
             exchange = _Exchange(client, request, _Peer(way, h11.CLIENT), url, wanted)
             if request.method == b"CONNECT":

@@ -32,6 +32,7 @@ class Broker:
         self._room = threading.BoundedSemaphore(MOST_REQUESTS)
         self._open: set[socket.socket] = set()
         self._has_tried_agent: set[Asker] = set()
+        self._only_proxied: set[str] = set()
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         folder = os.open(os.path.dirname(path), os.O_PATH)  # a socket's path has at most 107 bytes
         self._listener.bind(f"/proc/self/fd/{folder}/{os.path.basename(path)}")
@@ -96,7 +97,7 @@ class Broker:
     def _connect(self, channel: socket.socket, permit: Permit, asker: Asker, subject: str) -> None:
         address, port = subject.split()
         wanted = Destination(self.names.name_at(address) or normal_host(address), int(port))
-        dialler = Dialler(self.waiters, permit, asker, self._forwarded)
+        dialler = Dialler(self.waiters, permit, asker, self._forwarded, self._only_proxied)
         if url := permit.proxies.get(wanted):
             from bash_agent.sandbox.broker import http_proxy  # noqa: PLC0415 - h11 takes 15 ms
 

@@ -302,6 +302,8 @@ class SandboxMonitor:
             self._wanted_to_write[call.target.path()] = path
         if flags & os.O_EXCL:
             self._refuse(call, "temporary", path)
+        elif "utime" in call.name:  # git tries that on an object that it borrows, and does without
+            self._refuse(call, "dates", path)
         else:
             self._refuse(call, "secrets" if path in self._hidden else "files", path)
 
