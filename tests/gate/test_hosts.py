@@ -1,10 +1,14 @@
 """The network by host. Every server is the test's own, on loopback."""
 
+import functools
 import os
 import random
 import socket
 import subprocess
+import sys
 import time
+import zipfile
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
 from support.endpoint import run
@@ -324,3 +328,39 @@ def test_the_rest_of_a_reply_does_not_count_on_a_refused_host(endpoint, work, si
     (work / "old").touch()
     endpoint.play(run(f"curl -s {site.url} | cat", "rm old"), "No.")
     assert bash_agent("--approve", "auto", "-p", "go").returncode == 3 and os.listdir(work) == ["old"]
+
+
+@pytest.mark.usefixtures("identity")
+def test_git_signs_in_to_an_allowed_host_from_its_store(auto, serve, outside, scratch_home):
+    class Private(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            self.directory = outside
+            if self.headers["Authorization"]:
+                return super().do_GET()
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", "Basic")
+            return self.end_headers()
+
+    sh("git init -q; git commit -qm a --allow-empty; git update-server-info", outside)
+    sh("git config --global credential.helper store", outside)
+    site = serve(Private)
+    (scratch_home / ".git-credentials").write_text(f"http://me:pw@localhost%3a{site.port}\n")
+    session = auto(network=[site.host])
+    assert session.execute(f"git clone -q {site.url}.git r").exit_code == 0 and session.asked == []
+
+
+def test_an_install_answered_with_always_stays_confined_with_its_host(auto, serve, work, outside):
+    with zipfile.ZipFile(outside / "a-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("a.py", "")
+        wheel.writestr("a-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: a\nVersion: 1\n")
+        wheel.writestr("a-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr("a-1.dist-info/RECORD", "")
+    index = serve(functools.partial(SimpleHTTPRequestHandler, directory=outside))
+    install = f"{sys.executable} -m pip install -q --index-url http://a.example:{index.port}/ --no-deps"
+    install = (
+        f"PIP_CONFIG_FILE=/dev/null {install} http://a.example:{index.port}/a-1-py3-none-any.whl --target"
+    )
+    session = auto("always")
+    assert [session.execute(f"{install} {each}").exit_code for each in "xy"] == [0, 0]
+    assert len(session.asked) == 1 and (work / "y/a.py").exists()
+    assert session.execute(f"{install} {outside}/z").status == "declined" and not (outside / "z").exists()

@@ -20,7 +20,7 @@ _LOOPBACK = re.compile(r"(?i)(.+\.)?localhost|127(\.\d+){1,3}|0\.0\.0\.0|\[?::1?
 _URL = re.compile(r"(?!file:)[a-z][a-z0-9+]*://(?:[^/@]*@)?(\[[^\]]*\]|[^/:?#]+)")
 _FAR_PATH = re.compile(r"(?:[^/@:]+@)?([\w.-]+):(?!//)")
 _ONLY_DESCRIBES = {"--help", "--version", "-V"}
-_OFFLINE = r"--(offline|no-index|frozen)|--(index-url|registry)[= ]\w+://(localhost|127\.)\S*"
+_OFFLINE = r"--(offline|no-index)"
 
 
 @dataclass(frozen=True)

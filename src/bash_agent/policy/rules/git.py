@@ -266,7 +266,7 @@ def _hazard(call: Call, folder: str, *, committing: bool = False) -> str:
 # What a git command plainly needs beyond the sandbox.
 
 _TRANSFER = Options("b:o:c:j:", "branch= depth= origin= config= jobs= filter= reference=")
-_NESTED_TRANSFERS = names("add update fetch pull push")
+_OTHER_TRANSFERS = ("lfs fetch", "lfs pull", "lfs push", "submodule add", "submodule update", "remote update")
 _CHANGES_REPOSITORY = names("add commit checkout switch restore reset merge rebase pull fetch rm mv")
 
 
@@ -276,9 +276,9 @@ def _note_needs(call: Call, name: str, args: list[Arg], folder: str) -> None:
         call.changes([Arg(folder)])
     if name == "clone" and operands:
         call.changes([Arg(os.path.join(folder, operands[1].text if len(operands) > 1 else "."))])
-        if is_far(operands[0].text):
+        if _is_served(operands[0].text):
             call.needs("hosts", "git clone")
-    elif name in ("lfs", "submodule") and operands and operands[0].text in _NESTED_TRANSFERS:
+    elif operands and f"{name} {operands[0].text}" in _OTHER_TRANSFERS:
         call.needs("hosts", f"git {name}")
     elif name in ("push", "pull", "fetch", "ls-remote") and Arg("--help") not in args:
         _note_transfer(call, name, operands[0].text if operands else "origin", folder)
@@ -294,12 +294,17 @@ def _is_repository_root(call: Call, folder: str) -> bool:
     return call.scope.finds(os.path.join(folder, ".git"))
 
 
+def _is_served(url: str) -> bool:
+    """By a server, also on this machine."""
+    return is_far(url) or url.startswith(("http://", "https://", "ssh://"))
+
+
 def _note_transfer(call: Call, name: str, remote: str, folder: str) -> None:
     path = call.scope.only_path(folder)
     urls = git_repository.remote_urls(os.path.realpath(path)) if path and call.scope.on_disk(path) else {}
     url = urls.get(remote, remote).removeprefix("file://")
     # A bare name with no URL yet is a remote, and nearly every remote is on another machine.
-    if is_far(url) or (remote not in urls and not set("/:.").intersection(url)):
+    if _is_served(url) or (remote not in urls and not set("/:.").intersection(url)):
         call.needs("hosts", f"git {name}")
     elif name == "push" and ":" not in url:
         call.changes([Arg(os.path.join(folder, url))])
