@@ -107,6 +107,7 @@ def test_lfs_installs_its_own_hooks_and_existing_hooks_run(auto, repo, need):
         "sh -c 'cd .git/hooks; mv pre-push.sample pre-push'",
         "sh -c 'cd .git; mv hooks old; ln -s ../pkg hooks'",
         "sh -c 'cd .git/hooks; ln -s ../../top post-merge'",
+        "sh -c 'cd .git/hooks; mkdir pre-push.d; touch pre-push.d/x'",
         "git init -q --bare b; sh -c 'touch b/hooks/post-receive'",
         "git init -q --separate-git-dir=g d; git -C d config core.pager ./x",
         "git commit -qm b --allow-empty; git rebase -x false -x ./x HEAD~",

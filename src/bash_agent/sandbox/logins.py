@@ -17,7 +17,7 @@ _READERS = {
     ".git-credentials": "git",
 }
 _NPM_LOGIN = r"(?i)^.*(_auth|_password|key|token|secret)\w*\s*=.*|(?<=://)[^/@\s]+@"
-_HOST = r"(?://(?:[^/\s]*@)?|^\s*machine\s+)([\w.-]+)(?:(?::|%3a)(\d{1,5}))?"
+_HOST = r"(?://(?:[^/\s]*@)?|^[ \t]*machine\s+)([\w.-]+)(?:(?::|%3a)(\d{1,5}))?"
 
 
 def files_of(program: str) -> list[str]:
@@ -41,8 +41,8 @@ def for_hosts(spec: SandboxSpec, programs: Collection[str], hosts: list[str]) ->
 
 def _entries(name: str, text: str, hosts: list[str]) -> Iterator[tuple[str, str, bool]]:
     """Each as it is, as it is shown, and whether that gives a login."""
-    text = re.sub(r"(?m)^\s*[#;].*\n?", "", text)  # an old login may be kept as a comment
-    registry = "".join(re.findall(r"(?m)^\s*registry\s*=.*", text)[-1:])
+    text = re.sub(r"(?m)^[ \t]*[#;].*\n?", "", text)  # an old login may be kept as a comment
+    registry = "".join(re.findall(r"(?m)^[ \t]*registry\s*=.*", text)[-1:])
     for entry in (
         re.split(r"(?<!\S)(?=machine\s|default\s)", text) if name == ".netrc" else text.splitlines(True)
     ):

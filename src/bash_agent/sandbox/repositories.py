@@ -130,7 +130,7 @@ class Steering:
             self._config(file, marker, tree)
         todo = f"{marker}/rebase-merge/git-rebase-todo"
         self.programs |= {
-            Program(todo, line) for line in re.findall(r"(?m)^\s*(?:x|exec)\s.*", text_of(todo))
+            Program(todo, line) for line in re.findall(r"(?m)^[ \t]*(?:x|exec)\s.*", text_of(todo))
         }
         for pattern in ("modules/*/HEAD", "modules/*/*/HEAD", "modules/*/*/*/HEAD", "worktrees/*/HEAD"):
             for inner in map(os.path.dirname, map(str, Path(marker).glob(pattern))):
@@ -173,6 +173,8 @@ class Steering:
                 self.places.add(target := os.path.realpath(hook))
                 if target != hook:
                     self.programs.add(Program(hook, target))
+                if hook.endswith(".d") and target not in self.hook_folders:  # as a hook that runs several has
+                    self._hooks(target)
                 if os.path.isfile(target) and not re.fullmatch(_LFS_HOOK, text_of(target)):
                     self.programs.add(Program(target, f"{_digest(target)} {os.access(target, os.X_OK)}"))
         if os.path.isdir(real) and not os.access(real, os.R_OK):

@@ -44,14 +44,14 @@ _FILE_VARIABLES = ("PIP_CONFIG_FILE", "UV_CONFIG_FILE", "NPM_CONFIG_USERCONFIG",
 _PROJECT_FILES = (".npmrc", ".yarnrc.yml", "uv.toml", "pyproject.toml")
 _CACHE = r"cache(?:[_-]?(?:dir|folder|home|path))?"
 _VALUE = r"""(?:"([^"\n]+)"|'([^'\n]+)'|([^\s"'<;&|]+))"""
-_IN_FILE = rf"(?im)^\s*<?(?:[\w-]{{0,40}}{_CACHE}|store-dir|localRepository)\s*[=:> ][ \t]*{_VALUE}"
+_IN_FILE = rf"(?im)^[ \t]*<?(?:[\w-]{{0,40}}{_CACHE}|store-dir|localRepository)\s*[=:> ][ \t]*{_VALUE}"
 # A bare `cache` is a script's own variable, or an option that takes no value.
 _IN_COMMAND = (
     rf"(?:(?i:(?<![\w-])\w{{2,40}}{_CACHE}=)|--(?:cache-dir|cache-folder|store-dir)[= ]"
     rf"|\bnp[mx] [^;&|\n]{{0,200}}?--cache[= ]){_VALUE}"
 )
 _PROXY_VARIABLE = r"(?i)(npm_config_|pip_|cargo_)?((https?|all)_)?proxy"
-_PROXY_SETTING = r"""(?im)^\s*(?:https?[_-])?proxy\s*=\s*["']?((?:http://)?[^\s"'/]+)/?["']?\s*$"""
+_PROXY_SETTING = r"""(?im)^[ \t]*(?:https?[_-])?proxy\s*=\s*["']?((?:http://)?[^\s"'/]+)/?["']?\s*$"""
 
 
 class Cache(NamedTuple):
@@ -109,7 +109,7 @@ class ToolSettings:
     def redirections(self) -> dict[str, str]:
         """For the tools that have never run here, whose folder is then not made."""
         texts = [*self._files.values(), *(text_of(f"{each}/.npmrc") for each in self._folders)]
-        has_npm_cache = any(re.search(r"(?m)^\s*cache\s*=", text) for text in texts)
+        has_npm_cache = any(re.search(r"(?m)^[ \t]*cache\s*=", text) for text in texts)
         return {
             tool.variable: f"{self.main_cache}/{tool.program}"
             for tool in _TOOLS
