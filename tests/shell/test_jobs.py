@@ -52,8 +52,8 @@ def test_each_job_of_one_command_has_its_own_end(session):
 
 def test_a_bare_wait_after_a_job_of_its_own_leaves_the_server_alone(session):
     session.execute("sleep 600 &")
-    result = session.execute("(exit 4) & wait %1; echo $?; sleep 600 & kill -9 %%; wait; jobs -p")
-    assert result.stdout == "4\n" and [job.running for job in session.bash.jobs] == [True]
+    result = session.execute("(exit 4) & wait %1; echo $?; sleep 600 & kill -9 %%; wait; echo waited")
+    assert result.stdout == "4\nwaited\n" and [job.running for job in session.bash.jobs] == [True]
 
 
 def test_a_job_that_fails_at_once_is_told_of_too(session):
