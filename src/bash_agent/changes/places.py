@@ -13,6 +13,7 @@ from bash_agent.changes.disks import read_mounts
 
 # A mount of any other kind is virtual, or may be slow or hang, and is entered only if it is the workspace.
 _LOCAL_FILE_SYSTEMS = "ext2 ext3 ext4 xfs btrfs zfs f2fs bcachefs tmpfs overlay vfat exfat ntfs3"
+NOT_FILES = ("/dev", "/proc", "/sys")
 
 
 def within(path: str, folder: str) -> bool:
@@ -27,6 +28,11 @@ def ancestors(path: str) -> Iterator[str]:
     """Nearest first."""
     while (parent := os.path.dirname(path)) != path:
         yield (path := parent)
+
+
+def outermost(paths: Collection[str]) -> set[str]:
+    """Those that lie in no other."""
+    return {path for path in paths if not any(each in paths for each in ancestors(path))}
 
 
 def not_yet_in(known: Container[str], folder: str) -> list[tuple[str, str]]:

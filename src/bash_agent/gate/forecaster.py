@@ -30,7 +30,6 @@ _DETACHING = {"setsid", "tmux", "screen", "daemonize", "start-stop-daemon"}
 _NO_RETRIES = {"NPM_CONFIG_FETCH_RETRIES": "0", "PIP_RETRIES": "0"}
 _CONTAINERS = {"podman", "buildah"}
 _ENGINES = r"docker|podman|nerdctl|containerd"
-_NOT_FILES = ("/dev", "/proc", "/sys")
 _BEYOND = {NETWORK: "beyond.network", PROCESSES: "beyond.processes", SYSTEM: "beyond.system"}
 _BEYOND_BY_LIMIT = {
     "preview.network": "beyond.network",
@@ -293,7 +292,7 @@ def _alerts(cmd: str, judgement: Judgement, effect: Effect, *, has_hosts: bool =
         beyond += [
             Caveat("beyond.other", (path,))
             for path in outside.subjects
-            if places.within_any(path, _NOT_FILES)
+            if places.within_any(path, places.NOT_FILES)
         ][:1]
     if not (causes := tuple(dict.fromkeys(beyond))):
         return ()

@@ -43,9 +43,7 @@ class Guarding:
     def _look(self, spec: SandboxSpec) -> dict[str, Found]:
         """Into the workspace, and the outermost other folders and work trees that it may change."""
         others = {*spec.folders, *(each for each in spec.for_git if os.path.lexists(f"{each}/.git"))}
-        outermost = (
-            each for each in others if not places.within_any(each, {self._workspace, *others} - {each})
-        )
+        outermost = places.outermost({self._workspace, *others}) - {self._workspace}
         return {each: self.listing(each).look() for each in (self._workspace, *outermost)}
 
     def _with_guards(self, spec: SandboxSpec, listings: dict[str, Found]) -> SandboxSpec:

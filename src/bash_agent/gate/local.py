@@ -31,7 +31,6 @@ from bash_agent.gate.decide import (
     JointAnswer,
     decide,
     flags_to_approve,
-    follows_a_refusal,
     rule_for,
     tries_the_sandbox,
     unexpected_causes,
@@ -307,16 +306,18 @@ class LocalGate(Gate):
             advice = ["To run it unasked, the user can give a larger --undo-megabytes."]
         else:
             flags = flags_to_approve(shown, mode, is_remote=self._bash.target.remote)
-            flags = self._flags_to_add(shown) or flags
+            if flags and (add_dir := self._flags_to_add(shown)):
+                flags = add_dir
             advice = [f"To run it unasked, the user can give {', or '.join(flags)}."] if flags else []
         return NotRun("nobody", f"Declined: nobody can be asked, and it needs approval ({reason}).", advice)
 
     def _flags_to_add(self, declined: Proposal) -> list[str]:
         """If all that it lacks is folders."""
-        request, judgement = declined.request, declined.judgement
-        if declined.effect.warnings or follows_a_refusal(request, judgement) or self._settings.sandbox:
+        if self._settings.sandbox:
             return []
-        spec = self.confinement.once_approved(request.text, judgement, by_rule=False, tries=0)
+        spec = self.confinement.once_approved(
+            declined.request.text, declined.judgement, by_rule=False, tries=0
+        )
         folders = [grant.folder for grant in self.confinement.lasting_grants(spec)] if spec else []
         if not (folders and all(map(os.path.isdir, folders))):
             return []
@@ -344,10 +345,9 @@ class LocalGate(Gate):
         judgement = self._judgement(shown.request)
         self._check(shown.request, judgement)
         ran_out_of_time, known = "folders" in shown.basis, None
-        is_as_it_was = (replace(judgement, grants=shown.judgement.grants), self._bash.cwd) == (
-            shown.judgement,
-            shown.cwd,
-        )
+        # What was shown may offer folders in place of the guard's grants.
+        as_shown = replace(judgement, grants=shown.judgement.grants)
+        is_as_it_was = as_shown == shown.judgement and self._bash.cwd == shown.cwd
         if (
             latest
             and ran_out_of_time
@@ -420,6 +420,8 @@ class LocalGate(Gate):
         request, judgement, spec = proposal.request, proposal.judgement, proposal.effect.sandbox
         if request.cmd is None:
             return None
+        if spec is None:
+            return self.confinement.wall(request.cmd, judgement, None, watch)
         is_trusted = proposal.effect.is_contained and self._is_trusted(request, judgement)
         permit = self._holding.permit(request, is_trusted=is_trusted)
         return self.confinement.wall(
@@ -476,9 +478,8 @@ class LocalGate(Gate):
 
     def look(self, cmd: str) -> str | None:
         with self._context.reserve(), contextlib.suppress(FolderGoneError):
-            if (
-                judgement := self.judge.command(cmd)
-            ).verdict is Verdict.READ_ONLY and not self._holding.question:
+            judgement = self.judge.command(cmd)
+            if judgement.verdict is Verdict.READ_ONLY and not self._holding.question:
                 spec = self.confinement.once_approved(cmd, judgement, by_rule=True, tries=0)
                 return run_quietly(self._context, cmd, self.confinement.wall(cmd, judgement, spec))
         return None

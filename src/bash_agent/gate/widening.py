@@ -12,7 +12,6 @@ from bash_agent.errors import UsageError
 from bash_agent.sandbox import guards, logins, repositories
 from bash_agent.wording.text import near
 
-_NOT_FILES = ("/dev", "/proc", "/sys")
 _MOST_FILES, _MOST_PATHS = 3, 8
 _MOST_NEIGHBOURS = 2000
 """Each needs a mount to keep it read-only."""
@@ -121,8 +120,7 @@ def _outermost(paths: set[str], folders: set[str]) -> set[str]:
     """A hook still needs its own yes in a folder that is added."""
     return {
         path
-        for path in paths
-        if paths.isdisjoint(places.ancestors(path))
+        for path in places.outermost(paths)
         if repositories.steers_git(path) or not places.within_any(path, folders)
     }
 
@@ -137,14 +135,14 @@ def _repository_for(path: str, workspace: str) -> str | None:
 
 def _may_add(folder: str, workspace: str) -> bool:
     """Whether it is narrow enough to be offered for the sake of what lies in it."""
-    home = places.home()
+    home, own = places.home(), guards.own_places([])
     is_for_settings = os.path.dirname(folder) == home and os.path.basename(folder).startswith(".")
-    holds_more = any(places.within(each, folder) for each in (home, workspace, *guards.own_places([])))
+    holds_more = any(places.within(each, folder) for each in (home, workspace, *own))
     return (
         os.path.isdir(folder)
         and folder.count("/") > 1
         and not (is_for_settings or holds_more or "/.git/" in f"{folder}/")
-        and not places.within_any(folder, (workspace, *guards.own_places([])))
+        and not places.within_any(folder, (workspace, *own))
     )
 
 
@@ -156,7 +154,7 @@ def _has_few_neighbours(path: str) -> bool:
 
 
 def _is_system(folder: str) -> bool:
-    return folder == "/" or places.within_any(folder, _NOT_FILES)
+    return folder == "/" or places.within_any(folder, places.NOT_FILES)
 
 
 def lasting_grants(spec: SandboxSpec, standing: SandboxSpec, workspace: str) -> tuple[Grant, ...]:
@@ -175,4 +173,4 @@ def lasting_grants(spec: SandboxSpec, standing: SandboxSpec, workspace: str) -> 
         folders.append(next((each for each in wider if each and _may_add(each, workspace)), path))
     if any(each.endswith("/*") or places.within(places.home(), each) for each in folders):
         return ()
-    return tuple(path_grant(each) for each in sorted(_outermost(set(folders), set())))
+    return tuple(path_grant(each) for each in sorted(places.outermost(folders)))

@@ -153,7 +153,7 @@ def overlay_folders(wanted: Sequence[str]) -> list[str]:
             if folder == _TMP and len(os.listdir(folder)) <= _MOST_IN_TMP:
                 names_only.append(folder)
             continue
-        if places.within_any(folder, ("/proc", "/sys", "/dev")) and not places.within(folder, "/dev/shm"):
+        if places.within_any(folder, places.NOT_FILES) and not places.within(folder, "/dev/shm"):
             continue
         outer = next((other for other in reversed(chosen) if places.within(folder, other)), None)
         if outer is None or not (privileged or _is_ours_below(outer, folder)):

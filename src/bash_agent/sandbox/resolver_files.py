@@ -37,11 +37,12 @@ def _parsed(text: str) -> _Hosts:
 
 def copies() -> dict[str, str]:
     """Where /etc/hosts names other machines, a connection to one would not tell its name."""
+    own_name = socket.gethostname().lower()
     others = (
         address
         for name, addresses in hosts().items()
         for address in addresses
-        if name != socket.gethostname().lower() and not name.startswith("ip6-")
+        if name != own_name and not name.startswith("ip6-")
     )
     if all(each.is_loopback or each.is_unspecified for each in others) or not os.path.isfile(SWITCH):
         return {}

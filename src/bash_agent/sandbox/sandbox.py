@@ -182,7 +182,7 @@ class Sandbox:
         spec, workspace = command.spec, self.workspace
         roots, opened = (workspace, *spec.folders), command.opened
         whole = {*roots, *spec.for_git}
-        writable = sorted({each for each in whole if not places.within_any(each, whole - {each})} | {*opened})
+        writable = sorted(places.outermost(whole) | {*opened})
         read_only = {*neighbours(spec, opened)} - {*whole, *opened}
         read_only |= {path for path in spec.read_only if places.within_any(path, writable)}
         writable += [each for each in whole - {*writable} if places.within_any(each, read_only - {each})]
@@ -209,7 +209,7 @@ class Sandbox:
     def private_caches(self, tools: ToolSettings, cmd: str, real: Collection[str]) -> list[Cache]:
         """A cache in a `real` folder is written like the rest of it, unless that is the whole home folder."""
         real = [each for each in real if not places.within(places.home(), each)]
-        closed = [*real, "/dev", "/proc", "/sys", str(self._scratch), *guards.own_places([])]
+        closed = [*real, *places.NOT_FILES, str(self._scratch), *guards.own_places([])]
         return [
             cache
             for cache in tools.caches(cmd)

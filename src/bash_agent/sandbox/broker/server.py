@@ -84,13 +84,9 @@ class Broker:
             message = os.fsdecode(channel.recv(_MESSAGE_BYTES))
             kind, number, process, program, subject, _ = message.split("\0")
             serve = {"connect": self._connect, "agent": self._agent, "secret": self._secret}[kind]
-            try:  # npm adds its arguments to its name
-                serve(
-                    channel,
-                    self.permits[int(number)],
-                    Asker(int(process), program.partition(" ")[0]),
-                    subject,
-                )
+            asker = Asker(int(process), program.partition(" ")[0])  # npm adds its arguments to its name
+            try:
+                serve(channel, self.permits[int(number)], asker, subject)
             except OSError as error:
                 channel.send(bytes([error.errno or errno.EIO]))
 

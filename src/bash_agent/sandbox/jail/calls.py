@@ -19,6 +19,7 @@ NAMES = {number: name for name, number in NUMBERS.items()} | {FOREIGN: "foreign"
 _AT_SYMLINK_FOLLOW, F_SETFL = 0x400, 4
 NO_REPLACE, EXCHANGE = 1, 2
 OWN_DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/thread-self/fd/")
+DESCRIPTORS = (*OWN_DESCRIPTORS, "/proc/self/fd/")
 _MOST_SYMLINKS = 40
 
 _Place = tuple[int | None, int | None]
@@ -178,7 +179,7 @@ class PathArgument:
     def is_descriptor(self) -> bool:
         """Also under a name such as /dev/fd/3."""
         text = self._read_text(32)
-        return not text or text.startswith((*OWN_DESCRIPTORS, "/proc/self/fd/"))
+        return not text or text.startswith(DESCRIPTORS)
 
 
 Note = Callable[[Call, str, str], None]

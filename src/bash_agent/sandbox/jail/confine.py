@@ -97,9 +97,9 @@ def main(control: str, number: str, holder: str, sandbox: str, watch: str, *comm
     libc.call("setns", spaces["mnt"], 0)
     namespaces.own_mounts(follow=landlock.can_confine())
     view.build(spec, control)
-    # It is made in its own process, which compiles its patterns while this one goes on.
     control = f"/proc/self/fd/{folder}"
     broker, judged = BrokerClient(f"{control}/{BROKER}", number), judged_file(control, number)
+    # It is made in its own process, which compiles its patterns while this one goes on.
     make = partial(SandboxMonitor, spec, monitor.Log(log), number, int(holder), sandbox, undo, broker, judged)
     channel = _start_monitor(make, spaces["net"], {log, folder, *([undo.fileno()] if undo else [])})
     for name in ("ipc",) if spec.network else ("ipc", "net"):

@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 
 _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 _SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
-_TO_DESCRIPTORS = (*calls.OWN_DESCRIPTORS, "/proc/self/fd/")
 _CONFIG_BYTES = 1 << 20
 _SEARCHERS = (b"grep\n", b"rg\n", b"ag\n")
 _LOGIN_RECORDER = b"utempter\n"
@@ -190,7 +189,7 @@ class SandboxMonitor:
     def _open(self, call: Call, path: str, flags: int) -> int | None:
         self._needs_saving = bool(flags & (os.O_ACCMODE | os.O_TRUNC | os.O_CREAT)) and path != "/dev/null"
         is_link = self._needs_saving and not path.startswith("/dev/") and os.path.islink(path)
-        if is_link and (target := os.readlink(path)).startswith(_TO_DESCRIPTORS):
+        if is_link and (target := os.readlink(path)).startswith(calls.DESCRIPTORS):
             path = call.locate(target)  # or it would mean one of the monitor's
         if path.startswith("/dev/fd/") and os.path.isfile(own := f"/proc/{call.thread}{path[4:]}"):
             path = own
@@ -241,11 +240,11 @@ class SandboxMonitor:
         call.finish(error)
 
     def _is_unlisted_secret(self, path: str) -> bool:
-        if not os.path.isfile(path) or self._no_secret.search(resolved(path)):
+        if not os.path.isfile(path) or self._no_secret.search(real := resolved(path)):
             return False
-        if resolved(path) in self._revealed or resolved(path) in self._copies:
+        if real in self._revealed or real in self._copies:
             return False
-        return is_read_only(path) or self._is_guarded_and_writable(resolved(path))
+        return is_read_only(path) or self._is_guarded_and_writable(real)
 
     def _alter(self, call: Call, path: str, *, follow: bool, creates: bool = False) -> None:
         status = status_of(path, follow=follow)
