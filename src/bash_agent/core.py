@@ -9,6 +9,7 @@ A model calls a tool. That is an `Action`, and on its way through the gate it be
     Answer      what a person says where none does
 
 It then runs, within a `SandboxSpec` if it is confined, and undo records the `Change`s that it really made.
+Or it runs in a `Draft`, whose changes wait.
 `gate/interface.py` has the steps of that way, and `events.py` what is reported along it.
 
 All of these are plain data, which can be stored or sent to another machine. Changes and caveats become
@@ -225,7 +226,7 @@ class Caveat:
 class SandboxSpec:
     """The limits of one confined command, filled in by three stages. Paths are absolute.
 
-    A proposal sets what the user is told of: the first five fields. `Guarding` adds what must
+    A proposal sets what the user is told of: the first six fields. `Guarding` adds what must
     be protected at the moment that the command runs, and `Sandbox.launch` derives the mounts from both.
     """
 
@@ -240,6 +241,9 @@ class SandboxSpec:
     """Those that it may change as it does the workspace, and that are guarded alike."""
     guarded: bool = True
     """False under `--sandbox` after a yes: it may then read all, and change all of the workspace."""
+
+    is_drafted: bool = False
+    """It runs in a draft, so that no real file changes."""
 
     read_only: tuple[str, ...] = ()
     """What it may not change inside a writable folder, such as a home folder's dotfiles."""
@@ -270,8 +274,42 @@ class SandboxSpec:
     """Folders that it may not rename or remove, because bash-agent's own files lie below them."""
     must_nest: bool = False
     """It may not run without a user namespace of its own, which makes up for a missing Landlock."""
+    draft: str = ""
+    """The folder of its draft."""
+    draft_layers: tuple[tuple[str, str], ...] = ()
+    """The folders that the draft covers, in the order of their upper layers, each with what it sees there."""
+    draft_room: int = 0
+    """The bytes that the draft may still take."""
+    drafted_caches: tuple[str, ...] = ()
+    """Those whose changes go into the draft, because they hold a tool that is being installed."""
+    locked: tuple[str, ...] = ()
+    """Names on the way to bash-agent's own files, which a draft may neither make nor replace."""
     linked_secrets: tuple[tuple[int, int, int], ...] = ()
     """Set only by a rehearsal: the inode, size and date of each hidden file that has other hard links."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Commands that ran where nothing is real, and whose changes wait to be applied or discarded."""
+
+    id: str
+    workspace: str
+    conversation: str = ""
+    time: float = 0
+    turns: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
+    """The first that changed files."""
+    ending: Literal["", "applied", "discarded"] = ""
+    picked: tuple[str, ...] = ()
+    """The files and folders that were applied ahead of the rest."""
+
+    changes: tuple[Change, ...] = ()
+    """This and what follows are filled in only when the draft is read."""
+    runs_later: tuple[str, ...] = ()
+    """Those of the changed paths that will run without anyone starting them, such as hooks."""
+    caveats: tuple[Caveat, ...] = ()
+    stamp: str = ""
+    """Differs once the changes do, so that a yes covers only what was shown."""
 
 
 @dataclass(frozen=True)
@@ -301,7 +339,13 @@ class Effect:
     sandbox: SandboxSpec | None = None
     """How it is confined. None if it is not."""
     is_contained: bool = False
-    """The sandbox and undo together make it safe to run unasked, with no rehearsal."""
+    """The sandbox and undo together, or a draft, make it safe to run unasked, with no rehearsal."""
+    applies: "Draft | None" = None
+    """It cannot be drafted. A yes applies this draft, and the action is then proposed anew."""
+
+    @property
+    def is_drafted(self) -> bool:
+        return bool(self.sandbox and self.sandbox.is_drafted)
 
     @property
     def is_complete(self) -> bool:
@@ -412,6 +456,8 @@ class Request:
     """How many times the usual time the user has given its rehearsal, by the answer `preview`."""
     together: bool = False
     """Its effect includes that of the calls that follow, and a yes approves them all."""
+    beside_draft: bool = False
+    """It cannot be drafted, and the user would have it run without applying the draft."""
     tried: Tried = Tried()
 
     @property

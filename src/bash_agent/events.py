@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar, Literal, Self
 
-from bash_agent.core import Cause, Caveat, Change, Effect
+from bash_agent.core import Cause, Caveat, Change, Draft, Effect
 
 Message = dict[str, Any]
 """A chat-completions message. An assistant's may carry `echo`: fields that its server wants back.
@@ -106,6 +106,8 @@ class Start(Event):
     model: str
     cwd: str
     request: str
+    is_planned: bool = False
+    """It is drafted whatever the mode, also when it is tried again."""
 
 
 @dataclass
@@ -186,6 +188,8 @@ class Changed(Transient):
     """The background job as which it goes on, so that more may follow."""
     held: int = 0
     """The size of what it removed, which takes space for as long as undo holds it."""
+    is_drafted: bool = False
+    """No real file has changed."""
 
 
 @dataclass
@@ -213,6 +217,8 @@ class Result(Event):
     """Those that it has reached from the sandbox, or that a job has since the last result."""
     refused_by: Cause | None = None
     """It ran, but its work lacks a host or a key that the `user` declined, or `nobody` was asked for."""
+    draft: str = ""
+    """The one in which it ran."""
 
     @property
     def note(self) -> str:
@@ -259,6 +265,8 @@ class Account(Transient):
     jobs: Sequence[int]
     held: int
     hosts: Sequence[str] = ()
+    draft: Draft | None = None
+    """The one in which they ran, if it has changes."""
 
 
 @dataclass
@@ -271,6 +279,8 @@ class End(Event):
     """The turn's net changes to files, the first thousand, as in `preview --json`. None if unknown."""
     hosts: list[str] = field(default_factory=list)
     """Those that confined commands have reached."""
+    draft: dict[str, object] | None = None
+    """The `id` and `changes` of the draft that the turn leaves waiting."""
 
 
 Emit = Callable[[Event], None]

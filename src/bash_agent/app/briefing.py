@@ -29,11 +29,19 @@ _UNDER_AUTO = (
     "Commands run in a sandbox with its own /tmp and localhost. {who} if one needs a new host, "
     "other folders or secret files, so just try. Stop a server by its PID or %N."
 )
+_IN_A_DRAFT = (
+    "You work in a draft: commands run unasked and see each other's changes, but no real file changes until "
+    "the user applies the result. So do the whole task, and report it as drafted. What goes over the network "
+    "is real. sudo, services and secret files cannot be drafted, so leave those for last. The draft has its "
+    "own /tmp and localhost. Stop a server by its PID or %N."
+)
+_AFTER_DRAFT = "The draft is not applied, so commands now see the real files, without its changes."
 _AFTER_AUTO = "What the user approves runs with no sandbox, and with the real /tmp and localhost."
 _MODES: dict[Mode, str] = {
     "ask": "The user is asked before a command runs.",
     "reads": "Commands that only read run unasked. The user is asked about the others.",
     "safe": "Common programs run unasked if a sandbox can confine them. The user is asked about the others.",
+    "draft": "There can be no draft here, so commands are real, and the user is asked about each.",
     "auto": "Any command runs unasked if a sandbox can confine it.",
     "all": "Common programs run unasked. The user is asked about the others.",
 }
@@ -72,7 +80,7 @@ def _long_tasks(session: Session, *, has_tmux: bool) -> str:
         limit = f"A command is stopped after {seconds:g} s; its timeout can only be shorter."
     else:
         limit = f"A command is stopped after {seconds:g} s, unless you set its timeout."
-    is_unwatched = session.ask is None or session.settings.approve in ("auto", "all")
+    is_unwatched = session.ask is None or session.settings.approve in ("draft", "auto", "all")
     sentences = [
         limit,
         "A later result tells when a background job ends. Use wait %N or kill %N."
@@ -102,14 +110,21 @@ def state_of_the_work(session: Session, conversation: str, chars: int) -> str:
     return session.mask("\n".join(lines))
 
 
-def mode_note(session: Session, told: str) -> str | None:
+def mode_note(session: Session, told: str, has_draft: bool = False) -> str | None:
     """None if the mode is the one that the model was last `told` of."""
     if (mode := session.settings.approve) == told:
         return None
-    if _is_under_auto(session.settings, session.protects_files):
-        return f"The approval mode is now {mode}. {_under_auto(session)}"
-    note = f"The approval mode is now {mode}. {_MODES[mode]}"
+    if _is_in_a_draft(session):
+        return f"The approval mode is now {mode}. {_IN_A_DRAFT}"
+    is_under_auto = _is_under_auto(session.settings, session.protects_files)
+    note = f"The approval mode is now {mode}. {_under_auto(session) if is_under_auto else _MODES[mode]}"
+    if told == "draft":
+        return f"{note} {_AFTER_DRAFT}" if has_draft else f"{note} This is no longer a draft."
     return f"{note} {_AFTER_AUTO}" if told == "auto" and not session.settings.sandbox else note
+
+
+def _is_in_a_draft(session: Session) -> bool:
+    return session.settings.approve == "draft" and not session.gate.why_no_draft()
 
 
 def _under_auto(session: Session) -> str:
@@ -142,6 +157,7 @@ def _protection(session: Session) -> str:
         else "Nothing can be undone.",
         _under_sandbox(settings) if settings.sandbox else "",
         _under_auto(session) if _is_under_auto(settings, protects_files) else "",
+        _IN_A_DRAFT if _is_in_a_draft(session) else "",
         f"{MASK} in output hides a real value: never write it to a file.",
     ]
     return " ".join(filter(None, sentences))

@@ -18,7 +18,7 @@ from bash_agent.app.session import Session
 from bash_agent.app.wiring import steps_for
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.values import Config
-from bash_agent.core import Cause, Change, Origin
+from bash_agent.core import Cause, Change, Draft, Origin
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted, Paused, Steered
 from bash_agent.events import (
     Account,
@@ -48,6 +48,7 @@ from bash_agent.shell.interfaces import Watcher
 from bash_agent.tools.toolsets import tools_for
 from bash_agent.transcript.record_file import Record
 from bash_agent.wording.changes import change_json
+from bash_agent.wording.drafts import note_for_model
 
 _MOST_LISTED = 1000
 
@@ -63,6 +64,10 @@ class Turn:
     commands_run: int = 0
     changed: list[Changed] = field(default_factory=list)
     hosts: dict[str, None] = field(default_factory=dict)
+    drafted_in: str = ""
+    """The draft in which its last such command ran."""
+    draft: Draft | None = None
+    """That draft as the turn leaves it waiting, if it has changes."""
     started: float = field(default_factory=time.monotonic)
 
     @property
@@ -75,6 +80,7 @@ class Turn:
 
     def note(self, result: Result) -> None:
         self.hosts |= dict.fromkeys(result.hosts)
+        self.drafted_in = result.draft or self.drafted_in
         if result.status in ("declined", "denied") or result.refused_by:
             self.exit_code = ExitCode.DECLINED
 
@@ -181,25 +187,60 @@ class Conversation:
             record.save({"type": "system", "text": self._steps.responder.prompt.system})
         return self._steps
 
-    def turn(self, request: str | None, images: Sequence[str] = ()) -> Turn:
-        """Answer `request`, or with None go on with the last one. Failures are events, not exceptions."""
+    def turn(self, request: str | None, images: Sequence[str] = (), *, is_planned: bool = False) -> Turn:
+        """Answer `request`, or with None go on with the last one. Failures are events, not exceptions.
+
+        One that `is_planned` is drafted, whatever the mode.
+        """
+        settings, mode = self.session.settings, self.session.settings.approve
+        is_planned |= request is None and any(
+            each.get("is_planned") for each in self.record.saved("start")[-1:]
+        )
+        settings.approve = "draft" if is_planned else mode
+        try:
+            return self._new_turn(request, images, is_planned)
+        finally:
+            if is_planned and settings.approve == "draft":
+                settings.approve = mode
+
+    def _new_turn(self, request: str | None, images: Sequence[str], is_planned: bool) -> Turn:
         session, record = self.session, self.record
+        self.follow_drafts()
         self._turn = turn = Turn()
         session.learn_secrets()
         masks = session.masker.noting()
         shown = "(the last one again)" if request is None else masks.mask(request)
-        session.emit(Start(turn.trace_id, record.id, self.model, session.bash.cwd, shown))
+        session.emit(Start(turn.trace_id, record.id, self.model, session.bash.cwd, shown, is_planned))
         if request is not None:
             self._add_request(shown, images, masks.note())
         elif self._mode_note():
             self._add_request("Go on with my last request.", (), None)
         return self._work(turn, is_resumed=False)
 
+    def follow_drafts(self) -> None:
+        """Have the shell and the model follow what was applied or discarded, here or in another process."""
+        for name, picked in self.record.open_drafts().items():
+            try:
+                draft = self.session.drafts.summary(name)
+            except AgentError:  # another machine may be out of reach for now
+                continue
+            if not draft.ending and len(draft.picked) == picked:
+                continue
+            is_known = bool(draft.workspace)  # one that changed no file leaves no trace
+            if is_known and draft.ending == "discarded":
+                self.record.take_back_shell(name)
+            if is_known:
+                self.record.add_note(note_for_model(draft, picked))
+            self.record.save(
+                {"type": "draft", "draft": name, "ending": draft.ending, "picked": len(draft.picked)}
+            )
+
     def resume(self) -> Turn:
         """Go on with the turn that was paused. If it has ended meanwhile, nothing is done again."""
         self.record.trace_id = self.record.saved("start")[-1]["trace_id"]
         self._turn = turn = self._turn_so_far()
         if ends := self._of_this_turn("end"):
+            turn.draft = self._waiting_draft(turn)
             turn.exit_code = ends[0]["exit_code"]
             return turn
         return self._work(turn, is_resumed=True)
@@ -309,7 +350,7 @@ class Conversation:
 
     def _mode_note(self) -> str | None:
         briefed = self._briefed_mode if self._steps else self.session.settings.approve
-        return mode_note(self.session, self.record.told_mode or briefed)
+        return mode_note(self.session, self.record.told_mode or briefed, bool(self.record.open_drafts()))
 
     def _end(self, turn: Turn) -> None:
         """Whatever the model has claimed, the last word is what really happened."""
@@ -318,25 +359,38 @@ class Conversation:
                 self.session.gate.withdraw(proposal, Interrupted())
         self.record.answer_open_calls()
         self.session.tell_of_ended_jobs()
+        turn.draft = self._waiting_draft(turn)
         emit, mask, account = self.session.emit, self.session.masker.mask, self._account(turn.changed)
         if turn.error:
             emit(Error(turn.error, interrupted=turn.exit_code == ExitCode.INTERRUPTED))
         if turn.commands_run:
             emit(account)
-        changes = [
-            {
-                key: mask(value) if isinstance(value, str) else value
-                for key, value in change_json(change, account.workspace).items()
-            }
-            for change in account.changes[:_MOST_LISTED]
-        ]
-        seconds = time.monotonic() - turn.started
-        emit(
-            End(
-                turn.usage, int(turn.exit_code), seconds, None if account.is_blind else changes, [*turn.hosts]
-            )
+
+        def listed(changes: Sequence[Change]) -> list[dict[str, object]]:
+            entries = (change_json(change, account.workspace) for change in changes[:_MOST_LISTED])
+            return [
+                {key: mask(it) if isinstance(it, str) else it for key, it in each.items()} for each in entries
+            ]
+
+        changes, seconds = (
+            None if account.is_blind else listed(account.changes),
+            time.monotonic() - turn.started,
         )
+        end = End(turn.usage, int(turn.exit_code), seconds, changes, [*turn.hosts])
+        end.draft = {"id": turn.draft.id, "changes": listed(turn.draft.changes)} if turn.draft else None
+        emit(end)
         self._turn = Turn()
+
+    def _waiting_draft(self, turn: Turn) -> Draft | None:
+        try:
+            if not turn.drafted_in or self.session.drafts.summary(turn.drafted_in).ending:
+                return None
+            return draft if (draft := self.session.drafts.read(turn.drafted_in)).changes else None
+        except (AgentError, Interrupted) as error:
+            self.session.emit(
+                Notice(f"Draft {turn.drafted_in} waits, but cannot be shown now. {error}", True)
+            )
+            return None
 
     def _account(self, actions: list[Changed]) -> Account:
         changes = self._net_changes(actions)
@@ -348,6 +402,7 @@ class Conversation:
             jobs=[action.job for action in actions if action.job],
             held=sum(action.held for action in actions),
             hosts=[*self._turn.hosts],
+            draft=self._turn.draft,
         )
 
     def _net_changes(self, actions: list[Changed]) -> list[Change]:
@@ -361,6 +416,7 @@ class Conversation:
     def run_own(self, cmd: str, watcher: Watcher) -> Result:
         """The user's own command: in the same shell, with no guard, and told to the model."""
         session, bash, call_id = self.session, self.session.bash, os.urandom(4).hex()
+        self.follow_drafts()
         self.record.save(Running(call_id, session.mask(cmd), bash.cwd).as_record())
         with session.own_shell.lent(cmd, session.emit) as rest:
             session.learn_secrets()
@@ -423,7 +479,7 @@ class Conversation:
             turn.usages.append(event.usage)
         elif isinstance(event, Running):
             turn.commands_run += 1
-        elif isinstance(event, Changed):
+        elif isinstance(event, Changed) and not event.is_drafted:
             turn.changed.append(event)
         elif isinstance(event, Result):
             turn.note(event)

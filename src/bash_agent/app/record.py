@@ -134,12 +134,32 @@ class ConversationRecord:
                 f"Not run, because it cannot be recorded in {data_dir()}. Mend that, or use --no-save."
             )
         if isinstance(event, Result):
-            self._save_shell_state()
+            self._save_shell_state(event.draft)
 
-    def _save_shell_state(self) -> None:
+    def open_drafts(self) -> dict[str, int]:
+        """Those of whose end the model has not heard, each with how many picked paths it has heard of."""
+        drafts: dict[str, int] = {}
+        for record in self.timeline.records:
+            if record["type"] == "result" and record.get("draft"):
+                drafts.setdefault(record["draft"], 0)
+            elif record["type"] == "draft" and record["ending"]:
+                drafts.pop(record["draft"], None)
+            elif record["type"] == "draft":
+                drafts[record["draft"]] = record["picked"]
+        return drafts
+
+    def take_back_shell(self, draft: str) -> None:
+        """What the draft's commands did to the shell, and not what others have done since."""
+        bash, states = self._session.bash, [each for each in self.timeline.records if each["type"] == "state"]
+        without = restored(self.first_state, (each for each in states if each.get("draft") != draft))
+        changes = shell_changes(restored(self.first_state, states), without, self._session.masker)
+        bash.state = restored(bash.state, [changes])
+        self._save_shell_state()
+
+    def _save_shell_state(self, draft: str = "") -> None:
         before, self._saved_state = self._saved_state, self._session.bash.state
         if changes := shell_changes(before, self._saved_state, self._session.masker):
-            self.save({"type": "state", **changes})
+            self.save({"type": "state", **changes} | ({"draft": draft} if draft else {}))
 
     def _resume(self, is_paused: bool) -> None:
         if self._log.path:

@@ -13,6 +13,7 @@ from bash_agent.app.toolbox import Toolbox
 from bash_agent.cancel import Cancel
 from bash_agent.config.values import Config, workspace_of
 from bash_agent.core import Effect, Judgement
+from bash_agent.drafts.store import Drafts
 from bash_agent.events import Emit, Event, Result
 from bash_agent.gate.interface import Gate, GateContext, GrantList, close_shell
 from bash_agent.gate.judge import facts_of
@@ -108,6 +109,10 @@ class Session:
     @property
     def undo_store(self) -> Undo:
         return self.gate.undo_store()
+
+    @property
+    def drafts(self) -> Drafts:
+        return self.gate.drafts()
 
     @cached_property
     def own_shell(self) -> OwnShell:

@@ -11,6 +11,23 @@ from bash_agent.core import Change, GitFact
 STEERING_ROLES = ("hook", "config")
 """Git's hooks and config, which decide what later commands run."""
 _NPM_LOG = re.compile(r"/\.npm/(_logs(/[^/]+-debug(-\d+)?\.log)?|_update-notifier-last-checked)$")
+_IN_HOME = r"""
+    \.(bashrc|profile)(\.d)? | \.bash_(profile|login|logout|aliases) | \.z(shrc|shenv|profile|login|logout)
+    | \.((k|c|tc)shrc|login|x(initrc|profile|session(rc)?)|pam_environment|oh-my-zsh/custom|inputrc)
+    | \.(g?vimrc|vim|emacs(\.d)?|tmux\.conf|screenrc|gdbinit|psqlrc|sqliterc)
+    | \.(npmrc|curlrc|wgetrc|cargo/(bin|env|config(\.toml)?)|gradle/init\.(d|gradle)|pip/pip\.conf|forward)
+    | \.ssh/(authorized_keys2?|config|rc|environment) | (\.local/|go/)?bin
+    | \.config/(autostart|systemd|environment\.d|fish|zsh|nushell|nvim|tmux|direnv|pip|plasma-workspace)
+    | \.local/share/(applications|systemd|bash-completion|dbus-1)
+    | \.local/lib/python[^/]*/site-packages/([^/]+\.pth|(site|user)customize\.py)
+"""
+_IN_PROJECT = r"""
+    \.envrc | \.(husky|githooks|devcontainer) | \.pre-commit-config\.yaml | \.vscode/(tasks|settings)\.json
+    | \.github/workflows | \.gitlab-ci\.yml | AGENTS\.md | \.mcp\.json | \.claude/settings[^/]*\.json
+"""
+_STARTS_IN_HOME = re.compile(rf"(?x) /({_IN_HOME}) (/|$)")
+_STARTS_IN_PROJECT = re.compile(rf"(?x) /({_IN_PROJECT}) (/|$)")
+_DEPENDENCY = re.compile(r"/(node_modules|site-packages)/")
 _LOST_FROM_GIT = {"deleted repository", "deleted unmerged", "dropped", "dropped stash"}
 
 
@@ -27,6 +44,15 @@ def is_folded(change: Change, workspace: str) -> bool:
         return False
     is_harmless = change.role == "cache" and (not change.is_loss or is_tool_log(change))
     return is_harmless or places.within(change.root, workspace)
+
+
+def runs_later(change: Change, home: str) -> bool:
+    """Whether git, a shell, the desktop or an editor will act on the file without being told to."""
+    if change.kind == "deleted" or change.is_folder:
+        return False
+    in_home = change.path.startswith(f"{home}/") and _STARTS_IN_HOME.match(change.path, len(home))
+    in_project = _STARTS_IN_PROJECT.search(change.path) and not _DEPENDENCY.search(change.path)
+    return change.role in STEERING_ROLES or bool(in_home or in_project)
 
 
 def is_real_loss(change: Change) -> bool:

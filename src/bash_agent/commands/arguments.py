@@ -26,6 +26,7 @@ def _switch(text: str) -> dict[str, Any]:
 
 _CMD = {"metavar": "CMD", "help": "one bash command, in quotes"}
 _STEP = {"nargs": "?", "metavar": "STEP", "help": "a number from bash-agent changes"}
+_DRAFT = {"nargs": "?", "metavar": "ID", "help": "from bash-agent drafts; this folder's latest if not given"}
 _WHICH = {
     "step": _STEP,
     "--turn": _switch("every step of the last request that changed files"),
@@ -97,7 +98,24 @@ COMMANDS = {
         },
     ),
     "diff": Command(
-        "commands.undo:diff", "show what the last request changed in files, or one step", {"step": _STEP}
+        "commands.undo:diff",
+        "show the waiting draft, or what the last request changed, or one step",
+        {"step": {**_STEP, "help": "a number from bash-agent changes, turn, or a draft's id"}},
+    ),
+    "apply": Command(
+        "commands.drafts:apply",
+        "make the waiting draft real, as one step that can be undone",
+        {
+            "id": _DRAFT,
+            "--path": {"action": "append", "metavar": "PATH", "help": "only this file or folder; repeatable"},
+            "--force": _switch("go ahead where your edits conflict, and keep those versions too"),
+        },
+    ),
+    "discard": Command("commands.drafts:discard", "drop the waiting draft", {"id": _DRAFT}),
+    "drafts": Command(
+        "commands.drafts:listing",
+        "list the waiting drafts",
+        {"--json": _switch("print a JSON line for each")},
     ),
     "kept": Command(
         "commands.undo:kept",
@@ -166,7 +184,7 @@ COMMANDS = {
                 "nargs": "?",
                 "default": "list",
                 "metavar": "ACTION",
-                "help": "list, workers, submit, show, follow, answer, cancel or undo",
+                "help": "list, workers, submit, show, follow, answer, cancel, undo, apply or discard",
             },
             "words": {"nargs": "*", "metavar": "WORD", "help": "the request, or a task's id"},
             "--server": {"metavar": "URL", "help": "or in BASH_AGENT_SERVER; this machine's if not set"},

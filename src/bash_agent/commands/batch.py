@@ -176,7 +176,8 @@ def _line(request: BatchRequest, turn: Turn) -> ResultLine:
         "exit_code": int(turn.exit_code),
         "answer": turn.answer,
     }
-    return line | ({"error": turn.error} if turn.error else {})
+    extras = {"error": turn.error, "draft": turn.draft and turn.draft.id}
+    return line | {name: value for name, value in extras.items() if value}
 
 
 class _Workers:
@@ -364,6 +365,7 @@ class _ServerBatch:
             request = self._open.pop(task["id"])
             line = {"id": request.id, "trace_id": task["trace_id"] or "", "exit_code": task["exit_code"]}
             line |= {"answer": task["answer"] or "", "task": task["id"]}
+            line |= {"draft": task["draft"]["id"]} if task.get("draft") else {}
             self._progress.report(line | ({"error": task["error"]} if task["error"] else {}))
             self._journal.write("finished", request, result=line)
         elif task["status"] == "waiting":

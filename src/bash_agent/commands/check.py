@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -62,10 +63,20 @@ def main(args: Namespace) -> int:
 
         return settings.undo and not (facts.remote or why_no_sandbox(workspace))
 
+    def is_drafted(judgement: Judgement) -> bool:
+        from bash_agent.gate.drafting import home_to_draft, unmet_in_a_draft  # noqa: PLC0415 (loads the gate)
+
+        folders = [str(workspace), *(os.path.realpath(os.path.expanduser(each)) for each in settings.add_dir)]
+        return not unmet_in_a_draft(judgement.needs, [*folders, *home_to_draft(settings)]) and can_confine()
+
+    def runs_unasked(judgement: Judgement) -> bool:
+        if mode == "draft" and judgement.verdict is not Verdict.READ_ONLY:
+            return is_drafted(judgement)
+        return bool(rule_for(judgement, mode) or (may_confine(judgement, mode) and can_confine()))
+
     def as_json(cmd: str, judgement: Judgement) -> str:
         is_settled = judgement.verdict is Verdict.DENIED or (
-            not warnings_about(cmd, judgement)
-            and (rule_for(judgement, mode) or (may_confine(judgement, mode) and can_confine()))
+            not warnings_about(cmd, judgement) and runs_unasked(judgement)
         )
         verdict, programs = judgement.verdict.value, list(judgement.programs)
         return json.dumps(

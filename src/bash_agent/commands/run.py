@@ -46,6 +46,8 @@ def main(args: Namespace) -> int:
             startup.imports_done()
             result = confirm.execute(args.cmd)
             view.hosts(result.hosts)
+            if result.draft and (draft := session.drafts.read(result.draft)).changes:
+                view.draft(draft)
             view.held(sum(made), session.workspace_on_target)
     if result.error is not None or result.refused_by:
         return ExitCode.DECLINED

@@ -40,7 +40,7 @@ from bash_agent.errors import UsageError
 ENV_PREFIX = "BASH_AGENT_"
 MCP_PREFIX = "mcp__"
 VENDOR_VARIABLES = ("NVIDIA_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL")
-Mode = Literal["ask", "reads", "safe", "auto", "all"]
+Mode = Literal["ask", "reads", "safe", "draft", "auto", "all"]
 """From the strictest."""
 _MODES = get_args(Mode)
 
@@ -75,6 +75,11 @@ class Trait(Enum):
 TRAVELS, ADDS_UP, SECRET = Trait.TRAVELS, Trait.ADDS_UP, Trait.SECRET
 DOTENV_ANY = FromDotenv(lambda value, configured: True)
 DOTENV_ONLY_ON = FromDotenv(lambda value, configured: value is True)
+
+
+def _is_no_looser(mode: Mode, configured: Mode) -> bool:
+    """`safe` runs fewer programs than `draft`, but on the real files."""
+    return _MODES.index(mode) <= _MODES.index(configured) and (mode, configured) != ("safe", "draft")
 
 
 class ModelOptions(Table):
@@ -189,7 +194,7 @@ class Config(ModelOptions):
     approve: Annotated[
         Mode,
         Flag("guard", "|".join(_MODES), "which commands run without a question"),
-        FromDotenv(lambda mode, configured: _MODES.index(mode) <= _MODES.index(configured)),
+        FromDotenv(_is_no_looser),
         TRAVELS,
     ] = "ask"
     trust: Annotated[
@@ -279,6 +284,10 @@ class Config(ModelOptions):
     ] = 1000
     undo_days: Annotated[Count, Flag("shell", "N", "how long a change can be undone"), TRAVELS] = 14
 
+    draft_megabytes: Annotated[Count, Flag("shell", "N", "disk space that one draft may take"), TRAVELS] = (
+        4000
+    )
+
     resume: Annotated[
         str | None, Flag("conversation", "ID", "continue a saved conversation; last is this folder's latest")
     ] = None
@@ -329,6 +338,10 @@ class Config(ModelOptions):
 
     def for_one_run(self) -> Self:
         """With `no_save`, undo data ends with the process, so a single run could never use it."""
+        if self.no_save and self.approve == "draft":
+            raise UsageError(
+                "With --no-save, a draft would be gone before you could apply it. Drop one of them."
+            )
         return self.model_copy(update={"undo": self.undo and not self.no_save})
 
     def with_profile(self, name: str) -> Self:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from bash_agent.changes.net import as_recorded
 from bash_agent.core import Change
 from bash_agent.errors import UsageError
-from bash_agent.ui.diffs import coloured_diff
+from bash_agent.ui.diffs import show_diff
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, flags_to_reach, one_line, short_path
 from bash_agent.undo.errors import UndoError
@@ -17,7 +17,6 @@ from bash_agent.undo.reversal import Outcome, StepName
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import Undo
 from bash_agent.wording.changes import change_rows, restored_rows
-from bash_agent.wording.effects import unified_diff
 from bash_agent.wording.text import counted, format_size
 from bash_agent.wording.undo import Direction, afterword_rows, path_rows, say_outcome, trouble_rows
 
@@ -193,7 +192,4 @@ class UndoReport:
         self.screen.rows(change_rows(net.changes, workspace, past=True))
         if net.steps and not net.changes:
             self.screen.say("no changes remain", indent=2)
-        if self.screen.console.is_terminal:
-            self.screen.rows(coloured_diff(net.patches, workspace))
-        else:  # as it is, so that `patch` can apply it
-            self.screen.console.file.write(unified_diff(net.patches, workspace))
+        show_diff(self.screen, net.patches, workspace)

@@ -17,7 +17,7 @@ from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.interface import GateContext
 from bash_agent.gate.saving import Saving
 from bash_agent.sandbox.permits import Permit, Want
-from bash_agent.sandbox.sandbox import Confined
+from bash_agent.sandbox.sandbox import Confined, Sandbox
 from bash_agent.shell.interfaces import Wall
 from bash_agent.shell.jobs import Job
 from bash_agent.shell.state import ShellState
@@ -108,6 +108,12 @@ class Aftermath:
         return None
 
     def _refused(self, wall: Confined, result: Result, recording: Recording | None) -> list[Need]:
+        needs = self.missed(wall, result)
+        needs = needs if self._confinement.could_give(wall, needs) else []
+        return needs + self._confinement.guards.unapproved(wall, recording.changes if recording else [])
+
+    @staticmethod
+    def missed(wall: Confined, result: Result) -> list[Need]:
         """A refusal counts if it left work undone, or may be why the command failed."""
         needs = [need for need, is_missed in wall.refused.items() if is_missed]
         if wall.permit.is_trusted and wall.has_failed(result.exit_code):
@@ -116,9 +122,7 @@ class Aftermath:
             needs = [need for need in needs if need.kind == "files"]
         if not needs and result.exit_code and not wall.permit.refused:
             needs = [*wall.refused]
-        is_over = result.status == "ran" and result.exit_code is not None
-        needs = needs if is_over and self._confinement.could_give(wall, needs) else []
-        return needs + self._confinement.guards.unapproved(wall, recording.changes if recording else [])
+        return needs if result.status == "ran" and result.exit_code is not None else []
 
     def roll_back(self, attempt: Attempt, result: Result, cause: str) -> bool:
         wall, recording = attempt.wall, attempt.recording
@@ -155,7 +159,8 @@ class Aftermath:
             if wants and (attempt.wall.has_failed(result.exit_code) or attempt.proposal.judgement.clients):
                 result.refused_by = "nobody" if permit.answers.keys().isdisjoint(wants) else "user"
             news += _news_of_wants(permit, wants, "news.declined", "news.not_allowed")
-        news += self._news_of_jobs()
+        for sandbox in self._confinement.sandboxes:
+            news += self._news_of_jobs(sandbox)
         result.notes += (self._context.masker.mask(say(each, self._workspace)) for each in news)
 
     def _report_changes(self, attempt: Attempt, result: Result) -> None:
@@ -207,13 +212,11 @@ class Aftermath:
 
     def take_hosts(self) -> list[str]:
         """Those that confined commands have reached since the last call."""
-        permits = self._confinement.sandbox.broker.permits.values() if self._confinement.sandbox else ()
+        permits = (permit for each in self._confinement.sandboxes for permit in each.broker.permits.values())
         hosts = [str(place) for permit in permits for place in permit.take_reached()]
         return [*map(self._context.masker.mask, dict.fromkeys(hosts))]
 
-    def _news_of_jobs(self) -> Iterator[Caveat]:
-        if not (sandbox := self._confinement.sandbox):
-            return
+    def _news_of_jobs(self, sandbox: Sandbox) -> Iterator[Caveat]:
         ports = sandbox.ports.refresh()
         if needs := tuple(filter(self._is_new, sandbox.log.take_refused(None, ports.values()))):
             yield Caveat("news.job_refused", needs=needs)

@@ -21,6 +21,8 @@ def basis_of(
     tables = (state.variables, state.functions, state.aliases)
     named = [{name: table[name] for name in sorted(words & table.keys())} for table in tables]
     basis = {"shell": _digest(state.cwd, named, judgement.verdict, judgement.sensitive)}
+    if effect.applies:
+        return basis | {"draft": effect.applies.stamp}
     if plan and plan.undoable:
         basis["undo"] = "covered" if plan.is_recorded else "in a snapshot"
     if effect.limit("preview.time"):  # the next rehearsal ends at another point, or even finishes
@@ -54,6 +56,8 @@ def what_changed(shown: Proposal, fresh: Proposal) -> Caveat | None:
         return Caveat("stale.warning")
     if (fresh.effect.sandbox, fresh.request.following) != (shown.effect.sandbox, shown.request.following):
         return Caveat("stale.needs")
+    if now.get("draft") != shown.basis.get("draft"):
+        return Caveat("stale.draft")
     if now["shell"] != shown.basis["shell"]:
         return Caveat("stale.shell")
     # After one warning about contents, a log that is always growing does not bar the way.

@@ -28,12 +28,18 @@ from bash_agent.shell.interfaces import Wall
 _MOST_TRIES = 2
 
 
+def with_logins(spec: SandboxSpec, judgement: Judgement, hosts: list[str]) -> SandboxSpec:
+    return logins.for_hosts(spec, [client.split()[0] for client in judgement.clients], hosts)
+
+
 class Confinement:
     def __init__(self, context: GateContext, grants: Grants) -> None:
         self._bash, self._settings, self._grants = context.bash, context.settings, grants
         self._workspace = context.workspace
         self.sandbox: Sandbox | None = None
         """Started when it is first needed."""
+        self.sandboxes: list[Sandbox] = []
+        """With that of the drafts."""
         is_here = not self._bash.target.remote
         self._added = [widening.folder_to_add(each, os.curdir) for each in self._settings.add_dir if is_here]
         self.guards = Guarding(context, lambda pid: bool(self.sandbox and self.sandbox.holder.holds(pid)))
@@ -49,19 +55,20 @@ class Confinement:
         if self._bash.target.remote:
             return f"There is no sandbox on {self._bash.target.name}."
         try:
-            self.sandbox = Sandbox(
-                Path(self._workspace),
-                self._bash.scratch,
-                self._bash.environment,
-                keeps_caches=not self._settings.no_save,
-            )
+            self.sandbox = self.new_sandbox(self._bash.scratch)
         except SandboxUnavailable as error:
             return str(error)
         return None
 
+    def new_sandbox(self, scratch: Path) -> Sandbox:
+        keeps_caches = not self._settings.no_save
+        sandbox = Sandbox(Path(self._workspace), scratch, self._bash.environment, keeps_caches=keeps_caches)
+        self.sandboxes.append(sandbox)
+        return sandbox
+
     def close(self) -> None:
-        if self.sandbox:
-            self.sandbox.close()
+        for sandbox in self.sandboxes:
+            sandbox.close()
 
     @cached_property
     def read_only(self) -> Wall | None:
@@ -101,9 +108,9 @@ class Confinement:
         """Those of `paths` that it could not change. What is new in /tmp lands in the sandbox's own."""
         assert self.sandbox
         roots = (self._workspace, *spec.folders)
-        private = self.sandbox.private_caches(self._tools(), cmd, roots)
+        private = self.sandbox.private_caches(self.tools(), cmd, roots)
         given = [*roots, *spec.paths, *(cache.folder for cache in private)]
-        given += self._for_git(roots) if "git" in judgement.programs else []
+        given += self.for_git(roots) if "git" in judgement.programs else []
         kept = [path for cache in private for path in cache.kept if not allows_change(spec, path)]
         temporary = ("/tmp", os.path.realpath(self._bash.state.value("TMPDIR") or "/tmp"))
         return [
@@ -133,10 +140,10 @@ class Confinement:
     def lasting_grants(self, spec: SandboxSpec) -> tuple[Grant, ...]:
         return widening.lasting_grants(spec, self.standing(), self._workspace)
 
-    def _for_git(self, roots: Collection[str]) -> list[str]:
+    def for_git(self, roots: Collection[str]) -> list[str]:
         return [path for root in roots for path in self._around(root) if not places.within_any(path, roots)]
 
-    def _tools(self) -> ToolSettings:
+    def tools(self) -> ToolSettings:
         state = self._bash.state
         variables = state.values()
         users_own = {name: value for name, value in variables.items() if name not in state.unvouched}
@@ -158,19 +165,19 @@ class Confinement:
             # The guard has not seen those files, and one may be a link to a secret.
             spec = self.guards.with_guards(SandboxSpec())
             spec = replace(spec, read_only=(*spec.read_only, self._workspace))
-            return self.sandbox.wall(spec, cmd, tools=self._tools())
+            return self.sandbox.wall(spec, cmd, tools=self.tools())
         if judgement.verdict is Verdict.READ_ONLY and self.read_only:
             return self.read_only
         if spec is None:
             return Recorded(watch) if watch else None
         assert self.sandbox
         roots = (self._workspace, *spec.folders)
-        spec = replace(spec, for_git=tuple(self._for_git(roots)))
+        spec = replace(spec, for_git=tuple(self.for_git(roots)))
         if not spec.guarded:
-            return self.sandbox.wall(spec, cmd, watch, permit, self._tools())
+            return self.sandbox.wall(spec, cmd, watch, permit, self.tools())
         spec, steering = self.guards.for_a_run(spec)
-        spec = logins.for_hosts(spec, [client.split()[0] for client in judgement.clients], hosts or [])
-        return replace(self.sandbox.wall(spec, cmd, watch, permit, self._tools()), steering=steering)
+        spec = with_logins(spec, judgement, hosts or [])
+        return replace(self.sandbox.wall(spec, cmd, watch, permit, self.tools()), steering=steering)
 
     def _names_private_files(self, cmd: str) -> bool:
         """In the sandbox's /tmp, or in a cache to which this conversation or an earlier one has written."""
@@ -180,7 +187,7 @@ class Confinement:
         named = sandbox.caches.named_in(text) if sandbox else []
         confines = self._settings.sandbox or self._settings.approve in ("safe", "auto")
         if confines and not self._bash.target.remote and (stored := caches.stored_layers(self._workspace)):
-            folders = (each.folder for each in self._tools().caches(cmd))
+            folders = (each.folder for each in self.tools().caches(cmd))
             named += [
                 each for each in folders if caches.is_named(each, text) and caches.layer_name(each) in stored
             ]

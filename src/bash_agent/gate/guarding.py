@@ -11,13 +11,16 @@ from bash_agent.changes import places
 from bash_agent.core import Change, Need, SandboxSpec
 from bash_agent.gate.interface import GateContext
 from bash_agent.sandbox import guards, repositories, secret_files
-from bash_agent.sandbox.listing import Found, Listing
+from bash_agent.sandbox.listing import MOST_FOLDERS, Found, Listing
 from bash_agent.sandbox.repositories import Steering
 from bash_agent.sandbox.sandbox import Confined
 from bash_agent.sandbox.spec import allows_change, strays
 from bash_agent.shell.state import Variable
 from bash_agent.undo.groups import database_files
 from bash_agent.undo.processes import holders
+
+_FOLDERS_FOR_A_DRAFT = 300
+"""So that it starts as soon in any workspace. Further secrets are known by name as they are opened."""
 
 
 class Guarding:
@@ -44,18 +47,18 @@ class Guarding:
         """Into the workspace, and the outermost other folders and work trees that it may change."""
         others = {*spec.folders, *(each for each in spec.for_git if os.path.lexists(f"{each}/.git"))}
         outermost = places.outermost({self._workspace, *others}) - {self._workspace}
-        return {each: self.listing(each).look() for each in (self._workspace, *outermost)}
+        most = _FOLDERS_FOR_A_DRAFT if spec.is_drafted else MOST_FOLDERS
+        return {each: self.listing(each).look(most) for each in (self._workspace, *outermost)}
 
     def _with_guards(self, spec: SandboxSpec, listings: dict[str, Found]) -> SandboxSpec:
         workspace, roots = self._workspace, (self._workspace, *spec.folders)
         databases = [path for found in listings.values() for path in found.databases]
-        read_only = [os.path.realpath(sys.prefix), *guards.home_settings(roots), *self._in_use(databases)]
+        read_only = [os.path.realpath(sys.prefix)]
+        read_only += [] if spec.is_drafted else [*guards.home_settings(roots), *self._in_use(databases)]
         hidden, listed = [*secret_files.of_the_user()], []
         may_read = any(places.within(path, workspace) for path in spec.secrets)
         for tree, found in listings.items():
-            secrets = secret_files.of_the_workspace(
-                found.secrets, found.repositories, lambda text: self._masker.mask(text) != text
-            )
+            secrets = secret_files.of_the_workspace(found.secrets, found.repositories, self._holds_secret)
             hidden += [
                 path
                 for path in secrets
@@ -80,6 +83,16 @@ class Guarding:
                 secret_files.patterns([*listed, str(self._bash.scratch.resolve()), *allowed])
             ),
         )
+
+    def _holds_secret(self, text: str) -> bool:
+        return self._masker.mask(text) != text
+
+    def is_no_secret(self, spec: SandboxSpec, path: str) -> bool:
+        """Whether a listing would have left the file for the command to read."""
+        if path in spec.hidden or not places.within_any(path, (self._workspace, *spec.folders)):
+            return False
+        markers = [f"{top}/.git"] if (top := repositories.top_of(path)) else []
+        return not any(secret_files.of_the_workspace([path], markers, self._holds_secret))
 
     def without_secrets(self, variables: dict[str, Variable]) -> dict[str, Variable]:
         return {name: each for name, each in variables.items() if self._masker.mask(each.value) == each.value}

@@ -108,7 +108,8 @@ class Holding:
         remarks = [Caveat("held.private", (want.by_name,))] if want.by_name else []
         if want.destination:
             is_ssh = waiter.asker.program == "ssh" and not want.destination.is_web
-            remarks += [Caveat("held.sends"), *([Caveat("held.signs_in")] if is_ssh else [])]
+            sends = "held.drafted" if running.effect.is_drafted else "held.sends"
+            remarks += [Caveat(sends), *([Caveat("held.signs_in")] if is_ssh else [])]
         return replace(
             running,
             id=os.urandom(8).hex(),

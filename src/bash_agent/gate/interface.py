@@ -22,6 +22,7 @@ from bash_agent import events
 from bash_agent.cancel import Cancel
 from bash_agent.config.values import Config
 from bash_agent.core import Answer, Effect, Grant, Judgement, Origin, Proposal, Request
+from bash_agent.drafts.store import Drafts
 from bash_agent.errors import AgentError
 from bash_agent.events import Emit, Notice, Result, Status
 from bash_agent.policy.secrets import Masker, masker_for
@@ -117,6 +118,11 @@ class Gate(Protocol):
 
     def undo_store(self) -> Undo:
         """With what background jobs have changed until now."""
+
+    def drafts(self) -> Drafts:
+        """Applying or discarding one first ends this gate's jobs in it."""
+
+    def why_no_draft(self) -> str | None: ...
 
     def add_folder(self, written: str, for_project: bool) -> str:
         """Let confined commands change it. Returns a sentence for the user."""

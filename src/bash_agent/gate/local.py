@@ -21,6 +21,7 @@ from bash_agent.core import (
     Rule,
     Verdict,
 )
+from bash_agent.drafts.store import DraftStore
 from bash_agent.events import Decision, Foreseen, Notice, Result, Running
 from bash_agent.gate.aftermath import Aftermath, Attempt
 from bash_agent.gate.announcer import Announcer, NotRun
@@ -36,6 +37,7 @@ from bash_agent.gate.decide import (
     unexpected_causes,
     warnings_about,
 )
+from bash_agent.gate.drafting import Drafting
 from bash_agent.gate.forecaster import Forecaster
 from bash_agent.gate.holding import Holding, Run
 from bash_agent.gate.interface import Gate, GateContext, Invoke, NotWaiting, Ticket
@@ -47,6 +49,7 @@ from bash_agent.gate.trust import Trust
 from bash_agent.gate.waiting import WaitingRoom
 from bash_agent.gate.widening import folder_to_add, path_grant
 from bash_agent.policy.grants import Grants
+from bash_agent.sandbox.sandbox import Confined
 from bash_agent.shell import unvouched
 from bash_agent.shell.bash import Completed, FolderGoneError
 from bash_agent.shell.interfaces import Wall, Watcher
@@ -74,6 +77,7 @@ class LocalGate(Gate):
         self._aftermath = Aftermath(context, self.confinement, self.saving)
         self._announcer, self._waiting = Announcer(context, self._aftermath.take_hosts), WaitingRoom(context)
         self._holding = Holding(context, self.judge)
+        self._drafting = Drafting(context, self.confinement, self.saving)
         self._joint = JointAnswer()
         self._latest: tuple[Proposal, Plan | None, float] | None = None
         """The last proposal, with undo's plan for it and when both were made."""
@@ -99,6 +103,7 @@ class LocalGate(Gate):
 
     def _check(self, request: Request, judgement: Judgement) -> None:
         if request.cmd is not None:
+            self._drafting.take_up(request.origin.conversation)
             self._bash.check_folder()
         if judgement.verdict is Verdict.DENIED:
             raise NotRun("guard", f"Denied: {judgement.reason}.")
@@ -113,13 +118,16 @@ class LocalGate(Gate):
         timeout_factor: int = 1,
     ) -> tuple[Proposal, Plan | None]:
         """Once the user is `asked`, no rule stands in for them. A `known` forecast saves a rehearsal."""
-        mode = self._settings.approve
-        if not asked and tries_the_sandbox(
+        mode, wants_draft = self._drafting.mode, self._settings.approve == "draft"
+        if of_a_draft := self._drafting.forecast(request, judgement):
+            known = of_a_draft, None
+        elif not asked and tries_the_sandbox(
             request, judgement, mode, is_trusted=self._is_trusted(request, judgement)
         ):
             known = self._forecaster.contained()
         doubts = [] if known and known[0].is_contained else [*self._trust.doubts(request.cmd, judgement)]
         warnings = warnings_about(request.text, judgement)
+        warnings += of_a_draft.warnings if of_a_draft else self._drafting.warnings(request, judgement)
         if request.outdated >= MOST_REPEATS:
             warnings += (Caveat("warning.restless"),)
 
@@ -134,7 +142,7 @@ class LocalGate(Gate):
         unseen = replace(known[0] if known else Effect(self.workspace), warnings=warnings)
         expected = rule_given(unseen, JointAnswer())
         is_question = not expected and self._context.attended
-        offers_together = is_question and request.cmd is not None and mode != "auto"
+        offers_together = is_question and request.cmd is not None and mode != "auto" and not wants_draft
         others = self.judge.following(request.following) if offers_together else []
         request = replace(request, following=tuple(call for call, _ in others))
         effect, plan = known or self._forecast(request, judgement, others, expected, timeout_factor)
@@ -148,7 +156,11 @@ class LocalGate(Gate):
         if effect.sandbox and mode == "auto" and not (rule or self._settings.sandbox):
             # Leading words would lift the sandbox.
             judgement = replace(judgement, grants=self.confinement.lasting_grants(effect.sandbox))
-        has_more = effect.limit("preview.time") or (effect.sandbox and not effect.previewed)
+        elif wants_draft:  # no grant lets a command leave a draft
+            judgement = replace(judgement, grants=())
+        has_more = effect.limit("preview.time") or (
+            effect.sandbox and not effect.previewed and not of_a_draft
+        )
         proposal = Proposal(
             id=os.urandom(8).hex(),
             request=request,
@@ -159,7 +171,7 @@ class LocalGate(Gate):
             rule=rule,
             basis={} if rule else basis_of(request.text, self._bash.state, judgement, effect, plan),
             can_preview=bool(is_question and has_more and not self._forecaster.why_no_preview()),
-            can_widen=effect.sandbox is not None and not self._settings.sandbox,
+            can_widen=bool(effect.applies or (effect.sandbox and not (of_a_draft or self._settings.sandbox))),
         )
         return proposal, plan
 
@@ -198,7 +210,7 @@ class LocalGate(Gate):
             yield Caveat("remark.network_stays")
         if (mode == "auto" or tried.times) and plan and not effect.sandbox:
             yield Caveat("remark.unconfined")
-        is_unconfined = not effect.sandbox and judgement.verdict is not Verdict.READ_ONLY
+        is_unconfined = not (effect.sandbox or effect.applies) and judgement.verdict is not Verdict.READ_ONLY
         if (
             request.cmd
             and is_unconfined
@@ -280,6 +292,9 @@ class LocalGate(Gate):
             return self._ask_again(
                 why, again, now.judgement, None if request.together else (now.effect, plan)
             )
+        elif now.effect.applies:
+            self._drafting.apply_first(now.effect.applies)
+            return self._propose(request)
         elif answer:
             now, plan = self._as_answered(request, now, plan, answer)
         return self._issue(
@@ -402,7 +417,11 @@ class LocalGate(Gate):
             with contextlib.ExitStack() as opening:
                 if request.cmd is not None and not spec and judgement.verdict is not Verdict.READ_ONLY:
                     opening.enter_context(self.confinement.outside(request.cmd, for_good=True))
-                recording = opening.enter_context(self.saving.record(proposal, plan))
+                recording = opening.enter_context(
+                    self._drafting.running(request)
+                    if spec and spec.is_drafted
+                    else self.saving.record(proposal, plan)
+                )
                 wall = self._wall(proposal, recording.watch if recording else "")
                 attempt = self._aftermath.expect(proposal, wall, recording)
                 step = opening.pop_all()
@@ -422,11 +441,16 @@ class LocalGate(Gate):
             return None
         if spec is None:
             return self.confinement.wall(request.cmd, judgement, None, watch)
-        is_trusted = proposal.effect.is_contained and self._is_trusted(request, judgement)
-        permit = self._holding.permit(request, is_trusted=is_trusted)
-        return self.confinement.wall(
-            request.cmd, judgement, spec, watch, permit, self._holding.allowed_hosts(request)
+        is_trusted = (
+            proposal.effect.is_contained and not spec.is_drafted and self._is_trusted(request, judgement)
         )
+        permit, hosts = (
+            self._holding.permit(request, is_trusted=is_trusted),
+            self._holding.allowed_hosts(request),
+        )
+        if spec.is_drafted:
+            return self._drafting.wall(request.cmd, judgement, spec, permit, hosts)
+        return self.confinement.wall(request.cmd, judgement, spec, watch, permit, hosts)
 
     def _ticket(
         self,
@@ -446,23 +470,32 @@ class LocalGate(Gate):
 
     def _run(self, attempt: Attempt, step: contextlib.ExitStack, invoke: Invoke | None) -> Run:
         request, call = attempt.proposal.request, attempt.proposal.request.origin.call
-        put_off = None
+        put_off, wall = None, attempt.wall
         with step:
             read_only = attempt.proposal.judgement.verdict is Verdict.READ_ONLY
             self._announcer.tell(request, Running(call, request.text, self._bash.cwd, read_only))
             if request.cmd is not None:
-                result, request, put_off = yield from self._holding.run(attempt, self.confinement.sandbox)
+                if attempt.proposal.effect.is_drafted:
+                    self._drafting.begin(request)
+                sandbox = wall.sandbox if isinstance(wall, Confined) else self.confinement.sandbox
+                result, request, put_off = yield from self._holding.run(attempt, sandbox)
             else:
                 assert invoke, "an action that is not a command needs `invoke`"
                 result = run_tool(self._context, request, invoke)
             attempt = self._aftermath.follow(attempt, result, step)
-        if put_off and self._aftermath.roll_back(attempt, result, "Its question was put off"):
+            if is_drafted := isinstance(wall, Confined) and wall.spec.is_drafted:
+                assert isinstance(wall, Confined)
+                self._drafting.report(request, self._aftermath.missed(wall, result), result)
+        if is_drafted:  # nothing real has happened, so there is nothing to roll back
+            pass
+        elif put_off and self._aftermath.roll_back(attempt, result, "Its question was put off"):
             self._waiting.add(put_off)
             return put_off
-        if tried := self._aftermath.roll_back_if_stopped(attempt, result):
+        elif tried := self._aftermath.roll_back_if_stopped(attempt, result):
             tried = replace(tried, answers=request.tried.answers)
             return self._propose(replace(request, tried=tried, outdated=0))
         self._aftermath.report(attempt, result)
+        result.notes += self._drafting.take_news(attempt.proposal)
         return self._announcer.result(request, result)
 
     # What needs no approval.
@@ -486,6 +519,7 @@ class LocalGate(Gate):
 
     def run_own(self, cmd: str, watcher: Watcher, conversation: str = "") -> Completed:
         self._holding.give_up()
+        self._drafting.warn_of_own_command(conversation)
         judgement = self.judge.command(cmd)
         self.saving.note_own(cmd, judgement, conversation)
         return run_as_user(self._context, cmd, judgement, watcher)
@@ -501,6 +535,12 @@ class LocalGate(Gate):
             self._context.if_idle(self._aftermath.settle_jobs)
         return self.saving.store
 
+    def drafts(self) -> DraftStore:
+        return self._drafting.store
+
+    def why_no_draft(self) -> str | None:
+        return self._drafting.problem
+
     def add_folder(self, written: str, for_project: bool) -> str:
         grant = path_grant(folder_to_add(written, self._bash.cwd))
         return self.judge.remember((grant,), for_project=for_project)
@@ -513,6 +553,7 @@ class LocalGate(Gate):
         self._holding.give_up()
         self.saving.stop_getting_ready()
         self.confinement.close()
+        self._drafting.close()
         self._aftermath.settle_jobs(is_last=True)
         self.saving.close()
 
@@ -522,6 +563,8 @@ def _asks_for_more(shown: Proposal, answer: Answer) -> Request | None:
     if answer.choice == "preview" and shown.can_preview:
         factor = _LONGER_PREVIEW if shown.effect.previewed else 1
         return replace(request, timeout_factor=max(request.timeout_factor, 1) * factor)
+    if answer.choice == "outside" and shown.effect.applies:
+        return replace(request, beside_draft=True)
     if answer.choice == "together" and request.following:
         return replace(request, together=True)
     return None

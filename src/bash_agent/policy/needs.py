@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from bash_agent.core import NeedKind
+from bash_agent.core import Need, NeedKind
 from bash_agent.policy.arguments import Arg, is_known, known_start
 from bash_agent.policy.scope import Scope
 
@@ -35,6 +35,7 @@ class _Row:
 
 
 _SYSTEM_PACKAGES = "apt apt-get aptitude dnf yum apk zypper brew port snap flatpak"
+_USER_PACKAGES = "npm pnpm bun pip cargo go gem pipx rustup uv"
 _ROWS = (
     _Row("hosts", "pip", "install|download|index", unless=rf"{_OFFLINE}|--no-build-isolation|\S+\.whl"),
     _Row("hosts", "pip", "list", only_with="-o|--outdated"),
@@ -74,6 +75,11 @@ _ROWS = (
     _Row("outside", "sysctl", r"\S+=\S*"),
     _Row("outside", "ip", r"\w+ (add|del|delete|set|flush|replace|change)"),
 )
+
+
+def installs_for_the_user(need: Need) -> bool:
+    """Whether it is for a tool such as pipx, which changes the home folder and needs no other rights."""
+    return need.kind == "outside" and need.subject.partition(" ")[0] in _USER_PACKAGES.split()
 
 
 def is_far(address: str) -> bool:

@@ -17,6 +17,7 @@ from bash_agent.core import (
     Answer,
     BlanketYes,
     Change,
+    Draft,
     Effect,
     Grant,
     Judgement,
@@ -24,6 +25,8 @@ from bash_agent.core import (
     Proposal,
     Request,
 )
+from bash_agent.drafts.applying import Applied
+from bash_agent.drafts.store import DraftStore
 from bash_agent.errors import AgentError, ExitCode, Interrupted, UsageError
 from bash_agent.events import Event, Result, Running
 from bash_agent.gate.interface import GateContext, NotWaiting, Ticket, close_shell
@@ -36,7 +39,7 @@ from bash_agent.remote.proxies import FarJob
 from bash_agent.shell.bash import Bash, Completed
 from bash_agent.shell.state import ShellState
 from bash_agent.undo.kept import KeptFile
-from bash_agent.undo.opening import find_store, launch_folder
+from bash_agent.undo.opening import find_store, launch_folder, open_store
 from bash_agent.undo.reversal import Outcome
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import NetDiff, Step, UndoStore
@@ -65,6 +68,7 @@ class _FarEnd:
         self._relay = Relay(self._line)
         self._opened: _Opened | None = None
         self._lone_store: UndoStore | None = None
+        self._lone_drafts: DraftStore | None = None
         self._ticket: Ticket | None = None
         self._is_abandoning = self._is_held = False
         self._near_state: ShellState | None = None
@@ -162,6 +166,10 @@ class _FarEnd:
     def _store(self) -> UndoStore:
         return self._lone_store or self._gate.saving.store
 
+    @property
+    def _drafts(self) -> DraftStore:
+        return self._lone_drafts or self._gate.drafts()
+
     def open_session(self, settings: dict[str, Any], folder: str, attended: bool) -> StoreFacts:
         wait_for_disconnected_gates()
         config = _config(settings, folder or ".")
@@ -189,6 +197,7 @@ class _FarEnd:
         wait_for_disconnected_gates()
         chosen = _config(settings, folder)
         self._lone_store, start = find_store(chosen, launch_folder(), search=search)
+        self._lone_drafts = DraftStore(lambda workspace: open_store(chosen, Path(workspace)))
         return StoreFacts(self._lone_store.workspace, start, str(self._lone_store.kept.recent))
 
     def prepare(self, request: Request) -> Proposal | Result:
@@ -239,6 +248,9 @@ class _FarEnd:
 
     def why_no_preview(self) -> str | None:
         return self._gate.why_no_preview()
+
+    def why_no_draft(self) -> str | None:
+        return self._gate.why_no_draft()
 
     def add_folder(self, written: str, for_project: bool) -> str:
         return self._gate.add_folder(written, for_project)
@@ -302,6 +314,24 @@ class _FarEnd:
 
     def clear_kept(self, under: str) -> int:
         return self._store.kept.clear(under)
+
+    def waiting_drafts(self) -> list[Draft]:
+        return self._drafts.waiting()
+
+    def find_draft(self, name: str, conversation: str, folder: str) -> str | None:
+        return self._drafts.find(name, conversation, folder)
+
+    def draft_summary(self, draft: str) -> Draft:
+        return self._drafts.summary(draft)
+
+    def read_draft(self, draft: str, with_diffs: bool) -> Draft:
+        return self._drafts.read(draft, with_diffs)
+
+    def apply_draft(self, draft: str, only: list[str], force: bool, stamp: str) -> Applied:
+        return self._drafts.apply(draft, only, force, stamp)
+
+    def discard_draft(self, draft: str) -> None:
+        self._drafts.discard(draft)
 
 
 def _config(settings: dict[str, Any], folder: str | None) -> Config:

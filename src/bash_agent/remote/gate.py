@@ -14,7 +14,7 @@ from bash_agent.gate.local import LocalGate
 from bash_agent.remote import vetting
 from bash_agent.remote.link import Dropped, Hear, Link, console_of
 from bash_agent.remote.protocol import Broken, Context, JobFacts, decoded
-from bash_agent.remote.proxies import FarGrants, FarJob, FarStore
+from bash_agent.remote.proxies import FarDrafts, FarGrants, FarJob, FarStore
 from bash_agent.shell.bash import Completed
 from bash_agent.shell.interfaces import Watcher
 from bash_agent.shell.state import ShellState
@@ -166,7 +166,16 @@ class RemoteGate(Gate):
         return cast(Effect, self._link.call("preview", cmd, unasked))
 
     def why_no_preview(self) -> str | None:
-        why: str | None = self._link.call("why_no_preview")
+        return self._why("why_no_preview")
+
+    def why_no_draft(self) -> str | None:
+        return self._why("why_no_draft")
+
+    def drafts(self) -> FarDrafts:
+        return FarDrafts(self._link)
+
+    def _why(self, call: str) -> str | None:
+        why: str | None = self._link.call(call)
         return why and f"{self._link.name}: {vetting.cut(why, self._masker, 1000)}"
 
     def add_folder(self, written: str, for_project: bool) -> str:

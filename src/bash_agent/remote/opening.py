@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from bash_agent.cancel import Cancel
 from bash_agent.config.values import FAR_SETTINGS, Config
 from bash_agent.core import Effect, Proposal, Request
+from bash_agent.drafts.store import DraftStore
 from bash_agent.errors import UsageError
 from bash_agent.events import Notice, Result
 from bash_agent.gate.interface import Gate, GateContext
@@ -78,6 +79,9 @@ class GuardOnlyGate(LocalGate):
 
     def add_folder(self, written: str, for_project: bool) -> str:
         raise _lacking(self._absence, "there is no sandbox")
+
+    def drafts(self) -> DraftStore:
+        raise _lacking(self._absence, "there are no drafts")
 
     def undo_store(self) -> UndoStore:
         raise _lacking(self._absence, "there is no undo")

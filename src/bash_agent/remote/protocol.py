@@ -14,7 +14,9 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from bash_agent.core import Answer, Change, Effect, Grant, Judgement, Origin, Proposal, Request
+from bash_agent.core import Answer, Change, Draft, Effect, Grant, Judgement, Origin, Proposal, Request
+from bash_agent.drafts.applying import Applied
+from bash_agent.drafts.store import DraftChanged
 from bash_agent.errors import AgentError, Interrupted, UsageError
 from bash_agent.events import Changed, Decision, Event, Foreseen, Notice, Proposed, Result, Waiting
 from bash_agent.gate.interface import NotWaiting
@@ -28,7 +30,7 @@ from bash_agent.undo.reversal import Outcome
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import NetDiff, Step
 
-VERSION = 5
+VERSION = 6
 GREETING = b"\x1ebash-agent gate %d\n" % VERSION
 PING_SECONDS = 2
 MOST_FRAME_BYTES = 64 * 2**20
@@ -90,6 +92,7 @@ CALLS: dict[str, tuple[Any, Any]] = {
     "judgement": (tuple[str], Judgement),
     "preview": (tuple[str, bool], Effect),
     "why_no_preview": (tuple[()], str | None),
+    "why_no_draft": (tuple[()], str | None),
     "add_folder": (tuple[str, bool], str),
     "expect_changes": (tuple[()], None),
     "settle": (tuple[()], None),
@@ -111,6 +114,13 @@ CALLS: dict[str, tuple[Any, Any]] = {
     "list_kept": (tuple[str], list[KeptFile]),
     "restore_kept": (tuple[str, str], list[str]),
     "clear_kept": (tuple[str], int),
+    # The drafts.
+    "waiting_drafts": (tuple[()], list[Draft]),
+    "find_draft": (tuple[str, str, str], str | None),
+    "draft_summary": (tuple[str], Draft),
+    "read_draft": (tuple[str, bool], Draft),
+    "apply_draft": (tuple[str, list[str], bool, str], Applied),
+    "discard_draft": (tuple[str], None),
 }
 EVENTS: dict[str, type[Event]] = {
     each.__name__: each for each in (Proposed, Foreseen, Decision, Result, Changed, Notice, Waiting)
@@ -118,6 +128,7 @@ EVENTS: dict[str, type[Event]] = {
 ERRORS: dict[str, tuple[type[BaseException], Callable[[str], BaseException]]] = {
     "interrupted": (Interrupted, lambda _: Interrupted()),
     "not waiting": (NotWaiting, lambda _: NotWaiting()),
+    "draft changed": (DraftChanged, lambda _: DraftChanged()),
     "usage": (UsageError, UsageError),
     "undo": (UndoError, UndoError),
     "failure": (Exception, AgentError),

@@ -1,4 +1,4 @@
-"""The far machine's undo store, grants and jobs, each with the interface of the local one."""
+"""The far machine's undo store, drafts, grants and jobs, each with the interface of the local one."""
 
 import contextlib
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import cast
 
 from bash_agent.config.values import Config
-from bash_agent.core import Change, Grant
+from bash_agent.core import Change, Draft, Grant
+from bash_agent.drafts.applying import Applied
 from bash_agent.errors import AgentError
 from bash_agent.policy.grants import Grants
 from bash_agent.remote.link import Link
@@ -37,11 +38,36 @@ class FarKept:
         return cast(Sequence[KeptFile], self._link.call("list_kept", under))
 
 
+class FarDrafts:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def waiting(self) -> list[Draft]:
+        drafts = self._link.call("waiting_drafts")
+        return [replace(each, time=min(max(each.time, 0), _YEAR_3000)) for each in drafts]
+
+    def find(self, name: str, conversation: str, folder: str) -> str | None:
+        return cast(str | None, self._link.call("find_draft", name, conversation, folder))
+
+    def summary(self, draft: str) -> Draft:
+        return cast(Draft, self._link.call("draft_summary", draft))
+
+    def read(self, draft: str, with_diffs: bool = False) -> Draft:
+        return cast(Draft, self._link.call("read_draft", draft, with_diffs))
+
+    def apply(self, draft: str, only: Sequence[str] = (), force: bool = False, stamp: str = "") -> Applied:
+        return cast(Applied, self._link.call("apply_draft", draft, [*only], force, stamp))
+
+    def discard(self, draft: str) -> None:
+        self._link.call("discard_draft", draft)
+
+
 class FarStore:
     """Every path that it takes or gives is one of the far machine."""
 
     def __init__(self, link: Link, settings: Config) -> None:
         self._link, self.kept, self.workspace = link, FarKept(link), link.facts.workspace
+        self.drafts = FarDrafts(link)
         self.max_days, self.is_temporary = settings.undo_days, settings.no_save
 
     def resolve(self, path: str, base: str) -> str:

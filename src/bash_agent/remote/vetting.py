@@ -103,6 +103,7 @@ class Vetter:
             error=result.error and self._sentence(result.error),
             changes=result.changes and self._sentence(result.changes),
             hosts=[cut(host, self._masker, 300) for host in result.hosts[:_MOST_EVENTS]],
+            draft=result.draft[:40],
             edited=self.request.edited and self._masker.mask(self.request.edited),
         )
         return self.result

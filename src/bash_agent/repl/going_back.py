@@ -1,7 +1,5 @@
 """`/undo`, `/redo`, `/diff`, `/changes` and `/rewind`."""
 
-import getopt
-import shlex
 from collections.abc import Callable
 
 from bash_agent.app.conversation import Conversation
@@ -9,6 +7,7 @@ from bash_agent.errors import UsageError
 from bash_agent.frontend.attachments import without_attachments
 from bash_agent.frontend.undo_report import UndoReport, selection_of
 from bash_agent.repl.moved_jobs import MovedJobs
+from bash_agent.repl.slash_names import parse_words
 from bash_agent.transcript.record_file import Record
 from bash_agent.transcript.timeline import PastRequest
 from bash_agent.ui.asker import Asker
@@ -20,16 +19,6 @@ from bash_agent.wording.text import counted
 from bash_agent.wording.undo import Direction, note_for_model
 
 _NAMED = 5
-
-
-def _parse(words: str, flags: list[str], usage: str) -> tuple[str | None, dict[str, str]]:
-    try:
-        given, rest = getopt.gnu_getopt(shlex.split(words), "", flags)
-    except (getopt.GetoptError, ValueError):
-        raise UsageError(usage) from None
-    if len(rest) > 1:
-        raise UsageError(usage)
-    return next(iter(rest), None), dict(given)
 
 
 class GoingBack:
@@ -62,7 +51,8 @@ class GoingBack:
 
     def restore(self, direction: Direction, words: str) -> None:
         usage = f"Use /{direction} [STEP or turn] [--path PATH] [--dry-run] [--force]."
-        step, given = _parse(words, ["turn", "path=", "dry-run", "force"], usage)
+        step, flags = parse_words(words, ["turn", "path=", "dry-run", "force"], usage)
+        given = dict(flags)
         path = self._report().store.resolve(given["--path"], self._bash.cwd) if "--path" in given else None
         force, dry_run, own = "--force" in given, "--dry-run" in given, self._conversation.ids
         selection = selection_of(step, turn="--turn" in given, path=path, conversations=own)
@@ -82,7 +72,8 @@ class GoingBack:
 
     def rewind(self, words: str) -> None:
         usage = "Use /rewind [N] [--dry-run] [--force], where N is a number of requests."
-        number, given = _parse(words, ["dry-run", "force"], usage)
+        number, flags = parse_words(words, ["dry-run", "force"], usage)
+        given = dict(flags)
         if number is not None and not (number.isdecimal() and len(number) < 10 and int(number)):
             raise UsageError(usage)
         count, requests = int(number or 1), self._conversation.record.timeline.requests()
@@ -91,6 +82,7 @@ class GoingBack:
         dropped, dry_run = requests[-count:], "--dry-run" in given
         turns = [turn for request in dropped for turn in request.turns]
         self._moved.refuse_turns(turns)
+        self._refuse_drafted(turns)
         outcome = self._files("undo", Selection(turns=turns), f"/rewind {count}", "--force" in given, dry_run)
         if outcome is None:
             return
@@ -112,6 +104,16 @@ class GoingBack:
             )
         self._screen.say("The shell and the conversation are back too. /redo takes this back.")
         self._offer("\n".join([request, *map(without_attachments, dropped[0].added)]))
+
+    def _refuse_drafted(self, turns: list[str]) -> None:
+        """A draft has no steps to go back by."""
+        self._conversation.follow_drafts()
+        for name in self._conversation.record.open_drafts():
+            drafts = self._conversation.session.drafts
+            if not {*turns}.isdisjoint(drafts.summary(name).turns) and drafts.read(name).changes:
+                raise UsageError(
+                    f"That is in draft {name}, which cannot be rewound. /discard or /apply it first."
+                )
 
     def _redo_rewind(self, rewind: Record, *, force: bool, dry_run: bool) -> None:
         # The user may have redone the files from outside.

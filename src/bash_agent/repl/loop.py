@@ -16,6 +16,7 @@ from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.values import OPTIONS, Config
+from bash_agent.core import Draft
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted
 from bash_agent.events import Notice, Usage
 from bash_agent.frontend import attachments, setup
@@ -31,10 +32,11 @@ from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import clipped, one_line
 from bash_agent.ui.turn_view import TurnView
 from bash_agent.ui.watchers import FullScreen
+from bash_agent.wording.drafts import say_ways_on
 from bash_agent.wording.text import counted, format_dollars
 
 _EXITS = ("/exit", "/quit", "exit", "quit")
-_SLOW_COMMANDS = ("/retry", "/compact", "/model")
+_SLOW_COMMANDS = ("/plan", "/retry", "/compact", "/model")
 _LONG_TURN_SECONDS = 10
 
 
@@ -79,7 +81,8 @@ class Repl:
         assert frontend.terminal and frontend.asker
         self._terminal, self._screen, self._cancel = frontend.terminal, frontend.screen, frontend.cancel
         self._editor, self._args = editor, args
-        self._has_failed = False
+        self._asker, self._has_failed = frontend.asker, False
+        self._reviewed = self._next_line = ""
         self._keyboard = Keyboard(self._screen, self._terminal, self._cancel, _is_request, self._take_news)
         folded = Folded()
         window = CommandWindow(self._screen, self._terminal, self._keyboard, folded)
@@ -178,6 +181,9 @@ class Repl:
         if self._cancel.exit_code:
             return None
         self._update_status()
+        if self._next_line:
+            line, self._next_line = self._next_line, ""
+            return line
         if self._keyboard.entered:
             self._editor.echo(line := self._keyboard.entered.pop(0))
             return line
@@ -237,11 +243,23 @@ class Repl:
         self._has_failed = True
         self._screen.error(message)
 
-    def _turn(self, request: str | None, images: Sequence[str] = ()) -> None:
-        turn = self._conversation.turn(request, images)
+    def _turn(self, request: str | None, images: Sequence[str] = (), *, is_planned: bool = False) -> None:
+        turn = self._conversation.turn(request, images, is_planned=is_planned)
         self._has_failed = bool(turn.error)
         if turn.exit_code in (ExitCode.FAILURE, ExitCode.STEP_LIMIT):
             self._screen.say("Your request is kept: /retry goes on with it.")
+        if turn.draft and (turn.error or self._keyboard.entered or turn.draft.stamp == self._reviewed):
+            self._screen.say(f"The draft waits: {say_ways_on('/')}.")
+        elif turn.draft:
+            self._review(turn.draft)
+
+    def _review(self, draft: Draft) -> None:
+        """Words at its question are the next line, and go on in the same draft."""
+        self._reviewed = draft.stamp
+        self._screen.ring()
+        if line := self._slash.reviewing.ask(draft, self._asker):
+            is_planned = _is_request(line) and self._session.settings.approve != "draft"
+            self._next_line = f"/plan {line}" if is_planned else line
 
     def _own_command(self, cmd: str) -> None:
         self._screen(self._conversation.run_own(cmd, FullScreen(self._terminal)))
@@ -253,6 +271,7 @@ class Repl:
             f"approve {settings.approve}",
             *(name for name in ("sandbox", "strict") if getattr(settings, name)),
         ]
+        parts += ["a draft waits"] if self._reviewed and self._conversation.record.open_drafts() else []
         parts.append(f"context {100 * tokens // window}%" if window else f"context {tokens / 1000:.1f}k")
         usage = Usage.total(self._conversation.usages)
         if usage.cost:
@@ -270,6 +289,9 @@ class Repl:
         requests = [request.text for request in record.timeline.requests()]
         answers = [each["text"] for each in record.timeline.records if each["type"] == "answer"]
         self._screen.say(f"Resumed {record.id} after {counted(len(requests), 'request')}.")
+        self._conversation.follow_drafts()
+        if self._session.protects_files and (draft := self._session.drafts.find("", record.id, "")):
+            self._screen.say(f"Its draft {draft} waits: {say_ways_on('/')}.")
         for label, texts in (("you", requests), ("agent", answers)):
             for text in texts[-1:]:
                 self._screen.say(

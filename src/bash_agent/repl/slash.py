@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar, get_args
+from typing import Protocol, TypeVar, get_args
 
 from bash_agent.app import instructions
 from bash_agent.app.conversation import Conversation
@@ -18,9 +18,11 @@ from bash_agent.config.choice import is_embedded
 from bash_agent.config.values import Mode
 from bash_agent.errors import UsageError
 from bash_agent.events import Usage
+from bash_agent.frontend import attachments
 from bash_agent.paths import make_private_dir
 from bash_agent.repl.going_back import GoingBack
 from bash_agent.repl.moved_jobs import MovedJobs
+from bash_agent.repl.reviewing import Reviewing
 from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.transcript import views
 from bash_agent.ui.outputs import Folded
@@ -59,18 +61,25 @@ def _wrong_use(usage: str) -> UsageError:
     return UsageError(f"Use {usage}, with a number from the list, or all.")
 
 
+class RunTurn(Protocol):
+    def __call__(
+        self, request: str | None, images: Sequence[str] = (), *, is_planned: bool = False
+    ) -> None: ...
+
+
 class SlashCommands:
     def __init__(
         self,
         conversation: Conversation,
         screen: Screen,
-        turn: Callable[[str | None], None],
+        turn: RunTurn,
         offer: Callable[[str], None],
         folded: Folded,
     ) -> None:
         self._folded = folded
         self.moved_jobs = MovedJobs(conversation)
         self._going_back = GoingBack(conversation, screen, offer, self.moved_jobs)
+        self.reviewing = Reviewing(conversation, screen)
         self._conversation, self._session = conversation, conversation.session
         self._screen, self._turn = screen, turn
 
@@ -98,7 +107,25 @@ class SlashCommands:
         self._going_back.rewind(words)
 
     def diff(self, words: str) -> None:
-        self._going_back.diff(words)
+        is_step = words == "turn" or words.isdecimal() or not self._session.protects_files
+        if not is_step and (draft := self.reviewing.report.find(words)):
+            self.reviewing.report.diff(draft)
+        else:
+            self._going_back.diff(words)
+
+    def plan(self, words: str) -> None:
+        if not words:
+            raise UsageError("Use /plan REQUEST. To draft every request, use /approve draft.")
+        self._turn(*attachments.attach_mentioned(words, self._session), is_planned=True)
+
+    def apply(self, words: str) -> None:
+        self.reviewing.apply(words)
+
+    def discard(self, words: str) -> None:
+        self.reviewing.discard(words)
+
+    def drafts(self, _words: str) -> None:
+        self.reviewing.report.list_all()
 
     def changes(self, words: str) -> None:
         self._going_back.changes(words)

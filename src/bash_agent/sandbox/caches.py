@@ -73,10 +73,7 @@ class Caches:
         with contextlib.suppress(OSError):
             if lasting:
                 top = str(self._own_store() / name)
-                with contextlib.suppress(FileNotFoundError):
-                    paths.remove_tree(f"{top}.work")
-                upper, kept_in = self._holder.descriptor("layer", folder, point, top, f"{top}.work"), top
-                _open_up(f"{top}.work")
+                upper, kept_in = self._holder.mount_on_disk(folder, point, top), top
         with contextlib.suppress(OSError):
             upper = upper or self._holder.descriptor(
                 "layer", folder, point, f"{point}.upper", f"{point}.work"
@@ -138,13 +135,6 @@ def layer_name(folder: str) -> str:
 
 def _projects() -> Path:
     return paths.cache_dir().resolve() / "projects"
-
-
-def _open_up(work: str) -> None:
-    """The kernel makes its folders unreadable, which would trip `du` and `rm -r`."""
-    for folder, inner, _ in os.walk(work):
-        for name in inner:
-            os.chmod(f"{folder}/{name}", 0o700)
 
 
 def _remove_if_empty(folder: str) -> None:

@@ -30,6 +30,13 @@ def symlink_to_own_folders(workspace: str) -> str | None:
     return None
 
 
+def ways_to_own_folders() -> set[str]:
+    """Each name on the way there, of which any may be a symlink."""
+    folders = (paths.config_dir(), paths.data_dir(), paths.cache_dir())
+    steps = (step for folder in folders for step in (folder, *folder.parents))
+    return {os.path.join(os.path.realpath(step.parent), step.name) for step in steps}
+
+
 def installation() -> list[str]:
     """The code that builds the sandbox for the next command."""
     program = os.path.join(bubblewrap.PACKAGE_PARENT, "bash_agent")

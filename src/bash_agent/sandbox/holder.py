@@ -4,11 +4,13 @@ import contextlib
 import marshal
 import os
 import select
+import signal
 import socket
 import subprocess
 import threading
 import weakref
 
+from bash_agent import paths
 from bash_agent.sandbox import bubblewrap
 from bash_agent.sandbox.jail import holder, processes
 from bash_agent.sandbox.jail.sockets import listeners
@@ -47,6 +49,22 @@ class NamespaceHolder:
     def members(self) -> list[int]:
         """The processes inside, other than the holder."""
         return [process for process in processes.members(self.sandbox) if process != self.pid]
+
+    def mount_on_disk(self, folder: str, point: str, upper: str) -> int:
+        """An overlay whose changes outlast the holder. Gives its upper layer. Raises `OSError`."""
+        with contextlib.suppress(FileNotFoundError):
+            paths.remove_tree(work := f"{upper}.work")
+        descriptor = self.descriptor("layer", folder, point, upper, work)
+        for above, inner, _ in os.walk(work):  # the kernel leaves these unreadable, which would trip `rm -r`
+            for name in inner:
+                os.chmod(f"{above}/{name}", 0o700)
+        return descriptor
+
+    def kill_members(self) -> None:
+        while members := self.members():
+            for process in members:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(process, signal.SIGKILL)
 
     def descriptor(self, request: str, *arguments: str | int) -> int:
         """What `jail/holder.py` makes for the request. Raises `OSError`."""

@@ -34,7 +34,7 @@ def fits_in_memory() -> bool:
     return True
 
 
-def _probe(folder: str) -> None:
+def check_disk(folder: str) -> None:
     """NFS, eCryptfs, FUSE and overlays themselves fail at one or the other."""
     os.mknod(probe := os.fsencode(f"{folder}/probe"))
     os.setxattr(probe, "user.probe", b"")
@@ -50,7 +50,7 @@ def layer_store(covered: Sequence[str]) -> Iterator[str]:
     for parent in sorted(_parents(), key=lambda parent: places.within_any(parent, covered)):
         with contextlib.ExitStack() as cleanup:
             try:
-                _probe(folder := cleanup.enter_context(_locked_folder(parent)))
+                check_disk(folder := cleanup.enter_context(locked_folder(parent)))
             except OSError:
                 continue
             yield folder
@@ -63,7 +63,7 @@ def layer_store(covered: Sequence[str]) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _locked_folder(parent: str) -> Iterator[str]:
+def locked_folder(parent: str) -> Iterator[str]:
     if not os.path.isdir(parent):
         os.makedirs(parent, 0o700)
     while True:

@@ -17,11 +17,11 @@ from bash_agent.sandbox.rehearsal import Layer, Rehearsal
 _CHUNK = 1 << 20
 
 
-def _is_whiteout(version: Version, path: str) -> bool:
+def is_whiteout(version: Version, path: str) -> bool:
     return stat.S_ISCHR(version.mode) and os.lstat(path).st_rdev == 0
 
 
-def _is_opaque(folder: str) -> bool:
+def is_opaque(folder: str) -> bool:
     """A folder made anew, which hides the real one of the same name."""
     with contextlib.suppress(OSError):
         return os.getxattr(folder, "user.overlay.opaque") == b"y"
@@ -90,7 +90,7 @@ class OverlayDelta(Delta):
                 self._cancel.check()
                 path, copy = os.path.join(folder, name), os.path.join(upper, name)
                 new = read_version(copy)
-                if new is None or _is_whiteout(new, copy):
+                if new is None or is_whiteout(new, copy):
                     if merged:
                         self._remove(path)
                     continue
@@ -98,7 +98,7 @@ class OverlayDelta(Delta):
                     os.chmod(copy, 0o700)  # the command may have made it unreadable
                 self.after[path], self.copies[path] = new, copy
                 old = read_version(path) if merged else None
-                shows_through = bool(old and old.is_folder and new.is_folder and not _is_opaque(copy))
+                shows_through = bool(old and old.is_folder and new.is_folder and not is_opaque(copy))
                 if old and shows_through:
                     self.before[path] = old
                 elif old:

@@ -40,6 +40,8 @@ class Permit:
     """If it is refused anything and fails, it runs again outside the sandbox."""
     logins: tuple[str, ...] = ()
     """As in its `SandboxSpec`."""
+    is_no_secret: Callable[[str], bool] = lambda _: False
+    """For a file that has only the name of one, and that no listing has reached."""
     proxies: dict[Destination, str] = field(default_factory=dict)
     """The URLs of the user's own, by the address at which the command looks for each."""
     answers: dict[Want, bool] = field(default_factory=dict)

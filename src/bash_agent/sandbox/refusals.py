@@ -11,7 +11,7 @@ from bash_agent.core import Need
 from bash_agent.sandbox.jail.monitor import Record, read_log
 from bash_agent.sandbox.jail.sockets import listeners
 
-_CHANGES = ("files", "temporary", "links", "signal")
+_CHANGES = ("files", "temporary", "links", "signal", "room", "hidden")
 _NEVER_MISSED = r"/__pycache__|/\.git-credentials\.lock$"
 """Python's cache, and git writing back a login that it has just read."""
 _TOOLS_OWN_NOTES = (
@@ -77,6 +77,8 @@ def _need(kind: str, subject: str, forwarded: Collection[int]) -> Need | None:
             return Need("files", f"{os.path.dirname(subject)}/*")
         case "links":
             return Need("outside", f"a change to {os.path.basename(subject)}, which has hard links elsewhere")
+        case "room":
+            return Need("outside", f"a copy of {os.path.basename(subject)}, for which the draft has no room")
         case "secrets":
             return Need("secrets", subject)
         case "network":

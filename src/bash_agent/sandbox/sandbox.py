@@ -27,7 +27,14 @@ from bash_agent.sandbox.permits import Permit
 from bash_agent.sandbox.private_tmp import PrivateTmp
 from bash_agent.sandbox.refusals import Refusals
 from bash_agent.sandbox.repositories import Steering
-from bash_agent.sandbox.spec import allows_change, dump_spec, neighbours, opened_folders
+from bash_agent.sandbox.spec import (
+    allows_change,
+    dump_spec,
+    in_upper_layer,
+    neighbours,
+    opened_folders,
+    upper_layers,
+)
 from bash_agent.sandbox.tool_settings import Cache, ToolSettings
 from bash_agent.sandbox.trusted_programs import TrustedPrograms
 from bash_agent.shell.interfaces import Wall
@@ -142,11 +149,14 @@ class Sandbox:
         past_logins = logins.variables_past(spec.hidden, self._scratch)
         return self._variables | unset | tools.redirections() | proxies | past_logins
 
-    def launch(self, command: "Confined", cwd: str) -> list[str]:
-        """The program and arguments that confine what follows them, as the command's spec says."""
+    def revive(self) -> None:
         if not self.holder.is_alive:
             self.caches.close()
             self._start()
+
+    def launch(self, command: "Confined", cwd: str) -> list[str]:
+        """The program and arguments that confine what follows them, as the command's spec says."""
+        self.revive()
         spec = self._with_names(self._with_mounts(command, cwd))
         control, number = str(self._control), str(command.number)
         Path(confine.spec_file(control, number)).write_bytes(dump_spec(spec))
@@ -182,13 +192,15 @@ class Sandbox:
         spec, workspace = command.spec, self.workspace
         roots, opened = (workspace, *spec.folders), command.opened
         whole = {*roots, *spec.for_git}
-        writable = sorted(places.outermost(whole) | {*opened})
+        writable = sorted(places.outermost(whole) | {*opened, *dict(spec.draft_layers)})
         read_only = {*neighbours(spec, opened)} - {*whole, *opened}
         read_only |= {path for path in spec.read_only if places.within_any(path, writable)}
         writable += [each for each in whole - {*writable} if places.within_any(each, read_only - {each})]
         layers, kept = self._layers(command, [*roots, *spec.paths], opened)
+        writable += [each for each in whole - {*writable} if places.within_any(each, layers)]
         if places.within_any(store := os.path.realpath(cache_dir()), layers) and os.path.isdir(store):
-            writable.append(store)  # it is made read-only below. A layer cannot show the folder that holds it
+            # It is made read-only below. A layer cannot show the folder that holds it.
+            writable += [store] if not spec.draft or places.within_any(store, dict(spec.draft_layers)) else []
         own = self._own_places(writable)
         above = {each for path in own for each in places.ancestors(path) if places.within_any(each, writable)}
         needed = [*writable, *layers, cwd, places.home(), *guards.installation()]
@@ -224,7 +236,7 @@ class Sandbox:
         caches = [
             each
             for each in self.private_caches(command.tools, command.cmd, real)
-            if each.folder not in opened
+            if each.folder not in opened and each.folder not in command.spec.drafted_caches
         ]
         passing = [Cache(_SHARED_MEMORY)]
         with contextlib.suppress(OSError):  # gpg writes locks beside its keys, even to sign
@@ -281,7 +293,8 @@ class Confined(Wall):
         return self.sandbox.launch(self, cwd)
 
     def on_disk(self, path: str) -> str:
-        return self.sandbox.tmp.on_disk(path)
+        uppers = upper_layers(self.spec.draft, dict(self.spec.draft_layers))
+        return in_upper_layer(path, uppers) or self.sandbox.tmp.on_disk(path)
 
     def has_failed(self, exit_code: int | None) -> bool:
         """Once it has run: as a whole, or in a part that was refused a host."""

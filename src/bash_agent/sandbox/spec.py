@@ -3,7 +3,7 @@
 import contextlib
 import marshal
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from bash_agent.changes import places
 from bash_agent.core import Change, SandboxSpec
@@ -46,6 +46,17 @@ def is_new_where_given(spec: SandboxSpec, path: str) -> bool:
 def allows_change(spec: SandboxSpec, guarded: str) -> bool:
     """Whether `spec.paths` lifts the guard on a path."""
     return any(places.within(path, guarded) or places.within(guarded, path) for path in spec.paths)
+
+
+def upper_layers(draft: str, folders: Iterable[str]) -> dict[str, str]:
+    """Those of the draft in the folder `draft`, by the folder that each covers."""
+    return {folder: f"{draft}/upper{number}" for number, folder in enumerate(folders)}
+
+
+def in_upper_layer(path: str, uppers: Mapping[str, str]) -> str | None:
+    """Where a draft has its version of `path`, or would have."""
+    top = max((each for each in uppers if places.within(path, each)), key=len, default=None)
+    return uppers[top] + path.removeprefix(top) if top else None
 
 
 def dump_spec(spec: SandboxSpec) -> bytes:

@@ -95,7 +95,7 @@ class Bash:
         self.environment = dict(os.environ if env is None else env)
         self._attended, self._keeps_jobs = attended, keep_jobs and not self.target.remote
         self._state: ShellState | None = None
-        self._on_disk = Wall().on_disk
+        self.on_disk = Wall().on_disk
         """Maps a path to the disk as the wall did under which the current folder was entered."""
         self._file_numbers = itertools.count(1)
 
@@ -213,7 +213,7 @@ class Bash:
             shutil.rmtree(scratch, ignore_errors=True)
 
     def _folder_is_gone(self) -> bool:
-        return not (self.target.remote or os.path.isdir(self.cwd) or os.path.isdir(self._on_disk(self.cwd)))
+        return not (self.target.remote or os.path.isdir(self.cwd) or os.path.isdir(self.on_disk(self.cwd)))
 
     def _leave_lost_folder(self) -> FolderGoneError:
         lost = self.state
@@ -331,7 +331,7 @@ class Bash:
         if before and wall.is_sandbox:
             self._state = vetted(before, self._state)
         if before and before.cwd != self.cwd:
-            self._on_disk = wall.on_disk
+            self.on_disk = wall.on_disk
         if status == "ran" and reported is None and self.target.remote:
             self.target.close()
             status = "unknown"

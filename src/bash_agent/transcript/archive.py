@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,6 +62,14 @@ def find_trace(name: str, *, workspace: str, target: str) -> list[Record]:
             if records:
                 return records
     return list(read_records(find(name, workspace=workspace, target=target)))
+
+
+def request_of(conversation: str, turns: Collection[str]) -> str:
+    """The first of those turns'. Empty if it is not known."""
+    records = read_records(path_of(conversation)) if conversation.replace("-", "").isalnum() else ()
+    return next(
+        (each["request"] for each in records if each["type"] == "start" and each["trace_id"] in turns), ""
+    )
 
 
 def summaries(words: list[str]) -> Iterator[Summary]:

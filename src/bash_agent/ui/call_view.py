@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.text import Text
@@ -9,7 +10,7 @@ from rich.text import Text
 from bash_agent import events
 from bash_agent.changes.diffs import edits_first, masked
 from bash_agent.config.values import Config
-from bash_agent.core import Change, Diff, Effect, Hunk, Proposal
+from bash_agent.core import Change, Diff, Draft, Effect, Hunk, Proposal
 from bash_agent.policy.secrets import Masker, masker_for
 from bash_agent.transcript.views import trace_step
 from bash_agent.ui.diffs import Line, at_a_glance, coloured_diff, diff_rows, numbered
@@ -17,6 +18,7 @@ from bash_agent.ui.highlight import highlight
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import exact, flags_to_reach, one_line
 from bash_agent.wording.changes import HELD_BYTES, change_rows, say_unseen
+from bash_agent.wording.drafts import draft_rows, say_waiting, say_ways_on
 from bash_agent.wording.effects import diff_name, held_rows, limit_rows, remark_rows, say_extent, say_hosts
 from bash_agent.wording.text import Row, format_size
 
@@ -50,7 +52,7 @@ class CallView:
             case events.Changed(workspace, changes) if not (
                 event.foreseen or self._was_shown(changes, workspace)
             ):
-                self.screen.rows(change_rows(changes, workspace, past=True))
+                self.screen.rows(change_rows(changes, workspace, past=not event.is_drafted))
             case events.Changed():
                 pass
             case events.Account():
@@ -116,7 +118,9 @@ class CallView:
         proposal = self._proposal
         is_seen = effect.is_complete and bool(effect.changes)
         # The guard's reason only says what may happen.
-        if proposal and not (effect.is_contained or (proposal.only_files and (is_seen or proposal.label))):
+        if proposal and not (
+            effect.is_contained or effect.applies or (proposal.only_files and (is_seen or proposal.label))
+        ):
             yield Row(proposal.reason, "quiet")
         yield from change_rows(effect.changes, effect.workspace)
         if diffs := self._diffs_to_show(effect):
@@ -184,6 +188,19 @@ class CallView:
         if account.changes and not account.jobs:
             screen.print(self._ways_back(account.workspace), "dim")
         self.held(account.held, account.workspace)
+        if account.draft:
+            self.draft(account.draft)
+
+    def draft(self, draft: Draft) -> None:
+        self.screen.print(say_waiting(draft), "bold")
+        self.screen.rows(draft_rows(draft))
+        self._ways_on(draft)
+
+    def _ways_on(self, draft: Draft) -> None:
+        target = "" if self.settings.target == "local" else f" --target {shlex.quote(self.settings.target)}"
+        ways = say_ways_on("/") if self._in_repl else say_ways_on("bash-agent ", f" {draft.id}{target}")
+        for line in [ways] if self._in_repl else ways.split(", "):
+            self.screen.print(one_line(line), "dim")
 
     def hosts(self, reached: Sequence[str]) -> None:
         if reached:

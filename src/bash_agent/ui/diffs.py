@@ -6,8 +6,9 @@ from typing import NamedTuple
 from rich.text import Text
 
 from bash_agent.core import Change, Diff
+from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import exact, one_line
-from bash_agent.wording.effects import diff_lines
+from bash_agent.wording.effects import diff_lines, unified_diff
 
 GLANCE_ROWS = 20
 # Red is kept for what is lost.
@@ -35,6 +36,13 @@ def numbered(diff: Diff) -> Iterator[Line]:
 def coloured_diff(changes: Sequence[Change], workspace: str) -> Iterator[Text]:
     for text, is_header in diff_lines(changes, workspace):
         yield Text(exact(text), "bold" if is_header else _STYLES.get(text[:1], ""))
+
+
+def show_diff(screen: Screen, changes: Sequence[Change], workspace: str) -> None:
+    if screen.console.is_terminal:
+        screen.rows(coloured_diff(changes, workspace))
+    else:  # as it is, so that `patch` can apply it
+        screen.console.file.write(unified_diff(changes, workspace))
 
 
 def diff_rows(lines: Sequence[Line], context: int | None = None) -> Iterator[Text]:

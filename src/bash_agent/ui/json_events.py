@@ -25,8 +25,8 @@ def json_event(record: dict[str, Any], trace_id: str) -> dict[str, Any]:
         result = Result.from_record(record)
         extras = {"note": " ".join(filter(None, [result.error, result.note])), "changes": result.changes}
         line |= {name: text for name, text in extras.items() if text}
-    if kind == "end" and record.get("hosts"):
-        line["hosts"] = record["hosts"]
+    if kind == "end":
+        line |= {name: record[name] for name in ("hosts", "draft") if record.get(name)}
     return line
 
 

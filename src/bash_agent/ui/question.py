@@ -12,6 +12,7 @@ from bash_agent.ui.asker import YES, Asker
 from bash_agent.ui.call_view import CallView
 from bash_agent.ui.terminal import Resumed, Terminal
 from bash_agent.ui.text import one_line
+from bash_agent.wording.drafts import draft_rows
 
 _FOR_LATER: dict[str, Choice] = {"a": "always", "always": "always", "ap": "project"}
 
@@ -84,6 +85,8 @@ class CallAsker(Asker):
         if proposal.request.together:
             it = f"all {len(proposal.request.following) + 1} commands"
         where = "" if question.target == "local" else f" on {question.target}"
+        if proposal.effect.applies:
+            return f"Apply the draft first{where}? [y/N]"
         return (
             f"Allow that{where}, for this command? [y/N]" if proposal.is_held else f"Run {it}{where}? [y/N]"
         )
@@ -93,8 +96,10 @@ class CallAsker(Asker):
         keys = {
             f"t together with the next {len(following)}": bool(following) and not proposal.request.together,
             "p preview for longer" if proposal.effect.previewed else "p preview": proposal.can_preview,
-            "d details": bool(proposal.effect.changes),
-            "u run without the sandbox": proposal.can_widen,
+            "d details": bool(proposal.effect.changes or proposal.effect.applies),
+            "u run it without applying"
+            if proposal.effect.applies
+            else "u run without the sandbox": proposal.can_widen,
             "e edit": _can_edit(question),
             "r refuse with a reason": True,
             "x explain": bool(question.explain),
@@ -112,6 +117,9 @@ class CallAsker(Asker):
         self._screen.say("Together with the first:", "bold")
 
     def _details(self, question: Question) -> None:
+        if draft := question.proposal.effect.applies:
+            self._screen.rows(draft_rows(draft, whole=True))
+            return
         if not question.proposal.effect.changes:
             self._screen.say("there is nothing more to show", indent=2)
             return

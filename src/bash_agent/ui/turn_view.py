@@ -6,7 +6,7 @@ from rich.console import Console, Group, RenderableType
 from rich.segment import Segments
 from rich.text import Text
 
-from bash_agent import events
+from bash_agent import core, events
 from bash_agent.config.values import Config
 from bash_agent.model.text_calls import split_reasoning, visible_so_far
 from bash_agent.ui.call_view import CallView
@@ -41,6 +41,10 @@ class TurnView(CallView):
 
     def prose(self, text: str) -> None:
         show_markdown(self.screen, text)
+
+    def _ways_on(self, draft: core.Draft) -> None:
+        if not self._in_repl:  # the REPL asks
+            super()._ways_on(draft)
 
     def _draw(self, event: events.Event) -> None:
         match event:

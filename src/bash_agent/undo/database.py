@@ -201,8 +201,10 @@ class Database:
         fields = json.loads(self._column(step, "scan"))
         return Scan(**fields | {"scope": fields["scope"] and ScanArea(*fields["scope"])}) if fields else None
 
-    def has_journal(self, token: str) -> bool:
-        return bool(self._run("SELECT 1 FROM steps WHERE journal = ?", (token,)).fetchone())
+    def step_of(self, token: str) -> int | None:
+        """The one that was made of a journal, or of a draft."""
+        row = self._run("SELECT id FROM steps WHERE journal = ?", (token,)).fetchone()
+        return row[0] if row else None
 
     def finish_step(
         self,

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from bash_agent.changes import places
 from bash_agent.changes.compare import compare
@@ -22,6 +23,15 @@ from bash_agent.undo.scanning import Scanner
 from bash_agent.undo.snapshot import Saver
 from bash_agent.undo.stored_delta import StoredDelta
 from bash_agent.undo.watches import Watch
+
+
+class Unmade(NamedTuple):
+    """Whose changes a step is to make. `token` finds that step again after a crash."""
+
+    label: str
+    conversation: str
+    turn: str
+    token: str
 
 
 class Recorder:
@@ -65,7 +75,7 @@ class Recorder:
                     contents, self.unlocker, [self._workspace, places.home()], places.own_folders()
                 )
                 summary = reader.read(content, watch.still_open, has_jobs=not watch.is_over, save=save)
-            if summary.token and database.has_journal(summary.token):  # a kill came just after it was stored
+            if summary.token and database.step_of(summary.token):  # a kill came just after it was stored
                 summary = JournalSummary()
             if watch and step is None:
                 owner = watch.settings["conversation"], watch.settings["turn"]
@@ -129,6 +139,23 @@ class Recorder:
         recording.stopped_by = [obstacle for obstacle, fate in summary.obstacles if fate == "stopped"]
         recording.missed, recording.has_reached_out = missed, summary.has_reached_out
         recording.notes += self._notes(unsaved if changes else [], summary)
+
+    def store_undone(self, work: Unmade, entries: dict[str, Entry], changes: list[Change]) -> int:
+        """Make a step of changes that are yet to be made. Its held files are spare once they have been."""
+        database, clock = self.database, self.database.tick()
+        step = database.begin_step(work.label, None, work.conversation, work.turn)
+        groups = Groups({path: entry[:2] for path, entry in entries.items()}, database.contents)
+        repositories = self._add_companions(entries, changes, groups)
+        undone = ((path, _settled(entry)._replace(undone=clock)) for path, entry in entries.items())
+        database.put_entries(step, undone, keep_old=False)
+        held = {new.held for _, new, *_ in entries.values() if new and new.held}
+        database.contents.hold(step, ((name, False, True) for name in held))
+        objects = {repository: object_files(repository) for repository in repositories}
+        number = database.finish_step(step, changes, objects, False, work.token)
+        database.set_state(step, "undone")
+        database.mark_unasked(step)  # nobody has read all that it wrote
+        assert number
+        return number
 
     def _add_companions(self, entries: dict[str, Entry], changes: list[Change], groups: Groups) -> set[str]:
         """Note how the unchanged files of each changed group are. Returns the repositories among those."""

@@ -149,7 +149,9 @@ class Reversal:
 
     def _take(self, step: StepRow, entries: dict[str, Entry]) -> dict[str, Entry]:
         """The entries to apply."""
-        paths = narrowed(self._database, step, entries, self._path) if self._path else set(entries)
+        paths = set(entries)
+        if self._path:
+            paths = narrowed(entries, self._database.changes(step.id), [self._path], self._database.contents)
         if self._undone_at and not step.attempt:
             paths = {path for path in paths if entries[path].undone == self._undone_at}
         others = {path for path in paths if entries[path].maker == "other" and not entries[path].undone}

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bash_agent.changes import places
+from bash_agent.core import Change
 from bash_agent.errors import UsageError
+from bash_agent.undo.contents import Contents
 from bash_agent.undo.database import Database, Entry, StepRow
 from bash_agent.undo.groups import Groups
 
@@ -113,11 +115,13 @@ def _has_changed(database: Database, step: StepRow, path: str, *, back: bool) ->
     )
 
 
-def narrowed(database: Database, step: StepRow, entries: Mapping[str, Entry], path: str) -> set[str]:
-    """The step's paths within `path`, with the other ends of their moves and the rest of their groups."""
-    groups = Groups({each: entry[:2] for each, entry in entries.items()}, database.contents)
-    moves = [set(change.paths) for change in database.changes(step.id) if change.source]
-    chosen = {each for each in entries if places.within(each, path)}
+def narrowed(
+    entries: Mapping[str, Entry], changes: Sequence[Change], paths: Sequence[str], contents: Contents
+) -> set[str]:
+    """A step's paths within `paths`, with the other ends of their moves and the rest of their groups."""
+    groups = Groups({each: entry[:2] for each, entry in entries.items()}, contents)
+    moves = [set(change.paths) for change in changes if change.source]
+    chosen = {each for each in entries if places.within_any(each, paths)}
     size = 0
     while size < (size := len(chosen)):
         touched = {groups.of(each) for each in chosen} - {None}

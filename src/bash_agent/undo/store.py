@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,13 +19,14 @@ from bash_agent.errors import Interrupted, UsageError
 from bash_agent.sandbox.recording import journal
 from bash_agent.sandbox.recording.journal import WatchSettings
 from bash_agent.undo import budget, locate
+from bash_agent.undo.contents import Contents
 from bash_agent.undo.coverage import Coverage
-from bash_agent.undo.database import StepRow
+from bash_agent.undo.database import Entry, StepRow
 from bash_agent.undo.errors import UndoDiskFull, UndoError
 from bash_agent.undo.folder import StoreFolder
 from bash_agent.undo.kept import KeptFile, KeptFiles
 from bash_agent.undo.plan import Plan, Recording, waived
-from bash_agent.undo.recorder import Recorder
+from bash_agent.undo.recorder import Recorder, Unmade
 from bash_agent.undo.reversal import Outcome, Reversal, StepName, name_of, others_changes
 from bash_agent.undo.selection import Selection, choose
 from bash_agent.undo.stored_delta import net_delta
@@ -293,6 +294,34 @@ class UndoStore:
             self._with_jobs.append(watch)
         elif watch:
             watch.let_go()
+
+    # Changes that were made elsewhere, for a redo to make real.
+
+    def add_undone(
+        self, work: Unmade, fill: Callable[[Contents], tuple[dict[str, Entry], list[Change]]]
+    ) -> int | None:
+        """`fill` saves the contents, and gives the step's entries and changes. None if there are none."""
+        with self._recorder(Cancel()) as recorder:
+            self._clean_up(recorder)
+            entries, changes = fill(recorder.database.contents)
+            return recorder.store_undone(work, entries, changes) if changes else None
+
+    @contextlib.contextmanager
+    def contents(self) -> Iterator[Contents]:
+        with self._folder.open(Cancel()) as database:
+            yield database.contents
+
+    def step_of(self, token: str) -> StepRow | None:
+        with self._folder.open(Cancel()) as database:
+            step = database.step_of(token)
+            return next((each for each in database.steps() if each.id == step), None)
+
+    def drop(self, token: str, *, only_spare: bool = False) -> None:
+        """That step, or what it held only to be made."""
+        with self._folder.open(Cancel()) as database:
+            if step := database.step_of(token):
+                (database.drop_spare if only_spare else database.drop_step)(step)
+            database.contents.sweep()
 
     # Taking back.
 

@@ -69,6 +69,10 @@ SENTENCES = {
     "warning.outdated": "things changed after the last yes, so nothing has run yet",
     "warning.put_off": "the command was rolled back to wait for this answer, and then runs again",
     "warning.jobs_stopped": "the task's background jobs were stopped to wait for this answer",
+    "warning.undraftable": "it cannot be drafted, as it needs {needs}",
+    "warning.undrafted": "it is not drafted, so a yes runs it for real",
+    "warning.beside_draft": "it is not drafted, so a yes runs it for real, without the draft's changes",
+    "warning.beyond_draft": "it needs {needs}; its files stay in the draft, but what it sends is real",
     # Why there is one where the mode would let the user expect none.
     "asks.sibling": "an earlier command of this reply did not run",
     "asks.needs": "needs {needs}",
@@ -108,6 +112,7 @@ SENTENCES = {
     "held.secret": "{1} waits to read the secret file {near}, to sign in or to sign",
     "held.private": "the name {0} leads to that private address",
     "held.sends": "it stays in the sandbox; what it sends or does there cannot be undone",
+    "held.drafted": "its files stay in the draft, but what it sends is real, and cannot be undone",
     "held.signs_in": "ssh can then sign in there with your keys",
     # What the sandbox tells of a command that stands.
     "news.declined": "The user declined {names}.",
@@ -131,11 +136,25 @@ SENTENCES = {
     "news.no_owners": "In the sandbox, an earlier command's ports show no owner. `jobs -l` gives its PID.",
     "news.private_tmp": "{paths} {are} in the sandbox's own /tmp, which ends with the conversation.",
     "news.port": "The sandbox's port {0} is open to this machine at http://localhost:{1}.",
+    "news.undraftable": "A draft does not give that. If the same command is run again, the user is asked.",
+    "news.undraftable_unattended": "A draft does not give that, so it is left for the user to do afterwards.",
+    "news.applied": "The user has applied the draft, so its changes are real.",
+    "news.not_in_draft": "This ran outside the draft, and saw the real files.",
+    "news.draft_full": "The draft has reached its cap of {size}, so all that ran in it was stopped. Remove "
+    "something from it. The user can apply it, or give a larger --draft-megabytes.",
+    "news.draft_fills_disk": "The draft has nearly filled the disk, so all that ran in it was stopped.",
+    # What a draft may lack. {0} is a command.
+    "draft.refused": "`{command}` was refused {1}, so its work may be incomplete",
+    "draft.full": "`{command}` was stopped at the draft's cap on disk, so its files may be incomplete",
+    "draft.cut_short": "`{command}` has not finished, so its files may be incomplete",
+    "draft.half_applied": "an apply was cut short, so some of this may be real; applying again finishes it",
+    "draft.outdated": "{paths} changed meanwhile, and will be merged if that is possible",
     # Why a yes came too late.
     "stale.needs_approval": "It now needs approval",
     "stale.warning": "There is a new warning",
     "stale.needs": "What it needs has changed",
     "stale.shell": "The shell's folder, or something that the command names, has changed",
+    "stale.draft": "The draft has changed",
     "stale.effect": "The effect has changed",
     # What keeps undo from saving a file, or from recording a command.
     "undo.budget": "saving {changes} ({size}) would take undo past its size budget",

@@ -240,7 +240,7 @@ def say_unseen(account: Account) -> str:
     if account.is_blind:
         return f"({'other changes' if account.changes else 'changes'} to files were not watched)"
     remarks = []
-    if not (account.changes or account.jobs):
+    if not (account.changes or account.jobs or account.draft):
         remarks.append("no changes to files were seen" if account.unwatched else "no files were changed")
     if account.unwatched:
         remarks.append(say_unwatched(account.unwatched, account.workspace))

@@ -8,6 +8,7 @@ from bash_agent.changes.diffs import edits_first
 from bash_agent.core import Caveat, Change, Diff, Effect, Proposal, Rule
 from bash_agent.wording.caveats import say, say_incomplete
 from bash_agent.wording.changes import change_json
+from bash_agent.wording.drafts import draft_rows
 from bash_agent.wording.text import Row, Tone, counted, first_few
 
 _MISSING = {
@@ -28,6 +29,11 @@ def limit_rows(effect: Effect) -> Iterator[Row]:
     for alert in effect.alerts:
         yield Row(say(alert, effect.workspace), "caution" if alert.kind == "alert.fetches" else "loss")
     yield from (Row(sentence, "danger") for sentence in sentences(effect.warnings, effect))
+    if effect.applies:
+        yield Row(
+            "a yes applies the draft first, and you are then asked about the command. The draft:", "caution"
+        )
+        yield from draft_rows(effect.applies)
     if effect.previewed and effect.incomplete:
         yield Row(f"preview incomplete: {say_incomplete(effect.incomplete, effect.workspace)}", "caution")
 
@@ -40,7 +46,7 @@ def remark_rows(effect: Effect) -> Iterator[Row]:
         yield Row(f"would exit with code {effect.exit_code}", "caution")
     remarks = sentences(effect.remarks, effect)
     if effect.is_contained:
-        remarks = ["; ".join(["in the sandbox", *remarks])]
+        remarks = ["; ".join(["in the draft" if effect.is_drafted else "in the sandbox", *remarks])]
     tone: Tone = "quiet" if effect.undoable else "caution"
     yield from (Row(remark, tone) for remark in remarks)
 

@@ -25,11 +25,16 @@ _MODES: dict[Mode, str] = {
     "ask": "Ask before every command",
     "reads": "Run commands that only read",
     "safe": "Also run allowlisted commands, in the sandbox and saved for undo",
+    "draft": "Run any command in a draft, which changes nothing until you /apply it",
     "auto": "Run any command in the sandbox, saved for undo; ask to go beyond it",
     "all": "Run allowlisted commands without the sandbox; ask about other programs",
 }
 # The others need the terminal, or would leave the editor showing a conversation that is gone.
 _COMMANDS = {
+    "/plan": "a request",
+    "/apply": "--path PATH",
+    "/discard": "",
+    "/drafts": "",
     "/undo": "STEP, turn or --path PATH",
     "/redo": "STEP, turn or --path PATH",
     "/diff": "STEP",
@@ -143,9 +148,9 @@ class Chat:
                 schema.ConfigOptionUpdate(session_update="config_option_update", config_options=options)
             )
 
-    def _turn(self, request: str | None, images: Sequence[str] = ()) -> None:
+    def _turn(self, request: str | None, images: Sequence[str] = (), *, is_planned: bool = False) -> None:
         setup.start_embedded(self._conversation, None)
-        turn = self._conversation.turn(request, images)
+        turn = self._conversation.turn(request, images, is_planned=is_planned)
         used, window = self._conversation.context_used
         if window:
             self._peer.send(schema.UsageUpdate(session_update="usage_update", used=used, size=window))

@@ -204,6 +204,7 @@ class View:
         """One option of each kind, since some editors pick a button's option by its kind alone."""
         proposal, where = question.proposal, "" if question.target == "local" else f" on {question.target}"
         yes, no = ("Allow it for this command", "Refuse") if proposal.is_held else ("Run it", "Do not run it")
+        yes = "Apply the draft first" if proposal.effect.applies else yes
         options = [schema.PermissionOption(option_id="yes", name=f"{yes}{where}", kind="allow_once")]
         if grants := proposal.judgement.grants:
             what = one_line(describe_grants(grants))

@@ -82,6 +82,7 @@ class ShellTools:
         fields: Fields = {"status": result.status, **result.for_model()} | (
             {"hosts": result.hosts} if result.hosts else {}
         )
+        fields |= {"draft": result.draft} if result.draft else {}
         note = " ".join(
             filter(None, [*self._notices, fields.get("note"), *self.session.job_news.for_model()])
         )
@@ -103,7 +104,7 @@ class ShellTools:
             )
         parts = [
             *map(harmless, self._notices),
-            f"Run this in {where}?",
+            f"{'Apply the draft before this runs' if proposal.effect.applies else 'Run this'} in {where}?",
             page.proposal(self._proposed, proposal.effect),
             shortened(harmless(mask(effect_diff(proposal.effect))).rstrip()),
         ]

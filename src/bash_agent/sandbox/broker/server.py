@@ -148,7 +148,7 @@ class Broker:
                 and (is_offered or asker.program == "ssh")
             ):
                 raise PermissionError(errno.EACCES, path)
-        elif secret_files.is_certificate(path):
+        elif secret_files.is_certificate(path) or permit.is_no_secret(path):
             channel.send(b"\0")
             return
         elif path not in permit.logins:

@@ -130,6 +130,12 @@ class Call:
         base = f"/proc/{self.thread}/cwd" if folder == AT_FDCWD else f"/proc/{self.thread}/fd/{folder}"
         return f"{base}/{path}" if path else os.readlink(base)
 
+    def own_descriptor(self, path: str) -> str:
+        """Such as /dev/stdin, as the monitor must name it."""
+        for number, name in enumerate(("in", "out", "err")):
+            path = path.replace(f"/dev/std{name}", f"/dev/fd/{number}")
+        return f"/proc/{self.thread}/fd/{path.partition('/fd/')[2]}"
+
     def start_of(self, path: str, folder: int = AT_FDCWD) -> str:
         """The link in /proc to the folder from which the caller resolves `path`."""
         start = "root" if path.startswith("/") else "cwd" if folder == AT_FDCWD else f"fd/{folder}"
@@ -212,6 +218,11 @@ def in_resolved_folder(path: str) -> str:
 def created_by_opening(path: str) -> str:
     """O_CREAT follows a symlink that leads to nothing."""
     return os.path.realpath(path) if os.path.islink(path) else path
+
+
+def is_git_object(path: str) -> bool:
+    """A link in an overlay gets a new inode, which `git clone` takes for tampering. Refused, it copies."""
+    return "/objects/" in path and os.path.exists(path.rpartition("/objects/")[0] + "/HEAD")
 
 
 def is_read_only(path: str) -> bool:

@@ -19,6 +19,7 @@ from bash_agent.sandbox.jail import (
     view,
 )
 from bash_agent.sandbox.jail.broker_client import BrokerClient
+from bash_agent.sandbox.jail.draft_monitor import DraftMonitor, OpenDraft
 from bash_agent.sandbox.jail.sandbox_monitor import SandboxMonitor
 from bash_agent.sandbox.recording import undo_monitor
 
@@ -89,6 +90,8 @@ def main(control: str, number: str, holder: str, sandbox: str, watch: str, *comm
     undo = undo_monitor.start_outside(watch) if watch else None
     log = os.open(f"{control}/{LOG}", os.O_WRONLY | os.O_APPEND)
     folder = os.open(control, os.O_PATH)  # its name will be covered
+    # Before this process has mounts of its own, which will be read-only.
+    draft_folder = os.open(spec.draft, os.O_PATH) if spec.draft else None
     spaces = {name: os.open(f"/proc/{holder}/ns/{name}", os.O_RDONLY) for name in ("mnt", "net", "ipc")}
     if not processes.is_inside(holder, sandbox):
         raise SystemExit("bash-agent: the sandbox has ended")
@@ -96,12 +99,15 @@ def main(control: str, number: str, holder: str, sandbox: str, watch: str, *comm
     namespaces.join_owner(spaces["mnt"])
     libc.call("setns", spaces["mnt"], 0)
     namespaces.own_mounts(follow=landlock.can_confine())
+    draft = OpenDraft(spec, draft_folder) if draft_folder else None
     view.build(spec, control)
     control = f"/proc/self/fd/{folder}"
     broker, judged = BrokerClient(f"{control}/{BROKER}", number), judged_file(control, number)
     # It is made in its own process, which compiles its patterns while this one goes on.
-    make = partial(SandboxMonitor, spec, monitor.Log(log), number, int(holder), sandbox, undo, broker, judged)
-    channel = _start_monitor(make, spaces["net"], {log, folder, *([undo.fileno()] if undo else [])})
+    kind = partial(DraftMonitor, draft) if draft else SandboxMonitor
+    make = partial(kind, spec, monitor.Log(log), number, int(holder), sandbox, undo, broker, judged)
+    kept = {log, folder, *([undo.fileno()] if undo else []), *(draft.descriptors if draft else ())}
+    channel = _start_monitor(make, spaces["net"], kept)
     for name in ("ipc",) if spec.network else ("ipc", "net"):
         libc.call("setns", spaces[name], 0)
     rules = [] if landlock.can_confine() else _isolate_without_landlock(proc, must_nest=spec.must_nest)

@@ -11,6 +11,7 @@ from bash_agent.sandbox.jail import libc, namespaces, overlays, processes
 
 _SET_ADDRESS, _SET_MASK = 0x8916, 0x891C
 _LOOPBACK_INDEX, _DNS_PORT = 1, 53
+_REMOUNT_INERT = 0b100110  # the flags of mount(2): anew, with no setuid or devices
 _MESSAGE_BYTES = 1 << 16
 
 
@@ -35,11 +36,19 @@ def _name_server(address: str, number: int) -> int:
 
 def _layer(folder: str, point: str, upper: str, work: str) -> int:
     """Mount an overlay of `folder` at `point`. Gives its upper layer."""
+    is_new = not os.path.exists(upper)
     for each in (point, upper, work):
         os.makedirs(each, exist_ok=True)
-    os.chmod(upper, overlays.top_mode(folder))
+    if is_new:
+        os.chmod(upper, overlays.top_mode(folder))
     libc.attach(overlays.new_overlay(folder, upper, work), point)
     return os.open(upper, os.O_DIRECTORY)
+
+
+def _refresh(point: str) -> int:
+    """A remount makes an overlay forget the real files that it has seen, unless they are in use."""
+    libc.call("mount", None, os.fsencode(point), None, _REMOUNT_INERT, None)
+    return os.open(point, os.O_PATH)
 
 
 def _empty(point: str) -> int:
@@ -54,7 +63,13 @@ def main(bwrap: str, memory: str) -> None:
     """
     namespaces.enter(int(bwrap), follow=True)
     libc.attach(libc.new_mount("tmpfs", "mode=700"), memory)
-    requests = {"socket": _socket_of, "name server": _name_server, "layer": _layer, "empty": _empty}
+    requests = {
+        "socket": _socket_of,
+        "name server": _name_server,
+        "layer": _layer,
+        "refresh": _refresh,
+        "empty": _empty,
+    }
     agent, sandbox = _socket.socket(fileno=0), os.readlink("/proc/self/ns/ipc")
     try:
         agent.send(b".")

@@ -24,7 +24,10 @@ class Mover:
     """Paths here are resolved. `check` is given each one that is moved, and raises if it must stay."""
 
     def __init__(
-        self, links: HardLinks, placeholders: Placeholders, check: Callable[[str, os.stat_result], None]
+        self,
+        links: HardLinks,
+        placeholders: Placeholders | None,
+        check: Callable[[str, os.stat_result], None],
     ) -> None:
         self._links, self._placeholders, self._check = links, placeholders, check
 
@@ -55,7 +58,7 @@ class Mover:
             os.rename(source, target)
             os.chmod(target, stat.S_IMODE(status.st_mode))
             return
-        if self._placeholders.is_wanted(source, status):
+        if self._placeholders and self._placeholders.is_wanted(source, status):
             if status.st_nlink == 1:
                 self._placeholders.make(source, status, target)
                 os.unlink(source)
@@ -83,6 +86,7 @@ class Mover:
     def _copy(self, source: str, target: str) -> None:
         self._check(source, status := os.lstat(source))
         if stat.S_ISREG(status.st_mode):
+            assert self._placeholders, "only a rehearsal moves across"
             self._links.note_broken(status)
             self._placeholders.copy(source, status, target)
             return

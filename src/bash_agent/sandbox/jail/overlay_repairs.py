@@ -3,10 +3,21 @@
 import os
 import stat
 import time
+from _collections_abc import Callable  # `collections` is slow to import
 
 TEMPORARY_PREFIX = ".bash-agent-rehearsal-"
 _MAX_SEARCHED = 20_000
 _CLOCK_TICK = 10_000_000
+
+
+def in_user_namespace() -> bool:
+    with open("/proc/self/uid_map", "rb") as file:
+        return file.read().split()[2] != b"%d" % 0xFFFFFFFF
+
+
+def unmapped_id() -> int | None:
+    """What other users and groups show as. An overlay cannot copy what is theirs."""
+    return 65534 if in_user_namespace() and 65534 not in (os.getuid(), os.getgid()) else None
 
 
 def temporary_name(path: str) -> str:
@@ -50,13 +61,15 @@ def _relink(path: str, other: str) -> None:
     with Unlocked(os.path.dirname(other)):
         os.link(path, temporary := temporary_name(other))
         os.rename(temporary, other)
+        if os.path.lexists(temporary):  # the two were one file already
+            os.unlink(temporary)
 
 
 class HardLinks:
     """Writing to a file in an overlay copies it, and its other hard links would keep the old content."""
 
-    def __init__(self, workspace: str) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: str, before_relink: Callable[[str], None] = lambda _: None) -> None:
+        self._workspace, self._before_relink = workspace, before_relink
         self._started = time.time_ns() - _CLOCK_TICK
         self._searched = False
         self._names: dict[tuple[int, int], set[str]] = {}
@@ -95,6 +108,7 @@ class HardLinks:
         try:
             for other in names - {path}:
                 if os.path.lexists(other) and os.path.samestat(status, os.lstat(other)):
+                    self._before_relink(other)
                     _relink(path, other)
         except OSError:
             names.clear()

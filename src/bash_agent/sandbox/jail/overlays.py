@@ -3,6 +3,7 @@
 import os
 import stat
 import time
+from _collections_abc import Callable  # `collections` is slow to import
 
 from bash_agent.sandbox.jail import libc, processes
 
@@ -76,9 +77,13 @@ class Layers:
         self._real = {folder: os.open(folder, os.O_PATH) for folder in folders}
         self._upper = {folder: f"/proc/self/fd/{store}/upper{n}" for n, folder in enumerate(folders)}
 
+    @property
+    def descriptors(self) -> set[int]:
+        return set(self._real.values())
+
     def top(self, path: str) -> str:
         """The folder whose overlay holds `path`, or an empty string."""
-        return next((top for top in reversed(self._real) if f"{path}/".startswith(f"{top}/")), "")
+        return max((top for top in self._real if f"{path}/".startswith(f"{top}/")), key=len, default="")
 
     def real(self, path: str) -> str:
         top = self.top(path)
@@ -114,15 +119,19 @@ class Quota:
         """Add up the store's files, in at most a tenth of the time."""
         if (started := time.monotonic()) < self._next_count:
             return
-        folders, sizes = [f"/proc/self/fd/{self._store}"], {}
-        while folders and self.left() > 0:
-            try:
-                for entry in list(os.scandir(folders.pop())):
-                    status = entry.stat(follow_symlinks=False)
-                    sizes[status.st_ino] = max(status.st_blocks * 512, _BLOCK)
-                    if stat.S_ISDIR(status.st_mode):
-                        folders.append(entry.path)
-            except OSError:
-                continue
-        self._counted = sum(sizes.values())
+        self._counted = disk_use(f"/proc/self/fd/{self._store}", lambda: self.left() > 0)
         self._next_count = started + 10 * (time.monotonic() - started)
+
+
+def disk_use(top: str, goes_on: Callable[[], bool] = lambda: True) -> int:
+    folders, sizes = [top], {}
+    while folders and goes_on():
+        try:
+            for entry in list(os.scandir(folders.pop())):
+                status = entry.stat(follow_symlinks=False)
+                sizes[status.st_ino] = max(status.st_blocks * 512, _BLOCK)
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append(entry.path)
+        except OSError:
+            continue
+    return sum(sizes.values())

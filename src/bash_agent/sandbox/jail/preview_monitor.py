@@ -17,12 +17,13 @@ from bash_agent.sandbox.jail.calls import (
     Call,
     created_by_opening,
     in_resolved_folder,
+    is_git_object,
     resolved,
     status_of,
 )
 from bash_agent.sandbox.jail.monitor import Log, Record
 from bash_agent.sandbox.jail.moves import Mover
-from bash_agent.sandbox.jail.overlay_repairs import HardLinks
+from bash_agent.sandbox.jail.overlay_repairs import HardLinks, in_user_namespace, unmapped_id
 from bash_agent.sandbox.jail.placeholders import COPY_BYTES, Placeholders, TooLargeError
 from bash_agent.sandbox.jail.seccomp import ALL_BITS, ALLOW, HIGH_HALF, NOTIFY, SyscallRule, rules
 from bash_agent.sandbox.jail.secrets import SecretError, Secrets
@@ -78,10 +79,7 @@ class PreviewMonitor:
         self._host = host.HostAccess(shell)
         self._noted: set[Record] = set()
         self._sockets = sockets.Sockets(lambda _call, kind, subject: self._note(kind, subject))
-        with open("/proc/self/uid_map", "rb") as file:
-            self._in_user_namespace = file.read().split()[2] != b"%d" % ALL_BITS
-        has_unmapped_ids = self._in_user_namespace and 65534 not in (os.getuid(), os.getgid())
-        self._unmapped_id = 65534 if has_unmapped_ids else None
+        self._in_user_namespace, self._unmapped_id = in_user_namespace(), unmapped_id()
 
     def _note(self, kind: str, subject: str = "", detail: str = "", *, follow: bool = True) -> None:
         if subject.startswith("/"):
@@ -192,8 +190,7 @@ class PreviewMonitor:
         return 0
 
     def _link(self, source: str, target: str) -> int:
-        # A link in an overlay gets a new inode, which `git clone` takes for tampering. Refused, it copies.
-        if "/objects/" in source and os.path.exists(source.rpartition("/objects/")[0] + "/HEAD"):
+        if is_git_object(source):
             return errno.EXDEV
         status = os.lstat(source)
         if self._layers.top(source) != self._layers.top(target):
@@ -210,7 +207,7 @@ class PreviewMonitor:
         reads, writes = flags & os.O_ACCMODE != os.O_WRONLY, flags & (os.O_ACCMODE | os.O_TRUNC)
         is_reopened = path.startswith((*OWN_DESCRIPTORS, f"/proc/{call.thread}/fd/"))
         if is_reopened:
-            path = _through_descriptor(call, path)
+            path = call.own_descriptor(path)
         if not (status := status_of(path)):
             if flags & os.O_CREAT and not is_reopened:
                 self._check_entry(created_by_opening(path))
@@ -362,10 +359,3 @@ class PreviewMonitor:
         self._log.write("rename", source, target)
         call.finish(0)
         return None
-
-
-def _through_descriptor(call: Call, path: str) -> str:
-    """Such as /dev/stdin, as the monitor must name it."""
-    for number, name in enumerate(("in", "out", "err")):
-        path = path.replace(f"/dev/std{name}", f"/dev/fd/{number}")
-    return f"/proc/{call.thread}/fd/{path.partition('/fd/')[2]}"

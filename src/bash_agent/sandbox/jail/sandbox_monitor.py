@@ -58,7 +58,7 @@ READS_WATCHED = [
 ]
 
 
-class _Refused(Exception):
+class Refused(Exception):
     """For a change that no mount would stop."""
 
 
@@ -122,11 +122,14 @@ class SandboxMonitor:
         try:
             if (error := self._inspect(call)) != 0:
                 return error
-        except _Refused:
+        except Refused:
             return errno.EROFS
         except (OSError, OverflowError, ValueError):
             pass  # the call will probably fail, which the undo monitor checks for itself
-        return undo_monitor.save(self._undo, call) if self._undo and self._needs_saving else 0
+        return self._save(call) if self._needs_saving else 0
+
+    def _save(self, call: Call) -> int | None:
+        return undo_monitor.save(self._undo, call) if self._undo else 0
 
     def _signal(self, call: Call, target: int) -> int:
         try:
@@ -264,7 +267,7 @@ class SandboxMonitor:
                     and self._is_linked_outside(status)
                 ):
                     self._refuse(call, "links", path)
-                    raise _Refused
+                    raise Refused
 
     def _is_guarded_and_writable(self, path: str) -> bool:
         return self._is_guarded and path.startswith(self._writable)
@@ -290,10 +293,13 @@ class SandboxMonitor:
     def _change(self, call: Call, path: str, *, is_refused: bool) -> None:
         if is_refused:
             self._refuse_change(call, path)
-        # A cache may lie in a writable folder, and the reverse.
-        self._needs_saving = not is_refused and _depth(path, self._writable) > _depth(path, self._private)
+        self._needs_saving = not is_refused and self._is_saved(path)
         if self._needs_saving:
             self._guard_git(call, path)
+
+    def _is_saved(self, path: str) -> bool:
+        """A cache may lie in a writable folder, and the reverse."""
+        return _depth(path, self._writable) > _depth(path, self._private)
 
     def _refuse_change(self, call: Call, path: str) -> None:
         flags = call.open_flags if call.action == "open" else 0
@@ -313,7 +319,7 @@ class SandboxMonitor:
             is_gits and not _runs_under_git(call.process, self._sandbox)
         ):
             self._refuse_change(call, path)
-            raise _Refused
+            raise Refused
 
 
 def _depth(path: str, folders: tuple[str, ...]) -> int:

@@ -41,7 +41,7 @@ def build(spec: "SandboxSpec", control: str) -> None:
     """For a confined command. The folder `control` holds `BLANK_FILE` and `BLANK_FOLDER`."""
     # These are copied while they are still writable.
     limits = NO_SETUID | NO_DEVICES
-    sources = {path: path for path in spec.writable} | dict(spec.layers)
+    sources = {path: _source(path, spec) for path in spec.writable} | dict(spec.layers)
     writable = {path: libc.copy_mount(source, limits) for path, source in sources.items()}
     copies = _files_with(dict(spec.copies))
     tmp, real_tmp = libc.copy_mount(spec.tmp, limits), os.open("/tmp", os.O_PATH)
@@ -61,6 +61,14 @@ def build(spec: "SandboxSpec", control: str) -> None:
         libc.attach(copy, path)
     for path in (*spec.hidden, control):
         _cover(path, BLANK_FOLDER if os.path.isdir(path) else BLANK_FILE, READ_ONLY, blanks)
+
+
+def _source(folder: str, spec: "SandboxSpec") -> str:
+    """In a draft, all that is writable comes from its overlays."""
+    if not spec.draft:
+        return folder
+    top, point = max(each for each in spec.draft_layers if f"{folder}/".startswith(f"{each[0]}/"))
+    return point + folder.removeprefix(top)
 
 
 def _files_with(contents: dict[str, str]) -> dict[str, int]:
