@@ -79,6 +79,8 @@ class _Tasks:
         task = self._task(name)
         if not (is_json or view.has_ended):
             tell(task["error"] or "")
+        for line in [] if is_json else task_view.draft(task, self._args.server):
+            tell(line)
         return int(task["exit_code"])
 
     def answer(self, name: str, question: str = "", choice: str = "", *reason: str) -> int:
@@ -102,6 +104,17 @@ class _Tasks:
         task = self._client.post(f"/tasks/{self._task(name)['id']}/undo")
         self._print([task], task_view.undone)
         return ExitCode.OK if task["undo"]["status"] == "done" else ExitCode.FAILURE
+
+    def apply(self, name: str) -> int:
+        return self._end_draft(name, "apply", "applied")
+
+    def discard(self, name: str) -> int:
+        return self._end_draft(name, "discard", "discarded")
+
+    def _end_draft(self, name: str, action: str, ending: str) -> int:
+        task = self._client.post(f"/tasks/{self._task(name)['id']}/{action}")
+        self._print([task], task_view.draft_ended)
+        return ExitCode.OK if task["draft"]["status"] == ending else ExitCode.FAILURE
 
     def _offer(self, task: Json, *, with_command: bool = True) -> bool:
         """False if nobody can be asked here."""
@@ -138,6 +151,8 @@ _ACTIONS: dict[str, tuple[Callable[..., int], str]] = {
     "answer": (_Tasks.answer, "ID"),
     "cancel": (_Tasks.cancel, "ID"),
     "undo": (_Tasks.undo, "ID"),
+    "apply": (_Tasks.apply, "ID"),
+    "discard": (_Tasks.discard, "ID"),
 }
 
 

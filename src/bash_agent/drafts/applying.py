@@ -8,9 +8,10 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from bash_agent.cancel import Cancel
-from bash_agent.changes import places
+from bash_agent.changes import disks, places
 from bash_agent.changes.rights import open_as_owner
 from bash_agent.changes.summary import Summary
 from bash_agent.changes.versions import Version, read_version
@@ -141,31 +142,75 @@ class Application:
             if groups.same_index(*entries[path][:2]):
                 del entries[path]
         changes = [each for each in self._draft.changes if not entries.keys().isdisjoint(each.paths)]
+        entries = self._other_names(entries) | entries
         # Redo lends itself the rights to work in these.
         for folder in {*map(os.path.dirname, entries)} - entries.keys():
             if (real := _real(folder)) and real.is_folder:
                 entries[folder] = Entry(real, real._replace(mtime=time.time_ns()))
         return entries, changes
 
+    def _other_names(self, entries: dict[str, Entry]) -> dict[str, Entry]:
+        """Of the real files that lose one, which an undo is to make a link again."""
+        wanted = {
+            (places.disk_of(path) or 0, old.inode): old.links
+            for path, (old, *_) in entries.items()
+            if old and old.is_file and old.links > 1
+        }
+        found = disks.names_of(wanted, [self._draft.workspace]) if wanted else {}
+        return {
+            path: Entry(real, real) for names in found.values() for path in names if (real := _real(path))
+        }
+
     def _entry(self, path: str, contents: Contents, *, may_link: bool) -> Entry | None:
         """None if there is nothing to do there. Without `may_link`, the draft may yet change the file."""
         delta, real = self._delta, _real(path)
         old, new = delta.before.get(path), delta.after.get(path)
+        if old and real and old.is_file and real.is_file:  # an overlay, or an editor, may give it another
+            old = old._replace(inode=real.inode)
         if not (new and new.is_file):
-            is_done = alike(real, new) and not (is_folder(old) and is_folder(new))
+            is_done = alike(real, new) and not alike(old, new)
             return None if is_done else Entry(old, new)
-        is_edit = bool(old and old.is_file)
-        if old and alike(old, new) and delta.same_content(path, path):  # a command has only opened it
-            return Entry(new, new) if new.links > 1 else None  # or given it a further name
-        if old and is_edit and old.size <= MAX_MERGED_BYTES and (source := delta.old_file(path)):
+        if self._is_unchanged(path):  # a command has only opened it, or given it a further name
+            return Entry(old, self._as_real(new)) if new.links > 1 else None
+        if old and old.is_file and old.size <= MAX_MERGED_BYTES and (source := delta.old_file(path)):
             with contextlib.suppress(PermissionError):
                 old = old._replace(content=contents.save(source, Cancel()))
-        is_generated = path in self._generated
+        if (source := self._moves.get(path)) and (there := _real(source)) and there.is_file:
+            return Entry(old, new._replace(inode=there.inode))  # so it takes along the user's edits
+        new, is_generated = self._as_real(new), path in self._generated
         if self._left and not is_generated and new.mtime > self._draft.time * 1e9:
             new = new._replace(mtime=time.time_ns())  # or make would take what is left for up to date
         if may_link and new.size > (MAX_MERGED_BYTES if real else -1 if is_generated else CHEAP_COPY_BYTES):
             return Entry(old, new._replace(held=contents.take_in(delta.copies[path])))
         return Entry(old, new._replace(content=contents.save(delta.copies[path], Cancel())))
+
+    def _is_unchanged(self, path: str) -> bool:
+        old, new = self._delta.before.get(path), self._delta.after.get(path)
+        return bool(old and old.is_file and alike(old, new) and self._delta.same_content(path, path))
+
+    @cached_property
+    def _real_inodes(self) -> dict[int, int]:
+        """For the copies that have several names, one of which is still that of the real file."""
+        linked = (path for path, new in self._delta.after.items() if new.is_file and new.links > 1)
+        unchanged = (path for path in linked if self._is_unchanged(path))
+        return {self._delta.after[path].inode: real.inode for path in unchanged if (real := _real(path))}
+
+    def _as_real(self, new: Version) -> Version:
+        return new._replace(inode=self._real_inodes.get(new.inode, new.inode))
+
+    @cached_property
+    def _moves(self) -> dict[str, str]:
+        """Target to source, where a rename does all that the draft did."""
+        before, after = self._delta.before, self._delta.after
+        return {
+            each.path: each.source
+            for each in self._draft.changes
+            if each.source and each.source not in after and not each.role
+            if before[each.source].links == after[each.path].links == 1
+            if alike(before[each.source], after[each.path])
+            if places.within(each.path, self._draft.workspace)
+            and places.within(each.source, self._draft.workspace)
+        }
 
     def _mark_applied(self) -> None:
         """From now on, the draft's changes to these paths start from the versions that were applied."""

@@ -26,7 +26,7 @@ from typing import Any, Literal
 from bash_agent import paths
 from bash_agent.core import Caveat, Draft
 from bash_agent.errors import AgentError
-from bash_agent.sandbox.jail.draft_monitor import BASES, JOURNAL, LOCK, PASSING, journal_line
+from bash_agent.sandbox.jail.draft_monitor import BASES, JOURNAL, LOCK, PASSING, journal_line, journal_records
 from bash_agent.sandbox.spec import upper_layers
 
 VERSION = 1
@@ -117,12 +117,9 @@ class DraftFolder:
             return file.tell()
 
     def records(self, *kinds: str, start: int = 0) -> Iterator[list[Any]]:
-        starts = tuple(f'["{kind}"'.encode() for kind in kinds)
         with contextlib.suppress(FileNotFoundError), (self.path / JOURNAL).open("rb") as file:
             file.seek(start)
-            for line in file:
-                with contextlib.suppress(ValueError):
-                    yield from [json.loads(line)] if line.startswith(starts) else ()
+            yield from journal_records(file, *kinds)
 
     def summary(self) -> Draft:
         """Without its changes."""

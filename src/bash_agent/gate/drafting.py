@@ -37,6 +37,8 @@ from bash_agent.wording.changes import for_model
 from bash_agent.wording.drafts import say_obstacles
 
 _LABEL_CHARS = 300
+_SHOW_THE_NETWORK = {"ss", "netstat", "ip", "ifconfig", "lsof"}
+"""In a draft they would show its private one, and be taken to show the machine's."""
 
 
 def home_to_draft(settings: Config) -> list[str]:
@@ -166,7 +168,7 @@ class Drafting:
             return Effect(
                 self._workspace, warnings=(Caveat("warning.undraftable", needs=needs),), applies=draft
             )
-        if only_reads and not self._folder:  # it then also sees the machine's own network and /tmp
+        if only_reads and not _SHOW_THE_NETWORK.isdisjoint(judgement.programs):
             return None
         needs = (*judgement.needs, *self._refused.get(cmd, ()))
         wider = tuple(

@@ -82,7 +82,7 @@ class Repl:
         self._terminal, self._screen, self._cancel = frontend.terminal, frontend.screen, frontend.cancel
         self._editor, self._args = editor, args
         self._asker, self._has_failed = frontend.asker, False
-        self._reviewed = self._next_line = ""
+        self._shown_draft = self._next_line = ""
         self._keyboard = Keyboard(self._screen, self._terminal, self._cancel, _is_request, self._take_news)
         folded = Folded()
         window = CommandWindow(self._screen, self._terminal, self._keyboard, folded)
@@ -248,14 +248,17 @@ class Repl:
         self._has_failed = bool(turn.error)
         if turn.exit_code in (ExitCode.FAILURE, ExitCode.STEP_LIMIT):
             self._screen.say("Your request is kept: /retry goes on with it.")
-        if turn.draft and (turn.error or self._keyboard.entered or turn.draft.stamp == self._reviewed):
-            self._screen.say(f"The draft waits: {say_ways_on('/')}.")
-        elif turn.draft:
+        self._shown_draft = turn.draft.id if turn.draft else self._shown_draft
+        if turn.draft and not (turn.error or self._keyboard.entered):
             self._review(turn.draft)
+        elif self._has_draft() and (is_planned or self._session.settings.approve == "draft"):
+            self._screen.say(f"The draft waits: {say_ways_on('/')}.")
+
+    def _has_draft(self) -> bool:
+        return bool(self._shown_draft) and self._shown_draft in self._conversation.record.open_drafts()
 
     def _review(self, draft: Draft) -> None:
         """Words at its question are the next line, and go on in the same draft."""
-        self._reviewed = draft.stamp
         self._screen.ring()
         if line := self._slash.reviewing.ask(draft, self._asker):
             is_planned = _is_request(line) and self._session.settings.approve != "draft"
@@ -271,7 +274,7 @@ class Repl:
             f"approve {settings.approve}",
             *(name for name in ("sandbox", "strict") if getattr(settings, name)),
         ]
-        parts += ["a draft waits"] if self._reviewed and self._conversation.record.open_drafts() else []
+        parts += ["a draft waits"] if self._has_draft() else []
         parts.append(f"context {100 * tokens // window}%" if window else f"context {tokens / 1000:.1f}k")
         usage = Usage.total(self._conversation.usages)
         if usage.cost:
@@ -291,6 +294,7 @@ class Repl:
         self._screen.say(f"Resumed {record.id} after {counted(len(requests), 'request')}.")
         self._conversation.follow_drafts()
         if self._session.protects_files and (draft := self._session.drafts.find("", record.id, "")):
+            self._shown_draft = draft
             self._screen.say(f"Its draft {draft} waits: {say_ways_on('/')}.")
         for label, texts in (("you", requests), ("agent", answers)):
             for text in texts[-1:]:

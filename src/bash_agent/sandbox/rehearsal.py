@@ -17,7 +17,7 @@ from bash_agent.sandbox import bubblewrap
 from bash_agent.sandbox.jail import libc, processes, supervise
 from bash_agent.sandbox.jail.calls import status_of
 from bash_agent.sandbox.jail.monitor import Record, read_log
-from bash_agent.sandbox.jail.secrets import identity
+from bash_agent.sandbox.jail.overlay_repairs import identity
 from bash_agent.sandbox.layer_store import layer_store
 from bash_agent.sandbox.spec import dump_spec
 from bash_agent.shell.state import ShellState

@@ -111,6 +111,20 @@ async def undo(board: TheBoard, name: TaskId) -> Response:
     return await _settled(board, name, _UNDO_SECONDS)
 
 
+@_routes.post("/tasks/{id}/apply", **_ABOUT_A_TASK)
+async def apply(board: TheBoard, name: TaskId) -> Response:
+    """Makes an ended task's draft real. Waits up to 20 s; `draft.status` stays waiting after a conflict."""
+    await run_in_threadpool(board.end_draft, name, "apply")
+    return await _settled(board, name, _UNDO_SECONDS)
+
+
+@_routes.post("/tasks/{id}/discard", **_ABOUT_A_TASK)
+async def discard(board: TheBoard, name: TaskId) -> Response:
+    """Drops an ended task's draft. Waits up to 20 s."""
+    await run_in_threadpool(board.end_draft, name, "discard")
+    return await _settled(board, name, _UNDO_SECONDS)
+
+
 _EVENT = {
     "type": "object",
     "properties": {"data": {"type": "string", "contentMediaType": "application/json"}},

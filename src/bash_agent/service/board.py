@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -129,10 +129,22 @@ class Board:
             raise HttpRefusal(409, "The task has not ended. Cancel it first, or let it finish.")
         if task.conversation is None:
             raise HttpRefusal(409, "The task never started, so there is nothing to undo.")
-        if task.job == "work":
+        if task.job not in (None, "undo"):
             raise HttpRefusal(
                 409, f"The worker {task.worker} has yet to close the task. Try again when it has."
             )
+
+    def end_draft(self, name: str, job: Literal["apply", "discard"]) -> None:
+        task = self.task(name)
+        if task.status in OPEN:
+            raise HttpRefusal(409, "The task has not ended. Cancel it first, or let it finish.")
+        if not task.draft:
+            raise HttpRefusal(409, "The task has left no draft.")
+        if task.draft["status"] != "waiting":
+            raise HttpRefusal(409, f"Its draft was already {task.draft['status']}.")
+        is_as_read = tasks.c.id == name, tasks.c.leg == task.leg, tasks.c.job.is_(None)
+        if task.job != job and not self._database.next_leg(*is_as_read, job=job):
+            raise HttpRefusal(409, f"The worker {task.worker} is busy with the task. Try again.")
 
     def share_out_again(self) -> None:
         """A task for any worker need not wait for one that went away before starting it."""

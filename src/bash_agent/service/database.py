@@ -16,9 +16,10 @@ from sqlalchemy.dialects import postgresql, sqlite
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.paths import make_private_dir
 
-VERSION = 1
+VERSION = 2
+"""2 added a task's draft."""
 APPLICATION = "bash-agent"
-APPLICATION_VERSION = f"format-{VERSION}"
+APPLICATION_VERSION = "format-1"
 """DBOS would otherwise hash the source, and strand every open task at an upgrade."""
 SHARED_QUEUE = "shared"
 AWAY_SECONDS = 10
@@ -64,7 +65,9 @@ tasks = sa.Table(
     sa.Column("status", sa.Text, nullable=False, index=True),
     sa.Column("worker", sa.Text),
     sa.Column("leg", sa.Integer, nullable=False, comment="A workflow for any other leg does nothing"),
-    sa.Column("job", sa.Text, index=True, comment="work or undo, while a leg is queued or running"),
+    sa.Column(
+        "job", sa.Text, index=True, comment="work, undo, apply or discard, while a leg is queued or running"
+    ),
     sa.Column("cancel", sa.Boolean, nullable=False, default=False),
     sa.Column("conversation", sa.Text),
     sa.Column("trace_id", sa.Text),
@@ -75,6 +78,7 @@ tasks = sa.Table(
     sa.Column("error", _Json),
     sa.Column("exit_code", sa.Integer),
     sa.Column("undo", _Json),
+    sa.Column("draft", _Json),
 )
 events = sa.Table(
     "bash_agent_events",
@@ -152,6 +156,9 @@ class Database:
                 if (version := connection.scalar(sa.select(_format.c.version))) is None:
                     _tables.create_all(connection)
                     connection.execute(_format.insert().values(version=VERSION))
+                elif version == 1:
+                    connection.exec_driver_sql(f"ALTER TABLE {tasks.name} ADD COLUMN draft TEXT")
+                    connection.execute(_format.update().values(version=VERSION))
                 elif version != VERSION:
                     raise UsageError("The database was written by a newer bash-agent. Upgrade to use it.")
         except sa.exc.DBAPIError as error:

@@ -28,6 +28,7 @@ from bash_agent.policy.secrets import masker_for
 from bash_agent.service.board import folder_within
 from bash_agent.service.credentials import redact
 from bash_agent.service.database import Database, Task, retry_while_down, tasks
+from bash_agent.service.drafts import MOST_DIFF_CHARS, TaskDrafts
 from bash_agent.service.feed import Feed, FeedWatcher
 from bash_agent.transcript import archive
 from bash_agent.transcript.record_file import read_records
@@ -39,7 +40,7 @@ from bash_agent.wording.effects import effect_diff, sentences
 from bash_agent.wording.tasks import question_rows
 from bash_agent.wording.undo import MAY_REMAIN, about_paths, say_problems
 
-_MOST_CHANGES, _MOST_DIFF_CHARS = 1000, 64_000
+_MOST_CHANGES = 1000
 _REPLY_POLL_SECONDS, _HELD_SECONDS = 0.3, 300
 
 
@@ -89,6 +90,10 @@ class Leg:
         """False if there is more to do in this leg."""
         if self._task.job == "undo":
             return self._save(job=None, undo=redact(self._site.secrets, self._undo()))
+        drafts = TaskDrafts(self._site.settings, self._masker.mask)
+        if self._task.job in ("apply", "discard"):
+            ended = drafts.end(self._task.draft, applies=self._task.job == "apply")
+            return self._save(job=None, draft=redact(self._site.secrets, ended))
         try:
             turn = self._work()
         except Paused:
@@ -104,7 +109,10 @@ class Leg:
         except Exception as error:  # a task must end, whatever went wrong
             turn = Turn(error=f"{type(error).__name__}: {error}", exit_code=ExitCode.FAILURE)
         is_cancelled = turn.exit_code == ExitCode.INTERRUPTED or self._task.status == "cancelled"
-        outcome = redact(self._site.secrets, {"answer": turn.answer or None, "error": turn.error or None})
+        draft = drafts.shown(turn.draft.id) if turn.draft else None
+        outcome = redact(
+            self._site.secrets, {"answer": turn.answer or None, "error": turn.error or None, "draft": draft}
+        )
         status = "cancelled" if is_cancelled else "failed" if turn.error else "done"
         return self._save(status=status, job=None, question=None, exit_code=int(turn.exit_code), **outcome)
 
@@ -255,10 +263,13 @@ class Leg:
             "caveats": sentences(effect.remarks, effect),
             "warnings": sentences(warnings, effect),
             "held": proposal.is_held,
+            "applies_draft": bool(effect.applies),
             "offers": _offers(question),
         }
         # Of the whole, so that a difference beyond the part that is shown still sets a host apart.
-        whole = json.dumps([facts, os.path.relpath(proposal.cwd, effect.workspace)])
+        whole = json.dumps(
+            [facts, effect.applies and effect.applies.stamp, os.path.relpath(proposal.cwd, effect.workspace)]
+        )
         return facts | {
             **question_rows(effect, question.verdict, question.reason, is_held=proposal.is_held),
             "id": proposal.id,
@@ -267,8 +278,8 @@ class Leg:
             "changes": changes[:_MOST_CHANGES],
             "overwritten": overwritten[:_MOST_CHANGES],
             "more_changes": max(len(changes) - _MOST_CHANGES, 0),
-            "diff": diff[:_MOST_DIFF_CHARS],
-            "diff_is_cut": len(diff) > _MOST_DIFF_CHARS,
+            "diff": diff[:MOST_DIFF_CHARS],
+            "diff_is_cut": len(diff) > MOST_DIFF_CHARS,
         }
 
     def _undo(self) -> dict[str, Any]:

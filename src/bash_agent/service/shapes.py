@@ -69,6 +69,9 @@ class Question(BaseModel):
     last_rows: list[Row] = Field(description="What to show below it")
     cwd: str
     held: bool = Field(False, description="The command is running, and waits for what `reason` names")
+    applies_draft: bool = Field(
+        False, description="A yes applies the task's draft, and the command is asked about anew"
+    )
     offers: str = Field(
         "", description="What `always` would give the task's sandbox, and `project` the folder's"
     )
@@ -80,6 +83,17 @@ class Undo(BaseModel):
     changes: Changes = []
     problems: list[str] = []
     rows: list[Row] = Field(description="All of that, to be shown")
+
+
+class Draft(BaseModel):
+    id: str
+    status: Literal["waiting", "queued", "applied", "discarded"] = Field(
+        description="queued until the worker has applied or discarded it"
+    )
+    rows: list[Row] = Field(description="Its account, while it waits")
+    diff: str
+    diff_is_cut: bool
+    last_rows: list[Row] = Field(description="What came of the latest try to apply or discard it")
 
 
 class Task(BaseModel):
@@ -96,6 +110,7 @@ class Task(BaseModel):
     error: str | None
     exit_code: int | None = Field(description="As bash-agent -p would give")
     undo: Undo | None = Field(description="Of the latest undo")
+    draft: Draft | None = Field(None, description="What a worker with --approve draft has left to review")
     created: float
     updated: float
 
@@ -122,8 +137,12 @@ class Problem(BaseModel):
 
 def task_json(task: database.Task) -> dict[str, Any]:
     derived = {
-        "question": task.question and {"held": False, "offers": ""} | with_question_rows(task.question),
+        "question": task.question
+        and {"held": False, "applies_draft": False, "offers": ""} | with_question_rows(task.question),
         "undo": task.undo and task.undo | {"rows": undo_rows(task.undo)},
+        "draft": task.draft
+        and {name: task.draft[name] for name in Draft.model_fields}
+        | ({"status": "queued"} if task.job in ("apply", "discard") else {}),
         "worker_away": task.worker is not None and not task.is_present,
         "cancelling": task.cancel and task.status == "running",
     }

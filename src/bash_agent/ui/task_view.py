@@ -32,6 +32,7 @@ def _table(rows: list[list[str]]) -> list[str]:
 
 def _status(task: Json) -> str:
     status = "cancelling" if task["cancelling"] else task["status"]
+    status += ", draft waits" if (task.get("draft") or {}).get("status") == "waiting" else ""
     return f"{status}, worker away" if task["worker_away"] and task["exit_code"] is None else str(status)
 
 
@@ -70,14 +71,41 @@ def _command(cmd: str) -> str:
     return "$ " + exact(cmd).replace("\n", "\n> ")
 
 
+def _diff(shown: Json) -> list[str]:
+    diff = shown["diff"].removesuffix("\n").split("\n") if shown["diff"] else []
+    more = (
+        ["... the page and --json show more"] if len(diff) > _MOST_DIFF_LINES or shown["diff_is_cut"] else []
+    )
+    return [f"  | {exact(line)}" for line in (*diff[:_MOST_DIFF_LINES], *more)]
+
+
+def draft(task: Json, server: str | None) -> list[str]:
+    if not (shown := task.get("draft")) or shown["status"] != "waiting":
+        return draft_ended([task]) if shown else []
+    apply = shlex.join(
+        ["bash-agent", "tasks", *(["--server", server] if server else []), "apply", task["id"]]
+    )
+    account = [*_rows(shown["rows"]), *_diff(shown), *_rows(shown["last_rows"])]
+    return [
+        "Its draft, not applied yet:",
+        *account,
+        one_line(f"{apply} makes it real, and discard drops it."),
+    ]
+
+
+def draft_ended(tasks: list[Json]) -> list[str]:
+    shown = tasks[0]["draft"]
+    if shown["status"] == "queued":
+        return ["The draft is queued, and will be dealt with when the worker can."]
+    outcome, *rest = _rows(shown["last_rows"])
+    return [outcome.strip(), *rest]
+
+
 def question(task: Json, *, with_command: bool = True) -> list[str]:
     asked = with_question_rows(task["question"])
     lines = [_command(asked["cmd"])] if with_command else []
     lines += ["  " + one_line(f"on {task['worker']}, in {asked['cwd']}"), *_rows(asked["rows"])]
-    diff = asked["diff"].removesuffix("\n").split("\n") if asked["diff"] else []
-    lines += (f"  | {exact(line)}" for line in diff[:_MOST_DIFF_LINES])
-    if len(diff) > _MOST_DIFF_LINES or asked["diff_is_cut"]:
-        lines.append("  | ... the page and --json show more")
+    lines += _diff(asked)
     offer = (
         [f"  a always in this task, ap in this project: {one_line(asked['offers'])}"]
         if asked.get("offers")
@@ -98,6 +126,7 @@ def ask(task: Json) -> tuple[str, str] | None:
     if not (terminal := Terminal.find()):
         return None
     what = "Allow that" if task["question"].get("held") else "Run it"
+    what = "Apply the draft first" if task["question"].get("applies_draft") else what
     typed = Asker(Screen(sys.stderr), terminal, Cancel()).line(f"{what} on {one_line(task['worker'])}? [y/N]")
     if typed.lower() in ("y", "yes"):
         return "yes", ""
@@ -114,6 +143,7 @@ def details(tasks: list[Json], server: str | None) -> list[str]:
         f"> {harmless(task['request'])}",
         *([*question(task), harmless(how_to_answer(task, server))] if task["question"] else []),
         *(harmless(text) for text in (task["answer"], task["error"]) if text),
+        *draft(task, server),
         *(undone(tasks) if task["undo"] else []),
     ]
 

@@ -26,7 +26,7 @@ def question_rows(effect: Effect, verdict: str, reason: str, *, is_held: bool = 
     """The fields of a question that hold rows: those above its diff, and those below."""
     why = Row(reason, "caution" if is_held or verdict == Verdict.UNLISTED else "quiet")
     above = [*limit_rows(effect), why, *change_rows(effect.changes, effect.workspace, whole=True)]
-    return {"rows": _as_json(above), "last_rows": _as_json(remark_rows(effect))}
+    return {"rows": rows_json(above), "last_rows": rows_json(remark_rows(effect))}
 
 
 def with_question_rows(question: Json) -> Json:
@@ -58,13 +58,13 @@ def account_rows(end: Json) -> Json:
     """The fields with rows that an `end` event gains: its changes, and what follows them."""
     hosts = [Row(say_hosts(end["hosts"]), "quiet")] if end.get("hosts") else []
     changes = change_rows(_changes(end.get("changes") or ()), _RELATIVE, past=True, whole=True)
-    return {"rows": _as_json(changes), "last_rows": _as_json(hosts)}
+    return {"rows": rows_json(changes), "last_rows": rows_json(hosts)}
 
 
 def undo_rows(undo: Json) -> list[Json]:
     restored = restored_rows(_changes(undo.get("changes", ())), _RELATIVE, past=True, back=True)
     problems = (Row(problem, "caution") for problem in undo.get("problems", ()))
-    return _as_json([_UNDONE[undo["status"]], *restored, *problems])
+    return rows_json([_UNDONE[undo["status"]], *restored, *problems])
 
 
 def _changes(entries: Iterable[Json], overwritten: Collection[str] = ()) -> tuple[Change, ...]:
@@ -83,7 +83,7 @@ def _changes(entries: Iterable[Json], overwritten: Collection[str] = ()) -> tupl
     )
 
 
-def _as_json(rows: Iterable[Row]) -> list[Json]:
+def rows_json(rows: Iterable[Row]) -> list[Json]:
     return [
         {"text": row.text, "tone": row.tone, "items": first_lines(row.items, _MOST_ITEMS)} for row in rows
     ]

@@ -19,6 +19,7 @@ from bash_agent.sandbox.jail.sandbox_monitor import Refused, SandboxMonitor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
     from typing import Any
 
     from bash_agent.core import SandboxSpec
@@ -37,6 +38,15 @@ def kept_name(version: Version) -> str:
 def journal_line(*record: object) -> bytes:
     """The first newline ends a record that a full disk has torn."""
     return b"\n" + json.dumps(record).encode() + b"\n"
+
+
+def journal_records(lines: "Iterable[bytes]", *kinds: str) -> "Iterator[list[Any]]":
+    starts = tuple(f'["{kind}"'.encode() for kind in kinds)
+    for line in lines:
+        try:
+            yield from [json.loads(line)] if line.startswith(starts) else ()
+        except ValueError:
+            continue
 
 
 class OpenDraft:
@@ -61,6 +71,7 @@ class DraftMonitor(SandboxMonitor):
         self._draft, self._layers, self._room = draft, draft.layers, spec.draft_room
         self._locked = set(spec.locked)
         self._mount_points = (*self._pinned, *spec.read_only, *spec.hidden, *self._copies, *dict(spec.layers))
+        self._recalled = 0
         self._noted: dict[str, Version | None] = {}
         self._links = HardLinks(spec.folders[0], lambda path: self._note(path, keeps=True))
         self._mover, self._unmapped = Mover(self._links, None, lambda *_: None), unmapped_id()
@@ -131,8 +142,19 @@ class DraftMonitor(SandboxMonitor):
         status = os.lstat(path)
         self._check_copy(call, path, status, status.st_size if is_copied else 0)
         self._note(path, keeps=True)
-        if self._layers.is_real(path) and not self._links.keep_together(path, status):
-            self._stop(call, "links", path)
+        if status.st_nlink > 1 and stat.S_ISREG(status.st_mode) and self._layers.is_real(path):
+            self._recall_names()
+            if not self._links.keep_together(path, status):
+                self._stop(call, "links", path)
+
+    def _recall_names(self) -> None:
+        """One that an earlier command has removed still counts among the links of the real file."""
+        with open(f"/proc/self/fd/{self._draft.folder}/{JOURNAL}", "rb") as journal:
+            journal.seek(self._recalled)
+            for _, path, fields in journal_records(journal, "real"):
+                if fields and (old := Version(*fields)).links > 1:
+                    self._links.add_name((old.inode & 0xFFFFFFFF, old.size, old.mtime), path)
+            self._recalled = journal.tell()
 
     def _before_copy(self, call: Call, path: str) -> None:
         """The file gets another name."""

@@ -20,6 +20,11 @@ def unmapped_id() -> int | None:
     return 65534 if in_user_namespace() and 65534 not in (os.getuid(), os.getgid()) else None
 
 
+def identity(status: os.stat_result) -> tuple[int, int, int]:
+    """The same through an overlay, which has its own device and may set an inode number's high bits."""
+    return status.st_ino & 0xFFFFFFFF, status.st_size, status.st_mtime_ns
+
+
 def temporary_name(path: str) -> str:
     return os.path.join(os.path.dirname(path), TEMPORARY_PREFIX + os.urandom(6).hex())
 
@@ -72,7 +77,7 @@ class HardLinks:
         self._workspace, self._before_relink = workspace, before_relink
         self._started = time.time_ns() - _CLOCK_TICK
         self._searched = False
-        self._names: dict[tuple[int, int], set[str]] = {}
+        self._names: dict[tuple[int, int, int], set[str]] = {}
         self._broken: set[tuple[int, int]] = set()
 
     def _is_real_and_shared(self, status: os.stat_result) -> bool:
@@ -81,7 +86,10 @@ class HardLinks:
     def learn(self, path: str, status: os.stat_result) -> None:
         """A name that is removed still counts among the links of the real file."""
         if self._is_real_and_shared(status):
-            self._names.setdefault((status.st_dev, status.st_ino), set()).add(os.path.realpath(path))
+            self.add_name(identity(status), os.path.realpath(path))
+
+    def add_name(self, file: tuple[int, int, int], name: str) -> None:
+        self._names.setdefault(file, set()).add(name)
 
     def _search(self) -> None:
         self._searched = True
@@ -104,7 +112,7 @@ class HardLinks:
         if not self._searched:
             self._search()
         self.learn(path := os.path.realpath(path), status)
-        names = self._names.pop((status.st_dev, status.st_ino))
+        names = self._names.pop(identity(status))
         try:
             for other in names - {path}:
                 if os.path.lexists(other) and os.path.samestat(status, os.lstat(other)):

@@ -12,6 +12,7 @@ from _collections_abc import Callable  # `collections` is slow to import
 
 from bash_agent.sandbox.jail import privileges
 from bash_agent.sandbox.jail.calls import Call, PathArgument, status_of, walk
+from bash_agent.sandbox.jail.overlay_repairs import identity
 from bash_agent.sandbox.jail.overlays import Layers
 
 TYPE_CHECKING = False
@@ -22,11 +23,6 @@ if TYPE_CHECKING:
 class SecretError(OSError):
     def __init__(self, path: str) -> None:
         super().__init__(errno.EACCES, "secret", path)
-
-
-def identity(status: os.stat_result) -> tuple[int, int, int]:
-    """The same through an overlay, which has its own device and may set an inode number's high bits."""
-    return status.st_ino & 0xFFFFFFFF, status.st_size, status.st_mtime_ns
 
 
 def _resolved_for(call: Call, path: str, *, follow: bool) -> str:

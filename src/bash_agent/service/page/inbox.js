@@ -32,7 +32,7 @@ function diffOf(question) {
   return details;
 }
 
-const effectOf = (question) => [
+export const effectOf = (question) => [
   ...question.rows.map(rowOf),
   question.diff && diffOf(question),
   ...question.last_rows.map(rowOf),
@@ -84,7 +84,7 @@ class Variant {
     const request = harmless(tasks[0].request.slice(0, 300));
     this.about.textContent = requests.size > 1 ? `For ${requests.size} requests` : `For: ${request}`;
     const all = tasks.length > 1 ? ` to all ${tasks.length}` : "";
-    [this.yes.textContent, this.no.textContent] = [`Yes${all}`, `No${all}`];
+    [this.yes.textContent, this.no.textContent] = [`${tasks[0].question.applies_draft ? "Apply the draft" : "Yes"}${all}`, `No${all}`];
     this.guard();
   }
 

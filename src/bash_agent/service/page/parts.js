@@ -63,7 +63,8 @@ export function statusOf(task) {
   const colour = { waiting: "warn", done: "good", failed: "bad" }[task.status] ?? "";
   const away = task.worker_away && isOpen(task) && element("span", "bad", " (away)");
   const status = element("b", colour, task.cancelling ? "cancelling" : task.status);
-  return element("small", "", status, ` on ${task.worker ?? "any worker"}`, away);
+  const draft = task.draft?.status === "waiting" && element("b", "warn", ", a draft waits");
+  return element("small", "", status, ` on ${task.worker ?? "any worker"}`, away, draft);
 }
 
 const SHOWN_ITEMS = 8;

@@ -1,7 +1,14 @@
 // One task, from its stream of events.
 
-import { Inbox } from "./inbox.js";
+import { effectOf, Inbox } from "./inbox.js";
 import { byId, element, exact, harmless, isOpen, post, rowOf, send, sleep, statusOf, tell } from "./parts.js";
+
+const DRAFTS = {
+  waiting: "Its draft, not applied yet",
+  queued: "Its draft waits for the worker",
+  applied: "Its draft",
+  discarded: "Its draft",
+};
 
 // EventSource cannot send a token.
 async function* messagesOf(response) {
@@ -28,7 +35,7 @@ export class TaskView {
   constructor(id, report) {
     Object.assign(this, { id, report });
     for (const part of ["request", "facts", "log", "question", "outcome"]) byId(`task-${part}`).replaceChildren();
-    for (const action of ["cancel", "undo"]) {
+    for (const action of ["cancel", "undo", "apply", "discard"]) {
       Object.assign(byId(action), { hidden: true, disabled: false, onclick: () => this.#act(action) });
     }
     this.#follow();
@@ -50,7 +57,7 @@ export class TaskView {
           if (event.type === "task") this.#showTask((task = event.task));
           else this.#showEvent(event);
         }
-        if (task && !isOpen(task) && task.undo?.status !== "queued") return;
+        if (task && !isOpen(task) && ![task.undo?.status, task.draft?.status].includes("queued")) return;
       } catch (error) {
         if (!signal.aborted) this.report(error.status === undefined ? new Error("The connection dropped.") : error);
         if ([404, 422].includes(error.status)) return;
@@ -112,11 +119,13 @@ export class TaskView {
       task.error && element("p", "bad prose", harmless(task.error)),
       this.#changes?.length && element("div", "", element("h2", "", "It changed"), ...this.#changes.map(rowOf)),
       ...this.#lastRows.map(rowOf),
+      task.draft && element("div", "card", element("h2", "", DRAFTS[task.draft.status]), ...effectOf(task.draft)),
       task.undo && element("div", "card", ...task.undo.rows.map(rowOf)),
     ];
     byId("task-outcome").replaceChildren(...outcome.filter(Boolean));
     byId("cancel").hidden = !isOpen(task) || task.cancelling;
-    const mayHaveChanged = this.#hasRun && this.#changes?.length !== 0;
+    for (const action of ["apply", "discard"]) byId(action).hidden = task.draft?.status !== "waiting";
+    const mayHaveChanged = (this.#hasRun && this.#changes?.length !== 0) || task.draft?.status === "applied";
     byId("undo").hidden = isOpen(task) || !mayHaveChanged || ["done", "queued"].includes(task.undo?.status);
   }
 }
