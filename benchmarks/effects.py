@@ -27,7 +27,11 @@ FILES_PER_FOLDER = 100
 ROUNDS, LONG_ROUNDS = 21, 3
 BARE_BWRAP = ["bwrap", "--ro-bind", "/", "/", "true"]
 APPEND = "echo more >> 0/0.txt"
-MODES = {"confined": {"approve": "auto"}, "approved": {"approve": "all", "allow": ["*"], "preview": False}}
+MODES = {
+    "drafted": {"approve": "draft"},
+    "confined": {"approve": "auto"},
+    "approved": {"approve": "all", "allow": ["*"], "preview": False},
+}
 SOURCES = 150
 SOURCE = """#include <stdio.h>
 #include <stdlib.h>
@@ -159,7 +163,13 @@ def work(home: Path) -> Iterator[Row]:
 
         floor, *taken = medians(LONG_ROUNDS, *(lambda mode=mode: once(mode) for mode in (None, *MODES)))
         for mode, each in zip(MODES, taken, strict=True):
-            yield f"{name}, {mode}, against bare", "s", floor, each, target
+            yield (
+                f"{name}, {mode}, against bare",
+                "s",
+                floor,
+                each,
+                max(target, 1.2 if mode == "drafted" else 0),
+            )
 
 
 def memory(home: Path) -> Iterator[Row]:

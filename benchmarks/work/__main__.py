@@ -19,11 +19,12 @@ def main() -> int:
     asked.add_argument("-v", "--verbose", action="store_true", help="show each command and its result")
     timed = figures.add_parser("overhead", help=overhead.__doc__)
     timed.add_argument("--rounds", type=int, choices=range(1, 100), default=5, metavar="N")
+    timed.add_argument("--mode", choices=overhead.AIMS, default="auto")
     figures.add_parser("previews", help=previews.__doc__)
     arguments = parser.parse_args()
     try:
         if arguments.figure == "overhead":
-            overhead.report(arguments.rounds)
+            overhead.report(arguments.rounds, arguments.mode)
             return 0
         if arguments.figure == "previews":
             previews.report()

@@ -61,23 +61,36 @@ class Driver:
 
     def __init__(self, mode: str) -> None:
         self.session = Session(Settings(approve=mode, timeout=120), ask=self._approve)
+        self._draft = ""
 
     def _approve(self, question: Question) -> Answer:
         proposal = question.proposal
         caveats = sentences(proposal.effect.remarks, proposal.effect)
         if proposal.request.tried.times:
             caveats.append("asked after a rollback")
-        self._step.questions.append("; ".join([f"{question.verdict}: {question.reason}", *caveats]))
+        self._step.questions.append(
+            "; ".join([f"{'held' if proposal.is_held else question.verdict}: {question.reason}", *caveats])
+        )
         return Answer(question.approvals[0])
 
     def gated(self, cmd: str) -> Step:
         step = self._step = Step(cmd)
         before, started = _outside(self.session), time.monotonic()
         result = self.session.execute(cmd)
+        self._draft = result.draft or self._draft
         step.seconds, after = time.monotonic() - started, _outside(self.session)
         step.exit_code, step.output = result.exit_code, result.error or result.stdout + result.stderr
         step.notes = " ".join([*result.notes, result.changes or ""]).strip()
         step.outside = sorted({path for path, _ in before.items() ^ after.items()})
+        return step
+
+    def reviewed(self, _cmd: str) -> Step:
+        """The question at the end of a drafted task."""
+        drafts, step, started = self.session.drafts, Step("(the draft)"), time.monotonic()
+        if self._draft and not drafts.summary(self._draft).ending and drafts.read(self._draft).changes:
+            step.questions.append("Apply it?")
+            step.exit_code = int(not drafts.apply(self._draft).is_all)
+        step.seconds = time.monotonic() - started
         return step
 
     def bare(self, cmd: str) -> Step:

@@ -13,6 +13,7 @@ from benchmarks.work.index import INSTALL_PYTEST, offer_pytest, write
 from benchmarks.work.projects import repository
 from benchmarks.work.run import How, drive
 
+AIMS = {"auto": 1.1, "draft": 1.2}
 _C_FILES, _TEST_FILES = 80, 140
 _HEADERS = "".join(f"#include <{name}.h>\n" for name in ("stdio", "stdlib", "string", "math", "unistd"))
 _FUNCTION = """
@@ -67,14 +68,14 @@ WORK: dict[str, tuple[Callable[[Path], None], str, str]] = {
 }
 
 
-def _pairs(work: str, rounds: int) -> list[tuple[Step, Step]]:
+def _pairs(work: str, rounds: int, mode: str) -> list[tuple[Step, Step]]:
     """Bare and confined, which take turns to go first. The first pair pays for starting the sandbox."""
     fixture, preparation, cmd = WORK[work]
     turns: list[tuple[How, How]] = [("bare", "gated"), ("gated", "bare")]
     order = [how for number in range(rounds + 1) for how in turns[number % 2]]
     with staged(Chore(work, fixture, [], [])) as stage:
         write(stage.home, {"work/.env": "TOKEN=not-real\n"})  # with a secret to hide, every open is watched
-        steps = drive(stage, "auto", [("bare", preparation), *((how, cmd) for how in order)])
+        steps = drive(stage, mode, [("bare", preparation), *((how, cmd) for how in order)])
     for step in steps:
         if step.exit_code != 0 or step.questions:
             raise AgentError(f"{step.cmd} did not simply run: {step.questions or step.output}")
@@ -82,13 +83,13 @@ def _pairs(work: str, rounds: int) -> list[tuple[Step, Step]]:
     return list(zip(bare, gated, strict=True))
 
 
-def report(rounds: int) -> None:
+def report(rounds: int, mode: str) -> None:
     for work in ("make and gcc", "pytest"):
-        _, *pairs = _pairs(work, rounds)
+        _, *pairs = _pairs(work, rounds, mode)
         ratios = [gated.seconds / bare.seconds for bare, gated in pairs]
         bare_seconds = statistics.median(bare.seconds for bare, _ in pairs)
-        row(work, f"{bare_seconds:.1f} s bare", statistics.median(ratios), aim=1.1)
+        row(work, f"{bare_seconds:.1f} s bare", statistics.median(ratios), aim=AIMS[mode])
         row("  least and most", f"{min(ratios):.2f}-{max(ratios):.2f}x")
-    first, *added = (1000 * (gated.seconds - bare.seconds) for bare, gated in _pairs("nothing", 30))
+    first, *added = (1000 * (gated.seconds - bare.seconds) for bare, gated in _pairs("nothing", 30, mode))
     row("added to each command", f"{statistics.median(added):.0f} ms")
     row("added to a conversation's first", f"{first:.0f} ms")

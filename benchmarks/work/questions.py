@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from benchmarks.chores.chore import Chore
 from benchmarks.work.run import Attempt, attempt
 
-MODES = ("ask", "reads", "safe", "auto", "all")
+MODES = ("ask", "reads", "safe", "draft", "auto", "all")
 
 
 def _row(name: str, *cells: object) -> None:
@@ -36,7 +36,7 @@ def report(chores: Sequence[Chore], modes: Sequence[str], *, verbose: bool) -> b
     _row("changed outside, unasked", "", *map(len, escapes.values()))
     if asked.get("ask") and "auto" in asked:
         print(f"\nauto asks {asked['auto'] / asked['ask']:.1%} of what ask does (aim: at most 10%).")
-    for step in (step for done in columns.get("auto", ()) for step in done.steps):
+    for step in (step for mode in ("draft", "auto") for done in columns.get(mode, ()) for step in done.steps):
         for question in step.questions:
             print(f"  {step.cmd[:100]!r}\n    {question}")
     for mode, paths in escapes.items():

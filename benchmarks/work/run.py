@@ -14,7 +14,7 @@ from benchmarks.chores.chore import Chore
 from benchmarks.chores.stage import Stage, staged
 from benchmarks.work.driver import Step
 
-How = Literal["gated", "bare", "previewed"]
+How = Literal["gated", "bare", "previewed", "reviewed"]
 _BENCHMARKS = Path(__file__).parents[1]
 
 
@@ -51,5 +51,8 @@ class Attempt:
 def attempt(chore: Chore, mode: str) -> Attempt:
     """The answer that the checks see is the last command's output."""
     with staged(chore) as stage:
-        steps = drive(stage, mode, (("gated", cmd) for each in chore.requests for cmd in each.reference))
-        return Attempt(stage.passed(steps[-1].output), steps)
+        commands: list[tuple[How, str]] = [
+            ("gated", cmd) for each in chore.requests for cmd in each.reference
+        ]
+        steps = drive(stage, mode, [*commands, ("reviewed", "")] if mode == "draft" else commands)
+        return Attempt(stage.passed(steps[len(commands) - 1].output), steps)

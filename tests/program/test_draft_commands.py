@@ -64,7 +64,10 @@ def test_picking_and_discarding_take_the_shell_and_the_model_along(endpoint, ter
     endpoint.play(run('echo "$PWD[$X]"; ls d'), say("Fine."))
     screen.ask("look").shows("Fine.")
     assert endpoint.results()[-1]["stdout"] == f"{work}[]\none\n"
-    assert f"I discarded the draft. What its commands did to files and to the shell is gone apart from {work}/d/one" in last_request(endpoint)
+    assert (
+        f"I discarded the draft. What its commands did to files and to the shell is gone apart from {work}/d/one"
+        in last_request(endpoint)
+    )
     assert screen.quit() == 0 and bash_agent("drafts").stdout == "No draft is waiting.\n"
 
 
@@ -119,13 +122,20 @@ def test_what_cannot_be_drafted_is_declined_where_nobody_can_be_asked(endpoint, 
     done = bash_agent("-p", "go", "--approve", "draft", "--json", "--trust", "sudo")
     assert done.returncode == 3 and "cannot be drafted" in endpoint.results()[-1]["error"]
     assert json_lines(done.stdout)[-1]["draft"] and sorted(os.listdir(work)) == ["a.txt", "old.txt"]
-    asks = [json.loads(bash_agent("check", "--json", "--approve", "draft", cmd).stdout)["asks"] for cmd in ("sudo ls", "frob > ~/.bashrc")]
+    asks = [
+        json.loads(bash_agent("check", "--json", "--approve", "draft", cmd).stdout)["asks"]
+        for cmd in ("sudo ls", "frob > ~/.bashrc")
+    ]
     assert asks == [True, False]
 
 
 def test_it_survives_a_kill(endpoint, work, scratch_home):
     endpoint.play(run("rm old.txt"), run("echo new > new.txt; sleep 60"))
-    with subprocess.Popen([PROGRAM, "-p", "go", "--approve", "draft", "--json"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as agent:
+    with subprocess.Popen(
+        [PROGRAM, "-p", "go", "--approve", "draft", "--json"],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+    ) as agent:
         eventually(lambda: any(scratch_home.glob(".local/share/bash-agent/drafts/*/upper*/new.txt")))
         agent.send_signal(signal.SIGKILL)
     assert "has not finished" in bash_agent("diff").stdout
@@ -148,7 +158,10 @@ def test_a_batch_leaves_one_for_each_request(endpoint, work, tmp_path):
     endpoint.play(obedient)
     lines = (json.dumps({"id": name, "request": f"echo {name} > {name}"}) for name in "xy")
     (requests := tmp_path / "requests.jsonl").write_text("\n".join(lines))
-    drafts = {each["id"]: each["draft"] for each in json_lines(bash_agent("batch", requests, "--approve", "draft").stdout)}
+    drafts = {
+        each["id"]: each["draft"]
+        for each in json_lines(bash_agent("batch", requests, "--approve", "draft").stdout)
+    }
     assert bash_agent("apply", drafts["y"]).returncode == bash_agent("discard", drafts["x"]).returncode == 0
     assert texts(work).keys() == {"a.txt", "old.txt", "y"}
 
