@@ -22,11 +22,14 @@ def record() -> Terminal:
         for number in range(1, 42):
             (photos / f"IMG_{number:03}.JPG").write_bytes(os.urandom(2000))
         (photos / "IMG_007.jpg").write_bytes(os.urandom(3_100_000))
+        (photos / "index.html").write_text('<h1>Holiday</h1>\n<img src="IMG_001.JPG">\n')
         os.chdir(photos)
         endpoint.play(
-            run('for f in *.JPG; do mv "$f" "${f%.JPG}.jpg"; done'), "All 41 photos now end in `.jpg`."
+            run('for f in *.JPG; do mv "$f" "${f%.JPG}.jpg"; done'),
+            run("sed -i s/.JPG/.jpg/ index.html"),
+            "All 41 photos end in `.jpg`, and the page links to them.",
         )
-        user = Terminal(env=env, size=(30, 80))
+        user = Terminal("--approve", "draft", env=env, size=(40, 80))
         user.ask("give all these photos a lower-case extension").answer("y").ask("/undo").prompt()
         user.child.close(force=True)
     return user

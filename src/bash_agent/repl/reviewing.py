@@ -18,7 +18,7 @@ from bash_agent.wording.changes import change_rows
 from bash_agent.wording.drafts import draft_rows, say_waiting, say_ways_on
 from bash_agent.wording.text import near
 
-_KEYS = "d diff, p pick files, x discard, or say what to change; Enter leaves it waiting"
+_KEYS = "d diff, p pick files, x discard, or say what to change. Enter lets it wait"
 _MOST_TO_PICK = 60
 
 
