@@ -81,6 +81,21 @@ def test_auto_runs_in_the_far_sandbox_and_asks_to_leave_it(far, need):
         assert outside.status == "declined" and len(asked) == 1 and not (far.home / "out").exists()
 
 
+def test_a_draft_waits_there(far, need, endpoint, terminal, scratch_home):
+    need("bwrap")
+    endpoint.play(run("echo two >> a.txt; mkdir sub; cd sub"), run("touch b"), "Done.")
+    user = terminal(*far.flags, "--approve", "draft").ask("go").shows(f"Apply it on {far.name}?")
+    assert user.send("\r").shows("The draft waits").quit() == 0 and os.listdir(far.folder) == ["a.txt"]
+    [waiting] = json_lines(far.run("drafts", "--json").stdout)
+    assert waiting["request"] == "go" and " one\n+two\n" in far.run("diff").stdout
+    (far.folder / "a.txt").write_text("zero\none\n")
+    assert f"--target {far.name}" in far.run("apply").stdout
+    assert (far.folder / "a.txt").read_text() == "zero\none\ntwo\n" and (far.folder / "sub/b").exists()
+    assert "already applied" in far.run("discard", waiting["id"]).stderr
+    assert far.run("undo").returncode == 0 and (far.folder / "a.txt").read_text() == "zero\none\n"
+    assert not (scratch_home / ".local/share/bash-agent/drafts").exists()
+
+
 def test_the_near_settings_hold_and_the_far_config_is_not_read(far, config):
     (far.home / ".config/bash-agent").mkdir(parents=True)
     (far.home / ".config/bash-agent/config.toml").write_text('approve = "all"\n')

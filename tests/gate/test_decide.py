@@ -6,7 +6,7 @@ from bash_agent.core import Action, Caveat, Change, Effect, Judgement, Origin, Q
 from bash_agent.gate.decide import JointAnswer, decide
 
 WARNED = (Caveat("warning.mask"),)
-MODES = ("ask", "reads", "safe", "auto", "all")
+MODES = ("ask", "reads", "safe", "draft", "auto", "all")
 ACTION, ORIGIN = Action.bash("cmd"), Origin("2", "turn")
 JOINT = JointAnswer("turn", (Queued("2", ACTION, "confirm"),), is_yes=True, paths=frozenset({"/w/a"}))
 
@@ -43,7 +43,7 @@ def test_each_mode_approves_its_verdicts_outside_the_sandbox():
         for mode in MODES
     }
     reads = ["read_only"]
-    assert approved == {"ask": [], "reads": reads, "safe": reads, "auto": reads, "all": [*reads, "confirm"]}
+    assert approved == dict.fromkeys(MODES, reads) | {"ask": [], "all": [*reads, "confirm"]}
 
 
 def test_trust_that_is_in_doubt_holds_only_in_the_sandbox():

@@ -342,3 +342,12 @@ def test_a_host_is_asked_about_by_interrupt_and_the_work_is_done_once(endpoint, 
     assert asked(agent().invoke(Command(resume="no"), ONE)) == cmd and two.requests == []
     agent().invoke(Command(resume="yes"), ONE)
     assert (work / "log").read_text() == "once\n" and (len(one.requests), len(two.requests)) == (0, 1)
+
+
+def test_a_drafted_command_waits_for_its_host_even_with_a_checkpointer(endpoint, work, site, need):
+    need("bwrap", "curl")
+    endpoint.play(run(f"echo once >> log; curl -so /dev/null {site.url}; cat log"), "done")
+    agent = agent_with(by_interrupt, checkpointer=OwnSaver(), approve="draft")
+    assert asked(agent.invoke(GO, ONE)) and site.requests == []
+    agent.invoke(Command(resume="yes"), ONE)
+    assert endpoint.results()[0]["stdout"] == "once\n" and len(site.requests) == 1 and os.listdir(work) == []

@@ -64,10 +64,7 @@ def test_picking_and_discarding_take_the_shell_and_the_model_along(endpoint, ter
     endpoint.play(run('echo "$PWD[$X]"; ls d'), say("Fine."))
     screen.ask("look").shows("Fine.")
     assert endpoint.results()[-1]["stdout"] == f"{work}[]\none\n"
-    assert (
-        f"to the shell is gone apart from {work}/d/one"
-        in last_request(endpoint)
-    )
+    assert f"to the shell is gone apart from {work}/d/one" in last_request(endpoint)
     assert screen.quit() == 0 and bash_agent("drafts").stdout == "No draft is waiting.\n"
 
 

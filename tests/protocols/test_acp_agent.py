@@ -191,12 +191,30 @@ async def test_streaming_and_cancelling(endpoint, work):
     assert bash_agent("undo").returncode == 0 and os.listdir(work) == ["begun"]
 
 
+async def test_a_draft_is_a_mode(endpoint, work, need):
+    need("bwrap")
+    async with editing("--loop", "plain") as editor:
+        await editor.open(work)
+        await editor.agent.set_session_mode(session_id=editor.id, mode_id="draft")
+        endpoint.play(run("echo one > a"), run("cp a b"), "Made.")
+        await editor.say("go")
+        assert "creates 2 files" in editor.text() and "/apply" in editor.text() and os.listdir(work) == []
+        await editor.say("/diff")
+        assert "+one" in editor.text()
+        await editor.say("/apply --path a")
+        await editor.say("/discard")
+        assert os.listdir(work) == ["a"]
+        endpoint.play("Noted.")
+        await editor.say("and now?")
+        assert "discarded" in endpoint.requests[-1]["messages"][-1]["content"]
+
+
 async def test_modes_and_grants_belong_to_one_conversation(endpoint, work, need):
     need("bwrap")
     async with editing("--loop", "plain") as editor:
         await editor.open(work)
         modes = editor.opened.modes
-        assert modes.current_mode_id == "ask" and len(modes.available_modes) == 5
+        assert modes.current_mode_id == "ask" and len(modes.available_modes) == 6
         with pytest.raises(RequestError, match="The modes are"):
             await editor.agent.set_session_mode(session_id=editor.id, mode_id="anything")
         await editor.agent.set_session_mode(session_id=editor.id, mode_id="auto")

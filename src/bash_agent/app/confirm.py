@@ -95,7 +95,7 @@ class ExecOnConfirm:
         except BaseException as error:
             if not resumable or isinstance(error, Interrupted | KeyboardInterrupt | AgentError):
                 self._gate.withdraw(proposal, error)
-            elif proposal.is_held and self._resumes_elsewhere:
+            elif proposal.is_held and self._resumes_elsewhere and not proposal.effect.is_drafted:
                 with self._turn:
                     self._begin(proposal, Answer("later"), None)
             raise

@@ -113,6 +113,8 @@ def _check_shell(report: _Report, settings: Config) -> None:
             report.line("ok", "sandbox", "--sandbox, --approve safe and --approve auto work")
             for weakness in weaknesses():
                 report.line("warn", "sandbox", weakness.text)
+            no_draft = gate.why_no_draft()
+            report.line("warn" if no_draft else "ok", "drafts", no_draft or "--approve draft and /plan work")
         if confinement.read_only:
             report.line("ok", "kernel wall", "read-only commands cannot write")
         else:

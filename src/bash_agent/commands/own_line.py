@@ -84,7 +84,7 @@ def show(suggestion: Suggestion, args: Namespace, settings: Config, cancel: Canc
 def run(args: Namespace, settings: Config, terminal: Terminal | None, cancel: Cancel) -> tuple[str, int]:
     """Returns what the user's shell must do to follow, and the exit code."""
     line = args.request
-    settings = for_own_shell(settings).for_one_run().model_copy(update={"approve": "reads"})
+    settings = for_own_shell(settings).model_copy(update={"approve": "reads"}).for_one_run()
     startup.imports_done()
     with (
         Frontend(sys.stderr, terminal, cancel) as frontend,

@@ -81,6 +81,10 @@ class DraftStore:
         found = (folder for folder, facts in self._unended() if (facts.conversation, facts.workspace) == own)
         return next(found, None) if conversation else None
 
+    def create(self, conversation: str, workspace: str) -> DraftFolder:
+        self._tidy()
+        return DraftFolder.create(self.folder, workspace, conversation)
+
     def waiting(self) -> list[Draft]:
         self._tidy()
         listed = (replace(folder.summary(), changes=self._changes(folder)) for folder, _ in self._unended())
@@ -164,6 +168,8 @@ class DraftStore:
                     paths.remove_tree(str(path))
                 elif folder.facts.ending and folder.facts.time:
                     folder.remove_contents()
+                elif age > _DAY_SECONDS and not folder.summary().commands:
+                    self.remove_if_empty(folder)
 
 
 def _is_meant(workspace: str, folder: str) -> bool:

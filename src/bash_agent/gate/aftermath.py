@@ -131,7 +131,8 @@ class Aftermath:
         self._bash.state = attempt.state
         # What its jobs did as they ended goes first.
         later = self._saving.settle(only=recording.watch) if recording and recording.watch else []
-        if is_clean := all([*map(self._saving.roll_back, later), self._saving.roll_back(recording)]):
+        left_no_trace = attempt.proposal.effect.is_drafted and result.changed_nothing
+        if is_clean := left_no_trace or all([*map(self._saving.roll_back, (*later, recording))]):
             if isinstance(wall, Confined):
                 wall.sandbox.tmp.keep_only(attempt.temporary_names)
         else:

@@ -238,7 +238,7 @@ class Drafting:
     def _new_draft(self, conversation: str) -> DraftFolder:
         assert self._sandbox
         self._sandbox.tmp.keep_only(set())
-        return DraftFolder.create(self.store.folder, self._workspace, conversation)
+        return self.store.create(conversation, self._workspace)
 
     def wall(
         self, cmd: str, judgement: Judgement, spec: SandboxSpec, permit: Permit, hosts: list[str]

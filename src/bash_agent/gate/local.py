@@ -483,15 +483,17 @@ class LocalGate(Gate):
                 assert invoke, "an action that is not a command needs `invoke`"
                 result = run_tool(self._context, request, invoke)
             attempt = self._aftermath.follow(attempt, result, step)
-            if is_drafted := isinstance(wall, Confined) and wall.spec.is_drafted:
-                assert isinstance(wall, Confined)
-                self._drafting.report(request, self._aftermath.missed(wall, result), result)
-        if is_drafted:  # nothing real has happened, so there is nothing to roll back
-            pass
+            if isinstance(wall, Confined) and wall.spec.is_drafted:
+                self._drafting.report(
+                    request, [] if put_off else self._aftermath.missed(wall, result), result
+                )
+        is_real = not attempt.proposal.effect.is_drafted
+        if put_off and not (is_real or result.changed_nothing):  # a draft has no undo of its own
+            result.notes.append(say(Caveat("news.unanswered"), self.workspace))
         elif put_off and self._aftermath.roll_back(attempt, result, "Its question was put off"):
             self._waiting.add(put_off)
             return put_off
-        elif tried := self._aftermath.roll_back_if_stopped(attempt, result):
+        if is_real and (tried := self._aftermath.roll_back_if_stopped(attempt, result)):
             tried = replace(tried, answers=request.tried.answers)
             return self._propose(replace(request, tried=tried, outdated=0))
         self._aftermath.report(attempt, result)

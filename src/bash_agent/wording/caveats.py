@@ -138,6 +138,8 @@ SENTENCES = {
     "news.port": "The sandbox's port {0} is open to this machine at http://localhost:{1}.",
     "news.undraftable": "A draft does not give that. If the same command is run again, the user is asked.",
     "news.undraftable_unattended": "A draft does not give that, so it is left for the user to do afterwards.",
+    "news.unanswered": "It waited too long for the user to allow a host. What it did until then stays in the "
+    "draft. Run what is left to do, and the user is asked again.",
     "news.applied": "The user has applied the draft, so its changes are real.",
     "news.not_in_draft": "This ran outside the draft, and saw the real files.",
     "news.draft_full": "The draft has reached its cap of {size}, so all that ran in it was stopped. Remove "
