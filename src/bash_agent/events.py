@@ -267,6 +267,8 @@ class Account(Transient):
     hosts: Sequence[str] = ()
     draft: Draft | None = None
     """The one in which they ran, if it has changes."""
+    is_behind_draft: bool = False
+    """A plain `diff` would show some draft, and not these changes."""
 
 
 @dataclass

@@ -76,11 +76,20 @@ def test_plan_drafts_one_request_in_any_mode_also_when_it_is_retried(endpoint, t
     endpoint.play(run("rm a.txt"), say("That too."))
     screen.answer("and the other").shows("That too.").answer("n")
     endpoint.play(run("ls; touch real"), say("Done."))
-    screen.ask("now for real").shows("Done.").prompt()
+    screen.ask("now for real").shows("/diff turn shows it").prompt()
     assert "The draft is not applied" in last_request(endpoint)
     assert sorted(os.listdir(work)) == ["a.txt", "old.txt", "real"]
     screen.ask("/diff").shows("DELETES 2 files").ask("/discard").shows("Discarded")
     assert screen.quit() == 0
+
+
+def test_a_draft_that_was_applied_first_is_accounted_for_though_nothing_runs(endpoint, terminal, work):
+    endpoint.play(run("touch new"), say("Drafted."), run("sudo true"), say("Left it."))
+    screen = terminal("--approve", "draft").ask("make it").answer("n").shows("The draft waits")
+    screen.ask("as root").shows("Apply the draft first?").answer("y").shows("Run it?").answer("n")
+    last = screen.shows("takes it back").prompt().text.partition("Left it.")[2]
+    assert "created 1 file" in last and "waits" not in last and (work / "new").exists()
+    assert "has applied the draft" in endpoint.results()[-1]["error"]
 
 
 def test_a_script_leaves_it_for_later(endpoint, work):

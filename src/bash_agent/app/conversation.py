@@ -219,7 +219,7 @@ class Conversation:
 
     def follow_drafts(self) -> None:
         """Have the shell and the model follow what was applied or discarded, here or in another process."""
-        for name, picked in self.record.open_drafts().items():
+        for name, picked in (drafts := self.record.open_drafts()).items():
             try:
                 draft = self.session.drafts.summary(name)
             except AgentError:  # another machine may be out of reach for now
@@ -230,7 +230,7 @@ class Conversation:
             if is_known and draft.ending == "discarded":
                 self.record.take_back_shell(name)
             if is_known:
-                self.record.add_note(note_for_model(draft, picked))
+                self.record.add_note(note_for_model(draft, picked, is_latest=name == [*drafts][-1]))
             self.record.save(
                 {"type": "draft", "draft": name, "ending": draft.ending, "picked": len(draft.picked)}
             )
@@ -359,11 +359,12 @@ class Conversation:
                 self.session.gate.withdraw(proposal, Interrupted())
         self.record.answer_open_calls()
         self.session.tell_of_ended_jobs()
+        self.follow_drafts()
         turn.draft = self._waiting_draft(turn)
         emit, mask, account = self.session.emit, self.session.masker.mask, self._account(turn.changed)
         if turn.error:
             emit(Error(turn.error, interrupted=turn.exit_code == ExitCode.INTERRUPTED))
-        if turn.commands_run:
+        if turn.commands_run or turn.changed:
             emit(account)
 
         def listed(changes: Sequence[Change]) -> list[dict[str, object]]:
@@ -393,9 +394,11 @@ class Conversation:
             return None
 
     def _account(self, actions: list[Changed]) -> Account:
-        changes = self._net_changes(actions)
+        changes, workspace, waiting = self._net_changes(actions), self.session.workspace_on_target, None
+        with contextlib.suppress(AgentError, Interrupted):
+            waiting = self.session.drafts.find("", self.record.id, workspace) if changes else None
         return Account(
-            self.session.workspace_on_target,
+            workspace,
             changes,
             unwatched=[*dict.fromkeys(place for action in actions for place in action.unwatched)],
             is_blind=any(action.is_blind for action in actions),
@@ -403,6 +406,7 @@ class Conversation:
             held=sum(action.held for action in actions),
             hosts=[*self._turn.hosts],
             draft=self._turn.draft,
+            is_behind_draft=bool(waiting),
         )
 
     def _net_changes(self, actions: list[Changed]) -> list[Change]:

@@ -21,9 +21,14 @@ class NotRun(Exception):
 
 
 class Announcer:
-    def __init__(self, context: GateContext, take_hosts: Callable[[], list[str]] = list) -> None:
-        """`take_hosts` gives those that confined commands have reached since it was last called."""
-        self._context, self._take_hosts = context, take_hosts
+    def __init__(
+        self,
+        context: GateContext,
+        take_hosts: Callable[[], list[str]] = list,
+        take_news: Callable[[], list[str]] = list,
+    ) -> None:
+        """Each gives what is new since it was last called, for the next result of any kind."""
+        self._context, self._take_hosts, self._take_news = context, take_hosts, take_news
 
     def proposed(self, request: Request, judgement: Judgement) -> None:
         label, sketch = ("", "") if request.edited else (request.action.label, request.action.sketch)
@@ -64,6 +69,7 @@ class Announcer:
 
     def result(self, request: Request, result: Result) -> Result:
         result.hosts = self._take_hosts()
+        result.notes += self._take_news()
         result.edited = request.edited and self._context.masker.mask(request.edited)
         self.tell(request, result)
         return result

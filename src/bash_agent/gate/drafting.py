@@ -12,7 +12,7 @@ from bash_agent import paths
 from bash_agent.changes import places
 from bash_agent.changes.describe import describe
 from bash_agent.config.values import Config
-from bash_agent.core import Caveat, Draft, Effect, Judgement, Need, Proposal, Request, SandboxSpec, Verdict
+from bash_agent.core import Caveat, Draft, Effect, Judgement, Need, Request, SandboxSpec, Verdict
 from bash_agent.drafts.folder import DraftError, DraftFolder
 from bash_agent.drafts.layers import reading
 from bash_agent.drafts.mounted import Mounted, check_overlays, coverable
@@ -308,9 +308,10 @@ class Drafting:
         result.changed_nothing, result.is_fully_watched, result.draft = not changed.changes, True, folder.id
         self._context.emit(changed)
 
-    def take_news(self, proposal: Proposal) -> list[str]:
-        """For the result of any command."""
+    def note_real_run(self) -> None:
+        if self.mode == "draft" and self._folder:
+            self._news.append(Caveat("news.not_in_draft"))
+
+    def take_news(self) -> list[str]:
         news, self._news = self._news, []
-        is_beside = self.mode == "draft" and self._folder and not proposal.effect.is_drafted
-        news += [Caveat("news.not_in_draft")] if is_beside and proposal.request.cmd else []
         return [say(each, self._workspace) for each in news]

@@ -75,9 +75,9 @@ class LocalGate(Gate):
         self._forecaster = Forecaster(context, self.confinement, self.saving)
         self._trust = Trust(context, self.confinement, self.saving)
         self._aftermath = Aftermath(context, self.confinement, self.saving)
-        self._announcer, self._waiting = Announcer(context, self._aftermath.take_hosts), WaitingRoom(context)
-        self._holding = Holding(context, self.judge)
         self._drafting = Drafting(context, self.confinement, self.saving)
+        self._announcer = Announcer(context, self._aftermath.take_hosts, self._drafting.take_news)
+        self._holding, self._waiting = Holding(context, self.judge), WaitingRoom(context)
         self._joint = JointAnswer()
         self._latest: tuple[Proposal, Plan | None, float] | None = None
         """The last proposal, with undo's plan for it and when both were made."""
@@ -497,7 +497,8 @@ class LocalGate(Gate):
             tried = replace(tried, answers=request.tried.answers)
             return self._propose(replace(request, tried=tried, outdated=0))
         self._aftermath.report(attempt, result)
-        result.notes += self._drafting.take_news(attempt.proposal)
+        if is_real and request.cmd:
+            self._drafting.note_real_run()
         return self._announcer.result(request, result)
 
     # What needs no approval.

@@ -186,7 +186,7 @@ class CallView:
         for number in account.jobs:
             screen.say(f"(what job {number} changes is told, and can be undone, once it has ended)")
         if account.changes and not account.jobs:
-            screen.print(self._ways_back(account.workspace), "dim")
+            screen.print(self._ways_back(account), "dim")
         self.held(account.held, account.workspace)
         if account.draft:
             self.draft(account.draft)
@@ -220,11 +220,12 @@ class CallView:
                 "yellow",
             )
 
-    def _ways_back(self, workspace: str) -> str:
+    def _ways_back(self, account: events.Account) -> str:
+        diff = "diff turn" if account.is_behind_draft else "diff"
         if self._in_repl:
-            return "/diff shows it, /undo turn takes it back"
-        where = self._flags(workspace)
-        return f"bash-agent diff{where} shows it, bash-agent undo --turn{where} takes it back"
+            return f"/{diff} shows it, /undo turn takes it back"
+        where = self._flags(account.workspace)
+        return f"bash-agent {diff}{where} shows it, bash-agent undo --turn{where} takes it back"
 
     def _flags(self, workspace: str) -> str:
         here = None

@@ -83,15 +83,16 @@ def applied_rows(applied: Applied, *, with_changes: bool = True, whole: bool = F
     yield from (Row(f"your version is kept as {near(path)}", "caution") for path in outcome.kept)
 
 
-def note_for_model(draft: Draft, picked_before: int) -> str:
+def note_for_model(draft: Draft, picked_before: int, *, is_latest: bool) -> str:
     """What has become of it. Its paths are absolute, since the shell may be anywhere."""
     picked = first_few(draft.picked[picked_before:], _NAMED)
+    which = "the draft" if is_latest else "the draft before the present one"
     if draft.ending == "applied":
-        return "I applied the draft, so its changes are real."
+        return f"I applied {which}, so its changes are real."
     if not draft.ending:
-        return f"Of the draft I applied only {picked}. The rest is still only in the draft."
+        return f"Of {which} I applied only {picked}. The rest is still only in the draft."
     but = f" apart from {first_few(draft.picked, _NAMED)}, which I had applied" if draft.picked else ""
-    return f"I discarded the draft. What its commands did to files and to the shell is gone{but}."
+    return f"I discarded {which}. What its commands did to files and to the shell is gone{but}."
 
 
 def draft_json(draft: Draft) -> dict[str, Any]:
