@@ -252,7 +252,7 @@ class Repl:
         if turn.draft and not (turn.error or self._keyboard.entered):
             self._review(turn.draft)
         elif self._has_draft() and (is_planned or self._session.settings.approve == "draft"):
-            self._screen.say(f"The draft waits: {say_ways_on('/')}.")
+            self._slash.reviewing.remind()
 
     def _has_draft(self) -> bool:
         return bool(self._shown_draft) and self._shown_draft in self._conversation.record.open_drafts()

@@ -70,8 +70,12 @@ class Reviewing:
         finally:
             self._conversation.follow_drafts()
         if draft.changes:
-            self._screen.say(f"The draft waits: {say_ways_on('/')}.")
+            self.remind()
         return ""
+
+    def remind(self) -> None:
+        until = " until you quit" if self._session.settings.no_save else ""
+        self._screen.say(f"The draft waits{until}: {say_ways_on('/')}.")
 
     def _apply(self, shown: Draft, only: Sequence[str]) -> Draft:
         """What is still to be asked about."""
