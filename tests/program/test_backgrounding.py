@@ -62,7 +62,7 @@ def test_all_that_it_changes_can_be_undone_and_no_older_step_is_taken_for_it(end
     (work / "flags/go").touch()
     user.until(lambda: "has ended with" in user.ask("/jobs").prompt().text)
     assert contents(work) == {"older": "0\n", "late": "3\n"}
-    assert "late" in user.text.partition("has ended with")[2]
+    assert "late" in user.ask("/jobs").prompt().text.partition("has ended with")[2]
     user.ask("/undo turn").shows("Undid").prompt()
     assert contents(work) == {"older": "0\n", "early": "1", "late": "2"}
 

@@ -276,7 +276,7 @@ async def test_attachments_and_failures(endpoint, work, monkeypatch):
         with pytest.raises(RequestError, match="no request"):
             await editor.say(" ")
         await editor.say("/rewind")
-        assert "The commands in an editor are /undo" in editor.text()
+        assert "The commands in an editor are /plan" in editor.text()
 
         async def failing():
             raise RequestError.method_not_found("session/request_permission")

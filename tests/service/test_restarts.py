@@ -111,7 +111,7 @@ def test_a_stop_lets_a_short_command_finish_and_the_task_go_on(launch, endpoint,
     server.stop()
     with sqlite3.connect(next(data.rglob("tasks.sqlite"))) as database:
         assert {*database.execute("select application_version from workflow_status")} == {("format-1",)}
-        database.execute("update bash_agent_format set version = 2")
+        database.execute("update bash_agent_format set version = version + 1")
     assert "newer bash-agent" in bash_agent("serve", "--port", 0).stderr
 
 

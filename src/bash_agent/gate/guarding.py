@@ -11,7 +11,7 @@ from bash_agent.changes import places
 from bash_agent.core import Change, Need, SandboxSpec
 from bash_agent.gate.interface import GateContext
 from bash_agent.sandbox import guards, repositories, secret_files
-from bash_agent.sandbox.listing import MOST_FOLDERS, Found, Listing
+from bash_agent.sandbox.listing import Found, Listing
 from bash_agent.sandbox.repositories import Steering
 from bash_agent.sandbox.sandbox import Confined
 from bash_agent.sandbox.spec import allows_change, strays
@@ -47,7 +47,7 @@ class Guarding:
         """Into the workspace, and the outermost other folders and work trees that it may change."""
         others = {*spec.folders, *(each for each in spec.for_git if os.path.lexists(f"{each}/.git"))}
         outermost = places.outermost({self._workspace, *others}) - {self._workspace}
-        most = _FOLDERS_FOR_A_DRAFT if spec.is_drafted else MOST_FOLDERS
+        most = _FOLDERS_FOR_A_DRAFT if spec.is_drafted else None
         return {each: self.listing(each).look(most) for each in (self._workspace, *outermost)}
 
     def _with_guards(self, spec: SandboxSpec, listings: dict[str, Found]) -> SandboxSpec:

@@ -40,7 +40,7 @@ class Listing:
         self._workspace, self._lock = workspace, threading.Lock()
         self._folders: dict[str, _Folder] = {}
 
-    def look(self, most_folders: int = MOST_FOLDERS) -> Found:
+    def look(self, most_folders: int | None = None) -> Found:
         """The nearest folders first. Any thread may call it."""
         with self._lock:
             fresh: dict[str, _Folder] = {}
@@ -49,7 +49,7 @@ class Listing:
                 deque([self._workspace]),
                 {*places.own_folders(), *foreign_mounts(self._workspace)},
             )
-            while pending and len(fresh) < most_folders and time.monotonic() < deadline:
+            while pending and len(fresh) < (most_folders or MOST_FOLDERS) and time.monotonic() < deadline:
                 if (path := pending.popleft()) in avoid and path != self._workspace:
                     continue
                 with contextlib.suppress(OSError):
