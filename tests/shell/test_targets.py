@@ -53,10 +53,8 @@ def test_ssh_reuses_one_connection_and_reconnects_after_a_drop(ssh):
     with Bash(target=ssh.name) as bash:
         bash.run("K=7"), bash.run("true")
         assert ssh.log.read_text().count("Accepted") == 1
-        # The children of the test's own server are its connections.
-        dropped = bash.run(
-            f"pkill -9 -P $(pgrep -P {ssh.server.pid}) -x sshd; pkill -9 -P {ssh.server.pid}; sleep 20"
-        )
+        # The children of the test's own server are its connections. A later search would find the next one.
+        dropped = bash.run(f"C=$(pgrep -P {ssh.server.pid}); kill -9 $C $(pgrep -P $C -x sshd); sleep 20")
         assert (dropped.status, dropped.exit_code) == ("unknown", None)
         assert bash.run("echo $K").stdout == "7\n"
         assert ssh.log.read_text().count("Accepted") == 2
