@@ -1,12 +1,12 @@
 """A task whose command waits for a host."""
 
 import os
-import shutil
 import signal
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from support.service import TOKEN, Server, obedient
+from playwright.sync_api import expect
+from support.browser import new_page, sign_in
+from support.service import Server, obedient
 
 
 @pytest.fixture
@@ -45,12 +45,9 @@ def test_it_is_answered_cancelled_and_outlived(server, work, site, scratch_home)
 
 def test_the_page_asks_and_lists_the_hosts(server, site, need):
     need("chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
-        page = browser.new_page(viewport={"width": 390, "height": 844})
+    with new_page() as page:
         page.goto(server.url)
-        page.get_by_label("Token").fill(TOKEN)
-        page.get_by_role("button", name="Sign in").click()
+        sign_in(page)
         page.get_by_label("Request").fill(f"curl -s {site.url}")
         page.get_by_role("button", name="Submit").click()
         expect(page.locator("#task-question")).to_contain_text(f"waits to reach {site.host}", timeout=60_000)
@@ -60,6 +57,5 @@ def test_the_page_asks_and_lists_the_hosts(server, site, need):
         expect(page.locator("#task-outcome")).to_contain_text(
             f"from the sandbox: {site.host}", timeout=60_000
         )
-        browser.close()
     server.until(server.submit(f"curl -s {site.url}"), "done")
     assert len(site.requests) == 2

@@ -2,10 +2,10 @@
 
 import os
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
+from support.browser import new_page, sign_in
 from support.service import TOKEN
 
 MARKUP = "<img src=x onerror=\"document.title='hit'\">"
@@ -15,17 +15,13 @@ expect.set_options(timeout=60_000)
 @pytest.fixture(params=[(390, 844), (1280, 800)], ids=["phone", "desktop"])
 def page(request, server, need):
     need("chromium", "bwrap")
-    width, height = request.param
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
-        page = browser.new_page(viewport={"width": width, "height": height})
+    with new_page(*request.param) as page:
         page.set_default_timeout(60_000)
         errors, loaded = [], []
         page.on("pageerror", errors.append)
         page.on("request", lambda each: loaded.append(each.url))
         page.goto(server.url)
         yield page
-        browser.close()
     assert errors == [] and all(url.startswith(server.url) and TOKEN not in url for url in loaded)
 
 
@@ -34,11 +30,6 @@ def look(page, name):
     assert page.locator("img").count() == 0
     if folder := os.environ.get("SCREENSHOTS"):
         page.screenshot(path=f"{folder}/{name}-{page.viewport_size['width']}.png", full_page=True)
-
-
-def sign_in(page, token):
-    page.get_by_label("Token").fill(token)
-    page.get_by_role("button", name="Sign in").click()
 
 
 def test_answering_submitting_and_undoing(server, page):

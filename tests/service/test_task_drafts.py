@@ -2,12 +2,12 @@
 
 import os
 import re
-import shutil
 import signal
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from support.service import TOKEN, Server, obedient
+from playwright.sync_api import expect
+from support.browser import new_page, sign_in
+from support.service import Server, obedient
 
 
 @pytest.fixture
@@ -52,12 +52,9 @@ def test_a_hosts_question_outlives_the_worker_unless_the_work_would_be_done_twic
 def test_the_page_shows_applies_and_undoes_it(server, work, need):
     need("chromium")
     (work / "old.log").write_text("x\n")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
-        page = browser.new_page(viewport={"width": 390, "height": 844})
+    with new_page() as page:
         page.goto(server.url)
-        page.get_by_label("Token").fill(TOKEN)
-        page.get_by_role("button", name="Sign in").click()
+        sign_in(page)
         page.get_by_label("Request").fill("sed -i s/80/8080/ app.conf\nrm old.log; echo : >> ~/.bashrc")
         page.get_by_role("button", name="Submit").click()
         outcome = page.locator("#task-outcome")
@@ -72,5 +69,4 @@ def test_the_page_shows_applies_and_undoes_it(server, work, need):
         assert os.listdir(work) == ["app.conf"]
         page.get_by_role("button", name="Undo").click()
         expect(outcome).to_contain_text("Undone.", timeout=60_000)
-        browser.close()
     assert (work / "old.log").exists() and (work / "app.conf").read_text() == "port = 80\n"

@@ -98,7 +98,7 @@ COMMANDS = {
         },
     ),
     "diff": Command(
-        "commands.undo:diff",
+        "commands.drafts:diff",
         "show the waiting draft, or what the last request changed, or one step",
         {"step": {**_STEP, "help": "a number from bash-agent changes, turn, or a draft's id"}},
     ),

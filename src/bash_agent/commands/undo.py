@@ -1,4 +1,4 @@
-"""`bash-agent undo`, `redo`, `changes`, `diff` and `kept`."""
+"""`bash-agent undo`, `redo`, `changes` and `kept`."""
 
 import contextlib
 import itertools
@@ -7,13 +7,11 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bash_agent.cancel import Cancel
-from bash_agent.drafts.store import Drafts, DraftStore
+from bash_agent.config.values import Config
 from bash_agent.errors import ExitCode, UsageError
-from bash_agent.frontend.draft_report import DraftReport
 from bash_agent.frontend.settings import read_settings
 from bash_agent.frontend.undo_report import UndoReport, selection_of
 from bash_agent.transcript.archive import leave_note
@@ -21,62 +19,67 @@ from bash_agent.ui.asker import Asker
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import short_path
-from bash_agent.undo.opening import find_store, launch_folder, open_store
+from bash_agent.undo.opening import find_store, launch_folder
 from bash_agent.undo.store import Undo
 from bash_agent.wording.changes import change_json
 from bash_agent.wording.text import counted, format_size
 from bash_agent.wording.undo import Direction, note_for_model
 
+if TYPE_CHECKING:
+    from bash_agent.drafts.store import Drafts
+
 _LISTED = 20
 
 
-class _Opened(NamedTuple):
+class Opened(NamedTuple):
     report: UndoReport
     here: str
     """What a relative path starts from: the launch folder, or on another machine the workspace."""
     place: tuple[str, str]
     """The folder and the target under which conversations about it are saved."""
-    drafts: DraftReport
+    start: str
+    """The folder from which the store was looked for."""
+    settings: Config
+    far_drafts: "Drafts | None"
+
+    def announce(self) -> None:
+        if (workspace := self.report.store.workspace) != self.start:
+            Screen(sys.stderr).say(f"In the workspace {short_path(workspace)}:")
 
 
 @contextlib.contextmanager
-def open_reports(args: Namespace, *, search: bool = True, announce: bool = True) -> Iterator[_Opened]:
+def open_report(args: Namespace, *, search: bool = True) -> Iterator[Opened]:
     here, settings, cancel = launch_folder(), read_settings(args), Cancel()
     store: Undo
-    drafts: Drafts
     with contextlib.ExitStack() as stack:
         if settings.target == "local":
             # Restoring is short, and better finished than interrupted. The far end sees to that itself.
             cancel.listen_for_signals()
             store, start = find_store(settings, here, search=search)
-            place, drafts = (
-                store.workspace,
-                DraftStore(lambda workspace: open_store(settings, Path(workspace))),
-            )
+            place, far_drafts = store.workspace, None
         else:
             from bash_agent.remote.opening import far_store  # noqa: PLC0415 - the gate, at 70 ms
 
             opening = far_store(settings, args.environment, search=search, attended=bool(Terminal.find()))
             store, start = stack.enter_context(opening)
-            place, here, drafts = here, start, store.drafts
-        if announce:
-            _announce(store, start)
+            place, here, far_drafts = here, start, store.drafts
         # Without --workspace, the next command finds this store as this one did.
         typed_in = here if settings.workspace else store.workspace
         screen, terminal = Screen(), Terminal.find() if sys.stdout.isatty() else None
         confirm = Asker(screen, terminal, cancel).confirm if terminal else None
         report = UndoReport(store, screen, "bash-agent ", settings.target, typed_in, confirm)
-        of_drafts = DraftReport(drafts, screen, "bash-agent ", settings.target, start)
-        yield _Opened(report, here, (place, settings.target), of_drafts)
+        yield Opened(report, here, (place, settings.target), start, settings, far_drafts)
 
 
-def _announce(store: Undo, start: str) -> None:
-    if store.workspace != start:
-        Screen(sys.stderr).say(f"In the workspace {short_path(store.workspace)}:")
+@contextlib.contextmanager
+def _open(args: Namespace, *, search: bool = True) -> Iterator[Opened]:
+    with open_report(args, search=search) as opened:
+        opened.announce()
+        yield opened
 
 
 def _restore_once(args: Namespace, direction: Direction) -> int:
-    with open_reports(args) as (report, here, place, _):
+    with _open(args) as (report, here, place, *_):
         path = None if args.path is None else report.store.resolve(args.path, here)
         selection = selection_of(args.step, turn=args.turn, path=path)
         outcome = report.restore(direction, selection, force=args.force, dry_run=args.dry_run)
@@ -94,7 +97,7 @@ def redo(args: Namespace) -> int:
 
 
 def changes(args: Namespace) -> int:
-    with open_reports(args, search=not args.clear) as (report, *_):  # never clear another folder's steps
+    with _open(args, search=not args.clear) as (report, *_):  # never clear another folder's steps
         if args.clear or not args.json:
             report.list_changes(clear=args.clear)
             return ExitCode.OK
@@ -105,19 +108,8 @@ def changes(args: Namespace) -> int:
     return ExitCode.OK
 
 
-def diff(args: Namespace) -> int:
-    with open_reports(args, announce=False) as (report, _, _, drafts):
-        is_step = args.step == "turn" or (args.step or "").isdecimal()
-        if not is_step and (draft := drafts.find(args.step)):
-            drafts.diff(draft)
-        else:
-            _announce(report.store, drafts.here)
-            report.diff(args.step)
-    return ExitCode.OK
-
-
 def kept(args: Namespace) -> int:
-    with open_reports(args, search=False) as (report, here, *_):
+    with _open(args, search=False) as (report, here, *_):
         _kept(args, report, here)
     return ExitCode.OK
 

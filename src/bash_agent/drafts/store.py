@@ -16,16 +16,18 @@ from bash_agent.changes.describe import describe
 from bash_agent.changes.diffs import with_whole_diffs
 from bash_agent.changes.summary import is_folded, runs_later
 from bash_agent.changes.versions import read_version
+from bash_agent.config.values import Config
 from bash_agent.core import Caveat, Change, Draft
 from bash_agent.drafts.applying import Application, Applied, has_begun
 from bash_agent.drafts.folder import DraftError, DraftFolder, Facts
 from bash_agent.drafts.layers import DraftDelta, reading
+from bash_agent.undo.budget import DAY_SECONDS
 from bash_agent.undo.goals import alike
+from bash_agent.undo.opening import open_store
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import UndoStore
 
-_DAY_SECONDS = 86_400
-_ENDED_SECONDS = 90 * _DAY_SECONDS
+_ENDED_SECONDS = 90 * DAY_SECONDS
 """A conversation that is resumed within that time learns how its draft ended."""
 
 
@@ -168,8 +170,13 @@ class DraftStore:
                     paths.remove_tree(str(path))
                 elif folder.facts.ending and folder.facts.time:
                     folder.remove_contents()
-                elif age > _DAY_SECONDS and not folder.summary().commands:
+                elif age > DAY_SECONDS and not folder.summary().commands:
                     self.remove_if_empty(folder)
+
+
+def open_drafts(settings: Config) -> DraftStore:
+    """For a caller that has no gate, and so runs nothing in them."""
+    return DraftStore(lambda workspace: open_store(settings, Path(workspace)))
 
 
 def _is_meant(workspace: str, folder: str) -> bool:

@@ -30,11 +30,11 @@ class DraftReport:
     """The folder whose drafts are meant, where none is named."""
     conversation: str = ""
 
-    def find(self, name: str | None) -> str | None:
+    def _find(self, name: str | None) -> str | None:
         return self.drafts.find(name or "", self.conversation, self.here)
 
     def named(self, name: str | None) -> str:
-        if not (found := self.find(name)):
+        if not (found := self._find(name)):
             which = f"has the id {one_line(name[:40])}" if name else "waits here"
             raise DraftError(f"No draft {which}. {self._command('drafts')} lists them.")
         return found
@@ -43,6 +43,13 @@ class DraftReport:
         """An id is enough to find a draft, but a step's number is its workspace's own."""
         flags = flags_to_reach(workspace or self.here, self.target, self.here) if self.prefix != "/" else ""
         return f"{self.prefix}{words}{flags}"
+
+    def diff_if_meant(self, word: str | None) -> bool:
+        """False if what was typed after `diff` means a step, or no draft waits."""
+        is_step = word == "turn" or (word or "").isdecimal()
+        if draft := None if is_step else self._find(word):
+            self.diff(draft)
+        return bool(draft)
 
     def diff(self, draft: str) -> None:
         found = self.drafts.read(draft, with_diffs=True)

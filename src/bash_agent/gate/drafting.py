@@ -153,8 +153,10 @@ class Drafting:
         return [*self._roots(), *home_to_draft(self._settings)]
 
     def _undraftable(self, cmd: str, judgement: Judgement) -> tuple[Need, ...]:
-        unmet = [*unmet_in_a_draft(judgement.needs, self._wanted()), *self._refused.get(cmd, ())]
-        return tuple(need for need in unmet if need.kind in ("files", "outside"))
+        unmet = unmet_in_a_draft(judgement.needs, self._wanted()) if judgement.needs else []
+        return tuple(
+            need for need in (*unmet, *self._refused.get(cmd, ())) if need.kind in ("files", "outside")
+        )
 
     def forecast(self, request: Request, judgement: Judgement) -> Effect | None:
         """For running it in the draft, or for applying that first. None if it would run for real."""

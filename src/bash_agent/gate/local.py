@@ -470,12 +470,12 @@ class LocalGate(Gate):
 
     def _run(self, attempt: Attempt, step: contextlib.ExitStack, invoke: Invoke | None) -> Run:
         request, call = attempt.proposal.request, attempt.proposal.request.origin.call
-        put_off, wall = None, attempt.wall
+        put_off, wall, is_drafted = None, attempt.wall, attempt.proposal.effect.is_drafted
         with step:
             read_only = attempt.proposal.judgement.verdict is Verdict.READ_ONLY
             self._announcer.tell(request, Running(call, request.text, self._bash.cwd, read_only))
             if request.cmd is not None:
-                if attempt.proposal.effect.is_drafted:
+                if is_drafted:
                     self._drafting.begin(request)
                 sandbox = wall.sandbox if isinstance(wall, Confined) else self.confinement.sandbox
                 result, request, put_off = yield from self._holding.run(attempt, sandbox)
@@ -483,21 +483,19 @@ class LocalGate(Gate):
                 assert invoke, "an action that is not a command needs `invoke`"
                 result = run_tool(self._context, request, invoke)
             attempt = self._aftermath.follow(attempt, result, step)
-            if isinstance(wall, Confined) and wall.spec.is_drafted:
-                self._drafting.report(
-                    request, [] if put_off else self._aftermath.missed(wall, result), result
-                )
-        is_real = not attempt.proposal.effect.is_drafted
-        if put_off and not (is_real or result.changed_nothing):  # a draft has no undo of its own
+            if is_drafted and isinstance(wall, Confined):
+                missed = [] if put_off else self._aftermath.missed(wall, result)
+                self._drafting.report(request, missed, result)
+        if put_off and is_drafted and not result.changed_nothing:  # a draft has no undo of its own
             result.notes.append(say(Caveat("news.unanswered"), self.workspace))
         elif put_off and self._aftermath.roll_back(attempt, result, "Its question was put off"):
             self._waiting.add(put_off)
             return put_off
-        if is_real and (tried := self._aftermath.roll_back_if_stopped(attempt, result)):
+        if not is_drafted and (tried := self._aftermath.roll_back_if_stopped(attempt, result)):
             tried = replace(tried, answers=request.tried.answers)
             return self._propose(replace(request, tried=tried, outdated=0))
         self._aftermath.report(attempt, result)
-        if is_real and request.cmd:
+        if request.cmd and not is_drafted:
             self._drafting.note_real_run()
         return self._announcer.result(request, result)
 

@@ -26,7 +26,7 @@ from bash_agent.core import (
     Request,
 )
 from bash_agent.drafts.applying import Applied
-from bash_agent.drafts.store import DraftStore
+from bash_agent.drafts.store import DraftStore, open_drafts
 from bash_agent.errors import AgentError, ExitCode, Interrupted, UsageError
 from bash_agent.events import Event, Result, Running
 from bash_agent.gate.interface import GateContext, NotWaiting, Ticket, close_shell
@@ -39,7 +39,7 @@ from bash_agent.remote.proxies import FarJob
 from bash_agent.shell.bash import Bash, Completed
 from bash_agent.shell.state import ShellState
 from bash_agent.undo.kept import KeptFile
-from bash_agent.undo.opening import find_store, launch_folder, open_store
+from bash_agent.undo.opening import find_store, launch_folder
 from bash_agent.undo.reversal import Outcome
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import NetDiff, Step, UndoStore
@@ -197,7 +197,7 @@ class _FarEnd:
         wait_for_disconnected_gates()
         chosen = _config(settings, folder)
         self._lone_store, start = find_store(chosen, launch_folder(), search=search)
-        self._lone_drafts = DraftStore(lambda workspace: open_store(chosen, Path(workspace)))
+        self._lone_drafts = open_drafts(chosen)
         return StoreFacts(self._lone_store.workspace, start, str(self._lone_store.kept.recent))
 
     def prepare(self, request: Request) -> Proposal | Result:

@@ -24,6 +24,10 @@ _MOST_ENDS, _MOST_CHARS = 50, 1000
 _YEAR_3000 = 32_503_680_000
 
 
+def _printable(time: float) -> float:
+    return min(max(time, 0), _YEAR_3000)
+
+
 class FarKept:
     def __init__(self, link: Link) -> None:
         self._link, self.recent = link, Path(link.facts.recent)
@@ -44,7 +48,7 @@ class FarDrafts:
 
     def waiting(self) -> list[Draft]:
         drafts = self._link.call("waiting_drafts")
-        return [replace(each, time=min(max(each.time, 0), _YEAR_3000)) for each in drafts]
+        return [replace(each, time=_printable(each.time)) for each in drafts]
 
     def find(self, name: str, conversation: str, folder: str) -> str | None:
         return cast(str | None, self._link.call("find_draft", name, conversation, folder))
@@ -80,7 +84,7 @@ class FarStore:
         return cast(Outcome, self._link.call("redo", selection, force, dry_run))
 
     def steps(self) -> list[Step]:
-        return [replace(step, time=min(max(step.time, 0), _YEAR_3000)) for step in self._link.call("steps")]
+        return [replace(step, time=_printable(step.time)) for step in self._link.call("steps")]
 
     def diff(self, selection: Selection) -> NetDiff:
         return cast(NetDiff, self._link.call("diff", selection))

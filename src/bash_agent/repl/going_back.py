@@ -7,7 +7,7 @@ from bash_agent.errors import UsageError
 from bash_agent.frontend.attachments import without_attachments
 from bash_agent.frontend.undo_report import UndoReport, selection_of
 from bash_agent.repl.moved_jobs import MovedJobs
-from bash_agent.repl.slash_names import parse_words
+from bash_agent.repl.slash_words import parse_words
 from bash_agent.transcript.record_file import Record
 from bash_agent.transcript.timeline import PastRequest
 from bash_agent.ui.asker import Asker

@@ -10,7 +10,7 @@ from bash_agent.core import Draft
 from bash_agent.drafts.store import DraftChanged
 from bash_agent.errors import AgentError
 from bash_agent.frontend.draft_report import DraftReport
-from bash_agent.repl.slash_names import parse_words
+from bash_agent.repl.slash_words import parse_words
 from bash_agent.ui.asker import YES, Asker
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import one_line

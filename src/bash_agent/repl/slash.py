@@ -107,10 +107,7 @@ class SlashCommands:
         self._going_back.rewind(words)
 
     def diff(self, words: str) -> None:
-        is_step = words == "turn" or words.isdecimal() or not self._session.protects_files
-        if not is_step and (draft := self.reviewing.report.find(words)):
-            self.reviewing.report.diff(draft)
-        else:
+        if not (self._session.protects_files and self.reviewing.report.diff_if_meant(words)):
             self._going_back.diff(words)
 
     def plan(self, words: str) -> None:

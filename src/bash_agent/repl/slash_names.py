@@ -1,10 +1,5 @@
 """The REPL's own commands. Kept apart from their code, so that completion works before it loads."""
 
-import getopt
-import shlex
-
-from bash_agent.errors import UsageError
-
 SUMMARIES = {
     "/plan": "do one REQUEST as a draft: nothing changes until you apply it",
     "/apply": "make the waiting draft real, or only --path PATH",
@@ -32,14 +27,3 @@ SUMMARIES = {
     "/help": "show this",
     "/exit": "quit, as Ctrl-D does",
 }
-
-
-def parse_words(words: str, flags: list[str], usage: str) -> tuple[str | None, list[tuple[str, str]]]:
-    """What follows a command's name: at most one operand, and the flags with their values."""
-    try:
-        given, rest = getopt.gnu_getopt(shlex.split(words), "", flags)
-    except (getopt.GetoptError, ValueError):
-        raise UsageError(usage) from None
-    if len(rest) > 1:
-        raise UsageError(usage)
-    return next(iter(rest), None), given

@@ -4,7 +4,6 @@ import contextlib
 import marshal
 import os
 import select
-import signal
 import socket
 import subprocess
 import threading
@@ -61,10 +60,7 @@ class NamespaceHolder:
         return descriptor
 
     def kill_members(self) -> None:
-        while members := self.members():
-            for process in members:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(process, signal.SIGKILL)
+        processes.kill_members(self.sandbox, but=self.pid)
 
     def descriptor(self, request: str, *arguments: str | int) -> int:
         """What `jail/holder.py` makes for the request. Raises `OSError`."""

@@ -1,13 +1,11 @@
 """A task's draft: how it is stored for the page, and the leg that applies or discards it."""
 
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 from bash_agent.config.values import Config
-from bash_agent.drafts.store import DraftChanged, DraftStore
+from bash_agent.drafts.store import DraftChanged, open_drafts
 from bash_agent.errors import AgentError
-from bash_agent.undo.opening import open_store
 from bash_agent.wording.drafts import applied_rows, draft_rows, say_applied
 from bash_agent.wording.effects import unified_diff
 from bash_agent.wording.tasks import rows_json
@@ -19,7 +17,7 @@ MOST_DIFF_CHARS = 64_000
 
 class TaskDrafts:
     def __init__(self, settings: Config, mask: Callable[[str], str]) -> None:
-        self._store, self._mask = DraftStore(lambda workspace: open_store(settings, Path(workspace))), mask
+        self._store, self._mask = open_drafts(settings), mask
 
     def shown(self, name: str, news: Iterable[Row] = ()) -> Json:
         """As it is now. `news` says how the last try to end it went."""

@@ -1,16 +1,18 @@
 """A draft in words: its account, what came of applying it, and what the model is told."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bash_agent.changes import places
 from bash_agent.core import Change, Draft
-from bash_agent.drafts.applying import Applied
 from bash_agent.undo.reversal import Outcome
 from bash_agent.wording.caveats import say
 from bash_agent.wording.changes import change_json, change_rows
 from bash_agent.wording.text import Row, first_few, first_lines, near
 from bash_agent.wording.undo import about_paths, say_problems
+
+if TYPE_CHECKING:
+    from bash_agent.drafts.applying import Applied
 
 _NAMED = 20
 _MOST_IN_JSON = 1000
@@ -60,7 +62,7 @@ def say_obstacles(outcome: Outcome, workspace: str) -> list[str]:
     return first_lines(reasons or blockers, _NAMED)
 
 
-def say_applied(applied: Applied) -> str:
+def say_applied(applied: "Applied") -> str:
     if applied.outcome.complete:
         return f"Applied {'draft' if applied.is_all else 'a part of draft'} {applied.draft.id}"
     if applied.outcome.changes:
@@ -68,7 +70,7 @@ def say_applied(applied: Applied) -> str:
     return f"Draft {applied.draft.id} was not applied, and nothing was changed"
 
 
-def applied_rows(applied: Applied, *, with_changes: bool = True, whole: bool = False) -> Iterator[Row]:
+def applied_rows(applied: "Applied", *, with_changes: bool = True, whole: bool = False) -> Iterator[Row]:
     outcome, workspace = applied.outcome, applied.draft.workspace
     if not outcome.complete:
         yield from (Row(f"conflict: {each}", "danger") for each in say_obstacles(outcome, workspace))

@@ -14,7 +14,7 @@ from bash_agent.changes.versions import Version, open_quietly, read_version, ver
 from bash_agent.sandbox.jail import calls, overlays, processes
 from bash_agent.sandbox.jail.calls import Call, created_by_opening, in_resolved_folder, resolved, status_of
 from bash_agent.sandbox.jail.moves import Mover
-from bash_agent.sandbox.jail.overlay_repairs import HardLinks, unmapped_id
+from bash_agent.sandbox.jail.overlay_repairs import INODE_BITS, HardLinks, unmapped_id
 from bash_agent.sandbox.jail.sandbox_monitor import Refused, SandboxMonitor
 
 TYPE_CHECKING = False
@@ -31,8 +31,8 @@ _FAILS_TOO = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EFAULT, errno.ESRC
 
 
 def kept_name(version: Version) -> str:
-    """The same through an overlay, which may set an inode number's high bits."""
-    return f"{version.inode & 0xFFFFFFFF}-{version.size}-{version.mtime}-{version.ctime}"
+    """The same through an overlay."""
+    return f"{version.inode & INODE_BITS}-{version.size}-{version.mtime}-{version.ctime}"
 
 
 def journal_line(*record: object) -> bytes:
@@ -153,7 +153,7 @@ class DraftMonitor(SandboxMonitor):
             journal.seek(self._recalled)
             for _, path, fields in journal_records(journal, "real"):
                 if fields and (old := Version(*fields)).links > 1:
-                    self._links.add_name((old.inode & 0xFFFFFFFF, old.size, old.mtime), path)
+                    self._links.add_name((old.inode & INODE_BITS, old.size, old.mtime), path)
             self._recalled = journal.tell()
 
     def _before_copy(self, call: Call, path: str) -> None:

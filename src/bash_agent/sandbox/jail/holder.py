@@ -1,6 +1,5 @@
 """The process that keeps a conversation's namespaces alive. Its stdin is a socket to the agent."""
 
-import _signal  # type: ignore[import-not-found]  # `signal` imports `enum`, which is slow
 import _socket
 import fcntl
 import marshal
@@ -83,9 +82,4 @@ def main(bwrap: str, memory: str) -> None:
             processes.send_descriptor(agent, made)
             os.close(made)
     finally:
-        while others := set(processes.members(sandbox)) - {os.getpid()}:
-            for process in others:
-                try:
-                    os.kill(process, _signal.SIGKILL)
-                except ProcessLookupError:
-                    continue
+        processes.kill_members(sandbox, but=os.getpid())

@@ -9,6 +9,9 @@ TEMPORARY_PREFIX = ".bash-agent-rehearsal-"
 _MAX_SEARCHED = 20_000
 _CLOCK_TICK = 10_000_000
 
+INODE_BITS = 0xFFFFFFFF
+"""An overlay may set the higher ones."""
+
 
 def in_user_namespace() -> bool:
     with open("/proc/self/uid_map", "rb") as file:
@@ -21,8 +24,8 @@ def unmapped_id() -> int | None:
 
 
 def identity(status: os.stat_result) -> tuple[int, int, int]:
-    """The same through an overlay, which has its own device and may set an inode number's high bits."""
-    return status.st_ino & 0xFFFFFFFF, status.st_size, status.st_mtime_ns
+    """The same through an overlay, which has its own device."""
+    return status.st_ino & INODE_BITS, status.st_size, status.st_mtime_ns
 
 
 def temporary_name(path: str) -> str:

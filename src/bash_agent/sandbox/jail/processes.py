@@ -34,6 +34,15 @@ def members(sandbox: str) -> list[int]:
     return [process for process in numbers() if is_inside(process, sandbox)]
 
 
+def kill_members(sandbox: str, *, but: int) -> None:
+    while others := set(members(sandbox)) - {but}:
+        for process in others:
+            try:
+                os.kill(process, _signal.SIGKILL)
+            except ProcessLookupError:
+                continue
+
+
 def send_descriptor(channel: _socket.socket, descriptor: int) -> None:
     channel.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))])
 
