@@ -5,6 +5,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,14 @@ def test_a_branch_a_commit_and_the_home_folder(draft, repository, work, scratch_
     assert (
         git("branch") == "* main\n" and (work / "notes.md").exists() and not (scratch_home / "notes").exists()
     )
+
+
+def test_the_diff_of_an_apply_leaves_out_the_folders_that_it_wrote_in(draft, work):
+    session = draft()
+    session.run("touch new")
+    eventually(lambda: time.time() > work.stat().st_ctime + 1.1)
+    step = session.apply().outcome.steps[0].number
+    assert summary(session.undo_store.net_changes([step]), work) == ["created new"]
 
 
 def test_each_command_tells_its_own_changes(draft):

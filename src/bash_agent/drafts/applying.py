@@ -143,10 +143,11 @@ class Application:
                 del entries[path]
         changes = [each for each in self._draft.changes if not entries.keys().isdisjoint(each.paths)]
         entries = self._other_names(entries) | entries
-        # Redo lends itself the rights to work in these.
+        # Redo lends itself the rights to work in these. With both dates new, none looks set on purpose.
+        now = time.time_ns()
         for folder in {*map(os.path.dirname, entries)} - entries.keys():
             if (real := _real(folder)) and real.is_folder:
-                entries[folder] = Entry(real, real._replace(mtime=time.time_ns()))
+                entries[folder] = Entry(real, real._replace(mtime=now, ctime=now))
         return entries, changes
 
     def _other_names(self, entries: dict[str, Entry]) -> dict[str, Entry]:
