@@ -4,7 +4,7 @@ A model calls a tool. That is an `Action`, and on its way through the gate it be
 
     Request     the action, whose it is, and what earlier answers and tries have made of it
     Judgement   the guard's verdict, from reading the command
-    Effect      what a rehearsal saw: `Change`s to files, and `Caveat`s on what no preview or undo covers
+    Effect      what a rehearsal saw: `Change`s to files, `Impact`s beyond them, and `Caveat`s on the rest
     Proposal    those three, with the rule that approves them, if one does
     Answer      what a person says where none does
 
@@ -119,12 +119,41 @@ class Detail:
 
 
 @dataclass(frozen=True)
-class GitFact:
-    """One thing that happened to a repository. `wording/changes.py` lists the kinds."""
+class Fact:
+    """One thing that happens to a repository, or in an `Impact`. `wording/` lists the kinds."""
 
     kind: str
     name: str = ""
     number: int = 0
+    items: tuple[str, ...] = ()
+    """Such as the packages, or the first of the commits."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """How a table's rows differ. `rows` is how many it had before."""
+
+    name: str
+    rows: int = 0
+    added: int = 0
+    removed: int = 0
+    changed: int = 0
+
+
+@dataclass(frozen=True)
+class Impact:
+    """What a command does in a database, on a git remote or to the system's packages."""
+
+    kind: str
+    """`sqlite`, or the name of a kind in `beyond/`."""
+    place: str = ""
+    """Which one. It never holds a password."""
+    tables: tuple[Table, ...] = ()
+    facts: tuple[Fact, ...] = ()
+    caveats: tuple["Caveat", ...] = ()
+    """What is not known of it, and how far undo reaches."""
+    can_save: bool = False
+    """Undo reaches it only if it is saved first, which the user has to ask for."""
 
 
 @dataclass(frozen=True)
@@ -152,6 +181,8 @@ class Diff:
     has_clipped_lines: bool = False
     texts: tuple[str, str] | None = None
     """The whole file before and after, for an editor to compare."""
+    rows: tuple[str, ...] = ()
+    """In place of hunks, a few of a database's rows, masked. Each starts with a sign, as in a hunk."""
 
 
 ChangeKind = Literal["created", "modified", "deleted", "moved"]
@@ -180,9 +211,11 @@ class Change:
     role: Role = ""
     root: str = ""
     """The git directory, or the topmost generated path, that gives it its role."""
-    facts: tuple[GitFact, ...] = ()
+    facts: tuple[Fact, ...] = ()
     """What happened in the git directory `root`. One of its changes carries them all."""
     diff: Diff | None = field(default=None, repr=False, compare=False)
+    impact: Impact | None = None
+    """On the SQLite database that it is, or whose log it is. Its place is that database's path."""
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -323,6 +356,8 @@ class Effect:
     """Also those that are not among `changes` because their files are."""
     exit_code: int | None = None
     """How the rehearsal ended, if it is complete."""
+    impacts: tuple[Impact, ...] = ()
+    """On what is no file of this machine."""
     incomplete: tuple[Caveat, ...] = ()
     """Why the preview does not tell the whole story."""
     alerts: tuple[Caveat, ...] = ()
@@ -354,7 +389,11 @@ class Effect:
     @property
     def changes_nothing(self) -> bool:
         """No file, as far as can be known: a server or another machine may do so for it."""
-        return self.is_complete and not (self.changes or self.alerts)
+        return self.is_complete and not (self.changes or self.alerts or self.impacts)
+
+    @property
+    def can_save(self) -> bool:
+        return any(each.can_save for each in self.impacts)
 
     def limit(self, kind: str) -> Caveat | None:
         """The one of that kind that the rehearsal ran into."""
@@ -367,8 +406,23 @@ Cause = Literal["guard", "folder", "user", "nobody", "interrupt", "failure"]
 """Why a call did not run. After `folder` the shell has left a deleted one; `failure` also ends the turn."""
 Rule = Literal["mode", "grant", "harmless", "joint_yes"]
 """What approves without a question. A joint yes is one that the user gave to several calls at once."""
-Choice = Literal["yes", "no", "once", "always", "project", "outside", "edit", "preview", "together", "later"]
-"""`later` is for a command that is held: it is rolled back, so that its question can outlive the process."""
+Choice = Literal[
+    "yes",
+    "no",
+    "once",
+    "always",
+    "project",
+    "outside",
+    "edit",
+    "preview",
+    "together",
+    "later",
+    "save",
+    "keep_saving",
+]
+"""`later` is for a command that is held: it is rolled back, so that its question can outlive the process.
+`save` is a yes that saves first what can be saved, and `keep_saving` also remembers that for the project."""
+SAVING: tuple[Choice, ...] = ("save", "keep_saving")
 
 
 @dataclass(frozen=True)
@@ -433,6 +487,8 @@ class Tried:
     """The run that met the last of those did something that was not rolled back."""
     answers: tuple[tuple[Grant, bool], ...] = ()
     """What they waited for, each with whether the user allowed it."""
+    unsaved: tuple[Caveat, ...] = ()
+    """Why what was to be saved first could not be, so that it has not run."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar, Literal, Self
 
-from bash_agent.core import Cause, Caveat, Change, Draft, Effect
+from bash_agent.core import Cause, Caveat, Change, Draft, Effect, Impact
 
 Message = dict[str, Any]
 """A chat-completions message. An assistant's may carry `echo`: fields that its server wants back.
@@ -190,6 +190,8 @@ class Changed(Transient):
     """The size of what it removed, which takes space for as long as undo holds it."""
     is_drafted: bool = False
     """No real file has changed."""
+    impacts: Sequence[Impact] = ()
+    """What it did beyond files, which comes as an event of its own."""
 
 
 @dataclass
@@ -269,6 +271,7 @@ class Account(Transient):
     """The one in which they ran, if it has changes."""
     is_behind_draft: bool = False
     """A plain `diff` would show some draft, and not these changes."""
+    impacts: Sequence[Impact] = ()
 
 
 @dataclass
@@ -283,6 +286,8 @@ class End(Event):
     """Those that confined commands have reached."""
     draft: dict[str, object] | None = None
     """The `id` and `changes` of the draft that the turn leaves waiting."""
+    beyond: list[dict[str, object]] = field(default_factory=list)
+    """What it has done on git remotes and in saved databases."""
 
 
 Emit = Callable[[Event], None]

@@ -12,7 +12,7 @@ from support.program import bash_agent
 
 from bash_agent.changes.git import scratch
 from bash_agent.changes.net import net_facts
-from bash_agent.core import GitFact
+from bash_agent.core import Fact
 from bash_agent.events import Changed
 from bash_agent.undo.selection import Selection
 from bash_agent.wording.changes import change_rows, for_model
@@ -329,16 +329,16 @@ def test_undo_and_json_tell_of_a_commit(repository, run, work):
 
 
 def test_what_a_later_command_takes_back_is_left_out():
-    new, stashed = GitFact("new", "branch b"), GitFact("stashed")
+    new, stashed = Fact("new", "branch b"), Fact("stashed")
     told = [
         new,
         stashed,
-        GitFact("commits", "m", 3),
-        GitFact("rewritten", "m", 1),
-        GitFact("rewound", "m", 1),
+        Fact("commits", "m", 3),
+        Fact("rewritten", "m", 1),
+        Fact("rewound", "m", 1),
     ]
-    told += [GitFact("deleted", "branch b"), GitFact("popped", "", 1), GitFact("dropped", "m", 1)]
-    assert net_facts(told) == [GitFact("commits", "m", 2), GitFact("dropped", "m", 1)]
+    told += [Fact("deleted", "branch b"), Fact("popped", "", 1), Fact("dropped", "m", 1)]
+    assert net_facts(told) == [Fact("commits", "m", 2), Fact("dropped", "m", 1)]
 
 
 def test_no_damage_loses_a_change_or_the_step(repository, run, work, tmp_path):

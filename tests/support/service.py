@@ -137,7 +137,14 @@ class Postgres:
         subprocess.run(argv, cwd=self._folder, user=self._user, env=env, check=True, capture_output=True)
 
     def start(self):
-        self._run("pg_ctl", "start", "-l", "log", "-o", f"-h 127.0.0.1 -p {self.port} -k ''")
+        self._run(
+            "pg_ctl",
+            "start",
+            "-l",
+            "log",
+            "-o",
+            f"-h 127.0.0.1 -p {self.port} -k {self._folder} -c log_connections=on",
+        )
 
     @property
     def pid(self):
@@ -150,6 +157,14 @@ class Postgres:
         name = f"tasks_{os.urandom(4).hex()}"
         self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "agent", name)
         return f"postgresql://agent:{self.PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+    @property
+    def connections(self):
+        return (self._folder / "log").read_text().count("connection received")
+
+    @property
+    def socket_folder(self):
+        return str(self._folder)
 
     def close(self):
         if (self._folder / "data/postmaster.pid").exists():

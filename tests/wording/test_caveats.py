@@ -18,7 +18,7 @@ def test_the_kinds_in_the_source_are_those_that_have_a_sentence():
     ]
     source = "".join(each.read_text() for each in files)
     named = {
-        *re.findall(rf'"((?:{families})\.(?!db"|json")[a-z_\d]+)"', source),
+        *re.findall(rf'"((?:{families})\.(?!db"|json"|bash")[a-z_\d]+)"', source),
         *re.findall(r'Caveat\("([\w.]+)"', source),
     }
     built = {*(f"preview.{kind}" for kind in LIMITS), *(f"undo.{kind}" for kind in get_args(ObstacleKind))}

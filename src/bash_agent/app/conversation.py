@@ -49,6 +49,7 @@ from bash_agent.tools.toolsets import tools_for
 from bash_agent.transcript.record_file import Record
 from bash_agent.wording.changes import change_json
 from bash_agent.wording.drafts import note_for_model
+from bash_agent.wording.impacts import impact_json
 
 _MOST_LISTED = 1000
 
@@ -322,7 +323,9 @@ class Conversation:
             ) or any(each["status"] == "unknown" for each in results)
             store = self.session.undo_store
             own = (step for step in store.steps() if step.turn == turn.trace_id)
-            turn.changed = [Changed(store.workspace, step.changes, step.number) for step in own]
+            turn.changed = [
+                Changed(store.workspace, step.changes, step.number, impacts=step.impacts) for step in own
+            ]
             turn.changed.append(Changed(store.workspace, is_blind=is_blind))
         return turn
 
@@ -379,6 +382,7 @@ class Conversation:
         )
         end = End(turn.usage, int(turn.exit_code), seconds, changes, [*turn.hosts])
         end.draft = {"id": turn.draft.id, "changes": listed(turn.draft.changes)} if turn.draft else None
+        end.beyond = [*map(impact_json, account.impacts)]
         emit(end)
         self._turn = Turn()
 
@@ -407,6 +411,7 @@ class Conversation:
             hosts=[*self._turn.hosts],
             draft=self._turn.draft,
             is_behind_draft=bool(waiting),
+            impacts=[each for action in actions for each in action.impacts],
         )
 
     def _net_changes(self, actions: list[Changed]) -> list[Change]:

@@ -10,8 +10,6 @@ from bash_agent.changes.delta import Delta
 from bash_agent.changes.versions import Version
 from bash_agent.core import Change, Detail
 
-DATABASE_START = b"SQLite format 3\0"
-_MAX_PIECES = 200
 _SECOND = 10**9
 _MAX_RIVALS = 50
 
@@ -27,8 +25,6 @@ def is_replaced(old: bytes | None, new: bytes | None) -> bool:
         return True
     if new.startswith(old):
         return False
-    if old.startswith(DATABASE_START) and new.startswith(DATABASE_START) and _keeps_its_rows(old, new):
-        return False
     if b"\0" in old or b"\0" in new:  # a database grows in place, and loses hardly a bit
         lost = int.from_bytes(old, "little") & ~int.from_bytes(new, "little")
         return (len(old) - lost.to_bytes(len(old)).count(0)) * 10 > len(old) - old.count(0)
@@ -42,14 +38,6 @@ def is_replaced(old: bytes | None, new: bytes | None) -> bool:
     # In a file as short as DEBUG=true, one changed word is half of all.
     is_setting = len(old_words) == len(new_words) > 1 and bool(re.match(rb"\s*[\w.-]+\s*[=:]", old))
     return not (is_setting and old_words[0] == new_words[0])
-
-
-def _keeps_its_rows(old: bytes, new: bytes) -> bool:
-    """SQLite moves a row that grows. The first page holds the schema, which another database may share."""
-    page = int.from_bytes(old[16:18], "big")
-    pieces = re.findall(rb"[^\0]{4}", old[page:]) or re.findall(rb"[^\0]{4}", old)
-    pieces = pieces[:: len(pieces) // _MAX_PIECES + 1]
-    return sum(piece in new for piece in pieces) * 3 > len(pieces) * 2
 
 
 def _differences(old: Version, new: Version) -> list[Detail]:

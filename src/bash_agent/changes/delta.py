@@ -37,6 +37,22 @@ class Delta(ABC):
         return True
 
 
+class Unchanged(Delta):
+    """So both sides are the disk as it is."""
+
+    def __init__(self) -> None:
+        self.before, self.after = {}, {}
+
+    def read(self, path: str, limit: int, *, new: bool) -> bytes | None:
+        return read_start(path, limit)
+
+    def same_content(self, old_path: str, new_path: str) -> bool:
+        return old_path == new_path
+
+    def origins(self, new_path: str) -> Iterable[str]:
+        return ()
+
+
 class Tree:
     """One side, with the disk standing in for what the command did not touch."""
 

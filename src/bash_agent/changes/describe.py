@@ -8,6 +8,7 @@ from bash_agent.changes import generated
 from bash_agent.changes.compare import compare, is_replaced
 from bash_agent.changes.delta import SAMPLE_BYTES, Delta, Tree
 from bash_agent.changes.git.reading import GitReader
+from bash_agent.changes.sqlite.files import databases
 from bash_agent.changes.summary import is_tool_log
 from bash_agent.core import Change
 
@@ -38,6 +39,9 @@ def with_roles(changes: list[Change], delta: Delta) -> list[Change]:
         apply(lambda rest: generated.ignored(rest, git))
         apply(lambda rest: _compared_whole(rest, old, new))
         apply(lambda rest: generated.rebuilt(rest, old, new))
+        apply(
+            lambda rest: databases([each for each in rest if not generated.is_artefact(each.path)], old, new)
+        )
         apply(git.work_files)
     files = [change for change in explained.values() if not change.is_folder]
     # To write one file and no other is deliberate, wherever it is.

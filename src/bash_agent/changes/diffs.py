@@ -76,7 +76,7 @@ def masked(diff: Diff, mask: Callable[[str], str]) -> Diff:
         return Diff(missing="secret")
     texts = iter(safe)
     hunks = (replace(hunk, lines=tuple(line[:1] + next(texts) for line in hunk.lines)) for hunk in diff.hunks)
-    return replace(diff, hunks=tuple(hunks), texts=None)
+    return replace(diff, hunks=tuple(hunks), texts=None, rows=tuple(map(mask, diff.rows)))
 
 
 def _sizes(change: Change, delta: Delta) -> Iterator[int | None]:
@@ -88,7 +88,10 @@ def _sizes(change: Change, delta: Delta) -> Iterator[int | None]:
 
 def _has_diff(change: Change, delta: Delta, workspace: str) -> bool:
     keeps_content = change.kind in ("modified", "moved") and not (change.is_rewritten or change.overwrites)
-    return not (keeps_content or is_folded(change, workspace)) and None not in _sizes(change, delta)
+    has_rows = change.impact and not change.impact.caveats  # they are its diff, if any differ
+    return not (keeps_content or has_rows or is_folded(change, workspace)) and None not in _sizes(
+        change, delta
+    )
 
 
 def _read(change: Change, delta: Delta, limit: int) -> tuple[bytes, bytes] | None:

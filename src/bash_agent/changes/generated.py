@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from bash_agent.changes import places
-from bash_agent.changes.compare import DATABASE_START
 from bash_agent.changes.delta import Tree
 from bash_agent.changes.git.reading import FAILURES, GitReader
 from bash_agent.changes.git.scratch import ScratchGit
+from bash_agent.changes.sqlite.files import is_database
 from bash_agent.core import Change
 
 _CACHE = re.compile(
@@ -106,8 +106,7 @@ def _is_built(name: str, change: Change, old: Tree) -> bool:
 
 
 def _is_database(change: Change, old: Tree) -> bool:
-    could_be = old.touched[change.path].size % 512 == 0 and not is_artefact(change.path)
-    return could_be and old.start(change.path, len(DATABASE_START)) == DATABASE_START
+    return not is_artefact(change.path) and is_database(change.path, old)
 
 
 def _top(folder: str, git: GitReader) -> str | None:

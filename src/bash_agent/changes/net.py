@@ -4,13 +4,13 @@ By the time that their net changes are known, the repository has moved on, and c
 committed when each ran. So roles and git's facts are taken from what was recorded then.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from bash_agent.changes.delta import Delta
 from bash_agent.changes.describe import describe
-from bash_agent.core import Change, Detail, GitFact
+from bash_agent.core import Change, Detail, Fact
 
 Steps = Sequence[Sequence[Change]]
 """The changes of each command, in order."""
@@ -66,11 +66,17 @@ def as_recorded(changes: Sequence[Change], steps: Steps) -> list[Change]:
     recorded = [change for step in steps for change in step]
     known = {path: each for each in recorded for path in each.paths if each.role not in ("", *_LOSS_ROLES)}
     lost = {path: each.role for path, each in _follow(steps)[1].items() if each.role in _LOSS_ROLES}
-    facts: dict[str, list[GitFact]] = defaultdict(list)
+    facts: dict[str, list[Fact]] = defaultdict(list)
     for change in recorded:
         facts[change.root] += change.facts
 
+    compared = Counter(each.path for each in recorded if each.impact)
+    only = {each.path: each for each in recorded if each.impact and compared[each.path] == 1}
+
     def explained(change: Change) -> Change:
+        # A large database's new version is not saved, so it cannot be compared again once it has changed.
+        if change.impact and change.impact.caveats and (first := only.get(change.path)):
+            change = replace(change, impact=first.impact, replaced=first.replaced, size=first.size)
         if (then := known.get(change.path)) and (change.source or change.path) in known:
             told = net_facts(facts.pop(then.root, [])) if then.role == "git" else []
             return replace(change, role=then.role, root=then.root, facts=tuple(told))
@@ -100,11 +106,11 @@ def with_edited_moves(changes: Sequence[Change], steps: Steps) -> list[Change]:
     ]
 
 
-def net_facts(facts: Sequence[GitFact]) -> list[GitFact]:
+def net_facts(facts: Sequence[Fact]) -> list[Fact]:
     """Of several commands, in order. Commits add up, and what a later one took back is no longer news."""
     if len(facts) > _MOST_NETTED:  # as after fetching thousands of tags
         return [*facts]
-    net: list[GitFact] = []
+    net: list[Fact] = []
     for fact in facts:
         if fact.kind in _CONCLUDING:
             net = [each for each in net if each.kind not in _PASSING]
@@ -121,5 +127,5 @@ def net_facts(facts: Sequence[GitFact]) -> list[GitFact]:
     return net
 
 
-def _find(facts: list[GitFact], kind: str | None, name: str) -> int | None:
+def _find(facts: list[Fact], kind: str | None, name: str) -> int | None:
     return next((n for n, fact in enumerate(facts) if (fact.kind, fact.name) == (kind, name)), None)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from bash_agent.changes import places
-from bash_agent.core import Change, GitFact
+from bash_agent.core import Change, Fact, Impact
 
 STEERING_ROLES = ("hook", "config")
 """Git's hooks and config, which decide what later commands run."""
@@ -59,7 +59,7 @@ def is_real_loss(change: Change) -> bool:
     return change.is_loss and change.role != "recoverable"
 
 
-def loses_work(fact: GitFact) -> bool:
+def loses_work(fact: Fact) -> bool:
     return fact.kind in _LOST_FROM_GIT
 
 
@@ -70,8 +70,11 @@ class Summary:
         """Files that git put back, over changes that it does not hold."""
         self.steering: list[Change] = []
         self.generated: list[Change] = []
-        facts: dict[str, list[GitFact]] = defaultdict(list)
+        facts: dict[str, list[Fact]] = defaultdict(list)
+        self.databases: list[Impact] = []
+        """Those that lose most come first."""
         for change in changes:
+            self.databases += [change.impact] if change.impact else []
             if change.role == "git":
                 facts[change.root] += change.facts
             elif is_folded(change, workspace):
@@ -82,6 +85,7 @@ class Summary:
                 self.discarded.append(change)
             else:
                 self.files.append(change)
+        self.databases.sort(key=lambda each: -sum(table.removed + table.changed for table in each.tables))
         is_all = not (self.files or self.discarded or self.steering)
         self.git = [(_place(root, workspace), told) for root, told in facts.items() if told or is_all]
         """Each repository and what happened to it, which may be nothing. The workspace's own has no name."""

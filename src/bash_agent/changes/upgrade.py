@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from bash_agent.core import Change, Detail, GitFact
+from bash_agent.core import Change, Detail, Fact
 
 _DETAIL = re.compile(
     r"(?P<aspect>mode|owner) (?P<old>[\d:]+) -> (?P<new>[\d:]+)|target (?P<target>.*)"
@@ -22,7 +22,7 @@ def upgraded_change(fields: dict[str, Any]) -> Change:
     details = tuple(map(_detail, _DETAIL.finditer(fields.pop("detail", ""))))
     if fields["kind"] == "modified" and not details:
         details = (Detail("content"),)
-    facts = tuple(GitFact(*each) for each in fields.pop("facts", ()))
+    facts = tuple(Fact(*each) for each in fields.pop("facts", ()))
     return Change(**fields, details=details, facts=facts)
 
 

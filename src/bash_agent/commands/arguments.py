@@ -33,6 +33,7 @@ _WHICH = {
     "--path": {"metavar": "PATH", "help": "only this file or folder, from the last step that changed it"},
     "--dry-run": _switch("show what it would do"),
     "--force": _switch("go ahead where files have changed since, and keep those versions too"),
+    "--remote": _switch("also a push, or a saved database; without it, a terminal asks"),
 }
 _SHELL = {"choices": ["bash", "zsh", "fish"]}
 _WORKER: dict[str, Mapping[str, Any]] = {

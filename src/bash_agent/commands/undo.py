@@ -22,6 +22,7 @@ from bash_agent.ui.text import short_path
 from bash_agent.undo.opening import find_store, launch_folder
 from bash_agent.undo.store import Undo
 from bash_agent.wording.changes import change_json
+from bash_agent.wording.impacts import impact_json
 from bash_agent.wording.text import counted, format_size
 from bash_agent.wording.undo import Direction, note_for_model
 
@@ -82,7 +83,9 @@ def _restore_once(args: Namespace, direction: Direction) -> int:
     with _open(args) as (report, here, place, *_):
         path = None if args.path is None else report.store.resolve(args.path, here)
         selection = selection_of(args.step, turn=args.turn, path=path)
-        outcome = report.restore(direction, selection, force=args.force, dry_run=args.dry_run)
+        outcome = report.restore(
+            direction, selection, force=args.force, dry_run=args.dry_run, remote=args.remote
+        )
     if not args.dry_run and (note := note_for_model(outcome, direction, selection)):
         leave_note(*place, note)
     return ExitCode.OK if outcome.steps and outcome.complete else ExitCode.FAILURE
@@ -104,7 +107,8 @@ def changes(args: Namespace) -> int:
         steps = report.store.steps()
     for step in steps:
         made = [change_json(change, report.store.workspace) for change in step.changes]
-        print(json.dumps(step.to_json() | {"changes": made, "conversation": step.conversation or None}))
+        fields = {"changes": made, "beyond": [*map(impact_json, step.impacts)]}
+        print(json.dumps(step.to_json() | fields | {"conversation": step.conversation or None}))
     return ExitCode.OK
 
 

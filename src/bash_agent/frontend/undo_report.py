@@ -13,14 +13,25 @@ from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, flags_to_reach, one_line, short_path
 from bash_agent.undo.errors import UndoError
 from bash_agent.undo.kept import short_id
+from bash_agent.undo.remotes import RemoteOutcome
 from bash_agent.undo.reversal import Outcome, StepName
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import Undo
 from bash_agent.wording.changes import change_rows, restored_rows
+from bash_agent.wording.impacts import impact_rows
 from bash_agent.wording.text import counted, format_size
-from bash_agent.wording.undo import Direction, afterword_rows, path_rows, say_outcome, trouble_rows
+from bash_agent.wording.undo import (
+    Direction,
+    afterword_rows,
+    ask_about,
+    path_rows,
+    remote_rows,
+    say_outcome,
+    trouble_rows,
+)
 
 _NAMED = 20
+_FORCEABLE = ("postgres.changed", "postgres.unknown")
 _WORTH_FREEING_BYTES = 10_000_000
 
 
@@ -52,10 +63,15 @@ class UndoReport:
     confirm: Callable[[str], bool] | None = None
     """Asks the user, where one can be asked."""
 
-    def restore(self, direction: Direction, selection: Selection, *, force: bool, dry_run: bool) -> Outcome:
+    def restore(
+        self, direction: Direction, selection: Selection, *, force: bool, dry_run: bool, remote: bool = False
+    ) -> Outcome:
+        """`remote` is the yes for what lies beyond files."""
         act = self.store.undo if direction == "undo" else self.store.redo
         if direction == "undo" and not (force or dry_run):
             selection = self.with_answer(selection)
+        if remote or not dry_run:
+            selection = self.with_remotes(direction, selection, force=force, is_agreed=remote)
         outcome = act(selection, force=force, dry_run=dry_run)
         if outcome.steps:
             self.show(outcome, direction, dry_run=dry_run)
@@ -71,6 +87,28 @@ class UndoReport:
         self.screen.print("Undo cannot tell that the command alone made these changes:")
         self.screen.rows(path_rows(doubts, self.store.workspace, "caution"))
         return replace(selection, with_doubts=self.confirm("Take them back too? What that replaces is kept."))
+
+    def with_remotes(
+        self, direction: Direction, selection: Selection, *, force: bool, is_agreed: bool = False
+    ) -> Selection:
+        """With the changes beyond files that the user wants taken too. Each place has its own question."""
+        if not (is_agreed or self.confirm):
+            return selection
+        places: dict[tuple[str, str], list[RemoteOutcome]] = {}
+        for each in self.store.remotes(selection, back=direction == "undo", force=force):
+            places.setdefault((each.impact.kind, each.impact.place), []).append(each)
+        agreed: list[int] = []
+        for changes in places.values():
+            if not is_agreed:
+                self.screen.print("The command also changed what is no file:")
+                self.screen.rows(
+                    impact_rows((each.impact for each in changes), self.store.workspace, past=True)
+                )
+            if is_agreed or (
+                self.confirm and self.confirm(one_line(ask_about(changes[0].impact, direction)))
+            ):
+                agreed += (each.id for each in changes)
+        return replace(selection, remotes=agreed)
 
     def command(self, words: str) -> str:
         flags = "" if self.prefix == "/" else flags_to_reach(self.store.workspace, self.target, self.here)
@@ -126,6 +164,7 @@ class UndoReport:
             return
         changes = self._explained(outcome.changes, outcome.steps)
         workspace = self.store.workspace
+        self.screen.rows(remote_rows(outcome, direction, past=not dry_run))
         self.screen.rows(restored_rows(changes, workspace, past=not dry_run, back=direction == "undo"))
         self.screen.rows(trouble_rows(outcome, workspace))
         self._show_left_alone(outcome, outcome.steps[0])
@@ -164,7 +203,15 @@ class UndoReport:
             self.screen.say(f"Nothing was changed. Deal with those steps first, or go ahead:\n{again}")
         elif outcome.conflicts:
             self.screen.say(f"To go ahead, and keep your versions too:\n{again}")
-        elif outcome.problems or outcome.missed:
+        if not outcome.blockers and (left := [each for each in outcome.remotes if not each.is_done]):
+            both = self.command(f"{direction}{which} --remote")
+            if not all(each.problem for each in left):
+                self.screen.say(f"To {direction} that too:\n{both}")
+            if any(each.problem and each.problem.kind in _FORCEABLE for each in left):
+                self.screen.say(
+                    f"To restore it all the same, and keep a dump of how it is now:\n{both} --force"
+                )
+        if not (outcome.complete or outcome.blockers or outcome.conflicts):
             self.screen.say(f"To list the other steps:\n{self.command('changes')}")
             self.screen.say(f"To take one:\n{self.command(f'{direction} STEP')}")
 
@@ -176,8 +223,9 @@ class UndoReport:
             when = time.strftime("%b %d %H:%M", time.localtime(step.time))
             state = "(undone) " if step.undone else "(not all undone) " if step.partly_undone else ""
             self._line(f"{step.number}  {when}  {state}{one_line(step.cmd[:300])}", "bold")
+            self.screen.rows(impact_rows(step.impacts, self.store.workspace, past=True))
             self.screen.rows(change_rows(step.changes, self.store.workspace, past=True))
-            if not step.changes:
+            if not (step.changes or step.impacts):
                 self.screen.say("only other programs changed files meanwhile", indent=2)
         size = format_size(self.store.size())
         self.screen.say(f"The undo store holds {size}; --clear frees it." if steps else "No changes to undo.")
@@ -189,7 +237,8 @@ class UndoReport:
         for each in net.steps:
             self._line(f"{each.number}  {one_line(each.cmd[:300])}", "bold")
         workspace = self.store.workspace
+        self.screen.rows(impact_rows(net.impacts, workspace, past=True, whole=True))
         self.screen.rows(change_rows(net.changes, workspace, past=True))
-        if net.steps and not net.changes:
+        if net.steps and not (net.changes or net.impacts):
             self.screen.say("no changes remain", indent=2)
         show_diff(self.screen, net.patches, workspace)

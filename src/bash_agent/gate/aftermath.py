@@ -15,6 +15,7 @@ from bash_agent.core import Caveat, Change, Need, Proposal, Tried, Verdict
 from bash_agent.events import Changed, Notice, Result
 from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.interface import GateContext
+from bash_agent.gate.reaching import Reach
 from bash_agent.gate.saving import Saving
 from bash_agent.sandbox.permits import Permit, Want
 from bash_agent.sandbox.sandbox import Confined, Sandbox
@@ -41,6 +42,7 @@ class Attempt:
     state: ShellState
     jobs: int
     temporary_names: set[str]
+    reach: Reach
     goes_on_as_job: int = 0
 
 
@@ -53,7 +55,9 @@ class Aftermath:
         self._followed: dict[Job, Recording] = {}
         self._told: set[object] = set()
 
-    def expect(self, proposal: Proposal, wall: Wall | None, recording: Recording | None) -> Attempt:
+    def expect(
+        self, proposal: Proposal, wall: Wall | None, recording: Recording | None, reach: Reach
+    ) -> Attempt:
         sandbox = self._confinement.sandbox
         names = sandbox.tmp.own_names() if sandbox else set()
         for lack in wall.sandbox.take_weaknesses() if isinstance(wall, Confined) else ():
@@ -61,7 +65,7 @@ class Aftermath:
         if isinstance(wall, Confined) and recording:
             self._walls = {watch: each for watch, each in self._walls.items() if os.path.exists(watch)}
             self._walls[wall.watch] = wall
-        return Attempt(proposal, wall, recording, self._bash.state, len(self._bash.jobs), names)
+        return Attempt(proposal, wall, recording, self._bash.state, len(self._bash.jobs), names, reach)
 
     def follow(self, attempt: Attempt, result: Result, step: contextlib.ExitStack) -> Attempt:
         """If the command goes on as a job, its `step` is closed only when that ends."""

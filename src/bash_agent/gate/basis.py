@@ -23,6 +23,12 @@ def basis_of(
     basis = {"shell": _digest(state.cwd, named, judgement.verdict, judgement.sensitive)}
     if effect.applies:
         return basis | {"draft": effect.applies.stamp}
+    if effect.impacts:  # a commit's subject may hold the time
+        facts = [
+            (each.place, [(fact.kind, fact.name, fact.number) for fact in each.facts])
+            for each in effect.impacts
+        ]
+        basis["beyond"] = _digest(facts)
     if plan and plan.undoable:
         basis["undo"] = "covered" if plan.is_recorded else "in a snapshot"
     if effect.limit("preview.time"):  # the next rehearsal ends at another point, or even finishes
@@ -33,9 +39,15 @@ def basis_of(
     # A new file's name may hold the time, or be random.
     created = sum(change.kind == "created" for change in changes)
     return basis | {
-        "paths": _digest(touched, created, effect.undoable),
+        "paths": _digest(touched, created, effect.undoable, *_rows_lost(changes)),
         "contents": _digest([_stamp(path) for _, path in touched]),
     }
+
+
+def _rows_lost(changes: Iterable[Change]) -> list[tuple[str, int]]:
+    """A database that is in use changes all the time, so that its contents are not compared again."""
+    tables = (table for each in changes if each.impact for table in each.impact.tables)
+    return [(table.name, table.removed) for table in tables if table.removed]
 
 
 def folders_stamp(effect: Effect) -> str:
@@ -63,6 +75,7 @@ def what_changed(shown: Proposal, fresh: Proposal) -> Caveat | None:
     # After one warning about contents, a log that is always growing does not bar the way.
     parts = shown.basis.keys() - {"folders"} - ({"contents"} if outdated else set())
     differs = any(now.get(part) != shown.basis[part] for part in parts)
+    differs |= "beyond" in now and "beyond" not in shown.basis
     if "folders" in shown.basis and now.get("folders") != shown.basis["folders"]:
         told = _harmed(shown.effect.changes)
         arrived = {os.path.dirname(path) for path in _harmed(fresh.effect.changes) - told}

@@ -31,12 +31,14 @@ class JointAnswer:
     is_yes: bool = False
     paths: frozenset[str] | None = None
     """Those that their joint preview touched, if there was one."""
+    places: frozenset[tuple[str, str]] = frozenset()
+    """The same beyond files, each with its kind."""
 
     @classmethod
     def to(cls, shown: Proposal, *, is_yes: bool) -> "JointAnswer":
         touched = frozenset(path for change in shown.effect.changes for path in change.paths)
         paths = touched if shown.effect.previewed else None
-        return cls(shown.request.origin.turn, shown.request.following, is_yes, paths)
+        return cls(shown.request.origin.turn, shown.request.following, is_yes, paths, _places(shown.effect))
 
     def about(self, origin: Origin) -> Queued | None:
         return next(
@@ -49,6 +51,10 @@ class JointAnswer:
         used = self.about(origin)
         calls = tuple(each for each in self.calls if each is not used)
         return replace(self, calls=calls, paths=None if self.paths is None else self.paths | made)
+
+
+def _places(effect: Effect) -> frozenset[tuple[str, str]]:
+    return frozenset((each.kind, each.place) for each in effect.impacts)
 
 
 _NO_JOINT_ANSWER = JointAnswer()
@@ -109,7 +115,12 @@ def tries_the_sandbox(request: Request, judgement: Judgement, mode: str, *, is_t
     """Under `auto`, even what the user trusts gets no more than it plainly needs, or turns out to."""
     if is_trusted and judgement.clients:
         return False
-    if request.cmd is None or request.tried.obstacles or judgement.verdict is Verdict.READ_ONLY:
+    if (
+        request.cmd is None
+        or request.tried.obstacles
+        or request.tried.unsaved
+        or judgement.verdict is Verdict.READ_ONLY
+    ):
         return False
     if follows_a_refusal(request, judgement) or warnings_about(request.cmd, judgement):
         return False
@@ -159,4 +170,4 @@ def _is_covered(request: Request, judgement: Judgement, effect: Effect, joint: J
     if judgement.sensitive and shown.reason != judgement.reason:
         return False
     touched = {path for each in effect.changes if each.role != "git" for path in each.existing_paths}
-    return joint.paths is None or touched <= joint.paths
+    return (joint.paths is None or touched <= joint.paths) and _places(effect) <= joint.places

@@ -9,10 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from bash_agent.changes import places
-from bash_agent.core import Caveat, Effect, Judgement, SandboxSpec, Tried, Verdict
+from bash_agent.core import Caveat, Effect, Impact, Judgement, Proposal, SandboxSpec, Tried, Verdict
 from bash_agent.events import Notice, Waiting
 from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.interface import GateContext
+from bash_agent.gate.reaching import Reaching, without_saving
 from bash_agent.gate.runner import with_earlier_jobs
 from bash_agent.gate.saving import Saving
 from bash_agent.gate.widening import paths_changed
@@ -28,6 +29,8 @@ from bash_agent.undo.plan import DISK_FULL, OVER_BUDGET, Plan, bars_recording
 _DETACHING = {"setsid", "tmux", "screen", "daemonize", "start-stop-daemon"}
 # Or npm would take over a minute to find that there is no network.
 _NO_RETRIES = {"NPM_CONFIG_FETCH_RETRIES": "0", "PIP_RETRIES": "0"}
+_STAGED_FACTOR, _MOST_HELD_SECONDS = 2, 10
+"""Among stand-ins a command gets further, and so needs more time."""
 _CONTAINERS = {"podman", "buildah"}
 _ENGINES = r"docker|podman|nerdctl|containerd"
 _BEYOND = {NETWORK: "beyond.network", PROCESSES: "beyond.processes", SYSTEM: "beyond.system"}
@@ -48,9 +51,12 @@ _SENDS = r"(?<!\S)(-\w*[XdFT]|--(request|data|json|form|upload|post|method|confi
 class Forecaster:
     """With an effect, its methods give the plan for saving what it would destroy, where undo is on."""
 
-    def __init__(self, context: GateContext, confinement: Confinement, saving: Saving) -> None:
+    def __init__(
+        self, context: GateContext, confinement: Confinement, saving: Saving, reaching: Reaching
+    ) -> None:
         self._context, self._bash, self._settings = context, context.bash, context.settings
         self._workspace, self._confinement, self._saving = context.workspace, confinement, saving
+        self._reaching = reaching
         self._previewer = Previewer(Path(context.workspace), seconds=context.settings.preview_seconds)
         self._told: set[str] = set()
 
@@ -59,7 +65,7 @@ class Forecaster:
             return f"Commands cannot be rehearsed or undone on {self._bash.target.name}."
         return self._previewer.unavailable() if self._settings.preview else "Previews are turned off."
 
-    def contained(self) -> tuple[Effect, Plan] | None:
+    def contained(self, cmd: str, judgement: Judgement) -> tuple[Effect, Plan] | None:
         """For running it in the sandbox with no question, if all it could change there can be undone."""
         if not self._settings.undo:
             return None
@@ -72,7 +78,15 @@ class Forecaster:
         effect = Effect(
             self._workspace, undoable=True, sandbox=self._confinement.standing(), is_contained=True
         )
-        return (effect, plan) if plan.undoable else None
+        return (self._with_impacts(cmd, judgement, effect, unasked=True), plan) if plan.undoable else None
+
+    def at_a_port(self, running: Proposal, port: int) -> tuple[Impact, ...]:
+        """What a confined command is to do at the server for which it waits. It may be rehearsed only now."""
+        effect, judgement = running.effect, running.judgement
+        if not (effect.impacts or effect.is_drafted or judgement.clients or self.why_no_preview()):
+            seconds = min(_STAGED_FACTOR * self._settings.preview_seconds, _MOST_HELD_SECONDS)
+            effect = self._staged(running.request.text, judgement, effect, seconds, unasked=True)
+        return tuple(each for each in effect.impacts if each.place.endswith(f":{port}"))
 
     def forecast(
         self, cmd: str, judgement: Judgement, spec: SandboxSpec | None, timeout_factor: int, tried: Tried
@@ -128,6 +142,10 @@ class Forecaster:
             remarks=(Caveat("remark.no_preview"),) if timeout_factor and not effect.previewed else (),
             needs_own_yes=tried.would_repeat,
         )
+        effect = self._with_impacts(cmd, judgement, effect, timeout_factor or 1, unasked=unasked)
+        if tried.unsaved:
+            warnings, impacts = (*effect.warnings, *tried.unsaved), tuple(map(without_saving, effect.impacts))
+            effect = replace(effect, warnings=warnings, impacts=impacts, needs_own_yes=True)
         if self._settings.undo:
             effect, plan = self._with_undo(effect, cmd, judgement, tried)
         else:
@@ -136,12 +154,32 @@ class Forecaster:
             effect = replace(effect, remarks=(*effect.remarks, self._about_sandbox(cmd, judgement, effect)))
         return effect, plan
 
-    def _rehearse(self, cmd: str, timeout_factor: int, unasked: bool) -> Effect | None:
+    def _with_impacts(
+        self, cmd: str, judgement: Judgement, effect: Effect, timeout_factor: int = 1, *, unasked: bool
+    ) -> Effect:
+        if not self._reaching.is_worth_a_look(judgement, effect) or self.why_no_preview():
+            return effect
+        seconds = _STAGED_FACTOR * timeout_factor * self._settings.preview_seconds
+        return self._staged(cmd, judgement, effect, seconds, unasked=unasked)
+
+    def _staged(
+        self, cmd: str, judgement: Judgement, effect: Effect, seconds: float, *, unasked: bool
+    ) -> Effect:
+        state, secrets = self._to_rehearse(unasked)
+        with self._confinement.outside(cmd):
+            return self._reaching.foresee(cmd, judgement, effect, state, seconds, secrets)
+
+    def _to_rehearse(self, unasked: bool) -> tuple[ShellState, SandboxSpec | None]:
+        """The shell's state, and the secrets to hide."""
         self._context.emit(Waiting("Previewing"))
         state = self._bash.state_for_commands().exporting(NO_UPDATE_CHECKS | _NO_RETRIES)
         secrets = self._confinement.guards.with_guards(SandboxSpec()) if unasked else None
         if unasked:
             state = replace(state, variables=self._confinement.guards.without_secrets(state.variables))
+        return state, secrets
+
+    def _rehearse(self, cmd: str, timeout_factor: int, unasked: bool) -> Effect | None:
+        state, secrets = self._to_rehearse(unasked)
         with self._confinement.outside(cmd):
             # Finding out whether commands can be recorded takes as long as a short rehearsal.
             effect = self._previewer.rehearse(
@@ -168,7 +206,7 @@ class Forecaster:
             elsewhere=[need.subject for need in judgement.needs if need.kind == "files"],
         )
         plan = self._saving.store.plan(self._bash.cwd, effect, self._context.cancel, how)
-        undoable = plan.undoable and effect.is_complete and not effect.alerts
+        undoable = plan.undoable and effect.is_complete and not (effect.alerts or effect.impacts)
         alerts, remarks = [*effect.alerts], [*effect.remarks]
         if plan.unseen:
             alerts.append(Caveat("alert.unseen", plan.unseen))
@@ -181,7 +219,11 @@ class Forecaster:
             remarks.append(Caveat("remark.container"))
         if undoable and effect.changes:
             remarks.append(Caveat("remark.undoable"))
-        elif plan.undoable and not plan.is_scanned and (effect.changes or not effect.is_complete):
+        elif (
+            plan.undoable
+            and not (plan.is_scanned or effect.impacts)
+            and (effect.changes or not effect.is_complete)
+        ):
             remarks.append(Caveat("remark.only_files"))
         warnings = (
             Caveat(_WARNINGS.get(each.kind, "warning.unsaved"), causes=(each,)) for each in plan.obstacles

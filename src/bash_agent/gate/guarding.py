@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from bash_agent.changes import places
+from bash_agent.changes.sqlite.files import database_files
 from bash_agent.core import Change, Need, SandboxSpec
 from bash_agent.gate.interface import GateContext
 from bash_agent.sandbox import guards, repositories, secret_files
@@ -16,7 +17,6 @@ from bash_agent.sandbox.repositories import Steering
 from bash_agent.sandbox.sandbox import Confined
 from bash_agent.sandbox.spec import allows_change, strays
 from bash_agent.shell.state import Variable
-from bash_agent.undo.groups import database_files
 from bash_agent.undo.processes import holders
 
 _FOLDERS_FOR_A_DRAFT = 300

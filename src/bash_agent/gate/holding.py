@@ -9,11 +9,25 @@ import textwrap
 from collections.abc import Generator
 from dataclasses import replace
 
-from bash_agent.core import Answer, Caveat, Effect, Grant, Judgement, Proposal, Request, Verdict
+from bash_agent.core import (
+    SAVING,
+    Answer,
+    Caveat,
+    Effect,
+    Grant,
+    Impact,
+    Judgement,
+    Proposal,
+    Request,
+    Verdict,
+)
+from bash_agent.errors import Interrupted
 from bash_agent.events import Decision, Notice, Result
 from bash_agent.gate.aftermath import Attempt
+from bash_agent.gate.forecaster import Forecaster
 from bash_agent.gate.interface import GateContext
 from bash_agent.gate.judge import Judge
+from bash_agent.gate.reaching import NotSaved, Reaching, without_saving
 from bash_agent.gate.runner import run_command
 from bash_agent.sandbox.permits import Permit, Waiter, Waiters, Want
 from bash_agent.sandbox.sandbox import Confined, Sandbox
@@ -21,14 +35,16 @@ from bash_agent.wording.caveats import say, say_wanted
 
 Run = Generator[Proposal, Answer | None, Result | Proposal]
 """It is sent the answer, or None to interrupt the command."""
-_APPROVALS = ("yes", "once", "always", "project", "outside")
+_APPROVALS = ("yes", "once", "always", "project", "outside", *SAVING)
 _WAITS = {"host": "held.host", "keys": "held.keys", "secret": "held.secret"}
 _JOB_CHARS = 60
 
 
 class Holding:
-    def __init__(self, context: GateContext, judge: Judge) -> None:
-        self._context, self._judge = context, judge
+    def __init__(
+        self, context: GateContext, judge: Judge, forecaster: Forecaster, reaching: Reaching
+    ) -> None:
+        self._context, self._judge, self._forecaster, self._reaching = context, judge, forecaster, reaching
         self.question: Proposal | None = None
         self._run: Run | None = None
 
@@ -79,17 +95,30 @@ class Holding:
         proposal, request, wall, put_off = attempt.proposal, attempt.proposal.request, attempt.wall, None
         waiters = sandbox.broker.waiters if sandbox else Waiters()
         own = wall.permit if isinstance(wall, Confined) else None
-        command = run_command(self._context, request, wall, lambda: bool(waiters.unanswered()))
+        command = run_command(
+            self._context, request, wall, lambda: bool(waiters.unanswered()), attempt.reach.variables
+        )
         try:
             next(command)
             while True:
                 goes_on = True
                 for waiter in waiters.unanswered()[:1]:
-                    answer = yield (
-                        question := self._question(waiter, replace(proposal, request=request), own)
-                    )
+                    running = replace(proposal, request=request)
+                    answer = yield (question := self._question(waiter, running, own))
                     if answer is None or answer.choice == "later":
                         goes_on, put_off = False, question if answer else None
+                        waiters.answer(waiter, may=None)
+                        continue
+                    try:
+                        if answer.choice in _APPROVALS:
+                            self._reaching.save(attempt.reach, question.effect.impacts, answer)
+                    except NotSaved as failure:  # it goes on waiting, and the question comes again
+                        request = replace(
+                            question.answered, tried=replace(request.tried, unsaved=(failure.why,))
+                        )
+                        continue
+                    except Interrupted:
+                        goes_on = False
                         waiters.answer(waiter, may=None)
                         continue
                     request = self.hear(question, answer)
@@ -106,7 +135,12 @@ class Holding:
             who = f"the background job `{textwrap.shorten(waiter.permit.cmd, _JOB_CHARS, placeholder='...')}`"
         reason = say(Caveat(_WAITS[want.kind], (want.subject, who)), workspace)
         remarks = [Caveat("held.private", (want.by_name,))] if want.by_name else []
-        if want.destination:
+        impacts: tuple[Impact, ...] = ()
+        unsaved = running.request.tried.unsaved
+        if want.destination and not want.destination.is_web and waiter.permit is own:
+            impacts = self._forecaster.at_a_port(running, want.destination.port)
+            impacts = tuple(map(without_saving, impacts)) if unsaved else impacts
+        if want.destination and not impacts:
             is_ssh = waiter.asker.program == "ssh" and not want.destination.is_web
             sends = "held.drafted" if running.effect.is_drafted else "held.sends"
             remarks += [Caveat(sends), *([Caveat("held.signs_in")] if is_ssh else [])]
@@ -117,7 +151,13 @@ class Holding:
             judgement=Judgement(
                 Verdict.CONFIRM, self._context.masker.mask(reason), grants=(_grant_for(want),)
             ),
-            effect=Effect(workspace, remarks=tuple(remarks), sandbox=running.effect.sandbox),
+            effect=Effect(
+                workspace,
+                impacts=impacts,
+                warnings=unsaved if impacts else (),
+                remarks=tuple(remarks),
+                sandbox=running.effect.sandbox,
+            ),
             rule=None,
             basis={},
             can_preview=False,

@@ -43,6 +43,7 @@ from bash_agent.gate.holding import Holding, Run
 from bash_agent.gate.interface import Gate, GateContext, Invoke, NotWaiting, Ticket
 from bash_agent.gate.judge import Judge
 from bash_agent.gate.question import Question
+from bash_agent.gate.reaching import NotSaved, Reaching
 from bash_agent.gate.runner import run_as_user, run_quietly, run_tool
 from bash_agent.gate.saving import Saving
 from bash_agent.gate.trust import Trust
@@ -72,12 +73,14 @@ class LocalGate(Gate):
         self.judge = Judge(context)
         self.confinement = Confinement(context, self.judge.grants)
         self.saving = Saving(context)
-        self._forecaster = Forecaster(context, self.confinement, self.saving)
+        self._reaching = Reaching(context, self.judge, self.saving)
+        self._forecaster = Forecaster(context, self.confinement, self.saving, self._reaching)
         self._trust = Trust(context, self.confinement, self.saving)
         self._aftermath = Aftermath(context, self.confinement, self.saving)
         self._drafting = Drafting(context, self.confinement, self.saving)
         self._announcer = Announcer(context, self._aftermath.take_hosts, self._drafting.take_news)
-        self._holding, self._waiting = Holding(context, self.judge), WaitingRoom(context)
+        self._holding = Holding(context, self.judge, self._forecaster, self._reaching)
+        self._waiting = WaitingRoom(context)
         self._joint = JointAnswer()
         self._latest: tuple[Proposal, Plan | None, float] | None = None
         """The last proposal, with undo's plan for it and when both were made."""
@@ -124,7 +127,7 @@ class LocalGate(Gate):
         elif not asked and tries_the_sandbox(
             request, judgement, mode, is_trusted=self._is_trusted(request, judgement)
         ):
-            known = self._forecaster.contained()
+            known = self._forecaster.contained(request.text, judgement)
         doubts = [] if known and known[0].is_contained else [*self._trust.doubts(request.cmd, judgement)]
         warnings = warnings_about(request.text, judgement)
         warnings += of_a_draft.warnings if of_a_draft else self._drafting.warnings(request, judgement)
@@ -298,7 +301,7 @@ class LocalGate(Gate):
         elif answer:
             now, plan = self._as_answered(request, now, plan, answer)
         return self._issue(
-            replace(now, request=replace(now.request, answers=request.answers)), plan, reservation
+            replace(now, request=replace(now.request, answers=request.answers)), plan, answer, reservation
         )
 
     def _nobody_to_ask(self, shown: Proposal) -> NotRun:
@@ -315,7 +318,9 @@ class LocalGate(Gate):
             *effect.warnings,
         )
         reason = "; ".join([judgement.reason, *sentences(causes, effect)])
-        if effect.needs_own_yes:
+        if request.tried.unsaved:
+            advice = []
+        elif effect.needs_own_yes:
             advice = ["To run it unasked and without undo, the user can give --approve all --no-undo."]
         elif any(obstacle.kind == OVER_BUDGET for obstacle in request.tried.obstacles):
             advice = ["To run it unasked, the user can give a larger --undo-megabytes."]
@@ -408,13 +413,13 @@ class LocalGate(Gate):
     # 4. Start saving for undo, and choose the wall.
 
     def _issue(
-        self, proposal: Proposal, plan: Plan | None, reservation: contextlib.ExitStack
+        self, proposal: Proposal, plan: Plan | None, answer: Answer | None, reservation: contextlib.ExitStack
     ) -> Ticket | Proposal:
         request, judgement, spec = proposal.request, proposal.judgement, proposal.effect.sandbox
         try:
             if plan:
                 self._aftermath.settle_jobs()
-            with contextlib.ExitStack() as opening:
+            with self._reaching.starting(proposal, answer) as reach, contextlib.ExitStack() as opening:
                 if request.cmd is not None and not spec and judgement.verdict is not Verdict.READ_ONLY:
                     opening.enter_context(self.confinement.outside(request.cmd, for_good=True))
                 recording = opening.enter_context(
@@ -423,8 +428,11 @@ class LocalGate(Gate):
                     else self.saving.record(proposal, plan)
                 )
                 wall = self._wall(proposal, recording.watch if recording else "")
-                attempt = self._aftermath.expect(proposal, wall, recording)
+                self._reaching.trace(reach, proposal, wall)
+                attempt = self._aftermath.expect(proposal, wall, recording, reach)
                 step = opening.pop_all()
+        except NotSaved as failure:
+            return self._propose(replace(request, tried=replace(request.tried, unsaved=(failure.why,))))
         except UndoDiskFull:
             tried = replace(request.tried, obstacles=(*request.tried.obstacles, Caveat(DISK_FULL)))
             return self._ask_again(
@@ -469,6 +477,10 @@ class LocalGate(Gate):
     # 5. Run, and tell what really changed.
 
     def _run(self, attempt: Attempt, step: contextlib.ExitStack, invoke: Invoke | None) -> Run:
+        with contextlib.closing(attempt.reach):
+            return (yield from self._run_and_report(attempt, step, invoke))
+
+    def _run_and_report(self, attempt: Attempt, step: contextlib.ExitStack, invoke: Invoke | None) -> Run:
         request, call = attempt.proposal.request, attempt.proposal.request.origin.call
         put_off, wall, is_drafted = None, attempt.wall, attempt.proposal.effect.is_drafted
         with step:
@@ -488,13 +500,23 @@ class LocalGate(Gate):
                 self._drafting.report(request, missed, result)
         if put_off and is_drafted and not result.changed_nothing:  # a draft has no undo of its own
             result.notes.append(say(Caveat("news.unanswered"), self.workspace))
-        elif put_off and self._aftermath.roll_back(attempt, result, "Its question was put off"):
+            put_off = None
+        elif put_off and not self._aftermath.roll_back(attempt, result, "Its question was put off"):
+            put_off = None
+        tried = None if put_off or is_drafted else self._aftermath.roll_back_if_stopped(attempt, result)
+        if not (put_off or tried):
+            self._aftermath.report(attempt, result)
+        # No rollback takes that back.
+        goes_on = any(job.running for job in self._bash.jobs[attempt.jobs :])
+        self._reaching.report(
+            attempt.reach, result, attempt.recording.step if attempt.recording else None, goes_on=goes_on
+        )
+        if put_off:
             self._waiting.add(put_off)
             return put_off
-        if not is_drafted and (tried := self._aftermath.roll_back_if_stopped(attempt, result)):
+        if tried:
             tried = replace(tried, answers=request.tried.answers)
             return self._propose(replace(request, tried=tried, outdated=0))
-        self._aftermath.report(attempt, result)
         if request.cmd and not is_drafted:
             self._drafting.note_real_run()
         return self._announcer.result(request, result)

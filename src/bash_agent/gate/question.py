@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from bash_agent.core import Answer, Choice, Proposal, Verdict
+from bash_agent.core import SAVING, Answer, Choice, Proposal, Verdict
 from bash_agent.wording.changes import change_json
 
 Explain = Callable[[str], str]
@@ -45,12 +45,18 @@ class Question:
         return self.proposal.effect.undoable
 
     @property
+    def can_save(self) -> bool:
+        """Not for several calls at once, since each would need a copy of its own."""
+        return self.proposal.effect.can_save and not self.proposal.request.together
+
+    @property
     def approvals(self) -> tuple[Choice, ...]:
         """The choices that run the command. A program's blanket yes never starts an unlisted one."""
         others = self.proposal.request.following if self.proposal.request.together else ()
         is_unlisted = Verdict.UNLISTED in (self.verdict, *(each.verdict for each in others))
         outside: tuple[Choice, ...] = ("outside",) if self.proposal.can_widen else ()
-        return ("once" if is_unlisted else "yes", "always", "project", *outside)
+        saving = SAVING if self.can_save else ()
+        return ("once" if is_unlisted else "yes", "always", "project", *outside, *saving)
 
 
 Ask = Callable[[Question], Answer]

@@ -1,7 +1,7 @@
 """Carrying out an action that has its approval, and keeping secrets out of what comes back."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from bash_agent.core import DEFAULT_OUTPUT_BYTES, Judgement, Request, Verdict
@@ -22,7 +22,11 @@ def with_earlier_jobs(cmd: str, bash: Bash) -> str:
 
 
 def run_command(
-    context: GateContext, request: Request, wall: Wall | None, must_pause: Callable[[], bool]
+    context: GateContext,
+    request: Request,
+    wall: Wall | None,
+    must_pause: Callable[[], bool],
+    lent: Mapping[str, str],
 ) -> Pausing[Result]:
     bash, call_id, cmd = context.bash, request.origin.call, request.text
     masks, started, earlier_jobs = context.masker.noting(), time.monotonic(), len(bash.jobs)
@@ -35,6 +39,7 @@ def run_command(
         cancel=context.cancel,
         masks=masks,
         must_pause=must_pause,
+        lent=lent,
     )
     seconds = time.monotonic() - started
     for job in bash.jobs[earlier_jobs:]:

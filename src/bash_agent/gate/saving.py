@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from bash_agent.beyond.kinds import Kinds
 from bash_agent.cancel import Cancel
-from bash_agent.core import Caveat, Judgement, Proposal, Verdict
+from bash_agent.core import Caveat, Judgement, Proposal, Request, Verdict
 from bash_agent.events import Changed, Waiting
 from bash_agent.gate.interface import GateContext
 from bash_agent.sandbox.recording.support import why_no_recording
@@ -22,6 +23,7 @@ class Saving:
         self._store: UndoStore | None = None
         self._getting_ready: threading.Thread | None = None
         self._ready_cancel = Cancel()
+        self.kinds = Kinds(self._bash.environment, context.workspace)
         self.unrecordable: dict[str, list[Caveat]] = {}
         """The commands that have turned out to be so, with what they ran into."""
 
@@ -30,6 +32,7 @@ class Saving:
         if self._store is None:
             folder = self._bash.scratch / "undo" if self._settings.no_save else None
             self._store = open_store(self._settings, Path(self._context.workspace), folder)
+            self._store.kinds = self.kinds
         return self._store
 
     def get_ready(self, more: Callable[[], object]) -> None:
@@ -65,11 +68,13 @@ class Saving:
                 f"!{self._context.masker.mask(cmd)}", conversation=conversation, by_user=True
             )
 
+    def label(self, request: Request) -> str:
+        return self._context.masker.mask(request.edited or request.action.label or request.text)
+
     @contextmanager
     def record(self, proposal: Proposal, plan: Plan | None) -> Iterator[Recording | None]:
         """None if it runs without undo, as the user was told. Raises `UndoError` if saving fails."""
-        request, origin = proposal.request, proposal.request.origin
-        label = self._context.masker.mask(request.edited or request.action.label or request.text)
+        origin, label = proposal.request.origin, self.label(proposal.request)
         with ExitStack() as stack:
             recording = self._start(stack, label, proposal, plan) if plan else None
             try:

@@ -12,8 +12,8 @@ from bash_agent.core import Caveat, Diff, Hunk, Proposal
 from bash_agent.errors import UsageError
 from bash_agent.plain_data import to_json, validated
 
-VERSION = 3
-"""It added fields that have defaults, so version 2 is read as it is."""
+VERSION = 4
+"""Since version 2, only fields that have defaults were added."""
 _HUNK_HEADER = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 
 
@@ -29,7 +29,7 @@ def dump(proposal: Proposal, mask: Callable[[str], str]) -> str:
 def load(text: str | bytes) -> Proposal:
     try:
         fields = json.loads(text)
-        if fields["version"] not in (1, 2, VERSION):
+        if fields["version"] not in range(1, VERSION + 1):
             raise UsageError("That proposal was made by a newer bash-agent. Upgrade to answer it.")
         return cast(
             Proposal, validated(Proposal, _from_version_1(fields) if fields["version"] == 1 else fields)

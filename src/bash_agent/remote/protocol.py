@@ -26,11 +26,12 @@ from bash_agent.shell.jobs import JobEnd
 from bash_agent.shell.state import ShellState
 from bash_agent.undo.errors import UndoError
 from bash_agent.undo.kept import KeptFile
+from bash_agent.undo.remotes import RemoteOutcome
 from bash_agent.undo.reversal import Outcome
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import NetDiff, Step
 
-VERSION = 6
+VERSION = 7
 GREETING = b"\x1ebash-agent gate %d\n" % VERSION
 PING_SECONDS = 2
 MOST_FRAME_BYTES = 64 * 2**20
@@ -105,6 +106,7 @@ CALLS: dict[str, tuple[Any, Any]] = {
     "resolve": (tuple[str, str], str),
     "undo": (tuple[Selection, bool, bool], Outcome),
     "redo": (tuple[Selection, bool, bool], Outcome),
+    "remotes": (tuple[Selection, bool, bool], list[RemoteOutcome]),
     "steps": (tuple[()], list[Step]),
     "diff": (tuple[Selection], NetDiff),
     "net_changes": (tuple[list[int]], list[Change]),

@@ -50,8 +50,8 @@ class GoingBack:
             )
 
     def restore(self, direction: Direction, words: str) -> None:
-        usage = f"Use /{direction} [STEP or turn] [--path PATH] [--dry-run] [--force]."
-        step, flags = parse_words(words, ["turn", "path=", "dry-run", "force"], usage)
+        usage = f"Use /{direction} [STEP or turn] [--path PATH] [--dry-run] [--force] [--remote]."
+        step, flags = parse_words(words, ["turn", "path=", "dry-run", "force", "remote"], usage)
         given = dict(flags)
         path = self._report().store.resolve(given["--path"], self._bash.cwd) if "--path" in given else None
         force, dry_run, own = "--force" in given, "--dry-run" in given, self._conversation.ids
@@ -63,7 +63,9 @@ class GoingBack:
             return
         if direction == "undo" and selection.step is None and not path:
             self._moved.refuse_last(whole_turn=selection.last_turn)
-        outcome = self._report().restore(direction, selection, force=force, dry_run=dry_run)
+        outcome = self._report().restore(
+            direction, selection, force=force, dry_run=dry_run, remote="--remote" in given
+        )
         if not dry_run and (note := note_for_model(outcome, direction, selection)):
             self._conversation.record.add_note(note)
 
@@ -138,8 +140,9 @@ class GoingBack:
         if direction == "undo" and not (force or dry_run):
             selection = report.with_answer(selection)
         outcome = act(selection, force=force, dry_run=True)
-        may_go = force or outcome.complete
+        may_go = force or outcome.has_all_files
         if may_go and not dry_run:
+            selection = report.with_remotes(direction, selection, force=force)
             outcome = act(selection, force=force)
         if outcome.steps:
             report.show(outcome, direction, dry_run=dry_run or not may_go)

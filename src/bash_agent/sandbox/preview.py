@@ -2,26 +2,35 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from bash_agent.cancel import Cancel
 from bash_agent.changes import places
 from bash_agent.changes.compare import compare
 from bash_agent.changes.describe import with_roles
 from bash_agent.changes.diffs import with_short_diffs
-from bash_agent.core import Caveat, Effect, SandboxSpec
+from bash_agent.core import Caveat, Effect, Impact, SandboxSpec
 from bash_agent.sandbox import layer_store
 from bash_agent.sandbox.bubblewrap import SandboxUnavailable
 from bash_agent.sandbox.jail.overlay_repairs import TEMPORARY_PREFIX
 from bash_agent.sandbox.layers import OverlayDelta
 from bash_agent.sandbox.limits import as_caveats, limits_met
 from bash_agent.sandbox.rehearsal import overlay_folders, rehearsal
+from bash_agent.sandbox.stand_ins import Stage, StandIn
 from bash_agent.shell.state import ShellState
 
 _PROBE_SECONDS = 10
 _MOST_TRIES = 4
+_UNKNOWN_REACH = ("network", "port", "socket", "time", "jobs")
+
+
+class Staged(NamedTuple):
+    impacts: tuple[Impact, ...] = ()
+    has_strangers: bool = True
+    """The command may also reach something for which nothing stood in."""
 
 
 class Previewer:
@@ -87,10 +96,7 @@ class Previewer:
         cancel.check()
         if "\0" in cmd:
             return self._failed(Caveat("preview.nul"))
-        # Temporary files must work, or `sort a > /tmp/x; mv /tmp/x a` could not be previewed.
-        temporary = ["/tmp", "/dev/shm", state.value("TMPDIR") or "/tmp"]
-        wanted = [os.path.realpath(each) for each in (self._workspace, state.cwd, places.home(), *temporary)]
-        seconds = self._seconds * timeout_factor
+        wanted, seconds = self._wanted(state), self._seconds * timeout_factor
         attempt = partial(self._rehearse, cmd, state, seconds, cancel, meanwhile, secrets)
         try:
             try:
@@ -112,6 +118,40 @@ class Previewer:
             return self._failed(Caveat("message", (str(error),)))
         except (OSError, UnicodeError, RecursionError) as error:
             return self._failed(Caveat("preview.failed", (str(error),)))
+
+    def stage(
+        self,
+        cmd: str,
+        state: ShellState,
+        stand_ins: Sequence[StandIn],
+        cancel: Cancel,
+        secrets: SandboxSpec | None,
+    ) -> Staged:
+        """Rehearse it among stand-ins. What it then does to files rests on their answers, and is not told."""
+        with (
+            contextlib.suppress(SandboxUnavailable, OSError, ValueError),
+            contextlib.closing(Stage(stand_ins)) as stage,
+        ):
+            folders, state = self._folders([*self._wanted(state), stage.folder]), stage.prepared(state)
+            with rehearsal(
+                cmd,
+                state,
+                self._workspace,
+                folders,
+                self._seconds,
+                cancel,
+                secrets=secrets,
+                stage=stage.channel.fileno(),
+            ) as done:
+                impacts = tuple(stage.impacts(OverlayDelta(done, cancel)))
+            met = {kind for kind, _ in limits_met(done.report)}
+            return Staged(impacts, stage.has_strangers or not met.isdisjoint(_UNKNOWN_REACH))
+        return Staged()
+
+    def _wanted(self, state: ShellState) -> list[str]:
+        # Temporary files must work, or `sort a > /tmp/x; mv /tmp/x a` could not be previewed.
+        temporary = ["/tmp", "/dev/shm", state.value("TMPDIR") or "/tmp"]
+        return [os.path.realpath(each) for each in (self._workspace, state.cwd, places.home(), *temporary)]
 
     def _failed(self, why: Caveat) -> Effect:
         return Effect(self._workspace, previewed=True, incomplete=(why,))

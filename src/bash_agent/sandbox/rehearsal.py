@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.changes import places
 from bash_agent.core import SandboxSpec
-from bash_agent.sandbox import bubblewrap
+from bash_agent.sandbox import bubblewrap, resolver_files
 from bash_agent.sandbox.jail import libc, processes, supervise
 from bash_agent.sandbox.jail.calls import status_of
 from bash_agent.sandbox.jail.monitor import Record, read_log
@@ -90,8 +90,12 @@ def rehearsal(
     cancel: Cancel,
     meanwhile: Callable[[], object] = tuple,
     secrets: SandboxSpec | None = None,
+    stage: int | None = None,
 ) -> Iterator[Rehearsal]:
-    """Overlay `folders`, parents first, and run `cmd`. The layers last until the block ends."""
+    """Overlay `folders`, parents first, and run `cmd`. The layers last until the block ends.
+
+    With the channel of a `stage`, its connections end there.
+    """
     bubblewrap.find()
     with contextlib.ExitStack() as cleanup:
 
@@ -108,14 +112,16 @@ def rehearsal(
         bash = shutil.which("bash") or "/bin/bash"
         names_only = _TMP if _TMP in folders and places.mount_inside(_TMP, places.mounts()) else ""
         arguments = [
-            *map(str, (report, script, hiding, seconds, size)),
+            *map(str, (report, script, hiding)),
+            " ".join([str(stage), *resolver_files.name_servers()]) if stage else "",
+            *map(str, (seconds, size)),
             on_disk,
             bash,
             workspace,
             names_only,
             *folders,
         ]
-        jail = bubblewrap.Jail(supervise, arguments, (script, report, hiding))
+        jail = bubblewrap.Jail(supervise, arguments, (script, report, hiding, *([stage] if stage else [])))
         cleanup.callback(jail.close)
         try:
             meanwhile()

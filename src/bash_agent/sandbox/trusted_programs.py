@@ -10,11 +10,16 @@ from bash_agent.changes import places
 _SECONDS = 10
 
 
+def path_outside(environment: Mapping[str, str], workspace: str) -> str:
+    """The user's PATH, less the folders that a command may have written unasked."""
+    own = (each for each in os.get_exec_path(environment) if os.path.isabs(each))
+    return os.pathsep.join(each for each in own if not places.within(os.path.realpath(each), workspace))
+
+
 class TrustedPrograms:
     def __init__(self, environment: Mapping[str, str], workspace: str) -> None:
         """The system's own come first. `environment` is the one that the user started with."""
-        own = (each for each in os.get_exec_path(environment) if os.path.isabs(each))
-        path = [os.defpath, *(each for each in own if not places.within(os.path.realpath(each), workspace))]
+        path = filter(None, [os.defpath, path_outside(environment, workspace)])
         self._environment = {**environment, "PATH": os.pathsep.join(path)}
 
     def start(self, name: str, *arguments: str, **variables: str) -> subprocess.Popen[bytes] | None:

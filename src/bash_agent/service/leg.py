@@ -37,6 +37,7 @@ from bash_agent.undo.selection import Selection
 from bash_agent.wording.caveats import say, say_incomplete
 from bash_agent.wording.changes import change_json
 from bash_agent.wording.effects import effect_diff, sentences
+from bash_agent.wording.impacts import impact_json
 from bash_agent.wording.tasks import question_rows
 from bash_agent.wording.undo import MAY_REMAIN, about_paths, say_problems
 
@@ -265,6 +266,7 @@ class Leg:
             "held": proposal.is_held,
             "applies_draft": bool(effect.applies),
             "offers": _offers(question),
+            "beyond": [*map(impact_json, effect.impacts)],
         }
         # Of the whole, so that a difference beyond the part that is shown still sets a host apart.
         whole = json.dumps(

@@ -169,12 +169,20 @@ class Bash:
         masks: Masks,
         output_bytes: int,
         must_pause: Callable[[], bool] = bool,
+        lent: Mapping[str, str] | None = None,
     ) -> Pausing[Completed]:
-        """As `run`, but it yields whenever `must_pause`. The watcher and the time limit rest meanwhile."""
+        """As `run`, but it yields whenever `must_pause`. The watcher and the time limit rest meanwhile.
+
+        `lent` are variables for this command only.
+        """
         if "\0" in cmd:
             raise AgentError("A command cannot hold a NUL character.")
         wall, watcher, before = wall or Wall(), watcher or Watcher(), self.state
-        temporary = {**({} if watcher.full_screen else _NO_PAGER_OR_EDITOR), **wall.variables(cmd)}
+        temporary = {
+            **({} if watcher.full_screen else _NO_PAGER_OR_EDITOR),
+            **wall.variables(cmd),
+            **(lent or {}),
+        }
         result = yield from self._run(
             cmd,
             self._with_jobs(before.exporting(temporary)),

@@ -4,13 +4,14 @@ import contextlib
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from rich.text import Text
 
 from bash_agent import events
 from bash_agent.changes.diffs import edits_first, masked
 from bash_agent.config.values import Config
-from bash_agent.core import Change, Diff, Draft, Effect, Hunk, Proposal
+from bash_agent.core import Change, Diff, Draft, Effect, Hunk, Impact, Proposal
 from bash_agent.policy.secrets import Masker, masker_for
 from bash_agent.transcript.views import trace_step
 from bash_agent.ui.diffs import Line, at_a_glance, coloured_diff, diff_rows, numbered
@@ -20,6 +21,7 @@ from bash_agent.ui.text import exact, flags_to_reach, one_line
 from bash_agent.wording.changes import HELD_BYTES, change_rows, say_unseen
 from bash_agent.wording.drafts import draft_rows, say_waiting, say_ways_on
 from bash_agent.wording.effects import diff_name, held_rows, limit_rows, remark_rows, say_extent, say_hosts
+from bash_agent.wording.impacts import impact_rows
 from bash_agent.wording.text import Row, format_size
 
 # Longer text is written plainly: rich would take seconds over it, and Ctrl-C would have to wait.
@@ -35,6 +37,7 @@ class CallView:
         self.masker = masker or masker_for(settings)
         self._proposal: events.Proposed | None = None
         self._foreseen: Sequence[Change] = ()
+        self._foreseen_impacts: Sequence[Impact] = ()
 
     def __call__(self, event: events.Event) -> None:
         self._draw(event)
@@ -49,6 +52,9 @@ class CallView:
                 self.heading()
             case events.Foreseen(effect):
                 self.effect(effect)
+            case events.Changed(workspace, impacts=impacts) if impacts:
+                if not self._says_the_same(impacts):
+                    self.screen.rows(impact_rows(impacts, workspace, past=True))
             case events.Changed(workspace, changes) if not (
                 event.foreseen or self._was_shown(changes, workspace)
             ):
@@ -98,7 +104,8 @@ class CallView:
 
     def effect(self, effect: Effect, *, in_full: bool = False) -> None:
         self._foreseen = () if effect.incomplete else effect.changes
-        self.screen.rows(limit_rows(effect))
+        self._foreseen_impacts = effect.impacts
+        self.screen.rows(limit_rows(replace(effect, impacts=()) if in_full else effect))
         if in_full:
             self.details(effect)
         else:
@@ -106,8 +113,13 @@ class CallView:
         self.screen.rows(remark_rows(effect))
 
     def details(self, effect: Effect) -> None:
+        self.screen.rows(impact_rows(effect.impacts, effect.workspace, whole=True))
         self.screen.rows(change_rows(effect.changes, effect.workspace, whole=True))
-        self.screen.rows(coloured_diff(edits_first(effect.changes), effect.workspace))
+        changes = (
+            replace(each, diff=masked(each.diff, self.masker.mask)) if each.diff and each.diff.rows else each
+            for each in effect.changes
+        )
+        self.screen.rows(coloured_diff(edits_first(changes), effect.workspace))
         diffs = [change.diff for change in effect.changes if change.diff]
         is_cut = any(diff.missing or diff.lines_left_out or diff.has_clipped_lines for diff in diffs)
         if self._proposal and self._proposal.sketch and (is_cut or not diffs):
@@ -175,17 +187,27 @@ class CallView:
         said, done = ([*change_rows(each, workspace, whole=True)] for each in (self._foreseen, made))
         return said == done
 
+    def _says_the_same(self, made: Sequence[Impact]) -> bool:
+        said, done = (
+            [(each.place, each.facts) for each in side if each.facts]
+            for side in (self._foreseen_impacts, made)
+        )
+        return said == done and len(done) == len(made)
+
     def _account(self, account: events.Account) -> None:
         screen = self.screen
-        if account.changes:
+        if account.changes or account.impacts:
             screen.print("What really changed:", "dim")
+            screen.rows(impact_rows(account.impacts, account.workspace, past=True))
             screen.rows(change_rows(account.changes, account.workspace, past=True))
         if unseen := say_unseen(account):
             screen.say(one_line(unseen))
         self.hosts(account.hosts)
         for number in account.jobs:
             screen.say(f"(what job {number} changes is told, and can be undone, once it has ended)")
-        if account.changes and not account.jobs:
+        if (
+            account.changes or any(each.tables or each.facts for each in account.impacts)
+        ) and not account.jobs:
             screen.print(self._ways_back(account), "dim")
         self.held(account.held, account.workspace)
         if account.draft:

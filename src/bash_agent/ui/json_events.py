@@ -26,7 +26,7 @@ def json_event(record: dict[str, Any], trace_id: str) -> dict[str, Any]:
         extras = {"note": " ".join(filter(None, [result.error, result.note])), "changes": result.changes}
         line |= {name: text for name, text in extras.items() if text}
     if kind == "end":
-        line |= {name: record[name] for name in ("hosts", "draft") if record.get(name)}
+        line |= {name: record[name] for name in ("hosts", "draft", "beyond") if record.get(name)}
     return line
 
 

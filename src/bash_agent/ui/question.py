@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from bash_agent.cancel import Cancel
-from bash_agent.core import Answer, Choice, Queued
+from bash_agent.core import Answer, Choice, Effect, Queued
 from bash_agent.errors import AgentError, Interrupted
 from bash_agent.gate.question import Explain, Question
 from bash_agent.policy.grants import describe_grants
@@ -15,10 +15,15 @@ from bash_agent.ui.text import one_line
 from bash_agent.wording.drafts import draft_rows
 
 _FOR_LATER: dict[str, Choice] = {"a": "always", "always": "always", "ap": "project"}
+_SAVING: dict[str, Choice] = {"s": "save", "save": "save", "sp": "keep_saving"}
 
 
 def _can_edit(question: Question) -> bool:
     return question.proposal.request.cmd is not None and not question.proposal.is_held
+
+
+def _has_details(effect: Effect) -> bool:
+    return bool(effect.changes) or any(each.facts for each in effect.impacts)
 
 
 class CallAsker(Asker):
@@ -42,6 +47,8 @@ class CallAsker(Asker):
                 return Answer(question.approvals[0])
             if key in _FOR_LATER and not (rest or proposal.request.together):
                 return Answer(_FOR_LATER[key])
+            if key in _SAVING and question.can_save and not rest:
+                return Answer(_SAVING[key])
             if key == "u" and proposal.can_widen and not rest:
                 return Answer("outside")
             if key == "r":
@@ -57,7 +64,7 @@ class CallAsker(Asker):
                 self._details(question)
             elif key == "x" and question.explain:
                 self._explain(question.cmd, question.explain)
-            elif key in ("?", "h", "e", "p", "x", "t", "u", *_FOR_LATER) and not rest:
+            elif key in ("?", "h", "e", "p", "x", "t", "u", *_FOR_LATER, *_SAVING) and not rest:
                 self._show_keys(question)
             else:
                 return Answer("no", f"{key} {rest}" if rest else "")
@@ -96,7 +103,7 @@ class CallAsker(Asker):
         keys = {
             f"t together with the next {len(following)}": bool(following) and not proposal.request.together,
             "p preview for longer" if proposal.effect.previewed else "p preview": proposal.can_preview,
-            "d details": bool(proposal.effect.changes or proposal.effect.applies),
+            "d details": _has_details(proposal.effect) or bool(proposal.effect.applies),
             "u run it without applying"
             if proposal.effect.applies
             else "u run without the sandbox": proposal.can_widen,
@@ -105,6 +112,8 @@ class CallAsker(Asker):
             "x explain": bool(question.explain),
         }
         self._screen.say(", ".join(key for key, offered in keys.items() if offered), indent=2)
+        if question.can_save:
+            self._screen.say("s save the database first, then run; sp always do so in this project", indent=2)
         if (grants := proposal.judgement.grants) and not proposal.request.together:
             what = one_line(describe_grants(grants))
             self._screen.say(f"a always in this conversation, ap in this project: {what}", indent=2)
@@ -120,7 +129,7 @@ class CallAsker(Asker):
         if draft := question.proposal.effect.applies:
             self._screen.rows(draft_rows(draft, whole=True))
             return
-        if not question.proposal.effect.changes:
+        if not _has_details(question.proposal.effect):
             self._screen.say("there is nothing more to show", indent=2)
             return
         self._view.details(question.proposal.effect)

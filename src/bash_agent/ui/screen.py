@@ -39,6 +39,10 @@ def console_for(file: TextIO) -> Console:
     return Console(file=file, markup=False, emoji=False, highlight=False, soft_wrap=True, _environ=environ)
 
 
+def _margin(row: Row) -> str:
+    return "  " * (1 + row.depth)
+
+
 class Screen:
     def __init__(self, to: TextIO | Console | None = None) -> None:
         self.console = to if isinstance(to, Console) else console_for(to or sys.stdout)
@@ -100,18 +104,18 @@ class Screen:
             if isinstance(row, Text):
                 self.print(row)
             elif row.is_list:
-                self.print(Text.assemble("  ", (one_line(row.text), _STYLES[row.tone])))
-                items = "\n".join(f"    {one_line(item)}" for item in row.items)
+                self.print(Text.assemble(_margin(row), (one_line(row.text), _STYLES[row.tone])))
+                items = "\n".join(f"{_margin(row)}  {one_line(item)}" for item in row.items)
                 self.print(Text(items, "dim" if row.tone == "quiet" else ""))
             elif row.items:
                 self.print(self._in_one_line(row))
             else:
-                self.say(one_line(row.text), _STYLES[row.tone], indent=2)
+                self.say(one_line(row.text), _STYLES[row.tone], indent=len(_margin(row)))
 
     def _in_one_line(self, row: Row) -> Text:
         """As many of its items as fit, but always the first."""
         line = Text.assemble(
-            "  ", (one_line(row.text), _STYLES[row.tone]), style="dim" if row.tone == "quiet" else ""
+            _margin(row), (one_line(row.text), _STYLES[row.tone]), style="dim" if row.tone == "quiet" else ""
         )
         gap = _LABEL_WIDTH + 2 - line.cell_len
         line.append(" " * (gap if gap > 0 else 1 if row.text.endswith(":") else 2) + one_line(row.items[0]))

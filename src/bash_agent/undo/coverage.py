@@ -9,10 +9,10 @@ from dataclasses import replace
 from bash_agent.cancel import Cancel
 from bash_agent.changes import places
 from bash_agent.changes.rights import Unlocker, can_make_with_owner, can_read
+from bash_agent.changes.sqlite.files import database_files
 from bash_agent.changes.versions import read_version
 from bash_agent.core import Caveat, Change, Effect
 from bash_agent.sandbox.recording.backups import needed_bytes
-from bash_agent.undo.groups import database_files
 from bash_agent.undo.plan import DISK_FULL, OVER_BUDGET, Plan
 from bash_agent.undo.processes import holders
 from bash_agent.undo.survey import ScanArea, Survey, TooLarge, take_survey

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from bash_agent.changes.diffs import without_diffs
 from bash_agent.changes.versions import Version, dump_version, load_version, saved_digest
-from bash_agent.core import Caveat, Change
+from bash_agent.core import Caveat, Change, Impact
 from bash_agent.undo import schema
 from bash_agent.undo.contents import Contents
 from bash_agent.undo.errors import UndoError
@@ -160,7 +161,8 @@ class Database:
     def steps(self, *, running: bool = False) -> list[StepRow]:
         """Oldest first."""
         rows = self._run(
-            "SELECT id, number, position, state, attempt, time, conversation, turn, changes != '[]', "
+            "SELECT id, number, position, state, attempt, time, conversation, turn, "
+            "changes != '[]' OR id IN (SELECT step FROM remotes), "
             "is_open_ended, by_user, cmd, missed "
             "FROM steps WHERE (state = 'running') = ? ORDER BY position, id",
             (running,),
@@ -216,13 +218,13 @@ class Database:
         missed: Sequence[Caveat] = (),
     ) -> int | None:
         """Returns its number, if it has changes."""
-        number = self.tick("last_number") if changes else None
+        number = self.tick("last_number") if changes or self.impacts(step) else None
         self._run(
             "UPDATE steps SET state = 'done', scan = NULL, is_open_ended = ?, changes = ?, git_objects = ?, "
             "position = ?, number = ?, journal = ?, missed = ? WHERE id = ?",
             (
                 is_open_ended,
-                schema.dump(changes),
+                schema.dump(without_diffs(changes)),
                 json.dumps(git_objects),
                 self.tick(),
                 number,
@@ -252,6 +254,11 @@ class Database:
     def changes(self, step: int) -> list[Change]:
         return schema.load_changes(self._column(step, "changes"))
 
+    def impacts(self, step: int) -> list[Impact]:
+        """What it has done beyond files."""
+        rows = self._run("SELECT impact FROM remotes WHERE step = ? ORDER BY id", (step,))
+        return [schema.load_impact(text) for (text,) in rows]
+
     def git_objects(self, step: int) -> list[str]:
         """The object files that the repositories which the step changed had when it ended."""
         folders = json.loads(self._column(step, "git_objects"))
@@ -263,6 +270,7 @@ class Database:
     def drop_step(self, step: int) -> None:
         self.drop_entries(step)
         self._run("UPDATE held SET step = NULL WHERE step = ?", (step,))
+        self._run("DELETE FROM remotes WHERE step = ?", (step,))
         self._run("DELETE FROM steps WHERE id = ?", (step,))
 
     def entries(self, step: int, paths: Iterable[str] | None = None) -> dict[str, Entry]:
@@ -283,7 +291,8 @@ class Database:
 
     def last_undone(self) -> dict[int, int]:
         """For each step of which something is undone, the clock when that last happened."""
-        return dict(self._run("SELECT step, max(undone) FROM entries WHERE undone GROUP BY step"))
+        parts = "SELECT step, undone FROM entries UNION ALL SELECT step, undone FROM remotes"
+        return dict(self._run(f"SELECT step, max(undone) FROM ({parts}) WHERE undone GROUP BY step"))
 
     def set_undone(self, step: int, paths: Iterable[str], clock: int) -> None:
         rows = ((clock, step, os.fsencode(path)) for path in paths)

@@ -10,20 +10,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from bash_agent.changes import places
-from bash_agent.changes.compare import DATABASE_START
+from bash_agent.changes.sqlite.files import DATABASE_START, JOURNAL_ENDINGS, SMALLEST_PAGE, database_files
 from bash_agent.changes.versions import Version, read_start
 from bash_agent.undo.contents import Contents
 
-JOURNAL_ENDINGS = ("-wal", "-journal", "-shm")
-_SMALLEST_PAGE = 512
 _OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.pack")
 _OBJECT_CACHE = re.compile(r"/objects/(info/(?!alternates)|pack/multi-pack-index)")
-
-
-def database_files(path: str) -> list[str]:
-    """The database that `path` would be or belong to, and then its journals."""
-    base = next((path.removesuffix(suffix) for suffix in JOURNAL_ENDINGS if path.endswith(suffix)), path)
-    return [base, *(base + suffix for suffix in JOURNAL_ENDINGS)]
 
 
 class Groups:
@@ -54,7 +46,7 @@ class Groups:
         base = database_files(path)[0] if path.endswith(JOURNAL_ENDINGS) else path
         if base not in self._databases:
             files = [side for side in self._sides.get(base, ()) if side and side.is_file]
-            could_be = not files or any(side.size % _SMALLEST_PAGE == 0 for side in files)
+            could_be = not files or any(side.size % SMALLEST_PAGE == 0 for side in files)
             size = len(DATABASE_START)
             self._databases[base] = could_be and (
                 read_start(base, size) == DATABASE_START

@@ -131,7 +131,8 @@ class Recorder:
             recording.step = database.finish_step(
                 step, changes, objects, is_open_ended, summary.token, missed
             )
-        elif is_open_ended:  # so that the next undo does not take an older step for this one
+        # So that the next undo does not take an older step for this one.
+        elif is_open_ended or database.impacts(step):
             database.finish_step(step, [], {}, is_open_ended, summary.token, missed)
         else:
             database.drop_step(step)

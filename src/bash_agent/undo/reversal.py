@@ -19,6 +19,7 @@ from bash_agent.undo.goals import Goal, Hop, is_folder, with_contents
 from bash_agent.undo.groups import Groups
 from bash_agent.undo.kept import KeptWriter
 from bash_agent.undo.lookalikes import with_digests
+from bash_agent.undo.remotes import RemoteOutcome
 from bash_agent.undo.restore import Restoration
 from bash_agent.undo.selection import Chosen, narrowed
 from bash_agent.undo.stored_delta import StoredDelta
@@ -66,6 +67,7 @@ class Outcome:
     """Whether the `unrecorded` command is one that the user ran."""
     may_remain: bool = False
     """The steps may have changed folders that undo did not watch."""
+    remotes: list[RemoteOutcome] = field(default_factory=list)
 
     @property
     def cmd(self) -> str | None:
@@ -73,7 +75,15 @@ class Outcome:
 
     @property
     def complete(self) -> bool:
+        return self.has_all_files and all(each.is_done for each in self.remotes)
+
+    @property
+    def has_all_files(self) -> bool:
         return not (self.conflicts or self.problems or self.missed or self.blockers)
+
+    @property
+    def has_changed(self) -> bool:
+        return bool(self.changes) or any(each.is_done for each in self.remotes)
 
 
 def name_of(step: StepRow | None) -> StepName | None:
@@ -204,6 +214,10 @@ class Reversal:
                 for entry in entries
             ) and (step.state != "undone" or step.position < first):
                 yield StepName(step.number, step.cmd)
+
+    @property
+    def is_blocked(self) -> bool:
+        return bool(self._blockers)
 
     def concerns(self, path: str) -> bool:
         return path in self._triage.goals or places.within_any(path, self._triage.conflicts)

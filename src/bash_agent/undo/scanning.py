@@ -12,12 +12,13 @@ from bash_agent.cancel import Cancel
 from bash_agent.changes import places
 from bash_agent.changes.places import mounts_in
 from bash_agent.changes.rights import Unlocker
+from bash_agent.changes.sqlite.files import JOURNAL_ENDINGS, database_files
 from bash_agent.changes.versions import Version, list_quietly
 from bash_agent.undo.coverage import MODEST_BYTES, Coverage
 from bash_agent.undo.database import Database, Entry, Scan
 from bash_agent.undo.errors import UndoError
 from bash_agent.undo.folder import StoreFolder
-from bash_agent.undo.groups import JOURNAL_ENDINGS, Groups, database_files
+from bash_agent.undo.groups import Groups
 from bash_agent.undo.plan import Plan
 from bash_agent.undo.snapshot import Saver, update_snapshot
 from bash_agent.undo.survey import Survey, take_survey

@@ -1,14 +1,15 @@
 """The format of an undo store. An upgrade is one transaction, so a kill leaves a whole format."""
 
+import itertools
 import json
 import os
 import sqlite3
 from typing import Any
 
 from bash_agent.changes.upgrade import upgraded_change
-from bash_agent.core import Caveat, Change, Detail, GitFact
+from bash_agent.core import Caveat, Change, Detail, Fact, Impact, Table
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 _VERSION_1 = """
 CREATE TABLE listings (folder BLOB PRIMARY KEY, names BLOB, stamps BLOB);
@@ -88,6 +89,14 @@ UPDATE steps SET is_open_ended = 1, scan = NULL WHERE state != 'running' AND sca
 UPDATE steps SET changes = named_changes(changes), missed = missed_caveats(missed);
 UPDATE entries SET doubt = doubt_caveat(doubt) WHERE doubt != '';
 """
+
+_VERSION_5 = """
+CREATE TABLE remotes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, step INTEGER, impact TEXT, address TEXT, old TEXT, new TEXT,
+    copy TEXT, cwd TEXT, undone INTEGER DEFAULT 0
+);
+CREATE INDEX remotes_by_step ON remotes (step);
+"""
 _CHANGE_FIELDS = (
     "kind",
     "path",
@@ -114,6 +123,10 @@ def load_changes(text: str) -> list[Change]:
     return [*map(_change, json.loads(text))]
 
 
+def load_impact(text: str) -> Impact:
+    return _impact(json.loads(text))
+
+
 def load_caveats(text: str) -> tuple[Caveat, ...]:
     return tuple(map(_caveat, json.loads(text)))
 
@@ -124,8 +137,20 @@ def load_doubt(text: str) -> Caveat | None:
 
 def _change(fields: dict[str, Any]) -> Change:
     details = tuple(Detail(**each) for each in fields.pop("details", ()))
-    facts = tuple(GitFact(**each) for each in fields.pop("facts", ()))
-    return Change(**{"size": 0, **fields}, details=details, facts=facts)
+    facts, impact = tuple(map(_fact, fields.pop("facts", ()))), fields.pop("impact", None)
+    return Change(**{"size": 0, **fields}, details=details, facts=facts, impact=impact and _impact(impact))
+
+
+def _fact(fields: dict[str, Any]) -> Fact:
+    return Fact(
+        fields["kind"], fields.get("name", ""), fields.get("number", 0), tuple(fields.get("items", ()))
+    )
+
+
+def _impact(fields: dict[str, Any]) -> Impact:
+    tables = tuple(Table(**{"name": "", **each}) for each in fields.get("tables", ()))
+    facts, caveats = map(_fact, fields.get("facts", ())), map(_caveat, fields.get("caveats", ()))
+    return Impact(fields["kind"], fields.get("place", ""), tables, tuple(facts), tuple(caveats))
 
 
 def _caveat(fields: dict[str, Any]) -> Caveat:
@@ -150,7 +175,7 @@ def upgrade(connection: sqlite3.Connection, found: int) -> None:
     connection.create_function("named_changes", 1, _named_changes)
     connection.create_function("missed_caveats", 1, _missed_caveats)
     connection.create_function("doubt_caveat", 1, lambda sentence: dump(Caveat("message", (sentence,))))
-    changes = "".join((_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4)[found:])
+    changes = "".join((_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5)[found:])
     connection.executescript(f"BEGIN; {changes} PRAGMA user_version = {FORMAT_VERSION}; COMMIT")
 
 
@@ -174,7 +199,10 @@ def follow_workspace(connection: sqlite3.Connection, workspace: str) -> None:
         ):
             connection.execute(f"UPDATE OR REPLACE {table} SET {column} = moved({column})")
         old_text, new_text = (json.dumps(os.fsdecode(path)).removesuffix('"') for path in (old, new))
-        for column in ("scan", "changes", "git_objects", "missed"):
-            for end in '/"':
-                query = f"UPDATE steps SET {column} = replace({column}, ?, ?)"
+        for table, columns in (
+            ("steps", ("scan", "changes", "git_objects", "missed")),
+            ("remotes", ("address", "cwd")),
+        ):
+            for column, end in itertools.product(columns, '/"'):
+                query = f"UPDATE {table} SET {column} = replace({column}, ?, ?)"
                 connection.execute(query, (old_text + end, new_text + end))

@@ -25,6 +25,8 @@ class Selection:
     """Unless a step or a path is given, only these conversations' steps are considered."""
     with_doubts: bool = False
     """The user has said that the changes in doubt are to go too."""
+    remotes: Sequence[int] = ()
+    """The changes beyond files that have had their own yes, by their ids."""
 
 
 @dataclass

@@ -1,11 +1,12 @@
 """The undo store of one workspace: recording steps, and taking them back."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from bash_agent import paths
 from bash_agent.cancel import Cancel
@@ -14,7 +15,7 @@ from bash_agent.changes.diffs import with_whole_diffs, without_diffs
 from bash_agent.changes.net import as_recorded, net_changes, with_edited_moves
 from bash_agent.changes.rights import Unlocker
 from bash_agent.config.values import Config
-from bash_agent.core import Caveat, Change, Effect
+from bash_agent.core import Caveat, Change, Effect, Impact
 from bash_agent.errors import Interrupted, UsageError
 from bash_agent.sandbox.recording import journal
 from bash_agent.sandbox.recording.journal import WatchSettings
@@ -27,10 +28,15 @@ from bash_agent.undo.folder import StoreFolder
 from bash_agent.undo.kept import KeptFile, KeptFiles
 from bash_agent.undo.plan import Plan, Recording, waived
 from bash_agent.undo.recorder import Recorder, Unmade
+from bash_agent.undo.remote_recording import RemoteRecording
+from bash_agent.undo.remotes import RemoteOutcome, Remotes, as_if_done
 from bash_agent.undo.reversal import Outcome, Reversal, StepName, name_of, others_changes
-from bash_agent.undo.selection import Selection, choose
+from bash_agent.undo.selection import Chosen, Selection, choose
 from bash_agent.undo.stored_delta import net_delta
 from bash_agent.undo.watches import Watch
+
+if TYPE_CHECKING:
+    from bash_agent.beyond.kinds import Kinds
 
 _LAST = Selection()
 _RECORDED = Plan()
@@ -46,6 +52,8 @@ class Step:
     changes: list[Change]
     undone: bool
     partly_undone: bool
+    impacts: list[Impact] = field(default_factory=list)
+    """What it has done beyond files."""
 
     def to_json(self) -> dict[str, Any]:
         """All but its changes and its conversation, which each reader gives in its own way."""
@@ -64,6 +72,7 @@ class NetDiff:
     changes: list[Change]
     patches: list[Change]
     """The same as changes to the content of single files, each with its diff."""
+    impacts: list[Impact] = field(default_factory=list)
 
 
 class KeptList(Protocol):
@@ -97,6 +106,8 @@ class Undo(Protocol):
     def redo(
         self, selection: Selection = _LAST, *, force: bool = False, dry_run: bool = False
     ) -> Outcome: ...
+
+    def remotes(self, selection: Selection, *, back: bool, force: bool) -> list[RemoteOutcome]: ...
 
     def steps(self) -> list[Step]: ...
 
@@ -136,6 +147,8 @@ class UndoStore:
         self._folder = StoreFolder(stores, self.workspace)
         self._has_cleaned_up = False
         self._with_jobs: list[Watch] = []
+        self.kinds: Kinds | None = None
+        """A session's, which know the logins that its commands have used."""
 
     @contextlib.contextmanager
     def _recorder(self, cancel: Cancel) -> Iterator[Recorder]:
@@ -227,6 +240,10 @@ class UndoStore:
                 raise
         recording.notes.append(Caveat("store.nearly_full"))
         return begin(whole=False)
+
+    def record_remote(self, work: Unmade, cwd: str) -> RemoteRecording:
+        """For what a command does beyond files. It does not touch the store until it is used."""
+        return RemoteRecording(self._folder, self._max_bytes, work, cwd)
 
     def record_nothing(
         self, cmd: str, *, conversation: str = "", turn: str = "", by_user: bool = False
@@ -358,7 +375,8 @@ class UndoStore:
                     next=name_of(chosen.next),
                     is_users_own=bool(chosen.unrecorded and chosen.unrecorded.by_user),
                 )
-            reversal = Reversal(
+            plan = functools.partial(
+                Reversal,
                 database,
                 recorder.unlocker,
                 chosen,
@@ -366,15 +384,45 @@ class UndoStore:
                 back=back,
                 force=force,
                 with_doubts=selection.with_doubts,
-                dry_run=dry_run,
             )
-            outcome = reversal.run(self.kept.kept_writer())
+            remotes, kept = Remotes(database, self._folder.path), self.kept.kept_writer()
+            beyond = [] if selection.path else remotes.waiting(chosen.steps, back=back)
+            # These go first, while the files that lead to them are still there.
+            if dry_run:
+                beyond = as_if_done(beyond, selection.remotes)
+            elif beyond and selection.remotes and not plan(dry_run=True).is_blocked:
+                beyond = [
+                    *remotes.reverse(
+                        chosen.steps, selection.remotes, self._kinds(), kept, back=back, force=force
+                    )
+                ]
+            outcome = (reversal := plan(dry_run=dry_run)).run(kept)
+            if beyond and not outcome.blockers:
+                outcome = _with_remotes(outcome, beyond, chosen, back=back)
+                if not dry_run:
+                    remotes.conclude(chosen.steps, beyond, back=back, force=force)
             outcome.missed.extend(
                 Caveat("missed.step", (step.cmd[:200],), causes=step.missed) for step in chosen.unsaved
             )
             # Or these changes would join a command that another agent is running.
             recorder.scanner.update_running(not_theirs=reversal.concerns)
             return outcome
+
+    def remotes(self, selection: Selection, *, back: bool, force: bool) -> list[RemoteOutcome]:
+        """What that undo or redo would take beyond files, given its own yes."""
+        if not self._folder.exists():
+            return []
+        with self._recorder(Cancel()) as recorder:
+            recorder.catch_up()
+            chosen = choose(recorder.database, selection, back=back)
+            if not Remotes(recorder.database, self._folder.path).waiting(chosen.steps, back=back):
+                return []
+        return self._reverse(selection, back=back, force=force, dry_run=True).remotes
+
+    def _kinds(self) -> "Kinds":
+        from bash_agent.beyond.kinds import Kinds  # noqa: PLC0415 - the sandbox, which few undos need
+
+        return self.kinds or Kinds(os.environ, self.workspace)
 
     # Looking.
 
@@ -391,7 +439,17 @@ class UndoStore:
                 undone = row.state == "undone"
                 partly = not undone and (row.id in touched or row.attempt > 0 or row.state == "skipped")
                 changes = database.changes(row.id)
-                return Step(number, row.cmd, row.time, row.conversation, row.turn, changes, undone, partly)
+                return Step(
+                    number,
+                    row.cmd,
+                    row.time,
+                    row.conversation,
+                    row.turn,
+                    changes,
+                    undone,
+                    partly,
+                    database.impacts(row.id),
+                )
 
             return [described(row, row.number) for row in database.steps() if row.number]
 
@@ -407,11 +465,13 @@ class UndoStore:
             delta = net_delta(database, rows, with_undone=is_one)
             recorded = [database.changes(row.id) for row in rows]
             changes = with_whole_diffs(as_recorded(describe(delta), recorded), delta, self.workspace)
+            impacts = [each for row in rows for each in database.impacts(row.id)]
         steps = [StepName(row.number, row.cmd) for row in rows]
         return NetDiff(
             steps,
             with_edited_moves(without_diffs(changes), recorded),
             [each for each in changes if each.diff],
+            impacts,
         )
 
     def net_changes(self, numbers: Sequence[int]) -> list[Change]:
@@ -445,3 +505,10 @@ class UndoStore:
     def clear(self) -> int:
         """Drop this workspace's steps and snapshot. Returns the bytes freed."""
         return self._folder.remove()
+
+
+def _with_remotes(outcome: Outcome, remotes: list[RemoteOutcome], chosen: Chosen, *, back: bool) -> Outcome:
+    """A step may have no file left to take."""
+    named = {*(step.number for step in outcome.steps), *(each.step for each in remotes)}
+    steps = [StepName(step.number, step.cmd) for step in chosen.steps if step.number in named]
+    return replace(outcome, steps=steps[::-1] if back else steps, remotes=remotes)

@@ -8,12 +8,13 @@ from collections.abc import Collection, Iterator, Mapping
 from bash_agent.cancel import Cancel
 from bash_agent.changes import places
 from bash_agent.changes.rights import Unlocker
+from bash_agent.changes.sqlite.files import database_files
 from bash_agent.changes.versions import Version, read_version
 from bash_agent.core import Caveat
 from bash_agent.undo import placing
 from bash_agent.undo.contents import Contents, digest_of
 from bash_agent.undo.goals import MAX_MERGED_BYTES, Goal, alike, is_folder
-from bash_agent.undo.groups import Groups, database_files, is_object_cache
+from bash_agent.undo.groups import Groups, is_object_cache
 from bash_agent.undo.processes import holders
 
 CHANGED_SINCE = Caveat("restore.changed")

@@ -5,9 +5,10 @@ from typing import Any
 
 from bash_agent.changes import places
 from bash_agent.changes.summary import Summary, is_real_loss, loses_work
-from bash_agent.core import Caveat, Change, GitFact
+from bash_agent.core import Caveat, Change, Fact
 from bash_agent.events import Account, Changed
 from bash_agent.wording.caveats import say
+from bash_agent.wording.impacts import impact_rows, impacts_for_model, rows_json
 from bash_agent.wording.text import Row, Tone, counted, first_lines, format_size, near
 
 # Each verb now and afterwards, in the order in which they are told.
@@ -57,7 +58,7 @@ _GIT_FACTS = {
     "packed": ("repacks", "repacked", "its objects"),
 }
 _STEERING = {"hook": "git hook", "config": "git config"}
-_MOST_FACTS, _MOST_GENERATED, _MOST_FOR_MODEL = 5, 100, 8
+_MOST_FACTS, _MOST_GENERATED, _MOST_FOR_MODEL, _MOST_DATABASES = 5, 100, 8, 3
 NO_CHANGES = "changed no files"
 HELD_BYTES = 1_000_000
 """From this size on, it is worth saying that removed files still take space."""
@@ -73,6 +74,10 @@ def change_rows(
     """Losses come first. Unless `whole`, git's facts are cut short and generated files only counted."""
     summary = Summary(changes, workspace)
     yield from _lost_work(summary, workspace, past=past, whole=whole)
+    databases = summary.databases if whole else summary.databases[:_MOST_DATABASES]
+    yield from impact_rows(databases, workspace, past=past, whole=whole)
+    if others := [near(each.place, workspace) for each in summary.databases[len(databases) :]]:
+        yield Row(f"and {counted(len(others), 'more database')}:", "caution", others)
     for group, entries in _grouped(summary.files, workspace).items():
         label = _counted(_verb(group, past), entries, with_size=_VERBS[group][2] == "loss")
         yield Row(label, _VERBS[group][2], [name for _, name in entries], is_list=whole)
@@ -105,7 +110,7 @@ def restored_rows(changes: Sequence[Change], workspace: str, *, past: bool, back
     yield from _generated(summary, workspace, past=past, whole=False)
 
 
-def say_fact(fact: GitFact, *, past: bool = False) -> str:
+def say_fact(fact: Fact, *, past: bool = False) -> str:
     now, then, rest = _GIT_FACTS.get(fact.kind, ("", "", "{name}"))
     s, es = ("", "") if fact.number == 1 else ("s", "es")
     more = f" and {fact.number:,} more" if fact.number else ""
@@ -263,6 +268,8 @@ def for_model(changed: Changed, cwd: str, *, is_in_doubt: bool = False, most: in
     if summary.discarded:
         names = [places.shown(change.path, cwd) for change in summary.discarded]
         parts.append(f"discarded uncommitted changes to {some(names)}")
+    if summary.databases:
+        parts.append(impacts_for_model(summary.databases[:most], cwd))
     for kind in ("deleted", "moved", "modified", "created"):
         if names := [name(change) for change in summary.files if change.kind == kind]:
             parts.append(f"{kind} {len(names)}: {some(names)}")
@@ -298,4 +305,4 @@ def change_json(change: Change, workspace: str) -> dict[str, Any]:
         entry["role"] = change.role
     if change.facts:
         entry["git"] = "; ".join(map(say_fact, change.facts))
-    return entry
+    return entry | (rows_json(change.impact) if change.impact else {})

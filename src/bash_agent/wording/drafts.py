@@ -35,7 +35,7 @@ def draft_rows(draft: Draft, *, past: bool = False, whole: bool = False) -> Iter
     yield from (row for row in rows([*filter(is_inside, others)]) if row.tone != "loss")
     if outside := [each for each in others if not is_inside(each)]:
         yield Row("outside the workspace:", "steering")
-        yield from (row._replace(text=f"  {row.text}") for row in rows(outside))
+        yield from (row._replace(depth=row.depth + 1) for row in rows(outside))
     if later:
         names = [near(each.path, workspace) for each in draft.changes if each.path in later]
         yield Row("will run later:", "steering", names, is_list=True)

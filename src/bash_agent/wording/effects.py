@@ -9,6 +9,7 @@ from bash_agent.core import Caveat, Change, Diff, Effect, Proposal, Rule
 from bash_agent.wording.caveats import say, say_incomplete
 from bash_agent.wording.changes import change_json
 from bash_agent.wording.drafts import draft_rows
+from bash_agent.wording.impacts import impact_json, impact_rows
 from bash_agent.wording.text import Row, Tone, counted, first_few
 
 _MISSING = {
@@ -24,11 +25,12 @@ def sentences(caveats: Iterable[Caveat], effect: Effect) -> list[str]:
     return [say(each, effect.workspace, is_temporary=effect.undo_is_temporary) for each in caveats]
 
 
-def limit_rows(effect: Effect) -> Iterator[Row]:
-    """What cannot be previewed or undone, which comes before the changes."""
+def limit_rows(effect: Effect, *, whole: bool = False) -> Iterator[Row]:
+    """What cannot be previewed or undone, and what is no file. It comes before the changes."""
     for alert in effect.alerts:
         yield Row(say(alert, effect.workspace), "caution" if alert.kind == "alert.fetches" else "loss")
     yield from (Row(sentence, "danger") for sentence in sentences(effect.warnings, effect))
+    yield from impact_rows(effect.impacts, effect.workspace, whole=whole)
     if effect.applies:
         yield Row(
             "a yes applies the draft first, and you are then asked about the command. The draft:", "caution"
@@ -53,6 +55,7 @@ def remark_rows(effect: Effect) -> Iterator[Row]:
 
 def held_rows(proposal: Proposal) -> Iterator[Row]:
     yield Row(proposal.judgement.reason, "caution")
+    yield from limit_rows(proposal.effect)
     yield from (Row(remark, "quiet") for remark in sentences(proposal.effect.remarks, proposal.effect))
 
 
@@ -69,6 +72,7 @@ def effect_json(effect: Effect) -> dict[str, Any]:
         "alerts": sentences(effect.alerts, effect),
         "exit_code": effect.exit_code,
         "changes": [change_json(change, effect.workspace) for change in effect.changes],
+        "beyond": [*map(impact_json, effect.impacts)],
     }
 
 
@@ -90,6 +94,10 @@ def diff_lines(changes: Sequence[Change], workspace: str) -> Iterator[tuple[str,
             skipped += 1
             continue
         name = diff_name(change, workspace)
+        if diff.rows:  # `patch` passes over these lines
+            yield f"Some of the rows in {name}:", True
+            yield from ((row.replace("\n", "\\n"), False) for row in diff.rows)
+            continue
         yield "--- /dev/null" if change.kind == "created" else f"--- a/{name}", True
         yield "+++ /dev/null" if change.kind == "deleted" else f"+++ b/{name}", True
         if diff.missing:

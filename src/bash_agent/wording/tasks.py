@@ -4,9 +4,11 @@ import os
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from bash_agent.core import Caveat, Change, Effect, GitFact, Verdict
+from bash_agent.changes.sqlite.files import database_files
+from bash_agent.core import Caveat, Change, Effect, Fact, Verdict
 from bash_agent.wording.changes import change_rows, restored_rows
 from bash_agent.wording.effects import limit_rows, remark_rows, say_hosts
+from bash_agent.wording.impacts import from_json, impact_rows
 from bash_agent.wording.text import Row, counted, first_lines
 
 Json = dict[str, Any]
@@ -25,7 +27,7 @@ _RELATIVE = "/\0"
 def question_rows(effect: Effect, verdict: str, reason: str, *, is_held: bool = False) -> Json:
     """The fields of a question that hold rows: those above its diff, and those below."""
     why = Row(reason, "caution" if is_held or verdict == Verdict.UNLISTED else "quiet")
-    above = [*limit_rows(effect), why, *change_rows(effect.changes, effect.workspace, whole=True)]
+    above = [*limit_rows(effect, whole=True), why, *change_rows(effect.changes, effect.workspace, whole=True)]
     return {"rows": rows_json(above), "last_rows": rows_json(remark_rows(effect))}
 
 
@@ -58,7 +60,11 @@ def account_rows(end: Json) -> Json:
     """The fields with rows that an `end` event gains: its changes, and what follows them."""
     hosts = [Row(say_hosts(end["hosts"]), "quiet")] if end.get("hosts") else []
     changes = change_rows(_changes(end.get("changes") or ()), _RELATIVE, past=True, whole=True)
-    return {"rows": rows_json(changes), "last_rows": rows_json(hosts)}
+    beyond = (from_json(each, each["kind"], each["place"]) for each in end.get("beyond", ()))
+    return {
+        "rows": rows_json([*impact_rows(beyond, _RELATIVE, past=True, whole=True), *changes]),
+        "last_rows": rows_json(hosts),
+    }
 
 
 def undo_rows(undo: Json) -> list[Json]:
@@ -77,7 +83,10 @@ def _changes(entries: Iterable[Json], overwritten: Collection[str] = ()) -> tupl
             entry.get("overwrites", False),
             replaced=entry["path"] in overwritten,
             role=entry.get("role", ""),
-            facts=(GitFact("message", entry["git"]),) if "git" in entry else (),
+            facts=(Fact("message", entry["git"]),) if "git" in entry else (),
+            impact=from_json(entry, "sqlite", database_files(entry["path"])[0])
+            if "tables" in entry
+            else None,
         )
         for entry in entries
     )
@@ -85,5 +94,6 @@ def _changes(entries: Iterable[Json], overwritten: Collection[str] = ()) -> tupl
 
 def rows_json(rows: Iterable[Row]) -> list[Json]:
     return [
-        {"text": row.text, "tone": row.tone, "items": first_lines(row.items, _MOST_ITEMS)} for row in rows
+        {"text": "  " * row.depth + row.text, "tone": row.tone, "items": first_lines(row.items, _MOST_ITEMS)}
+        for row in rows
     ]

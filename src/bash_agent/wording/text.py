@@ -16,6 +16,8 @@ class Row(NamedTuple):
     items: Sequence[str] = ()
     is_list: bool = False
     """Each item is to have a line of its own."""
+    depth: int = 0
+    """1 under a heading."""
 
 
 def counted(number: int, noun: str) -> str:

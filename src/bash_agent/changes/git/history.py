@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from bash_agent.changes.git.repository import Repository
-from bash_agent.core import GitFact
+from bash_agent.core import Fact
 
 _NAMED = 3
 _HEADS = "refs/heads/"
@@ -23,9 +23,9 @@ def _named(ref: str) -> str:
     return next((noun + ref[len(start) :] for start, noun in _PREFIXES.items() if ref.startswith(start)), ref)
 
 
-def _about_files(kind: str, names: Collection[str]) -> GitFact:
+def _about_files(kind: str, names: Collection[str]) -> Fact:
     """It names a few, and counts the others."""
-    return GitFact(kind, ", ".join(sorted(names)[:_NAMED]), max(len(names) - _NAMED, 0))
+    return Fact(kind, ", ".join(sorted(names)[:_NAMED]), max(len(names) - _NAMED, 0))
 
 
 class History:
@@ -49,12 +49,12 @@ class History:
         self._changed_names = {*map(os.path.basename, changed)}
         self._renamed = dict(self._renames())
 
-    def facts(self) -> Iterator[GitFact]:
+    def facts(self) -> Iterator[Fact]:
         if self._is_new:
-            yield GitFact("new repository")
+            yield Fact("new repository")
         for git_dir in sorted(set(self._git_dirs) - self._heads.keys() - {self._repository.folder}):
             kind = "new worktree" if self._new.has(f"{git_dir}/HEAD") else "deleted worktree"
-            yield GitFact(kind, git_dir.rpartition("/")[2])
+            yield Fact(kind, git_dir.rpartition("/")[2])
         for name in sorted({*self._before, *self._after} - {"refs/stash", *self._renamed.values()}):
             if self._before.get(name) != self._after.get(name) and (
                 name.startswith(_HEADS) or not self._is_new
@@ -74,36 +74,36 @@ class History:
             if name.startswith(_HEADS) and source.startswith(_HEADS):
                 yield name, gone.pop(self._after[name])
 
-    def _of_ref(self, name: str) -> Iterator[GitFact]:
+    def _of_ref(self, name: str) -> Iterator[Fact]:
         repository, old, new = self._repository, self._before.get(name, ""), self._after.get(name, "")
         short = name.removeprefix(_HEADS)
         if name in self._renamed:
-            yield GitFact("renamed", f"{_named(self._renamed[name])} to {short}")
+            yield Fact("renamed", f"{_named(self._renamed[name])} to {short}")
         elif not new:
             lost = 0 if name.startswith("refs/remotes/") else repository.count(old, self._remaining)
-            yield GitFact("deleted unmerged" if lost else "deleted", _named(name), lost)
+            yield Fact("deleted unmerged" if lost else "deleted", _named(name), lost)
         elif not name.startswith(_HEADS):
-            yield GitFact("updated" if old else "new", _named(name))
+            yield Fact("updated" if old else "new", _named(name))
         elif old:
             yield from self._of_move(short, old, new, f"{repository.folder}/logs/{name}")
         else:
             if not (self._is_new or any(head == (short, "") for head, _ in self._heads.values())):
-                yield GitFact("new", _named(name))
+                yield Fact("new", _named(name))
             if gained := repository.count(new, self._known):
-                yield GitFact("commits", short, gained)
+                yield Fact("commits", short, gained)
 
-    def _of_move(self, name: str, old: str, new: str, log: str) -> Iterator[GitFact]:
+    def _of_move(self, name: str, old: str, new: str, log: str) -> Iterator[Fact]:
         repository = self._repository
         left, gained = repository.count(old, [new]), repository.count(new, [old])
         if left and gained >= left and any(map(_REWRITING.search, repository.reflog_actions(log))):
-            yield GitFact("rewritten", name, left)
+            yield Fact("rewritten", name, left)
             gained -= left
         elif left and not repository.count(old, self._remaining):
-            yield GitFact("rewound", name, left)
+            yield Fact("rewound", name, left)
         elif left:
-            yield GitFact("undone" if self._keeps_files(old, new, log) else "dropped", name, left)
+            yield Fact("undone" if self._keeps_files(old, new, log) else "dropped", name, left)
         if gained:
-            yield GitFact("commits", name, gained)
+            yield Fact("commits", name, gained)
 
     def _keeps_files(self, old: str, new: str, log: str) -> bool:
         """As after `git reset --soft`, which leaves the commits' work in the work tree."""
@@ -112,44 +112,44 @@ class History:
             return False
         return self._changed_names.isdisjoint(map(os.path.basename, self._repository.differing(old, new)))
 
-    def _of_head(self, git_dir: str) -> Iterator[GitFact]:
+    def _of_head(self, git_dir: str) -> Iterator[Fact]:
         repository, (old, new) = self._repository, self._heads[git_dir]
         log = f"{git_dir}/logs/HEAD"
         for marker, action in _UNDER_WAY.items():
             if self._old.has(path := f"{git_dir}/{marker}") and not self._new.has(path):
                 reflog_actions = repository.reflog_actions(log)
                 if any("abort" in each for each in reflog_actions) or (action != "rebase" and old == new):
-                    yield GitFact("aborted", action)
+                    yield Fact("aborted", action)
         is_rebasing = any(tree.has(f"{git_dir}/rebase-merge/head-name") for tree in (self._old, self._new))
         if old == new or (old.branch and old.branch == new.branch):
             return
         if is_rebasing:
             if old.branch and not new.branch:
-                yield GitFact("rebasing")
+                yield Fact("rebasing")
         elif not (old.branch or new.branch) and "checkout" not in repository.reflog_actions(log):
             yield from self._of_move("the detached HEAD", old.commit, new.commit, log)
         elif self._renamed.get(_HEADS + new.branch) != _HEADS + old.branch:
-            yield GitFact("switched", f"branch {new.branch}" if new.branch else f"commit {new.commit[:7]}")
+            yield Fact("switched", f"branch {new.branch}" if new.branch else f"commit {new.commit[:7]}")
             if not old.branch and (lost := repository.count(old.commit, self._remaining)):
-                yield GitFact("dropped", "the detached HEAD", lost)
+                yield Fact("dropped", "the detached HEAD", lost)
             if not new.branch and (gained := repository.count(new.commit, self._known)):
-                yield GitFact("commits", "the detached HEAD", gained)
+                yield Fact("commits", "the detached HEAD", gained)
 
-    def _of_stashes(self) -> Iterator[GitFact]:
+    def _of_stashes(self) -> Iterator[Fact]:
         before, after = self._repository.stashes(self._old), self._repository.stashes(self._new)
         if after - before:
-            yield GitFact("stashed")
+            yield Fact("stashed")
         popped = sum(map(self._was_applied, before - after))
         for kind, number in (("popped", popped), ("dropped stash", len(before - after) - popped)):
             if number:
-                yield GitFact(kind, "", number)
+                yield Fact(kind, "", number)
 
     def _was_applied(self, stash: str) -> bool:
         base, _, *untracked = self._repository.stash_parts(stash)
         names = self._repository.differing(base, stash) or self._repository.files("".join(untracked[:1]))
         return any(path.endswith(f"/{name}") for name in [*names][:10] for path in self._changed)
 
-    def _of_index(self, git_dir: str) -> Iterator[GitFact]:
+    def _of_index(self, git_dir: str) -> Iterator[Fact]:
         before, after = (self._repository.staged(tree, git_dir) for tree in (self._old, self._new))
         fresh = {name for name in after if after[name] != before.get(name)}
         if conflicts := [name for name in fresh if after[name].endswith("U")]:

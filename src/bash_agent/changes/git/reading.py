@@ -14,7 +14,7 @@ from bash_agent.changes.git.layout import Layout, WorkTree
 from bash_agent.changes.git.repository import Repository
 from bash_agent.changes.git.scratch import Deadline, Unreadable
 from bash_agent.changes.git.work_tree import explain_files
-from bash_agent.core import Change, GitFact, Role
+from bash_agent.core import Change, Fact, Role
 
 FAILURES = (Unreadable, OSError, ValueError, IndexError)
 """All that a damaged repository, or a full disk, can lead to."""
@@ -83,12 +83,12 @@ class GitReader:
 
     def _facts(
         self, repository: Repository, changes: list[Change], changed: Collection[str]
-    ) -> Iterator[GitFact]:
+    ) -> Iterator[Fact]:
         folder = repository.folder
         if not any(self.new.has(f"{folder}/{name}") for name in ("HEAD", "objects", "refs")):
-            yield GitFact("deleted repository")
+            yield Fact("deleted repository")
         elif any(each.path == f"{folder}/config" and each.source and not each.overwrites for each in changes):
-            yield GitFact("moved repository")
+            yield Fact("moved repository")
         else:
             repository.head(self.new, folder)
             git_dirs = {layout.git_dir_of(change.path, folder) for change in changes}
@@ -97,7 +97,7 @@ class GitReader:
             if any(each.kind != "deleted" for each in packs) and any(
                 each.is_loss and each.path.startswith(f"{folder}/objects/") for each in changes
             ):
-                yield GitFact("packed")
+                yield Fact("packed")
 
     def _role(self, repository: Repository, change: Change, kinds: set[str] | None) -> Role:
         """`kinds` are those of the facts, or None if the repository could not be read."""

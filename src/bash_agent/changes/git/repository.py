@@ -100,6 +100,19 @@ class Repository:
         lines = [tip, *(f"^{each}" for each in set(without) if each)]
         return int(self._git.run("rev-list", "--count", "--stdin", lines=lines)[0]) if tip else 0
 
+    def knows(self, commit: str) -> bool:
+        return not self._git.run("cat-file", "--batch-check", lines=[commit])[0].endswith("missing")
+
+    def commits(self, tip: str, without: Iterable[str], most: int) -> tuple[int, tuple[str, ...]]:
+        """As `count`, with the subjects of the latest. What is not here among the others is passed over."""
+        lines, walk = (
+            [tip, *(f"^{each}" for each in set(without))],
+            ("rev-list", "--ignore-missing", "--stdin"),
+        )
+        shown = self._git.run(*walk, f"--max-count={most}", "--format=>%<(60,trunc)%s", lines=lines)
+        subjects = tuple(line[1:].rstrip() for line in shown if line.startswith(">"))
+        return int(self._git.run(*walk, "--count", lines=lines)[0]), subjects
+
     def differing(self, first: str, second: str) -> list[str]:
         return self._git.run("diff-tree", "-r", "-z", "--name-only", first, second, end="\0")
 

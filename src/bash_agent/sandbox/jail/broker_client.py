@@ -17,14 +17,25 @@ NOT_OURS = 255
 
 
 class BrokerClient:
-    def __init__(self, path: str, command: str) -> None:
-        self._path, self._command = path, command
+    def __init__(self, way: str | _socket.socket, command: str = "") -> None:
+        """`way` is the broker's socket file, or a socket over which it is sent each connection."""
+        self._way, self._command = way, command
+
+    def _connected(self, channel: _socket.socket) -> _socket.socket:
+        if isinstance(self._way, str):
+            channel.connect(self._way)
+            return channel
+        channel.close()
+        ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        processes.send_descriptor(self._way, theirs.fileno())
+        theirs.close()
+        return ours
 
     def _ask(self, call: Call, kind: str, subject: str) -> tuple[int, _socket.socket]:
         fields = (kind, self._command, str(call.process), call.program(), subject)
         channel = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
         try:
-            channel.connect(self._path)
+            channel = self._connected(channel)
             channel.send(os.fsencode("".join(f"{field}\0" for field in fields)))
             return channel.recv(1)[0], channel
         except (OSError, IndexError):  # the agent has gone, or takes no more

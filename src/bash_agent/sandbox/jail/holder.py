@@ -18,7 +18,7 @@ def _socket_of(family: int) -> int:
     return _socket.socket(family).detach()
 
 
-def _name_server(address: str, number: int) -> int:
+def name_server(address: str, number: int) -> int:
     """The address is made the private network's own, so that resolv.conf can stay as it is."""
     server = _socket.socket(
         family := _socket.AF_INET6 if ":" in address else _socket.AF_INET, _socket.SOCK_DGRAM
@@ -64,7 +64,7 @@ def main(bwrap: str, memory: str) -> None:
     libc.attach(libc.new_mount("tmpfs", "mode=700"), memory)
     requests = {
         "socket": _socket_of,
-        "name server": _name_server,
+        "name server": name_server,
         "layer": _layer,
         "refresh": _refresh,
         "empty": _empty,

@@ -28,6 +28,10 @@ from bash_agent.sandbox.jail.placeholders import COPY_BYTES, Placeholders, TooLa
 from bash_agent.sandbox.jail.seccomp import ALL_BITS, ALLOW, HIGH_HALF, NOTIFY, SyscallRule, rules
 from bash_agent.sandbox.jail.secrets import SecretError, Secrets
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from bash_agent.sandbox.jail.broker_client import BrokerClient
+
 KEYBOARD_FLAGS = os.O_RDONLY | os.O_APPEND
 """Tells the command's standard input from a /dev/null that it opens itself."""
 
@@ -69,8 +73,12 @@ class PreviewMonitor:
         quota: overlays.Quota,
         fixed: set[str],
         secrets: Secrets | None,
+        stage: "tuple[BrokerClient | None, tuple[str, ...]]",
     ) -> None:
-        """`fixed` are mount points only in the rehearsal, so the real run could remove or replace them."""
+        """`fixed` are mount points only in the rehearsal, so the real run could remove or replace them.
+
+        `stage` leads to the stand-ins for servers, if there are any, and has the name servers' addresses.
+        """
         self._log, self._layers, self._quota, self._fixed = log, layers, quota, fixed
         self._secrets = secrets
         self._links = HardLinks(workspace)
@@ -78,7 +86,7 @@ class PreviewMonitor:
         self._mover = Mover(self._links, self._placeholders, secrets.check if secrets else lambda *_: None)
         self._host = host.HostAccess(shell)
         self._noted: set[Record] = set()
-        self._sockets = sockets.Sockets(lambda _call, kind, subject: self._note(kind, subject))
+        self._sockets = sockets.Sockets(lambda _call, kind, subject: self._note(kind, subject), *stage)
         self._in_user_namespace, self._unmapped_id = in_user_namespace(), unmapped_id()
 
     def _note(self, kind: str, subject: str = "", detail: str = "", *, follow: bool = True) -> None:

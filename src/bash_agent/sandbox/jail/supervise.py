@@ -12,6 +12,10 @@ from bash_agent.sandbox.jail.monitor import Interceptor, Log
 from bash_agent.sandbox.jail.preview_monitor import KEYBOARD_FLAGS, PreviewMonitor, watched
 from bash_agent.sandbox.jail.secrets import Secrets
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from bash_agent.sandbox.jail.broker_client import BrokerClient
+
 MEMORY_BYTES = 1 << 30
 MAX_PROCESSES = 512
 _POLL_SECONDS = 0.02
@@ -153,11 +157,31 @@ def _become_first_process(agent: _socket.socket) -> None:
     libc.drop_capabilities()
 
 
+def _join_stage(channel: str = "", *addresses: str) -> "tuple[BrokerClient | None, tuple[str, ...]]":
+    """Give the stand-ins a name server at each address. `channel` is the descriptor that leads to them."""
+    if not channel:
+        return None, ()
+    # A plain rehearsal should not wait for these.
+    from bash_agent.sandbox.jail.broker_client import BrokerClient  # noqa: PLC0415
+    from bash_agent.sandbox.jail.holder import name_server  # noqa: PLC0415
+
+    stage = _socket.socket(fileno=int(channel))
+    os.set_inheritable(stage.fileno(), False)
+    for number, address in enumerate(addresses, 1):
+        try:
+            processes.send_descriptor(stage, server := name_server(address, number))
+            os.close(server)
+        except OSError:  # as without IPv6
+            continue
+    return BrokerClient(stage), addresses
+
+
 def main(
     bwrap: str,
     report: str,
     script: str,
     hiding: str,
+    stand_ins: str,
     seconds: str,
     size: str,
     on_disk: str,
@@ -167,13 +191,14 @@ def main(
     """`places` are the workspace, a folder that holds a mount point or "", and the folders to overlay.
 
     `report`, `script` and `hiding` are descriptors. The last holds the `SandboxSpec` whose secrets are
-    hidden, or nothing. Its stdin is a socket to the agent.
+    hidden, or nothing. `stand_ins` has the words for `_join_stage`. Its stdin is a socket to the agent.
     """
     agent, workspace, names_only, folders = _socket.socket(fileno=0), places[0], places[1], places[2:]
     log = Log(int(report))
     with open(int(hiding), "rb") as file:
         spec = view.load_spec(content) if (content := file.read()) else None
     store, layers, shown = _build_mounts(int(bwrap), folders, on_disk, size, names_only, log)
+    stage = _join_stage(*stand_ins.split())
     if spec:
         view.hide(spec.hidden)
     libc.die_with_parent()
@@ -188,7 +213,7 @@ def main(
     theirs.close()
     secrets = Secrets(spec, layers) if spec else None
     interceptor = Interceptor(
-        ours, PreviewMonitor(log, workspace, shell, layers, quota, shown, secrets).answer
+        ours, PreviewMonitor(log, workspace, shell, layers, quota, shown, secrets, stage).answer
     )
     libc.forbid_tracing()
     interceptor.let_start()

@@ -1,0 +1,1 @@
+"""PostgreSQL: finding the database that a command talks to, saving it, comparing it and restoring it."""

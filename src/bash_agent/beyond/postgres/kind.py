@@ -1,0 +1,137 @@
+"""A database is found by its client's login, saved on request, and restored unless it has changed since."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bash_agent.beyond.interface import Kind, RemoteChange, Reversing, Unable
+from bash_agent.beyond.postgres import dumps
+from bash_agent.beyond.postgres.client import PROGRAMS, Client
+from bash_agent.beyond.postgres.server import Login, Server
+from bash_agent.cancel import Cancel
+from bash_agent.core import Caveat, Fact, Impact, Judgement
+from bash_agent.errors import Interrupted
+from bash_agent.policy.secret_shapes import MASK
+from bash_agent.sandbox.stand_ins import StandIn
+from bash_agent.sandbox.trusted_programs import TrustedPrograms, path_outside
+
+_GONE = "gone"
+"""The state of a database that does not exist."""
+_MOST_DATABASES = 10
+
+
+class Postgres(Kind):
+    name = "postgres"
+    programs = frozenset({"psql", "dropdb", "createdb", "pg_restore"})
+
+    def __init__(self, environment: Mapping[str, str], workspace: str) -> None:
+        super().__init__({**environment, "PATH": path_outside(environment, workspace)}, workspace)
+        self._programs = TrustedPrograms(environment, workspace)
+        self._logins: dict[str, Login] = {}
+        """By their place. This is the only copy of their passwords."""
+
+    def is_named(self, judgement: Judgement) -> bool:
+        return not self.programs.isdisjoint(map(os.path.basename, judgement.programs))
+
+    def stand_in(self, cwd: str) -> StandIn:
+        return Server(self._programs, self._foresee)
+
+    def _foresee(self, logins: list[Login]) -> Iterator[Impact]:
+        missing = [each for each in PROGRAMS if not shutil.which(each, path=self._environment["PATH"])]
+        for login in logins[:_MOST_DATABASES]:
+            self._logins[login.place] = login = (
+                replace(login, password="") if MASK in login.password else login
+            )
+            self.secrets += {login.password} - {"", *self.secrets}
+            why = Caveat("postgres.no_program", (missing[0],)) if missing else None
+            why = why if login.database else Caveat("postgres.no_login")
+            lack = [Caveat("postgres.cannot_save", causes=(why,))] if why else []
+            yield Impact(self.name, login.place, caveats=(Caveat("postgres.unseen"), *lack), can_save=not why)
+
+    def _client(self, address: Mapping[str, str], cancel: Cancel) -> Client:
+        login = Login(**address)
+        known = self._logins.get(login.place)
+        return Client(known if known and known.user == login.user else login, self._environment, cancel)
+
+    def save(
+        self, impact: Impact, file: Path, room: int, tell: Callable[[int], None], cancel: Cancel
+    ) -> RemoteChange | None:
+        if not (login := self._logins.get(impact.place)):
+            raise Unable("postgres.no_login")
+        address = {name: value for name, value in vars(login).items() if name != "password"}
+        client = self._client(address, cancel)
+        if (size := client.size()) is None:
+            return None
+        if size > room:
+            raise Unable("postgres.too_large", number=size)
+        tell(size)
+        unknown = Impact(self.name, impact.place, caveats=(Caveat("postgres.unread"),))
+        return RemoteChange(unknown, address, client.dump(file).state, copy=str(file))
+
+    def observe(self, trace: str, saved: Sequence[RemoteChange], cancel: Cancel) -> Iterator[RemoteChange]:
+        for change in saved:
+            try:
+                yield self._compared(change, self._client(change.address, cancel))
+            except (Unable, Interrupted, OSError):
+                yield change
+
+    def _compared(self, change: RemoteChange, client: Client) -> RemoteChange:
+        impact = replace(change.impact, caveats=())
+        if client.size() is None:
+            return replace(change, impact=replace(impact, facts=(Fact("dropped database"),)), new=_GONE)
+        with tempfile.NamedTemporaryFile(dir=os.path.dirname(change.copy)) as file:
+            now = client.dump(Path(file.name))
+            if now.state == change.old:
+                return replace(
+                    change, impact=replace(impact, caveats=(Caveat("postgres.unchanged"),)), new=now.state
+                )
+            tables, facts, caveats = dumps.compare(client.read(Path(change.copy)), now)
+        caveats = caveats if tables or facts or caveats else (Caveat("postgres.differs"),)
+        return replace(
+            change, impact=replace(impact, tables=tables, facts=facts, caveats=caveats), new=now.state
+        )
+
+    def reverse(self, change: RemoteChange, lent: Reversing) -> tuple[str, Sequence[Caveat]]:
+        if change.old in (_GONE, ""):
+            raise Unable("postgres.no_copy")
+        try:
+            exists = self._client(change.address, Cancel()).size() is not None
+        except Unable:
+            lent.rehearse()  # a password is not stored, but the command may still know where to find it
+            exists = self._client(change.address, Cancel()).size() is not None
+        client, wanted = self._client(change.address, Cancel()), Path(change.copy)
+
+        def check(now: dumps.Dump) -> None:
+            # It is already `old` if an earlier undo was killed just after its commit.
+            if now.state not in (change.new, change.old) and not lent.force:
+                raise Unable("postgres.changed" if change.new else "postgres.unknown")
+            lent.keep(f"{change.address['database'].replace('/', '_')}.pgdump")
+
+        if not (exists or change.new == _GONE or lent.force):
+            raise Unable("postgres.changed")
+        try:
+            if exists:
+                client.restore(wanted, lent.spare, check)
+            else:
+                client.create(wanted)
+        except Unable as error:
+            if error.why.kind == "remote.failed":
+                raise Unable("postgres.not_restored", *error.why.subjects, change.copy) from None
+            raise
+        return self._verified(client, change)
+
+    def _verified(self, client: Client, change: RemoteChange) -> tuple[str, Sequence[Caveat]]:
+        """The server may word a definition otherwise once it has read it back, so that alone is not told."""
+        try:
+            with tempfile.NamedTemporaryFile(dir=os.path.dirname(change.copy)) as file:
+                now = client.dump(Path(file.name))
+                if now.state == change.old:
+                    return now.state, ()
+                _, facts, _ = dumps.compare(client.read(Path(change.copy)), now)
+        except (Unable, OSError):
+            return change.old, ()
+        left = [each.name for each in facts if each.kind != "altered" or each.name.startswith("acl ")]
+        return now.state, [Caveat("postgres.left", tuple(left))] if left else []
