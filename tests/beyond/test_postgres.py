@@ -159,7 +159,8 @@ def test_whatever_a_database_holds_comes_back(shop, ask, undo, change, told):
     before = shop.whole()
     assert told in ask("save").execute(psql(change)).changes
     code, said = undo("--remote")
-    assert code == 0 and shop.whole() == before and "not as they were" not in said
+    assert code == 0 and "not as they were" not in said, said
+    assert shop.whole() == before
 
 
 @pytest.mark.parametrize("then", ["", "&& createdb {0}"])

@@ -498,6 +498,8 @@ class LocalGate(Gate):
             if is_drafted and isinstance(wall, Confined):
                 missed = [] if put_off else self._aftermath.missed(wall, result)
                 self._drafting.report(request, missed, result)
+        goes_on = any(job.running for job in self._bash.jobs[attempt.jobs :])
+        beyond = self._reaching.observe(attempt.reach, goes_on=goes_on)
         if put_off and is_drafted and not result.changed_nothing:  # a draft has no undo of its own
             result.notes.append(say(Caveat("news.unanswered"), self.workspace))
             put_off = None
@@ -506,11 +508,8 @@ class LocalGate(Gate):
         tried = None if put_off or is_drafted else self._aftermath.roll_back_if_stopped(attempt, result)
         if not (put_off or tried):
             self._aftermath.report(attempt, result)
-        # No rollback takes that back.
-        goes_on = any(job.running for job in self._bash.jobs[attempt.jobs :])
-        self._reaching.report(
-            attempt.reach, result, attempt.recording.step if attempt.recording else None, goes_on=goes_on
-        )
+        number = attempt.recording.step if attempt.recording else None
+        self._reaching.report(attempt.reach, beyond, result, number)  # no rollback takes that back
         if put_off:
             self._waiting.add(put_off)
             return put_off

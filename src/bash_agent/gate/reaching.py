@@ -54,11 +54,19 @@ class Reach:
     traces: dict[str, str] = field(default_factory=dict)
     """By kind, the file on the disk."""
 
-    def close(self) -> None:
-        self.recording.close()
-        for file in self.traces.values():
+    def take_trace(self, kind: str) -> str:
+        """The command may have put anything in the file's place."""
+        trace = b""
+        if file := self.traces.pop(kind, None):
+            trace = read_start(file, _TRACE_BYTES) or b""
             with contextlib.suppress(OSError):
                 os.unlink(file)
+        return os.fsdecode(trace)
+
+    def close(self) -> None:
+        self.recording.close()
+        for kind in [*self.traces]:
+            self.take_trace(kind)
 
 
 def _saving_grant(impact: Impact) -> Grant:
@@ -161,11 +169,12 @@ class Reaching:
             *self._kinds.named_in(proposal.judgement),
             *(each.kind for each in proposal.effect.impacts),
         }:
-            file = f".trace-{os.urandom(8).hex()}"
-            seen, real = ("/tmp", wall.spec.tmp) if isinstance(wall, Confined) else (self._bash.scratch,) * 2
-            if variables := self._kinds.by_name[name].tracing(f"{seen}/{file}"):
+            folder = "/tmp" if isinstance(wall, Confined) else self._bash.scratch
+            if variables := self._kinds.by_name[name].tracing(
+                file := f"{folder}/.trace-{os.urandom(8).hex()}"
+            ):
                 reach.variables |= variables
-                reach.traces[name] = f"{real}/{file}"
+                reach.traces[name] = wall.sandbox.tmp.on_disk(file) if isinstance(wall, Confined) else file
 
     def save(self, reach: Reach, impacts: Iterable[Impact], answer: Answer | None) -> None:
         """What the user has asked for now, or for this project. Raises `NotSaved`."""
@@ -202,34 +211,29 @@ class Reaching:
 
     # After the run.
 
-    def report(self, reach: Reach, result: Result, step: int | None, *, goes_on: bool) -> None:
-        """Tells the user and the model, and adds the changes to the `step` of its files, if it has one.
-
-        If a job of the command `goes_on`, nothing can be said yet of what was saved.
-        """
-        if not (reach.saved or reach.traces):
-            return
+    def observe(self, reach: Reach, *, goes_on: bool) -> list[RemoteChange]:
+        """If a job of the command `goes_on`, nothing can be said yet of what was saved."""
         changes = [*reach.saved] if goes_on else []
-        self._context.emit(Waiting("Comparing"))
+        if reach.saved and not goes_on:
+            self._context.emit(Waiting("Comparing"))
         # The user who has stopped the command will still want to know what it did.
         cancel = Cancel() if self._context.cancel.requested else self._context.cancel
         for name, kind in self._kinds.by_name.items():
-            trace = read_start(reach.traces[name], _TRACE_BYTES) if name in reach.traces else None
             saved = [each for each in reach.saved if each.impact.kind == name and not goes_on]
-            changes += kind.observe(os.fsdecode(trace or b""), saved, cancel)
-        changes = [replace(each, impact=self._masked(each.impact)) for each in changes]
+            changes += kind.observe(reach.take_trace(name), saved, cancel)
+        return [replace(each, impact=self._masked(each.impact)) for each in changes]
+
+    def report(self, reach: Reach, changes: list[RemoteChange], result: Result, step: int | None) -> None:
+        """Tells the user and the model, and adds the changes to the `step` of its files, if it has one."""
         impacts, made = [each.impact for each in changes], [each for each in changes if each.old != each.new]
         try:
             reach.recording.finish(made if self._settings.undo else [], step)
         except UndoError as error:
             self._context.emit(Notice(f"{error} What it did beyond files cannot be undone.", warning=True))
-        self._tell(impacts, result, is_changed=bool(made))
-
-    def _tell(self, impacts: Sequence[Impact], result: Result, *, is_changed: bool) -> None:
         if impacts:
             words = self._context.masker.mask(impacts_for_model(impacts))
             result.changes = f"{words}; {result.changes}" if result.changes else words
-            result.changed_nothing &= not is_changed
+            result.changed_nothing &= not made
             self._context.emit(Changed(self._context.workspace, impacts=impacts))
 
 

@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -54,6 +54,8 @@ _KEY = "CONSTRAINT "
 # The first would lift the limit on waiting, and servers before 17 refuse the second.
 _UNWANTED = (b"SET lock_timeout = 0;\n", b"SET transaction_timeout = 0;\n")
 _SETTINGS_LINES = 40
+_HEADERS = (b"-- Name: ", b"-- Data for Name: ")
+"""The first of these in a script comes after all its DROPs."""
 
 
 class Client:
@@ -105,7 +107,7 @@ class Client:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=POLL_SECONDS)
 
-    def _lines(self, *argv: str) -> Iterator[bytes]:
+    def _lines(self, *argv: str) -> Generator[bytes, None, None]:
         with self._running(*argv) as process:
             assert process.stdout
             while lines := process.stdout.readlines(1 << 20):
@@ -165,8 +167,8 @@ class Client:
         old, now = self._listing(wanted), self._listing(present)
         staying = {*filter(_STAYS.match, {*old.values()} & {*now.values()})}
         dropped = (line for line, name in now.items() if name not in staying and not name.startswith(_KEY))
-        with self._script(present, [*dropped], "--clean", "--if-exists", "--schema-only") as script:
-            drops = itertools.takewhile(lambda line: not line.startswith(b"-- Name: "), script)
+        with self._script(present, [*dropped], "--clean", "--if-exists") as script:
+            drops = itertools.takewhile(lambda line: not line.startswith(_HEADERS), script)
             session.writelines(
                 line for line in drops if not line.startswith((b"\\restrict", b"\\unrestrict"))
             )
@@ -192,8 +194,11 @@ class Client:
         with tempfile.NamedTemporaryFile("w") as listing:
             print(*entries, sep="\n", file=listing, flush=True)
             lines = self._lines("pg_restore", *options, f"--use-list={listing.name}", "--file=-", str(file))
-            settings = [line for line in itertools.islice(lines, _SETTINGS_LINES) if line not in _UNWANTED]
-            yield itertools.chain(settings, lines)
+            with contextlib.closing(lines):
+                settings = [
+                    line for line in itertools.islice(lines, _SETTINGS_LINES) if line not in _UNWANTED
+                ]
+                yield itertools.chain(settings, lines)
 
 
 def _is_of_public(entry: str) -> bool:

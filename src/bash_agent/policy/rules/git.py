@@ -296,7 +296,7 @@ def _is_repository_root(call: Call, folder: str) -> bool:
 
 def _is_served(url: str) -> bool:
     """By a server, also on this machine."""
-    return is_far(url) or url.startswith(("http://", "https://", "ssh://"))
+    return is_far(url) or url.startswith(("http://", "https://", "ssh://", "git://"))
 
 
 def _note_transfer(call: Call, name: str, remote: str, folder: str) -> None:
