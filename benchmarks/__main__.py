@@ -9,7 +9,7 @@ import sys
 
 from benchmarks import codex, peers
 
-PARTS = ["startup", "waiting", "steps", "big_state", "batch", "effects", "service"]
+PARTS = ["startup", "waiting", "steps", "big_state", "batch", "effects", "rows", "service"]
 
 
 def main() -> int:

@@ -283,5 +283,5 @@ def test_a_table_past_the_limit_is_only_counted(shop, ask, monkeypatch):
     monkeypatch.setattr(dumps, "MOST_ROWS", 100)
     told = ask("save").execute(psql("DELETE FROM orders WHERE id > 9; UPDATE users SET name = ''")).changes
     assert (
-        "too large to compare: it had 5,000 rows, and has 9" in told and "changed all 2 rows in users" in told
+        "too large to compare: it had 5,000 rows, and has 9" in told and "CHANGED all 2 rows in users" in told
     )

@@ -230,7 +230,7 @@ def test_generated_files_are_folded_but_no_loss_is(repository, told, cmd, expect
 def test_what_is_precious_or_tracked_in_a_build_folder_is_not_folded(repository, told):
     database = "printf 'SQLite format 3\\0' > build/state; truncate -s 512 build/state"
     setup = f"{IGNORING}; git add -f build/a; git commit -qm a; touch build/.env; {database}"
-    loss, rest = told("rm -r build", setup)
+    *_, loss, rest = told("rm -r build", setup)
     assert all(name in loss for name in ("DELETES 3 files", "build/a ", "build/.env", "build/state"))
     assert rest == "removes 1 cached or ignored file: build/"
 
@@ -273,17 +273,18 @@ def table(name, value, rows):
 @pytest.mark.parametrize(
     ("cmd", "verb"),
     [
-        (sql("a.db", "alter table t add column age"), "modifies"),
-        (sql("a.db", "alter table t rename to people"), "modifies"),
-        (sql("a.db", "alter table t add column age; update t set age = 40"), "modifies"),
-        (sql("a.db", "delete from t; vacuum"), "OVERWRITES"),
-        ("cp other.db a.db", "OVERWRITES"),
+        (sql("a.db", "alter table t add column age"), "creates"),
+        (sql("a.db", "alter table t rename to people"), "renames"),
+        (sql("a.db", "alter table t add column age; update t set age = 40"), "creates"),
+        (sql("a.db", "delete from t; vacuum"), "DELETES"),
+        ("cp other.db a.db", "CHANGES"),
     ],
     ids=["add", "rename", "fill", "empty", "replace"],
 )
 def test_a_migration_is_no_loss(told, rows, cmd, verb):
     mine, other = "'a customer with the number ' || i", "hex(i * 7919) || 'XYZ'"
-    assert told(cmd, f"{table('a.db', mine, rows)}; {table('other.db', other, rows)}")[0].split()[0] == verb
+    said = told(cmd, f"{table('a.db', mine, rows)}; {table('other.db', other, rows)}")
+    assert [line.split()[0] for line in said] == ["database", verb, "modifies"]
 
 
 def test_the_logs_of_npm_are_folded_but_not_the_loss_of_its_cache(rehearse, work, scratch_home):

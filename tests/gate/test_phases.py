@@ -60,7 +60,7 @@ def test_prepared_in_one_process_and_answered_in_another(need, work, session):
     need("bwrap")
     (work / os.fsdecode(b"old \xff")).write_text("text")
     text = elsewhere("prepare", "rm old*; echo x >> log").stdout
-    assert json.loads(text)["version"] == 3 and len(os.listdir(work)) == 1
+    assert json.loads(text)["version"] == 4 and len(os.listdir(work)) == 1
     assert session.gate.waiting(Origin("call")) == stored_proposal.load(text)
 
     with ThreadPoolExecutor() as pool:
@@ -127,7 +127,7 @@ def test_a_doctored_copy_changes_nothing(session, work):
 
 
 @pytest.mark.parametrize(
-    ("text", "told"), [('{"version": 4}', "newer"), ("{", "damaged"), ('{"version": 1}', "damaged")]
+    ("text", "told"), [('{"version": 5}', "newer"), ("{", "damaged"), ('{"version": 1}', "damaged")]
 )
 def test_a_proposal_that_cannot_be_read(text, told):
     with pytest.raises(AgentError, match=told):

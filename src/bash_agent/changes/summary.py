@@ -63,6 +63,12 @@ def loses_work(fact: Fact) -> bool:
     return fact.kind in _LOST_FROM_GIT
 
 
+def databases_in(changes: Iterable[Change]) -> list[Impact]:
+    """Those that lose most come first."""
+    impacts = (each.impact for each in changes if each.impact)
+    return sorted(impacts, key=lambda each: -sum(table.removed + table.changed for table in each.tables))
+
+
 class Summary:
     def __init__(self, changes: Iterable[Change], workspace: str) -> None:
         self.files: list[Change] = []
@@ -71,10 +77,7 @@ class Summary:
         self.steering: list[Change] = []
         self.generated: list[Change] = []
         facts: dict[str, list[Fact]] = defaultdict(list)
-        self.databases: list[Impact] = []
-        """Those that lose most come first."""
         for change in changes:
-            self.databases += [change.impact] if change.impact else []
             if change.role == "git":
                 facts[change.root] += change.facts
             elif is_folded(change, workspace):
@@ -85,7 +88,6 @@ class Summary:
                 self.discarded.append(change)
             else:
                 self.files.append(change)
-        self.databases.sort(key=lambda each: -sum(table.removed + table.changed for table in each.tables))
         is_all = not (self.files or self.discarded or self.steering)
         self.git = [(_place(root, workspace), told) for root, told in facts.items() if told or is_all]
         """Each repository and what happened to it, which may be nothing. The workspace's own has no name."""

@@ -92,7 +92,7 @@ class Reaching:
             return False
         if self._kinds.named_in(judgement):
             return True
-        if not effect.previewed:
+        if not effect.previewed or (effect.limit("preview.time") and not any(map(effect.limit, _TALKS))):
             return any(
                 each.sort == "kind" and each.subject.startswith(_SAVES)
                 for each in self._judge.grants.in_force()

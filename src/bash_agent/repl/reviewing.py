@@ -14,7 +14,7 @@ from bash_agent.repl.slash_words import parse_words
 from bash_agent.ui.asker import YES, Asker
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import one_line
-from bash_agent.wording.changes import change_rows
+from bash_agent.wording.changes import file_rows
 from bash_agent.wording.drafts import draft_rows, say_waiting, say_ways_on
 from bash_agent.wording.text import near
 
@@ -104,7 +104,7 @@ class Reviewing:
             if is_folded(change, workspace) and change.path not in draft.runs_later:
                 listed[change.root] = f"{near(change.root, workspace)} (whole)"
             else:
-                row = next(change_rows([change], workspace, whole=True))
+                row = next(file_rows([change], workspace, past=False, whole=True))
                 listed[change.path] = f"{row.text.split()[0]} {row.items[0]}"
         for number, label in enumerate([*listed.values()][:_MOST_TO_PICK], 1):
             self._screen.print(f"{number:>4}  {one_line(label)}")

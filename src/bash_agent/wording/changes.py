@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bash_agent.changes import places
-from bash_agent.changes.summary import Summary, is_real_loss, loses_work
+from bash_agent.changes.summary import Summary, databases_in, is_real_loss, loses_work
 from bash_agent.core import Caveat, Change, Fact
 from bash_agent.events import Account, Changed
 from bash_agent.wording.caveats import say
@@ -72,12 +72,21 @@ def change_rows(
     changes: Sequence[Change], workspace: str, *, past: bool = False, whole: bool = False
 ) -> Iterator[Row]:
     """Losses come first. Unless `whole`, git's facts are cut short and generated files only counted."""
+    yield from database_rows(changes, workspace, past=past, whole=whole)
+    yield from file_rows(changes, workspace, past=past, whole=whole)
+
+
+def database_rows(changes: Sequence[Change], workspace: str, *, past: bool, whole: bool) -> Iterator[Row]:
+    every = databases_in(changes)
+    shown = every if whole else every[:_MOST_DATABASES]
+    yield from impact_rows(shown, workspace, past=past, whole=whole)
+    if others := [near(each.place, workspace) for each in every[len(shown) :]]:
+        yield Row(f"and {counted(len(others), 'more database')}:", "caution", others)
+
+
+def file_rows(changes: Sequence[Change], workspace: str, *, past: bool, whole: bool) -> Iterator[Row]:
     summary = Summary(changes, workspace)
     yield from _lost_work(summary, workspace, past=past, whole=whole)
-    databases = summary.databases if whole else summary.databases[:_MOST_DATABASES]
-    yield from impact_rows(databases, workspace, past=past, whole=whole)
-    if others := [near(each.place, workspace) for each in summary.databases[len(databases) :]]:
-        yield Row(f"and {counted(len(others), 'more database')}:", "caution", others)
     for group, entries in _grouped(summary.files, workspace).items():
         label = _counted(_verb(group, past), entries, with_size=_VERBS[group][2] == "loss")
         yield Row(label, _VERBS[group][2], [name for _, name in entries], is_list=whole)
@@ -268,8 +277,8 @@ def for_model(changed: Changed, cwd: str, *, is_in_doubt: bool = False, most: in
     if summary.discarded:
         names = [places.shown(change.path, cwd) for change in summary.discarded]
         parts.append(f"discarded uncommitted changes to {some(names)}")
-    if summary.databases:
-        parts.append(impacts_for_model(summary.databases[:most], cwd))
+    if databases := databases_in(changed.changes):
+        parts.append(impacts_for_model(databases[:most], cwd))
     for kind in ("deleted", "moved", "modified", "created"):
         if names := [name(change) for change in summary.files if change.kind == kind]:
             parts.append(f"{kind} {len(names)}: {some(names)}")

@@ -7,7 +7,7 @@ from bash_agent.changes import places
 from bash_agent.core import Change, Draft
 from bash_agent.undo.reversal import Outcome
 from bash_agent.wording.caveats import say
-from bash_agent.wording.changes import change_json, change_rows
+from bash_agent.wording.changes import change_json, database_rows, file_rows
 from bash_agent.wording.text import Row, first_few, first_lines, near
 from bash_agent.wording.undo import about_paths, say_problems
 
@@ -23,7 +23,7 @@ def draft_rows(draft: Draft, *, past: bool = False, whole: bool = False) -> Iter
     workspace, later = draft.workspace, set(draft.runs_later)
 
     def rows(changes: list[Change]) -> Iterator[Row]:
-        return change_rows(changes, workspace, past=past, whole=whole)
+        return file_rows(changes, workspace, past=past, whole=whole)
 
     def is_inside(change: Change) -> bool:
         """A repository around the workspace is the project's own."""
@@ -31,6 +31,7 @@ def draft_rows(draft: Draft, *, past: bool = False, whole: bool = False) -> Iter
         return is_own_git or all(places.within(path, workspace) for path in change.paths)
 
     others = [each for each in draft.changes if each.path not in later]
+    yield from database_rows(draft.changes, workspace, past=past, whole=whole)
     yield from (row for row in rows([*draft.changes]) if row.tone == "loss")
     yield from (row for row in rows([*filter(is_inside, others)]) if row.tone != "loss")
     if outside := [each for each in others if not is_inside(each)]:

@@ -107,7 +107,9 @@ def _table_rows(table: Table, *, past: bool) -> Iterator[Row]:
 
     if table.removed:
         yield Row(f"{'DELETED' if past else 'DELETES'} {part(table.removed)}", "loss")
-    if table.changed:
+    if table.changed == table.rows > 1:  # as by an UPDATE that lacks its WHERE
+        yield Row(f"{'CHANGED' if past else 'CHANGES'} {part(table.changed)}", "loss")
+    elif table.changed:
         yield Row(f"{'changed' if past else 'changes'} {part(table.changed)}", "caution")
     if table.added:
         yield Row(f"{'added' if past else 'adds'} {counted(table.added, 'row')} to {table.name}", "new")

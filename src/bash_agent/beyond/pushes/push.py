@@ -41,7 +41,8 @@ class Push:
 
 
 def plain_url(url: str) -> str:
-    """Without a login for the web, which may be a token, and with one spelling for ssh."""
+    """Without a password, or a user for the web, which may be a token; and with one spelling for ssh."""
+    url = re.sub(r"^(\w+://[^/:@]*):[^/]*@", r"\1@", url)
     if match := re.fullmatch(r"(?s)ssh://([^/:]+)/(.*)", url):
         return f"{match[1]}:{match[2] if match[2].startswith('~') else '/' + match[2]}"
     with contextlib.suppress(ValueError):
