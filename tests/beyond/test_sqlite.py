@@ -124,6 +124,17 @@ def test_what_cannot_be_compared_is_said_and_counts_as_a_loss(shop, preview, aut
     ]
 
 
+def test_a_version_that_is_gone_is_not_taken_for_an_empty_database(shop, work, run):
+    execute(
+        work / "shop.db", "CREATE TABLE large AS SELECT zeroblob(40e6)"
+    )  # too large for undo to save again
+    run(sql("DELETE FROM orders WHERE id = 1"))
+    run(sql("DELETE FROM orders WHERE id = 2"))
+    execute(work / "shop.db", "DELETE FROM orders")
+    for step, rows in ((1, "5,000"), (2, "4,999")):
+        assert f"DELETED 1 of {rows} rows" in (diff := bash_agent("diff", step).stdout) and "DROP" not in diff
+
+
 def test_a_comparison_that_runs_out_of_time_names_the_tables(tmp_path):
     many = SHOP.replace("5000", "200000")
     execute(tmp_path / "old", many)

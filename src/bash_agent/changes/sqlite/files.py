@@ -49,6 +49,8 @@ def databases(changes: list[Change], old: Tree, new: Tree) -> Iterator[Change]:
         try:
             if (count := count + 1) > MOST_DATABASES:
                 raise Uncompared(Caveat("rows.many", number=MOST_DATABASES))
+            if any(tree.has(path) and tree.start(path, 1) is None for tree in (old, new)):
+                raise Uncompared(Caveat("rows.unread"))
             impact, samples = _compare(path, old if sides[0] else None, new if sides[1] else None, deadline)
         except Uncompared as limit:
             yield replace(first, impact=Impact("sqlite", path, caveats=(limit.why,)))

@@ -78,13 +78,14 @@ class _Comparison:
         self._query("ATTACH ? AS later", (str(new),))
         self._query("PRAGMA query_only = ON")
         for side in ("main", "later"):
-            self._query(f"PRAGMA {side}.cache_size = -131072")
+            self._query(f"PRAGMA {side}.mmap_size = {1 << 30}")
         connection.set_authorizer(_authorize)
         self._old, self._new = self._schema("main"), self._schema("later")
         connection.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
         self._tables: list[Table] = []
         self._facts: list[Fact] = []
         self._samples: list[str] = []
+        self._renumbered: set[str] = set()
         self._masker = Masker()
         self._masker.learn(os.environ)
 
@@ -215,12 +216,14 @@ class _Comparison:
         key = _key(old, new, pairs)
         if not (pairs and key and old.rows and new.rows):
             return self._lacking(old, new, pairs), 0
-        fates = f"SELECT {_fate(old, new, pairs)} AS fate FROM {_joined(old, new)}"
+        # With a LIMIT, SQLite works each one out only once.
+        fates = f"SELECT {_fate(old, new, pairs)} AS fate FROM {_joined(old, new)} LIMIT -1"
         query = f"SELECT count(*), total(fate) FROM ({fates}) WHERE fate IS NOT 0"
         differing, changed = map(int, self._query(query).fetchone())
-        if changed and key == [(old.rowid, new.rowid)]:  # VACUUM numbers such rows anew
-            differing = self._lacking(old, new, pairs)
-            changed = min(changed, differing, new.rows - old.rows + differing)
+        by_rowid = changed and key == [(old.rowid, new.rowid)]  # which VACUUM gives anew
+        if by_rowid and (lacking := self._lacking(old, new, pairs)) != differing:
+            self._renumbered.add(old.source)
+            differing, changed = lacking, min(changed, lacking, new.rows - old.rows + lacking)
         # A key that is NULL can match several rows.
         return max(differing - changed, old.rows - new.rows), changed
 
@@ -235,7 +238,7 @@ class _Comparison:
         if len(self._tables) > _SAMPLED_TABLES:
             return
         back = [(after, before) for before, after in pairs]
-        is_keyed = old.key and (key := _key(old, new, pairs)) and key != [(old.rowid, new.rowid)]
+        is_keyed = _key(old, new, pairs) and old.source not in self._renumbered
         with contextlib.suppress(sqlite3.Error):  # the counts stand without them
             for sign, count, one, other, named in (
                 ("-", table.removed, old, new, pairs),
@@ -261,7 +264,11 @@ class _Comparison:
         """
         for row in self._query(query).fetchall():
             halves = row[: len(pairs)], row[len(pairs) :]
-            shown = [n for n, each in enumerate(before) if each in old.key or halves[0][n] != halves[1][n]]
+            shown = [
+                n
+                for n, each in enumerate(before)
+                if each in old.key or not old.key or halves[0][n] != halves[1][n]
+            ]
             for sign, columns, values in zip("-+", (before, after), halves, strict=True):
                 cells = self._cells(columns, values)
                 self._add_sample(table.name, sign, [cells[n] for n in shown])
@@ -338,7 +345,9 @@ def _fate(old: _Stored, new: _Stored, pairs: _Pairs) -> str:
     if not (old.rowid and new.rowid):
         return by_key
     # Most rows keep their rowid, by which they are found much faster.
-    return f"CASE WHEN n.{new.rowid} NOT NULL AND {_same('n', pairs)} THEN 0 ELSE {by_key} END"
+    is_in_place = f"n.{new.rowid} NOT NULL AND {_same('n', key)}"
+    elsewhere = "NULL" if key == [(old.rowid, new.rowid)] else by_key
+    return f"CASE WHEN {is_in_place} THEN NOT {_same('n', pairs)} ELSE {elsewhere} END"
 
 
 def _surplus(old: _Stored, new: _Stored, pairs: _Pairs) -> str:
