@@ -225,6 +225,14 @@ def test_a_confined_command_that_waits_for_the_server_can_be_saved_first(shop, a
     assert session.asked[0].is_held and undo("--remote")[0] == 0 and shop.whole() == before
 
 
+def test_a_confined_command_has_its_variables_and_goes_on_waiting_if_saving_fails(shop, auto, monkeypatch):
+    monkeypatch.setenv("DATABASE_URL", shop.url)
+    session = auto("save", "no", undo_megabytes=1)
+    session.execute('psql "$DATABASE_URL" -c "DELETE FROM orders"')
+    assert [each.effect.can_save for each in session.asked] == [True, False]
+    assert "NOT SAVED" in shown(session.asked[1]) and shop.query("SELECT count(*) FROM orders") == [(5000,)]
+
+
 def test_what_keeps_it_from_being_saved_is_one_line_before_anything_runs(shop, ask, tmp_path, monkeypatch):
     def line(**options):
         session = ask("save", "no", **options)

@@ -154,7 +154,8 @@ def test_undo_pushes_the_old_refs_back_only_with_its_own_yes(remote, run, undo, 
     assert code == 0 and "others may have fetched" in said and remote.refs() == before
     assert git("for-each-ref") == local and "nothing to undo" in undo()[1]
 
-    assert undo("1", "--remote", verb="redo")[0] == 0 and remote.refs() == after
+    code, said = undo("1", "--remote", verb="redo")
+    assert code == 0 and remote.refs() == after, said
     stored = (each.read_bytes() for each in (scratch_home / ".local").rglob("*") if each.is_file())
     assert not any(TOKEN.encode() in content for content in stored)
 
@@ -197,7 +198,8 @@ def test_a_push_from_the_sandbox_is_recorded(remote, endpoint, undo, mode):
     done = bash_agent("-p", "go", "--json", "--approve", mode, "--network", remote.server.host)
     assert json_lines(done.stdout)[-1]["beyond"][0]["place"] == "origin"
     assert "in git remote origin: LOST branch feature" in json.dumps(endpoint.requests[1])
-    assert undo("--turn", "--remote")[0] == 0 and remote.refs() == before
+    code, said = undo("--turn", "--remote")
+    assert code == 0 and remote.refs() == before, said
 
 
 def test_the_terminal_asks_and_one_turn_goes_back_in_order(remote, endpoint, terminal):

@@ -78,14 +78,14 @@ class Forecaster:
         effect = Effect(
             self._workspace, undoable=True, sandbox=self._confinement.standing(), is_contained=True
         )
-        return (self._with_impacts(cmd, judgement, effect, unasked=True), plan) if plan.undoable else None
+        return (self._with_impacts(cmd, judgement, effect), plan) if plan.undoable else None
 
     def at_a_port(self, running: Proposal, port: int) -> tuple[Impact, ...]:
         """What a confined command is to do at the server for which it waits. It may be rehearsed only now."""
         effect, judgement = running.effect, running.judgement
         if not (effect.impacts or effect.is_drafted or judgement.clients or self.why_no_preview()):
             seconds = min(_STAGED_FACTOR * self._settings.preview_seconds, _MOST_HELD_SECONDS)
-            effect = self._staged(running.request.text, judgement, effect, seconds, unasked=True)
+            effect = self._staged(running.request.text, judgement, effect, seconds)
         return tuple(each for each in effect.impacts if each.place.endswith(f":{port}"))
 
     def forecast(
@@ -155,7 +155,13 @@ class Forecaster:
         return effect, plan
 
     def _with_impacts(
-        self, cmd: str, judgement: Judgement, effect: Effect, timeout_factor: int = 1, *, unasked: bool
+        self,
+        cmd: str,
+        judgement: Judgement,
+        effect: Effect,
+        timeout_factor: int = 1,
+        *,
+        unasked: bool = False,
     ) -> Effect:
         if not self._reaching.is_worth_a_look(judgement, effect) or self.why_no_preview():
             return effect
@@ -163,9 +169,11 @@ class Forecaster:
         return self._staged(cmd, judgement, effect, seconds, unasked=unasked)
 
     def _staged(
-        self, cmd: str, judgement: Judgement, effect: Effect, seconds: float, *, unasked: bool
+        self, cmd: str, judgement: Judgement, effect: Effect, seconds: float, *, unasked: bool = False
     ) -> Effect:
         state, secrets = self._to_rehearse(unasked)
+        if effect.is_contained:  # as in the sandbox, it has its variables but no secret files
+            secrets = self._confinement.guards.with_guards(SandboxSpec())
         with self._confinement.outside(cmd):
             return self._reaching.foresee(cmd, judgement, effect, state, seconds, secrets)
 

@@ -148,10 +148,13 @@ class Client:
         return dumps.read(lambda: self._lines("pg_restore", "--file=-", str(file)))
 
     def create(self, file: Path) -> None:
-        """For a database that is gone."""
-        self._output(
-            "pg_restore", "--create", "--exit-on-error", "--no-password", "--dbname=template1", str(file)
-        )
+        """An empty database, with the settings of the one that was dumped."""
+        with (
+            self._running(*_PSQL, "--dbname=template1", stdin=subprocess.PIPE) as session,
+            self._script(file, [], "--create") as script,
+        ):
+            assert session.stdin
+            session.stdin.writelines(line for line in script if line not in _UNWANTED)
 
     def restore(self, wanted: Path, present: Path, check: Callable[[dumps.Dump], None]) -> None:
         """In one transaction. It first dumps the database to `present`, and goes on unless `check` raises."""

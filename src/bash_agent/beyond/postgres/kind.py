@@ -113,10 +113,9 @@ class Postgres(Kind):
         if not (exists or change.new == _GONE or lent.force):
             raise Unable("postgres.changed")
         try:
-            if exists:
-                client.restore(wanted, lent.spare, check)
-            else:
+            if not exists:
                 client.create(wanted)
+            client.restore(wanted, lent.spare, check if exists else lambda _: None)
         except Unable as error:
             if error.why.kind == "remote.failed":
                 raise Unable("postgres.not_restored", *error.why.subjects, change.copy) from None

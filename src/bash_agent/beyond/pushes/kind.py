@@ -1,6 +1,6 @@
 """A push is foreseen by a stand-in for the remote, observed in git's trace, and taken back under a lease."""
 
-import contextlib
+import functools
 import json
 import os
 import re
@@ -19,6 +19,8 @@ from bash_agent.sandbox.stand_ins import StandIn
 from bash_agent.sandbox.trusted_programs import TrustedPrograms, path_outside
 
 _SECONDS = 300
+_OWN = "bash-agent-undo"
+"""A remote with no tracking branches to move, since undo puts those back as files."""
 _NO_HOOKS = ("core.hooksPath", "/dev/null")
 
 
@@ -53,43 +55,23 @@ class Pushes(Kind):
         return next(((name, whole) for name, whole in remotes if plain_url(whole) == url), ("", url))
 
     def reverse(self, change: RemoteChange, lent: Reversing) -> tuple[str, Sequence[Caveat]]:
-        """By the URL, so that no tracking branch moves: undo puts those back as files."""
         wanted, expected = json.loads(change.old), json.loads(change.new)
         _, url = self._remote(repository := change.address["repository"], change.address["url"])
-        with contextlib.ExitStack() as stack:
+        with tempfile.TemporaryDirectory(prefix="bash-agent-git-") as empty:
+            git = functools.partial(self._git, repository if os.path.isdir(repository) else empty, url)
             if not os.path.isdir(repository):
-                repository = stack.enter_context(tempfile.TemporaryDirectory())
-                self._git(repository, "init", "--bare")
-            lacking = [
-                each
-                for each in wanted.values()
-                if each and self._git(repository, "cat-file", "-e", each).returncode
-            ]
+                git("init", "--bare")
+            lacking = [each for each in wanted.values() if each and git("cat-file", "-e", each).returncode]
             # Such as what another had pushed. A server hands out a commit by its id until it prunes it.
             if (
                 lacking
-                and (
-                    fetch := self._git(
-                        repository, "fetch", "--no-tags", "--no-write-fetch-head", "--", url, *lacking
-                    )
-                ).returncode
+                and (done := git("fetch", "--no-tags", "--no-write-fetch-head", _OWN, *lacking)).returncode
             ):
-                raise Unable("push.commit_gone", lacking[0], _complaint(fetch.stderr, url))
-            options = [
-                "--porcelain",
-                "--no-follow-tags",
-                "--no-recurse-submodules",
-                *(["--atomic"] if len(wanted) > 1 else []),
-            ]
+                raise Unable("push.commit_gone", lacking[0], _complaint(done.stderr, url))
+            options = ["--porcelain", "--no-follow-tags", "--no-recurse-submodules"]
+            options += ["--atomic"] if len(wanted) > 1 else []
             options += (f"--force-with-lease={name}:{commit}" for name, commit in expected.items())
-            done = self._git(
-                repository,
-                "push",
-                *options,
-                "--",
-                url,
-                *(f"{commit}:{name}" for name, commit in wanted.items()),
-            )
+            done = git("push", *options, _OWN, *(f"{commit}:{name}" for name, commit in wanted.items()))
         if stale := re.findall(r"(?m)^!\t\S*:refs/(?:heads/)?(\S+)\t.*\(stale info\)", done.stdout):
             raise Unable("push.moved_on", *stale)
         if done.returncode:
@@ -97,21 +79,20 @@ class Pushes(Kind):
             raise Unable("remote.failed", refusal[1] if refusal else _complaint(done.stderr, url))
         return change.old, [Caveat("push.fetched")]
 
-    def _git(self, repository: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    def _git(self, repository: str, url: str, *arguments: str) -> subprocess.CompletedProcess[str]:
         """It keeps the terminal, on which it may ask for a password."""
-        path = path_outside(self._environment, self._workspace)
+        settings = [
+            "-c",
+            "=".join(_NO_HOOKS),
+            "-c",
+            "maintenance.auto=false",
+            f"--config-env=remote.{_OWN}.url=URL",
+        ]
+        own = {"PATH": path_outside(self._environment, self._workspace), "LC_ALL": "C", "URL": url}
         try:
             return subprocess.run(
-                [
-                    "git",
-                    f"--git-dir={repository}",
-                    "-c",
-                    "=".join(_NO_HOOKS),
-                    "-c",
-                    "maintenance.auto=false",
-                    *arguments,
-                ],
-                env={**self._environment, "PATH": path, "LC_ALL": "C"},
+                ["git", f"--git-dir={repository}", *settings, *arguments],
+                env={**self._environment, **own},
                 cwd=os.path.dirname(repository),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
