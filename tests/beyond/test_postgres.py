@@ -233,6 +233,20 @@ def test_a_confined_command_has_its_variables_and_goes_on_waiting_if_saving_fail
     assert "NOT SAVED" in shown(session.asked[1]) and shop.query("SELECT count(*) FROM orders") == [(5000,)]
 
 
+def test_a_draft_does_not_get_round_a_remembered_save(shop, ask, auto, undo, postgres):
+    before, options = shop.whole(), {"approve": "draft", "network": [f"localhost:{postgres.port}"]}
+    ask("keep_saving").execute(psql("SELECT 1"))
+    tight = auto("no", undo_megabytes=1, **options)
+    assert tight.execute(BY_A_DRIVER).status == "declined" and "NOT SAVED" in shown(tight.asked[0])
+    assert "DELETED all 5,000" in auto(**options).execute(BY_A_DRIVER).changes
+    assert undo("--remote")[0] == 0 and shop.whole() == before
+
+
+def test_a_look_at_the_server_does_not_hide_the_password(shop, ask, postgres):
+    look = f"pg_isready -h localhost -p {postgres.port} -U agent -d {shop.name}"
+    assert "DELETED all" in ask("save").execute(f"{look} && {psql('DELETE FROM orders')}").changes
+
+
 def test_what_keeps_it_from_being_saved_is_one_line_before_anything_runs(shop, ask, tmp_path, monkeypatch):
     def line(**options):
         session = ask("save", "no", **options)

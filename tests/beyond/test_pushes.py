@@ -144,7 +144,12 @@ def test_undo_pushes_the_old_refs_back_only_with_its_own_yes(remote, run, undo, 
         "lost unmerged",
         "lost commits",
         "new ref",
+        *["ref"] * 3,
     ]
+    assert all(
+        old in before and new in after
+        for old, new in (each["items"] for each in step["beyond"][0]["facts"][3:])
+    )
 
     code, said = undo()
     assert code == 1 and "git remote origin is left as it is" in said and "undo --remote" in said
@@ -200,6 +205,14 @@ def test_a_push_from_the_sandbox_is_recorded(remote, endpoint, undo, mode):
     assert "in git remote origin: LOST branch feature" in json.dumps(endpoint.requests[1])
     code, said = undo("--turn", "--remote")
     assert code == 0 and remote.refs() == before, said
+
+
+def test_on_another_machine(remote, ssh, work, preview, run, undo):
+    ssh.install()
+    before, there = remote.refs(), ("--target", ssh.name, "--workspace", work)
+    assert "LOSES branch feature" in preview("git push origin :feature", *there)
+    run("git push -q origin :feature", *there)
+    assert undo(*there)[0] == 1 and undo("--remote", *there)[0] == 0 and remote.refs() == before
 
 
 def test_the_terminal_asks_and_one_turn_goes_back_in_order(remote, endpoint, terminal):

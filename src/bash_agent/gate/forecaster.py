@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bash_agent.changes import places
+from bash_agent.config.hosts import Destination
 from bash_agent.core import Caveat, Effect, Impact, Judgement, Proposal, SandboxSpec, Tried, Verdict
 from bash_agent.events import Notice, Waiting
 from bash_agent.gate.confinement import Confinement
@@ -78,15 +79,18 @@ class Forecaster:
         effect = Effect(
             self._workspace, undoable=True, sandbox=self._confinement.standing(), is_contained=True
         )
-        return (self._with_impacts(cmd, judgement, effect), plan) if plan.undoable else None
+        return (self.with_impacts(cmd, judgement, effect, Tried()), plan) if plan.undoable else None
 
-    def at_a_port(self, running: Proposal, port: int) -> tuple[Impact, ...]:
-        """What a confined command is to do at the server for which it waits. It may be rehearsed only now."""
+    def at_a_host(self, running: Proposal, host: Destination) -> tuple[Impact, ...]:
+        """The impacts of a confined command that waits for a host. It may be rehearsed only now."""
         effect, judgement = running.effect, running.judgement
-        if not (effect.impacts or effect.is_drafted or judgement.clients or self.why_no_preview()):
+        if not (effect.impacts or host.is_web or judgement.clients or self.why_no_preview()):
             seconds = min(_STAGED_FACTOR * self._settings.preview_seconds, _MOST_HELD_SECONDS)
             effect = self._staged(running.request.text, judgement, effect, seconds)
-        return tuple(each for each in effect.impacts if each.place.endswith(f":{port}"))
+        impacts = (
+            each for each in effect.impacts if each.place.endswith(f":{host.port}") or not each.can_save
+        )
+        return tuple(map(without_saving, impacts) if running.request.tried.unsaved else impacts)
 
     def forecast(
         self, cmd: str, judgement: Judgement, spec: SandboxSpec | None, timeout_factor: int, tried: Tried
@@ -142,10 +146,7 @@ class Forecaster:
             remarks=(Caveat("remark.no_preview"),) if timeout_factor and not effect.previewed else (),
             needs_own_yes=tried.would_repeat,
         )
-        effect = self._with_impacts(cmd, judgement, effect, timeout_factor or 1, unasked=unasked)
-        if tried.unsaved:
-            warnings, impacts = (*effect.warnings, *tried.unsaved), tuple(map(without_saving, effect.impacts))
-            effect = replace(effect, warnings=warnings, impacts=impacts, needs_own_yes=True)
+        effect = self.with_impacts(cmd, judgement, effect, tried, timeout_factor or 1, unasked=unasked)
         if self._settings.undo:
             effect, plan = self._with_undo(effect, cmd, judgement, tried)
         else:
@@ -154,19 +155,23 @@ class Forecaster:
             effect = replace(effect, remarks=(*effect.remarks, self._about_sandbox(cmd, judgement, effect)))
         return effect, plan
 
-    def _with_impacts(
+    def with_impacts(
         self,
         cmd: str,
         judgement: Judgement,
         effect: Effect,
+        tried: Tried,
         timeout_factor: int = 1,
         *,
         unasked: bool = False,
     ) -> Effect:
-        if not self._reaching.is_worth_a_look(judgement, effect) or self.why_no_preview():
+        if self._reaching.is_worth_a_look(judgement, effect) and not self.why_no_preview():
+            seconds = _STAGED_FACTOR * timeout_factor * self._settings.preview_seconds
+            effect = self._staged(cmd, judgement, effect, seconds, unasked=unasked)
+        if not tried.unsaved:
             return effect
-        seconds = _STAGED_FACTOR * timeout_factor * self._settings.preview_seconds
-        return self._staged(cmd, judgement, effect, seconds, unasked=unasked)
+        warnings, impacts = (*effect.warnings, *tried.unsaved), tuple(map(without_saving, effect.impacts))
+        return replace(effect, warnings=warnings, impacts=impacts, needs_own_yes=True)
 
     def _staged(
         self, cmd: str, judgement: Judgement, effect: Effect, seconds: float, *, unasked: bool = False

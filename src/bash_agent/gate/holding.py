@@ -27,7 +27,7 @@ from bash_agent.gate.aftermath import Attempt
 from bash_agent.gate.forecaster import Forecaster
 from bash_agent.gate.interface import GateContext
 from bash_agent.gate.judge import Judge
-from bash_agent.gate.reaching import NotSaved, Reaching, without_saving
+from bash_agent.gate.reaching import NotSaved, Reaching
 from bash_agent.gate.runner import run_command
 from bash_agent.sandbox.permits import Permit, Waiter, Waiters, Want
 from bash_agent.sandbox.sandbox import Confined, Sandbox
@@ -136,13 +136,11 @@ class Holding:
         reason = say(Caveat(_WAITS[want.kind], (want.subject, who)), workspace)
         remarks = [Caveat("held.private", (want.by_name,))] if want.by_name else []
         impacts: tuple[Impact, ...] = ()
-        unsaved = running.request.tried.unsaved
-        if want.destination and not want.destination.is_web and waiter.permit is own:
-            impacts = self._forecaster.at_a_port(running, want.destination.port)
-            impacts = tuple(map(without_saving, impacts)) if unsaved else impacts
-        if want.destination and not impacts:
+        if want.destination:
+            impacts = self._forecaster.at_a_host(running, want.destination) if waiter.permit is own else ()
             is_ssh = waiter.asker.program == "ssh" and not want.destination.is_web
             sends = "held.drafted" if running.effect.is_drafted else "held.sends"
+            sends = "held.sends_else" if impacts else sends
             remarks += [Caveat(sends), *([Caveat("held.signs_in")] if is_ssh else [])]
         return replace(
             running,
@@ -154,7 +152,7 @@ class Holding:
             effect=Effect(
                 workspace,
                 impacts=impacts,
-                warnings=unsaved if impacts else (),
+                warnings=running.request.tried.unsaved if impacts else (),
                 remarks=tuple(remarks),
                 sandbox=running.effect.sandbox,
             ),

@@ -123,7 +123,7 @@ class LocalGate(Gate):
         """Once the user is `asked`, no rule stands in for them. A `known` forecast saves a rehearsal."""
         mode, wants_draft = self._drafting.mode, self._settings.approve == "draft"
         if of_a_draft := self._drafting.forecast(request, judgement):
-            known = of_a_draft, None
+            known = self._forecaster.with_impacts(request.text, judgement, of_a_draft, request.tried), None
         elif not asked and tries_the_sandbox(
             request, judgement, mode, is_trusted=self._is_trusted(request, judgement)
         ):

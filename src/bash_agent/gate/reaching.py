@@ -88,7 +88,7 @@ class Reaching:
 
     def is_worth_a_look(self, judgement: Judgement, effect: Effect) -> bool:
         """`effect` is what is known without stand-ins."""
-        if judgement.verdict is Verdict.READ_ONLY:
+        if judgement.verdict is Verdict.READ_ONLY or effect.applies:
             return False
         if self._kinds.named_in(judgement):
             return True
@@ -117,6 +117,10 @@ class Reaching:
         for kind in self._kinds.by_name.values():
             for secret in kind.secrets:
                 self._context.masker.learn({f"{kind.name.upper()}_PASSWORD": secret})
+        if (
+            effect.is_drafted
+        ):  # it has seen the real files, which may well tell the database but not the commits
+            staged = staged._replace(impacts=tuple(each for each in staged.impacts if each.can_save))
         if not staged.impacts:
             return effect
         told = {program for each in staged.impacts for program in self._kinds.by_name[each.kind].programs}

@@ -53,8 +53,7 @@ class CallView:
             case events.Foreseen(effect):
                 self.effect(effect)
             case events.Changed(workspace, impacts=impacts) if impacts:
-                if not self._says_the_same(impacts):
-                    self.screen.rows(impact_rows(impacts, workspace, past=True))
+                self.screen.rows(impact_rows(impacts, workspace, past=True))
             case events.Changed(workspace, changes) if not (
                 event.foreseen or self._was_shown(changes, workspace)
             ):
@@ -64,7 +63,7 @@ class CallView:
             case events.Account():
                 self._account(event)
             case events.Result():
-                self._proposal, self._foreseen = None, ()
+                self._proposal, self._foreseen, self._foreseen_impacts = None, (), ()
                 self.screen(event)
             case _:
                 self.screen(event)
@@ -187,13 +186,6 @@ class CallView:
         said, done = ([*change_rows(each, workspace, whole=True)] for each in (self._foreseen, made))
         return said == done
 
-    def _says_the_same(self, made: Sequence[Impact]) -> bool:
-        said, done = (
-            [(each.place, each.facts) for each in side if each.facts]
-            for side in (self._foreseen_impacts, made)
-        )
-        return said == done and len(done) == len(made)
-
     def _account(self, account: events.Account) -> None:
         screen = self.screen
         if account.changes or account.impacts:
@@ -230,6 +222,8 @@ class CallView:
 
     def waits(self, proposal: Proposal) -> None:
         """What a command that is held waits for."""
+        if proposal.effect.impacts == self._foreseen_impacts:  # they are just above
+            proposal = replace(proposal, effect=replace(proposal.effect, impacts=()))
         self.screen.rows(held_rows(proposal))
 
     def held(self, size: int, workspace: str) -> None:

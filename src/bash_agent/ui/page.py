@@ -16,6 +16,7 @@ from bash_agent.ui.call_view import CallView
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import one_line
 from bash_agent.wording.changes import change_rows
+from bash_agent.wording.effects import held_rows
 from bash_agent.wording.text import counted
 
 _COLUMNS = 100
@@ -42,7 +43,7 @@ class Page(Screen):
 
     def waits(self, proposed: Proposed, held: Proposal) -> str:
         self.view(proposed)
-        self.view.waits(held)
+        self.rows(held_rows(held))
         return self.take()
 
     def proposal(self, proposed: Proposed, effect: Effect | None) -> str:

@@ -154,6 +154,7 @@ SENTENCES = {
     "held.secret": "{1} waits to read the secret file {near}, to sign in or to sign",
     "held.private": "the name {0} leads to that private address",
     "held.sends": "it stays in the sandbox; what it sends or does there cannot be undone",
+    "held.sends_else": "it stays in the sandbox; anything else that it does there cannot be undone",
     "held.drafted": "its files stay in the draft, but what it sends is real, and cannot be undone",
     "held.signs_in": "ssh can then sign in there with your keys",
     # What the sandbox tells of a command that stands.

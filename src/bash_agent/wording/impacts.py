@@ -97,7 +97,10 @@ def _rows(impact: Impact, *, past: bool) -> Iterator[Row]:
     for table in sorted(impact.tables, key=lambda table: -table.removed):
         yield from _table_rows(table, past=past) if table.name not in whole else ()
     for fact in impact.facts:
-        yield _fact_row(fact, tables.get(fact.name), past=past)
+        if fact.kind == "ref":
+            yield Row(f"{fact.name}: {' -> '.join(each[:7] or 'none' for each in fact.items)}", "quiet")
+        else:
+            yield _fact_row(fact, tables.get(fact.name), past=past)
 
 
 def _table_rows(table: Table, *, past: bool) -> Iterator[Row]:

@@ -52,6 +52,7 @@ class Server(StandIn):
         self._programs, self._conclude = programs, conclude
         self._logins: dict[str, Login] = {}
         self._in_the_clear: set[str] = set()
+        self._asked: set[tuple[str, str, str]] = set()
 
     def speaks(self, start: bytes) -> bool:
         size, code = struct.unpack("!II", start[:8].ljust(8, b"\xff"))
@@ -86,16 +87,21 @@ class Server(StandIn):
             words = os.fsdecode(packet[4:]).split("\0")
             said = dict(zip(words[::2], words[1::2], strict=False))
             if user := said.get("user"):
-                self._sign_in(client, replace(login, user=user, database=said.get("database") or user))
+                self._sign_in(
+                    client,
+                    replace(login, user=user, database=said.get("database") or user),
+                    said.get("application_name", ""),
+                )
 
-    def _sign_in(self, client: socket.socket, login: Login) -> None:
+    def _sign_in(self, client: socket.socket, login: Login, program: str) -> None:
         if login.sslmode == "prefer":
             self._in_the_clear.add(login.place)
-        known = self._logins.get(login.place)
+        known, asked = self._logins.get(login.place), (login.place, login.user, program)
         # A client that has no password hangs up when it is asked for one, and may try again.
-        if known and known.user == login.user:
+        if known and asked in self._asked:
             login = replace(login, password=known.password)
         else:
+            self._asked.add(asked)
             self._logins[login.place] = known if known and known.password else login
             _send(client, b"R", _SEND_PASSWORD)
             if client.recv(1) != b"p":

@@ -7,13 +7,14 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bash_agent.beyond.interface import Kind, RemoteChange, Reversing, Unable
 from bash_agent.beyond.pushes.push import Push, facts_of, noted, plain_url, traced
 from bash_agent.cancel import Cancel
 from bash_agent.changes.delta import Delta, Unchanged
-from bash_agent.core import Caveat, Impact, Judgement
+from bash_agent.core import Caveat, Fact, Impact, Judgement
 from bash_agent.policy.rules.git_repository import remote_urls
 from bash_agent.sandbox.stand_ins import StandIn
 from bash_agent.sandbox.trusted_programs import TrustedPrograms, path_outside
@@ -44,7 +45,10 @@ class Pushes(Kind):
             push.remote, _ = self._remote(push.repository, push.url)
             old = {name: push.had[name] for name in push.updates}
             address = {"repository": push.repository, "url": push.url}
-            yield RemoteChange(_impact(push, Unchanged()), address, json.dumps(old), json.dumps(push.updates))
+            refs = (Fact("ref", name, items=(old[name], new)) for name, new in push.updates.items())
+            impact = _impact(push, Unchanged())
+            impact = replace(impact, facts=(*impact.facts, *refs))
+            yield RemoteChange(impact, address, json.dumps(old), json.dumps(push.updates))
 
     def _remote(self, repository: str, url: str) -> tuple[str, str]:
         """The name of the remote at a plain URL, and its URL with any login."""

@@ -1,6 +1,7 @@
 """Finding the databases among some changes, and comparing copies of them."""
 
 import os
+import sqlite3
 import tempfile
 import time
 from collections.abc import Iterator
@@ -8,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from bash_agent.changes.delta import Tree
-from bash_agent.changes.sqlite.rows import Uncompared, compare_rows
 from bash_agent.changes.versions import read_version
 from bash_agent.core import Caveat, Change, Diff, Impact
 
@@ -18,6 +18,11 @@ SMALLEST_PAGE = 512
 MOST_BYTES, MOST_SECONDS, MOST_DATABASES = 300_000_000, 10, 50
 """For one side of a database with its log; and for all of a command's databases together."""
 _HOT_JOURNAL = bytes.fromhex("d9d505f920a163d7")
+
+
+class Uncompared(Exception):
+    def __init__(self, why: Caveat) -> None:
+        self.why = why
 
 
 def database_files(path: str) -> list[str]:
@@ -72,6 +77,8 @@ def _without_loss(change: Change, new: Tree) -> Change:
 def _compare(
     path: str, old: Tree | None, new: Tree | None, deadline: float
 ) -> tuple[Impact, tuple[str, ...]]:
+    from bash_agent.changes.sqlite.rows import compare_rows  # noqa: PLC0415 - masking takes 13 ms
+
     try:
         with tempfile.TemporaryDirectory(prefix="bash-agent-rows-") as folder:
             copies = Path(folder, "old"), Path(folder, "new")
@@ -79,8 +86,8 @@ def _compare(
                 if tree:
                     _copy(path, tree, copy)
             impact, samples = compare_rows(*copies, deadline)
-    except OSError as error:
-        raise Uncompared(Caveat("rows.failed", (error.strerror or str(error),))) from None
+    except (OSError, sqlite3.Error) as error:
+        raise Uncompared(Caveat("rows.failed", (getattr(error, "strerror", None) or str(error),))) from None
     return replace(impact, place=path), samples
 
 

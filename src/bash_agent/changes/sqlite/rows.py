@@ -5,7 +5,6 @@ and the authorizer holds SQLite to that.
 """
 
 import contextlib
-import os
 import re
 import sqlite3
 import time
@@ -13,9 +12,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from bash_agent.changes.sqlite.samples import Samples
 from bash_agent.core import Caveat, Fact, Impact, Table
-from bash_agent.policy.secret_shapes import MASK, is_secret_name
-from bash_agent.policy.secrets import Masker
 
 _COMPUTED = 2
 """In `table_xinfo`, a generated column that is not stored."""
@@ -23,14 +21,9 @@ _OWN_FUNCTIONS = ("count", "total", "sum", "max")
 _SHADOW = re.compile(
     r"(.+)_(content|rowid|data|idx|docsize|config|segments|segdir|stat|node|parent)", re.DOTALL
 )
-_SAMPLES, _SAMPLED_TABLES, _VALUE_CHARS, _ROW_CHARS = 3, 10, 40, 400
+_SAMPLES, _SAMPLED_TABLES = 3, 10
 _STEPS_BETWEEN_CHECKS = 1_000_000
 _Pairs = list[tuple[str, str]]
-
-
-class Uncompared(Exception):
-    def __init__(self, why: Caveat) -> None:
-        self.why = why
 
 
 class _Stored(NamedTuple):
@@ -60,14 +53,10 @@ def _authorize(
 
 
 def compare_rows(old: Path, new: Path, deadline: float) -> tuple[Impact, tuple[str, ...]]:
-    """With a few of the rows. A file that is missing stands for an empty database. Raises `Uncompared`."""
+    """With a few of the rows. A file that is missing stands for an empty database."""
     seconds = deadline - time.monotonic()
     with contextlib.closing(sqlite3.connect(old)) as connection:
-        try:
-            comparison = _Comparison(connection, new, deadline)
-        except sqlite3.Error as error:
-            raise Uncompared(Caveat("rows.failed", (str(error),))) from None
-        return comparison.run(seconds)
+        return _Comparison(connection, new, deadline).run(seconds)
 
 
 class _Comparison:
@@ -84,10 +73,8 @@ class _Comparison:
         connection.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CHECKS)
         self._tables: list[Table] = []
         self._facts: list[Fact] = []
-        self._samples: list[str] = []
+        self._samples = Samples()
         self._renumbered: set[str] = set()
-        self._masker = Masker()
-        self._masker.learn(os.environ)
 
     # The schema.
 
@@ -141,7 +128,7 @@ class _Comparison:
         self._facts += self._other_things()
         caveats = [*failed, Caveat("rows.slow", tuple(late), round(seconds))] if late else failed
         return Impact("sqlite", "", tuple(self._tables), tuple(self._facts), tuple(caveats)), tuple(
-            self._samples
+            self._samples.lines
         )
 
     def _other_things(self) -> Iterator[Fact]:
@@ -270,46 +257,12 @@ class _Comparison:
                 if each in old.key or not old.key or halves[0][n] != halves[1][n]
             ]
             for sign, columns, values in zip("-+", (before, after), halves, strict=True):
-                cells = self._cells(columns, values)
-                self._add_sample(table.name, sign, [cells[n] for n in shown])
+                self._samples.add(table.name, sign, columns, values, shown)
 
     def _sample(self, name: str, sign: str, columns: list[str], query: str, most: int = _SAMPLES) -> None:
         if len(self._tables) <= _SAMPLED_TABLES:
             for row in self._query(f"{query} LIMIT {min(most, _SAMPLES)}").fetchall():
-                self._add_sample(name, sign, self._cells(columns, row))
-
-    def _add_sample(self, name: str, sign: str, cells: list[str]) -> None:
-        self._samples.append(_clipped(f"{sign} {name}: {', '.join(cells)}", _ROW_CHARS))
-
-    def _cells(self, columns: Sequence[str], values: Sequence[object]) -> list[str]:
-        """A row may also be a setting, whose name says that its value is secret."""
-        cells, follows_a_name = [], False
-        for column, value in zip(columns, values, strict=False):
-            if value is None:
-                shown = "NULL"
-            elif follows_a_name or _names_a_secret(column):
-                shown = MASK
-            elif isinstance(value, bytes):
-                shown = f"({len(value):,} bytes)"
-            elif isinstance(value, str):
-                shown = repr(_clipped(self._masker.mask(value[:100_000]), _VALUE_CHARS))
-            else:
-                shown = str(value)
-            follows_a_name = isinstance(value, str) and len(value) <= _VALUE_CHARS and _names_a_secret(value)
-            cells.append(f"{column}={shown}")
-        return cells
-
-
-def _names_a_secret(name: str) -> bool:
-    """Also as `password_hash` does."""
-    return " " not in name and any(
-        is_secret_name(name[: end.start()].upper())
-        for end in re.finditer(r"[_.-]|(?<=[a-z])(?=[A-Z])|$", name)
-    )
-
-
-def _clipped(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]}..."
+                self._samples.add(name, sign, columns, row, range(len(columns)))
 
 
 # Parts of queries. The one table is `o`, and the other `n` or `k`.
