@@ -19,6 +19,7 @@ from bash_agent.changes.sqlite import files
 from bash_agent.changes.sqlite.rows import compare_rows
 from bash_agent.core import Table
 from bash_agent.wording.impacts import sentences_about
+from bash_agent.wording.tasks import account_rows
 
 SHOP = """
 CREATE TABLE orders (id INTEGER PRIMARY KEY, total INTEGER, note TEXT);
@@ -83,6 +84,16 @@ def test_a_query_changes_nothing_and_a_drop_is_a_loss(shop, preview):
     assert "no changes to files" in preview(sql("SELECT count(*) FROM orders"))
     assert "DROPS table users, with 1 row" in preview(sql("DROP TABLE users"))
     assert "no row differs" in preview(sql("VACUUM"))
+
+
+def test_the_task_service_words_the_same_rows_from_json(shop, endpoint):
+    endpoint.play(bash_call(sql("DELETE FROM orders WHERE id = 1; DROP TABLE users")), say("done"))
+    end = json_lines(bash_agent("-p", "go", "--json", "--approve", "auto").stdout)[-1]
+    assert [(row["text"].strip(), row["tone"]) for row in account_rows(end)["rows"][:3]] == [
+        ("database shop.db:", "plain"),
+        ("DELETED 1 of 5,000 rows in orders", "loss"),
+        ("DROPPED table users, with 1 row", "loss"),
+    ]
 
 
 def test_samples_are_masked_and_never_stored(shop, preview, run, scratch_home):
