@@ -242,6 +242,20 @@ def test_a_draft_does_not_get_round_a_remembered_save(shop, ask, auto, undo, pos
     assert undo("--remote")[0] == 0 and shop.whole() == before
 
 
+def test_with_nobody_to_ask_a_remembered_save_that_fails_stops_the_command(shop, ask, postgres):
+    ask("keep_saving").execute(psql("SELECT 1"))
+    for options in (
+        ("--approve", "all"),
+        ("--approve", "auto", "--network", f"localhost:{postgres.port}"),
+        ("--yes",),
+    ):
+        done = bash_agent(
+            "run", *options, "--allow", "psql", "--undo-megabytes", "1", psql("DELETE FROM orders")
+        )
+        assert done.returncode == 3 and "NOT SAVED" in done.stderr
+    assert shop.query("SELECT count(*) FROM orders") == [(5000,)]
+
+
 def test_a_look_at_the_server_does_not_hide_the_password(shop, ask, postgres):
     look = f"pg_isready -h localhost -p {postgres.port} -U agent -d {shop.name}"
     assert "DELETED all" in ask("save").execute(f"{look} && {psql('DELETE FROM orders')}").changes

@@ -114,6 +114,11 @@ def test_a_push_is_foreseen_without_reaching_the_server(remote, preview, cmd, to
     assert not remote.server.requests
 
 
+def test_with_undo_off_none_is_promised(remote, preview):
+    shown = preview("git push origin :feature", "--no-undo")
+    assert "CANNOT BE UNDONE: undo is off" in shown and "undo can" not in shown
+
+
 def test_hooks_and_rewritten_urls_do_not_hide_a_push(remote, preview, work):
     sh(
         """git config url.$(git remote get-url origin).insteadOf short:r; git remote set-url origin short:r

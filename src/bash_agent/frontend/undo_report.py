@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from bash_agent.changes.net import as_recorded
-from bash_agent.core import Change
+from bash_agent.core import Change, Impact
 from bash_agent.errors import UsageError
 from bash_agent.ui.diffs import show_diff
 from bash_agent.ui.screen import Screen
@@ -31,7 +31,7 @@ from bash_agent.wording.undo import (
 )
 
 _NAMED = 20
-_FORCEABLE = ("postgres.changed", "postgres.unknown")
+_FORCEABLE = ("remote.changed", "remote.unknown")
 _WORTH_FREEING_BYTES = 10_000_000
 
 
@@ -99,16 +99,14 @@ class UndoReport:
             places.setdefault((each.impact.kind, each.impact.place), []).append(each)
         agreed: list[int] = []
         for changes in places.values():
-            if not is_agreed:
-                self.screen.print("The command also changed what is no file:")
-                self.screen.rows(
-                    impact_rows((each.impact for each in changes), self.store.workspace, past=True)
-                )
-            if is_agreed or (
-                self.confirm and self.confirm(one_line(ask_about(changes[0].impact, direction)))
-            ):
+            if is_agreed or self._ask_about([each.impact for each in changes], direction):
                 agreed += (each.id for each in changes)
         return replace(selection, remotes=agreed)
+
+    def _ask_about(self, impacts: list[Impact], direction: Direction) -> bool:
+        self.screen.print("This goes beyond files:")
+        self.screen.rows(impact_rows(impacts, self.store.workspace, past=True))
+        return bool(self.confirm and self.confirm(one_line(ask_about(impacts[0], direction))))
 
     def command(self, words: str) -> str:
         flags = "" if self.prefix == "/" else flags_to_reach(self.store.workspace, self.target, self.here)

@@ -170,8 +170,7 @@ class Forecaster:
             effect = self._staged(cmd, judgement, effect, seconds, unasked=unasked)
         if not tried.unsaved:
             return effect
-        warnings, impacts = (*effect.warnings, *tried.unsaved), tuple(map(without_saving, effect.impacts))
-        return replace(effect, warnings=warnings, impacts=impacts, needs_own_yes=True)
+        return replace(effect, impacts=tuple(map(without_saving, effect.impacts)), needs_own_yes=True)
 
     def _staged(
         self, cmd: str, judgement: Judgement, effect: Effect, seconds: float, *, unasked: bool = False

@@ -27,7 +27,7 @@ from bash_agent.gate.aftermath import Attempt
 from bash_agent.gate.forecaster import Forecaster
 from bash_agent.gate.interface import GateContext
 from bash_agent.gate.judge import Judge
-from bash_agent.gate.reaching import NotSaved, Reaching
+from bash_agent.gate.reaching import NotSaved, Reach, Reaching
 from bash_agent.gate.runner import run_command
 from bash_agent.sandbox.permits import Permit, Waiter, Waiters, Want
 from bash_agent.sandbox.sandbox import Confined, Sandbox
@@ -104,7 +104,7 @@ class Holding:
                 goes_on = True
                 for waiter in waiters.unanswered()[:1]:
                     running = replace(proposal, request=request)
-                    answer = yield (question := self._question(waiter, running, own))
+                    answer = yield (question := self._question(waiter, running, own, attempt.reach))
                     if answer is None or answer.choice == "later":
                         goes_on, put_off = False, question if answer else None
                         waiters.answer(waiter, may=None)
@@ -128,7 +128,7 @@ class Holding:
         except StopIteration as end:
             return end.value, request, put_off
 
-    def _question(self, waiter: Waiter, running: Proposal, own: Permit | None) -> Proposal:
+    def _question(self, waiter: Waiter, running: Proposal, own: Permit | None, reach: Reach) -> Proposal:
         """`own` is the permit of the `running` command."""
         want, workspace, who = waiter.want, self._context.workspace, waiter.asker.program
         if waiter.permit is not own:
@@ -138,6 +138,7 @@ class Holding:
         impacts: tuple[Impact, ...] = ()
         if want.destination:
             impacts = self._forecaster.at_a_host(running, want.destination) if waiter.permit is own else ()
+            impacts = tuple(map(reach.as_now, impacts))
             is_ssh = waiter.asker.program == "ssh" and not want.destination.is_web
             sends = "held.drafted" if running.effect.is_drafted else "held.sends"
             sends = "held.sends_else" if impacts else sends

@@ -129,7 +129,7 @@ class LocalGate(Gate):
         ):
             known = self._forecaster.contained(request.text, judgement)
         doubts = [] if known and known[0].is_contained else [*self._trust.doubts(request.cmd, judgement)]
-        warnings = warnings_about(request.text, judgement)
+        warnings = warnings_about(request.text, judgement) + request.tried.unsaved
         warnings += of_a_draft.warnings if of_a_draft else self._drafting.warnings(request, judgement)
         if request.outdated >= MOST_REPEATS:
             warnings += (Caveat("warning.restless"),)

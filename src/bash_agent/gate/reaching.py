@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from bash_agent.beyond.interface import RemoteChange, Unable
@@ -36,12 +36,13 @@ _SAVES = "save "
 """Part of the stored format: the subject of a grant is this, the kind and the place."""
 _TALKS = ("preview.network", "preview.port", "preview.socket", "preview.program")
 _OVER_THE_NETWORK = ("beyond.network", "beyond.servers")
+_REVERSIBLE = Caveat("beyond.reversible")
 _TRACE_BYTES = 64 << 20
 
 
 class NotSaved(Exception):
-    def __init__(self, impact: Impact, why: Caveat) -> None:
-        self.why = Caveat("warning.not_saved", (say_place(impact),), causes=(why,))
+    def __init__(self, place: str, why: Caveat) -> None:
+        self.why = Caveat("warning.not_saved", (place,), causes=(why,))
 
 
 @dataclass
@@ -53,6 +54,13 @@ class Reach:
     variables: dict[str, str] = field(default_factory=dict)
     traces: dict[str, str] = field(default_factory=dict)
     """By kind, the file on the disk."""
+
+    def as_now(self, impact: Impact) -> Impact:
+        """For a question in the middle of the run."""
+        if all(each.impact.place != impact.place for each in self.saved):
+            return impact
+        impact = without_saving(impact)
+        return replace(impact, caveats=(*impact.caveats, _REVERSIBLE))
 
     def take_trace(self, kind: str) -> str:
         """The command may have put anything in the file's place."""
@@ -74,7 +82,7 @@ def _saving_grant(impact: Impact) -> Grant:
 
 
 def without_saving(impact: Impact) -> Impact:
-    """For the question that follows a failure to save."""
+    """Once saving it has succeeded or failed."""
     caveats = (each for each in impact.caveats if each.kind not in ("beyond.saved", "beyond.unsaved"))
     return replace(impact, can_save=False, caveats=tuple(caveats))
 
@@ -117,9 +125,8 @@ class Reaching:
         for kind in self._kinds.by_name.values():
             for secret in kind.secrets:
                 self._context.masker.learn({f"{kind.name.upper()}_PASSWORD": secret})
-        if (
-            effect.is_drafted
-        ):  # it has seen the real files, which may well tell the database but not the commits
+        # It has seen the real files, which may well tell the database, but not a draft's commits.
+        if effect.is_drafted:
             staged = staged._replace(impacts=tuple(each for each in staged.impacts if each.can_save))
         if not staged.impacts:
             return effect
@@ -135,8 +142,9 @@ class Reaching:
     def _as_it_stands(self, impact: Impact) -> Impact:
         """Kinds know nothing of the settings and the grants, and their words come from the command."""
         impact = self._masked(impact)
-        if not self._settings.undo:
-            return replace(impact, can_save=False, caveats=(*impact.caveats, Caveat("beyond.undo_off")))
+        if not self._settings.undo and (impact.can_save or _REVERSIBLE in impact.caveats):
+            caveats = (each for each in impact.caveats if each != _REVERSIBLE)
+            return replace(impact, can_save=False, caveats=(*caveats, Caveat("beyond.undo_off")))
         if impact.can_save:
             kind = "beyond.saved" if self._is_remembered(impact) else "beyond.unsaved"
             return replace(impact, caveats=(*impact.caveats, Caveat(kind)))
@@ -169,29 +177,27 @@ class Reaching:
         """Have the kinds that it is known to reach watch its run."""
         if proposal.request.cmd is None or self._bash.target.remote:
             return
-        for name in {
-            *self._kinds.named_in(proposal.judgement),
-            *(each.kind for each in proposal.effect.impacts),
-        }:
+        foreseen = (each.kind for each in proposal.effect.impacts)
+        for name in {*self._kinds.named_in(proposal.judgement), *foreseen}:
             folder = "/tmp" if isinstance(wall, Confined) else self._bash.scratch
-            if variables := self._kinds.by_name[name].tracing(
-                file := f"{folder}/.trace-{os.urandom(8).hex()}"
-            ):
+            file = f"{folder}/.trace-{os.urandom(8).hex()}"
+            if variables := self._kinds.by_name[name].tracing(file):
                 reach.variables |= variables
                 reach.traces[name] = wall.sandbox.tmp.on_disk(file) if isinstance(wall, Confined) else file
 
-    def save(self, reach: Reach, impacts: Iterable[Impact], answer: Answer | None) -> None:
+    def save(self, reach: Reach, impacts: Sequence[Impact], answer: Answer | None) -> None:
         """What the user has asked for now, or for this project. Raises `NotSaved`."""
         choice = answer.choice if answer else None
+        if choice in SAVING and not any(each.can_save for each in impacts):  # its effect keeps changing
+            raise NotSaved("the database", Caveat("beyond.not_found"))
         for impact in impacts:
-            is_new = all(each.impact.place != impact.place for each in reach.saved)
-            if impact.can_save and is_new and (choice in SAVING or self._is_remembered(impact)):
+            if impact.can_save and (choice in SAVING or self._is_remembered(impact)):
                 try:
                     self._save(reach, impact)
                 except Unable as error:
-                    raise NotSaved(impact, error.why) from None
+                    raise NotSaved(say_place(impact), error.why) from None
                 except (UndoError, OSError) as error:
-                    raise NotSaved(impact, Caveat("message", (str(error),))) from None
+                    raise NotSaved(say_place(impact), Caveat("message", (str(error),))) from None
             if impact.can_save and choice == "keep_saving":
                 self._context.emit(Notice(self._judge.remember((_saving_grant(impact),), for_project=True)))
 

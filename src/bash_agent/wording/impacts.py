@@ -40,6 +40,7 @@ _TONES: dict[str, Tone] = {
     "apt.lasting": "loss",
     "beyond.undo_off": "loss",
     "beyond.saved": "quiet",
+    "beyond.reversible": "quiet",
     "push.as_fetched": "quiet",
     "push.nothing": "quiet",
     "postgres.unchanged": "quiet",

@@ -107,11 +107,11 @@ class Postgres(Kind):
         def check(now: dumps.Dump) -> None:
             # It is already `old` if an earlier undo was killed just after its commit.
             if now.state not in (change.new, change.old) and not lent.force:
-                raise Unable("postgres.changed" if change.new else "postgres.unknown")
+                raise Unable("remote.changed" if change.new else "remote.unknown")
             lent.keep(f"{change.address['database'].replace('/', '_')}.pgdump")
 
         if not (exists or change.new == _GONE or lent.force):
-            raise Unable("postgres.changed")
+            raise Unable("remote.changed")
         try:
             if not exists:
                 client.create(wanted)

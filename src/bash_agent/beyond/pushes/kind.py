@@ -127,10 +127,8 @@ class _Remotes(StandIn):
 
     def impacts(self, notes: str, delta: Delta) -> Iterator[Impact]:
         for push in noted(notes):
-            is_fetched = push.remote and push.had
-            kinds = (
-                ["push.as_fetched" if is_fetched else "push.unfetched"] if push.updates else ["push.nothing"]
-            )
+            known = "push.as_fetched" if push.remote and push.had else "push.unfetched"
+            kinds = [known, "beyond.reversible"] if push.updates else ["push.nothing"]
             yield _impact(push, delta, *map(Caveat, kinds))
 
 
