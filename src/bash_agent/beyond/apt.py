@@ -1,5 +1,6 @@
 """The system's packages, as apt's own simulation foresees them. Nothing takes their changes back."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from bash_agent.beyond.interface import Kind
 from bash_agent.changes.delta import Delta
-from bash_agent.core import Caveat, Fact, Impact, Judgement, Verdict
+from bash_agent.core import Caveat, Fact, Impact, Judgement
 from bash_agent.sandbox.stand_ins import StandIn
 
 _PROGRAMS = ("apt", "apt-get")
@@ -21,8 +22,7 @@ class Apt(Kind):
     seconds = 20  # without rights it may have to build its cache anew
 
     def is_named(self, judgement: Judgement) -> bool:
-        names = {program.rpartition("/")[2] for program in judgement.programs}
-        return judgement.verdict is not Verdict.READ_ONLY and not names.isdisjoint(_PROGRAMS)
+        return any(os.path.basename(program) in _PROGRAMS for program in judgement.programs)
 
     def stand_in(self, cwd: str) -> StandIn:
         return _Simulator()

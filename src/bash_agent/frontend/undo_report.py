@@ -68,10 +68,11 @@ class UndoReport:
     ) -> Outcome:
         """`remote` is the yes for what lies beyond files."""
         act = self.store.undo if direction == "undo" else self.store.redo
-        if direction == "undo" and not (force or dry_run):
-            selection = self.with_answer(selection)
-        if remote or not dry_run:
-            selection = self.with_remotes(direction, selection, force=force, is_agreed=remote)
+        if remote or (self.confirm and not dry_run):
+            foreseen = act(selection, force=force, dry_run=True)
+            if direction == "undo" and not (force or dry_run):
+                selection = self.with_answer(selection, foreseen)
+            selection = self.with_remotes(direction, selection, foreseen, is_agreed=remote)
         outcome = act(selection, force=force, dry_run=dry_run)
         if outcome.steps:
             self.show(outcome, direction, dry_run=dry_run)
@@ -80,22 +81,22 @@ class UndoReport:
             self._show_nothing(outcome, direction, selection)
         return outcome
 
-    def with_answer(self, selection: Selection) -> Selection:
-        """List the changes in doubt, if there are any, and ask whether they are to go too."""
-        if not (self.confirm and (doubts := self.store.undo(selection, dry_run=True).doubts)):
+    def with_answer(self, selection: Selection, foreseen: Outcome) -> Selection:
+        """List the dry run's changes in doubt, if there are any, and ask whether they are to go too."""
+        if not (self.confirm and (doubts := foreseen.doubts)):
             return selection
         self.screen.print("Undo cannot tell that the command alone made these changes:")
         self.screen.rows(path_rows(doubts, self.store.workspace, "caution"))
         return replace(selection, with_doubts=self.confirm("Take them back too? What that replaces is kept."))
 
     def with_remotes(
-        self, direction: Direction, selection: Selection, *, force: bool, is_agreed: bool = False
+        self, direction: Direction, selection: Selection, foreseen: Outcome, *, is_agreed: bool = False
     ) -> Selection:
         """With the changes beyond files that the user wants taken too. Each place has its own question."""
         if not (is_agreed or self.confirm):
             return selection
         places: dict[tuple[str, str], list[RemoteOutcome]] = {}
-        for each in self.store.remotes(selection, back=direction == "undo", force=force):
+        for each in foreseen.remotes:
             places.setdefault((each.impact.kind, each.impact.place), []).append(each)
         agreed: list[int] = []
         for changes in places.values():

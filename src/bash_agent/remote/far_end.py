@@ -40,7 +40,6 @@ from bash_agent.shell.bash import Bash, Completed
 from bash_agent.shell.state import ShellState
 from bash_agent.undo.kept import KeptFile
 from bash_agent.undo.opening import find_store, launch_folder
-from bash_agent.undo.remotes import RemoteOutcome
 from bash_agent.undo.reversal import Outcome
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import NetDiff, Step, UndoStore
@@ -288,9 +287,6 @@ class _FarEnd:
 
     def redo(self, selection: Selection, force: bool, dry_run: bool) -> Outcome:
         return self._store.redo(selection, force=force, dry_run=dry_run)
-
-    def remotes(self, selection: Selection, back: bool, force: bool) -> list[RemoteOutcome]:
-        return self._store.remotes(selection, back=back, force=force)
 
     def steps(self) -> list[Step]:
         return self._store.steps()

@@ -26,7 +26,6 @@ from bash_agent.shell.jobs import JobEnd
 from bash_agent.shell.state import ShellState
 from bash_agent.undo.errors import UndoError
 from bash_agent.undo.kept import KeptFile
-from bash_agent.undo.remotes import RemoteOutcome
 from bash_agent.undo.reversal import Outcome
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import NetDiff, Step
@@ -106,7 +105,6 @@ CALLS: dict[str, tuple[Any, Any]] = {
     "resolve": (tuple[str, str], str),
     "undo": (tuple[Selection, bool, bool], Outcome),
     "redo": (tuple[Selection, bool, bool], Outcome),
-    "remotes": (tuple[Selection, bool, bool], list[RemoteOutcome]),
     "steps": (tuple[()], list[Step]),
     "diff": (tuple[Selection], NetDiff),
     "net_changes": (tuple[list[int]], list[Change]),

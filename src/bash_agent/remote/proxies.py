@@ -15,7 +15,6 @@ from bash_agent.remote.link import Link
 from bash_agent.remote.protocol import JobFacts
 from bash_agent.shell.jobs import Job, JobEnd
 from bash_agent.undo.kept import KeptFile
-from bash_agent.undo.remotes import RemoteOutcome
 from bash_agent.undo.reversal import Outcome
 from bash_agent.undo.selection import Selection
 from bash_agent.undo.store import NetDiff, Step
@@ -83,9 +82,6 @@ class FarStore:
 
     def redo(self, selection: Selection = _LAST, *, force: bool = False, dry_run: bool = False) -> Outcome:
         return cast(Outcome, self._link.call("redo", selection, force, dry_run))
-
-    def remotes(self, selection: Selection, *, back: bool, force: bool) -> list[RemoteOutcome]:
-        return cast(list[RemoteOutcome], self._link.call("remotes", selection, back, force))
 
     def steps(self) -> list[Step]:
         return [replace(step, time=_printable(step.time)) for step in self._link.call("steps")]

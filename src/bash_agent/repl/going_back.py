@@ -137,12 +137,12 @@ class GoingBack:
             return Outcome()
         report = self._report()
         act = report.store.undo if direction == "undo" else report.store.redo
-        if direction == "undo" and not (force or dry_run):
-            selection = report.with_answer(selection)
+        if direction == "undo" and report.confirm and not (force or dry_run):
+            selection = report.with_answer(selection, act(selection, dry_run=True))
         outcome = act(selection, force=force, dry_run=True)
         may_go = force or outcome.has_all_files
         if may_go and not dry_run:
-            selection = report.with_remotes(direction, selection, force=force)
+            selection = report.with_remotes(direction, selection, outcome)
             outcome = act(selection, force=force)
         if outcome.steps:
             report.show(outcome, direction, dry_run=dry_run or not may_go)

@@ -149,9 +149,8 @@ class Stage:
             request.send(bytes([NOT_OURS]))
             return
         with socket.socket(socket.AF_UNIX) as server, contextlib.ExitStack() as stack:
-            stack.callback(
-                os.close, folder := os.open(self.folder, os.O_PATH)
-            )  # a socket's path must be short
+            folder = os.open(self.folder, os.O_PATH)  # a socket's path must be short
+            stack.callback(os.close, folder)
             server.bind(name := f"/proc/self/fd/{folder}/{os.urandom(8).hex()}")
             server.listen()
             stack.callback(os.close, file := os.open(name, os.O_PATH))

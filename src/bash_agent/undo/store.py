@@ -107,8 +107,6 @@ class Undo(Protocol):
         self, selection: Selection = _LAST, *, force: bool = False, dry_run: bool = False
     ) -> Outcome: ...
 
-    def remotes(self, selection: Selection, *, back: bool, force: bool) -> list[RemoteOutcome]: ...
-
     def steps(self) -> list[Step]: ...
 
     def diff(self, selection: Selection) -> NetDiff: ...
@@ -407,17 +405,6 @@ class UndoStore:
             # Or these changes would join a command that another agent is running.
             recorder.scanner.update_running(not_theirs=reversal.concerns)
             return outcome
-
-    def remotes(self, selection: Selection, *, back: bool, force: bool) -> list[RemoteOutcome]:
-        """What that undo or redo would take beyond files, given its own yes."""
-        if not self._folder.exists():
-            return []
-        with self._recorder(Cancel()) as recorder:
-            recorder.catch_up()
-            chosen = choose(recorder.database, selection, back=back)
-            if not Remotes(recorder.database, self._folder.path).waiting(chosen.steps, back=back):
-                return []
-        return self._reverse(selection, back=back, force=force, dry_run=True).remotes
 
     def _kinds(self) -> "Kinds":
         from bash_agent.beyond.kinds import Kinds  # noqa: PLC0415 - the sandbox, which few undos need

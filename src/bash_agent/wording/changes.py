@@ -8,7 +8,7 @@ from bash_agent.changes.summary import Summary, databases_in, is_real_loss, lose
 from bash_agent.core import Caveat, Change, Fact
 from bash_agent.events import Account, Changed
 from bash_agent.wording.caveats import say
-from bash_agent.wording.impacts import impact_rows, impacts_for_model, rows_json
+from bash_agent.wording.impacts import impact_fields, impact_rows, impacts_for_model
 from bash_agent.wording.text import Row, Tone, counted, first_lines, format_size, near
 
 # Each verb now and afterwards, in the order in which they are told.
@@ -314,4 +314,4 @@ def change_json(change: Change, workspace: str) -> dict[str, Any]:
         entry["role"] = change.role
     if change.facts:
         entry["git"] = "; ".join(map(say_fact, change.facts))
-    return entry | (rows_json(change.impact) if change.impact else {})
+    return entry | (impact_fields(change.impact) if change.impact else {})

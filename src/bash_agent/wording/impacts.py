@@ -145,7 +145,7 @@ def impacts_for_model(impacts: Sequence[Impact], cwd: str = "") -> str:
     return "; ".join(f"in {say_place(each, cwd)}: {told(each)}" for each in impacts)
 
 
-def rows_json(impact: Impact) -> dict[str, Any]:
+def impact_fields(impact: Impact) -> dict[str, Any]:
     """The fields that a database's change gains, on which scripts depend."""
     names = ("name", "added", "removed", "changed")
     entry: dict[str, Any] = {
@@ -161,7 +161,7 @@ def rows_json(impact: Impact) -> dict[str, Any]:
 
 
 def impact_json(impact: Impact) -> dict[str, Any]:
-    return {"kind": impact.kind, "place": impact.place, **rows_json(impact)}
+    return {"kind": impact.kind, "place": impact.place, **impact_fields(impact)}
 
 
 def from_json(entry: dict[str, Any], kind: str, place: str) -> Impact:

@@ -175,12 +175,9 @@ class Client:
             session.writelines(
                 line for line in drops if not line.startswith((b"\\restrict", b"\\unrestrict"))
             )
-        if [*filter(_is_of_public, old.values())] != [*filter(_is_of_public, now.values())]:
-            session.write(
-                b"DROP SCHEMA IF EXISTS public;\n"
-                if not any("EXTENSION" in each for each in staying)
-                else b""
-            )
+        public_differs = [*filter(_is_of_public, old.values())] != [*filter(_is_of_public, now.values())]
+        if public_differs and not any("EXTENSION" in each for each in staying):
+            session.write(b"DROP SCHEMA IF EXISTS public;\n")
         session.write(_PUBLIC)
         # Only a script that is whole ends with COMMIT.
         with self._script(

@@ -10,13 +10,13 @@ from bash_agent.core import Caveat, Fact, Table
 
 Script = Callable[[], Iterable[bytes]]
 """Gives its lines, as often as it is called."""
+Differences = tuple[tuple[Table, ...], tuple[Fact, ...], tuple[Caveat, ...]]
 MOST_ROWS = 3_000_000
 """Of the tables that differ, on both sides together. Each row takes memory while they are compared."""
 _HEADER = re.compile(rb"-- (Data for )?Name: (.*); Type: (.*); Schema: (.*); Owner: (.*)")
 _NAME = r'"(?:[^"]|"")*"|[^\s",().]+'
 _OF_A_WHOLE = ("VIEW", "MATERIALIZED VIEW", "FUNCTION", "PROCEDURE")
 """These outlive a table that they name."""
-_ONLY_DATA = ("TABLE DATA", "SEQUENCE SET")
 
 
 @dataclass
@@ -68,9 +68,8 @@ def read(script: Script) -> Dump:
     blobs = hashlib.sha256()
     for thing, line, rows in _parts(script):
         if rows is not None:
-            named = re.findall(
-                _NAME, _decoded(line)
-            )  # COPY, the schema, the table, its columns, FROM and stdin
+            # COPY, the schema, the table, its columns, FROM and stdin.
+            named = re.findall(_NAME, _decoded(line))
             table = dump.tables[thing[1]] = _Rows(named[3:-2])
             for row in rows:
                 table.count += 1
@@ -92,7 +91,7 @@ def read(script: Script) -> Dump:
     return dump
 
 
-def compare(old: Dump, new: Dump) -> tuple[tuple[Table, ...], tuple[Fact, ...], tuple[Caveat, ...]]:
+def compare(old: Dump, new: Dump) -> Differences:
     gone, come = (
         [name for name in one.tables if name not in other.tables] for one, other in ((old, new), (new, old))
     )
@@ -148,7 +147,7 @@ def _other_things(old: Dump, new: Dump, tables: list[str], *, with_sequences: bo
         if before == after or (sort == "TABLE" and name in old.tables | new.tables):
             continue
         text = (before or after or "").replace('"', "")
-        if sort in _ONLY_DATA:
+        if sort == "SEQUENCE SET":
             yield from [Fact("altered", f"sequence {name}")] if with_sequences else []
         elif sort in _OF_A_WHOLE or (before and after) or not any(each in text for each in named):
             yield Fact(

@@ -79,20 +79,15 @@ class Postgres(Kind):
                 yield change
 
     def _compared(self, change: RemoteChange, client: Client) -> RemoteChange:
-        impact = replace(change.impact, caveats=())
+        place = change.impact.place
         if client.size() is None:
-            return replace(change, impact=replace(impact, facts=(Fact("dropped database"),)), new=_GONE)
-        with tempfile.NamedTemporaryFile(dir=os.path.dirname(change.copy)) as file:
-            now = client.dump(Path(file.name))
-            if now.state == change.old:
-                return replace(
-                    change, impact=replace(impact, caveats=(Caveat("postgres.unchanged"),)), new=now.state
-                )
-            tables, facts, caveats = dumps.compare(client.read(Path(change.copy)), now)
-        caveats = caveats if tables or facts or caveats else (Caveat("postgres.differs"),)
-        return replace(
-            change, impact=replace(impact, tables=tables, facts=facts, caveats=caveats), new=now.state
-        )
+            return replace(
+                change, impact=Impact(self.name, place, facts=(Fact("dropped database"),)), new=_GONE
+            )
+        state, (tables, facts, caveats) = _since(change, client)
+        if not (tables or facts or caveats):
+            caveats = (Caveat("postgres.unchanged") if state == change.old else Caveat("postgres.differs"),)
+        return replace(change, impact=Impact(self.name, place, tables, facts, caveats), new=state)
 
     def reverse(self, change: RemoteChange, lent: Reversing) -> tuple[str, Sequence[Caveat]]:
         if change.old in (_GONE, ""):
@@ -125,12 +120,17 @@ class Postgres(Kind):
     def _verified(self, client: Client, change: RemoteChange) -> tuple[str, Sequence[Caveat]]:
         """The server may word a definition otherwise once it has read it back, so that alone is not told."""
         try:
-            with tempfile.NamedTemporaryFile(dir=os.path.dirname(change.copy)) as file:
-                now = client.dump(Path(file.name))
-                if now.state == change.old:
-                    return now.state, ()
-                _, facts, _ = dumps.compare(client.read(Path(change.copy)), now)
+            state, (_, facts, _) = _since(change, client)
         except (Unable, OSError):
             return change.old, ()
         left = [each.name for each in facts if each.kind != "altered" or each.name.startswith("acl ")]
-        return now.state, [Caveat("postgres.left", tuple(left))] if left else []
+        return state, [Caveat("postgres.left", tuple(left))] if left else []
+
+
+def _since(change: RemoteChange, client: Client) -> tuple[str, dumps.Differences]:
+    """The database's state now, and how it differs from the change's copy."""
+    with tempfile.NamedTemporaryFile(dir=os.path.dirname(change.copy)) as file:
+        now = client.dump(Path(file.name))
+        if now.state == change.old:
+            return now.state, ((), (), ())
+        return now.state, dumps.compare(client.read(Path(change.copy)), now)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from bash_agent.changes.delta import Delta, Tree
+from bash_agent.changes.git.history import named_ref
 from bash_agent.changes.git.reading import FAILURES
 from bash_agent.changes.git.repository import Repository
 from bash_agent.changes.git.scratch import Deadline
@@ -136,9 +137,9 @@ def facts_of(push: Push, delta: Delta) -> tuple[Fact, ...]:
 def _facts(push: Push, name: str, repository: Repository | None) -> Iterator[Fact]:
     old, new = push.had.get(name, ""), push.updates[name]
     is_branch = name.startswith("refs/heads/")
-    short = re.sub("^refs/tags/", "tag ", re.sub("^refs/heads/", "branch ", name))
-    staying = [commit for commit in (push.had | push.updates).values() if commit]
+    short = named_ref(name)
     if not new:
+        staying = [commit for commit in (push.had | push.updates).values() if commit]
         is_known = repository and old and is_branch and repository.knows(old)
         count, commits = (
             repository.commits(old, staying, _MOST_COMMITS) if repository and is_known else (0, ())

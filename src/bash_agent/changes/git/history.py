@@ -19,7 +19,7 @@ _UNDER_WAY = {
 }
 
 
-def _named(ref: str) -> str:
+def named_ref(ref: str) -> str:
     return next((noun + ref[len(start) :] for start, noun in _PREFIXES.items() if ref.startswith(start)), ref)
 
 
@@ -78,17 +78,17 @@ class History:
         repository, old, new = self._repository, self._before.get(name, ""), self._after.get(name, "")
         short = name.removeprefix(_HEADS)
         if name in self._renamed:
-            yield Fact("renamed", f"{_named(self._renamed[name])} to {short}")
+            yield Fact("renamed", f"{named_ref(self._renamed[name])} to {short}")
         elif not new:
             lost = 0 if name.startswith("refs/remotes/") else repository.count(old, self._remaining)
-            yield Fact("deleted unmerged" if lost else "deleted", _named(name), lost)
+            yield Fact("deleted unmerged" if lost else "deleted", named_ref(name), lost)
         elif not name.startswith(_HEADS):
-            yield Fact("updated" if old else "new", _named(name))
+            yield Fact("updated" if old else "new", named_ref(name))
         elif old:
             yield from self._of_move(short, old, new, f"{repository.folder}/logs/{name}")
         else:
             if not (self._is_new or any(head == (short, "") for head, _ in self._heads.values())):
-                yield Fact("new", _named(name))
+                yield Fact("new", named_ref(name))
             if gained := repository.count(new, self._known):
                 yield Fact("commits", short, gained)
 

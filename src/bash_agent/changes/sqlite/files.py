@@ -32,7 +32,8 @@ def database_files(path: str) -> list[str]:
 
 
 def is_database(path: str, tree: Tree) -> bool:
-    could_be = path not in tree.touched or tree.touched[path].size % SMALLEST_PAGE == 0
+    version = tree.touched.get(path)
+    could_be = not version or (version.size > 0 and version.size % SMALLEST_PAGE == 0)
     return could_be and tree.start(path, len(DATABASE_START)) == DATABASE_START
 
 
@@ -47,9 +48,10 @@ def databases(changes: list[Change], old: Tree, new: Tree) -> Iterator[Change]:
     deadline, count = time.monotonic() + MOST_SECONDS, 0
     # Edits first, since only their rows tell what is lost.
     for path, files in sorted(found.items(), key=lambda each: each[1][0].kind != "modified"):
+        if not any(sides := [is_database(path, tree) for tree in (old, new)]):
+            continue
         first, *journals = sorted(files, key=lambda each: database_files(path).index(each.path))
-        sides = [is_database(path, tree) for tree in (old, new)]
-        if not any(sides) or first.path not in (path, f"{path}-wal"):
+        if first.path not in (path, f"{path}-wal"):
             continue
         try:
             if (count := count + 1) > MOST_DATABASES:

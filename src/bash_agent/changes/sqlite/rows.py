@@ -17,7 +17,7 @@ from bash_agent.core import Caveat, Fact, Impact, Table
 
 _COMPUTED = 2
 """In `table_xinfo`, a generated column that is not stored."""
-_OWN_FUNCTIONS = ("count", "total", "sum", "max")
+_OWN_FUNCTIONS = ("count", "total", "sum")
 _SHADOW = re.compile(
     r"(.+)_(content|rowid|data|idx|docsize|config|segments|segdir|stat|node|parent)", re.DOTALL
 )
