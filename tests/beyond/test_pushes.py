@@ -119,6 +119,12 @@ def test_with_undo_off_none_is_promised(remote, preview):
     assert "CANNOT BE UNDONE: undo is off" in shown and "undo can" not in shown
 
 
+def test_nor_is_it_promised_afterwards(remote, endpoint):
+    endpoint.play(bash_call("git push -q origin :feature"), say("done"))
+    said = bash_agent("-p", "go", "--approve", "all", "--no-undo").stderr
+    assert "LOST branch feature" in said and "takes it back" not in said
+
+
 def test_hooks_and_rewritten_urls_do_not_hide_a_push(remote, preview, work):
     sh(
         """git config url.$(git remote get-url origin).insteadOf short:r; git remote set-url origin short:r

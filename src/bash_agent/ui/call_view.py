@@ -197,9 +197,8 @@ class CallView:
         self.hosts(account.hosts)
         for number in account.jobs:
             screen.say(f"(what job {number} changes is told, and can be undone, once it has ended)")
-        if (
-            account.changes or any(each.tables or each.facts for each in account.impacts)
-        ) and not account.jobs:
+        has_remotes = self.settings.undo and any(each.tables or each.facts for each in account.impacts)
+        if (account.changes or has_remotes) and not account.jobs:
             screen.print(self._ways_back(account), "dim")
         self.held(account.held, account.workspace)
         if account.draft:
