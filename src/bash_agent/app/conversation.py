@@ -266,10 +266,14 @@ class Conversation:
     def _run_until_answered(self, is_resumed: bool) -> None:
         """Words from the user end a run between two steps, and the next run starts with them."""
         self.session.emit(Waiting("Thinking"))
+        steps_taken = 0
         while True:
             try:
-                return self._run_loop(is_resumed)
+                return self._run_loop(is_resumed, steps_taken)
             except Steered:
+                # Only the user's words start the count anew.
+                is_heard = self._inbox.has_words()
+                steps_taken = self._steps.budget.steps_taken if self._steps and not is_heard else 0
                 self._hear_inbox()
                 is_resumed = False
             except Interrupted:
@@ -277,10 +281,13 @@ class Conversation:
                     raise Paused from None
                 raise
 
-    def _run_loop(self, is_resumed: bool) -> None:
+    def _run_loop(self, is_resumed: bool, steps_taken: int) -> None:
         self.session.cancel.check()
+        if self.session.toolbox.has_changed:
+            self._steps = self._loop = None
         steps, messages = self.steps(), self.record.messages
         steps.budget.start(sum(usage.cost or 0 for usage in self._turn.usages))
+        steps.budget.steps_taken = steps_taken
         if is_resumed:
             for record in self._of_this_turn("result"):
                 steps.note_result(Result.from_record(record))

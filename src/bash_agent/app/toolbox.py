@@ -29,6 +29,15 @@ class Toolbox:
             self._start_servers(emit)
         return own | self._servers.tools(own, window, emit, cancel) if self._servers else own
 
+    @property
+    def has_changed(self) -> bool:
+        """`tools` would now give others than it last did."""
+        return False
+
+    def instructions(self) -> list[tuple[str, str]]:
+        """What the servers say about the use of their tools, each under a title."""
+        return []
+
     def _start_servers(self, emit: Emit) -> None:
         if find_spec("mcp") is None:
             emit(Notice(f"MCP servers need the extra mcp:\n{extra_install_line('mcp')}", warning=True))

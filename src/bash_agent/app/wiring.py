@@ -37,6 +37,7 @@ def steps_for(
     endpoint.discover(emit, cancel)
     check_price(settings, endpoint)
     window = endpoint.window or ASSUMED_WINDOW
+    tools = session.toolbox.tools(window, emit, cancel)
     told = _prompt(session, window, is_brief=CALL_STYLES[endpoint.options.tool_calls].is_for_small_models)
     responder = Responder(
         endpoint,
@@ -51,7 +52,7 @@ def steps_for(
     confirm = cache(lambda: session.confirm(explain=lambda cmd: responder.aside(prompt.EXPLAIN, cmd)))
     steps = Steps(
         responder,
-        session.toolbox.tools(window, emit, cancel),
+        tools,
         lambda request, invoke: confirm().carry_out(request, invoke),
         cancel,
         budget=TurnBudget(settings.max_steps, settings.max_cost, lambda: responder.spent, go_on),
@@ -60,6 +61,7 @@ def steps_for(
         origin_of=origin_of,
         record=record,
         is_steered=is_steered,
+        is_outdated=lambda: bool(is_steered) and session.toolbox.has_changed,
     )
     if isinstance(endpoint, EmbeddedEndpoint):
         endpoint.preload(told, steps.schemas, emit, cancel)
@@ -85,6 +87,7 @@ def _prompt(session: Session, window: int, *, is_brief: bool) -> prompt.Prompt:
     )
     for warning in warnings:
         session.emit(Notice(warning, warning=True))
+    sections += session.toolbox.instructions()
     files = files_here(bash, session.look)
     return prompt.agent_prompt(
         session.mask(briefing(session, sections, files, is_brief=is_brief)), session.mask(files)

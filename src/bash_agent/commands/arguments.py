@@ -101,7 +101,10 @@ COMMANDS = {
     "diff": Command(
         "commands.drafts:diff",
         "show the waiting draft, or what the last request changed, or one step",
-        {"step": {**_STEP, "help": "a number from bash-agent changes, turn, or a draft's id"}},
+        {
+            "step": {**_STEP, "help": "a number from bash-agent changes, turn, or a draft's id"},
+            "--stat": _switch("a line for each file"),
+        },
     ),
     "apply": Command(
         "commands.drafts:apply",
@@ -257,6 +260,8 @@ def parser_for(name: str | None) -> argparse.ArgumentParser:
         for option in options:
             shown = title in command.groups or option.key in ("workspace", "target")
             details = {"action": "append" if option.is_repeated else "store", "metavar": option.value}
+            if option.bare:
+                details |= {"nargs": "?", "const": option.bare}
             if not option.value:
                 details = {"action": "store_const", "const": not option.is_negated}
             group.add_argument(

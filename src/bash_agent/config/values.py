@@ -39,6 +39,8 @@ from bash_agent.errors import UsageError
 
 ENV_PREFIX = "BASH_AGENT_"
 MCP_PREFIX = "mcp__"
+PICK = "?"
+"""As `resume`: the user is still to choose."""
 VENDOR_VARIABLES = ("NVIDIA_API_KEY", "OPENAI_API_KEY", "OPENAI_BASE_URL")
 Mode = Literal["ask", "reads", "safe", "draft", "auto", "all"]
 """From the strictest."""
@@ -54,6 +56,8 @@ class Flag(NamedTuple):
     help: str
     after: str = ""
     """The setting that it follows in help, if not the one declared before it."""
+    bare: str = ""
+    """What the flag gives without a value, if it may stand so."""
 
 
 class FromDotenv(NamedTuple):
@@ -289,7 +293,8 @@ class Config(ModelOptions):
     )
 
     resume: Annotated[
-        str | None, Flag("conversation", "ID", "continue a saved conversation; last is this folder's latest")
+        str | None,
+        Flag("conversation", "ID", "continue a saved conversation: last, or one that you pick", bare=PICK),
     ] = None
     no_save: Annotated[bool, Flag("conversation", "", "keep nothing on disk"), TRAVELS] = False
     max_steps: Annotated[Count, Flag("conversation", "N", "model calls in one turn"), DOTENV_ANY] = 200
@@ -365,6 +370,7 @@ class Option(NamedTuple):
     value: str
     """The placeholder in help; empty for a switch."""
     help: str
+    bare: str
 
     @property
     def is_repeated(self) -> bool:
@@ -384,7 +390,7 @@ def _grouped_options() -> dict[str, list[Option]]:
     for key, flag in Config.marks(Flag).items():
         group = groups.setdefault(flag.group, [])
         place = [option.key for option in group].index(flag.after) + 1 if flag.after else len(group)
-        group.insert(place, Option(key, flag.value, flag.help))
+        group.insert(place, Option(key, flag.value, flag.help, flag.bare))
     return groups
 
 

@@ -43,13 +43,17 @@ class Steps:
         origin_of: Callable[[str], Origin],
         record: Callable[[Message], None],
         is_steered: Callable[[], bool] | None = None,
+        is_outdated: Callable[[], bool] = bool,
     ) -> None:
         """While `is_steered`, no call runs and `think` raises `Steered`, which ends the loop's run.
+
+        It raises that too once `tools` `is_outdated`, since a graph's tools are fixed when it is built.
 
         `take_news` gives what the model is to hear with its next result.
         A caller that steers also starts the `budget`, since a user's message is then not always a new turn.
         """
         self._is_steered, self._finds_turns = is_steered or bool, is_steered is None
+        self._is_outdated = is_outdated
         self.responder, self.tools, self.cancel = responder, tools, cancel
         self.schemas = [tool.schema() for tool in tools.values()]
         self._carry_out, self._origin_of, self._take_news = carry_out, origin_of, take_news
@@ -94,7 +98,7 @@ class Steps:
         if failure:
             raise failure
         self.cancel.check()
-        if self._is_steered():
+        if self._is_steered() or self._is_outdated():
             raise Steered
         if is_first and self._finds_turns:
             self.budget.start()
