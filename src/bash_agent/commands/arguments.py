@@ -200,7 +200,17 @@ COMMANDS = {
         },
     ),
     "acp": Command(
-        "protocols.start:acp", "be an editor's agent, by the Agent Client Protocol", {}, tuple(GROUPS)
+        "protocols.start:acp",
+        "be an editor's agent, by the Agent Client Protocol",
+        {
+            "--setup": {
+                "dest": "entry",
+                "action": "store_const",
+                "const": "protocols.setup:main",
+                "help": "choose a model in this terminal, and exit",
+            }
+        },
+        tuple(GROUPS),
     ),
     "mcp": Command(
         "protocols.start:mcp", "give another agent this shell, as an MCP server", {}, ("guard", "shell")

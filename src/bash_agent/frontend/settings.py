@@ -2,13 +2,25 @@
 
 from argparse import Namespace
 
-from bash_agent.config.choice import THREE_WAYS, Remembered, address, has_endpoint
+from bash_agent.config.choice import (
+    NVIDIA_URL,
+    OPENAI_URL,
+    THREE_WAYS,
+    Remembered,
+    address,
+    has_endpoint,
+    is_embedded,
+)
 from bash_agent.config.sources import Loaded, load
 from bash_agent.config.values import Config
 from bash_agent.errors import UsageError
 from bash_agent.ui.text import tell
 
 UNTRUSTED_URL = "The .env in this folder sends your requests, and any key, to {url}."
+
+
+class NotSetUp(UsageError):
+    """There is no endpoint, or no key for it."""
 
 
 def read_settings(args: Namespace) -> Config:
@@ -24,8 +36,15 @@ def model_settings(args: Namespace, *, quiet: bool = False) -> Config:
         fix = "To accept that, pass it as --base-url, or start bash-agent in a terminal."
         raise UsageError(f"{UNTRUSTED_URL.format(url=url)} {fix}")
     if not has_endpoint(settings := remembered.fill(loaded.settings)):
-        raise UsageError(THREE_WAYS)
+        raise NotSetUp(THREE_WAYS)
     return settings
+
+
+def check_key(settings: Config) -> None:
+    """Only of these two endpoints is it known, without asking, that they need one."""
+    where = None if is_embedded(settings.model) else address(settings)
+    if where and not where.key and where.url in (NVIDIA_URL, OPENAI_URL):
+        raise NotSetUp(f"{where.url} needs a key. Set {where.key_name} or --api-key.")
 
 
 def load_with_notices(args: Namespace) -> Loaded:

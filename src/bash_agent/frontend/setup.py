@@ -22,6 +22,7 @@ _FALLBACKS = {
     "local:small": "SmolLM3 (a download of 2 to 6 GB)",
     "local:tiny": "a small demo that is often wrong",
 }
+EMBEDDED_MODELS = ("local", *_FALLBACKS)
 
 
 def settings_if_settled(args: Namespace) -> Config | None:

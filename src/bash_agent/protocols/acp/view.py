@@ -17,7 +17,9 @@ from bash_agent.frontend.attachments import without_attachments
 from bash_agent.gate.question import Question
 from bash_agent.model.text_calls import split_reasoning, visible_so_far
 from bash_agent.policy.grants import describe_grants
+from bash_agent.policy.secrets import Masker
 from bash_agent.protocols.acp.content import diffs, shown, text_block, verbatim
+from bash_agent.protocols.acp.output import OutputTail
 from bash_agent.transcript.record_file import Record
 from bash_agent.ui.page import Page
 from bash_agent.ui.text import clipped, harmless_output, one_line
@@ -88,8 +90,10 @@ class _Stream:
 
 
 class View:
-    def __init__(self, peer: Peer, page: Page) -> None:
+    def __init__(self, peer: Peer, page: Page, masker: Masker) -> None:
         self._peer, self._page = peer, page
+        # Without the diffs, which would be sent anew each time.
+        self.output = OutputTail(masker, lambda text: self._update(content=[*self._card[:1], shown(text)]))
         self._words, self._thoughts = _Stream(self._say), _Stream(self._think)
         self._content = self._reasoning = ""
         self._searched = 0
@@ -138,6 +142,7 @@ class View:
             case Foreseen(effect):
                 self._update(content=self._describe(effect))
             case events.Running():
+                self.output.clear()
                 self._update(status="in_progress")
             case events.Result():
                 self._finish(event)
