@@ -143,6 +143,8 @@ class Proposed(Event):
     """Both as in `Action`, and empty once the user has edited the command."""
     only_files: bool = False
     """The reason says only what may happen to files, which a complete preview tells better."""
+    only_unlisted: bool = False
+    """It says only that programs, named as in the command, are off the allowlist."""
 
 
 @dataclass
@@ -221,11 +223,13 @@ class Result(Event):
     """It ran, but its work lacks a host or a key that the `user` declined, or `nobody` was asked for."""
     draft: str = ""
     """The one in which it ran."""
+    advice: list[str] = field(default_factory=list)
+    """For the model alone, unlike `notes`."""
 
     @property
     def note(self) -> str:
         edit = [f"The user edited the command to: {self.edited}"] if self.edited else []
-        return " ".join([*self.notes, *edit])
+        return " ".join([*self.notes, *self.advice, *edit])
 
     def for_model(self) -> dict[str, Any]:
         if self.error is not None:

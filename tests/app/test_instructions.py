@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from bash_agent.app.instructions import read_instructions
+from bash_agent.app.project import Project
 
 
 def write(path, content):
@@ -33,7 +34,7 @@ def repo(work):
 @pytest.fixture
 def read(scratch_home):
     def read(workspace, chars=20_000, remote=False):
-        sections, warnings = read_instructions(workspace, home=scratch_home, remote=remote, chars=chars)
+        sections, warnings = read_instructions(None if remote else Project(workspace, scratch_home), chars)
         return [text for _, text in sections], " ".join(warnings)
 
     return read
@@ -43,7 +44,8 @@ def test_nothing_is_added_or_imported_when_there_is_nothing(repo):
     write(repo / "AGENTS.md", "\n")
     script = """
 import sys; from pathlib import Path; from bash_agent.app.instructions import read_instructions
-print(read_instructions(Path.cwd(), home=Path.home(), remote=False, chars=99), "yaml" in sys.modules)"""
+from bash_agent.app.project import Project
+print(read_instructions(Project(Path.cwd(), Path.home()), 99), "yaml" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "([], []) False\n"
 
 
@@ -126,23 +128,75 @@ def test_skills_are_offered_by_name_description_and_path(repo, read, scratch_hom
     assert read(repo / "a") == ([f"- pdf ({near}): Fills forms.\n- 2048 ({own}): Use: games"], "")
 
 
-def test_a_pasted_skill_is_read_or_the_cause_named(repo, read):
-    pasted, _ = skill(repo, "a"), skill(repo, "b", "\x1b[32mGreen.")
+def test_a_pasted_skill_is_read(repo, read):
+    pasted = skill(repo, "a")
     pasted.write_text(pasted.read_text().replace(" ", "\xa0"))
+    assert read(repo) == ([f"- a ({pasted}): Does it."], "")
+
+
+@pytest.mark.parametrize(
+    "written, meant",
+    [
+        ("Use when: the user asks", None),
+        ("[WIP] Does it", None),
+        ('"Quoted" at the start', None),
+        ("`pdf` files: *all* of them", None),
+        ("[" * 300, None),
+        ("Two: lines\n  of: it", "Two: lines of: it"),
+        ("|\n  name: inner\n  more", "name: inner more"),
+        ("Does it.\nargument-hint: [a] [b]\nmetadata:\n\tx: y", "Does it."),
+    ],
+    ids=lambda text: str(text)[:20],
+)
+def test_front_matter_is_read_as_people_write_it(repo, read, written, meant):
+    path = skill(repo, "a", written)
+    assert read(repo) == ([f"- a ({path}): {meant or written}"], "")
+
+
+def test_claudes_skills_are_found_once_and_some_are_only_for_the_user(repo, read, scratch_home):
+    shared = skill(repo, "shared")
+    write(repo / ".claude/skills/deploy/SKILL.md", "---\ndisable-model-invocation: true\n---\nShip.")
+    (repo / ".claude/skills/shared").symlink_to(shared.parent)
+    own = write(scratch_home / ".claude/skills/own/SKILL.md", "---\ndescription: Mine.\n---\n")
+    assert read(repo) == ([f"- shared ({shared}): Does it.\n- own ({own}): Mine."], "")
+
+
+def test_claude_md_stands_in_with_its_imports(repo, read):
+    write(repo / "AGENTS.md", "root @docs/unused.md")
+    write(repo / "CLAUDE.md", "shadowed")
+    text = "See @../docs/my\\ rules.md. Ask @alice.\n`@../docs/unused.md`\n```\n@../docs/unused.md\n```"
+    write(repo / "a/CLAUDE.md", b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    write(repo / "docs/my rules.md", "@deep.txt")
+    write(repo / "docs/deep.txt", "back to @../a/CLAUDE.md")
+    write(repo / "docs/unused.md", "unused")
+    write(repo / "a/b/.claude/CLAUDE.md", "nearest")
+    expected = ["root @docs/unused.md", text, "@deep.txt", "back to @../a/CLAUDE.md", "nearest"]
+    assert read(repo / "a/b") == (expected, "")
+
+
+@pytest.mark.parametrize("name", ["../outside.md", "~/diary.md", ".env", ".git/config", "link.md", "gone.md"])
+def test_an_import_pulls_in_no_private_file(repo, read, scratch_home, name):
+    for path in (repo.parent / "outside.md", scratch_home / "diary.md", repo / ".env"):
+        write(path, "private")
+    (repo / "link.md").symlink_to("../outside.md")
+    write(repo / "good.md", "good")
+    write(repo / "CLAUDE.md", f"@{name} @good.md")
     texts, warnings = read(repo)
-    assert texts == [f"- a ({pasted}): Does it."] and "control character" in warnings
+    assert texts == [f"@{name} @good.md", "good"] and warnings.count("Ignored") == 1
 
 
 @pytest.mark.parametrize(
     "front",
-    ["", "name: x", "a: b: c", "- a", "description: [a]", "description: " + "[" * 3000, 'a: "\\U00ffffff"'],
+    ["", "name: x", "a: b: c", "- a", "description: # none", 'a: "\\U00ffffff"'],
     ids=lambda front: front[:20],
 )
 def test_a_broken_skill_costs_only_itself(repo, read, front):
-    broken = write(repo / ".agents/skills/a/SKILL.md", f"---\n{front}\n---\n" if front else "Only a body.")
+    write(repo / ".agents/skills/a/SKILL.md", f"---\n{front}\n---\n" if front else "Only a body.")
     good = skill(repo, "good")
     texts, warnings = read(repo)
-    assert texts == [f"- good ({good}): Does it."] and warnings.startswith(f"Ignored {broken}: ")
+    assert texts == [f"- good ({good}): Does it."] and warnings.startswith(
+        "Ignored .agents/skills/a/SKILL.md: "
+    )
 
 
 def test_skills_and_a_long_file_share_the_room(repo, read):

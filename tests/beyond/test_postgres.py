@@ -95,7 +95,7 @@ def test_s_saves_and_undo_restores_and_no_password_is_kept(
     )
     endpoint.play(bash_call(cmd), say("done"))
     screen = terminal().ask("go").question()
-    assert f"PostgreSQL {shop.place}" in screen.text and "s save the database first" in screen.text
+    assert f"PostgreSQL {shop.place}" in screen.text and "s to save the database first" in screen.text
     assert postgres.connections == connections
     screen.answer("s").shows("MB) with pg_dump").shows("What really changed").shows(
         "changed 1 of 2 rows in users", 2

@@ -61,6 +61,20 @@ def test_a_missing_file_is_reported_and_no_other_is_taken_for_it(files, name):
     assert find_mentions(f"请看@{name}，好吗", files) == [(name, None)]
 
 
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        'File "cli.py", line 3\n    @click.option("--x")\nTypeError',
+        "why does @app.get('/') fail?",
+        "what is @pytest.fixture for?",
+        "fix this:\n@celery.task\ndef f(): ...",
+        "npm i @types/node @angular/core",
+    ],
+)
+def test_pasted_code_names_no_missing_file(files, pasted):
+    assert find_mentions(pasted, files) == []
+
+
 def test_any_text_names_only_what_exists(files):
     rng, pieces = random.Random(4), [*"@@@ \"'.，/\\~\0\n看\udcff", "a.txt", "docs", "x" * 300]
     found = [each for _ in range(3000) for each in find_mentions("".join(rng.choices(pieces, k=8)), files)]

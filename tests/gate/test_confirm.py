@@ -154,7 +154,7 @@ def test_the_question_is_truthful_about_undo(need, work):
     execute(user, WRITES, undo=False)
     assert "cannot be undone" in user.told
     execute(user, UNLISTED, preview=False)
-    assert user.told == "no preview; undo covers only its changes to files"
+    assert user.told == "no preview; undo covers only files"
 
 
 def test_an_unlisted_command_is_rehearsed_and_for_longer_on_request(need, work):

@@ -129,7 +129,7 @@ def test_the_flag_is_named_and_the_slash_command_does_the_same(endpoint, termina
     need("bwrap")
     (folder := outside / "my, files").mkdir()
     refused = bash_agent("run", "--approve", "auto", cmd := f"touch '{folder}/a'")
-    assert refused.returncode == 3 and f"give --add-dir '{folder}'." in refused.stderr
+    assert refused.returncode == 3 and f"unasked with --add-dir '{folder}'." in refused.stderr
     assert bash_agent("run", "--approve", "auto", "--add-dir", folder, cmd).returncode == 0
     endpoint.play(run(f"rm '{folder}/a'"), "Gone.")
     user = terminal("--approve", "auto")

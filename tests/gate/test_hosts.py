@@ -261,7 +261,7 @@ def test_unattended_a_refusal_names_the_flag_and_the_end_lists_the_hosts(endpoin
     need("bwrap", "curl")
     endpoint.play(run(f"curl -s {site.url}"), "No.", run(f"curl -s {site.url}"), "Yes.")
     refused = bash_agent("--approve", "auto", "-p", "go")
-    assert refused.returncode == 3 and f"give --network {site.host}." in refused.stderr
+    assert refused.returncode == 3 and f"starting with --network {site.host}." in refused.stderr
     assert "--approve all" not in refused.stderr and site.requests == []
     allowed = bash_agent("--approve", "auto", "--network", site.host, "--json", "-p", "go")
     assert allowed.returncode == 0 and json_lines(allowed.stdout)[-1]["hosts"] == [site.host]

@@ -2,12 +2,13 @@
 
 import io
 
+import pytest
 from support.endpoint import call, run
 from support.program import bash_agent
 
 from bash_agent.config.values import Config
 from bash_agent.core import Caveat, Change, Effect
-from bash_agent.events import Foreseen, Proposed
+from bash_agent.events import Foreseen, Proposed, Start
 from bash_agent.ui.call_view import CallView
 from bash_agent.ui.screen import Screen
 
@@ -26,22 +27,61 @@ def test_a_small_edit_shows_its_diff_and_the_turn_its_way_back(endpoint, termina
     start = user.lines.index("$ sed -i s/-/+/ a.py")
     assert user.lines[start + 1 : start + 6] == [
         "  modifies 1 file     a.py",
+        "  can be undone",
         "    1  def add(a, b):",
         "    2 -    return a - b",
         "    2 +    return a + b",
-        "  can be undone",
     ]
     assert "red" not in colours(user)
     user.answer("y").shows("modified 1 file     a.py\n/diff shows it, /undo turn takes it back")
 
 
-def test_a_large_edit_says_how_much(endpoint, terminal, work, need):
+def test_a_large_edit_fills_the_screen_and_says_how_much(endpoint, terminal, work, need):
     need("bwrap")
     (work / "n").write_text("".join(f"the line {n} of many\n" for n in range(300)))
     endpoint.play(run("sed -i s/the/a/ n"), "No.")
     user = terminal(**NARROW).ask("go").question()
-    assert "300 lines added, 300 removed; d shows them" in user.text and "line 7" not in user.text
-    user.answer("d").shows("-the line 7 of many")
+    screen = user.lines[-50:]
+    assert "$ sed -i s/the/a/ n" in screen[:2] and "     8 +a line 7 of many" in screen
+    assert user.text.endswith("300 lines added, 300 removed in all; d shows them\n(? for more) Run it? [y/N]")
+    user.answer("d").shows("-the line 77 of many")
+
+
+def test_a_long_script_is_whole_and_each_files_diff_stands_above_the_question(endpoint, terminal, work, need):
+    need("bwrap")
+    for name in "abcde":
+        (work / name).write_text("".join(f"old {n} in a line of {name}\n" for n in range(9)))
+    script = [*(f"# step {n}" for n in range(64)), "sed -i s/old/new/ a b c d e"]
+    endpoint.play(run("\n".join(script)), "No.")
+    user = terminal(size=(24, 80)).ask("go").question()
+    screen = "\n".join(user.lines[-24:])
+    assert all(f" {line}\n" in user.text for line in script) and "modifies 5 files" in screen
+    assert all(f"{old} 0 in a line of {name}" in screen for name in "abcde" for old in ("-old", "+new"))
+    assert user.cursor_line.endswith("Run all 65 lines above? [y/N]")
+
+
+@pytest.mark.parametrize("ending", ["true", "false", "sleep 60"])
+@pytest.mark.parametrize("mode", ["ask", "reads"])
+def test_a_test_run_takes_three_lines_and_the_rest_is_behind_a_key(
+    endpoint, terminal, work, need, ending, mode
+):
+    need("bwrap")
+    caches = "mkdir -p .pytest_cache tests/__pycache__; touch .pytest_cache/a tests/__pycache__/a.pyc"
+    (work / "tests").mkdir()
+    (work / "check").write_text(f"#!/bin/sh\n{caches}; {ending}\n")
+    (work / "check").chmod(0o755)
+    endpoint.play(run("./check"), "No.")
+    env = {"BASH_AGENT_PREVIEW_SECONDS": "2"} if "sleep" in ending else {}
+    user = terminal("--approve", mode, env=env, **NARROW).ask("go").question()
+    command, summary, _ = user.text.partition("> go\n")[2].split("\n")
+    assert command == "$ ./check"
+    assert {"true": "can be undone", "false": "exit with code 1"}.get(ending, "incomplete") in summary
+    user.answer("?").shows("./check is not on the allowlist").shows("  e   edit").question()
+
+
+def test_a_rewritten_ignored_file_is_named_even_if_that_takes_a_line():
+    changes = tuple(Change("modified", f"/w/{n * 30}", role="ignored", root=f"/w/{n * 30}") for n in "ab")
+    assert "a" * 30 in "".join(shown(Effect("/w", True, changes, exit_code=1)))
 
 
 def test_file_tools_show_no_bash_until_it_is_edited(endpoint, terminal, work, need):
@@ -65,7 +105,7 @@ def test_without_a_preview_the_call_itself_is_the_diff(endpoint, terminal, work)
         ".",
     )
     user = terminal("--tools", "files", "--no-preview", **NARROW).ask("go").question()
-    assert "* edit a\n     one\n    -two\n    +2\n" in user.text
+    assert "only files\n     one\n    -two\n    +2\n" in user.text
     user.answer("y").shows("+row 0").shows("+row 29")
 
 
@@ -104,6 +144,14 @@ def test_an_exit_code_comes_with_the_changes():
 def test_a_confined_command_takes_one_line():
     effect = Effect("/w", undoable=True, remarks=(Caveat("remark.undoable"),), is_contained=True)
     assert shown(effect) == ["  in the sandbox; can be undone"]
+
+
+def test_the_protection_is_told_once_in_a_turn():
+    view = CallView(Screen(output := io.StringIO()), Config())
+    effect = Foreseen(Effect("/w", is_contained=True))
+    for event in [effect, effect, Start("t", "c", "m", "/w", "go"), effect]:
+        view(event)
+    assert output.getvalue() == "  in the sandbox\n" * 2
 
 
 def test_no_line_of_a_file_passes_for_part_of_the_diff(work, need):

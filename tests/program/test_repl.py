@@ -80,11 +80,12 @@ def test_grants_name_the_program_and_can_be_kept_and_revoked(endpoint, terminal,
     )
     user = terminal()
     user.ask("go").question()
-    assert user.cursor_line == "Run it? [y/N]" and "allowlist" in user.text
+    assert user.cursor_line == "(? for more) Run it? [y/N]" and "allowlist" in user.text
     user.answer("n").shows("Over.")
     assert "made-it" not in user.text
     user.ask("go").answer("y").shows("made-it").ask("/grants").shows("No grants")
-    user.ask("go").answer("a").shows("made-it").ask("/grants").shows("this session")
+    user.ask("go").answer("a").shows("allowed from now on in this conversation: ./gen")
+    user.shows("made-it").ask("/grants").shows("this session")
     assert user.ask("/grants keep all").shows("for good").quit() == 0
     user = terminal()
     user.ask("go").shows("made-it").ask("/grants revoke all").shows("No grants")
@@ -112,7 +113,7 @@ def test_typed_ahead_text_never_answers(endpoint, terminal, work, together):
 
 
 def test_output_is_live_and_a_flood_is_folded(endpoint, terminal, work):
-    endpoint.play(run("echo ear''ly; until [ -e go ]; do sleep 0.05; done; seq 1000000"), "Over.")
+    endpoint.play(run("echo ear''ly; until [ -e go ]; do sleep 0.05; done; rm go; seq 1000000"), "Over.")
     user = terminal("--approve", "all", "--no-preview").ask("go").shows("early")
     (work / "go").touch()
     # Rebuilding the screen's text after every read is too slow for a flood.

@@ -227,7 +227,7 @@ def test_keys_can_be_given_to_a_command_that_shows_no_sign_of_asking(endpoint, t
 def test_long_output_is_folded_and_can_be_shown(endpoint, terminal, work):
     lines = [f"line {number} \x1b[31mof\x1b[0m the log" for number in range(1, 901)]
     (work / "app.log").write_text("\n".join(lines) + "\n")
-    endpoint.play(run("cat app.log", "seq 701 730", "printf 'wide%.0s' {1..2000}"), "Over.")
+    endpoint.play(run("tee copy < app.log", "seq 701 730 >&2", "printf 'wide%.0s' {1..2000}"), "Over.")
     user = (
         terminal(*UNASKED).ask("/output").shows("No output has been folded").ask("go").shows("Over.").prompt()
     )

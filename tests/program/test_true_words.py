@@ -36,7 +36,7 @@ def test_what_may_destroy_something_out_of_reach_comes_first_in_capitals(cmd, wo
 @pytest.mark.parametrize("cmd", ["curl -O http://db.invalid/users", "git fetch", "pip install nothing"])
 def test_a_mere_download_does_not_shout(cmd, work, need):
     need("bwrap")
-    assert question(cmd)[0] == "cannot be previewed or undone: what it does over the network"
+    assert question(cmd)[0].startswith("cannot be previewed or undone: what it does over the network")
 
 
 def test_a_named_file_that_no_snapshot_reaches_comes_first_and_fails_the_undo(work):

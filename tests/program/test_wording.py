@@ -11,7 +11,9 @@ NARROW = (40, 80)
 
 def test_the_offer_says_its_opening_words_once(endpoint, terminal):
     endpoint.play(run("seq 3 | sort | head"))
-    assert "read-only uses of seq, sort, head" in " ".join(terminal().ask("go").question().text.split())
+    assert "read-only uses of seq, sort, head" in " ".join(
+        terminal().ask("go").answer("?").shows("explain").text.split()
+    )
 
 
 def test_refused_changes_are_one_list():

@@ -88,6 +88,7 @@ def _long_tasks(session: Session, *, has_tmux: bool) -> str:
         else "",
         "Drive interactive programs with tmux new -d, send-keys and capture-pane -p." if has_tmux else "",
         "Nobody can be asked, so decide for yourself and finish the task." if session.ask is None else "",
+        "The user may not see output, so quote what they ask to see." if session.ask else "",
         "Check your work before you answer." if is_unwatched else "",
     ]
     return " ".join(filter(None, sentences))

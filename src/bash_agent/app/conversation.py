@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from bash_agent.app.briefing import mode_note, today
+from bash_agent.app.guidance import Guidance
 from bash_agent.app.loop_loading import LoopBehind, load_behind
 from bash_agent.app.record import ConversationRecord
 from bash_agent.app.session import Session
@@ -126,7 +127,7 @@ class Conversation:
         self.record = ConversationRecord(session, self.settings.resume, is_paused=can_pause)
         self._can_pause, self._go_on = can_pause, go_on
         self.ids = [self.record.id]
-        """With those before each `clear`, whose steps are still this user's to undo."""
+        """With those before each `start_over`, whose steps are still this user's to undo."""
         self._endpoint, self._owns_endpoint = endpoint, endpoint is None
         self._steps: Steps | None = None
         self._loop: LoopBehind | None = None
@@ -135,6 +136,7 @@ class Conversation:
         self._briefed_mode = self.settings.approve
         self._inbox = inbox or Inbox()
         self._approved_by = ""
+        self.guidance = Guidance(session, lambda: self.record.loaded, lambda *it: self.record.add_loaded(*it))
         # First, so that a command is on record before anything else hears that it starts.
         session.listen_first(self._on_event)
 
@@ -151,7 +153,7 @@ class Conversation:
     def context_used(self) -> tuple[int, int | None]:
         """Tokens, and the window if it is known."""
         if not self._steps or not self._endpoint:
-            return 0, self.settings.context_window
+            return self.record.tokens(), self.settings.context_window
         return self._steps.responder.context.tokens(self.record.messages), self._endpoint.window
 
     @property
@@ -183,6 +185,7 @@ class Conversation:
                 on_cut=record.add_cut,
                 is_steered=self._inbox.has_words,
                 go_on=self._go_on,
+                guidance=self.guidance,
             )
             self._told_date, self._briefed_mode = today(), self.session.settings.approve
             record.save({"type": "system", "text": self._steps.responder.prompt.system})
@@ -344,7 +347,9 @@ class Conversation:
             self._add_request(shown, images, masks.note())
 
     def _add_request(self, request: str, images: Sequence[str], masked: str | None) -> None:
+        request = self.guidance.with_skill(request)
         notes, self.record.notes = [*self.record.notes, *self.session.take_job_news()], []
+        notes += self.guidance.take_news()
         if masked:
             notes.append(masked)
             self.session.emit(Notice(masked, warning=True))
@@ -447,10 +452,10 @@ class Conversation:
     def compact(self, guidance: str = "") -> None:
         self.steps().responder.compact(self.record.messages, self.session.mask(guidance))
 
-    def clear(self) -> None:
-        """Start a new conversation in the same shell."""
-        self.record.close()
-        self.record = ConversationRecord(self.session, None, self.record.first_state)
+    def start_over(self, resume: str | None = None) -> None:
+        """A new conversation in the same shell, or a saved one with its shell's state."""
+        ended, self.record = self.record, ConversationRecord(self.session, resume, self.record.first_state)
+        ended.close()
         self.ids.append(self.record.id)
         self._steps = self._loop = None
 
@@ -484,6 +489,7 @@ class Conversation:
         if is_pending and self._inbox.has_words():
             raise Steered
         self.record.on_event(event)
+        self.guidance.hear(event)
         turn = self._turn
         if isinstance(event, Sent):
             # Not sooner, because both would hold up the request.

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from bash_agent.app.saved_shell import restored, shell_changes
 from bash_agent.app.session import Session
-from bash_agent.config.values import Config, workspace_of
+from bash_agent.config.values import PICK, Config, workspace_of
 from bash_agent.core import Origin, Proposal
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.events import Event, Foreseen, Message, Notice, Result, Running, Start, Transient
-from bash_agent.model.context import Cut
+from bash_agent.model.context import Context, Cut, estimate
 from bash_agent.model.history import paired, result_message
 from bash_agent.paths import data_dir
 from bash_agent.shell.state import ShellState
@@ -25,6 +25,10 @@ def resumed_settings(settings: Config) -> Config:
     """A conversation goes on in its own workspace, unless another is named."""
     if not settings.resume:
         return settings
+    if settings.resume == PICK:
+        raise UsageError(
+            "Only the REPL has a list to pick from. Give --resume an id from bash-agent history."
+        )
     path = archive.find(settings.resume, workspace=str(workspace_of(settings)), target=settings.target)
     header = archive.header_of(path)
     if (target := header.get("target", settings.target)) != settings.target:
@@ -54,6 +58,8 @@ class ConversationRecord:
         self.notes: list[str] = []
         """What the model will be told with the next request."""
         self.cut = Cut()
+        self.loaded: dict[str, str] = {}
+        """The skills and subfolders' instructions that the model has had, by path."""
         self._modes: dict[int, str] = {}
         self._log = RecordFile(
             None if settings.no_save else archive.path_of(self.id), place, settings.secrets()
@@ -70,6 +76,15 @@ class ConversationRecord:
     @property
     def timeline(self) -> Timeline:
         return Timeline(self.records)
+
+    def tokens(self) -> int:
+        """The size of the context, for when no model is at work. The server's count, if it still holds."""
+        if not self.messages:
+            return 0
+        records, context = self.timeline.records, Context(self.cut, standing=lambda: self.loaded)
+        context.overhead = estimate([{"content": each["text"]} for each in self.saved("system")[-1:]])
+        last = next((each for each in reversed(records) if each["type"] in ("reply", "cut")), {})
+        return max(context.tokens(self.messages), last.get("usage", {}).get("total_tokens", 0))
 
     def rewind(self, turns: list[str], **about_files: object) -> None:
         """Go back to before the first of `turns`."""
@@ -113,6 +128,11 @@ class ConversationRecord:
     def add_note(self, text: str) -> None:
         self.notes.append(text)
         self.save({"type": "note", "text": text})
+
+    def add_loaded(self, path: str, text: str) -> None:
+        if self.loaded.get(path) != text:
+            self.loaded[path] = text
+            self.save({"type": "loaded", "path": path, "text": text})
 
     def add_cut(self, cut: Cut) -> None:
         self.cut = cut
@@ -173,6 +193,7 @@ class ConversationRecord:
         records, self.notes, self.cut = self.timeline.records, [], Cut()
         saved: list[Message] = []
         self._modes = {}
+        self.loaded = {each["path"]: each["text"] for each in records if each["type"] == "loaded"}
         for record in records:
             if record["type"] == "message":
                 if "mode" in record:

@@ -7,6 +7,8 @@ from bash_agent.commands.undo import Opened, open_report
 from bash_agent.drafts.store import open_drafts
 from bash_agent.errors import ExitCode
 from bash_agent.frontend.draft_report import DraftReport, title_of
+from bash_agent.ui.pager import paging
+from bash_agent.ui.terminal import Terminal
 from bash_agent.wording.drafts import draft_json
 
 
@@ -16,10 +18,10 @@ def _report(opened: Opened) -> DraftReport:
 
 
 def diff(args: Namespace) -> int:
-    with open_report(args) as opened:
-        if not _report(opened).diff_if_meant(args.step):
+    with open_report(args) as opened, paging(opened.report.screen, Terminal.find(), args.environment):
+        if not _report(opened).diff_if_meant(args.step, is_stat=args.stat):
             opened.announce()
-            opened.report.diff(args.step)
+            opened.report.diff(args.step, is_stat=args.stat)
     return ExitCode.OK
 
 

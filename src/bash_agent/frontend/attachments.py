@@ -19,6 +19,7 @@ _MENTION = re.compile(
 _OPENING = "([{\"',;:"
 _CLOSING = ")]}\"',;:?!"
 _FILE_LIKE = re.compile(r"[\w./~ -]*[./][A-Za-z0-9_]+|[\w./~-]+/")
+_ENDING = re.compile(r"\.\w{1,5}\Z")
 _MAIL_DOMAIN = re.compile(r"(?i)[a-z\d.-]+\.(?:com|org|net|edu|gov|cn|tw|hk|jp|kr|th)")
 
 
@@ -48,9 +49,21 @@ def find_mentions(request: str, cwd: str) -> list[Mention]:
                 break
         else:
             missing = _FILE_LIKE.match(typed)
-            if missing and not (before.isalpha() and _MAIL_DOMAIN.fullmatch(missing[0])):
+            is_mail = missing and before.isalpha() and _MAIL_DOMAIN.fullmatch(missing[0])
+            if missing and not is_mail and (quoted or _is_meant_as_file(missing[0], match, cwd)):
                 mentions.append(Mention(missing[0], None))
     return list(dict.fromkeys(mentions))
+
+
+def _is_meant_as_file(name: str, match: re.Match[str], cwd: str) -> bool:
+    """Pasted code has decorators and the scopes of packages, such as `@app.get(` and `@types/node`."""
+    if "/" in name:
+        first = os.path.expanduser(name.partition("/")[0] or "/")
+        return name.endswith("/") or os.path.isdir(os.path.join(cwd, first)) or bool(_ENDING.search(name))
+    line_start = match.string.rfind("\n", 0, match.start()) + 1
+    starts_later_line = line_start and not match.string[line_start : match.start()].strip(" \t>+-")
+    is_call = match[4].startswith(f"{name}(")
+    return bool(_ENDING.search(name) or name.startswith(".")) and not (is_call or starts_later_line)
 
 
 def _needs_no_space(character: str) -> bool:

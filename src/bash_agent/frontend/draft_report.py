@@ -12,7 +12,7 @@ from bash_agent.drafts.store import Drafts
 from bash_agent.errors import UsageError
 from bash_agent.events import ATTACHMENT_START
 from bash_agent.transcript import archive
-from bash_agent.ui.diffs import show_diff
+from bash_agent.ui.diffs import show_diff, show_stat
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, flags_to_reach, one_line, short_path
 from bash_agent.wording.drafts import applied_rows, draft_rows, say_applied, say_waiting
@@ -44,16 +44,19 @@ class DraftReport:
         flags = flags_to_reach(workspace or self.here, self.target, self.here) if self.prefix != "/" else ""
         return f"{self.prefix}{words}{flags}"
 
-    def diff_if_meant(self, word: str | None) -> bool:
+    def diff_if_meant(self, word: str | None, *, is_stat: bool = False) -> bool:
         """False if what was typed after `diff` means a step, or no draft waits."""
         is_step = word == "turn" or (word or "").isdecimal()
         if draft := None if is_step else self._find(word):
-            self.diff(draft)
+            self.diff(draft, is_stat=is_stat)
         return bool(draft)
 
-    def diff(self, draft: str) -> None:
+    def diff(self, draft: str, *, is_stat: bool = False) -> None:
         found = self.drafts.read(draft, with_diffs=True)
         self.screen.print(say_waiting(found), "bold")
+        if is_stat:
+            show_stat(self.screen, found.changes, found.changes, found.workspace, past=False)
+            return
         self.screen.rows(draft_rows(found))
         show_diff(self.screen, [each for each in found.changes if each.diff], found.workspace)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from bash_agent.changes.net import as_recorded
 from bash_agent.core import Change, Impact
 from bash_agent.errors import UsageError
-from bash_agent.ui.diffs import show_diff
+from bash_agent.ui.diffs import show_diff, show_stat
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, flags_to_reach, one_line, short_path
 from bash_agent.undo.errors import UndoError
@@ -229,7 +229,9 @@ class UndoReport:
         size = format_size(self.store.size())
         self.screen.say(f"The undo store holds {size}; --clear frees it." if steps else "No changes to undo.")
 
-    def diff(self, step: str | None, conversations: Sequence[str] | None = None) -> None:
+    def diff(
+        self, step: str | None, conversations: Sequence[str] | None = None, *, is_stat: bool = False
+    ) -> None:
         net = self.store.diff(selection_of(step or "turn", conversations=conversations))
         if not net.steps:
             self.screen.print("There are no changes to show.")
@@ -237,7 +239,10 @@ class UndoReport:
             self._line(f"{each.number}  {one_line(each.cmd[:300])}", "bold")
         workspace = self.store.workspace
         self.screen.rows(impact_rows(net.impacts, workspace, past=True, whole=True))
-        self.screen.rows(change_rows(net.changes, workspace, past=True))
         if net.steps and not (net.changes or net.impacts):
             self.screen.say("no changes remain", indent=2)
+        if is_stat:
+            show_stat(self.screen, net.changes, net.patches, workspace, past=True)
+            return
+        self.screen.rows(change_rows(net.changes, workspace, past=True))
         show_diff(self.screen, net.patches, workspace)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 
 from bash_agent.core import Caveat, Change, Need, Proposal, Tried, Verdict
 from bash_agent.events import Changed, Notice, Result
+from bash_agent.gate.announcer import add_news
 from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.interface import GateContext
 from bash_agent.gate.reaching import Reach
@@ -163,10 +164,10 @@ class Aftermath:
             wants = [want for want in permit.refused if want.kind != "secret" or result.exit_code]
             if wants and (attempt.wall.has_failed(result.exit_code) or attempt.proposal.judgement.clients):
                 result.refused_by = "nobody" if permit.answers.keys().isdisjoint(wants) else "user"
-            news += _news_of_wants(permit, wants, "news.declined", "news.not_allowed")
+            news += _news_of_wants(permit, wants, "advice.declined", "news.not_allowed")
         for sandbox in self._confinement.sandboxes:
             news += self._news_of_jobs(sandbox)
-        result.notes += (self._context.masker.mask(say(each, self._workspace)) for each in news)
+        add_news(result, news, self._context)
 
     def _report_changes(self, attempt: Attempt, result: Result) -> None:
         if not (recording := attempt.recording):
@@ -200,7 +201,7 @@ class Aftermath:
             sandbox.log.unsearched.clear()
             yield Caveat("news.unsearched", needs=unsearched)
         if re.search(_LOOKS_FOR_OWNERS, wall.cmd) and sandbox.holder.members():
-            yield Caveat("news.no_owners")
+            yield Caveat("advice.no_owners")
         names = sandbox.tmp.own_names() if "/tmp" in wall.cmd else ()
         if private := sorted(filter(self._is_new, (f"/tmp/{name}" for name in names))):
             yield Caveat("news.private_tmp", tuple(private))
@@ -213,7 +214,7 @@ class Aftermath:
         if wall.permit.unknown:
             yield Caveat("news.unknown_hosts", tuple(wall.permit.unknown))
         if looked_up := sandbox.broker.names.take_unused():
-            yield Caveat("news.stand_ins", tuple(looked_up))
+            yield Caveat("advice.stand_ins", tuple(looked_up))
 
     def take_hosts(self) -> list[str]:
         """Those that confined commands have reached since the last call."""
@@ -227,7 +228,7 @@ class Aftermath:
             yield Caveat("news.job_refused", needs=needs)
         for permit in [each for each in sandbox.broker.permits.values() if each.refused]:
             wants = [want for want in permit.refused if want.kind != "secret" and self._is_new(want)]
-            yield from _news_of_wants(permit, wants, "news.job_declined", "news.job_not_allowed")
+            yield from _news_of_wants(permit, wants, "advice.job_declined", "news.job_not_allowed")
         for want in dict.fromkeys(waiter.want for waiter in sandbox.broker.waiters.unanswered()):
             yield Caveat("news.job_waits", (say_wanted(want.kind, want.subject),))
         for inside, outside in filter(self._is_new, ports.items()):
@@ -279,7 +280,7 @@ def _news_of_wants(permit: Permit, wants: list[Want], by_user: str, unasked: str
     if flags := [f"--network {shlex.quote(want.subject)}" for want in others if want.kind == "host"]:
         yield Caveat("news.flags", (" ".join(flags[:_MOST_FLAGS]),))
     while permit.reasons:
-        yield Caveat("news.reason", (permit.reasons.pop(0),))
+        yield Caveat("advice.reason", (permit.reasons.pop(0),))
 
 
 def _had_network(wall: Confined) -> bool:

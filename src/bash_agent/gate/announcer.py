@@ -1,16 +1,17 @@
 """The gate's events about one action: that it is proposed, and its one result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from bash_agent import events
-from bash_agent.core import Cause, Judgement, Request, Verdict
+from bash_agent.core import Cause, Caveat, Judgement, Request, Verdict
 from bash_agent.errors import AgentError, Interrupted
 from bash_agent.events import NOT_STARTED, Event, Proposed, Result
 from bash_agent.gate.interface import GateContext
+from bash_agent.policy.guard import describe_unlisted
 from bash_agent.shell.bash import FolderGoneError
 from bash_agent.undo.errors import UndoError
-from bash_agent.wording.caveats import say_needs
+from bash_agent.wording.caveats import say, say_needs
 
 _Step = TypeVar("_Step")
 
@@ -20,12 +21,18 @@ class NotRun(Exception):
         self.cause, self.why, self.notes = cause, why, notes
 
 
+def add_news(result: Result, news: Iterable[Caveat], context: GateContext) -> None:
+    for each in news:
+        sentence = context.masker.mask(say(each, context.workspace))
+        (result.advice if each.kind.startswith("advice.") else result.notes).append(sentence)
+
+
 class Announcer:
     def __init__(
         self,
         context: GateContext,
         take_hosts: Callable[[], list[str]] = list,
-        take_news: Callable[[], list[str]] = list,
+        take_news: Callable[[], list[Caveat]] = list,
     ) -> None:
         """Each gives what is new since it was last called, for the next result of any kind."""
         self._context, self._take_hosts, self._take_news = context, take_hosts, take_news
@@ -36,7 +43,11 @@ class Announcer:
             judgement.sensitive or judgement.beyond_files or judgement.needs or judgement.clients
         )
         call, verdict = request.origin.call, judgement.verdict.value
-        self.tell(request, Proposed(call, request.text, verdict, judgement.reason, label, sketch, only_files))
+        only_unlisted = judgement.reason == describe_unlisted({name: name for name in judgement.unlisted})
+        self.tell(
+            request,
+            Proposed(call, request.text, verdict, judgement.reason, label, sketch, only_files, only_unlisted),
+        )
 
     def or_result(self, request: Request, work: Callable[[], _Step]) -> _Step | Result:
         """Turns each way of not running into the action's one result."""
@@ -69,7 +80,7 @@ class Announcer:
 
     def result(self, request: Request, result: Result) -> Result:
         result.hosts = self._take_hosts()
-        result.notes += self._take_news()
+        add_news(result, self._take_news(), self._context)
         result.edited = request.edited and self._context.masker.mask(request.edited)
         self.tell(request, result)
         return result

@@ -32,7 +32,7 @@ from bash_agent.sandbox.sandbox import Confined, Sandbox
 from bash_agent.sandbox.spec import in_upper_layer
 from bash_agent.shell.interfaces import Wall
 from bash_agent.undo.opening import open_store
-from bash_agent.wording.caveats import say, say_needs
+from bash_agent.wording.caveats import say_needs
 from bash_agent.wording.changes import for_model
 from bash_agent.wording.drafts import say_obstacles
 
@@ -207,7 +207,7 @@ class Drafting:
             why = "; ".join(say_obstacles(outcome, draft.workspace))
             raise NotRun("guard", f"Not run, because the draft could not be applied first: {why}.")
         self._context.emit(Notice(f"Applied draft {draft.id}."))
-        self._news.append(Caveat("news.applied"))
+        self._news.append(Caveat("advice.applied"))
 
     # A command in it.
 
@@ -296,7 +296,7 @@ class Drafting:
                 dict.fromkeys([*self._refused.get(request.text, ()), *missed])
             )
             self._news.append(
-                Caveat("news.undraftable" if self._context.attended else "news.undraftable_unattended")
+                Caveat("advice.undraftable" if self._context.attended else "advice.undraftable_unattended")
             )
             lacks.append(("draft.refused", mask(say_needs(missed, self._workspace))))
             result.refused_by = None if self._context.attended else "nobody"
@@ -314,6 +314,6 @@ class Drafting:
         if self.mode == "draft" and self._folder:
             self._news.append(Caveat("news.not_in_draft"))
 
-    def take_news(self) -> list[str]:
+    def take_news(self) -> list[Caveat]:
         news, self._news = self._news, []
-        return [say(each, self._workspace) for each in news]
+        return news

@@ -24,7 +24,7 @@ from bash_agent.core import (
 from bash_agent.drafts.store import DraftStore
 from bash_agent.events import Decision, Foreseen, Notice, Result, Running
 from bash_agent.gate.aftermath import Aftermath, Attempt
-from bash_agent.gate.announcer import Announcer, NotRun
+from bash_agent.gate.announcer import Announcer, NotRun, add_news
 from bash_agent.gate.basis import basis_of, folders_stamp, what_changed
 from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.decide import (
@@ -321,14 +321,14 @@ class LocalGate(Gate):
         if request.tried.unsaved:
             advice = []
         elif effect.needs_own_yes:
-            advice = ["To run it unasked and without undo, the user can give --approve all --no-undo."]
+            advice = ["It would run unasked and without undo under --approve all --no-undo."]
         elif any(obstacle.kind == OVER_BUDGET for obstacle in request.tried.obstacles):
-            advice = ["To run it unasked, the user can give a larger --undo-megabytes."]
+            advice = ["It would run unasked with a larger --undo-megabytes."]
         else:
             flags = flags_to_approve(shown, mode, is_remote=self._bash.target.remote)
             if flags and (add_dir := self._flags_to_add(shown)):
                 flags = add_dir
-            advice = [f"To run it unasked, the user can give {', or '.join(flags)}."] if flags else []
+            advice = [f"It would run unasked with {', or '.join(flags)}."] if flags else []
         return NotRun("nobody", f"Declined: nobody can be asked, and it needs approval ({reason}).", advice)
 
     def _flags_to_add(self, declined: Proposal) -> list[str]:
@@ -501,7 +501,7 @@ class LocalGate(Gate):
         goes_on = any(job.running for job in self._bash.jobs[attempt.jobs :])
         beyond = self._reaching.observe(attempt.reach, goes_on=goes_on)
         if put_off and is_drafted and not result.changed_nothing:  # a draft has no undo of its own
-            result.notes.append(say(Caveat("news.unanswered"), self.workspace))
+            add_news(result, [Caveat("news.unanswered"), Caveat("advice.unanswered")], self._context)
             put_off = None
         elif put_off and not self._aftermath.roll_back(attempt, result, "Its question was put off"):
             put_off = None

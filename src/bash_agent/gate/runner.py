@@ -50,7 +50,9 @@ def run_command(
     # No variable at all goes to another machine.
     withheld = [] if bash.target.remote else [name for name in context.withheld if not bash.state.value(name)]
     notes = filter(None, [*ran.notes, masks.note(), withheld_note(withheld, cmd, stdout, stderr)])
-    return Result(call_id, ran.status, ran.exit_code, stdout, stderr, ran.cwd, [*notes], None, seconds)
+    result = Result(call_id, ran.status, ran.exit_code, stdout, stderr, ran.cwd, [*notes], None, seconds)
+    result.advice += ran.advice
+    return result
 
 
 def run_tool(context: GateContext, request: Request, invoke: Invoke) -> Result:

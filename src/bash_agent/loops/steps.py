@@ -38,7 +38,7 @@ class Steps:
         cancel: Cancel,
         *,
         budget: TurnBudget,
-        output_bytes: Callable[[], int],
+        output_bytes: Callable[[Action], int],
         take_news: Callable[[], list[str]],
         origin_of: Callable[[str], Origin],
         record: Callable[[Message], None],
@@ -164,7 +164,7 @@ class Steps:
             self._origin_of(call_id),
             tuple(self._following(call_id)),
             self._refusal,
-            self._output_bytes(),
+            self._output_bytes(action),
         )
         result = self._carry_out(request, invoke)
         self.note_result(result)

@@ -5,7 +5,7 @@ the request has grown too large, so that between cuts a request only grows at it
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from bash_agent.core import DEFAULT_OUTPUT_BYTES
@@ -26,6 +26,8 @@ Summarise = Callable[[str, int], str]
 """Takes a record, and the most words that its summary may have."""
 Facts = Callable[[int], str]
 """What a summary must say, whatever the model makes of it, in about so many characters."""
+Standing = Callable[[], Mapping[str, str]]
+"""Instructions that came in the course of the conversation, by file, and that no cut may take away."""
 
 
 @dataclass
@@ -104,8 +106,10 @@ def estimate(messages: list[Message]) -> float:
 
 
 class Context:
-    def __init__(self, cut: Cut | None = None, facts: Facts = lambda _chars: "") -> None:
-        self.cut, self._facts = cut or Cut(), facts
+    def __init__(
+        self, cut: Cut | None = None, facts: Facts = lambda _chars: "", standing: Standing = dict
+    ) -> None:
+        self.cut, self._facts, self._standing = cut or Cut(), facts, standing
         self.window = ASSUMED_WINDOW
         self.overhead = 0.0
         """Estimated tokens of the system prompt and the tools."""
@@ -121,6 +125,27 @@ class Context:
         self._seen = list(messages)
 
     def view(self, messages: list[Message]) -> list[Message]:
+        shown = self._cut_view(messages)
+        first = next((at for at, each in enumerate(shown) if each["role"] == "user"), None)
+        if first is not None and (self.cut.start or self.cut.limits) and (lost := self._lost(shown)):
+            shown[first] = {**shown[first], "content": "\n\n".join([*lost, shown[first]["content"]])}
+        return shown
+
+    def _lost(self, shown: list[Message]) -> list[str]:
+        """The latest first get room, of which there is under half the window."""
+        room, lost = self.window * 3 // 2, []
+        for path, text in reversed([*self._standing().items()]):
+            forms = (text, json.dumps(text, ensure_ascii=False)[1:-1])
+            if any(form in message["content"] for message in shown for form in forms):
+                continue
+            if (size := len(text.encode())) <= room:
+                lost.append(f"[These instructions from {path} still hold:\n{text}]")
+                room -= size
+            else:
+                lost.append(f"[No room for the instructions in {path}. Read them in parts if need be.]")
+        return lost[::-1]
+
+    def _cut_view(self, messages: list[Message]) -> list[Message]:
         cut = self.cut
         shown = list(messages)
         self._cache = {key: self._cache.get(key) or _shrunk(messages[key[0]], key[1]) for key in cut.limits}
@@ -193,7 +218,7 @@ class Context:
 
     def _start_for(self, messages: list[Message], newest: int, room: float) -> int:
         """The earliest message from which the rest fits in `room`. Never between a call and its result."""
-        shown, start, size = self.view(messages), newest, 0.0
+        shown, start, size = self._cut_view(messages), newest, 0.0
         for back in range(1, len(messages) - self.cut.start):
             size += estimate([shown[-back]]) * self._scale
             if size > room:

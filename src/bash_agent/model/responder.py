@@ -13,7 +13,7 @@ from bash_agent.events import Emit, Event, Message, Notice, Reply, Streamed, Usa
 from bash_agent.model import text_calls
 from bash_agent.model.call_styles import NativeCalls, Objection, Schemas, TextCalls
 from bash_agent.model.checks import CUT_OFF, BadReply, check
-from bash_agent.model.context import ASSUMED_WINDOW, Context, Cut, Facts, estimate, unfinished_task
+from bash_agent.model.context import ASSUMED_WINDOW, Context, Cut, Facts, Standing, estimate, unfinished_task
 from bash_agent.model.diagnosis import TEXT_CALLS_HINT
 from bash_agent.model.dialect import without
 from bash_agent.model.draft import OUT_OF_ROOM, STUCK, Draft
@@ -52,10 +52,11 @@ class Responder:
         cut: Cut | None = None,
         on_cut: Callable[[Cut], None] = lambda _cut: None,
         facts: Facts = lambda _chars: "",
+        standing: Standing = dict,
         shows_reasoning: Callable[[], bool] = bool,
     ) -> None:
         self.endpoint, self.prompt = endpoint, prompt
-        self.context = Context(cut, facts)
+        self.context = Context(cut, facts, standing)
         self.spent = 0.0
         """Dollars, for all its requests so far whose cost is known."""
         self._shows_reasoning, self._guidance = shows_reasoning, ""

@@ -109,7 +109,7 @@ class Guard:
         }
         concerns = [*findings.concerns]
         if unlisted:
-            concerns.append(Concern(Verdict.UNLISTED, _describe_unlisted(unlisted)))
+            concerns.append(Concern(Verdict.UNLISTED, describe_unlisted(unlisted)))
         verdict = max((c.verdict for c in concerns), key=list(Verdict).index, default=Verdict.READ_ONLY)
         strictest = [c for c in concerns if c.verdict == verdict]
         reason = (
@@ -143,7 +143,7 @@ class Guard:
         return "/" in use.written and use.written in self._allowed
 
 
-def _describe_unlisted(unlisted: dict[str, str]) -> str:
+def describe_unlisted(unlisted: dict[str, str]) -> str:
     # If PATH makes a name such as `ls` mean an untrusted file, show that file's path.
     listed = [
         shown(key if "/" in key and "/" not in written else written) for key, written in unlisted.items()

@@ -39,8 +39,8 @@ class GoingBack:
         self._report().list_changes(clear=words == "--clear")
         self._name_open_steps()
 
-    def diff(self, words: str) -> None:
-        self._report().diff(words or None, self._conversation.ids)
+    def diff(self, step: str | None, *, is_stat: bool) -> None:
+        self._report().diff(step, self._conversation.ids, is_stat=is_stat)
         self._name_open_steps()
 
     def _name_open_steps(self) -> None:

@@ -15,21 +15,23 @@ from bash_agent.app.record import resumed_settings
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import is_embedded
-from bash_agent.config.values import OPTIONS, Config
+from bash_agent.config.values import OPTIONS, PICK, Config, Mode, workspace_of
 from bash_agent.core import Draft
-from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted
+from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted, UsageError
 from bash_agent.events import Notice, Usage
 from bash_agent.frontend import attachments, setup
 from bash_agent.frontend.screen_session import Frontend
+from bash_agent.repl.resuming import pick_conversation, recap
 from bash_agent.repl.slash import SlashCommands
 from bash_agent.repl.slash_names import SUMMARIES
-from bash_agent.transcript import typed_lines
+from bash_agent.transcript import archive, typed_lines
 from bash_agent.ui.command_window import CommandWindow
 from bash_agent.ui.editor import PromptAborted, PromptLine, Status
 from bash_agent.ui.keyboard import Keyboard
+from bash_agent.ui.keys import SHIFT_TAB
 from bash_agent.ui.outputs import Folded
 from bash_agent.ui.terminal import Terminal
-from bash_agent.ui.text import clipped, one_line
+from bash_agent.ui.text import clipped
 from bash_agent.ui.turn_view import TurnView
 from bash_agent.ui.watchers import FullScreen
 from bash_agent.wording.drafts import say_ways_on
@@ -38,6 +40,11 @@ from bash_agent.wording.text import counted, format_dollars
 _EXITS = ("/exit", "/quit", "exit", "quit")
 _SLOW_COMMANDS = ("/plan", "/retry", "/compact", "/model")
 _LONG_TURN_SECONDS = 10
+
+
+def _next_mode(mode: Mode) -> Mode:
+    following: dict[Mode, Mode] = {"draft": "auto", "auto": "ask", "all": "ask"}
+    return following.get(mode, "draft")
 
 
 def _is_slash_command(word: str) -> bool:
@@ -83,7 +90,10 @@ class Repl:
         self._editor, self._args = editor, args
         self._asker, self._has_failed = frontend.asker, False
         self._shown_draft = self._next_line = ""
-        self._keyboard = Keyboard(self._screen, self._terminal, self._cancel, _is_request, self._take_news)
+        self._mode_after_turn = settings.approve
+        self._keyboard = Keyboard(
+            self._screen, self._terminal, self._cancel, _is_request, self._take_news, self._queue_next_mode
+        )
         folded = Folded()
         window = CommandWindow(self._screen, self._terminal, self._keyboard, folded)
         with contextlib.ExitStack() as stack:
@@ -91,6 +101,7 @@ class Repl:
             watcher = window if self._screen.live_region.is_possible else None
             view = TurnView(self._screen, settings)
             self._session = stack.enter_context(frontend.session(view, args.environment, watcher=watcher))
+            self._session.listen_first(window.hear)
             conversation = Conversation(
                 self._session, inbox=_Entered(self._keyboard, self._session, editor), go_on=frontend.go_on
             )
@@ -100,6 +111,7 @@ class Repl:
                     setup.start_embedded(conversation, frontend.asker)
             self.close = stack.pop_all().close
         self._slash = SlashCommands(conversation, self._screen, self._turn, editor.offer, folded)
+        editor.complete_skills(self._slash.skills)
         self._screen.rows_written += 1  # the greeting
         self._update_status()
 
@@ -116,7 +128,13 @@ class Repl:
     @classmethod
     def in_foreground(cls, args: Namespace, terminal: Terminal, editor: PromptLine, cancel: Cancel) -> "Repl":
         frontend = Frontend(sys.stdout, terminal, cancel)
-        repl = cls(frontend, editor, resumed_settings(setup.settle(args, frontend.asker)), args)
+        settings = setup.settle(args, frontend.asker)
+        if settings.resume == PICK:
+            saved, here = archive.summaries([], {"target": settings.target}), str(workspace_of(settings))
+            if not (found := pick_conversation(saved, here, terminal, cancel)):
+                raise Interrupted
+            settings = settings.model_copy(update={"resume": found})
+        repl = cls(frontend, editor, resumed_settings(settings), args)
         if repl._session.settings.resume:
             repl._recap()
         if not args.request:  # the import would delay sending it
@@ -131,7 +149,9 @@ class Repl:
         try:
             line = first
             while not self._cancel.exit_code and line not in _EXITS:
-                if line:
+                if line == SHIFT_TAB:
+                    self._session.settings.approve = _next_mode(self._session.settings.approve)
+                elif line:
                     self._handle(line)
                 line = self._read()
         finally:
@@ -194,6 +214,13 @@ class Repl:
         except EOFError:
             return "/exit"
 
+    def _queue_next_mode(self) -> None:
+        """Not at once: a turn that left its draft halfway would go on without that work."""
+        with contextlib.suppress(ValueError):
+            self._keyboard.entered.remove(f"/approve {self._mode_after_turn}")
+        self._mode_after_turn = _next_mode(self._mode_after_turn)
+        self._keyboard.entered.append(f"/approve {self._mode_after_turn}")
+
     def _take_news(self) -> list[Notice]:
         return self._session.job_news.for_user()
 
@@ -206,19 +233,23 @@ class Repl:
     def _handle(self, line: str) -> None:
         session, started = self._session, time.monotonic()
         self._cancel.reset()
-        self._has_failed = False
+        self._has_failed, self._mode_after_turn = False, session.settings.approve
         if self._editor.take_screen_cleared():
             self._screen.rows_written = 0
         self._screen.rows_written += 1  # the line itself
         _add_to_history(line, session)
-        is_slow = _is_request(line) or line.split()[0] in _SLOW_COMMANDS
+        first = line.split()[0]
+        is_command = _is_slash_command(first) and (first in SUMMARIES or first not in self._slash.skills())
+        is_slow = first in _SLOW_COMMANDS or not (is_command or line.startswith("!"))
         try:
             with self._listening() if is_slow else self._terminal.mode("quiet"):
                 self._slash.moved_jobs.report_ended()
                 if line.startswith("!"):
                     self._own_command(line[1:])
                     self._screen.rows_written = 0  # it may have cleared the screen
-                elif _is_slash_command(line.split()[0]):
+                elif first == "/resume":
+                    self._resume(line.removeprefix("/resume").strip())
+                elif is_command:
                     self._slash.run(line)
                 else:
                     self._turn(*attachments.attach_mentioned(line, session))
@@ -275,7 +306,8 @@ class Repl:
             *(name for name in ("sandbox", "strict") if getattr(settings, name)),
         ]
         parts += ["a draft waits"] if self._has_draft() else []
-        parts.append(f"context {100 * tokens // window}%" if window else f"context {tokens / 1000:.1f}k")
+        if tokens:
+            parts.append(f"context {100 * tokens // window}%" if window else f"context {tokens / 1000:.1f}k")
         usage = Usage.total(self._conversation.usages)
         if usage.cost:
             parts.append(format_dollars(usage.cost))
@@ -287,17 +319,25 @@ class Repl:
         where = f"{bash.target.name}:" if bash.target.remote else ""
         self._editor.show_status(Status(bash.cwd, f"{model} | {where}", " | " + " | ".join(parts)))
 
+    def _resume(self, words: str) -> None:
+        """Only this workspace's conversations, since the shell and undo are its own."""
+        session, conversation = self._session, self._conversation
+        place = {"workspace": str(session.workspace), "target": session.settings.target}
+        saved = (each for each in archive.summaries([], place) if each.id != conversation.record.id)
+        if words == "last" or re.fullmatch(r"[\da-f-]{8,}", words):
+            found = next((each.id for each in saved if words == "last" or words in each.id), None)
+            if not found:
+                raise UsageError(f"No other conversation of this folder is {words}. /resume lists them.")
+        else:
+            found = pick_conversation(saved, place["workspace"], self._terminal, self._cancel, words)
+        if found:
+            conversation.start_over(found)
+            self._recap()
+
     def _recap(self) -> None:
-        record = self._conversation.record
-        requests = [request.text for request in record.timeline.requests()]
-        answers = [each["text"] for each in record.timeline.records if each["type"] == "answer"]
-        self._screen.say(f"Resumed {record.id} after {counted(len(requests), 'request')}.")
+        recap(self._conversation, self._screen)
         self._conversation.follow_drafts()
+        record = self._conversation.record
         if self._session.protects_files and (draft := self._session.drafts.find("", record.id, "")):
             self._shown_draft = draft
             self._screen.say(f"Its draft {draft} waits: {say_ways_on('/')}.")
-        for label, texts in (("you", requests), ("agent", answers)):
-            for text in texts[-1:]:
-                self._screen.say(
-                    clipped(f"{label}: {one_line(text[:300])}", self._screen.console.width - 2), indent=2
-                )

@@ -18,7 +18,12 @@ from bash_agent.wording.changes import file_rows
 from bash_agent.wording.drafts import draft_rows, say_waiting, say_ways_on
 from bash_agent.wording.text import near
 
-_KEYS = "d diff, p pick files, x discard, or say what to change. Enter lets it wait"
+_KEYS = {
+    "d": "show the diff",
+    "p": "pick the files to apply",
+    "x": "discard it",
+    "n": "let it wait, as Enter does",
+}
 _MOST_TO_PICK = 60
 
 
@@ -50,8 +55,7 @@ class Reviewing:
         where = "" if self._session.settings.target == "local" else f" on {self._session.bash.target.name}"
         try:
             while draft.changes:
-                self._screen.say(_KEYS, indent=2)
-                typed = asker.line(f"Apply it{where}? [y/N]").strip()
+                typed = asker.line(f"Apply it{where}? [y/N]", hint="d for the diff, ? for more").strip()
                 match typed.lower():
                     case "" | "n" | "no":
                         break
@@ -59,7 +63,8 @@ class Reviewing:
                         self.report.discard(draft.id)
                         return ""
                     case "d" | "diff":
-                        self.report.diff(draft.id)
+                        with asker.paging(self._session.environment):
+                            self.report.diff(draft.id)
                     case "p" | "pick":
                         if only := self._pick(draft, asker):
                             draft = self._apply(draft, only)
@@ -67,6 +72,9 @@ class Reviewing:
                         draft = self._apply(draft, ())
                     case key if len(key) > 1:
                         return typed
+                    case _:
+                        asker.list_keys(_KEYS)
+                        self._screen.say("Or say what to change.", indent=2)
         finally:
             self._conversation.follow_drafts()
         if draft.changes:

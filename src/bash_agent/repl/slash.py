@@ -24,7 +24,9 @@ from bash_agent.repl.going_back import GoingBack
 from bash_agent.repl.moved_jobs import MovedJobs
 from bash_agent.repl.reviewing import Reviewing
 from bash_agent.repl.slash_names import SUMMARIES
+from bash_agent.repl.slash_words import parse_words
 from bash_agent.transcript import views
+from bash_agent.ui.asker import Asker
 from bash_agent.ui.outputs import Folded
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, one_line, short_path
@@ -43,6 +45,7 @@ _KEYS = {
     "@file": "attach a file to the request",
     "Alt-Enter": "start a new line; so does Shift-Enter, where the terminal reports it",
     "Enter": "during a turn, send your words to the model before its next step",
+    "Shift-Tab": "change the mode: ask, draft, auto",
     "Esc": "stop the turn, as Ctrl-C does",
     "Ctrl-T": "switch the keys between the agent and a running command",
     "Ctrl-B": "move a running command into the background, as Ctrl-Z does",
@@ -83,11 +86,16 @@ class SlashCommands:
         self._conversation, self._session = conversation, conversation.session
         self._screen, self._turn = screen, turn
 
+    def skills(self) -> dict[str, str]:
+        """With their descriptions. Each is a request, and not for `run`. Our own names come first."""
+        found = self._conversation.guidance.commands()
+        return {name: skill.description for name, skill in found.items() if name not in SUMMARIES}
+
     def run(self, line: str) -> None:
         name, *rest = line.split(maxsplit=1)
         name = "/help" if name in ("/", "/?") else name
-        if name not in SUMMARIES or name == "/exit":
-            close = difflib.get_close_matches(name, SUMMARIES, n=1)
+        if name not in SUMMARIES or name in ("/exit", "/resume"):
+            close = difflib.get_close_matches(name, [*SUMMARIES, *self.skills()], n=1)
             raise UsageError(
                 f"There is no {line[:40]}. " + (f"Did you mean {close[0]}?" if close else "See /help.")
             )
@@ -96,6 +104,8 @@ class SlashCommands:
     def help(self, _words: str) -> None:
         for name, summary in (SUMMARIES | _KEYS).items():
             self._screen.print(f"{name:<12}{summary}")
+        if skills := self.skills():
+            self._screen.say(one_line(f"Your skills: {' '.join(skills)}"), "")
 
     def undo(self, words: str) -> None:
         self._going_back.restore("undo", words)
@@ -107,8 +117,12 @@ class SlashCommands:
         self._going_back.rewind(words)
 
     def diff(self, words: str) -> None:
-        if not (self._session.protects_files and self.reviewing.report.diff_if_meant(words)):
-            self._going_back.diff(words)
+        which, flags = parse_words(words, ["stat"], "Use /diff [STEP, turn or a draft's id] [--stat].")
+        session, is_stat = self._session, bool(flags)
+        asker = session.ask if isinstance(session.ask, Asker) else None
+        with asker.paging(session.environment) if asker else contextlib.nullcontext():
+            if not (session.protects_files and self.reviewing.report.diff_if_meant(which, is_stat=is_stat)):
+                self._going_back.diff(which, is_stat=is_stat)
 
     def plan(self, words: str) -> None:
         if not words:
@@ -251,7 +265,7 @@ class SlashCommands:
         self._screen.say(f"Compacted from about {before:,} tokens to {conversation.context_used[0]:,}.")
 
     def clear(self, _words: str) -> None:
-        self._conversation.clear()
+        self._conversation.start_over()
         self._screen.say("This is a new conversation. The shell and the undo steps are as they were.")
 
     def remember(self, words: str) -> None:

@@ -69,6 +69,8 @@ class Completed:
     status: Ending = "ran"
     notes: tuple[str, ...] = ()
     """What else the reader should know, such as a job left running."""
+    advice: tuple[str, ...] = ()
+    """What only a model needs to be told."""
 
 
 class FolderGoneError(AgentError):
@@ -326,7 +328,7 @@ class Bash:
         new_file = None if self.target.remote else self.new_output_file
         stdout, stderr = captures["stdout"].text(new_file), captures["stderr"].text(new_file)
         if moved:
-            return Completed(stdout, stderr, None, self.cwd, status, (*notes, _MOVED_TO_BACKGROUND))
+            return Completed(stdout, stderr, None, self.cwd, status, tuple(notes), (_MOVED_TO_BACKGROUND,))
         if Report.STARTED not in reports and status == "ran":
             self.target.close()
             raise unreachable(self.target, stderr)
@@ -346,11 +348,10 @@ class Bash:
         if status != "ran":
             exit_code, note = self._early_ending(status, timeout, cancel)
             notes.append(note)
-        if not all(capture.is_utf8 for capture in captures.values()):
-            notes.append(_NOT_UTF8)
+        advice = () if all(capture.is_utf8 for capture in captures.values()) else (_NOT_UTF8,)
         if self._folder_is_gone():
             notes.append(f"The current folder {self.cwd} is gone.")
-        return Completed(stdout, stderr, exit_code, self.cwd, status, tuple(notes))
+        return Completed(stdout, stderr, exit_code, self.cwd, status, tuple(notes), advice)
 
     def _early_ending(self, status: Ending, timeout: float | None, cancel: Cancel) -> tuple[int | None, str]:
         if status == "timeout":
@@ -374,7 +375,7 @@ class Bash:
         return job
 
     def _about(self, job: Job) -> str:
-        where = " on the user's machine" if self.target.remote else ""
+        where = " on the local machine" if self.target.remote else ""
         pids = job.parts or [job.pid]
         named = f" (PID {', '.join(map(str, pids))})" if job.pid and not self.target.remote else ""
         return f"Background job {job.number}{named} is running; its output goes to {job.log_path}{where}."

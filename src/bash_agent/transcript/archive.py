@@ -3,11 +3,12 @@
 import json
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from bash_agent.errors import UsageError
+from bash_agent.events import ATTACHMENT_START
 from bash_agent.paths import data_dir
 from bash_agent.transcript.record_file import Record, RecordFile, read_records
 
@@ -19,6 +20,8 @@ class Summary:
     workspace: str
     turns: int
     title: str
+    words: str = ""
+    """Its requests and answers."""
 
 
 def new_id() -> str:
@@ -72,22 +75,28 @@ def request_of(conversation: str, turns: Collection[str]) -> str:
     )
 
 
-def summaries(words: list[str]) -> Iterator[Summary]:
-    """Newest first; only those whose requests, commands, output or answers hold all the `words`."""
+def summaries(words: list[str], place: Mapping[str, str] | None = None) -> Iterator[Summary]:
+    """Newest first; only those whose requests, commands, output or answers hold all the `words`.
+
+    `place` is what their header must have.
+    """
     for path in _newest_first():
         try:
+            if place and not place.items() <= header_of(path).items():
+                continue
             records = list(read_records(path))
         except (UsageError, OSError) as error:
             yield Summary(path.stem, path.stat().st_mtime, "", 0, str(error))
             continue
-        requests = [record["request"] for record in records if record["type"] == "start"]
+        starts = (record["request"] for record in records if record["type"] == "start")
+        requests = [request.partition(ATTACHMENT_START)[0] for request in starts]
         fields = ("request", "cmd", "stdout", "stderr", "text")
         text = "\n".join(record.get(field) or "" for record in records for field in fields).casefold()
         if records and all(word.casefold() in text for word in words):
             title = " ".join(requests[0][:200].split()) if requests else ""
-            yield Summary(
-                path.stem, path.stat().st_mtime, records[0].get("workspace", ""), len(requests), title
-            )
+            said = "\n".join([*requests, *(each["text"] for each in records if each["type"] == "answer")])
+            workspace = records[0].get("workspace", "")
+            yield Summary(path.stem, path.stat().st_mtime, workspace, len(requests), title, said)
 
 
 def leave_note(workspace: str, target: str, text: str) -> None:

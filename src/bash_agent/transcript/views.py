@@ -42,6 +42,7 @@ def trace_step(record: Record) -> str | None:
                 record["error"],
                 record.get("changes"),
                 *record["notes"],
+                *record.get("advice", ()),
             ]
             outcome = f"{record['status']}{code}, {record['seconds']:.2f} s"
             return _block("result", "\n".join([outcome, *(part.rstrip("\n") for part in parts if part)]))

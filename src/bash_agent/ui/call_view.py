@@ -10,11 +10,12 @@ from rich.text import Text
 
 from bash_agent import events
 from bash_agent.changes.diffs import edits_first, masked
+from bash_agent.changes.summary import Summary
 from bash_agent.config.values import Config
-from bash_agent.core import Change, Diff, Draft, Effect, Hunk, Impact, Proposal
+from bash_agent.core import Change, Diff, Draft, Effect, Hunk, Impact, Proposal, Verdict
 from bash_agent.policy.secrets import Masker, masker_for
 from bash_agent.transcript.views import trace_step
-from bash_agent.ui.diffs import Line, at_a_glance, coloured_diff, diff_rows, numbered
+from bash_agent.ui.diffs import Line, at_a_glance, coloured_diff, diff_rows, first_changes, numbered
 from bash_agent.ui.highlight import highlight
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import exact, flags_to_reach, one_line
@@ -26,18 +27,34 @@ from bash_agent.wording.text import Row, format_size
 
 # Longer text is written plainly: rich would take seconds over it, and Ctrl-C would have to wait.
 _HIGHLIGHTED_CHARS = 20_000
+_GLANCE_ROWS, _LEAST_ROWS = 20, 4
+"""For a diff where no question follows on a screen, and on the fullest screen."""
+
+
+def _is_disposable(change: Change) -> bool:
+    return change.kind == "created" or change.role == "cache"
 
 
 class CallView:
     def __init__(
-        self, screen: Screen, settings: Config, masker: Masker | None = None, *, in_repl: bool = False
+        self,
+        screen: Screen,
+        settings: Config,
+        masker: Masker | None = None,
+        *,
+        in_repl: bool = False,
+        has_keys: bool = True,
     ) -> None:
-        """`in_repl` says that the user can type slash commands."""
+        """`in_repl` says that the user can type slash commands, and `has_keys` that `?` and `d` show more."""
+        self._has_keys = has_keys
         self.screen, self.settings, self._in_repl = screen, settings, in_repl
         self.masker = masker or masker_for(settings)
         self._proposal: events.Proposed | None = None
         self._foreseen: Sequence[Change] = ()
         self._foreseen_impacts: Sequence[Impact] = ()
+        self._protection: list[Row] = []
+        self._call_rows = self.scrolled_rows = 0
+        """The latter is 0 unless the call's start has left the screen."""
 
     def __call__(self, event: events.Event) -> None:
         self._draw(event)
@@ -47,6 +64,8 @@ class CallView:
 
     def _draw(self, event: events.Event) -> None:
         match event:
+            case events.Start():
+                self._protection = []
             case events.Proposed():
                 self._proposal = event
                 self.heading()
@@ -99,17 +118,27 @@ class CallView:
     def heading(self) -> None:
         """The call that is being decided on."""
         if self._proposal:
+            before = self.screen.rows_written
             self.call(self._proposal.label, self._proposal.cmd)
+            self._call_rows = self.screen.rows_written - before
 
     def effect(self, effect: Effect, *, in_full: bool = False) -> None:
         self._foreseen = () if effect.incomplete else effect.changes
         self._foreseen_impacts = effect.impacts
-        self.screen.rows(limit_rows(replace(effect, impacts=()) if in_full else effect))
+        screen, before = self.screen, self.screen.rows_written
         if in_full:
+            screen.rows(limit_rows(replace(effect, impacts=())))
             self.details(effect)
-        else:
-            self.screen.rows(self._glance(effect))
-        self.screen.rows(remark_rows(effect))
+            screen.rows(remark_rows(effect))
+            return
+        shortest = min(map(screen.packed, self._summaries(effect)), key=len)
+        screen.rows(shortest)
+        height, is_fitted = screen.console.height, screen.console.is_terminal and not effect.is_contained
+        # A short command stays on the screen. Of a long one only the end can.
+        above = screen.rows_written - before + (self._call_rows if self._call_rows <= height // 2 else 2)
+        screen.rows(self._edits(effect, max(height - 1 - above, _LEAST_ROWS) if is_fitted else _GLANCE_ROWS))
+        is_scrolled = self._call_rows > 1 and self._call_rows + screen.rows_written - before >= height
+        self.scrolled_rows = self._call_rows if is_scrolled else 0
 
     def details(self, effect: Effect) -> None:
         self.screen.rows(impact_rows(effect.impacts, effect.workspace, whole=True))
@@ -125,19 +154,30 @@ class CallView:
             self.screen.print("  as the call gives it:", "dim")
             self.screen.rows(diff_rows([*map(Line, self._proposal.sketch.split("\n"))]))
 
-    def _glance(self, effect: Effect) -> Iterator[Row | Text]:
+    def _summaries(self, effect: Effect) -> Iterator[list[Row]]:
+        """The fullest first. The later ones lack what is not worth a line of its own."""
+        limits, remarks = [*limit_rows(effect)], [*remark_rows(effect)]
+        changes, reason = [*change_rows(effect.changes, effect.workspace)], self._reason(effect)
+        if effect.is_contained:  # the same for each command of a turn
+            remarks, self._protection = [] if remarks == self._protection else remarks, remarks
+        yield [*limits, *reason, *changes, *remarks]
+        if not (self._has_keys and self._proposal):
+            return
+        reason = [] if self._proposal.only_unlisted else reason
+        yield [*limits, *reason, *changes, *remarks]
+        generated = Summary(effect.changes, effect.workspace).generated
+        if len(changes) == 1 and generated and all(map(_is_disposable, generated)):
+            count = [] if effect.incomplete else [Row(changes[0].text.removesuffix(":"), "quiet")]
+            yield [*limits, *reason, *count, *remarks]
+
+    def _reason(self, effect: Effect) -> list[Row]:
+        """The guard's, which only says what may happen."""
         proposal = self._proposal
-        is_seen = effect.is_complete and bool(effect.changes)
-        # The guard's reason only says what may happen.
-        if proposal and not (
-            effect.is_contained or effect.applies or (proposal.only_files and (is_seen or proposal.label))
-        ):
-            yield Row(proposal.reason, "quiet")
-        yield from change_rows(effect.changes, effect.workspace)
-        if diffs := self._diffs_to_show(effect):
-            yield from self._edits(effect, diffs)
-        elif proposal and proposal.sketch:
-            yield from self._sketch(effect, proposal.sketch)
+        if not proposal or effect.is_contained or effect.applies:
+            return []
+        is_seen = proposal.only_files and (proposal.label or (effect.is_complete and effect.changes))
+        is_routine = proposal.verdict == Verdict.READ_ONLY and self.settings.approve != "ask"
+        return [] if is_seen or is_routine else [Row(proposal.reason, "quiet")]
 
     def _diffs_to_show(self, effect: Effect) -> dict[str, Diff]:
         """Unasked, and so masked. A new file's content is mostly in the command, or computed by it."""
@@ -149,32 +189,32 @@ class CallView:
             if each.kind == "modified" or (each.kind == "created" and (is_edit_tool or each.role == "hook"))
         }
 
-    def _edits(self, effect: Effect, diffs: dict[str, Diff]) -> Iterator[Row | Text]:
-        is_named = sum(not each.is_folder for each in effect.changes) > 1
-        files = [(name if is_named else "", [*numbered(diff)]) for name, diff in diffs.items()]
-        is_whole = not any(diff.missing or diff.lines_left_out for diff in diffs.values())
-        if is_whole and (shown := at_a_glance(files, self.screen.console.width)):
-            yield from shown
+    def _edits(self, effect: Effect, room: int) -> Iterable[Row | Text]:
+        width, sketch = self.screen.console.width, self._proposal.sketch if self._proposal else ""
+        if diffs := self._diffs_to_show(effect):
+            is_named = sum(not each.is_folder for each in effect.changes) > 1
+            files = [(name if is_named else "", [*numbered(diff)]) for name, diff in diffs.items()]
+            is_whole = not any(diff.missing or diff.lines_left_out for diff in diffs.values())
+            counted = [e.diff for e in effect.changes if e.diff and diff_name(e, effect.workspace) in diffs]
+        elif sketch:
+            lines = self.masker.mask(sketch).split("\n")
+            files, is_whole = [("", [*map(Line, lines)])], True
+            counted = [Diff((Hunk(0, 0, 0, 0, tuple(lines)),))]
         else:
-            workspace = effect.workspace
-            unmasked = [
-                each.diff for each in effect.changes if each.diff and diff_name(each, workspace) in diffs
-            ]
-            yield self._extent(effect, unmasked)
-
-    def _sketch(self, effect: Effect, sketch: str) -> Iterable[Row | Text]:
-        lines = [*map(Line, self.masker.mask(sketch).split("\n"))]
-        if (shown := at_a_glance([("", lines)], self.screen.console.width)) is not None:
+            return ()
+        if is_whole and (shown := at_a_glance(files, width, room)) is not None:
             return shown
-        if not (effect.is_contained or effect.changes):
-            return diff_rows(lines)  # nothing else tells what a yes would write
-        return [self._extent(effect, [Diff((Hunk(0, 0, 0, 0, tuple(line.text for line in lines)),))])]
+        if effect.is_contained:
+            return [self._extent(effect, counted)]
+        if not effect.changes:
+            return diff_rows(files[0][1])  # nothing else tells what a yes would write
+        return [*first_changes(files, width, room - 1), self._extent(effect, counted)]
 
     def _extent(self, effect: Effect, diffs: list[Diff]) -> Row:
         every = [each.diff for each in effect.changes if each.diff]
         extent = say_extent(diffs, is_exact=not any(each.missing in ("unread", "skipped") for each in every))
         return Row(
-            f"{extent}; {'d' if self._proposal else '--diff'} shows them" if every else extent, "quiet"
+            f"{extent} in all; {'d' if self._proposal else '--diff'} shows them" if every else extent, "quiet"
         )
 
     # Afterwards.

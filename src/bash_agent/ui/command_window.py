@@ -6,6 +6,7 @@ from collections.abc import Callable
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from bash_agent import events
 from bash_agent.shell.interfaces import Listening, Stream, Watcher
 from bash_agent.ui.keyboard import CommandInput, Keyboard
 from bash_agent.ui.outputs import Folded, Output
@@ -15,6 +16,8 @@ from bash_agent.wording.text import counted
 
 _UNFOLDED_ROWS = 30
 _FOLDED_ROWS = 12
+_ROWS_FOR_MODEL = 3
+_PRINT_FILES = ("cat ", "sed ", "nl ", "head ", "grep ", "rg ")
 _RING_AFTER_SECONDS = 1
 _DROPPED = "What you entered may be a password, so it was neither sent nor kept."
 
@@ -23,6 +26,15 @@ class CommandWindow(Watcher):
     def __init__(self, screen: Screen, terminal: Terminal, keys: Keyboard, folded: Folded) -> None:
         self.keyboard = terminal.descriptor
         self._screen, self._keys, self._folded = screen, keys, folded
+        self._is_unasked = self._is_for_model = False
+
+    def hear(self, event: events.Event) -> None:
+        """What the model reads unasked, or reads of files, is how it finds its way. The user needs none."""
+        if isinstance(event, events.Decision):
+            self._is_unasked = event.by != "user"
+        elif isinstance(event, events.Running):
+            prints_files = event.cmd.lstrip().startswith(_PRINT_FILES)
+            self._is_for_model = event.read_only and (self._is_unasked or prints_files)
 
     def begin(self, listening: Callable[[], Listening] | None) -> int:
         self._output = Output()
@@ -38,6 +50,7 @@ class CommandWindow(Watcher):
     def output(self, stream: Stream, data: bytes) -> None:
         self._last_output = time.monotonic()
         self._output.write(stream, data)
+        self._is_for_model &= stream == "stdout"
 
     def tick(self) -> None:
         self._keys.drop_early_passwords()
@@ -61,13 +74,16 @@ class CommandWindow(Watcher):
         output, width = self._output, self._screen.console.width
         if not output.size:
             return
-        text, is_whole = output.ending(_UNFOLDED_ROWS, width)
+        text, is_whole = output.ending(_ROWS_FOR_MODEL if self._is_for_model else _UNFOLDED_ROWS, width)
         if not is_whole:
-            text = output.ending(_FOLDED_ROWS, width)[0]
-            lines = output.newlines + bool(output.open_line) - text.count("\n") - 1
-            number = self._folded.add(output)
-            what = counted(lines, "earlier line") if lines > 0 else "the start is folded"
+            lines, number = output.newlines + bool(output.open_line), self._folded.add(output)
             how = f"/output {number}" if number > 1 else "/output"
+            if self._is_for_model:
+                self._screen.print(f"  [{counted(lines, 'line')} for the model: {how} shows it all]", "dim")
+                return
+            text = output.ending(_FOLDED_ROWS, width)[0]
+            lines -= text.count("\n") + 1
+            what = counted(lines, "earlier line") if lines > 0 else "the start is folded"
             self._screen.print(f"[... {what}: {how} shows it all]", "dim")
         self._screen.write(text)
 

@@ -14,6 +14,7 @@ from prompt_toolkit import PromptSession
 from prompt_toolkit.application import run_in_terminal
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
+from prompt_toolkit.filters import has_completions
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.input import create_input
 from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
@@ -26,8 +27,8 @@ from prompt_toolkit.output.vt100 import Vt100_Output
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.errors import Interrupted
-from bash_agent.ui.keys import SHIFT_ENTER, as_paste
-from bash_agent.ui.terminal import Terminal
+from bash_agent.ui.keys import SHIFT_ENTER, SHIFT_TAB, as_paste
+from bash_agent.ui.terminal import ESCAPE_SECONDS, Terminal
 from bash_agent.ui.text import clipped, harmless, one_line, short_path
 
 _MAX_COMPLETIONS = 200
@@ -35,6 +36,8 @@ ANSI_SEQUENCES.update(dict.fromkeys(SHIFT_ENTER, (Keys.Escape, Keys.Enter)))
 
 News = Callable[[], Callable[[], None] | None]
 """Gives what prints the news, if there are any."""
+Commands = Callable[[], Mapping[str, str]]
+"""Gives the slash commands, each with its summary."""
 
 
 class PromptAborted(Exception):
@@ -59,15 +62,15 @@ class Status(NamedTuple):
 class _Completer(Completer):
     """Completes slash commands and paths."""
 
-    def __init__(self, commands: Mapping[str, str], cwd: Callable[[], str]) -> None:
+    def __init__(self, commands: Commands, cwd: Callable[[], str]) -> None:
         self._commands, self._cwd = commands, cwd
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
         typed, cwd = document.text_before_cursor, self._cwd()
-        if re.fullmatch(r"/\w*", typed):
-            for name, summary in self._commands.items():
-                if name.startswith(typed):
-                    yield Completion(name, -len(typed), display_meta=summary)
+        if re.fullmatch(r"/[^\s/]*", typed):
+            for name, summary in self._commands().items():
+                if name.startswith(typed) and name.isprintable():
+                    yield Completion(name, -len(typed), display_meta=one_line(summary))
             return
         word = re.split(r"(?<!\\)\s|^!", typed)[-1].removeprefix("@")
         path = word.replace("\\ ", " ")
@@ -138,17 +141,20 @@ def _watch(
             session.app.erase_when_done = True
             session.app.exit(exception=PromptAborted())
 
-    session.app.erase_when_done = False
     session.app.create_background_task(poll())
 
 
 def edit_command(cmd: str, cancel: Cancel) -> str | None:
+    return prompt_once(_bindings(), cancel, cmd, message="$ ", multiline=True, prompt_continuation="> ")
+
+
+def prompt_once(keys: KeyBindings, cancel: Cancel, text: str, **options: object) -> str | None:
     """None if the user pressed Ctrl-C."""
-    session = _session(_bindings(), multiline=True, prompt_continuation="> ")
+    session = _session(keys, **options)
+    session.app.ttimeoutlen = ESCAPE_SECONDS
     try:
         return session.prompt(
-            "$ ",
-            default=cmd,
+            default=text,
             handle_sigint=False,
             pre_run=lambda: _watch(session, lambda: cancel.requested, str),
         )
@@ -167,6 +173,11 @@ class PromptLine:
         self._terminal, self._cancel = terminal, cancel
         self._status = Status(cwd)
         self._has_cleared_screen = False
+        self._skills: Commands = dict
+
+    def complete_skills(self, skills: Commands) -> None:
+        """They are known only once the rest has loaded."""
+        self._skills = skills
 
     def show_status(self, status: Status) -> None:
         """Any thread may call this, also while the prompt is shown."""
@@ -194,7 +205,7 @@ class PromptLine:
         print(self._prompt() + harmless(line), flush=True)
 
     def read(self, abort_when: Callable[[], bool], take_news: News = lambda: None) -> str:
-        """Raises `EOFError` on Ctrl-D, `KeyboardInterrupt` on Ctrl-C, and `PromptAborted`."""
+        """A line, or `SHIFT_TAB`. Raises `EOFError` on Ctrl-D, `KeyboardInterrupt` and `PromptAborted`."""
         print(f"{self._status.line(self._terminal.width)}\n{self._prompt()}", end="", flush=True)
         lines: list[str] = []
         try:
@@ -232,11 +243,12 @@ class LineEditor(PromptLine):
         self._draft = ""
         keys = _bindings()
         keys.add("c-l")(self._clear)
+        keys.add("s-tab", filter=~has_completions)(self._next_mode)
         self._session = _session(
             keys,
             message=self._message,
             history=InMemoryHistory(history),
-            completer=_Completer(commands, lambda: self._status.cwd),
+            completer=_Completer(lambda: {**commands, **self._skills()}, lambda: self._status.cwd),
             complete_while_typing=False,
             multiline=True,
             prompt_continuation="  ",
@@ -256,6 +268,7 @@ class LineEditor(PromptLine):
 
     def read(self, abort_when: Callable[[], bool], take_news: News = lambda: None) -> str:
         draft, session = self.take_draft(), self._session
+        session.app.erase_when_done = False
         try:
             with self._typed_ahead():
                 return session.prompt(
@@ -278,6 +291,10 @@ class LineEditor(PromptLine):
         finally:
             for key in get_typeahead(self._session.input):
                 self._terminal.push_back(as_paste(key.data) if key.key == Keys.BracketedPaste else key.data)
+
+    def _next_mode(self, event: KeyPressEvent) -> None:
+        self._draft, event.app.erase_when_done = event.current_buffer.text, True
+        event.app.exit(result=SHIFT_TAB)
 
     def _clear(self, event: KeyPressEvent) -> None:
         event.app.renderer.clear()

@@ -22,7 +22,7 @@ from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.events import Notice
 from bash_agent.shell import stdio
 from bash_agent.shell.interfaces import Listening
-from bash_agent.ui.keys import ENTER, ESCAPE, PASTE_OFF, PASTE_ON, KeyReader, TypedLine, pasted
+from bash_agent.ui.keys import ENTER, ESCAPE, PASTE_OFF, PASTE_ON, SHIFT_TAB, KeyReader, TypedLine, pasted
 from bash_agent.ui.live_region import Footer
 from bash_agent.ui.outputs import Output
 from bash_agent.ui.screen import Screen
@@ -110,6 +110,7 @@ class Keyboard:
         cancel: Cancel,
         is_for_model: Callable[[str], bool],
         take_news: Callable[[], list[Notice]],
+        on_shift_tab: Callable[[], None],
     ) -> None:
         """News are shown from its thread, since that rests while a question has the terminal."""
         self.entered: list[str] = []
@@ -117,6 +118,7 @@ class Keyboard:
         self.line = TypedLine()
         self._screen, self._terminal, self._cancel = screen, terminal, cancel
         self._is_for_model, self._take_news = is_for_model, take_news
+        self._on_shift_tab = on_shift_tab
         self._command: CommandInput | None = None
         self._before_command: list[str] | None = None
         """The entered lines that are older than the command, or than its question if it had one."""
@@ -264,6 +266,8 @@ class Keyboard:
                 receiver.press(key)
             elif key == _CTRL_Z:
                 self._suspend()
+            elif key == SHIFT_TAB:
+                self._on_shift_tab()
             else:
                 self._last_key = time.monotonic()
                 self._type(key, is_pasted=at < last_enter)

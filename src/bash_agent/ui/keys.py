@@ -13,6 +13,7 @@ from prompt_toolkit.keys import Keys
 
 ESCAPE, ENTER = "\x1b", ("\r", "\n")
 SHIFT_ENTER = ("\x1b[27;2;13~", "\x1b[13;2u")
+SHIFT_TAB = "\x1b[Z"
 PASTE_ON, PASTE_OFF = "\x1b[?2004h", "\x1b[?2004l"
 _PASTE_START, _PASTE_END = "\x1b[200~", "\x1b[201~"
 _KEY = re.compile(

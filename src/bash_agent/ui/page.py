@@ -31,7 +31,9 @@ class Page(Screen):
         super().__init__(
             Console(file=self._text, force_terminal=False, width=_COLUMNS, soft_wrap=True, _environ={})
         )
-        self.view = CallView(self, settings.model_copy(update={"verbose": False}), masker, in_repl=True)
+        self.view = CallView(
+            self, settings.model_copy(update={"verbose": False}), masker, in_repl=True, has_keys=False
+        )
         self.mask = masker.mask
 
     def take(self) -> str:

@@ -37,7 +37,6 @@ class CallAsker(Asker):
         proposal = question.proposal
         if proposal.is_held:
             self._view.waits(proposal)
-        self._show_keys(question)
         if question.explain:  # a model is at work, so the user may have looked away
             self._screen.ring()
         while True:
@@ -46,7 +45,7 @@ class CallAsker(Asker):
             if key in YES and not rest:
                 return Answer(question.approvals[0])
             if key in _FOR_LATER and not (rest or proposal.request.together):
-                return Answer(_FOR_LATER[key])
+                return self._for_later(question, _FOR_LATER[key])
             if key in _SAVING and question.can_save and not rest:
                 return Answer(_SAVING[key])
             if key == "u" and proposal.can_widen and not rest:
@@ -72,9 +71,10 @@ class CallAsker(Asker):
     def _answer_to(self, question: Question) -> str:
         """After `fg` the command may be far up the screen, so all that a yes stands for is shown again."""
         proposal = question.proposal
+        hint = "s to save the database first, ? for more" if question.can_save else "? for more"
         while True:
             with contextlib.suppress(Resumed):
-                return self._read(self._prompt(question), gives_way=not proposal.is_held)
+                return self._read(self._prompt(question), gives_way=not proposal.is_held, hint=hint)
             self._view.heading()
             if proposal.request.together:
                 self._show_following(proposal.request.following)
@@ -82,13 +82,10 @@ class CallAsker(Asker):
                 self._view.waits(proposal)
             else:
                 self._view.effect(proposal.effect)
-            self._show_keys(question)
 
     def _prompt(self, question: Question) -> str:
-        proposal, console = question.proposal, self._screen.console
-        shown = question.cmd if proposal.request.edited else proposal.request.action.label or question.cmd
-        rows = sum(len(line) // console.width + 1 for line in shown.split("\n"))
-        it = f"all {rows} lines above" if rows > console.height - 6 else "it"
+        proposal, rows = question.proposal, self._view.scrolled_rows
+        it = f"all {rows} lines above" if rows else "it"
         if proposal.request.together:
             it = f"all {len(proposal.request.following) + 1} commands"
         where = "" if question.target == "local" else f" on {question.target}"
@@ -99,24 +96,36 @@ class CallAsker(Asker):
         )
 
     def _show_keys(self, question: Question) -> None:
-        proposal, following = question.proposal, question.proposal.request.following
-        keys = {
-            f"t together with the next {len(following)}": bool(following) and not proposal.request.together,
-            "p preview for longer" if proposal.effect.previewed else "p preview": proposal.can_preview,
-            "d details": _has_details(proposal.effect) or bool(proposal.effect.applies),
-            "u run it without applying"
-            if proposal.effect.applies
-            else "u run without the sandbox": proposal.can_widen,
-            "e edit": _can_edit(question),
-            "r refuse with a reason": True,
-            "x explain": bool(question.explain),
+        proposal, effect, request = question.proposal, question.proposal.effect, question.proposal.request
+        grants = "" if request.together else describe_grants(proposal.judgement.grants)
+        offered = {
+            "a": grants and f"always, in this conversation: {grants}",
+            "ap": grants and "the same, in this project",
+            "s": question.can_save and "save the database first, then run",
+            "sp": question.can_save and "the same, always in this project",
+            "t": request.following
+            and not request.together
+            and f"together with the next {len(request.following)}",
+            "u": proposal.can_widen
+            and ("run it without applying" if effect.applies else "run without the sandbox"),
+            "p": proposal.can_preview and ("preview for longer" if effect.previewed else "preview"),
+            "d": (_has_details(effect) or effect.applies) and "details: every change, with its diff",
+            "e": _can_edit(question) and "edit the command",
+            "r": "refuse with a reason",
+            "x": question.explain and "explain the command",
         }
-        self._screen.say(", ".join(key for key, offered in keys.items() if offered), indent=2)
-        if question.can_save:
-            self._screen.say("s save the database first, then run; sp always do so in this project", indent=2)
-        if (grants := proposal.judgement.grants) and not proposal.request.together:
-            what = one_line(describe_grants(grants))
-            self._screen.say(f"a always in this conversation, ap in this project: {what}", indent=2)
+        if not proposal.is_held:
+            self._screen.say(one_line(f"The guard: {question.reason}"), indent=2)
+        self.list_keys(
+            {key: meaning for key, meaning in offered.items() if isinstance(meaning, str) and meaning}
+        )
+
+    def _for_later(self, question: Question, choice: Choice) -> Answer:
+        """The answer may have been given without a look at what it covers."""
+        if grants := describe_grants(question.proposal.judgement.grants):
+            where = "project" if choice == "project" else "conversation"
+            self._screen.say(one_line(f"allowed from now on in this {where}: {grants}"), indent=2)
+        return Answer(choice)
 
     def _show_following(self, following: Sequence[Queued]) -> None:
         for each in following:

@@ -20,6 +20,7 @@ from bash_agent.ui.text import harmless, one_line
 from bash_agent.wording.text import Row, Tone, format_size
 
 _LABEL_WIDTH = 20
+_REMARKS = ("quiet", "caution")
 _STYLES: dict[Tone, str] = {
     "plain": "",
     "quiet": "dim",
@@ -39,6 +40,10 @@ def console_for(file: TextIO) -> Console:
     return Console(file=file, markup=False, emoji=False, highlight=False, soft_wrap=True, _environ=environ)
 
 
+def rows_taken(text: str, width: int) -> int:
+    return sum(max(cell_len(line) - 1, 0) // width + 1 for line in text.expandtabs().split("\n"))
+
+
 def _margin(row: Row) -> str:
     return "  " * (1 + row.depth)
 
@@ -52,13 +57,14 @@ class Screen:
         self._waiting = events.Waiting("")
 
     def print(self, text: str | Text, style: str = "", end: str = "\n") -> None:
-        self.rows_written += end.count("\n")
+        text = Text(harmless(text), style) if isinstance(text, str) else text
+        self.rows_written += rows_taken(text.plain, self.console.width) - 1 + end.count("\n")
         with self.live_region.aside():
-            self.console.print(Text(harmless(text), style) if isinstance(text, str) else text, end=end)
+            self.console.print(text, end=end)
 
     def write(self, lines: str) -> None:
         """Text that is harmless already, however long, for the terminal to wrap."""
-        self.rows_written += lines.count("\n") + 1
+        self.rows_written += max(lines.count("\n") + 1, len(lines) // self.console.width)
         with self.live_region.aside():
             print(lines, file=self.console.file, flush=True)
 
@@ -111,6 +117,22 @@ class Screen:
                 self.print(self._in_one_line(row))
             else:
                 self.say(one_line(row.text), _STYLES[row.tone], indent=len(_margin(row)))
+
+    def packed(self, rows: Iterable[Row]) -> list[Row | Text]:
+        """Short remarks that follow each other share a line."""
+        packed: list[Row | Text] = []
+        for row in rows:
+            part = Text(" ".join(filter(None, [one_line(row.text), ", ".join(map(one_line, row.items))])))
+            part.stylize(_STYLES[row.tone])
+            is_remark = row.tone == "quiet" and row.text.endswith(":") if row.items else row.tone in _REMARKS
+            last = packed[-1] if packed else None
+            if not is_remark or row.depth or row.is_list or part.cell_len + 2 > self.console.width:
+                packed.append(row)
+            elif isinstance(last, Text) and last.cell_len + 2 + part.cell_len <= self.console.width:
+                last.append("; ", "dim").append(part)
+            else:
+                packed.append(Text("  ") + part)
+        return packed
 
     def _in_one_line(self, row: Row) -> Text:
         """As many of its items as fit, but always the first."""

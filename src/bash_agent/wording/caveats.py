@@ -131,10 +131,10 @@ SENTENCES = {
     "remark.no_preview_because": "no preview: {causes}",
     "remark.undo_off": "cannot be undone: undo is off",
     "remark.undoable": "can be undone{until}",
-    "remark.only_files": "undo covers only its changes to files{until}",
+    "remark.only_files": "undo covers only files",
     "remark.snapshot": "not recorded, as {causes}: undo has only a snapshot of the workspace{until}",
     "remark.snapshot_and_named": "not recorded, as {causes}: "
-    "undo has only a snapshot of the workspace and what the preview names{until}",
+    "undo has only the workspace and what is listed{until}",
     "remark.container": "of what a container changes, undo has only a snapshot of the workspace{until}",
     "remark.network_stays": "what it has done over the network was not rolled back, and may be repeated",
     "remark.unconfined": "a yes runs it outside the sandbox",
@@ -160,36 +160,37 @@ SENTENCES = {
     "held.drafted": "its files stay in the draft, but what it sends is real, and cannot be undone",
     "held.signs_in": "ssh can then sign in there with your keys",
     # What the sandbox tells of a command that stands.
-    "news.declined": "The user declined {names}.",
     "news.not_allowed": "The sandbox refused {names}.",
-    "news.job_declined": "The user declined a background job {names}.",
     "news.job_not_allowed": "The sandbox refused a background job {names}.",
-    "news.job_waits": "A background job waits for {0}. The user is asked during the next command.",
+    "news.job_waits": "A background job waits for {0}. The question comes during the next command.",
     "news.leads_to": "The name {0} leads to the private address {1}.",
-    "news.flags": "To allow that, the user can give {0}.",
+    "news.flags": "That is allowed by starting with {0}.",
     "news.unknown_hosts": "No address was found for {names}.",
-    "news.reason": "Their reason: {0}",
     "news.cache": "What the sandbox writes to {near} lasts for this project, in {1}. "
     "The real one is unchanged.",
     "news.passing_cache": "What the sandbox writes to {near} ends with the conversation. "
     "The real one is unchanged.",
-    "news.stand_ins": "In the sandbox, a lookup of {names} gives a stand-in address, "
-    "and does not show that it exists.",
     "news.refused": "The sandbox refused {needs}.",
     "news.job_refused": "The sandbox refused a background job {needs}.",
     "news.unsearched": "The sandbox kept the search from {needs}.",
-    "news.no_owners": "In the sandbox, an earlier command's ports show no owner. `jobs -l` gives its PID.",
     "news.private_tmp": "{paths} {are} in the sandbox's own /tmp, which ends with the conversation.",
     "news.port": "The sandbox's port {0} is open to this machine at http://localhost:{1}.",
-    "news.undraftable": "A draft does not give that. If the same command is run again, the user is asked.",
-    "news.undraftable_unattended": "A draft does not give that, so it is left for the user to do afterwards.",
-    "news.unanswered": "It waited too long for the user to allow a host. What it did until then stays in the "
-    "draft. Run what is left to do, and the user is asked again.",
-    "news.applied": "The user has applied the draft, so its changes are real.",
+    "news.unanswered": "It waited too long for a host to be allowed. What it did stays in the draft.",
     "news.not_in_draft": "This ran outside the draft, and saw the real files.",
-    "news.draft_full": "The draft has reached its cap of {size}, so all that ran in it was stopped. Remove "
-    "something from it. The user can apply it, or give a larger --draft-megabytes.",
+    "news.draft_full": "The draft has reached its cap of {size}, so all that ran in it was stopped. "
+    "Removing something, applying it or a larger --draft-megabytes makes room.",
     "news.draft_fills_disk": "The draft has nearly filled the disk, so all that ran in it was stopped.",
+    # The same, where only the model needs it.
+    "advice.declined": "The user declined {names}.",
+    "advice.job_declined": "The user declined a background job {names}.",
+    "advice.reason": "Their reason: {0}",
+    "advice.stand_ins": "In the sandbox, a lookup of {names} gives a stand-in address, "
+    "and does not show that it exists.",
+    "advice.no_owners": "In the sandbox, an earlier command's ports show no owner. `jobs -l` gives its PID.",
+    "advice.undraftable": "A draft does not give that. If the same command is run again, the user is asked.",
+    "advice.undraftable_unattended": "A draft does not give that, so it is left for the user to do later.",
+    "advice.applied": "The user has applied the draft, so its changes are real.",
+    "advice.unanswered": "Run what is left to do, and the user is asked again.",
     # What a draft may lack. {0} is a command.
     "draft.refused": "`{command}` was refused {1}, so its work may be incomplete",
     "draft.full": "`{command}` was stopped at the draft's cap on disk, so its files may be incomplete",

@@ -7,16 +7,18 @@ from bash_agent.changes import places
 from bash_agent.changes.diffs import edits_first
 from bash_agent.core import Caveat, Change, Diff, Effect, Proposal, Rule
 from bash_agent.wording.caveats import say, say_incomplete
-from bash_agent.wording.changes import change_json
+from bash_agent.wording.changes import change_json, say_details
 from bash_agent.wording.drafts import draft_rows
 from bash_agent.wording.impacts import impact_json, impact_rows
-from bash_agent.wording.text import Row, Tone, counted, first_few
+from bash_agent.wording.text import Row, Tone, counted, first_few, near
 
 _MISSING = {
     "binary": "(binary content)",
     "unread": "(too large to compare, or unreadable)",
     "secret": "(secret)",
 }
+# Why a preview is incomplete, where an alert or an impact names the server or the system.
+_TOLD_ABOVE = ("preview.network", "preview.port", "preview.program")
 _MOST_HOSTS = 30
 _APPROVERS: dict[Rule, str] = {"grant": "a grant", "harmless": "it touches nothing", "joint_yes": "user"}
 
@@ -37,7 +39,9 @@ def limit_rows(effect: Effect, *, whole: bool = False) -> Iterator[Row]:
         )
         yield from draft_rows(effect.applies)
     if effect.previewed and effect.incomplete:
-        yield Row(f"preview incomplete: {say_incomplete(effect.incomplete, effect.workspace)}", "caution")
+        told = _TOLD_ABOVE if effect.alerts or effect.impacts else ()
+        why = say_incomplete([each for each in effect.incomplete if each.kind not in told], effect.workspace)
+        yield Row(f"preview incomplete: {why}" if why else "preview incomplete", "caution")
 
 
 def remark_rows(effect: Effect) -> Iterator[Row]:
@@ -127,11 +131,30 @@ def diff_name(change: Change, workspace: str) -> str:
     return places.shown(change.path, workspace).lstrip("/").replace("\n", "\\n")
 
 
+def line_counts(*diffs: Diff) -> tuple[int, int]:
+    """Those added, and those removed."""
+    signs = [line[:1] for diff in diffs for hunk in diff.hunks for line in hunk.lines]
+    return (
+        signs.count("+") + sum(diff.added_left_out for diff in diffs),
+        signs.count("-") + sum(diff.removed_left_out for diff in diffs),
+    )
+
+
+def stat_name(change: Change, workspace: str) -> str:
+    name = " -> ".join(near(path, workspace) for path in reversed(change.paths))
+    return f"{name}/" if change.is_folder else name
+
+
+def say_stat(change: Change) -> str:
+    """What the counts of its lines leave unsaid."""
+    kind = change.kind if change.kind in ("created", "deleted") else ""
+    missing = _MISSING.get(change.diff.missing or "", "") if change.diff else ""
+    return " ".join(filter(None, [kind, say_details(change), missing]))
+
+
 def say_extent(diffs: Sequence[Diff], *, is_exact: bool) -> str:
     """Such as "40 lines added, 2 removed"."""
-    signs = [line[:1] for diff in diffs for hunk in diff.hunks for line in hunk.lines]
-    added = signs.count("+") + sum(diff.added_left_out for diff in diffs)
-    removed = signs.count("-") + sum(diff.removed_left_out for diff in diffs)
+    added, removed = line_counts(*diffs)
     if added and removed:
         told = f"{counted(added, 'line')} added, {removed:,} removed"
     else:
