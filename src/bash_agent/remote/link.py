@@ -25,7 +25,7 @@ Hear = Callable[[str, Any], None]
 """Takes a frame that is neither output nor the end of a call."""
 
 _ABSENT = 100
-# pipx and uv install into ~/.local/bin, which only a login shell has on its PATH.
+# pipx and uv install into ~/.local/bin, which not every profile puts on the PATH.
 _LAUNCHER = f"""
 status={_ABSENT} tried=
 for program in "$(type -P bash-agent)" ~/.local/bin/bash-agent /usr/local/bin/bash-agent; do
@@ -78,7 +78,7 @@ class _Client:
         self.stderr = b""
         self.closed = threading.Event()
         self.frames: collections.deque[tuple[str, Any]] = collections.deque()
-        self.wire.send_bytes(block(_LAUNCHER.encode("ascii")))
+        self.wire.send_bytes(bash.target.prelude + block(_LAUNCHER.encode("ascii")))
 
     def greet(self, cancel: Cancel) -> None:
         """Skips whatever the far side's start-up files print."""
@@ -302,6 +302,7 @@ class _Watching:
         """The frames that tell the far end what the user has done."""
         if not self._active:
             return
+        self._active.tick()
         if (size := console_of(self._active).size) != self._size:
             self._size = size
             yield "size", size

@@ -30,6 +30,9 @@ def open_gate(context: GateContext) -> Gate:
         if context.settings.sandbox:
             raise _lacking(absence, "--sandbox cannot confine commands") from None
         return GuardOnlyGate(context, absence)
+    finally:
+        if warning := context.bash.target.warning:
+            context.emit(Notice(warning, warning=True))
 
 
 @contextlib.contextmanager

@@ -207,7 +207,7 @@ class Process:
         self._stdin = self._popen.stdin
         self._pipes = [self._popen.stdout, self._popen.stderr]
         os.set_blocking(self._stdin.fileno(), False)
-        self._unsent = pty.prelude if pty else b""
+        self._unsent = pty.prelude if pty else target.prelude
         self._expects_echo = False
         self._keeper: subprocess.Popen[bytes] | None = None
         self._open: dict[int, Stream] = {self._pipes[0].fileno(): "stdout", self._pipes[1].fileno(): "stderr"}

@@ -210,6 +210,47 @@ tell "$started"
 }
 """
 
+LOGIN_MARK = b"\n__ba_part\n"
+# Commands that recreate a new bash's variables and umask, in ASCII and one to a line. What was on the PATH
+# before the login stays on it, last.
+_PRINT_SETTINGS = rf"""
+__ba_say() {{ local LC_ALL=C; printf 'export %s=%q\n' "$1" "$2"; }}
+IFS=:; for __ba_in in $__ba_path; do [[ :$PATH: = *:"$__ba_in":* ]] || PATH+=:$__ba_in; done; unset IFS
+{{
+  for __ba_name in {_ALL_VARIABLES}; do
+    case $__ba_name in {OWN_VARIABLES}|BASH_ENV|OLDPWD) ;; *) __ba_say $__ba_name "${{!__ba_name}}";; esac
+  done
+  umask -p; printf '\n__ba_part\n'
+}} >&97
+"""
+# The line is valid in fish too. It is also the login's input, for a shell that the profile starts in its
+# place, and is there several times because the profile may read some. An interactive login passes on no
+# descriptor from 3 to 19.
+_LOG_IN = r"""
+line='exec "$__ba_bash" --norc -p -c "$__ba_print"'
+export __ba_bash=$BASH __ba_path=$PATH
+printf '\n__ba_part\n'
+exec 97>&1 >/dev/null 2>&1
+(eval "$line")
+set -m
+{
+  printf '%s\n' "$line" "$line" "$line" "$line" | "${SHELL:-$BASH}" $options -c "$line"
+  printf '\n__ba_part\n' >&97
+} &
+read -r line
+kill -0 $! && kill -KILL -$!
+"""
+
+
+def login(options: str) -> bytes:
+    """For `BOOTSTRAP`: starts the user's own shell, in a session that serves nothing else.
+
+    It prints three parts, each up to a `LOGIN_MARK`: noise, the settings before, and the settings after,
+    which are empty if the login failed. A login that has not ended when stdin does is killed.
+    """
+    printer = _quoted(_PRINT_SETTINGS.encode())
+    return block(f"export __ba_print={printer}; options='{options}'{_LOG_IN}".encode())
+
 
 def _quoted(data: bytes) -> str:
     """ASCII on one line, so that its length and meaning are the same in every locale."""

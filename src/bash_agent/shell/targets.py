@@ -3,17 +3,19 @@
 import contextlib
 import os
 import re
+import selectors
 import shlex
 import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from bash_agent.errors import AgentError, Interrupted, UsageError
 from bash_agent.shell import stdio
-from bash_agent.shell.scripts import BOOTSTRAP
+from bash_agent.shell.scripts import BOOTSTRAP, LOGIN_MARK, block, login
 
 _BASH = ["bash", "--norc", "-c", BOOTSTRAP]
 # A name never starts with a dash, which the client would read as an option.
@@ -21,6 +23,10 @@ _SSH = re.compile(r"ssh://(?P<user>\w[^@/\s]*@)?(?P<host>\w[\w.-]*|\[[\w:.%]+\])
 _CONTAINER = re.compile(r"(?P<client>docker|podman)://(?P<container>\w[\w.-]*)")
 # A socket's path holds 103 bytes on macOS, and ssh adds 17 to it for a moment.
 _MOST_SOCKET_BYTES = 86
+_LOGINS = {"-l -i": 10, "-l": 5}
+"""Options, and the seconds allowed. Installers add to the PATH in files that only an interactive shell
+reads, but a menu or tmux may never let that shell get to a command."""
+_MOST_LOGIN_BYTES = 2**21
 
 
 class TargetError(AgentError):
@@ -38,6 +44,10 @@ class Target:
 
     name = "local"
     remote = False
+    prelude = b""
+    """To send to a new bash before anything else."""
+    warning = ""
+    """For the user, after `connect`."""
 
     def __init__(self) -> None:
         self._on_close = contextlib.ExitStack()
@@ -115,6 +125,36 @@ class Ssh(Target):
             raise Interrupted
         if opened.returncode:
             raise unreachable(self, opened.stderr.decode(errors="replace"))
+        if not (self.prelude or self.warning):
+            self._learn_login(env)
+
+    def _learn_login(self, env: Mapping[str, str]) -> None:
+        """For a command, sshd reads no profile. So one login runs apart, and each bash gets what it set."""
+        for options, seconds in _LOGINS.items():
+            if len(parts := self._log_in(options, seconds, env).split(LOGIN_MARK)) > 3 and parts[2]:
+                before = {*parts[1].split(b"\n")}
+                lines = [line for line in parts[2].split(b"\n") if line not in before and line.isascii()]
+                self.prelude = block(b"\n".join([b"{ :", *lines, b"} 2>/dev/null", BOOTSTRAP.encode()]))
+                return
+        self.warning = (
+            f"The login profile on {self.name} fails or hangs, so commands lack its PATH and variables."
+        )
+
+    def _log_in(self, options: str, seconds: float, env: Mapping[str, str]) -> bytes:
+        """It does not wait for the end of the output, which a program that the profile starts may hold."""
+        pipe, said, deadline = subprocess.PIPE, b"", time.monotonic() + seconds
+        ssh = subprocess.Popen(self.argv(), 0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=env)
+        with ssh, selectors.DefaultSelector() as output, contextlib.ExitStack() as ending:
+            assert ssh.stdin and ssh.stdout
+            ending.callback(ssh.kill)
+            output.register(ssh.stdout, selectors.EVENT_READ)
+            with contextlib.suppress(BrokenPipeError):
+                ssh.stdin.write(login(options))
+            while said.count(LOGIN_MARK) < 3 and len(said) < _MOST_LOGIN_BYTES:
+                if not (output.select(deadline - time.monotonic()) and (data := ssh.stdout.read(2**16))):
+                    break
+                said += data
+        return said
 
     def _place_socket(self, folder: Path) -> Path:
         if len(os.fsencode(folder / "ssh")) > _MOST_SOCKET_BYTES:
