@@ -10,12 +10,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from bash_agent.changes import places
+from bash_agent.changes.git.layout import REF_TABLES, SHARED_INDEX, git_dir_of, shared_parts
 from bash_agent.changes.sqlite.files import DATABASE_START, JOURNAL_ENDINGS, SMALLEST_PAGE, database_files
-from bash_agent.changes.versions import Version, read_start
+from bash_agent.changes.versions import Version, list_quietly, read_start
 from bash_agent.undo.contents import Contents
 
 _OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.pack")
 _OBJECT_CACHE = re.compile(r"/objects/(info/(?!alternates)|pack/multi-pack-index)")
+_MAX_FILE_BYTES = 64 << 20
+TABLE_LIST = "/reftable/tables.list"
 
 
 class Groups:
@@ -58,8 +61,10 @@ class Groups:
         return self.repository(path) or self.database(path)
 
     def object_folder(self, path: str) -> str | None:
-        """The folder of git objects that holds `path`."""
+        """The folder of git objects that holds `path`. The shared part of an index is as one of them."""
         for repository in self._repositories_at(os.path.dirname(path)):
+            if SHARED_INDEX.fullmatch(places.shown(path, repository)):
+                return f"{repository}/objects"
             for folder in (f"{repository}/objects", f"{repository}/lfs"):
                 if path.startswith(f"{folder}/") and not path.endswith("/info/alternates"):
                     return folder
@@ -71,18 +76,34 @@ class Groups:
             for repository in self._repositories_at(os.path.dirname(path))
         )
 
+    def _is_ref_table(self, path: str) -> bool:
+        repositories = self._repositories_at(os.path.dirname(path))
+        return any(REF_TABLES.fullmatch(places.shown(path, each)) for each in repositories)
+
+    def listed_tables(self, path: str, version: Version | None) -> list[str]:
+        """If it is a reftable's list, the files without which git could not read that version."""
+        is_list = path.endswith(TABLE_LIST)
+        names = self._contents.start(version, _MAX_FILE_BYTES) if is_list and version else None
+        return [f"{os.path.dirname(path)}/{name}" for name in os.fsdecode(names or b"").split()]
+
     def is_incidental(self, path: str) -> bool:
         """Whether two runs of the same command may differ in `path`, although they do the same."""
         return (
-            bool(self.object_folder(path)) or self.is_index(path) or self.database(path) not in (None, path)
+            bool(self.object_folder(path))
+            or self.is_index(path)
+            or self._is_ref_table(path)
+            or self.database(path) not in (None, path)
         )
 
-    def same_index(self, first: Version | None, second: Version | None) -> bool:
-        """`git status` rewrites the index with new file dates, but what is staged stays the same."""
-        staged = [self._staged(side) if side and side.is_file else None for side in (first, second)]
+    def same_index(self, first: Version | None, second: Version | None, path: str = "") -> bool:
+        """`git status` rewrites the index with new file dates, but what is staged stays the same.
+
+        A split index can be read only with its `path`.
+        """
+        staged = [self._staged(side, path) if side and side.is_file else None for side in (first, second)]
         return staged[0] is not None and staged[0] == staged[1]
 
-    def _staged(self, index: Version) -> bytes | None:
+    def _staged(self, index: Version, path: str) -> bytes | None:
         # In an empty repository, because the real one's config can name programs for git to run.
         with contextlib.suppress(OSError, subprocess.SubprocessError), tempfile.TemporaryDirectory() as empty:
             for folder in ("objects", "refs"):
@@ -90,6 +111,10 @@ class Groups:
             Path(empty, "HEAD").write_text("ref: refs/heads/main\n")
             with open(f"{empty}/index", "wb") as file:
                 self._contents.write(index, file)
+            git_dir = os.path.dirname(path)
+            beside = list_quietly(git_dir) if path else ()
+            for name in shared_parts(Path(empty, "index").read_bytes(), beside):
+                Path(empty, name).write_bytes(read_start(f"{git_dir}/{name}", _MAX_FILE_BYTES) or b"")
             return run_git(empty, f"--git-dir={empty}", "ls-files", "--stage", "-vz")
         return None
 
@@ -99,13 +124,16 @@ class Groups:
             yield from database_files(path) if self.database(path) else ()
             return
         repository = repositories[-1]
+        if self.is_index(path) or self._is_ref_table(path):
+            git_dirs = {repository, git_dir_of(path, repository)}
+            yield from filter(os.path.lexists, (each + TABLE_LIST for each in git_dirs))
         if self.is_index(path) or (path.endswith("/HEAD") and not re.search("/(logs|refs)/", path)):
             yield from (head := f"{folder}/HEAD", f"{repository}/packed-refs")
             saved = [self._contents.start(side, 4096) for side in self._sides.get(head, ()) if side]
             for text in (read_start(head, 4096), *saved):
                 if branch := re.fullmatch(rb"ref: (refs/(?!.*\.\.)[^\0\s]+)\s*", text or b""):
                     yield f"{repository}/{os.fsdecode(branch[1])}"
-        elif places.within(path, f"{repository}/refs") or path == f"{repository}/packed-refs":
+        elif places.shown(path, repository).partition("/")[0] in ("refs", "packed-refs", "reftable"):
             yield from (f"{repository}/HEAD", f"{repository}/packed-refs")
 
     def is_sound(self, files: Mapping[str, Version | None]) -> bool:

@@ -104,7 +104,7 @@ class Recorder:
         entries = (self.scanner.differences(step, save=save) if scan else {}) | summary.entries
         groups = Groups({path: entry[:2] for path, entry in entries.items()}, database.contents)
         for path in [path for path in entries if groups.is_index(path)]:
-            if groups.same_index(*entries[path][:2]):
+            if groups.same_index(*entries[path][:2], path):
                 del entries[path]
         delta = StoredDelta(entries, database.contents)
         changes, unsaved = compare(delta), doubts.unsaved_paths(entries)

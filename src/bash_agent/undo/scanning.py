@@ -18,7 +18,7 @@ from bash_agent.undo.coverage import MODEST_BYTES, Coverage
 from bash_agent.undo.database import Database, Entry, Scan
 from bash_agent.undo.errors import UndoError
 from bash_agent.undo.folder import StoreFolder
-from bash_agent.undo.groups import Groups
+from bash_agent.undo.groups import TABLE_LIST, Groups
 from bash_agent.undo.plan import Plan
 from bash_agent.undo.snapshot import Saver, update_snapshot
 from bash_agent.undo.survey import Survey, take_survey
@@ -138,7 +138,7 @@ def _beside_indexes(paths: Collection[str], groups: Groups) -> Iterator[tuple[st
     """The real run may go on to commit, and then git's index must not go back without its branch."""
     for index in filter(groups.is_index, paths):
         for path in groups.companions(index):
-            if not path.endswith("/packed-refs"):
+            if not path.endswith(("/packed-refs", TABLE_LIST)):
                 yield path, True
             elif os.path.lexists(path):
                 yield path, False  # an old copy would lack branches, so a change to it only bars the undo

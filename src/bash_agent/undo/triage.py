@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator, Mapping
 
 from bash_agent.cancel import Cancel
 from bash_agent.changes import places
+from bash_agent.changes.delta import Tree, Unchanged
+from bash_agent.changes.git.layout import Layout
 from bash_agent.changes.rights import Unlocker
 from bash_agent.changes.sqlite.files import database_files
 from bash_agent.changes.versions import Version, read_version
@@ -62,6 +64,7 @@ class Triage:
         self.case_aliases: set[str] = set()
         """On a disk that ignores case, paths under which another of the goals is found."""
         self._contents, self._unlocker = contents, unlocker
+        self._layout = Layout(disk := Tree(Unchanged(), new=True), disk)
         self._look_at_goals()
         self._pair_moves()
         self._find_unsaved()
@@ -115,7 +118,9 @@ class Triage:
         return bool(goal.found) or not goal.wanted or is_object_cache(path)
 
     def _same(self, path: str, first: Version | None, second: Version | None) -> bool:
-        return alike(first, second) or (self.groups.is_index(path) and self.groups.same_index(first, second))
+        return alike(first, second) or (
+            self.groups.is_index(path) and self.groups.same_index(first, second, path)
+        )
 
     def _judge(self, path: str, goal: Goal) -> None:
         expected, wanted, found = goal.expected, goal.wanted, goal.found
@@ -338,7 +343,9 @@ class Triage:
             if lock not in self.goals and os.path.lexists(lock):
                 self.in_use = True
                 return Caveat("restore.git_lock", (os.path.relpath(lock, repository),))
-        for path in git_objects:
+        wanted = {path: self.todo[path].wanted for path in self.todo.keys() & paths}
+        tables = (each for path in wanted for each in self.groups.listed_tables(path, wanted[path]))
+        for path in (*git_objects, *tables):
             if places.within(path, repository) and path not in self.goals and not os.path.exists(path):
                 self.outdated.add(path)
                 return Caveat("restore.repacked")
@@ -364,6 +371,18 @@ class Triage:
                 self.sources.pop(path, None)
                 self.todo |= {path: self.goals[path]} if path in self.goals else {}
 
+    def _work_trees(self, group: str) -> set[str]:
+        """Those with something to do whose repository it is, and with them the git directory itself."""
+        if self.groups.database(group):
+            return set()
+        folders = {os.path.dirname(path) for path in (*self.todo, *self.conflicts)}
+        tops = {
+            each.top for each in map(self._layout.work_tree, folders) if each and each.repository == group
+        }
+        if group.endswith("/.git"):
+            tops.add(os.path.dirname(group))
+        return tops and {group, *tops}
+
     def _hold(self, pending: list[str], groups: Mapping[str, list[str]]) -> None:
         """Take the paths that stay out of `todo`, with all that cannot go ahead without them."""
         tied = defaultdict(list)
@@ -376,9 +395,8 @@ class Triage:
                 tied[folder].append(path)
         for group, paths in groups.items():
             # Unless forced, a repository stays in step with its files.
-            tree, name = os.path.split(group)
-            if name == ".git" and not self.force:
-                files = [path for path in {*self.todo, *self.conflicts} if places.within(path, tree)]
+            if not self.force and (trees := self._work_trees(group)):
+                files = [path for path in {*self.todo, *self.conflicts} if places.within_any(path, trees)]
                 if group in self.refused or not self.conflicts.keys().isdisjoint(files):
                     pending += files
                     if any(not places.within(path, group) for path in files):

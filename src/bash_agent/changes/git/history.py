@@ -85,17 +85,17 @@ class History:
         elif not name.startswith(_HEADS):
             yield Fact("updated" if old else "new", named_ref(name))
         elif old:
-            yield from self._of_move(short, old, new, f"{repository.folder}/logs/{name}")
+            yield from self._of_move(short, old, new, (repository.folder, name))
         else:
             if not (self._is_new or any(head == (short, "") for head, _ in self._heads.values())):
                 yield Fact("new", named_ref(name))
             if gained := repository.count(new, self._known):
                 yield Fact("commits", short, gained)
 
-    def _of_move(self, name: str, old: str, new: str, log: str) -> Iterator[Fact]:
+    def _of_move(self, name: str, old: str, new: str, log: tuple[str, str]) -> Iterator[Fact]:
         repository = self._repository
         left, gained = repository.count(old, [new]), repository.count(new, [old])
-        if left and gained >= left and any(map(_REWRITING.search, repository.reflog_actions(log))):
+        if left and gained >= left and any(map(_REWRITING.search, repository.reflog_actions(*log))):
             yield Fact("rewritten", name, left)
             gained -= left
         elif left and not repository.count(old, self._remaining):
@@ -105,19 +105,20 @@ class History:
         if gained:
             yield Fact("commits", name, gained)
 
-    def _keeps_files(self, old: str, new: str, log: str) -> bool:
+    def _keeps_files(self, old: str, new: str, log: tuple[str, str]) -> bool:
         """As after `git reset --soft`, which leaves the commits' work in the work tree."""
         was_checked_out = any((a.commit, b.commit) == (old, new) for a, b in self._heads.values())
-        if not was_checked_out or "reset" not in self._repository.reflog_actions(log):
+        if not was_checked_out or "reset" not in self._repository.reflog_actions(*log):
             return False
         return self._changed_names.isdisjoint(map(os.path.basename, self._repository.differing(old, new)))
 
     def _of_head(self, git_dir: str) -> Iterator[Fact]:
         repository, (old, new) = self._repository, self._heads[git_dir]
-        log = f"{git_dir}/logs/HEAD"
+        log = git_dir, "HEAD"
         for marker, action in _UNDER_WAY.items():
-            if self._old.has(path := f"{git_dir}/{marker}") and not self._new.has(path):
-                reflog_actions = repository.reflog_actions(log)
+            had_it = repository.has_marker(self._old, git_dir, marker)
+            if had_it and not repository.has_marker(self._new, git_dir, marker):
+                reflog_actions = repository.reflog_actions(*log)
                 if any("abort" in each for each in reflog_actions) or (action != "rebase" and old == new):
                     yield Fact("aborted", action)
         is_rebasing = any(tree.has(f"{git_dir}/rebase-merge/head-name") for tree in (self._old, self._new))
@@ -126,7 +127,7 @@ class History:
         if is_rebasing:
             if old.branch and not new.branch:
                 yield Fact("rebasing")
-        elif not (old.branch or new.branch) and "checkout" not in repository.reflog_actions(log):
+        elif not (old.branch or new.branch) and "checkout" not in repository.reflog_actions(*log):
             yield from self._of_move("the detached HEAD", old.commit, new.commit, log)
         elif self._renamed.get(_HEADS + new.branch) != _HEADS + old.branch:
             yield Fact("switched", f"branch {new.branch}" if new.branch else f"commit {new.commit[:7]}")

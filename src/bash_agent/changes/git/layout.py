@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from bash_agent.changes import places
@@ -12,17 +13,23 @@ _WORK_TREE = r"(worktrees/[^/]+/)?"
 _CONFIG = re.compile(_WORK_TREE + r"config(\.worktree)?|info/attributes")
 _OWN_CONFIG = re.compile(r".*/(\.gitconfig|\.config/git/config)|/etc/gitconfig", re.DOTALL)
 OBJECTS = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]{38,62}|pack/[\w.-]+|info/(packs|commit-graph.*))")
+SHARED_INDEX = re.compile(_WORK_TREE + r"sharedindex\.(?P<hash>([0-9a-f]{2})+)")
+REF_TABLES = re.compile(_WORK_TREE + r"reftable/(tables\.list|0x[0-9a-fx-]+\.(ref|log))")
 # Any other file in a git directory is listed by name.
 BOOKKEEPING = re.compile(
-    rf"{OBJECTS.pattern}|(logs/)?refs/.+|packed-refs|shallow|info/refs|gc\.(pid|log)|rr-cache/.+"
-    rf"|lfs/(objects|tmp)/.+|worktrees/[^/]+/(commondir|gitdir|locked)|{_WORK_TREE}"
-    r"((logs/)?HEAD|index|[A-Z_]+_(HEAD|MSG|EDITMSG|MODE|RR)|AUTO_MERGE|BISECT_[A-Z_]+"
+    rf"{OBJECTS.pattern}|{SHARED_INDEX.pattern}|{REF_TABLES.pattern}|packed-refs|shallow|info/refs"
+    rf"|gc\.(pid|log)|rr-cache/.+|lfs/(objects|tmp)/.+|worktrees/[^/]+/(commondir|gitdir|locked)|{_WORK_TREE}"
+    r"((logs/)?(HEAD|refs/.+)|index|[A-Z_]+_(HEAD|MSG|EDITMSG|MODE|RR)|AUTO_MERGE|BISECT_[A-Z_]+"
     r"|(rebase-merge|rebase-apply|sequencer)/.+)"
+)
+_OWN_FOLDERS = re.compile(
+    r"branches|hooks|info|lfs|logs|modules|objects|rebase-(merge|apply)|refs|reftable|rr-cache|sequencer"
+    r"|worktrees"
 )
 TEMPLATE = re.compile(r"hooks/[\w-]+\.sample|description|info/exclude")
 _USUAL_SETTING = re.compile(
     r'\[(core|extensions|(remote|branch) "[^"]*")\]|(repositoryformatversion|filemode|bare|logallrefupdates'
-    r"|ignorecase|precomposeunicode|symlinks|objectformat|url|fetch|remote|merge) = (?!ext::).*|"
+    r"|ignorecase|precomposeunicode|symlinks|objectformat|refstorage|url|fetch|remote|merge) = (?!ext::).*|"
 )
 _HOOKS_PATH = re.compile(r'(?im)^\s*hookspath\s*=\s*"?([^"\n\0]+)')
 
@@ -61,6 +68,16 @@ def git_dir_of(path: str, repository: str) -> str:
     return repository + (linked[0] if linked else "")
 
 
+def shared_parts(index: bytes, names: Iterable[str]) -> list[str]:
+    """Of the files beside an index, those that it needs. A split one holds the hash in such a name."""
+    shared = filter(None, map(SHARED_INDEX.fullmatch, names))
+    return [each[0] for each in shared if bytes.fromhex(each["hash"]) in index]
+
+
+def _is_named_so(folder: str) -> bool:
+    return folder.endswith(".git") or ".git/modules/" in folder
+
+
 class Layout:
     def __init__(self, old: Tree, new: Tree) -> None:
         self._trees = old, new
@@ -69,10 +86,14 @@ class Layout:
 
     def repository(self, folder: str) -> str | None:
         """The innermost git directory that is `folder` or holds it."""
-        if ".git" not in folder:
-            return None
         for each, parent in places.not_yet_in(self._repositories, folder):
-            self._repositories[each] = self._repository_at(each) or self._repositories.get(parent)
+            above = self._repositories.get(parent)
+            # A git directory of another name may have the user's folders in it, such as work trees.
+            if above == parent and not (
+                _is_named_so(parent) or _OWN_FOLDERS.fullmatch(os.path.basename(each))
+            ):
+                above = None
+            self._repositories[each] = each if self._is_repository(each) else above
         return self._repositories[folder]
 
     def work_tree(self, folder: str) -> WorkTree | None:
@@ -80,11 +101,14 @@ class Layout:
             self._work_trees[each] = self._starting_at(each) or self._work_trees.get(parent)
         return self._work_trees[folder]
 
-    def _repository_at(self, folder: str) -> str | None:
-        is_one = (folder.endswith(".git") or ".git/modules/" in folder) and any(
-            tree.has(f"{folder}/HEAD") and tree.has(f"{folder}/config") for tree in self._trees
+    def _is_repository(self, folder: str) -> bool:
+        old, new = self._trees
+        if _is_named_so(folder):
+            return any(tree.has(f"{folder}/HEAD") and tree.has(f"{folder}/config") for tree in self._trees)
+        # Or a command could have a folder of the user's pass for one, by adding three names to it.
+        return places.is_git_folder(folder, old.has) or (
+            places.is_git_folder(folder, new.has) and not old.has(folder)
         )
-        return folder if is_one else None
 
     def _starting_at(self, top: str) -> WorkTree | None:
         git_dir = os.path.join(top, ".git")

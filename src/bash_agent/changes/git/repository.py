@@ -8,14 +8,19 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
+from bash_agent.changes import places
 from bash_agent.changes.delta import Tree
-from bash_agent.changes.git.scratch import Deadline, ScratchGit, Unreadable
+from bash_agent.changes.git.layout import shared_parts
+from bash_agent.changes.git.scratch import Deadline, ScratchGit, Unreadable, config_for
+from bash_agent.changes.versions import list_quietly
 
-OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _LOOSE_OR_PACK = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.(pack|idx))")
 _MAX_BYTES = 32 << 20
 _MAX_LIST_BYTES = 8 << 20
 _MAX_PATHSPECS = 50
+_PSEUDO_REFS = ("CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD")
+"""Files in one format of refs, and entries of the tables in the other."""
+_REF_STORAGE = ("HEAD", *_PSEUDO_REFS, "refs", "packed-refs", "logs", "reftable")
 
 
 class Head(NamedTuple):
@@ -30,7 +35,8 @@ class Repository:
 
     def __init__(self, folder: str, old: Tree, new: Tree, deadline: Deadline) -> None:
         self.folder, self.old, self.new, self._deadline = folder, old, new, deadline
-        self._refs: dict[Tree, dict[str, str]] = {}
+        self._lent: dict[tuple[Tree, str], str] = {}
+        self._answers: dict[tuple[str, ...], list[str]] = {}
         self._scratch: ScratchGit | None = None
 
     def close(self) -> None:
@@ -51,45 +57,41 @@ class Repository:
         return [path[cut:] for path, version in paths if path.startswith(start) and not version.is_folder]
 
     def refs(self, tree: Tree) -> dict[str, str]:
-        if tree not in self._refs:
-            packed = os.fsdecode(self._whole(tree, f"{self.folder}/packed-refs", _MAX_LIST_BYTES))
-            rows = (line.partition(" ") for line in packed.split("\n") if line[:1] not in "#^")
-            refs = {name: value for value, _, name in rows}
-            names = set(self.touched(tree, "refs"))
-            for folder, _, files in os.walk(f"{self.folder}/refs"):
-                names.update(f"{folder[len(self.folder) + 1 :]}/{name}" for name in files)
-            for name in names:
-                self._deadline.check()
-                if tree.has(path := f"{self.folder}/{name}") and not name.endswith(".lock"):
-                    refs[name] = tree.text(path)
-            refs = {name: value for name, value in refs.items() if not value.startswith("ref: refs/")}
-            if not all(map(OBJECT_ID.fullmatch, refs.values())):
-                raise Unreadable
-            self._refs[tree] = refs
-        return self._refs[tree]
+        if not tree.has(f"{self.folder}/HEAD"):
+            return {}
+        rows = self._ask(tree, self.folder, "for-each-ref", "--format=%(refname) %(objectname) %(symref)")
+        return {name: value for name, value, target in (row.split(" ") for row in rows) if not target}
 
     def head(self, tree: Tree, git_dir: str) -> Head:
-        text = tree.text(f"{git_dir}/HEAD")
-        if text.startswith("ref: refs/heads/") and not text.endswith("/.invalid"):  # as with a reftable
-            return Head(text.removeprefix("ref: refs/heads/"), self.refs(tree).get(text[5:], ""))
-        if OBJECT_ID.fullmatch(text):
-            return Head("", text)
-        raise Unreadable
+        if not (target := self._ask(tree, git_dir, "symbolic-ref", "--quiet", "HEAD", worst=1)):
+            return Head("", self._ask(tree, git_dir, "rev-parse", "--verify", "HEAD")[0])
+        if not target[0].startswith("refs/heads/"):
+            raise Unreadable
+        return Head(target[0].removeprefix("refs/heads/"), self.refs(tree).get(target[0], ""))
 
-    def _log(self, tree: Tree, path: str) -> list[str]:
-        return [line for line in tree.text(path, _MAX_LIST_BYTES).split("\n") if line]
+    def has_marker(self, tree: Tree, git_dir: str, name: str) -> bool:
+        """One that git keeps while something is under way, such as MERGE_HEAD."""
+        if name not in _PSEUDO_REFS:
+            return tree.has(f"{git_dir}/{name}")
+        return bool(self._ask(tree, git_dir, "rev-parse", "--quiet", "--verify", name, worst=1))
 
-    def reflog_actions(self, path: str) -> list[str]:
+    def _reflog(self, tree: Tree, git_dir: str, ref: str, form: str) -> list[str]:
+        """Newest first."""
+        if not (self.head(tree, git_dir).commit if ref == "HEAD" else ref in self.refs(tree)):
+            return []
+        return self._ask(tree, git_dir, "log", "--walk-reflogs", f"--format=tformat:{form}", ref, "--")
+
+    def reflog_actions(self, git_dir: str, ref: str) -> list[str]:
         """What a reflog has gained, such as "commit (amend)" and "checkout"."""
-        gained = self._log(self.new, path)[len(self._log(self.old, path)) :]
-        return [line.partition("\t")[2].partition(":")[0] for line in gained]
+        if not self._touched:
+            return []
+        old, new = (self._reflog(tree, git_dir, ref, "%gs") for tree in (self.old, self.new))
+        return [line.partition(":")[0] for line in new[: max(len(new) - len(old), 0)]]
 
     def stashes(self, tree: Tree) -> set[str]:
         if not (latest := self.refs(tree).get("refs/stash")):
             return set()
-        log = self._log(tree, f"{self.folder}/logs/refs/stash")
-        logged = (line.partition(" ")[2].partition(" ")[0] for line in log)
-        return {latest, *filter(OBJECT_ID.fullmatch, logged)}
+        return {latest, *self._reflog(tree, self.folder, "refs/stash", "%H")}
 
     def stash_parts(self, stash: str) -> list[str]:
         """The commit it was made on, that of its index, and that of its untracked files if there is one."""
@@ -161,8 +163,58 @@ class Repository:
     def _lend_index(self, tree: Tree, git_dir: str) -> bool:
         if not tree.has(path := f"{git_dir}/index"):
             return False
-        self._git.put(".git/index", self._whole(tree, path, _MAX_BYTES))
+        self._git.put(".git/index", index := self._whole(tree, path, _MAX_BYTES))
+        for name in shared_parts(index, self._names_in(tree, git_dir)):
+            self._git.put(f".git/{name}", self._whole(tree, f"{git_dir}/{name}", _MAX_BYTES))
         return True
+
+    def _ask(self, tree: Tree, git_dir: str, *arguments: str, worst: int = 0) -> list[str]:
+        """Run git on the refs as they are on that side. It only warns of a damaged one, and leaves it out."""
+        question = (f"--git-dir={self._lend_refs(tree if self._touched else self.new, git_dir)}", *arguments)
+        if question not in self._answers:
+            self._answers[question] = self._git.run(*question, worst=worst, strict=True)
+        return self._answers[question]
+
+    def _lend_refs(self, tree: Tree, git_dir: str) -> str:
+        """Returns a git directory of our own that has them."""
+        if (tree, git_dir) not in self._lent:
+            common = None if git_dir == self.folder else self._lend_refs(tree, self.folder)
+            self._lent[tree, git_dir] = own = f"lent{len(self._lent)}"
+            if common:
+                self._git.put(f"{own}/commondir", f"../{common}".encode())
+            else:
+                reftable = bool(re.search(r"(?im)^\s*refstorage\s*=\s*reftable", self.config(tree)))
+                self._git.put(f"{own}/config", config_for(sha256=self.is_sha256, reftable=reftable))
+                self._git.place(f"{own}/objects").symlink_to("../.git/objects")
+            self._mirror(tree, git_dir, own)
+        return self._lent[tree, git_dir]
+
+    def _mirror(self, tree: Tree, git_dir: str, own: str) -> None:
+        """A folder that the command left alone is only linked, since it may hold thousands of refs."""
+        pending = [name for name in _REF_STORAGE if tree.has(f"{git_dir}/{name}")]
+        while pending:
+            self._deadline.check()
+            path, copy = f"{git_dir}/{(name := pending.pop())}", self._git.place(f"{own}/{name}")
+            if not (tree.touched[path].is_folder if path in tree.touched else os.path.isdir(path)):
+                copy.write_bytes(self._whole(tree, path, _MAX_BYTES))
+            elif path in self._touched:
+                copy.mkdir()
+                pending += (f"{name}/{each}" for each in self._names_in(tree, path))
+            else:
+                copy.symlink_to(path)
+
+    @cached_property
+    def _touched(self) -> dict[str, set[str]]:
+        """Each path in the git directory that was touched or holds such a one, with their names in it."""
+        paths = {each for each in (*self.old.touched, *self.new.touched) if places.within(each, self.folder)}
+        names: dict[str, set[str]] = {path: set() for path in paths | places.folders_above(paths)}
+        for folder, name in map(os.path.split, names):
+            names[folder].add(name)
+        return names
+
+    def _names_in(self, tree: Tree, folder: str) -> list[str]:
+        names = {*self._touched.get(folder, ()), *(list_quietly(folder) if os.path.isdir(folder) else ())}
+        return [name for name in names if tree.has(f"{folder}/{name}")]
 
     @property
     def _git(self) -> ScratchGit:

@@ -1,7 +1,7 @@
 """Git, run in an empty repository of our own.
 
 A real repository's config, hooks and attributes can name programs for git to run, so git never sees them.
-It is lent only data: objects, an index and ignore rules.
+It is lent only data: objects, refs, an index and ignore rules.
 """
 
 import os
@@ -15,7 +15,6 @@ from pathlib import Path
 _SECONDS = 5
 _DEEPEST = 200
 """Python makes and removes folders by recursion."""
-_SHA256_CONFIG = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
 
 
 class Unreadable(Exception):
@@ -33,6 +32,13 @@ class Deadline:
         return left
 
 
+def config_for(*, sha256: bool, reftable: bool = False) -> bytes:
+    lines = ["[core]", "repositoryformatversion = 1", "[extensions]"]
+    lines += ["objectformat = sha256"] if sha256 else []
+    lines += ["refstorage = reftable"] if reftable else []
+    return "\n".join(lines).encode()
+
+
 class ScratchGit:
     """Makes its folder at the first use."""
 
@@ -45,26 +51,40 @@ class ScratchGit:
         for name in ("objects/info", "refs"):
             Path(folder.name, ".git", name).mkdir(parents=True)
         Path(folder.name, ".git/HEAD").write_text("ref: refs/heads/main\n")
-        Path(folder.name, ".git/config").write_text(_SHA256_CONFIG if self._sha256 else "")
+        Path(folder.name, ".git/config").write_bytes(config_for(sha256=self._sha256))
         return folder
 
     def close(self) -> None:
         if "_folder" in vars(self):
             self._folder.cleanup()
 
-    def put(self, name: str, content: bytes) -> None:
+    def place(self, name: str) -> Path:
+        """Its folder is made."""
         if name.count("/") > _DEEPEST:
             raise Unreadable
         (path := Path(self._folder.name, name)).parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        return path
+
+    def put(self, name: str, content: bytes) -> None:
+        self.place(name).write_bytes(content)
 
     def borrow_objects(self, folder: str) -> None:
         # Through a link, since the list of alternates cannot hold every name.
-        Path(self._folder.name, ".git/borrowed").symlink_to(folder)
+        self.place(".git/borrowed").symlink_to(folder)
         self.put(".git/objects/info/alternates", b"../borrowed\n")
 
-    def run(self, *arguments: str, lines: Iterable[str] = (), end: str = "\n", worst: int = 0) -> list[str]:
-        """`end` closes each line of input and output. An exit code above `worst` raises `Unreadable`."""
+    def run(
+        self,
+        *arguments: str,
+        lines: Iterable[str] = (),
+        end: str = "\n",
+        worst: int = 0,
+        strict: bool = False,
+    ) -> list[str]:
+        """`end` closes each line of input and output.
+
+        An exit code above `worst` raises `Unreadable`, and with `strict` so does a warning.
+        """
         folder = self._folder.name
         environment = {
             "GIT_DIR": f"{folder}/.git",
@@ -85,6 +105,6 @@ class ScratchGit:
             )
         except (OSError, subprocess.SubprocessError):
             raise Unreadable from None
-        if not 0 <= done.returncode <= worst:
+        if not 0 <= done.returncode <= worst or (strict and done.stderr):
             raise Unreadable
         return os.fsdecode(done.stdout).split(end)[:-1]

@@ -30,13 +30,13 @@ def explain_files(repository: Repository, git_dir: str, top: str, files: list[Ch
     head, new_head = (repository.head(tree, git_dir).commit for tree in (old, new))
     committed = repository.files(head, changes)
     stashes = repository.stashes(new) - repository.stashes(old)
-    reflog_actions = repository.reflog_actions(f"{git_dir}/logs/HEAD")
+    reflog_actions = repository.reflog_actions(git_dir, "HEAD")
     # A deletion that is then committed was still the command's own.
     checks_out = "commit" not in reflog_actions and (
         bool(stashes)
         or (head != new_head and any(action.startswith(_CHECKING_OUT) for action in reflog_actions))
         or any(
-            old.has(f"{git_dir}/{name}") != new.has(f"{git_dir}/{name}")
+            repository.has_marker(old, git_dir, name) != repository.has_marker(new, git_dir, name)
             for name in ("MERGE_HEAD", "REBASE_HEAD")
         )
     )
