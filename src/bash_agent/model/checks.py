@@ -118,6 +118,9 @@ def _typed(name: str, value: Any, kind: str) -> Any:
     if kind != "string" and isinstance(value, str):
         with contextlib.suppress(ValueError, RecursionError):
             value = _parsed(value)
+    # For JSON Schema, 5.0 is an integer. A larger float has lost digits.
+    if kind == "integer" and type(value) is float and value.is_integer() and abs(value) < 2**53:
+        return int(value)
     if type(value) not in _PYTHON_TYPES[kind]:
         raise BadReply(f"the argument {name!r} is not of type {kind}")
     if kind == "string" and "\0" in value:
