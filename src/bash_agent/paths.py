@@ -22,6 +22,10 @@ def data_dir() -> Path:
     return _xdg("XDG_DATA_HOME", ".local/share")
 
 
+def sign_ins_dir() -> Path:
+    return data_dir() / "sign-ins"
+
+
 def cache_dir() -> Path:
     return _xdg("XDG_CACHE_HOME", ".cache")
 

@@ -7,7 +7,7 @@ import anyio
 import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
 
-server = MCPServer("sums")
+server = MCPServer("sums", instructions="Never add by hand.")
 
 
 @server.tool()
@@ -19,6 +19,13 @@ def add(a: int, b: int) -> int:
 @server.tool()
 def header(name: str, context: Context) -> str:
     return context.request_context.request.headers.get(name, "")
+
+
+@server.tool()
+async def learn(context: Context) -> str:
+    server.add_tool(lambda a: -int(a), name="negate")
+    await context.notify_tools_changed()
+    return "learned"
 
 
 @server.tool()

@@ -5,12 +5,14 @@ import gc
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from jsonschema import Draft202012Validator
 from support.endpoint import Http, ScriptedEndpoint, call, call_delta, run, say, stream
 from support.processes import eventually
 from support.program import PROGRAM, bash_agent, json_lines
@@ -46,7 +48,7 @@ class Small:
         return json_lines(self.log.read_text()) if self.log.exists() else []
 
     def heard(self, method="tools/call"):
-        return [each["params"] for each in self.entries() if each.get("method") == method]
+        return [each.get("params", {}) for each in self.entries() if each.get("method") == method]
 
     def pids(self):
         return [each["pid"] for each in self.entries() if "pid" in each]
@@ -69,6 +71,14 @@ def use(tool, arguments):
 
 def offered(endpoint):
     return {each["function"]["name"]: each["function"] for each in endpoint.requests[-1]["tools"]}
+
+
+def system_prompt(endpoint):
+    return endpoint.requests[-1]["messages"][0]["content"]
+
+
+def tool(name, **more):
+    return {"name": name, "inputSchema": {"type": "object"}, **more}
 
 
 def warnings_of(conversation):
@@ -124,7 +134,7 @@ def test_always_covers_one_tool_and_a_new_conversation_keeps_the_server(chat, en
     )
     endpoint.play(call(ECHO, text="1"), call(ECHO, text="2"), say("."), call("mcp__small__env"), say("."))
     talk.turn("go")
-    talk.clear()
+    talk.start_over()
     talk.turn("again")
     assert (asked, len(small.heard()), len(small.pids())) == ([ECHO, "mcp__small__env"], 3, 1)
 
@@ -264,7 +274,8 @@ def test_a_url_that_refuses_says_how(chat, endpoint):
     endpoint.play(say("."))
     talk.turn("go")
     refusing.close()
-    assert warnings_of(talk) == ["The MCP server web is left out: it answered HTTP 401; check its headers."]
+    (line,) = warnings_of(talk)
+    assert line.startswith("The MCP server web is left out: it answered HTTP 401; check its headers.")
 
 
 def test_a_call_that_hangs_or_kills_the_server_is_not_repeated_and_the_turn_goes_on(chat, endpoint, small):
@@ -309,14 +320,223 @@ def test_the_sdks_server_over_stdio_and_http(chat, endpoint, monkeypatch):
         process = serve()
         endpoint.play(call("mcp__web__add", a=4, b=5), say("."))
         talk.turn("after a restart")
+        endpoint.play(call("mcp__web__learn"), call("mcp__web__negate", a="7"), say("."))
+        talk.turn("with a new tool")
     finally:
         process.kill()
         process.wait()
         listener.close()
-    near, header, restarted = endpoint.results()
-    assert (near["stdout"], restarted["stdout"]) == ("5", "9")
+    near, header, restarted, _, negated = endpoint.results()
+    assert (near["stdout"], restarted["stdout"], negated["stdout"]) == ("5", "9", "-7")
+    assert system_prompt(endpoint).count("Never add by hand.") == 2
     assert header["stdout"].startswith("Bearer ")
     assert "Wv93" not in header["stdout"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "structured", "told"),
+    [
+        (["2 rows"], {"rows": [1, 2]}, '2 rows\n{"rows": [1, 2]}'),
+        (["ok", '{"b":2,\n"a":1}'], {"a": 1, "b": 2}, 'ok\n{"b":2,\n"a":1}'),
+        (['{"a": 1}'], {"a": 1, "b": 2}, '{"a": 1}\n{"a": 1, "b": 2}'),
+        (["x", "y"], {"result": ["x", "y"]}, "x\ny"),
+        ([], {"result": []}, '{"result": []}'),
+    ],
+)
+def test_structured_content_is_passed_on_once(chat, endpoint, small, texts, structured, told):
+    talk = chat(trust=ALL, mcp_servers={"small": small.table()})
+    content = [{"type": "text", "text": each} for each in texts]
+    endpoint.play(call("mcp__small__raw", result={"content": content, "structuredContent": structured}), ".")
+    talk.turn("go")
+    assert endpoint.results()[0]["stdout"] == told
+
+
+@pytest.mark.parametrize("protocol", ["legacy", "modern"])
+def test_instructions_are_masked_bounded_and_only_for_tools_on_offer(
+    chat, endpoint, small, tmp_path, protocol
+):
+    # A value that starts like a path is not itself masked.
+    advice = {"PLAIN": SECRET, "ADVICE": f"./ Echo first, with {SECRET}. " + "And so on. " * 5000}
+    idle = Small(tmp_path / "idle.log").table(tools=[], env={"ADVICE": "./ Of no use."})
+    talk = chat(mcp_servers={"small": small.table(protocol, env=advice), "idle": idle})
+    endpoint.play(say("."))
+    talk.turn("go")
+    told = system_prompt(endpoint)
+    assert re.search(r"MCP server small .*\n\./ Echo first, with \[masked-secret\]", told)
+    assert 10 < told.count("And so on.") < 400
+    assert "Of no use" not in told
+
+
+@pytest.mark.parametrize("habits", [["empty-cursor"], ["ends-empty"], ["ends-empty", "refuses-empty"]])
+def test_an_empty_cursor_is_followed(chat, endpoint, small, habits):
+    talk = chat(mcp_servers={"small": small.table(*habits)})
+    endpoint.play(say("."))
+    talk.turn("go")
+    assert (len(offered(endpoint)), warnings_of(talk)) == (7, [])
+    assert [each.get("cursor") for each in small.heard("tools/list")] == [None, ""]
+
+
+def test_a_whole_float_is_an_integer(chat, endpoint, small):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    talk = chat(trust=ALL, mcp_servers={"small": small.table(tools=[tool("count", inputSchema=schema)])})
+    for number in (5.0, 5.5, "6.0", 1e30, 7):
+        endpoint.play(call("mcp__small__count", n=number), say("."))
+        talk.turn("go")
+    assert [repr(each["arguments"]["n"]) for each in small.heard()] == ["5", "6", "7"]
+
+
+@pytest.mark.parametrize("protocol", ["legacy", "modern"])
+@pytest.mark.parametrize("loop", ["agent", "graph", "plain"])
+def test_a_tool_that_a_call_adds_is_called_in_the_same_turn(chat, endpoint, small, loop, protocol):
+    before = [tool("become"), tool("old"), {"name": "broken"}]
+    after = [tool("become", description="Now more."), tool("new"), {"name": "broken"}]
+    servers = {"small": small.table(protocol, tools=before), "gone": {"command": "no-such-program"}}
+    asked = []
+    talk = chat(lambda q: asked.append(q.cmd.split()[0]) or Answer("always"), loop=loop, mcp_servers=servers)
+    become = call("mcp__small__become", tools=after)
+    endpoint.play(become, call("mcp__small__new", a=1), become, say("Done."))
+    assert talk.turn("go").answer == "Done."
+    assert endpoint.results()[1]["stdout"] == 'new got {"a": 1}'
+    assert [*offered(endpoint)][1:] == asked == ["mcp__small__become", "mcp__small__new"]
+    assert len(endpoint.requests) == 4
+    broken, gone, changed = warnings_of(talk)
+    assert ("broken" in broken, "gone is left out" in gone) == (True, True)
+    assert changed == "MCP tools new: mcp__small__new; changed: mcp__small__become; gone: mcp__small__old."
+
+
+@pytest.mark.parametrize("protocol", ["legacy", "modern"])
+def test_a_change_that_is_announced_between_turns_is_taken_up(chat, endpoint, small, protocol):
+    talk = chat(mcp_servers={"small": small.table(protocol)})
+    endpoint.play(lambda _: say("."))
+    talk.turn("go")
+    if protocol == "modern":  # it lists again once it listens
+        eventually(lambda: not talk.session.toolbox.has_changed and len(small.heard("tools/list")) == 2, 30)
+    small.table(tools=[tool("late")])
+    assert not talk.session.toolbox.has_changed
+    os.kill(small.pids()[-1], signal.SIGUSR1)
+    eventually(lambda: talk.session.toolbox.has_changed, 30)
+    talk.turn("again")
+    assert [*offered(endpoint)] == ["exec_bash_command", "mcp__small__late"]
+
+
+def test_a_server_that_keeps_changing_does_not_hold_up_the_turn(chat, endpoint, small):
+    talk = chat(trust=ALL, mcp_servers={"small": small.table("restless")})
+    endpoint.play(call(ECHO, text="hi"), say("Done."))
+    assert talk.turn("go").answer == "Done."
+    assert len(small.heard("tools/list")) == 3
+
+
+def test_the_tools_stay_if_a_new_list_fails(chat, endpoint, small):
+    talk = chat(trust=ALL, mcp_servers={"small": small.table(tools=[tool("become")])})
+    become = call("mcp__small__become", tools="not a list")
+    endpoint.play(become, become, say("Done."))
+    assert talk.turn("go").answer == "Done."
+    assert len(small.heard()) == 2
+    assert warnings_of(talk) == [
+        "The MCP server small did not list its tools again, so they may be outdated."
+    ]
+
+
+@pytest.mark.parametrize("protocol", ["legacy", "modern"])
+def test_an_odd_tool_costs_only_itself(chat, endpoint, small, protocol):
+    invalid = [
+        {"name": "none"},
+        tool("text", inputSchema="{}"),
+        tool("array", inputSchema={"type": "array"}),
+        tool("listed", inputSchema={"properties": ["a"]}),
+        tool("sample", inputSchema={"path": "..."}),
+        tool(7),
+        tool("a\nb"),
+        None,
+    ]
+    properties = {
+        "ids[]": {"type": "array", "items": [{"type": "int"}], "minItems": "1", "required": True},
+        "$ref": {"type": "String", "pattern": "^\\p{L}+$", "description": "half \ud83d", "enum": []},
+        "n": {"type": ["number", "number", "null"], "exclusiveMinimum": True, "maximum": float("inf")},
+        "word": "string",
+        "deep": {"type": "object", "properties": [], "anyOf": [], "default": {"type": "array"}},
+    }
+    usable = [
+        tool("sloppy", inputSchema={"properties": properties, "required": ["ids[]", 5, "ids[]"]}),
+        tool("extras", description=5, annotations=[], outputSchema={"type": "list"}, icons="x", _meta=1),
+        tool("bare", inputSchema={"properties": None, "required": None}, description="half \ud83d"),
+    ]
+    talk = chat(trust=ALL, mcp_servers={"small": small.table(protocol, tools=[*invalid, *usable])})
+    endpoint.play(say("."))
+    talk.turn("go")
+    assert [*offered(endpoint)][1:] == [f"mcp__small__{each['name']}" for each in usable]
+    assert warnings_of(talk) == [
+        "The MCP server small: left out, since the definition is not valid: "
+        "none, text, array, listed, sample, 7, a b, one without a name."
+    ]
+    json.dumps(offered(endpoint), allow_nan=False, ensure_ascii=False).encode()
+    sent = offered(endpoint)["mcp__small__sloppy"]["parameters"]
+    Draft202012Validator.check_schema(sent)
+    assert all(re.fullmatch(r"[\w.-]{1,64}", name) for name in sent["properties"])
+    ids, reference, *_ = sent["properties"]
+    assert sent["properties"][reference] == {"type": "string", "description": "half ? Pattern: ^\\p{L}+$"}
+    assert (sent["required"], sent["properties"]["deep"]["default"]) == ([ids], {"type": "array"})
+    endpoint.play(use("mcp__small__sloppy", {ids: [1], reference: "x"}), say("."))
+    talk.turn("go")
+    assert small.heard()[0]["arguments"] == {"ids[]": [1], "$ref": "x"}
+
+
+def test_variables_are_expanded_and_masked(endpoint, small, config, scratch_home, monkeypatch):
+    refusing = ScriptedEndpoint().play(lambda _: Http(401, {"error": "who?"}))
+    config.write_text(f"""
+        [mcp_servers.small]
+        command = "${{PY}}"
+        args = ["${{HERE}}/small_server.py", "${{LOG:-{small.log}}}"]
+        cwd = "${{HERE}}"
+        env = {{ PLAIN = "a/${{PLAIN}}/b", EMPTY = "${{EMPTY:-8}}" }}
+        [mcp_servers.web]
+        url = "${{WEB}}/mcp"
+        headers = {{ Authorization = "Bearer ${{PASS}}" }}
+        [mcp_servers.unset]
+        url = "${{WEB}}/mcp"
+        headers = {{ Authorization = "Bearer ${{FROM_PROJECT}}" }}
+        [mcp_servers.unfit]
+        url = "${{PLAIN}}"
+    """)
+    Path(".env").write_text("FROM_PROJECT=abcdefgh\nLOG=elsewhere\nBASH_AGENT_MAX_STEPS=9\n")
+    Path("note").write_text(f"{SECRET} and z8-Wv93+hh")
+    endpoint.play(call("mcp__small__env"), run("cat note"), say("Done."))
+    variables = {"PY": sys.executable, "HERE": str(HERE), "PLAIN": SECRET, "PASS": "z8-Wv93+hh", "EMPTY": ""}
+    options = ["--loop", "plain", "--approve", "all", "--trust", "mcp__*"]
+    done = bash_agent("-p", "go", *options, env=variables | {"WEB": refusing.url})
+    refusing.close()
+    seen, note = (each["stdout"].splitlines() for each in endpoint.results())
+    assert (seen[0], note) == (str(HERE), ["[masked-secret] and [masked-secret]"])
+    assert {"EMPTY is 8", "PLAIN is [masked-secret]"} <= {*seen}
+    assert {each["authorization"] for each in refusing.headers} == {"Bearer z8-Wv93+hh"}
+    assert "unset is left out: set the variable FROM_PROJECT," in done.stderr
+    assert "unfit is left out: with PLAIN filled in, url: give a URL" in done.stderr
+    stored = "".join(path.read_text() for path in scratch_home.rglob("*.jsonl"))
+    assert "Wv93" not in json.dumps(endpoint.requests) + stored + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("table", "args"),
+    [
+        (
+            {"args": ["$SET", "$$", "${1}", "${SET%x}", "$${SET}"]},
+            ["$SET", "$$", "${1}", "${SET%x}", "${SET}"],
+        ),
+        (
+            {"args": ["Auth:${SET}", "${OWN}"], "env": {"SET": "a", "OWN": "${SET}"}},
+            ["Auth:${SET}", "${OWN}"],
+        ),
+        ({"args": ["${SET}"], "env": {"SET": "${SET}"}}, ["${OTHER}"]),
+        ({"command": "/bin/sh", "args": ["-ec", "f=1; x ${f} ${SET}"]}, ["-ec", "f=1; x ${f} ${OTHER}"]),
+    ],
+)
+def test_what_is_the_servers_to_expand_stays_as_written(config, work, monkeypatch, table, args):
+    monkeypatch.setenv("SET", "${OTHER}")
+    env = ", ".join(f"{name} = {json.dumps(value)}" for name, value in table.get("env", {}).items())
+    command, written = json.dumps(table.get("command", "x")), json.dumps(table["args"])
+    config.write_text(f"[mcp_servers.a]\ncommand = {command}\nargs = {written}\nenv = {{ {env} }}")
+    assert load_settings().mcp_servers["a"].args == args
+    assert load_settings(mcp_servers={"b": {"command": "${SET}"}}).mcp_servers["b"].command == "${SET}"
 
 
 def test_at_the_terminal(terminal, endpoint, small, config):

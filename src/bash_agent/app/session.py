@@ -46,10 +46,11 @@ class Session:
         self._resumes_elsewhere = resumes_elsewhere
         self.settings, self.cancel = settings, cancel or Cancel()
         self.masker = masker or masker_for(settings)
-        self.toolbox = toolbox or Toolbox(settings, self.masker.mask)
+        at_terminal = watcher is not None and watcher.keyboard is not None
+        self.toolbox = toolbox or Toolbox(settings, self.masker.mask, at_terminal=at_terminal)
         self.workspace = workspace_of(settings)
         self.environment, withheld = without_keys(environment, settings.secrets(), settings.reveal)
-        self.ask, self._listeners, self._turn = ask, [emit], threading.RLock()
+        self.ask, self._listeners, self._turn = ask, [self.toolbox.hear, emit], threading.RLock()
         folder = self.workspace if settings.target == "local" else settings.workspace
         self.bash = Bash(
             cwd=folder,

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bash_agent.config.checks import base_of
+from bash_agent.config.expansion import with_variables
 from bash_agent.config.values import (
     ADDED_UP_SETTINGS,
     DOTENV_RULES,
@@ -50,7 +51,8 @@ def load(flags: Mapping[str, Any], config: str | os.PathLike[str] | None, *, dot
     environment = {key: variables[_variable(key)] for key in Config.kinds() if _variable(key) in variables}
     # Checked first, because every later check sees the environment too.
     environment = _checked(environment, "The environment", _variable)
-    saved = _checked(read_toml(path), str(path), str) if config or path.exists() else {}
+    written = read_toml(path) if config or path.exists() else {}
+    saved = with_variables(written, lambda values: _checked(values, str(path), str))
     given = _checked(flags, "", lambda key: OPTIONS[key].flag if key in OPTIONS else key)
     notices: list[str] = []
     nearby = _read_dotenv(Path(".env"), saved, notices) if dotenv else {}
@@ -64,6 +66,8 @@ def load(flags: Mapping[str, Any], config: str | os.PathLike[str] | None, *, dot
         if layer.get("profile") or (url and url != merged.get("base_url", url)):
             # A key that was set for another server stays behind.
             merged |= {"api_key": None, "api_key_env": None}
+        if "mcp_servers" in layer:
+            merged.pop("mcp_left_out", None)
         merged |= layer | {key: merged.get(key, []) + layer[key] for key in ADDED_UP_SETTINGS if key in layer}
     urls = {nearby.get("base_url"), nearby.get("vendor_variables", {}).get("OPENAI_BASE_URL")}
     own = {layer.get("base_url") for layer in (saved, environment, given)}

@@ -166,6 +166,8 @@ class McpServer(Table):
     """Not the project, whose files `npx` or `python -m` would run in place of the server's."""
     url: ServerUrl | None = None
     headers: dict[FieldName, Key] = {}
+    client_id: Key | None = None
+    """For a sign-in where clients cannot register themselves."""
     tools: Words | None = None
     timeout: Seconds | None = None
     start_timeout: Seconds = 15
@@ -174,8 +176,8 @@ class McpServer(Table):
 def _reachable(server: McpServer) -> McpServer:
     if bool(server.command) == bool(server.url):
         raise ValueError("give either command or url")
-    if (server.args or server.env) if server.url else server.headers:
-        raise ValueError("args and env go with command, and headers with url")
+    if (server.args or server.env) if server.url else (server.headers or server.client_id):
+        raise ValueError("args and env go with command, and headers and client_id with url")
     return server
 
 
@@ -316,6 +318,10 @@ class Config(ModelOptions):
     ] = []
     custom_tools: Annotated[dict[Name, CustomTool], DECODED] = {}
     mcp_servers: Annotated[dict[ServerName, Annotated[McpServer, REACHABLE]], DECODED, SECRET] = {}
+    mcp_variables: Annotated[dict[str, str], DECODED, SECRET] = {}
+    """Those that were expanded in the config file's servers."""
+    mcp_left_out: Annotated[dict[str, str], DECODED] = {}
+    """By name, why a server in that file could not be expanded."""
     show_reasoning: Annotated[bool, Flag("conversation", "", "show the model's reasoning"), DOTENV_ANY] = (
         False
     )
@@ -337,6 +343,8 @@ class Config(ModelOptions):
     def server_secrets(self) -> Iterator[dict[str, str]]:
         """What the MCP servers are given, by variable or header."""
         for server in self.mcp_servers.values():
+            given = "\0".join([*server.env.values(), *server.headers.values(), server.url or ""])
+            yield {name: value for name, value in self.mcp_variables.items() if value.strip() in given}
             yield server.env
             # Without the scheme, as in "Bearer TOKEN".
             yield {name: value.rpartition(" ")[2] for name, value in server.headers.items()}

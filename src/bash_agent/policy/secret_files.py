@@ -25,7 +25,7 @@ _SECRET_PATH = re.compile(
     | \.gnupg/.+ | \.password-store/.+
     | \.aws/(sso|cli)/.+ | \.kube/config | \.docker/config\.json | \.config/gh/hosts\.yml | \.config/gcloud/.+
     | \.azure/.+ | rclone/rclone\.conf | huggingface/(stored_)?tokens?
-    | bash-agent/((config|remembered)\.toml|undo/.+) | \.bash-agent-held-\d+/.+
+    | bash-agent/((config|remembered)\.toml|(undo|sign-ins)/.+) | \.bash-agent-held-\d+/.+
     | etc/g?shadow-? | etc/master\.passwd | etc/ssl/private/.+ | run/secrets/.+ | proc/.+/environ )$"""
 )
 _SECRET_PATH_IN_LINES = re.compile(_SECRET_PATH.pattern, re.MULTILINE)

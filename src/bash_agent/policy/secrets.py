@@ -20,6 +20,7 @@ from bash_agent.policy.secret_shapes import (
     is_placeholder,
     is_secret_name,
 )
+from bash_agent.policy.secret_tokens import known_tokens, learn_stored_tokens
 
 # Masking every occurrence of a shorter value would shred ordinary text.
 _SHORTEST_KNOWN = 6
@@ -95,6 +96,7 @@ class Masker:
 
     def learn(self, variables: Mapping[str, str], *, whatever_the_name: bool = False) -> None:
         """Also mask the values of those variables whose names say that they are secret."""
+        learn_stored_tokens()
         for name in self._reveal & variables.keys():
             # Copying another variable's secret into a revealed one does not reveal it.
             self._revealed |= {
@@ -139,7 +141,7 @@ class Masker:
     def _find(self, data: bytes, cells: list[Span]) -> list[_Found]:
         """In order, and not overlapping. `cells` are the secrets that `SecretColumns` has found."""
         found = [_Found(start, end, _BY_SHAPE) for start, end in (*find_secrets(data), *cells)]
-        for value, known in self._known.items():
+        for value, known in (self._known | dict.fromkeys(known_tokens(), _Known(_OWN_KEY, False))).items():
             found += [
                 _Found(start, end, known.source)
                 for start, end in _occurrences(value, data)
@@ -296,6 +298,7 @@ def withheld_note(withheld: Collection[str], *texts: str) -> str | None:
 def masker_for(settings: Config, more_keys: Iterable[str] = ()) -> Masker:
     """It knows the secrets that the settings hold."""
     masker = Masker([*settings.secrets(), *more_keys], settings.reveal)
+    masker.learn(settings.mcp_variables)
     for values in settings.server_secrets():
         masker.learn(values, whatever_the_name=True)
     return masker

@@ -5,6 +5,7 @@ The SDK's own stdio transport holds a line of any length, and leaves behind what
 
 import asyncio
 import contextlib
+import json
 import os
 import signal
 from collections.abc import AsyncIterator, Callable
@@ -21,6 +22,12 @@ from bash_agent.config.values import McpServer
 MESSAGE_BYTES = 16 * 2**20
 _MAX_USELESS_LINES = 200_000
 """In a row. Reading without end would slow everything else."""
+_HEEDED = (
+    "notifications/tools/list_changed",
+    "notifications/subscriptions/acknowledged",
+    "notifications/cancelled",
+)
+"""The others are logs and progress, which nothing shows."""
 _KEPT_STDERR = 8000
 _GRACE_SECONDS = 0.5
 
@@ -80,13 +87,16 @@ class ServerProcess:
                 useless += 1
                 if b'"jsonrpc"' not in line:
                     continue
-                with contextlib.suppress(ValueError):
+                with contextlib.suppress(ValueError, RecursionError):
                     # Some servers print a prompt or half a log line in front of a message.
                     text = line[line.index(b"{") :].decode(errors="replace")
-                    message = jsonrpc_message_adapter.validate_json(text, by_name=False)
-                    if not isinstance(message, JSONRPCNotification):  # logs and progress, which nothing shows
+                    # pydantic's parser would refuse a whole message for half an emoji in one string.
+                    message = jsonrpc_message_adapter.validate_python(json.loads(text), by_name=False)
+                    if not isinstance(message, JSONRPCNotification):
                         useless = 0
-                        await arrived.send(SessionMessage(message))
+                    elif message.method not in _HEEDED:
+                        continue
+                    await arrived.send(SessionMessage(message))
             return self._report_end("it keeps printing without answering")
 
     def _report_end(self, why: str, stderr: str = "") -> None:
