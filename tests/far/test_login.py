@@ -38,6 +38,22 @@ def test_the_profile_gives_the_path_variables_and_umask(there, installed, work, 
     assert (there.home / "logins").read_text() == "once\n"
 
 
+def test_the_logins_path_is_the_users_own_to_the_guard(there, work, endpoint):
+    (there.home / ".profile").write_text(EXTENDS)
+    endpoint.play(run("ls"), run("PATH=/tmp:$PATH; ls"), "Done.")
+    bash_agent("-p", "go", "--approve", "reads", "--target", there.name, "--workspace", work)
+    ran, declined = endpoint.results()
+    assert ran["exit_code"] == 0 and "needs approval" in declined["error"]
+
+
+def test_steps_from_before_a_profile_moved_the_data_folder_are_still_undone(there, work):
+    (there.tools / "bash-agent").symlink_to(PROGRAM)
+    (there.home / ".profile").write_text(EXTENDS)
+    assert there.run("touch made").returncode == 0
+    (there.home / ".profile").write_text(f"{EXTENDS}export XDG_DATA_HOME=$HOME/data\n")
+    assert bash_agent("undo", *there.flags).returncode == 0 and not (work / "made").exists()
+
+
 @pytest.mark.parametrize(
     ("shell", "file", "profile"),
     [

@@ -44,6 +44,20 @@ def test_a_long_diff_opens_less_and_a_missing_pager_loses_nothing(terminal, work
     assert terminal("diff", env={"PAGER": "no-such-pager"}).shows("+a line 39 of many").wait() == 0
 
 
+def test_a_drafts_edits_stand_above_its_question(endpoint, terminal, work, need):
+    need("bwrap")
+    endpoint.play(run(change(work)), "All drafted.")
+    user = terminal("--approve", "draft", **NARROW).ask("go").question()
+    screen = "\n".join(user.lines[-24:])
+    assert all(text in screen for text in ("All drafted.", "+a line 0 of many", "d shows them\n(? for more)"))
+    user.answer("?").shows("pick the files").question()
+
+
+def test_help_fits_eighty_columns(endpoint, terminal):
+    user = terminal(size=(60, 200)).ask("/help").shows("Ctrl-B").prompt()
+    assert max(len(line) for line in user.lines if "|" not in line) < 80
+
+
 def test_shift_tab_goes_round_the_modes_and_keeps_the_line(endpoint, terminal):
     endpoint.play("Over.")
     user = terminal().prompt().send("half")
@@ -114,6 +128,13 @@ def test_what_the_model_reads_folds_to_a_line_and_its_notes_are_not_shown(endpoi
     assert user.text.count("row 7") == 1 and "No such file" in user.text
     assert "iconv" in endpoint.results()[1]["note"] and not re.search("iconv|only reads", user.text)
     user.ask("/output").shows("row 7", 2)
+
+
+def test_the_user_hears_of_a_mask_and_only_the_model_what_to_do_about_it(endpoint, terminal):
+    endpoint.play(run("echo $MY_TOKEN"), "Over.")
+    user = terminal(env={"MY_TOKEN": "k9Xq72Lm0Zp4Wd81"}).ask("go").answer("y").shows("Over.")
+    assert "--reveal MY_TOKEN" in user.text and "never write" not in user.text
+    assert "never write the mask back" in endpoint.results()[0]["note"]
 
 
 def test_a_skill_is_a_command_with_completion(endpoint, terminal, work):

@@ -79,6 +79,14 @@ def test_a_test_run_takes_three_lines_and_the_rest_is_behind_a_key(
     user.answer("?").shows("./check is not on the allowlist").shows("  e   edit").question()
 
 
+def test_a_second_test_run_that_rewrites_one_cached_file_is_no_edit(work, need):
+    need("bwrap")
+    (work / ".pytest_cache").mkdir()
+    (work / ".pytest_cache/lastfailed").write_text("{}\n")
+    told = bash_agent("preview", "echo '{1}' > .pytest_cache/lastfailed").stdout.splitlines()[1:]
+    assert told == ["  writes 1 cached or ignored file: .pytest_cache/; can be undone"]
+
+
 def test_a_rewritten_ignored_file_is_named_even_if_that_takes_a_line():
     changes = tuple(Change("modified", f"/w/{n * 30}", role="ignored", root=f"/w/{n * 30}") for n in "ab")
     assert "a" * 30 in "".join(shown(Effect("/w", True, changes, exit_code=1)))

@@ -114,10 +114,13 @@ async def test_a_command_is_shown_approved_undone_and_loaded_again(endpoint, wor
     (work / "gone.txt").write_text("bye\n")
     cmd = "sed -i 's/line 250$/changed/' a.txt; echo '```' > new.md; rm gone.txt"
     new = old.replace("line 250\n", "changed\n")
+    (work / ".claude/skills/ship").mkdir(parents=True)
+    (work / ".claude/skills/ship/SKILL.md").write_text("---\ndescription: Ships.\n---\n")
     async with editing() as editor:
         await editor.open(work)
         await asyncio.to_thread(eventually, lambda: editor.of("available_commands_update"))
-        assert "undo" in [each.name for each in editor.of("available_commands_update")[0].available_commands]
+        offered = editor.of("available_commands_update")[0].available_commands
+        assert {"undo", "ship"} <= {each.name for each in offered}
         endpoint.play(run(cmd), "Left alone.")
         assert await editor.say("edit", "reject_once") == "end_turn"
         [question] = editor.questions

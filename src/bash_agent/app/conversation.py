@@ -45,6 +45,7 @@ from bash_agent.loops.budget import GoOn
 from bash_agent.loops.steps import Steps
 from bash_agent.model.connect import connect
 from bash_agent.model.endpoint import Endpoint
+from bash_agent.policy.secrets import MASK_ADVICE
 from bash_agent.shell.interfaces import Watcher
 from bash_agent.tools.toolsets import tools_for
 from bash_agent.transcript.record_file import Record
@@ -351,7 +352,7 @@ class Conversation:
         notes, self.record.notes = [*self.record.notes, *self.session.take_job_news()], []
         notes += self.guidance.take_news()
         if masked:
-            notes.append(masked)
+            notes.append(f"{masked} {MASK_ADVICE}")
             self.session.emit(Notice(masked, warning=True))
         if self._steps and self._told_date != today():
             self._told_date = today()

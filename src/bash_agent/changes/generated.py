@@ -24,7 +24,10 @@ _BUILD_FOLDER = re.compile(
     r"(^|/)(_?build|dist|target|out|obj|bin|venv|coverage|htmlcov|_site|cmake-build-\w+"
     r"|\.(next|nuxt|gradle|turbo|svelte-kit))/"
 )
-_ARTEFACT = re.compile(r"\.(py[co]|o|obj|a|so|dylib|class|d|gc(da|no)|tsbuildinfo|coverage|eslintcache)$")
+_ARTEFACT = re.compile(
+    r"\.(py[co]|o|obj|a|so|dylib|class|d|gc(da|no)|tsbuildinfo|coverage|eslintcache)$"
+    r"|/\.(pytest|mypy|ruff)_cache/|/node_modules/\.(cache|vite)/"
+)
 _PRECIOUS = re.compile(
     r"(^|/)\.env(rc|\.[^/]*)?$|\.(env|db|sqlite3?|duckdb|rdb|kdbx|key|pem|tfstate)(-wal|-journal)?$",
     re.IGNORECASE,

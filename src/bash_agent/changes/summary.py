@@ -23,7 +23,8 @@ _IN_HOME = r"""
 """
 _IN_PROJECT = r"""
     \.envrc | \.(husky|githooks|devcontainer) | \.pre-commit-config\.yaml | \.vscode/(tasks|settings)\.json
-    | \.github/workflows | \.gitlab-ci\.yml | AGENTS\.md | \.mcp\.json | \.claude/settings[^/]*\.json
+    | \.github/workflows | \.gitlab-ci\.yml | \.mcp\.json | \.claude/settings[^/]*\.json
+    | (AGENTS|CLAUDE)\.md | \.(agents|claude)/skills
 """
 _STARTS_IN_HOME = re.compile(rf"(?x) /({_IN_HOME}) (/|$)")
 _STARTS_IN_PROJECT = re.compile(rf"(?x) /({_IN_PROJECT}) (/|$)")

@@ -52,7 +52,7 @@ def main(args: Namespace) -> int:
         raise UsageError("Give either one command in quotes, or --batch.")
     settings = read_settings(args)
     workspace, mode = workspace_of(settings), settings.approve
-    guard, _ = guard_for(settings, str(workspace), args.environment)
+    guard, _ = guard_for(settings, str(workspace), args.environment if settings.target == "local" else {})
     facts = ShellFacts(str(workspace), args.environment, remote=settings.target != "local")
     if settings.aliases and not facts.remote:
         facts = _with_own_definitions(facts, settings)

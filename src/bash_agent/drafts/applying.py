@@ -139,7 +139,7 @@ class Application:
                 entries[path] = entry
         groups = Groups({path: entry[:2] for path, entry in entries.items()}, contents)
         for path in [path for path in entries if groups.is_index(path)]:
-            if groups.same_index(*entries[path][:2]):
+            if groups.same_index(*entries[path][:2], path):
                 del entries[path]
         changes = [each for each in self._draft.changes if not entries.keys().isdisjoint(each.paths)]
         entries = self._other_names(entries) | entries

@@ -78,7 +78,7 @@ class Piped:
         # End on whole lines, unless the lines are very long.
         head = head[: head.rfind("\n", _HEAD_CHARS // 2) + 1] or head
         tail = tail[tail.find("\n", 0, _TAIL_CHARS // 2) + 1 :]
-        note = f"\n[{said}]" if (said := masks.note()) else ""
+        note = f"\n[{said}]" if (said := masks.for_model()) else ""
         return f"{head}\n[... the middle of {self.size} bytes is cut ...]\n{tail}{note}"
 
     def _save(self, session: Session) -> str | None:

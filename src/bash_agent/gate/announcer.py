@@ -40,7 +40,10 @@ class Announcer:
     def proposed(self, request: Request, judgement: Judgement) -> None:
         label, sketch = ("", "") if request.edited else (request.action.label, request.action.sketch)
         only_files = judgement.verdict is Verdict.CONFIRM and not (
-            judgement.sensitive or judgement.beyond_files or judgement.needs or judgement.clients
+            judgement.sensitive
+            or judgement.beyond_files
+            or judgement.clients
+            or any(need.kind != "files" for need in judgement.needs)
         )
         call, verdict = request.origin.call, judgement.verdict.value
         only_unlisted = judgement.reason == describe_unlisted({name: name for name in judgement.unlisted})

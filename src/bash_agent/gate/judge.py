@@ -31,7 +31,10 @@ def facts_of(bash: Bash, workspace: str) -> ShellFacts:
 class Judge:
     def __init__(self, context: GateContext) -> None:
         self._context, self._settings, self._masker = context, context.settings, context.masker
-        self._guard, self.grants = guard_for(context.settings, context.workspace, context.bash.environment)
+        bash = context.bash
+        # On a target, the user's own choice is what their login there has set.
+        own = bash.state.values() if bash.target.remote else bash.environment
+        self._guard, self.grants = guard_for(context.settings, context.workspace, own)
 
     def request(self, request: Request) -> Judgement:
         if request.action.touches_nothing:

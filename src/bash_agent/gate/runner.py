@@ -8,7 +8,7 @@ from bash_agent.core import DEFAULT_OUTPUT_BYTES, Judgement, Request, Verdict
 from bash_agent.events import Notice, Result
 from bash_agent.gate.interface import GateContext, Invoke, ToolReturn
 from bash_agent.policy.job_references import with_last_job
-from bash_agent.policy.secrets import withheld_note
+from bash_agent.policy.secrets import MASK_ADVICE, withheld_note
 from bash_agent.shell import unvouched
 from bash_agent.shell.bash import Bash, Completed, Pausing
 from bash_agent.shell.capture import Capture
@@ -51,7 +51,7 @@ def run_command(
     withheld = [] if bash.target.remote else [name for name in context.withheld if not bash.state.value(name)]
     notes = filter(None, [*ran.notes, masks.note(), withheld_note(withheld, cmd, stdout, stderr)])
     result = Result(call_id, ran.status, ran.exit_code, stdout, stderr, ran.cwd, [*notes], None, seconds)
-    result.advice += ran.advice
+    result.advice += [*ran.advice, *([MASK_ADVICE] if masks.note() else [])]
     return result
 
 
@@ -70,7 +70,9 @@ def run_tool(context: GateContext, request: Request, invoke: Invoke) -> Result:
         with watcher:
             watcher.output("stdout", output.encode())
     notes, seconds = [*filter(None, [outcome.note, masks.note()])], time.monotonic() - started
-    return Result(call_id, outcome.status, outcome.exit_code, output, "", bash.cwd, notes, seconds=seconds)
+    result = Result(call_id, outcome.status, outcome.exit_code, output, "", bash.cwd, notes, seconds=seconds)
+    result.advice += [MASK_ADVICE] if masks.note() else []
+    return result
 
 
 def run_quietly(context: GateContext, cmd: str, wall: Wall | None) -> str | None:

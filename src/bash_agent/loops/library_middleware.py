@@ -56,7 +56,7 @@ def _masked(message: _Message, masker: Masker) -> _Message:
 
     content = message.content
     parts = list(map(masked, [content] if isinstance(content, str) else content))
-    if not (note := masks.note()):
+    if not (note := masks.for_model()):
         return message
     opening = f"[{note}]\n\n"
     if isinstance(content, str):

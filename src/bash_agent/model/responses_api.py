@@ -72,10 +72,17 @@ def read(events: Iterable[dict[str, Any] | None], progress: Progress) -> Draft:
             case "response.completed":
                 return _draft(event["response"], "stop", progress)
             case "response.incomplete":
-                return _draft(event["response"], "length", progress)
+                return _draft(event["response"], _why_incomplete(event["response"]), progress)
             case None if event.get("object") == "response":
-                return _draft(event, "stop" if event["status"] == "completed" else "length", progress)
+                return _draft(
+                    event, "stop" if event["status"] == "completed" else _why_incomplete(event), progress
+                )
     return Draft()
+
+
+def _why_incomplete(response: dict[str, Any]) -> str:
+    is_filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
+    return "content_filter" if is_filtered else "length"
 
 
 def _draft(response: dict[str, Any], finish_reason: str, progress: Progress) -> Draft:

@@ -106,7 +106,7 @@ class Lookup:
         folder = folder.rstrip("/")
         if folder in _SYSTEM_FOLDERS:
             return True
-        if scope.facts.remote or folder not in self._own_folders:
+        if folder not in self._own_folders:
             return False
         # A project's own programs may be a stranger's, unlike those elsewhere in the home folder.
         home = scope.facts.variables.get("HOME", "") + "/"

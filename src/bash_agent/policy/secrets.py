@@ -40,6 +40,10 @@ _JOINED_AFTER = re.compile(rb"[\w/]|[.-]\w")
 # These end in a letter but begin no word: mysql's -p, an escaped line end, and a colour code.
 _NO_WORD_BEFORE = re.compile(rb"(?:\s-[A-Za-z]|\\[nrt]|\x1b\[[\d;]*[mK])\Z")
 _MASK_BYTES = MASK.encode()
+MASK_ADVICE = (
+    "The real file or variable is intact, so never write the mask back. "
+    "The user can allow a value by starting with --reveal and a variable that holds it."
+)
 _OWN_KEY, _BY_SHAPE = "the agent's own key", "text that looks like a secret"
 _MOST_NAMED = 5
 
@@ -188,17 +192,17 @@ class NotingMasker:
         return MaskedStream(self._find_and_note)
 
     def note(self) -> str | None:
-        """One sentence for the model and the user, or None if nothing was masked."""
+        """For the user, and with `MASK_ADVICE` for the model. None if nothing was masked."""
         if not (sources := self._sources):
             return None
         variables = sorted(sources - {_OWN_KEY, _BY_SHAPE})
         named = ", ".join(variables[:_MOST_NAMED]) + (" and others" if variables[_MOST_NAMED:] else "")
         what = [*([f"the value of {named}"] if named else []), *sorted(sources & {_OWN_KEY, _BY_SHAPE})]
-        how = f"--reveal {variables[0]}" if variables else "--reveal and a variable that holds it"
-        return (
-            f"{MASK} hides {' and '.join(what)}: the real file or variable is intact, so never write "
-            f"the mask back; the user can allow a value by starting with {how}."
-        )
+        how = f" (--reveal {variables[0]} allows it)" if variables else ""
+        return f"The model sees {MASK} for {' and '.join(what)}{how}."
+
+    def for_model(self) -> str | None:
+        return (note := self.note()) and f"{note} {MASK_ADVICE}"
 
     def _find_and_note(self, data: bytes, cells: list[Span]) -> list[_Found]:
         found = self._find(data, cells)
@@ -290,8 +294,8 @@ def withheld_note(withheld: Collection[str], *texts: str) -> str | None:
     if not mentioned:
         return None
     return (
-        f"The user has set {', '.join(mentioned)}, but bash-agent withholds model keys from commands; "
-        f"the user can allow it by starting with --reveal {','.join(mentioned)}."
+        f"{', '.join(mentioned)} is set, but bash-agent withholds model keys from commands. "
+        f"Starting it with --reveal {','.join(mentioned)} allows that."
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from bash_agent.core import Proposal, Request
 from bash_agent.errors import AgentError, Interrupted
 from bash_agent.events import Decision, Emit, Event, Notice, Proposed, Result, Waiting
-from bash_agent.policy.secrets import Masker
+from bash_agent.policy.secrets import MASK_ADVICE, Masker
 from bash_agent.remote.protocol import EVENTS, Broken, decoded
 from bash_agent.shell.bash import Completed
 
@@ -33,6 +33,7 @@ def own_command(ran: Completed, masker: Masker) -> Completed:
         stderr=cut(ran.stderr, masker),
         cwd=ran.cwd[:_SENTENCE_CHARS],
         notes=tuple(cut(note, masker, _SENTENCE_CHARS) for note in ran.notes[:_MOST_NOTES]),
+        advice=(),
     )
 
 
@@ -78,8 +79,9 @@ class Vetter:
             case Proposed():
                 label, sketch = ("", "") if request.edited else (request.action.label, request.action.sketch)
                 verdict, reason = event.verdict[:20], self._sentence(event.reason)
-                return Proposed(
-                    request.origin.call, request.cmd or "", verdict, reason, label, sketch, event.only_files
+                call, cmd = request.origin.call, request.cmd or ""
+                return replace(
+                    event, id=call, cmd=cmd, verdict=verdict, reason=reason, label=label, sketch=sketch
                 )
             case Decision(_, answer, by):
                 return Decision(request.origin.call, answer[:20], by[:40])
@@ -92,7 +94,7 @@ class Vetter:
         masks, chars = self._masker.noting(), max(self.request.output_bytes + _SENTENCE_CHARS, _OUTPUT_CHARS)
         for output in (result.stdout, result.stderr):
             masks.mask(output[:chars])
-        notes = [self._sentence(note) for note in result.notes[:_MOST_NOTES]]
+        notes, advice = ([*map(self._sentence, each[:_MOST_NOTES])] for each in (result.notes, result.advice))
         self.result = replace(
             result,
             id=self.request.origin.call,
@@ -100,6 +102,7 @@ class Vetter:
             stderr=cut(result.stderr, self._masker, chars),
             cwd=result.cwd[:_SENTENCE_CHARS],
             notes=[*dict.fromkeys(filter(None, [*notes, masks.note()]))],
+            advice=[*dict.fromkeys([*advice, *([MASK_ADVICE] if masks.note() else [])])],
             error=result.error and self._sentence(result.error),
             changes=result.changes and self._sentence(result.changes),
             hosts=[cut(host, self._masker, 300) for host in result.hosts[:_MOST_EVENTS]],

@@ -99,7 +99,7 @@ class Repl:
         with contextlib.ExitStack() as stack:
             stack.enter_context(frontend)
             watcher = window if self._screen.live_region.is_possible else None
-            view = TurnView(self._screen, settings)
+            self._view = view = TurnView(self._screen, settings)
             self._session = stack.enter_context(frontend.session(view, args.environment, watcher=watcher))
             self._session.listen_first(window.hear)
             conversation = Conversation(
@@ -291,7 +291,7 @@ class Repl:
     def _review(self, draft: Draft) -> None:
         """Words at its question are the next line, and go on in the same draft."""
         self._screen.ring()
-        if line := self._slash.reviewing.ask(draft, self._asker):
+        if line := self._slash.reviewing.ask(draft, self._asker, self._view):
             is_planned = _is_request(line) and self._session.settings.approve != "draft"
             self._next_line = f"/plan {line}" if is_planned else line
 

@@ -12,6 +12,7 @@ from bash_agent.errors import AgentError
 from bash_agent.frontend.draft_report import DraftReport
 from bash_agent.repl.slash_words import parse_words
 from bash_agent.ui.asker import YES, Asker
+from bash_agent.ui.call_view import CallView
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import one_line
 from bash_agent.wording.changes import file_rows
@@ -24,7 +25,7 @@ _KEYS = {
     "x": "discard it",
     "n": "let it wait, as Enter does",
 }
-_MOST_TO_PICK = 60
+_MOST_TO_PICK, _MOST_TO_COMPARE = 60, 100
 
 
 class Reviewing:
@@ -50,12 +51,14 @@ class Reviewing:
         self.report.discard(self.report.named(parse_words(words, [], "Use /discard [ID].")[0]))
         self._conversation.follow_drafts()
 
-    def ask(self, draft: Draft, asker: Asker) -> str:
+    def ask(self, draft: Draft, asker: Asker, view: CallView) -> str:
         """About the `draft` that was just shown. Gives a further request or a command, if one is typed."""
         where = "" if self._session.settings.target == "local" else f" on {self._session.bash.target.name}"
         try:
+            if sum(not is_folded(each, draft.workspace) for each in draft.changes) <= _MOST_TO_COMPARE:
+                view.draft_edits(self._session.drafts.read(draft.id, with_diffs=True))
             while draft.changes:
-                typed = asker.line(f"Apply it{where}? [y/N]", hint="d for the diff, ? for more").strip()
+                typed = asker.line(f"Apply it{where}? [y/N]", hint="? for more").strip()
                 match typed.lower():
                     case "" | "n" | "no":
                         break

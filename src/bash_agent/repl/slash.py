@@ -19,6 +19,7 @@ from bash_agent.config.values import Mode
 from bash_agent.errors import UsageError
 from bash_agent.events import Usage
 from bash_agent.frontend import attachments
+from bash_agent.frontend.setup import EMBEDDED_MODELS
 from bash_agent.paths import make_private_dir
 from bash_agent.repl.going_back import GoingBack
 from bash_agent.repl.moved_jobs import MovedJobs
@@ -43,7 +44,7 @@ _CLIPBOARD_PROGRAMS = (
 _KEYS = {
     "!command": "run your own command in the same shell",
     "@file": "attach a file to the request",
-    "Alt-Enter": "start a new line; so does Shift-Enter, where the terminal reports it",
+    "Alt-Enter": "start a new line, as Shift-Enter does in some terminals",
     "Enter": "during a turn, send your words to the model before its next step",
     "Shift-Tab": "change the mode: ask, draft, auto",
     "Esc": "stop the turn, as Ctrl-C does",
@@ -231,7 +232,7 @@ class SlashCommands:
         # Connecting would start an embedded model, and perhaps download it.
         if not words and is_embedded(settings.model):
             self._screen.say(f"The model is {conversation.model}, on this machine.{profiles}")
-            offered = ["local", "local:small", "local:tiny"]
+            offered = [*EMBEDDED_MODELS]
         else:
             endpoint = conversation.connect()
             self._screen.say(f"The model is {conversation.model}, at {endpoint.address.url}.{profiles}")

@@ -212,13 +212,15 @@ tell "$started"
 
 LOGIN_MARK = b"\n__ba_part\n"
 # Commands that recreate a new bash's variables and umask, in ASCII and one to a line. What was on the PATH
-# before the login stays on it, last.
+# before the login stays on it, last. The XDG folders stay too, since undo's store is found by them.
 _PRINT_SETTINGS = rf"""
 __ba_say() {{ local LC_ALL=C; printf 'export %s=%q\n' "$1" "$2"; }}
 IFS=:; for __ba_in in $__ba_path; do [[ :$PATH: = *:"$__ba_in":* ]] || PATH+=:$__ba_in; done; unset IFS
 {{
   for __ba_name in {_ALL_VARIABLES}; do
-    case $__ba_name in {OWN_VARIABLES}|BASH_ENV|OLDPWD) ;; *) __ba_say $__ba_name "${{!__ba_name}}";; esac
+    case $__ba_name in {OWN_VARIABLES}|BASH_ENV|OLDPWD|XDG_*_HOME) ;;
+      *) __ba_say $__ba_name "${{!__ba_name}}"
+    esac
   done
   umask -p; printf '\n__ba_part\n'
 }} >&97

@@ -213,9 +213,8 @@ class CallView:
     def _extent(self, effect: Effect, diffs: list[Diff]) -> Row:
         every = [each.diff for each in effect.changes if each.diff]
         extent = say_extent(diffs, is_exact=not any(each.missing in ("unread", "skipped") for each in every))
-        return Row(
-            f"{extent} in all; {'d' if self._proposal else '--diff'} shows them" if every else extent, "quiet"
-        )
+        key = "d" if self._proposal or self._in_repl else "--diff"
+        return Row(f"{extent} in all; {key} shows them" if every else extent, "quiet")
 
     # Afterwards.
 
@@ -248,6 +247,11 @@ class CallView:
         self.screen.print(say_waiting(draft), "bold")
         self.screen.rows(draft_rows(draft))
         self._ways_on(draft)
+
+    def draft_edits(self, draft: Draft) -> None:
+        """Below its account, and in half the screen, so that the model's answer stays in sight."""
+        room = max(self.screen.console.height // 2 - len([*draft_rows(draft)]), _LEAST_ROWS)
+        self.screen.rows(self._edits(Effect(draft.workspace, changes=tuple(draft.changes)), room))
 
     def _ways_on(self, draft: Draft) -> None:
         target = "" if self.settings.target == "local" else f" --target {shlex.quote(self.settings.target)}"

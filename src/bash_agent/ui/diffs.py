@@ -93,6 +93,8 @@ def diff_rows(lines: Sequence[Line], context: int | None = None) -> Iterator[Tex
 
 def at_a_glance(files: Sequence[File], width: int, room: int) -> list[Text] | None:
     """Every changed line, with as much context as fits. None if they take over `room` rows."""
+    if sum(len(_signed(lines, sign)) for _, lines in files for sign in "-+") > room:
+        return None
     for context in (2, 1, 0):
         shown = [row for file in files for row in _file_rows(file, context)]
         if _height(shown, width) <= room:

@@ -95,11 +95,8 @@ class Groups:
             or self.database(path) not in (None, path)
         )
 
-    def same_index(self, first: Version | None, second: Version | None, path: str = "") -> bool:
-        """`git status` rewrites the index with new file dates, but what is staged stays the same.
-
-        A split index can be read only with its `path`.
-        """
+    def same_index(self, first: Version | None, second: Version | None, path: str) -> bool:
+        """`git status` rewrites the index with new file dates, but what is staged stays the same."""
         staged = [self._staged(side, path) if side and side.is_file else None for side in (first, second)]
         return staged[0] is not None and staged[0] == staged[1]
 
@@ -112,8 +109,7 @@ class Groups:
             with open(f"{empty}/index", "wb") as file:
                 self._contents.write(index, file)
             git_dir = os.path.dirname(path)
-            beside = list_quietly(git_dir) if path else ()
-            for name in shared_parts(Path(empty, "index").read_bytes(), beside):
+            for name in shared_parts(Path(empty, "index").read_bytes(), list_quietly(git_dir)):
                 Path(empty, name).write_bytes(read_start(f"{git_dir}/{name}", _MAX_FILE_BYTES) or b"")
             return run_git(empty, f"--git-dir={empty}", "ls-files", "--stage", "-vz")
         return None

@@ -24,6 +24,7 @@ from bash_agent.repl.slash import SlashCommands
 from bash_agent.repl.slash_names import SUMMARIES
 from bash_agent.ui.outputs import Folded
 from bash_agent.ui.page import Page
+from bash_agent.ui.text import harmless
 
 _MODE_OPTION = "mode"
 _STOP_REASONS: dict[str | None, schema.StopReason] = {
@@ -46,7 +47,7 @@ _COMMANDS = {
     "/drafts": "",
     "/undo": "STEP, turn or --path PATH",
     "/redo": "STEP, turn or --path PATH",
-    "/diff": "STEP",
+    "/diff": "STEP or --stat",
     "/changes": "",
     "/approve": ", ".join(_MODES),
     "/grants": "keep N or revoke N",
@@ -116,15 +117,16 @@ class Chat:
         self._view.replay(self._conversation.record.timeline.records)
 
     def offer_commands(self) -> None:
+        skills = self._commands.skills()
         commands = [
             schema.AvailableCommand(
-                name=name[1:],
-                description=SUMMARIES[name],
+                name=harmless(name[1:]),
+                description=SUMMARIES.get(name) or harmless(self._masker.mask(skills[name])),
                 input=schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=hint))
                 if hint
                 else None,
             )
-            for name, hint in _COMMANDS.items()
+            for name, hint in (_COMMANDS | dict.fromkeys(skills, "what to apply it to")).items()
         ]
         self._peer.send(
             schema.AvailableCommandsUpdate(
