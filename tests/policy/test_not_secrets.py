@@ -123,12 +123,12 @@ def test_the_note_names_what_one_command_had_masked(work):
     def note(cmd):
         masks = masker.noting()
         bash.run(cmd, masks=masks)
-        return masks.note()
+        return masks.for_model()
 
     with Bash() as bash:
         named, shaped = note(f"seq 9999; echo TOKEN={TOKEN} >&2"), note("echo password=hunter2")
         assert note("echo plain") is None
-    assert "the value of MY_TOKEN:" in named and "intact" in named and named.endswith("--reveal MY_TOKEN.")
+    assert "the value of MY_TOKEN (--reveal MY_TOKEN" in named and "intact" in named
     assert "looks like a secret" in shaped and "MY_TOKEN" not in shaped and "--reveal" in shaped
     assert masker.mask(named + shaped) == named + shaped
 
@@ -137,7 +137,7 @@ def test_keys_are_withheld_unless_revealed():
     environment = {"OPENAI_API_KEY": "a", "NVIDIA_API_KEY": "b", "COPY": TOKEN, "LEVEL": "a"}
     kept, withheld = without_keys(environment, {"a", TOKEN}, ["NVIDIA_API_KEY"])
     assert (kept, withheld) == ({"NVIDIA_API_KEY": "b", "LEVEL": "a"}, ["COPY", "OPENAI_API_KEY"])
-    assert "--reveal OPENAI_API_KEY." in withheld_note(withheld, "./run", "KeyError: 'OPENAI_API_KEY'")
+    assert "--reveal OPENAI_API_KEY " in withheld_note(withheld, "./run", "KeyError: 'OPENAI_API_KEY'")
     assert withheld_note(withheld, "cat COPYING; echo $AZURE_OPENAI_API_KEY") is None
 
 

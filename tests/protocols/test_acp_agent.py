@@ -114,8 +114,8 @@ async def test_a_command_is_shown_approved_undone_and_loaded_again(endpoint, wor
     (work / "gone.txt").write_text("bye\n")
     cmd = "sed -i 's/line 250$/changed/' a.txt; echo '```' > new.md; rm gone.txt"
     new = old.replace("line 250\n", "changed\n")
-    (work / ".claude/skills/ship").mkdir(parents=True)
-    (work / ".claude/skills/ship/SKILL.md").write_text("---\ndescription: Ships.\n---\n")
+    os.makedirs(skill := os.path.expanduser("~/.claude/skills/ship"))
+    Path(skill, "SKILL.md").write_text("---\ndescription: Ships.\n---\n")
     async with editing() as editor:
         await editor.open(work)
         await asyncio.to_thread(eventually, lambda: editor.of("available_commands_update"))

@@ -20,4 +20,4 @@ def test_only_output_that_is_not_utf8_gets_a_note(work, kind):
     (work / "f").write_bytes(content)
     with Bash() as bash:
         for cmd in ("cat f", "cat f >&2"):
-            assert ["not UTF-8" in note for note in bash.run(cmd).notes] == [True] * noted
+            assert ["not UTF-8" in note for note in bash.run(cmd).advice] == [True] * noted

@@ -20,6 +20,7 @@ from bash_agent.gate.judge import facts_of
 from bash_agent.gate.question import Ask, Explain
 from bash_agent.policy.scope import ShellFacts
 from bash_agent.policy.secrets import Masker, masker_for, without_keys
+from bash_agent.programs import distrust
 from bash_agent.remote.opening import open_gate
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.interfaces import Watcher
@@ -49,6 +50,7 @@ class Session:
         at_terminal = watcher is not None and watcher.keyboard is not None
         self.toolbox = toolbox or Toolbox(settings, self.masker.mask, at_terminal=at_terminal)
         self.workspace = workspace_of(settings)
+        distrust(str(self.workspace), *map(os.path.expanduser, settings.add_dir))
         self.environment, withheld = without_keys(environment, settings.secrets(), settings.reveal)
         self.ask, self._listeners, self._turn = ask, [self.toolbox.hear, emit], threading.RLock()
         folder = self.workspace if settings.target == "local" else settings.workspace

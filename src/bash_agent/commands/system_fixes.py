@@ -3,10 +3,11 @@
 import os
 import platform
 import re
-import shutil
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+from bash_agent.programs import find_program
 
 BWRAP = "/usr/bin/bwrap"
 PROFILES = Path("/etc/apparmor.d")
@@ -68,7 +69,7 @@ def as_root() -> str | None:
     """What goes before a command that needs root. None if this user has no such way."""
     if os.geteuid() == 0:
         return ""
-    return next((f"{program} " for program in ("sudo", "doas") if shutil.which(program)), None)
+    return next((f"{program} " for program in ("sudo", "doas") if find_program(program)), None)
 
 
 def fixes_for(kinds: Collection[str], release: Mapping[str, str], sudo: str) -> list[Fix]:
@@ -85,7 +86,7 @@ def _install(wanted: list[str], release: Mapping[str, str], sudo: str) -> Fix:
     what = ", and ".join(_PURPOSES[kind] for kind in wanted)
     names = [release.get("ID", ""), *release.get("ID_LIKE", "").split()]
     manager = next((_FAMILIES[name] for name in names if name in _FAMILIES), None)
-    if not manager or not shutil.which(manager.install.split()[0]):
+    if not manager or not find_program(manager.install.split()[0]):
         system = release.get("PRETTY_NAME", "this system")
         return Fix(f"No install command is known for {system}. With its own tools, install {what}.")
     packages = " ".join(manager.libgomp if kind == "libgomp" else kind for kind in wanted)
@@ -98,7 +99,7 @@ def _install(wanted: list[str], release: Mapping[str, str], sudo: str) -> Fix:
 
 
 def _let_bwrap_through_apparmor(sudo: str) -> Fix:
-    if (found := os.path.realpath(shutil.which("bwrap") or BWRAP)) != BWRAP:
+    if (found := os.path.realpath(find_program("bwrap") or BWRAP)) != BWRAP:
         # A profile for a path that the user can write would let through whatever is put there.
         return Fix(
             f"Your PATH leads to {found}, and only your distribution's {BWRAP} is given an AppArmor "

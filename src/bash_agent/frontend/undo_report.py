@@ -232,6 +232,10 @@ class UndoReport:
     def diff(
         self, step: str | None, conversations: Sequence[str] | None = None, *, is_stat: bool = False
     ) -> None:
+        if step not in (None, "turn") and not (step and step.isdecimal()):
+            raise UsageError(
+                f"{one_line(str(step)[:40])} is neither a step's number nor a waiting draft's id."
+            )
         net = self.store.diff(selection_of(step or "turn", conversations=conversations))
         if not net.steps:
             self.screen.print("There are no changes to show.")

@@ -50,6 +50,7 @@ from bash_agent.gate.trust import Trust
 from bash_agent.gate.waiting import WaitingRoom
 from bash_agent.gate.widening import folder_to_add, path_grant
 from bash_agent.policy.grants import Grants
+from bash_agent.programs import distrust
 from bash_agent.sandbox.sandbox import Confined
 from bash_agent.shell import unvouched
 from bash_agent.shell.bash import Completed, FolderGoneError
@@ -70,6 +71,7 @@ class LocalGate(Gate):
     def __init__(self, context: GateContext) -> None:
         self._context, self._bash, self._settings = context, context.bash, context.settings
         self.workspace = context.workspace
+        distrust(self.workspace)
         self.judge = Judge(context)
         self.confinement = Confinement(context, self.judge.grants)
         self.saving = Saving(context)

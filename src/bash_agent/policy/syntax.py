@@ -13,6 +13,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from bash_agent.policy.allowlist import names
+from bash_agent.programs import find_program
 
 Node = dict[str, Any]
 """A node of the tree that shfmt prints as JSON."""
@@ -156,7 +157,7 @@ def _plainly_too_deep(text: str) -> bool:
 
 
 def _check_with_bash(source: bytes) -> None:
-    result = _run([shutil.which("bash") or "/bin/bash", "--norc", "-O", "extglob", "-n"], source)
+    result = _run([find_program("bash") or "/bin/bash", "--norc", "-O", "extglob", "-n"], source)
     complaints = [
         line for line in result.stderr.decode(errors="replace").splitlines() if "warning" not in line
     ]
@@ -189,9 +190,10 @@ def _find_shfmt() -> str:
         sysconfig.get_path("scripts"),
         os.path.dirname(sys.executable),
         sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")),
-        *os.get_exec_path(),
     ]
-    if found := shutil.which("shfmt", path=os.pathsep.join(filter(os.path.isabs, folders))):
+    if found := shutil.which("shfmt", path=os.pathsep.join(filter(os.path.isabs, folders))) or find_program(
+        "shfmt"
+    ):
         return found
     raise UnreadableError("shfmt is missing (pip install shfmt-py)")
 

@@ -5,7 +5,6 @@ import contextlib
 import difflib
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 import time
@@ -21,6 +20,7 @@ from bash_agent.events import Usage
 from bash_agent.frontend import attachments
 from bash_agent.frontend.setup import EMBEDDED_MODELS
 from bash_agent.paths import make_private_dir
+from bash_agent.programs import find_program
 from bash_agent.repl.going_back import GoingBack
 from bash_agent.repl.moved_jobs import MovedJobs
 from bash_agent.repl.reviewing import Reviewing
@@ -353,11 +353,10 @@ def _say_cost(usages: list[Usage]) -> str:
 def _copy_to_clipboard(text: str) -> str:
     """Returns what to tell the user."""
     data, nowhere = text.encode(errors="replace"), subprocess.DEVNULL
-    for argv in _CLIPBOARD_PROGRAMS:
-        if (
-            shutil.which(argv[0])
-            and not subprocess.run(argv, input=data, stdout=nowhere, stderr=nowhere).returncode
-        ):
+    for name, *options in _CLIPBOARD_PROGRAMS:
+        if (program := find_program(name)) and not subprocess.run(
+            [program, *options], input=data, stdout=nowhere, stderr=nowhere
+        ).returncode:
             return "Copied."
     sys.stdout.write(f"\x1b]52;c;{base64.b64encode(data).decode()}\a")
     sys.stdout.flush()

@@ -3,7 +3,6 @@
 import _socket  # `socket` is slow to import
 import contextlib
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from types import ModuleType
 from typing import Literal
 
 from bash_agent.errors import SetupError
+from bash_agent.programs import find_program, own_path
 from bash_agent.sandbox.jail import libc, namespaces, seccomp
 
 FeatureKind = Literal[
@@ -59,10 +59,10 @@ def find() -> str:
         raise SandboxUnavailable(
             f"The sandbox needs an x86-64 or aarch64 machine, not {os.uname().machine}.", "processor"
         )
-    bwrap = shutil.which("bwrap")
+    bwrap = find_program("bwrap")
     if bwrap is None:
         raise SandboxUnavailable("bubblewrap (bwrap) is not installed.", "bubblewrap")
-    return os.path.abspath(bwrap)
+    return bwrap
 
 
 def sysctl(name: str) -> str:
@@ -163,7 +163,7 @@ class Jail:
             stderr=self._errors,
             pass_fds=descriptors,
             cwd="/",
-            env={"PATH": os.environ.get("PATH", os.defpath)},
+            env={"PATH": own_path()},
             start_new_session=True,
         )
         self._started.append(process)

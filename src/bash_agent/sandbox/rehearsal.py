@@ -5,7 +5,6 @@ import itertools
 import os
 import select
 import shlex
-import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from dataclasses import dataclass, replace
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.changes import places
 from bash_agent.core import SandboxSpec
+from bash_agent.programs import find_program
 from bash_agent.sandbox import bubblewrap, resolver_files
 from bash_agent.sandbox.jail import libc, processes, supervise
 from bash_agent.sandbox.jail.calls import status_of
@@ -109,7 +109,7 @@ def rehearsal(
         os.pwrite(script, _script(cmd, state), 0)
         on_disk = cleanup.enter_context(layer_store(folders))
         size = min(DISK_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4)
-        bash = shutil.which("bash") or "/bin/bash"
+        bash = find_program("bash") or "/bin/bash"
         names_only = _TMP if _TMP in folders and places.mount_inside(_TMP, places.mounts()) else ""
         arguments = [
             *map(str, (report, script, hiding)),

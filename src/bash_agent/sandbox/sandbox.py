@@ -16,6 +16,7 @@ from pathlib import Path
 from bash_agent.changes import places
 from bash_agent.core import Need, SandboxSpec
 from bash_agent.paths import cache_dir, make_private_dir
+from bash_agent.programs import distrust
 from bash_agent.sandbox import bubblewrap, guards, logins, resolver_files, secret_files, system
 from bash_agent.sandbox.broker.keys import Keys
 from bash_agent.sandbox.broker.server import Broker
@@ -120,6 +121,7 @@ class Sandbox:
         tools: ToolSettings | None = None,
     ) -> "Confined":
         """Without a `permit` it reaches no host. `tools` are as the shell now has them."""
+        distrust(*spec.folders)
         tools = tools or ToolSettings(self._environment, self._environment, self.workspace)
         return Confined(
             self,

@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from bash_agent.errors import AgentError, Interrupted, UsageError
+from bash_agent.programs import find_program
 from bash_agent.shell import stdio
 from bash_agent.shell.scripts import BOOTSTRAP, LOGIN_MARK, block, login
 
@@ -34,7 +35,7 @@ class TargetError(AgentError):
 
 
 def _find(program: str) -> str:
-    if path := shutil.which(program):
+    if path := find_program(program):
         return path
     raise TargetError(f"{program} is not installed, or not on PATH.")
 

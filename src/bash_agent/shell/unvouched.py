@@ -10,6 +10,7 @@ import subprocess
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from bash_agent.programs import own_path
 from bash_agent.shell.reports import QUOTED_TEXT
 from bash_agent.shell.scripts import OWN_VARIABLES
 from bash_agent.shell.state import ShellState, Variable
@@ -142,7 +143,7 @@ def _pure_definitions(functions: dict[str, str]) -> set[str]:
     try:
         printed = subprocess.run(
             ["bash", "--norc", "-O", "extglob", "-c", _PRINT_FUNCTIONS, "bash", *functions],
-            env={"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C.UTF-8", **exported},
+            env={"PATH": own_path(), "LC_ALL": "C.UTF-8", **exported},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             start_new_session=True,

@@ -1,10 +1,10 @@
 """The user's pager, for what may be longer than the screen."""
 
 import contextlib
-import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 
+from bash_agent.programs import find_program, own_path
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
 
@@ -22,11 +22,16 @@ def paging(screen: Screen, terminal: Terminal | None, environment: Mapping[str, 
     with console.capture() as capture:
         yield
     text = capture.get()
-    if pager is None and text.count("\n") >= console.height - 1 and shutil.which("less"):
+    if pager is None and text.count("\n") >= console.height - 1 and find_program("less"):
         pager = "less"
     if pager:
         # As git has it: colours pass, and what fits the screen stays on it.
-        variables = {"LV": "-c", **environment, "LESS": f"-R {environment.get('LESS', '-FX')}"}
+        variables = {
+            "LV": "-c",
+            **environment,
+            "PATH": own_path(),
+            "LESS": f"-R {environment.get('LESS', '-FX')}",
+        }
         with terminal.as_found():
             data = text.encode(console.encoding, "backslashreplace")
             if subprocess.run(pager, shell=True, input=data, env=variables).returncode not in _CANNOT_START:

@@ -13,6 +13,7 @@ from bash_agent.changes import places
 from bash_agent.changes.git.layout import REF_TABLES, SHARED_INDEX, git_dir_of, shared_parts
 from bash_agent.changes.sqlite.files import DATABASE_START, JOURNAL_ENDINGS, SMALLEST_PAGE, database_files
 from bash_agent.changes.versions import Version, list_quietly, read_start
+from bash_agent.programs import own_path
 from bash_agent.undo.contents import Contents
 
 _OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.pack")
@@ -159,8 +160,7 @@ def object_files(repository: str) -> list[str]:
 def run_git(folder: str, *arguments: str) -> bytes:
     """With no config, and no repository above `folder`. Raises unless git succeeds."""
     environment = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CEILING_DIRECTORIES": os.path.dirname(folder)}
-    # A relative entry would be looked up in `folder`.
-    environment["PATH"] = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
+    environment["PATH"] = own_path()
     return subprocess.run(
         ["git", *arguments],
         cwd=folder,

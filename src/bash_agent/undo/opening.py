@@ -7,6 +7,7 @@ from bash_agent import paths
 from bash_agent.changes import places
 from bash_agent.config.values import Config
 from bash_agent.errors import UsageError
+from bash_agent.programs import distrust
 from bash_agent.undo import locate
 from bash_agent.undo.store import Step, UndoStore
 
@@ -34,6 +35,7 @@ def find_store(settings: Config, here: str, *, search: bool) -> tuple[UndoStore,
     store = open_store(settings, Path(workspace_near(start) if search else start))
     if settings.workspace and not os.path.isdir(start) and not store.size():
         raise UsageError(f"{settings.workspace} is not a folder. Give one as --workspace.")
+    distrust(store.workspace)
     return store, start
 
 

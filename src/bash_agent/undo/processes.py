@@ -8,6 +8,8 @@ import subprocess
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from bash_agent.programs import find_program
+
 _PROC = "/proc"
 
 
@@ -80,7 +82,7 @@ def _from_proc(paths: Collection[str]) -> Iterator[tuple[str, Holder]]:
 def _from_lsof(paths: Collection[str]) -> Iterator[tuple[str, Holder]]:
     """macOS has no /proc."""
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        argv = ["lsof", "-bnPw", "-F0pcan"]
+        argv = [find_program("lsof") or "/usr/sbin/lsof", "-bnPw", "-F0pcan"]
         listing = subprocess.run(argv, capture_output=True, timeout=10, start_new_session=True).stdout
         fields: dict[str, str] = {}
         for field in os.fsdecode(listing).replace("\0\n", "\0").split("\0"):

@@ -12,6 +12,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
+from bash_agent.programs import own_path
+
 _SECONDS = 5
 _DEEPEST = 200
 """Python makes and removes folders by recursion."""
@@ -91,7 +93,7 @@ class ScratchGit:
             "GIT_WORK_TREE": folder,
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_OPTIONAL_LOCKS": "0",
-            "PATH": os.pathsep.join(filter(os.path.isabs, os.get_exec_path())),
+            "PATH": own_path(),
         }
         try:
             done = subprocess.run(

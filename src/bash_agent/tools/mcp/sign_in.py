@@ -18,6 +18,7 @@ from mcp.client import oauth
 from bash_agent.config.values import McpServer
 from bash_agent.paths import make_private_dir, sign_ins_dir, write_private
 from bash_agent.policy.secret_tokens import learn_tokens
+from bash_agent.programs import own_path
 
 FORMAT_VERSION = 1
 
@@ -82,7 +83,8 @@ def open_browser(link: str) -> None:
         with contextlib.suppress(OSError):
             subprocess.run(
                 [sys.executable, "-I", "-m", "webbrowser", link],
-                env={name: value for name, value in os.environ.items() if name != "TERM"},
+                env={name: value for name, value in os.environ.items() if name != "TERM"}
+                | {"PATH": own_path()},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
