@@ -15,7 +15,7 @@ from bash_agent.config.values import Config
 from bash_agent.core import Change, Diff, Draft, Effect, Hunk, Impact, Proposal, Verdict
 from bash_agent.policy.secrets import Masker, masker_for
 from bash_agent.transcript.views import trace_step
-from bash_agent.ui.diffs import Line, at_a_glance, coloured_diff, diff_rows, first_changes, numbered
+from bash_agent.ui.diffs import Line, at_a_glance, diff_rows, first_changes, numbered, print_diff
 from bash_agent.ui.highlight import highlight
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import exact, flags_to_reach, one_line
@@ -147,7 +147,7 @@ class CallView:
             replace(each, diff=masked(each.diff, self.masker.mask)) if each.diff and each.diff.rows else each
             for each in effect.changes
         )
-        self.screen.rows(coloured_diff(edits_first(changes), effect.workspace))
+        print_diff(self.screen, edits_first(changes), effect.workspace)
         diffs = [change.diff for change in effect.changes if change.diff]
         is_cut = any(diff.missing or diff.lines_left_out or diff.has_clipped_lines for diff in diffs)
         if self._proposal and self._proposal.sketch and (is_cut or not diffs):

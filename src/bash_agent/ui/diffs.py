@@ -41,14 +41,16 @@ def numbered(diff: Diff) -> Iterator[Line]:
             yield Line(text, None if text.startswith("\\") else old if text.startswith("-") else new)
 
 
-def coloured_diff(changes: Sequence[Change], workspace: str) -> Iterator[Text]:
-    for text, is_header in diff_lines(changes, workspace):
-        yield Text(exact(text), "bold" if is_header else _STYLES.get(text[:1], ""))
+def print_diff(screen: Screen, changes: Sequence[Change], workspace: str) -> None:
+    lines = diff_lines(changes, workspace)
+    screen.lines(
+        (exact(text), "bold" if is_header else _STYLES.get(text[:1], "")) for text, is_header in lines
+    )
 
 
 def show_diff(screen: Screen, changes: Sequence[Change], workspace: str) -> None:
     if screen.console.is_terminal:
-        screen.rows(coloured_diff(changes, workspace))
+        print_diff(screen, changes, workspace)
     else:  # as it is, so that `patch` can apply it
         screen.console.file.write(unified_diff(changes, workspace))
 

@@ -12,6 +12,8 @@ from typing import TextIO
 
 from rich.cells import cell_len
 from rich.console import Console, RenderableType
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
 from bash_agent import events
@@ -67,6 +69,13 @@ class Screen:
         self.rows_written += max(lines.count("\n") + 1, len(lines) // self.console.width)
         with self.live_region.aside():
             print(lines, file=self.console.file, flush=True)
+
+    def lines(self, styled: Iterable[tuple[str, str]]) -> None:
+        """The same with a style for each line. `print` would take seconds over thousands."""
+        segments = [Segment(text, Style.parse(style)) for text, style in styled]
+        self.rows_written += len(segments)
+        with self.live_region.aside():
+            self.console.print(Segments(segments, new_lines=True), crop=False)
 
     def ring(self) -> None:
         if self.console.is_terminal:
