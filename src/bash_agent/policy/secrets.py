@@ -199,7 +199,7 @@ class NotingMasker:
         named = ", ".join(variables[:_MOST_NAMED]) + (" and others" if variables[_MOST_NAMED:] else "")
         what = [*([f"the value of {named}"] if named else []), *sorted(sources & {_OWN_KEY, _BY_SHAPE})]
         how = f" (--reveal {variables[0]} allows it)" if variables else ""
-        return f"The model sees {MASK} for {' and '.join(what)}{how}."
+        return f"A model sees {MASK} for {' and '.join(what)}{how}."
 
     def for_model(self) -> str | None:
         return (note := self.note()) and f"{note} {MASK_ADVICE}"

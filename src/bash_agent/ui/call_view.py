@@ -158,7 +158,7 @@ class CallView:
         """The fullest first. The later ones lack what is not worth a line of its own."""
         limits, remarks = [*limit_rows(effect)], [*remark_rows(effect)]
         changes, reason = [*change_rows(effect.changes, effect.workspace)], self._reason(effect)
-        if effect.is_contained:  # the same for each command of a turn
+        if effect.is_contained and self._has_keys:  # the same for each command of a turn
             remarks, self._protection = [] if remarks == self._protection else remarks, remarks
         yield [*limits, *reason, *changes, *remarks]
         if not (self._has_keys and self._proposal):
