@@ -120,7 +120,7 @@ def test_a_long_loop_does_not_lose_sight_of_one(folder, judge_in):
 def test_writing_a_mask_is_denied(folder, judge_in, cmd):
     judgement = judge_in(folder, cmd, variables={"SAVED": f"KEY={MASK}"})
     assert judgement.verdict == "denied"
-    assert "ask the user" in judgement.reason
+    assert "put in by hand" in judgement.reason
 
 
 def test_searching_for_a_mask_is_not(folder, judge_in):

@@ -22,7 +22,7 @@ from bash_agent.policy.walker import Walker
 _LONGEST_SUMMARY = 90
 _MASK_REASON = (
     f"{MASK} stands for a hidden value and must not be written to a file; "
-    "only the lines around it can be changed (with sed, say)"
+    "the other lines can be changed (with sed, say), or the value put in by hand"
 )
 
 
