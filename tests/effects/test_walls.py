@@ -165,6 +165,8 @@ def test_the_sandbox_reaches_no_server_fifo_or_process(bash, sandbox, neighbours
 def test_without_a_wall_the_same_commands_do_reach(bash, neighbours):
     for cmd in neighbours.commands:
         assert bash.run(cmd).exit_code == 0, cmd
+    # `kill` returns before its process has ended.
+    eventually(lambda: len(neighbours.reached()) >= len(neighbours.commands))
     assert len(neighbours.reached()) == len(neighbours.commands)
 
 
