@@ -23,6 +23,10 @@ ATTACHMENT_START = "\n\n<attached "
 NOT_STARTED = "Interrupted by the user; the command did not run."
 
 
+def attach(request: str, name: str, text: str) -> str:
+    return f"{request}{ATTACHMENT_START}from={name!r}>\n{text.rstrip()}\n</attached>"
+
+
 @dataclass
 class Usage:
     prompt_tokens: int = 0

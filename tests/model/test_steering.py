@@ -5,8 +5,7 @@ import json
 import pytest
 
 from bash_agent.cancel import Cancel
-from bash_agent.events import ignore
-from bash_agent.frontend.attachments import attach
+from bash_agent.events import attach, ignore
 from bash_agent.model.prompt import agent_prompt
 from bash_agent.model.responder import Responder
 from bash_agent.tools.registry import BASH

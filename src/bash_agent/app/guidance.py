@@ -87,7 +87,7 @@ class Guidance:
         except Unusable as cause:
             raise UsageError(f"Cannot start {name}: {cause}.") from None
         lead = "The user has started this skill, so follow it. Its other files lie beside it."
-        return f"{request}{events.ATTACHMENT_START}from={str(skill.path)!r}>\n{lead}\n{text}\n</attached>"
+        return events.attach(request, str(skill.path), f"{lead}\n{text}")
 
     def room_for_skills(self, action: Action) -> int:
         """The further bytes that a command may print, so that a skill is not cut."""
@@ -117,7 +117,8 @@ class Guidance:
             case events.Running():
                 self._running = event
             case events.Changed(changes=changes):
-                self._enter(Path(change.path).parent for change in changes if not change.root)
+                folders = dict.fromkeys(os.path.dirname(each.path) for each in changes if not each.root)
+                self._enter(map(Path, folders))
             case events.Result(cwd=cwd) if self._running and self._running.id == event.id:
                 paths = _named(self._running.cmd, self._running.cwd, cwd)
                 self._enter([*paths, Path(os.path.realpath(cwd))])
@@ -128,16 +129,15 @@ class Guidance:
         project = self._project
         assert project
         warnings: list[str] = []
-        reader = Reader(project, self._chars // 2, warnings)
+        reader = Reader(project, self._chars // 2, warnings, self.loaded())
         folders = (folder for path in dict.fromkeys(paths) for folder in project.folders_above(path))
         for folder in dict.fromkeys(folders):
             if not _OTHERS.isdisjoint(os.path.relpath(folder, project.workspace).split("/")):
                 continue
             for path, text in reader.of_folder(folder):
-                if sendable(str(path)) not in self.loaded():
-                    title = sendable(f"Instructions from {path}, for work in {folder}")
-                    self._news.append(f"{title}:\n{self._load(path, text)}")
-                    self._session.emit(events.Notice(f"The model is given {project.name(path)}."))
+                title = sendable(f"Instructions from {path}, for work in {folder}")
+                self._news.append(f"{title}:\n{self._load(path, text)}")
+                self._session.emit(events.Notice(f"The model is given {project.name(path)}."))
         self._warn(warnings)
 
 

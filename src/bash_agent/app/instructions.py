@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from bash_agent.app.project import Project, Unusable, read_start
@@ -65,13 +65,16 @@ def sendable(text: str) -> str:
 class Reader:
     """Reads each file once, until `room` characters are taken."""
 
-    def __init__(self, project: Project, room: int, warnings: list[str]) -> None:
-        self._project, self.room, self._warnings = project, room, warnings
+    def __init__(self, project: Project, room: int, warnings: list[str], known: Container[str] = ()) -> None:
+        """The model has the `known` paths already."""
+        self._project, self.room, self._warnings, self._known = project, room, warnings, known
         self._seen: set[str] = set()
 
     def of_folder(self, folder: Path) -> list[tuple[Path, str]]:
         """The folder's one file, and what that imports."""
-        for path in (folder / name for name in _NAMES):
+        for path in filter(os.path.lexists, (folder / name for name in _NAMES)):
+            if sendable(str(path)) in self._known:
+                break
             try:
                 self._project.check_link(path, folder)
                 if read_start(path, self.room + 100).strip():
@@ -82,7 +85,7 @@ class Reader:
         return []
 
     def _read(self, path: Path, folder: Path, hops: int) -> Iterator[tuple[Path, str]]:
-        if (real := os.path.realpath(path)) in self._seen:
+        if (real := os.path.realpath(path)) in self._seen or sendable(str(path)) in self._known:
             return
         self._seen.add(real)
         text, room = read_start(path, self.room + 1), self.room

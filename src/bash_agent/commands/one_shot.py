@@ -10,6 +10,7 @@ from bash_agent.app.record import resumed_settings
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.errors import UsageError
+from bash_agent.events import attach
 from bash_agent.frontend import attachments, setup
 from bash_agent.frontend.piped import read_stdin
 from bash_agent.frontend.screen_session import Frontend
@@ -44,7 +45,7 @@ def main(args: Namespace) -> int:
         if args.prompt:
             request, images = attachments.attach_mentioned(args.prompt, session)
             if not piped.is_blank:
-                request = attachments.attach(request, "stdin", piped.text(session))
+                request = attach(request, "stdin", piped.text(session))
         else:
             request = piped.text(session)
         setup.start_embedded(conversation, asker)

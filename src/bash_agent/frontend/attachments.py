@@ -9,7 +9,7 @@ from typing import NamedTuple
 from bash_agent.app.listing import listing
 from bash_agent.app.session import Session
 from bash_agent.errors import UsageError
-from bash_agent.events import ATTACHMENT_START, Notice
+from bash_agent.events import ATTACHMENT_START, Notice, attach
 
 _MENTION = re.compile(
     r"""@(?:"([^"\n]{1,999})"|'([^'\n]{1,999})'|“([^”\n]{1,999})”"""
@@ -113,10 +113,6 @@ def as_text(data: bytes, name: str) -> tuple[str, str | None]:
         warning = f"{name} is not UTF-8: U+FFFD stands for the bytes that could not be read."
         text = data.decode("utf-8-sig", errors="replace").rstrip()
         return f"{text}\n[{warning} Do not write this text back.]", warning
-
-
-def attach(request: str, name: str, text: str) -> str:
-    return f"{request}{ATTACHMENT_START}from={name!r}>\n{text.rstrip()}\n</attached>"
 
 
 def without_attachments(request: str) -> str:

@@ -91,7 +91,8 @@ def summaries(words: list[str], place: Mapping[str, str] | None = None) -> Itera
         starts = (record["request"] for record in records if record["type"] == "start")
         requests = [request.partition(ATTACHMENT_START)[0] for request in starts]
         fields = ("request", "cmd", "stdout", "stderr", "text")
-        text = "\n".join(record.get(field) or "" for record in records for field in fields).casefold()
+        searched = records if words else ()
+        text = "\n".join(record.get(field) or "" for record in searched for field in fields).casefold()
         if records and all(word.casefold() in text for word in words):
             title = " ".join(requests[0][:200].split()) if requests else ""
             said = "\n".join([*requests, *(each["text"] for each in records if each["type"] == "answer")])

@@ -165,8 +165,8 @@ class CallView:
             return
         reason = [] if self._proposal.only_unlisted else reason
         yield [*limits, *reason, *changes, *remarks]
-        generated = Summary(effect.changes, effect.workspace).generated
-        if len(changes) == 1 and generated and all(map(_is_disposable, generated)):
+        generated = Summary(effect.changes, effect.workspace).generated if len(changes) == 1 else ()
+        if generated and all(map(_is_disposable, generated)):
             count = [] if effect.incomplete else [Row(changes[0].text.removesuffix(":"), "quiet")]
             yield [*limits, *reason, *count, *remarks]
 

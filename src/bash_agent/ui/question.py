@@ -98,27 +98,27 @@ class CallAsker(Asker):
     def _show_keys(self, question: Question) -> None:
         proposal, effect, request = question.proposal, question.proposal.effect, question.proposal.request
         grants = "" if request.together else describe_grants(proposal.judgement.grants)
-        offered = {
-            "a": grants and f"always, in this conversation: {grants}",
-            "ap": grants and "the same, in this project",
-            "s": question.can_save and "save the database first, then run",
-            "sp": question.can_save and "the same, always in this project",
-            "t": request.following
-            and not request.together
-            and f"together with the next {len(request.following)}",
-            "u": proposal.can_widen
-            and ("run it without applying" if effect.applies else "run without the sandbox"),
-            "p": proposal.can_preview and ("preview for longer" if effect.previewed else "preview"),
-            "d": (_has_details(effect) or effect.applies) and "details: every change, with its diff",
-            "e": _can_edit(question) and "edit the command",
-            "r": "refuse with a reason",
-            "x": question.explain and "explain the command",
-        }
+        following = 0 if request.together else len(request.following)
+        keys = [
+            ("a", f"always, in this conversation: {grants}", grants),
+            ("ap", "the same, in this project", grants),
+            ("s", "save the database first, then run", question.can_save),
+            ("sp", "the same, always in this project", question.can_save),
+            ("t", f"together with the next {following}", following),
+            (
+                "u",
+                "run it without applying" if effect.applies else "run without the sandbox",
+                proposal.can_widen,
+            ),
+            ("p", "preview for longer" if effect.previewed else "preview", proposal.can_preview),
+            ("d", "details: every change, with its diff", _has_details(effect) or effect.applies),
+            ("e", "edit the command", _can_edit(question)),
+            ("r", "refuse with a reason", True),
+            ("x", "explain the command", question.explain),
+        ]
         if not proposal.is_held:
             self._screen.say(one_line(f"The guard: {question.reason}"), indent=2)
-        self.list_keys(
-            {key: meaning for key, meaning in offered.items() if isinstance(meaning, str) and meaning}
-        )
+        self.list_keys({key: meaning for key, meaning, is_offered in keys if is_offered})
 
     def _for_later(self, question: Question, choice: Choice) -> Answer:
         """The answer may have been given without a look at what it covers."""

@@ -131,11 +131,14 @@ class Screen:
         """Short remarks that follow each other share a line."""
         packed: list[Row | Text] = []
         for row in rows:
+            is_remark = row.tone == "quiet" and row.text.endswith(":") if row.items else row.tone in _REMARKS
+            if not is_remark or row.depth or row.is_list:
+                packed.append(row)
+                continue
             part = Text(" ".join(filter(None, [one_line(row.text), ", ".join(map(one_line, row.items))])))
             part.stylize(_STYLES[row.tone])
-            is_remark = row.tone == "quiet" and row.text.endswith(":") if row.items else row.tone in _REMARKS
             last = packed[-1] if packed else None
-            if not is_remark or row.depth or row.is_list or part.cell_len + 2 > self.console.width:
+            if part.cell_len + 2 > self.console.width:
                 packed.append(row)
             elif isinstance(last, Text) and last.cell_len + 2 + part.cell_len <= self.console.width:
                 last.append("; ", "dim").append(part)

@@ -13,6 +13,7 @@ from bash_agent.app.session import Session
 from bash_agent.changes.diffs import edits_first
 from bash_agent.core import Proposal
 from bash_agent.errors import UsageError
+from bash_agent.events import attach
 from bash_agent.frontend import attachments
 from bash_agent.frontend.attachments import Attached
 from bash_agent.ui.page import shortened
@@ -95,7 +96,7 @@ def request_of(prompt: Sequence[Any], session: Session) -> Attached:
         elif isinstance(resource, schema.TextResourceContents):
             name = _name(resource.uri)
             content, _ = attachments.as_text(resource.text.encode(errors="replace"), name)
-            text = attachments.attach(text, name, content)
+            text = attach(text, name, content)
         elif isinstance(block, schema.AudioContentBlock):
             raise UsageError("bash-agent takes no sound, so nothing was sent.")
     if not (text or images):
