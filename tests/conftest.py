@@ -8,11 +8,12 @@ import subprocess
 from collections import Counter
 
 import pytest
+from support.browser import page  # noqa: F401 (a fixture)
 from support.endpoint import ScriptedEndpoint
 from support.models import DOWNLOADS, model_cache, need_model  # noqa: F401 (fixtures)
 from support.program import Terminal
 from support.released import first_release, release  # noqa: F401 (fixtures)
-from support.service import launch  # noqa: F401 (a fixture)
+from support.service import launch, postgres  # noqa: F401 (fixtures)
 from support.sites import serve, site  # noqa: F401 (fixtures)
 from support.targets import container, ssh  # noqa: F401 (fixtures)
 

@@ -18,8 +18,8 @@ from support.program import bash_agent, json_lines
 from bash_agent.changes.sqlite import files
 from bash_agent.changes.sqlite.rows import compare_rows
 from bash_agent.core import Table
+from bash_agent.service.migrations import account_of
 from bash_agent.wording.impacts import sentences_about
-from bash_agent.wording.tasks import account_rows
 
 SHOP = """
 CREATE TABLE orders (id INTEGER PRIMARY KEY, total INTEGER, note TEXT);
@@ -86,10 +86,10 @@ def test_a_query_changes_nothing_and_a_drop_is_a_loss(shop, preview):
     assert "no row differs" in preview(sql("VACUUM"))
 
 
-def test_the_task_service_words_the_same_rows_from_json(shop, endpoint):
+def test_an_older_tasks_account_is_worded_from_its_json(shop, endpoint):
     endpoint.play(bash_call(sql("DELETE FROM orders WHERE id = 1; DROP TABLE users")), say("done"))
     end = json_lines(bash_agent("-p", "go", "--json", "--approve", "auto").stdout)[-1]
-    assert [(row["text"].strip(), row["tone"]) for row in account_rows(end)["rows"][:3]] == [
+    assert [(row["text"].strip(), row["tone"]) for row in account_of(end)["rows"][1:4]] == [
         ("database shop.db:", "plain"),
         ("DELETED 1 of 5,000 rows in orders", "loss"),
         ("DROPPED table users, with 1 row", "loss"),

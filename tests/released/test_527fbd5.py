@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 from effects.trees import picture, sh, texts
+from playwright.sync_api import expect
+from support.browser import press, visit
 from support.endpoint import assert_every_call_has_one_result, refuse, run
 from support.program import bash_agent, json_lines
 from support.service import obedient
@@ -155,6 +158,38 @@ def test_a_services_tasks_and_their_waiting_proposals(released, launch, endpoint
     assert texts(work) == {"changed": "new work"}
     assert [new.post(f"/tasks/{name}/undo").json()["undo"]["status"] for name in (done, same)] == ["done"] * 2
     assert texts(work) == {"done": "done\n", "same": "same\n", "changed": "new work"}
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_a_services_tasks_are_found_shown_and_replied_to(
+    released, launch, endpoint, work, page, database, request
+):
+    sh("touch gone back asked", work)
+    where = (
+        ["--database", request.getfixturevalue("postgres").new_database()] if database == "postgres" else []
+    )
+    old = launch("serve", *where, program=released)
+    names = [old.approve(old.submit(each))["id"] for each in ("WORD=Été; rm gone", "ls missing", "rm back")]
+    old.post(f"/tasks/{names[2]}/undo")
+    old.answer(refused := old.submit("touch never"), "no"), old.until(refused, "done")
+    old.question(old.submit("rm asked"))
+    old.stop()
+
+    visit(page, new := launch("serve", *where))
+    expect(page.locator("#tasks .label")).to_have_text(
+        ["waiting", "refused", "undone", "command failed", "done"]
+    )
+    expect(page.locator("#inbox")).to_contain_text(re.compile("DELETES 1 file.?asked"))
+    assert [each["id"] for each in new.get("/tasks", q="éTÉ")] == names[:1]
+    for name, words in zip(
+        names, ["DELETED 1 file.?gone", "No such file.*exit code 2", "restored 1 file.?back"], strict=True
+    ):
+        page.goto(f"{new.url}/#{name}")
+        expect(page.locator(".turn")).to_contain_text(re.compile(words, re.DOTALL))
+    press(page, "Redo"), press(page, "Redo it")
+    expect(page.locator(".reversal")).to_contain_text("Redid")
+    assert os.listdir(work) == ["asked"]
+    assert json.loads(new.approve(new.reply(names[0], "echo $WORD"))["answer"])["stdout"] == "Été\n"
 
 
 def test_the_details_of_stored_changes(released, work, need):

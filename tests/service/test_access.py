@@ -25,7 +25,7 @@ def test_every_route_but_health_needs_the_token(server, authorization):
             for method in methods
         }
     assert statuses.pop(("get", "/health")) == 200
-    assert len(statuses) == 10 and set(statuses.values()) == {401}
+    assert len(statuses) == 13 and set(statuses.values()) == {401}
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,8 @@ def test_every_route_but_health_needs_the_token(server, authorization):
         ({"Host": "[::1]:9000"}, 200),
         ({"Host": "agent.test", "Origin": "https://agent.test"}, 200),
         ({"Origin": "https://agent.test"}, 200),
+        ({"Origin": "https://agent.test:8443"}, 200),
+        ({"Origin": "https://agent.test.other.test"}, 403),
     ],
     ids=str,
 )
@@ -129,4 +131,4 @@ def test_the_api_keeps_to_its_spec(server, tmp_path):
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0 and "Tested: 11" in done.stdout, done.stdout[-6000:] + done.stderr
+    assert done.returncode == 0 and "Tested: 14" in done.stdout, done.stdout[-6000:] + done.stderr

@@ -23,8 +23,29 @@ def test_submit_list_answer_follow_and_undo(server):
     assert [bash_agent("tasks", "answer", name, question, "yes").returncode for _ in range(2)] == [0, 1]
     followed = bash_agent("tasks", "follow", name, "--json")
     assert followed.returncode == 0 and json_lines(followed.stdout) == list(server.stream(name))
-    assert bash_agent("tasks", "undo", name).stdout == "Undone.\n  removed 1 file\n    a\\x1b[2Jb\n"
-    assert os.listdir(server.folder) == []
+    assert "Would undo:" in bash_agent("tasks", "undo", name, "--dry-run").stdout and os.listdir(
+        server.folder
+    )
+    undone = bash_agent("tasks", "undo", name).stdout
+    assert undone.startswith("Undid:\n  touch 'a\\x1b[2Jb' (step 1)\n  removed 1 file\n    a\\x1b[2Jb\n")
+    assert os.listdir(server.folder) == [] and f"{name}  undone" in bash_agent("tasks").stdout
+    assert bash_agent("tasks", "redo", name).returncode == 0 and os.listdir(server.folder) == ["a\x1b[2Jb"]
+
+
+def test_reply_and_search(server):
+    name = server.until(server.ask("echo Zanzibar"), "done")["id"]
+    replied = bash_agent("tasks", "reply", name, "echo second", "--follow")
+    assert replied.returncode == 0 and json.loads(replied.stdout)["stdout"] == "second\n"
+    assert "(no files were changed)" in replied.stderr
+    assert [line.split()[0] for line in bash_agent("tasks", "list", "zanzibar").stdout.splitlines()] == [name]
+
+
+def test_a_socks_proxy_is_named_or_passed_by(server):
+    env = {"ALL_PROXY": f"socks://127.0.0.1:{free_port()}", "NO_PROXY": "", "no_proxy": ""}
+    assert bash_agent("tasks", "workers", env=env).returncode == 0
+    env |= dict.fromkeys(("http_proxy", "HTTP_PROXY", "all_proxy"), env["ALL_PROXY"])
+    far = bash_agent("tasks", "--server", "http://agent.test", env=env)
+    assert far.returncode == 1 and far.stderr.startswith("No answer") and far.stderr.count("\n") == 1
 
 
 def test_a_question_tells_an_overwrite_from_an_edit(server, need):
@@ -79,6 +100,7 @@ def test_each_failure_names_its_fix():
         "Is bash-agent serve running?": (["tasks", "--server", f"127.0.0.1:{free_port()}"], {}),
         "its own settings": (["tasks", "submit", "ls", "--approve", "all"], {}),
         "in quotes": (["tasks", "submit", "list", "files"], {}),
+        "Only undo and redo": (["tasks", "apply", "abc", "--dry-run"], {}),
         "There is no task abc": (["tasks", "cancel", "abc"], {}),
     }
     for fix, (arguments, env) in cases.items():

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from playwright.sync_api import expect
-from support.browser import new_page, sign_in
+from support.browser import look, press, visit
 from support.service import Server, obedient
 
 
@@ -43,19 +43,13 @@ def test_it_is_answered_cancelled_and_outlived(server, work, site, scratch_home)
     assert (work / "log").read_text() == "once\n" * 5 and len(site.requests) == 3
 
 
-def test_the_page_asks_and_lists_the_hosts(server, site, need):
-    need("chromium")
-    with new_page() as page:
-        page.goto(server.url)
-        sign_in(page)
-        page.get_by_label("Request").fill(f"curl -s {site.url}")
-        page.get_by_role("button", name="Submit").click()
-        expect(page.locator("#task-question")).to_contain_text(f"waits to reach {site.host}", timeout=60_000)
-        if folder := os.environ.get("SCREENSHOTS"):
-            page.screenshot(path=f"{folder}/host.png", full_page=True)
-        page.get_by_role("button", name="Always in this project").click()
-        expect(page.locator("#task-outcome")).to_contain_text(
-            f"from the sandbox: {site.host}", timeout=60_000
-        )
+def test_the_page_asks_and_lists_the_hosts(server, site, page):
+    visit(page, server)
+    page.get_by_label("Request").fill(f"curl -s {site.url}")
+    press(page, "Submit")
+    expect(page.locator(".question")).to_contain_text(f"waits to reach {site.host}")
+    look(page, "host")
+    press(page, "Always in this project")
+    expect(page.locator(".outcome")).to_contain_text(f"from the sandbox: {site.host}")
     server.until(server.submit(f"curl -s {site.url}"), "done")
     assert len(site.requests) == 2

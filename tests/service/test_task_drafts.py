@@ -6,7 +6,7 @@ import signal
 
 import pytest
 from playwright.sync_api import expect
-from support.browser import new_page, sign_in
+from support.browser import look, press, visit
 from support.service import Server, obedient
 
 
@@ -49,24 +49,40 @@ def test_a_hosts_question_outlives_the_worker_unless_the_work_would_be_done_twic
     assert "waited too long" in server.results(task)[0]["note"] and len(site.requests) == 1
 
 
-def test_the_page_shows_applies_and_undoes_it(server, work, need):
-    need("chromium")
+def test_a_reply_adds_to_the_draft(server, work):
+    first = server.until(server.submit("touch one"), "done")["id"]
+    second = server.until(server.reply(first, "touch two"), "done")["id"]
+    drafts = [server.get(f"/tasks/{each}")["draft"] for each in (first, second)]
+    assert drafts[0] == drafts[1] | {"is_continued": True} and drafts[1]["rows"][0]["items"] == ["one", "two"]
+    assert server.post(f"/tasks/{first}/apply").json()["draft"]["status"] == "applied"
+    tasks = server.get("/tasks", thread=first)
+    assert [(each["outcome"], each["draft"]["status"], each["can_undo"]) for each in tasks] == [
+        ("done", "applied", True),
+        ("done", "applied", False),
+    ]
+    assert server.post(f"/tasks/{second}/undo").json()["outcome"] == "undone"
+    assert os.listdir(work) == ["app.conf"]
+
+
+def test_the_page_shows_applies_undoes_and_discards(server, work, page):
     (work / "old.log").write_text("x\n")
-    with new_page() as page:
-        page.goto(server.url)
-        sign_in(page)
-        page.get_by_label("Request").fill("sed -i s/80/8080/ app.conf\nrm old.log; echo : >> ~/.bashrc")
-        page.get_by_role("button", name="Submit").click()
-        outcome = page.locator("#task-outcome")
-        told = re.compile(r"not applied yet.*DELETES 1 file.*will run later.*\+port = 8080", re.DOTALL)
-        expect(outcome).to_contain_text(told, timeout=60_000)
-        expect(page.get_by_role("button", name="Undo")).to_be_hidden()
-        if folder := os.environ.get("SCREENSHOTS"):
-            page.screenshot(path=f"{folder}/draft.png", full_page=True)
-        assert (work / "old.log").exists()
-        page.get_by_role("button", name="Apply the draft").click()
-        expect(outcome).to_contain_text("Applied", timeout=60_000)
-        assert os.listdir(work) == ["app.conf"]
-        page.get_by_role("button", name="Undo").click()
-        expect(outcome).to_contain_text("Undone.", timeout=60_000)
+    visit(page, server)
+    page.get_by_label("Request").fill("sed -i s/80/8080/ app.conf\nrm old.log; echo : >> ~/.bashrc")
+    press(page, "Submit")
+    draft = page.locator(".draft").first
+    told = re.compile(r"not applied yet.*DELETES 1 file.*will run later.*\+port = 8080", re.DOTALL)
+    expect(draft).to_contain_text(told)
+    expect(page.get_by_role("button", name="Undo")).to_be_hidden()
+    look(page, "draft")
+    assert (work / "old.log").exists()
+    press(page, "Apply the draft")
+    expect(draft).to_contain_text("Applied")
+    assert os.listdir(work) == ["app.conf"]
+    press(page, "Undo"), press(page, "Undo it")
+    expect(page.locator(".reversal")).to_contain_text("Undid")
     assert (work / "old.log").exists() and (work / "app.conf").read_text() == "port = 80\n"
+
+    page.get_by_label("Reply").fill("rm app.conf")
+    press(page, "Send"), press(page, "Discard the draft")
+    expect(page.locator(".facts").last).to_contain_text("draft discarded")
+    assert (work / "app.conf").exists()

@@ -34,10 +34,10 @@ def test_a_task_asks_runs_and_is_undone(server, need):
     assert events[-1]["changes"] == question["changes"]
     assert list(server.stream(name, {"Last-Event-ID": "3"})) == events[3:]
 
-    assert server.post(f"/tasks/{name}/undo").json()["undo"]["status"] == "done"
-    assert notes.read_text() == "old\n"
+    undo = server.post(f"/tasks/{name}/undo").json()["undo"]
+    assert undo["status"] == "done" and notes.read_text() == "old\n"
     notes.write_text("later\n")
-    assert server.post(f"/tasks/{name}/undo").json()["undo"]["status"] == "nothing"
+    assert server.post(f"/tasks/{name}/undo").json()["undo"] == undo
     assert notes.read_text() == "later\n"
 
 

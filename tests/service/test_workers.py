@@ -5,15 +5,7 @@ from pathlib import Path
 import pytest
 from support.processes import eventually
 from support.program import bash_agent
-from support.service import TOKEN, Postgres
-
-
-@pytest.fixture
-def postgres():
-    if not Postgres.programs:
-        pytest.skip("not installed: postgresql")
-    yield (postgres := Postgres())
-    postgres.close()
+from support.service import TOKEN
 
 
 @pytest.mark.usefixtures("short_previews")

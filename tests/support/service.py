@@ -26,7 +26,9 @@ ENDED = ("done", "failed", "cancelled")
 def obedient(request):
     """A model that runs the request's lines as the calls of one reply, and answers with the last result."""
     last = request["messages"][-1]
-    return run(*last["content"].split("\n")) if last["role"] == "user" else say(last["content"], piece=10_000)
+    if last["role"] != "user":
+        return say(last["content"], piece=10_000)
+    return run(*last["content"].rpartition("]\n\n")[2].split("\n"))  # without the notes before it
 
 
 def free_port():
@@ -35,14 +37,15 @@ def free_port():
 
 
 class Process:
-    def __init__(self, *arguments, cwd, env, program=PROGRAM):
+    def __init__(self, *arguments, cwd, env, program=PROGRAM, within=()):
         self._argv, self._cwd, self._env = [program, *map(str, arguments)], cwd, env
+        self._within = within
         self.popen = None
 
     def start(self, *more, wait=True):
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.popen = subprocess.Popen(
-            [*self._argv, *more],
+            [*self._within, *self._argv, *more],
             cwd=self._cwd,
             env=self._env,
             stdin=subprocess.DEVNULL,
@@ -110,6 +113,15 @@ class Server(Process):
         with self.http.stream("GET", f"/tasks/{name}/events", params=query, headers=headers) as response:
             yield from (json.loads(line[6:]) for line in response.iter_lines() if line.startswith("data: "))
 
+    def reply(self, name, request, **fields):
+        return self.post(f"/tasks/{name}/reply", request=request, **fields).raise_for_status().json()["id"]
+
+    def approve(self, name):
+        """Every question, to the task's end."""
+        while (task := self.until(name, "waiting", *ENDED))["question"]:
+            self.answer(name)
+        return task
+
     def results(self, name):
         return [event for event in self.stream(name) if event["type"] == "result"]
 
@@ -120,7 +132,9 @@ class Postgres:
     PASSWORD = "pw-of-the-tests-81d2e4"
     programs = max(glob.glob("/usr/lib/postgresql/*/bin"), default=None)
 
-    def __init__(self):
+    def __init__(self, addresses=()):
+        """It also listens on the `addresses`."""
+        self._addresses = ",".join(["127.0.0.1", *addresses])
         self._folder, self.port = Path(tempfile.mkdtemp(prefix="postgres-", dir="/var/tmp")), free_port()
         self._user = "postgres" if os.geteuid() == 0 else None
         (self._folder / "password").write_text(self.PASSWORD)
@@ -129,6 +143,8 @@ class Postgres:
         self._run(
             "initdb", "--no-sync", "-E", "UTF8", "-U", "agent", "-A", "scram-sha-256", "--pwfile=password"
         )
+        with (self._folder / "data/pg_hba.conf").open("a") as rules:
+            rules.writelines(f"host all all {each}/30 scram-sha-256\n" for each in addresses)
         self.start()
 
     def _run(self, program, *arguments):
@@ -143,7 +159,7 @@ class Postgres:
             "-l",
             "log",
             "-o",
-            f"-h 127.0.0.1 -p {self.port} -k {self._folder} -c log_connections=on",
+            f"-h {self._addresses} -p {self.port} -k {self._folder} -c log_connections=on",
         )
 
     @property
@@ -153,9 +169,13 @@ class Postgres:
     def crash(self):
         self._run("pg_ctl", "stop", "-m", "immediate")
 
-    def new_database(self):
+    def sql(self, *statements, database="postgres"):
+        commands = (f"--command={each}" for each in statements)
+        self._run("psql", "-h", "127.0.0.1", "-p", str(self.port), "-U", "agent", *commands, database)
+
+    def new_database(self, *options):
         name = f"tasks_{os.urandom(4).hex()}"
-        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "agent", name)
+        self._run("createdb", "-h", "127.0.0.1", "-p", str(self.port), "-U", "agent", *options, name)
         return f"postgresql://agent:{self.PASSWORD}@127.0.0.1:{self.port}/{name}"
 
     @property
@@ -172,6 +192,18 @@ class Postgres:
         shutil.rmtree(self._folder)
 
 
+def words_of(rows):
+    return " ".join(word for row in rows for word in (row["text"].strip(), *row["items"]) if word)
+
+
+@pytest.fixture
+def postgres():
+    if not Postgres.programs:
+        pytest.skip("not installed: postgresql")
+    yield (postgres := Postgres())
+    postgres.close()
+
+
 @pytest.fixture
 def launch(endpoint, work):
     """Starts a server, or a worker, which the test may kill."""
@@ -179,10 +211,10 @@ def launch(endpoint, work):
     endpoint.play(obedient)
 
     def launch(command, *arguments, cwd=work, env=None, wait=True, **options):
-        place = {"cwd": cwd, "env": os.environ | (env or {})}
+        options |= {"cwd": cwd, "env": os.environ | (env or {})}
         is_server = command == "serve"
         started.append(
-            Server(*arguments, **place, **options) if is_server else Process(command, *arguments, **place)
+            Server(*arguments, **options) if is_server else Process(command, *arguments, **options)
         )
         return started[-1].start(wait=wait)
 

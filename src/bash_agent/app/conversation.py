@@ -19,7 +19,7 @@ from bash_agent.app.session import Session
 from bash_agent.app.wiring import steps_for
 from bash_agent.config.choice import is_embedded
 from bash_agent.config.values import Config
-from bash_agent.core import Cause, Change, Draft, Origin
+from bash_agent.core import Cause, Caveat, Change, Draft, Origin
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted, Paused, Steered
 from bash_agent.events import (
     Account,
@@ -45,7 +45,7 @@ from bash_agent.loops.budget import GoOn
 from bash_agent.loops.steps import Steps
 from bash_agent.model.connect import connect
 from bash_agent.model.endpoint import Endpoint
-from bash_agent.policy.secrets import MASK_ADVICE
+from bash_agent.policy.secrets import NotingMasker
 from bash_agent.shell.interfaces import Watcher
 from bash_agent.tools.toolsets import tools_for
 from bash_agent.transcript.record_file import Record
@@ -54,6 +54,7 @@ from bash_agent.wording.drafts import note_for_model
 from bash_agent.wording.impacts import impact_json
 
 _MOST_LISTED = 1000
+_EARLIER_GAPS = "a part of what an earlier command may have done"
 
 
 @dataclass
@@ -71,6 +72,8 @@ class Turn:
     """The draft in which its last such command ran."""
     draft: Draft | None = None
     """That draft as the turn leaves it waiting, if it has changes."""
+    account: Account | None = None
+    """Once it has ended."""
     started: float = field(default_factory=time.monotonic)
 
     @property
@@ -168,7 +171,6 @@ class Conversation:
         return self._endpoint
 
     def _connect(self, settings: Config) -> Endpoint:
-
         if is_embedded(settings.model):
             load_behind(settings.loop)
         return connect(settings, self.session.emit, self.session.cancel)
@@ -176,7 +178,6 @@ class Conversation:
     def steps(self) -> Steps:
         if self._steps is None:
             endpoint, record = self.connect(), self.record
-
             self._steps = steps_for(
                 self.session,
                 endpoint,
@@ -217,9 +218,9 @@ class Conversation:
         shown = "(the last one again)" if request is None else masks.mask(request)
         session.emit(Start(turn.trace_id, record.id, self.model, session.bash.cwd, shown, is_planned))
         if request is not None:
-            self._add_request(shown, images, masks.note())
+            self._add_request(shown, images, masks)
         elif self._mode_note():
-            self._add_request("Go on with my last request.", (), None)
+            self._add_request("Go on with my last request.", (), masks)
         return self._work(turn, is_resumed=False)
 
     def follow_drafts(self) -> None:
@@ -246,7 +247,7 @@ class Conversation:
         self._turn = turn = self._turn_so_far()
         if ends := self._of_this_turn("end"):
             turn.draft = self._waiting_draft(turn)
-            turn.exit_code = ends[0]["exit_code"]
+            turn.exit_code, turn.account = ends[0]["exit_code"], self._account(turn.changed)
             return turn
         return self._work(turn, is_resumed=True)
 
@@ -337,7 +338,9 @@ class Conversation:
             turn.changed = [
                 Changed(store.workspace, step.changes, step.number, impacts=step.impacts) for step in own
             ]
-            turn.changed.append(Changed(store.workspace, is_blind=is_blind))
+            has_gaps = any(each.get("changes") and not each.get("is_fully_watched") for each in results)
+            unwatched = [Caveat("message", (_EARLIER_GAPS,))] if has_gaps else []
+            turn.changed.append(Changed(store.workspace, unwatched=unwatched, is_blind=is_blind))
         return turn
 
     def _hear_inbox(self) -> None:
@@ -345,14 +348,14 @@ class Conversation:
         while self._inbox.has_words():
             (text, images), masks = self._inbox.take(), self.session.masker.noting()
             self.session.emit(Interjected(shown := masks.mask(text)))
-            self._add_request(shown, images, masks.note())
+            self._add_request(shown, images, masks)
 
-    def _add_request(self, request: str, images: Sequence[str], masked: str | None) -> None:
+    def _add_request(self, request: str, images: Sequence[str], masks: NotingMasker) -> None:
         request = self.guidance.with_skill(request)
         notes, self.record.notes = [*self.record.notes, *self.session.take_job_news()], []
         notes += self.guidance.take_news()
-        if masked:
-            notes.append(f"{masked} {MASK_ADVICE}")
+        if masked := masks.note():
+            notes.append(str(masks.for_model()))
             self.session.emit(Notice(masked, warning=True))
         if self._steps and self._told_date != today():
             self._told_date = today()
@@ -378,6 +381,7 @@ class Conversation:
         self.follow_drafts()
         turn.draft = self._waiting_draft(turn)
         emit, mask, account = self.session.emit, self.session.masker.mask, self._account(turn.changed)
+        turn.account = account
         if turn.error:
             emit(Error(turn.error, interrupted=turn.exit_code == ExitCode.INTERRUPTED))
         if turn.commands_run or turn.changed:

@@ -26,35 +26,35 @@ class _Tasks:
     def __init__(self, args: Namespace) -> None:
         self._args, self._client = args, Client(args.server)
 
-    def listing(self) -> int:
-        client = self._client
+    def listing(self, *words: str) -> int:
+        client, wanted = self._client, {"q": " ".join(words)}
         if self._args.json:
-            return self._print(client.all_tasks(), task_view.listing)
-        ended = client.get("/tasks", status=[*ENDED], limit=_LISTED)
-        return self._print([*reversed(ended), *client.all_tasks(status=_OPEN)], task_view.listing)
+            return self._print(client.all_tasks(**wanted), task_view.listing)
+        ended = client.get("/tasks", status=[*ENDED], limit=_LISTED, **wanted)
+        return self._print([*reversed(ended), *client.all_tasks(status=_OPEN, **wanted)], task_view.listing)
 
     def workers(self) -> int:
         return self._print(self._client.get("/workers"), task_view.workers)
 
     def submit(self, request: str) -> int:
         args, client = self._args, self._client
-        workers: list[str | None] = [*dict.fromkeys(args.worker or [None])]
-        if args.worker or args.all_workers:
-            known = [each["name"] for each in client.get("/workers")]
-            # Before any is sent, so that a typo does not leave the request on half of them.
-            if unknown := [name for name in args.worker or () if name not in known]:
-                raise UsageError(f"There is no worker {unknown[0]}. bash-agent tasks workers lists them.")
-            workers = known if args.all_workers else workers
-        if args.follow and len(workers) > 1:
+        if args.follow and len(client.get("/workers") if args.all_workers else {*(args.worker or ())}) > 1:
             raise UsageError("--follow takes one task. For many, use bash-agent batch FILE --server URL.")
-        for worker in workers:
-            key = f"{args.key}:{worker}" if args.key and worker else args.key
-            task = client.post("/tasks", request=request, worker=worker, workspace=args.workspace, key=key)
-            name = task["id"]
-            if args.follow:
+        where = {"all_workers": True} if args.all_workers else {"workers": args.worker}
+        made = client.post("/tasks", request=request, workspace=args.workspace, key=args.key, **where)
+        return self._made(made.get("ids") or {None: made["id"]})
+
+    def reply(self, name: str, request: str) -> int:
+        task = self._task(name)
+        made = self._client.post(f"/tasks/{task['id']}/reply", request=request, key=self._args.key)
+        return self._made({task["worker"]: made["id"]})
+
+    def _made(self, ids: dict[str | None, str]) -> int:
+        for worker, name in ids.items():
+            if self._args.follow:
                 tell(f"Task {name}")
                 return self.follow(name)
-            print(json.dumps({"id": name, "worker": worker}) if args.json else name, flush=True)
+            print(json.dumps({"id": name, "worker": worker}) if self._args.json else name, flush=True)
         return ExitCode.OK
 
     def show(self, name: str) -> int:
@@ -79,7 +79,7 @@ class _Tasks:
         task = self._task(name)
         if not (is_json or view.has_ended):
             tell(task["error"] or "")
-        for line in [] if is_json else task_view.draft(task, self._args.server):
+        for line in [] if is_json else [*task_view.account(task), *task_view.draft(task, self._args.server)]:
             tell(line)
         return int(task["exit_code"])
 
@@ -101,9 +101,16 @@ class _Tasks:
         return self._print([self._client.post(f"/tasks/{self._task(name)['id']}/cancel")], task_view.listing)
 
     def undo(self, name: str) -> int:
-        task = self._client.post(f"/tasks/{self._task(name)['id']}/undo")
-        self._print([task], task_view.undone)
-        return ExitCode.OK if task["undo"]["status"] == "done" else ExitCode.FAILURE
+        return self._reverse(name, "undo")
+
+    def redo(self, name: str) -> int:
+        return self._reverse(name, "redo")
+
+    def _reverse(self, name: str, direction: str) -> int:
+        query, field = ("?dry_run=true", "plan") if self._args.dry_run else ("", direction)
+        task = self._client.post(f"/tasks/{self._task(name)['id']}/{direction}{query}")
+        self._print([task], partial(task_view.reversal, field=field))
+        return ExitCode.OK if task[field] and task[field]["status"] == "done" else ExitCode.FAILURE
 
     def apply(self, name: str) -> int:
         return self._end_draft(name, "apply", "applied")
@@ -146,11 +153,13 @@ _ACTIONS: dict[str, tuple[Callable[..., int], str]] = {
     "list": (_Tasks.listing, ""),
     "workers": (_Tasks.workers, ""),
     "submit": (_Tasks.submit, "REQUEST"),
+    "reply": (_Tasks.reply, "ID REQUEST"),
     "show": (_Tasks.show, "ID"),
     "follow": (_Tasks.follow, "ID"),
     "answer": (_Tasks.answer, "ID"),
     "cancel": (_Tasks.cancel, "ID"),
     "undo": (_Tasks.undo, "ID"),
+    "redo": (_Tasks.redo, "ID"),
     "apply": (_Tasks.apply, "ID"),
     "discard": (_Tasks.discard, "ID"),
 }
@@ -161,8 +170,12 @@ def main(args: Namespace) -> int:
         raise UsageError(f"Unknown action {args.action[:40]}. Use one of: {', '.join(_ACTIONS)}.")
     refuse_settings(args, but="workspace" if args.action == "submit" else None)
     action, wanted = _ACTIONS[args.action]
-    if len(args.words) != len(wanted.split()) and not (args.action == "answer" and args.words):
-        quoted = ", with the whole request in quotes" if args.action == "submit" else ""
+    if args.dry_run and args.action not in ("undo", "redo"):
+        raise UsageError("Only undo and redo take --dry-run.")
+    if args.action == "reply" and (args.worker or args.all_workers):
+        raise UsageError("A reply goes to the task's own worker, so it takes no other.")
+    if len(args.words) != len(wanted.split()) and not (args.action in ("list", "answer") and args.words):
+        quoted = ", with the whole request in quotes" if "REQUEST" in wanted else ""
         got = counted(len(args.words), "word")
         raise UsageError(f"Write bash-agent tasks {f'{args.action} {wanted}'.strip()}{quoted}. It got {got}.")
     return action(_Tasks(args), *args.words)

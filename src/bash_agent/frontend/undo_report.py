@@ -1,33 +1,32 @@
 """Undoing, redoing and listing changes on a screen, with the commands that lead on."""
 
-import contextlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from bash_agent.changes.net import as_recorded
-from bash_agent.core import Change, Impact
+from bash_agent.core import Impact
 from bash_agent.errors import UsageError
 from bash_agent.ui.diffs import show_diff, show_stat
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import clipped, flags_to_reach, one_line, short_path
-from bash_agent.undo.errors import UndoError
 from bash_agent.undo.kept import short_id
 from bash_agent.undo.remotes import RemoteOutcome
 from bash_agent.undo.reversal import Outcome, StepName
 from bash_agent.undo.selection import Selection
-from bash_agent.undo.store import Undo
-from bash_agent.wording.changes import change_rows, restored_rows
+from bash_agent.undo.store import Undo, explained
+from bash_agent.wording.changes import change_rows
 from bash_agent.wording.impacts import impact_rows
-from bash_agent.wording.text import counted, format_size
+from bash_agent.wording.text import format_size
 from bash_agent.wording.undo import (
     Direction,
     afterword_rows,
     ask_about,
+    left_alone_rows,
+    outcome_rows,
     path_rows,
-    remote_rows,
+    say_blocker,
+    say_kept,
     say_outcome,
-    trouble_rows,
 )
 
 _NAMED = 20
@@ -156,16 +155,10 @@ class UndoReport:
             self._step(label, step)
         if outcome.blockers:
             for step in outcome.blockers[:_NAMED]:
-                is_later = (step.number or 0) > (outcome.steps[-1].number or 0)
-                self._step(
-                    "  a later step depends on it" if is_later else "  it needs an undone step", step, "red"
-                )
+                self._step(f"  {say_blocker(step, outcome)}", step, "red")
             return
-        changes = self._explained(outcome.changes, outcome.steps)
-        workspace = self.store.workspace
-        self.screen.rows(remote_rows(outcome, direction, past=not dry_run))
-        self.screen.rows(restored_rows(changes, workspace, past=not dry_run, back=direction == "undo"))
-        self.screen.rows(trouble_rows(outcome, workspace))
+        changes, workspace = explained(self.store, outcome), self.store.workspace
+        self.screen.rows(outcome_rows(outcome, changes, workspace, direction, past=not dry_run))
         self._show_left_alone(outcome, outcome.steps[0])
         self.screen.rows(afterword_rows(outcome, changes, workspace))
         for path in outcome.kept:
@@ -174,22 +167,14 @@ class UndoReport:
             folder = self.store.kept.recent / outcome.kept_id
             self.screen.say(f"what this replaced is kept until bash-agent exits, in {folder}", indent=2)
         elif outcome.kept_id:
-            days, size = counted(self.store.max_days, "day"), outcome.kept_bytes
             how = self.kept_command(f"--restore {short_id(outcome.kept_id)}")
-            self.screen.say(f"what this replaced is kept for {days}:\n{how}", indent=2)
-            if size >= _WORTH_FREEING_BYTES:
+            self.screen.say(f"{say_kept(self.store.max_days)}:\n{how}", indent=2)
+            if (size := outcome.kept_bytes) >= _WORTH_FREEING_BYTES:
                 freeing = self.kept_command("--clear PATH")
                 self.screen.say(f"to free its {format_size(size)}:\n{freeing}", indent=2)
 
-    def _explained(self, changes: list[Change], steps: list[StepName]) -> list[Change]:
-        numbers = {step.number for step in steps}
-        with contextlib.suppress(UndoError):  # what was restored must be told all the same
-            recorded = (step.changes for step in self.store.steps() if step.number in numbers)
-            return as_recorded(changes, [*recorded])
-        return changes
-
     def _show_left_alone(self, outcome: Outcome, step: StepName) -> None:
-        self.screen.rows(path_rows(outcome.left_alone, self.store.workspace, "caution", "left alone: "))
+        self.screen.rows(left_alone_rows(outcome, self.store.workspace))
         if outcome.left_alone:
             number = step.number if len(outcome.steps) < 2 else "STEP"
             how = self.command(f"undo {number} --path PATH --force")

@@ -3,6 +3,7 @@
 Masking is best effort.
 """
 
+import copy
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -230,6 +231,12 @@ class MaskedStream:
         while self._pending[count] & 0xC0 == 0x80:  # Never cut a character in two.
             count -= 1
         return self._release(count)
+
+    def held(self) -> str:
+        """The unfinished line, as it would be masked if it ended here."""
+        twin = copy.copy(self)
+        twin._pending, twin._columns = self._pending.copy(), copy.deepcopy(self._columns)
+        return twin.flush()
 
     def flush(self) -> str:
         rest = self._release(len(self._pending))

@@ -22,7 +22,7 @@ _SCHEME = "sha256:"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'",
+    "require-trusted-types-for 'script'; trusted-types markdown",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
@@ -92,7 +92,7 @@ class Access:
             )
         if (origin := headers.get("origin")) is not None:
             # A proxy in front may have replaced the Host header.
-            is_proxy = origin.removeprefix("https://") in self._hosts.further
+            is_proxy = origin.startswith("https://") and _hostname(origin) in self._hosts.further
             if origin not in (f"http://{host}", f"https://{host}") and not is_proxy:
                 raise HttpRefusal(403, "Requests from other origins are refused.")
         scheme, _, token = headers.get("authorization", "").partition(" ")

@@ -17,18 +17,19 @@ from bash_agent.service import shapes
 from bash_agent.service.access import Access, Hosts
 from bash_agent.service.board import Board, HttpRefusal
 from bash_agent.service.database import DOWN, OPEN, Task
+from bash_agent.service.listing import Listing
 from bash_agent.service.shapes import Id, task_json
+from bash_agent.ui.markdown_parser import as_html
 from bash_agent.version import __version__
-from bash_agent.wording.tasks import account_rows
 
+_SCRIPTS = ("page", "server", "parts", "typed", "inbox", "list", "conversation", "log")
 _PAGE = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
-    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in ("page", "inbox", "task", "parts")},
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in _SCRIPTS},
 }
 _PUBLIC = {*_PAGE, "/health", "/openapi.json"}
-_POLL_SECONDS, _KEEP_ALIVE_SECONDS, _HEALTH_SECONDS = 0.1, 15, 4
-_CANCEL_SECONDS, _UNDO_SECONDS = 5, 20
+_POLL_SECONDS, _KEEP_ALIVE_SECONDS, _HEALTH_SECONDS = 0.1, 2, 4
 _MEANINGS = {
     400: "The body cannot be read",
     401: "The token is missing or wrong",
@@ -41,6 +42,8 @@ _MEANINGS = {
     503: "The database is down",
 }
 TaskId = Annotated[Id, Path(alias="id")]
+Wait = Annotated[int, Query(ge=0, le=30, description="The most seconds to wait for the worker")]
+DryRun = Annotated[bool, Query(description="Changes nothing, and says in `plan` what it would do")]
 
 
 class _Json(JSONResponse):
@@ -63,7 +66,13 @@ async def _board(request: Request) -> Board:
     return board
 
 
+async def _listing(request: Request) -> Listing:
+    listing: Listing = request.app.state.listing
+    return listing
+
+
 TheBoard = Annotated[Board, Depends(_board)]
+TheListing = Annotated[Listing, Depends(_listing)]
 # `Access` has checked the token. This only puts it into the spec.
 _routes = APIRouter(dependencies=[Depends(HTTPBearer(auto_error=False))], responses=_problems(401, 403, 503))
 _ABOUT_A_TASK: dict[str, Any] = {"response_model": shapes.Task, "responses": _problems(404, 409, 422)}
@@ -71,19 +80,21 @@ _ABOUT_A_TASK: dict[str, Any] = {"response_model": shapes.Task, "responses": _pr
 
 @_routes.post("/tasks", response_model=shapes.Submitted, responses=_problems(400, 409, 413, 422, 429))
 def submit(board: TheBoard, body: shapes.Submission) -> Response:
-    return _Json({"id": board.submit(body.request, body.worker, body.workspace or None, body.key)})
+    made = board.submit(body)
+    ids = {"ids": {task.wanted_worker: task.id for task in made}} if body.workers or body.all_workers else {}
+    return _Json({"id": made[0].id, **ids})
 
 
 @_routes.get("/tasks", response_model=list[shapes.Task], responses=_problems(404, 422))
-def list_tasks(
-    board: TheBoard,
-    status: Annotated[list[shapes.Status], Query(default_factory=list)],
-    ids: Annotated[list[Id], Query(alias="id", default_factory=list, max_length=200)],
-    before: Annotated[Id | None, Query(description="Only tasks older than this one")] = None,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 1000,
-) -> Response:
+def list_tasks(listing: TheListing, wanted: Annotated[shapes.TaskFilter, Query()]) -> Response:
     """Newest first."""
-    return _Json([task_json(task) for task in board.tasks([*status], ids, before, limit)])
+    return _Json([task_json(task) for task in listing.tasks(wanted)])
+
+
+@_routes.get("/requests", response_model=list[shapes.Request], responses=_problems(422))
+def list_requests(listing: TheListing, wanted: Annotated[shapes.RequestFilter, Query()]) -> Response:
+    """One for each request, with all its workers and replies. Those with the newest task come first."""
+    return _Json(listing.requests(wanted))
 
 
 @_routes.get("/tasks/{id}", response_model=shapes.Task, responses=_problems(404, 422))
@@ -92,37 +103,52 @@ def get_task(board: TheBoard, name: TaskId) -> Response:
 
 
 @_routes.post("/tasks/{id}/answer", response_model=shapes.Task, responses=_problems(400, 404, 409, 413, 422))
-def answer(board: TheBoard, name: TaskId, body: shapes.Reply) -> Response:
+def answer(board: TheBoard, name: TaskId, body: shapes.Answer) -> Response:
     board.answer(name, body.question, body.choice, body.text or "")
     return _Json(task_json(board.task(name)))
 
 
+@_routes.post(
+    "/tasks/{id}/reply", response_model=shapes.Submitted, responses=_problems(400, 404, 409, 413, 422, 429)
+)
+def reply(board: TheBoard, name: TaskId, body: shapes.Reply) -> Response:
+    """Goes on with the task's conversation, as a new task."""
+    return _Json({"id": board.reply(name, body.request, body.key).id})
+
+
 @_routes.post("/tasks/{id}/cancel", **_ABOUT_A_TASK)
-async def cancel(board: TheBoard, name: TaskId) -> Response:
-    """Waits up to 5 s for the worker to end a running command. After that, `cancelling` is true."""
+async def cancel(board: TheBoard, name: TaskId, wait: Wait = 5) -> Response:
+    """Until the worker has ended a running command, `cancelling` is true."""
     await run_in_threadpool(board.cancel, name)
-    return await _settled(board, name, _CANCEL_SECONDS)
+    return await _settled(board, name, wait)
 
 
 @_routes.post("/tasks/{id}/undo", **_ABOUT_A_TASK)
-async def undo(board: TheBoard, name: TaskId) -> Response:
-    """Takes back an ended task's changes to files. Waits up to 20 s; `undo.status` says how it went."""
-    await run_in_threadpool(board.undo, name)
-    return await _settled(board, name, _UNDO_SECONDS)
+async def undo(board: TheBoard, name: TaskId, dry_run: DryRun = False, wait: Wait = 20) -> Response:
+    """Takes back an ended task's changes to files. `undo.status` says how it went."""
+    await run_in_threadpool(board.reverse, name, "undo", dry_run=dry_run)
+    return await _settled(board, name, wait)
+
+
+@_routes.post("/tasks/{id}/redo", **_ABOUT_A_TASK)
+async def redo(board: TheBoard, name: TaskId, dry_run: DryRun = False, wait: Wait = 20) -> Response:
+    """Makes them again. `redo.status` says how it went."""
+    await run_in_threadpool(board.reverse, name, "redo", dry_run=dry_run)
+    return await _settled(board, name, wait)
 
 
 @_routes.post("/tasks/{id}/apply", **_ABOUT_A_TASK)
-async def apply(board: TheBoard, name: TaskId) -> Response:
-    """Makes an ended task's draft real. Waits up to 20 s; `draft.status` stays waiting after a conflict."""
+async def apply(board: TheBoard, name: TaskId, wait: Wait = 20) -> Response:
+    """Makes an ended task's draft real. `draft.status` stays waiting after a conflict."""
     await run_in_threadpool(board.end_draft, name, "apply")
-    return await _settled(board, name, _UNDO_SECONDS)
+    return await _settled(board, name, wait)
 
 
 @_routes.post("/tasks/{id}/discard", **_ABOUT_A_TASK)
-async def discard(board: TheBoard, name: TaskId) -> Response:
-    """Drops an ended task's draft. Waits up to 20 s."""
+async def discard(board: TheBoard, name: TaskId, wait: Wait = 20) -> Response:
+    """Drops an ended task's draft."""
     await run_in_threadpool(board.end_draft, name, "discard")
-    return await _settled(board, name, _UNDO_SECONDS)
+    return await _settled(board, name, wait)
 
 
 _EVENT = {
@@ -136,7 +162,7 @@ _STREAM = {"description": "Server-sent events", "content": {_Events.media_type: 
 def events(
     board: TheBoard,
     name: TaskId,
-    live: Annotated[bool, Query(description="Also `output` as it is printed, `notice` and `task`")] = False,
+    live: Annotated[bool, Query(description="Also what the page shows, such as `output` and `task`")] = False,
     last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0,
 ) -> Response:
     """The events of --json, from the first. The stream ends with the task."""
@@ -168,10 +194,17 @@ async def _settled(board: Board, name: str, seconds: float) -> Response:
     return _Json(task_json(task))
 
 
+def _event_json(body: dict[str, Any], *, extras: bool) -> dict[str, Any]:
+    if not extras:
+        return {name: value for name, value in body.items() if name != "rows"}
+    return body | {"html": as_html(body["text"])} if body["type"] in ("words", "answer") else body
+
+
 async def _stream(board: Board, name: str, after: int, *, extras: bool) -> AsyncIterator[str]:
-    def look() -> tuple[Task, list[Task]]:
+    def look() -> tuple[Task, list[tuple[int, dict[str, Any]]]]:
         # In this order, so that the last events of a task that has ended are not missed.
-        return board.task(name), board.events(name, after, extras=extras)
+        task, rows = board.task(name), board.events(name, after, extras=extras)
+        return task, [(row.number, _event_json(row.body, extras=extras)) for row in rows]
 
     last_keep_alive, last_task = 0.0, None
     while True:
@@ -187,11 +220,9 @@ async def _stream(board: Board, name: str, after: int, *, extras: bool) -> Async
             if not rows and task.status not in OPEN and _is_at_rest(task):
                 return
             pause = 0 if rows else _POLL_SECONDS if task.status == "running" else 0.5
-        for row in rows:
-            after = row.number
-            is_account = extras and row.body["type"] == "end"
-            body = row.body | account_rows(row.body) if is_account else row.body
-            yield f"id: {row.number}\ndata: {json.dumps(body)}\n\n"
+        for number, body in rows:
+            after = number
+            yield f"id: {number}\ndata: {json.dumps(body)}\n\n"
         if time.monotonic() - last_keep_alive > _KEEP_ALIVE_SECONDS:
             last_keep_alive = time.monotonic()
             yield ":\n\n"
@@ -214,6 +245,8 @@ def _wrong_method(request: Request, error: Exception) -> Response:
 
 def _validation_message(error: dict[str, Any]) -> str:
     field = ".".join(map(str, error["loc"][1:]))[:100]
+    if error["type"] == "value_error":
+        return f"{str(error['ctx']['error']).capitalize()}."
     if error["loc"][0] == "body" and (not field or error["type"] == "json_invalid"):
         return "The body must be a JSON object, sent with Content-Type: application/json."
     if (field, error["type"]) == ("request", "string_pattern_mismatch"):
@@ -226,10 +259,10 @@ def _file(name: str, kind: str) -> Callable[[], Response]:
     return lambda: Response(content, media_type=kind)
 
 
-def build_app(board: Board, digest: str, hosts: Hosts) -> Access:
+def build_app(board: Board, listing: Listing, digest: str, hosts: Hosts) -> Access:
     # FastAPI's own pages load scripts from elsewhere.
     app = FastAPI(title="bash-agent", version=__version__, docs_url=None, redoc_url=None)
-    app.state.board = board
+    app.state.board, app.state.listing = board, listing
     app.include_router(_routes)
     unhealthy = {"model": shapes.Health, "description": _MEANINGS[503]}
     app.get("/health", response_model=shapes.Health, responses={503: unhealthy, **_problems(403)})(health)

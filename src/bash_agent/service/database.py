@@ -3,6 +3,7 @@
 import contextlib
 import json
 import time
+import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,11 +14,9 @@ from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer
 from dbos import error as dbos_error
 from sqlalchemy.dialects import postgresql, sqlite
 
-from bash_agent.errors import AgentError, UsageError
+from bash_agent.errors import UsageError
 from bash_agent.paths import make_private_dir
 
-VERSION = 2
-"""2 added a task's draft."""
 APPLICATION = "bash-agent"
 APPLICATION_VERSION = "format-1"
 """DBOS would otherwise hash the source, and strand every open task at an upgrade."""
@@ -26,9 +25,9 @@ AWAY_SECONDS = 10
 OPEN = ("queued", "running", "waiting")
 DOWN = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.TimeoutError, psycopg.OperationalError)
 _RETRY_SECONDS = 0.5
-_SCHEMA_LOCK = 0x6261_7368
-# So that a peer that has lost power is noticed in seconds.
 _POSTGRES = {
+    "client_encoding": "utf8",  # from a database in SQL_ASCII, psycopg would return bytes
+    # So that a peer that has lost power is noticed in seconds.
     "connect_timeout": 3,
     "keepalives_idle": 10,
     "keepalives_interval": 3,
@@ -49,11 +48,11 @@ class _Json(sa.TypeDecorator[Any]):
         return None if value is None else json.loads(value)
 
 
-_tables = sa.MetaData()
-_format = sa.Table("bash_agent_format", _tables, sa.Column("version", sa.Integer, primary_key=True))
+tables = sa.MetaData()
+format_table = sa.Table("bash_agent_format", tables, sa.Column("version", sa.Integer, primary_key=True))
 tasks = sa.Table(
     "bash_agent_tasks",
-    _tables,
+    tables,
     sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
     sa.Column("id", sa.Text, nullable=False, unique=True),
     sa.Column("key", _Json, unique=True),
@@ -65,9 +64,7 @@ tasks = sa.Table(
     sa.Column("status", sa.Text, nullable=False, index=True),
     sa.Column("worker", sa.Text),
     sa.Column("leg", sa.Integer, nullable=False, comment="A workflow for any other leg does nothing"),
-    sa.Column(
-        "job", sa.Text, index=True, comment="work, undo, apply or discard, while a leg is queued or running"
-    ),
+    sa.Column("job", sa.Text, index=True, comment="work, plan, undo, redo, apply or discard, during a leg"),
     sa.Column("cancel", sa.Boolean, nullable=False, default=False),
     sa.Column("conversation", sa.Text),
     sa.Column("trace_id", sa.Text),
@@ -79,10 +76,27 @@ tasks = sa.Table(
     sa.Column("exit_code", sa.Integer),
     sa.Column("undo", _Json),
     sa.Column("draft", _Json),
+    sa.Column("thread", sa.Text, index=True, comment="The id of its conversation's first task"),
+    sa.Column("group", sa.Text, index=True, comment="The first thread of a request to several workers"),
+    sa.Column("words", sa.LargeBinary, comment="The request and the answer, for search"),
+    sa.Column("account", _Json),
+    sa.Column("redo", _Json),
+    sa.Column("plan", _Json, comment="The latest dry run of an undo or a redo"),
+    sa.Column("ending", sa.Text),
+    sa.Column("outcome", sa.Text, comment="Its ending, or what has become of its work since"),
+)
+# A conversation has one transcript and one shell, so only one of its tasks is worked on at a time.
+_IS_AT_WORK = sa.text("status = 'waiting' OR job <> 'plan'")
+sa.Index(
+    "bash_agent_one_at_work",
+    tasks.c.thread,
+    unique=True,
+    sqlite_where=_IS_AT_WORK,
+    postgresql_where=_IS_AT_WORK,
 )
 events = sa.Table(
     "bash_agent_events",
-    _tables,
+    tables,
     sa.Column("task", sa.Text, primary_key=True),
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("is_extra", sa.Boolean, nullable=False, comment="Not one of the --json events"),
@@ -90,13 +104,18 @@ events = sa.Table(
 )
 workers = sa.Table(
     "bash_agent_workers",
-    _tables,
+    tables,
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("facts", _Json, nullable=False),
     sa.Column("seen", sa.Double, nullable=False),
     sa.Column("free", sa.Integer, nullable=False),
 )
 Task = sa.Row[*tuple[Any, ...]]
+
+
+def searchable(*texts: str | None) -> bytes:
+    """Neither database folds the case of every script, and bytes fit in any of Postgres's encodings."""
+    return unicodedata.normalize("NFKC", "\n".join(filter(None, texts))).casefold().encode(errors="replace")
 
 
 def queue_of(worker: str | None) -> str:
@@ -137,6 +156,10 @@ class Database:
         )
         """By the database's clock, as those of the machines may differ."""
         self.is_present = workers.c.seen > self.now - AWAY_SECONDS
+        self.tasks_view = sa.select(
+            *(column for column in tasks.c if column is not tasks.c.words),
+            self.is_present.label("is_present"),
+        ).outerjoin(workers, workers.c.name == tasks.c.worker)
         self._client = DBOSClient(
             system_database_engine=self.engine,
             serializer=DBOSPortableJSONSerializer(),
@@ -145,25 +168,10 @@ class Database:
             retry_connection_errors=False,
         )
 
-    def prepare(self) -> None:
-        try:
-            with self.engine.begin() as connection:
-                if self.file:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                else:
-                    connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
-                _format.create(connection, checkfirst=True)
-                if (version := connection.scalar(sa.select(_format.c.version))) is None:
-                    _tables.create_all(connection)
-                    connection.execute(_format.insert().values(version=VERSION))
-                elif version == 1:
-                    connection.exec_driver_sql(f"ALTER TABLE {tasks.name} ADD COLUMN draft TEXT")
-                    connection.execute(_format.update().values(version=VERSION))
-                elif version != VERSION:
-                    raise UsageError("The database was written by a newer bash-agent. Upgrade to use it.")
-        except sa.exc.DBAPIError as error:
-            cause = str(error.orig).strip().partition("\n")[0]
-            raise AgentError(f"The database cannot be used: {cause}") from None
+    def holds(self, word: str) -> sa.ColumnElement[bool]:
+        """Whether a task's request or answer does."""
+        position = sa.func.instr if self.file else sa.func.pg_catalog.position
+        return position(tasks.c.words, sa.literal(searchable(word), sa.LargeBinary)) > 0
 
     def insert(self, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
         """In this database's dialect, which can say what happens on a conflict."""
@@ -231,9 +239,19 @@ def retry_while_down(work: Callable[[], _Value]) -> _Value:
 
 def _postgres(url: sa.URL) -> sa.Engine:
     settings = {name: value for name, value in _POSTGRES.items() if name not in url.query}
-    return sa.create_engine(
+    engine = sa.create_engine(
         url, connect_args=settings, pool_size=3, max_overflow=9, pool_timeout=10, pool_pre_ping=True
     )
+
+    @sa.event.listens_for(engine, "handle_error")
+    def read_only_is_down(context: sa.engine.ExceptionContext) -> Exception | None:
+        """As in a failover. A new connection may reach the new primary, and DBOS retries after a lost one."""
+        if not isinstance(cause := context.original_exception, psycopg.errors.ReadOnlySqlTransaction):
+            return None
+        context.is_disconnect = True
+        return sa.exc.OperationalError(context.statement, None, cause, connection_invalidated=True)
+
+    return engine
 
 
 def _sqlite(url: sa.URL, file: Path) -> sa.Engine:

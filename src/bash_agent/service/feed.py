@@ -2,21 +2,29 @@
 
 import codecs
 import threading
+import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import sqlalchemy as sa
 
+from bash_agent.events import Result
 from bash_agent.policy.secrets import Masker
 from bash_agent.service.credentials import redact
 from bash_agent.service.database import Database, events, retry_while_down
 from bash_agent.shell.interfaces import Stream, Watcher
 from bash_agent.transcript.record_file import Record
 from bash_agent.ui.json_events import KINDS, json_event
-from bash_agent.ui.task_view import LIVE_OUTPUT_ENDS
+from bash_agent.wording.changes import result_rows
+from bash_agent.wording.tasks import rows_json
+from bash_agent.wording.text import Row
 
-_MOST_LIVE_BYTES = 100_000
+_LIVE_BYTES, _HELD_BYTES = 1_000_000, 100_000
+_PROGRESS_SECONDS, _PROGRESS_CHARS = 0.5, 500
+_LIVE_OUTPUT_ENDS = "\n[That is the first megabyte. The end follows when the command is over.]\n"
+_LEFT_OUT = "[The middle is left out.]\n"
+_CUT_SHORT = {"interrupted": Row("interrupted", "caution"), "unknown": Row("outcome unknown", "danger")}
 
 
 class Feed:
@@ -31,19 +39,31 @@ class Feed:
         self._read = self._seen = 0
         self._new: deque[dict[str, Any]] = deque()
         self._unsent: list[dict[str, Any]] = []
+        self._rows: list[Row] = []
         self._sending = threading.Lock()
 
     def add_extra(self, kind: str, **fields: object) -> None:
         """Queue an event that is not in the transcript. Never blocks."""
         self._new.append({"type": kind, **fields})
 
-    def publish(self, records: list[Record]) -> None:
-        """Waits for a database that is down, so that nothing starts unseen."""
-        new, self._read = [each for each in records[self._read :] if each["type"] in KINDS], len(records)
+    def add_rows(self, rows: Iterable[Row]) -> None:
+        """About the latest command. They go with its result, or before whatever comes instead."""
+        self._rows += rows
+
+    def publish(self, records: list[Record], trace_id: str | None) -> None:
+        """Those of that turn. Waits for a database that is down, so that nothing starts unseen."""
+        unread, self._read = records[self._read :], len(records)
+        new = [each for each in unread if each["type"] in KINDS and each["trace_id"] == trace_id]
         for record in new:
             self._seen += 1
-            if self._seen > self._published:
-                self._new.append(json_event(record, record["trace_id"]))
+            if self._seen <= self._published:
+                continue
+            event, rows, self._rows = json_event(record, record["trace_id"]), self._rows, []
+            if record["type"] == "result":
+                event["rows"] = rows_json([*rows, *_ending_rows(Result.from_record(record))])
+            elif rows:
+                self.add_extra("rows", rows=rows_json(rows))
+            self._new.append(event)
         if new:
             retry_while_down(self.send)
 
@@ -70,33 +90,73 @@ class Feed:
         return bodies
 
 
-class FeedWatcher(Watcher):
-    """The start of each command's output, masked, a line at a time."""
+def _ending_rows(result: Result) -> Iterator[Row]:
+    yield from (row._replace(text=row.text.replace("\n", " ")) for row in result_rows(result))
+    if result.cause is None and result.status in _CUT_SHORT:
+        yield _CUT_SHORT[result.status]
 
+
+class _Output:
+    """One stream of a command, masked: its start as it comes, and the end of the rest when it is over."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._decoder, self._masks = codecs.getincrementaldecoder("utf-8")("replace"), masker.stream()
+        self._size, self._rest = 0, bytearray()
+
+    def write(self, data: bytes) -> str:
+        was_live, self._size = self._size < _LIVE_BYTES, self._size + len(data)
+        if was_live:
+            text = self._masks.feed(self._decoder.decode(data))
+            return text if self._size < _LIVE_BYTES else text + _LIVE_OUTPUT_ENDS
+        self._rest += data
+        del self._rest[:-_HELD_BYTES]
+        return ""
+
+    def progress(self) -> str:
+        """The latest state of a line that is drawn again and again."""
+        if self._size >= _LIVE_BYTES or "\r" not in (line := self._masks.held()):
+            return ""
+        *_, whole, latest = line.split("\r")
+        # A shorter one may have been cut, and half a secret is not recognised.
+        return (latest if len(latest) >= len(whole) else whole)[:_PROGRESS_CHARS]
+
+    def close(self) -> str:
+        text = self._masks.feed(self._decoder.decode(self._rest, final=True)) + self._masks.flush()
+        if len(self._rest) < _HELD_BYTES:
+            return text
+        # What is held begins anywhere, perhaps within a secret. So that part serves only the masker.
+        return _LEFT_OUT + text[-(len(text) // 4) :].partition("\n")[2]
+
+
+class FeedWatcher(Watcher):
     def __init__(self, feed: Feed, masker: Masker) -> None:
         self._feed, self._masker = feed, masker
+        self._streams: dict[Stream, _Output] = {}
+        self._unshown: _Output | None = None
+        self._shown_at, self._progress = 0.0, ""
 
     def __enter__(self) -> "FeedWatcher":
-        decoder = codecs.getincrementaldecoder("utf-8")
-        self._streams = {name: (decoder("replace"), self._masker.stream()) for name in ("stdout", "stderr")}
-        self._bytes = 0
+        self._streams = {"stdout": _Output(self._masker), "stderr": _Output(self._masker)}
         return self
 
     def __exit__(self, *_: object) -> None:
-        for _decoder, masks in self._streams.values():
-            self._add(masks.flush())
-        self._bytes = _MOST_LIVE_BYTES
+        for output in self._streams.values():
+            self._add(output.close())
+        self._streams, self._unshown = {}, None
 
     def output(self, stream: Stream, data: bytes) -> None:
-        if stream not in self._streams or self._bytes >= _MOST_LIVE_BYTES:
-            return
-        decoder, masks = self._streams[stream]
-        self._add(masks.feed(decoder.decode(data)))
-        self._bytes += len(data)
-        if self._bytes >= _MOST_LIVE_BYTES:
-            self._streams = {}  # unflushed, as the cut may have fallen within a secret
-            self._add(LIVE_OUTPUT_ENDS)
+        if output := self._streams.get(stream):
+            self._add(output.write(data))
+            self._unshown = output
+
+    def tick(self) -> None:
+        if self._unshown and time.monotonic() - self._shown_at > _PROGRESS_SECONDS:
+            progress, self._unshown, self._shown_at = self._unshown.progress(), None, time.monotonic()
+            if progress not in ("", self._progress):
+                self._progress = progress
+                self._feed.add_extra("progress", text=progress)
 
     def _add(self, text: str) -> None:
         if text:
+            self._progress = ""
             self._feed.add_extra("output", text=text)

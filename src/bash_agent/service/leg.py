@@ -8,6 +8,7 @@ import signal
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,28 +21,40 @@ from bash_agent.changes.summary import is_real_loss
 from bash_agent.config.values import Config
 from bash_agent.core import Answer, Caveat, Grant
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted, Paused, UsageError
-from bash_agent.events import Decision, Drafting, Event, Notice, Proposed, Sent, Start, Streamed
+from bash_agent.events import (
+    Changed,
+    Decision,
+    Drafting,
+    Event,
+    Notice,
+    Proposed,
+    Reply,
+    Sent,
+    Start,
+    Streamed,
+)
 from bash_agent.gate.question import Question
 from bash_agent.model.endpoint import Endpoint
 from bash_agent.policy.grants import describe_grants
 from bash_agent.policy.secrets import masker_for
+from bash_agent.service import reversing
 from bash_agent.service.board import folder_within
 from bash_agent.service.credentials import redact
-from bash_agent.service.database import Database, Task, retry_while_down, tasks
+from bash_agent.service.database import Database, Task, retry_while_down, searchable, tasks
 from bash_agent.service.drafts import MOST_DIFF_CHARS, TaskDrafts
 from bash_agent.service.feed import Feed, FeedWatcher
+from bash_agent.service.outcomes import ending_of, outcome_of
 from bash_agent.transcript import archive
-from bash_agent.transcript.record_file import read_records
 from bash_agent.undo.opening import open_store
-from bash_agent.undo.selection import Selection
 from bash_agent.wording.caveats import say, say_incomplete
-from bash_agent.wording.changes import change_json
+from bash_agent.wording.changes import NO_COMMAND, change_rows
 from bash_agent.wording.effects import effect_diff, sentences
-from bash_agent.wording.impacts import impact_json
-from bash_agent.wording.tasks import question_rows
-from bash_agent.wording.undo import MAY_REMAIN, about_paths, say_problems
+from bash_agent.wording.impacts import impact_json, impact_rows
+from bash_agent.wording.tasks import account_json, question_rows, rows_json
+from bash_agent.wording.text import Row
+from bash_agent.wording.undo import Direction
 
-_MOST_CHANGES = 1000
+_MOST_CHANGES, _MOST_WORDS_CHARS = 1000, 4000
 _REPLY_POLL_SECONDS, _HELD_SECONDS = 0.3, 300
 
 
@@ -74,7 +87,9 @@ class Leg:
         self._is_current = tasks.c.id == task.id, tasks.c.leg == task.leg
         self.feed, self.cancel = Feed(database, task.id, site.secrets), Cancel()
         self._masker = masker_for(site.settings, site.secrets)
+        self._drafts = TaskDrafts(site.settings, self._masker.mask)
         self._conversation: Conversation | None = None
+        self._trace_id: str | None = task.trace_id
         self._question: dict[str, Any] | None = None
         self._is_put_off = self._awaits_model = self._is_stopping = False
         if task.cancel:
@@ -89,12 +104,15 @@ class Leg:
 
     def run(self) -> bool:
         """False if there is more to do in this leg."""
-        if self._task.job == "undo":
-            return self._save(job=None, undo=redact(self._site.secrets, self._undo()))
-        drafts = TaskDrafts(self._site.settings, self._masker.mask)
-        if self._task.job in ("apply", "discard"):
-            ended = drafts.end(self._task.draft, applies=self._task.job == "apply")
-            return self._save(job=None, draft=redact(self._site.secrets, ended))
+        task = self._task
+        if task.job == "plan":
+            return self._finish(plan=task.plan | self._reverse(task.plan["direction"], dry_run=True))
+        if task.job in ("undo", "redo"):
+            return self._finish(**reversing.recorded(task, task.job, self._reverse(task.job, dry_run=False)))
+        if task.job in ("apply", "discard"):
+            draft = task.draft | self._drafts.end(task.draft, applies=task.job == "apply")
+            self._update_other_drafts(draft)
+            return self._finish(draft=draft)
         try:
             turn = self._work()
         except Paused:
@@ -109,18 +127,52 @@ class Leg:
             turn = Turn(error=str(error), exit_code=error.exit_code)
         except Exception as error:  # a task must end, whatever went wrong
             turn = Turn(error=f"{type(error).__name__}: {error}", exit_code=ExitCode.FAILURE)
-        is_cancelled = turn.exit_code == ExitCode.INTERRUPTED or self._task.status == "cancelled"
-        draft = drafts.shown(turn.draft.id) if turn.draft else None
-        outcome = redact(
-            self._site.secrets, {"answer": turn.answer or None, "error": turn.error or None, "draft": draft}
-        )
-        status = "cancelled" if is_cancelled else "failed" if turn.error else "done"
-        return self._save(status=status, job=None, question=None, exit_code=int(turn.exit_code), **outcome)
+        return self._end(turn)
 
-    def _save(self, **values: Any) -> bool:
+    def _end(self, turn: Turn) -> bool:
+        is_cancelled = turn.exit_code == ExitCode.INTERRUPTED or self._task.status == "cancelled"
+        status = "cancelled" if is_cancelled else "failed" if turn.error else "done"
+        records = self._conversation.record.records if self._conversation else []
+        own = (each for each in records if each.get("trace_id") == turn.trace_id)
+        account = turn.account and account_json(turn.account)
+        if account and not (turn.commands_run or turn.changed):
+            account["rows"] = rows_json([Row(NO_COMMAND, "quiet")])
+        draft = self._drafts.shown(turn.draft.id) if turn.draft else None
+        self._update_other_drafts(draft and draft | {"is_continued": True})
+        return self._finish(
+            status=status,
+            question=None,
+            exit_code=int(turn.exit_code),
+            ending=ending_of(status, turn.exit_code, own),
+            answer=turn.answer or None,
+            error=turn.error or None,
+            account=account,
+            draft=draft,
+        )
+
+    def _finish(self, **values: Any) -> bool:
+        values = redact(self._site.secrets, values)
+        task = self._task._asdict() | values
+        derived = {"outcome": outcome_of(task), "words": searchable(task["request"], task["answer"])}
         retry_while_down(self.feed.send)
-        retry_while_down(lambda: self._database.change(*self._is_current, **values))
+        retry_while_down(lambda: self._database.change(*self._is_current, job=None, **values, **derived))
         return True
+
+    def _update_other_drafts(self, own: dict[str, Any] | None) -> None:
+        """A conversation's tasks share a draft, to which this one may have added, or which it has ended."""
+        task, database = self._task, self._database
+        if task.thread == task.id and task.job == "work":
+            return
+        having = tasks.select().where(tasks.c.thread == task.thread, tasks.c.draft.is_not(None))
+        for other in retry_while_down(lambda: database.rows(having.where(tasks.c.id != task.id))):
+            if other.draft["status"] == "waiting":
+                is_same = own and own["id"] == other.draft["id"]
+                draft = other.draft | (own if own and is_same else self._drafts.shown(other.draft["id"]))
+                if task.job != "work":
+                    draft["is_continued"] = other.draft.get("is_continued", False)
+                draft = redact(self._site.secrets, draft)
+                values = {"draft": draft, "outcome": outcome_of(other._asdict() | {"draft": draft})}
+                retry_while_down(partial(database.change, tasks.c.id == other.id, **values))
 
     def _park(self) -> bool:
         if not (question := self._question):
@@ -166,21 +218,30 @@ class Leg:
             self._conversation = it
             for grant in site.grants.pop(task.id, ()):
                 session.grants.add(grant)
-            self.feed.publish(it.record.records)
+            self.feed.publish(it.record.records, self._trace_id)
             # With no message saved, nothing has been asked of the model yet.
-            return it.resume() if it.record.messages else it.turn(task.request)
+            if any(each["trace_id"] == task.trace_id for each in it.record.saved("message")):
+                return it.resume()
+            it.record.answer_open_calls()  # of an earlier task that failed before it could
+            return it.turn(task.request)
 
     def _hear(self, event: Event) -> None:
         self._awaits_model = isinstance(event, Sent | Streamed | Drafting)
         if isinstance(event, Notice):
             self.feed.add_extra("notice", text=self._masker.mask(event.text), warning=event.warning)
+        elif isinstance(event, Reply) and event.text and not event.final:
+            self.feed.add_extra("words", text=self._masker.mask(event.text))
+        elif isinstance(event, Changed):
+            self.feed.add_rows(impact_rows(event.impacts, event.workspace, past=True))
+            self.feed.add_rows(change_rows(event.changes, event.workspace, past=not event.is_drafted))
         if not (conversation := self._conversation):
             return
         if isinstance(event, Start):
+            self._trace_id = event.trace_id
             ids = {"conversation": event.conversation, "trace_id": event.trace_id}
             if not retry_while_down(lambda: self._database.change(*self._is_current, **ids)):
                 raise Superseded
-        self.feed.publish(conversation.record.records)
+        self.feed.publish(conversation.record.records, self._trace_id)
         if isinstance(event, Proposed) and self._is_stopping:
             raise Paused
         if isinstance(event, Decision) and event.by != "user":
@@ -209,6 +270,8 @@ class Leg:
                 self._is_put_off = True
                 return Answer("later")
         if reply["choice"] == "no":
+            if reply["text"]:
+                self.feed.add_rows([Row(f"you said no: {' '.join(reply['text'].split())}", "quiet")])
             return Answer("no", reply["text"])
         # A person has seen this very question, so as at the terminal a yes runs an unlisted program.
         return Answer(
@@ -272,7 +335,9 @@ class Leg:
         whole = json.dumps(
             [facts, effect.applies and effect.applies.stamp, os.path.relpath(proposal.cwd, effect.workspace)]
         )
+        replies = self._conversation.record.saved("reply")[-1:]
         return facts | {
+            "words": self._masker.mask("".join(each["text"] for each in replies))[:_MOST_WORDS_CHARS],
             **question_rows(effect, question.verdict, question.reason, is_held=proposal.is_held),
             "id": proposal.id,
             "cwd": proposal.cwd,
@@ -284,28 +349,9 @@ class Leg:
             "diff_is_cut": len(diff) > MOST_DIFF_CHARS,
         }
 
-    def _undo(self) -> dict[str, Any]:
+    def _reverse(self, direction: Direction, *, dry_run: bool) -> dict[str, Any]:
         try:
             store = open_store(self._site.settings, self._folder())
-            outcome = store.undo(Selection(turns=[self._task.trace_id]))
-            records = read_records(archive.path_of(self._task.conversation))
-            is_blind = any(each["type"] == "end" and each.get("changes") is None for each in records)
-        except Exception as error:
-            return {"status": "failed", "changes": [], "problems": [str(error)]}
-        blockers = [f"A later step depends on it: {each.cmd[:300]}" for each in outcome.blockers]
-        changes = [] if blockers else [change_json(each, store.workspace) for each in outcome.changes]
-        problems = [
-            *blockers,
-            *about_paths(outcome.conflicts, store.workspace),
-            *say_problems(outcome, store.workspace),
-        ]
-        if changes:
-            status = "partial" if problems or is_blind else "done"
-        else:
-            status = "failed" if problems else "nothing"
-        if is_blind:
-            problems.append("Undo did not watch every command to its end, so changes may remain.")
-        elif outcome.may_remain and changes:
-            problems.append(f"{MAY_REMAIN.capitalize()}.")
-        problems += [f"Left alone: {each}" for each in about_paths(outcome.left_alone, store.workspace)]
-        return {"status": status, "changes": changes[:_MOST_CHANGES], "problems": problems[:_MOST_CHANGES]}
+            return reversing.reverse(store, self._task, direction, dry_run=dry_run)
+        except Exception as error:  # a leg must end, whatever went wrong
+            return reversing.failure(direction, str(error))

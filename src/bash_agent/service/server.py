@@ -16,6 +16,7 @@ from bash_agent.service.api import build_app
 from bash_agent.service.board import Board
 from bash_agent.service.credentials import TOKEN_VARIABLE, Credentials
 from bash_agent.service.database import DOWN
+from bash_agent.service.listing import Listing
 from bash_agent.service.worker import forget_finished_legs, log, open_database, running_worker, service_folder
 from bash_agent.ui.text import short_path
 
@@ -37,9 +38,8 @@ def run_server(args: Namespace, settings: Config, credentials: Credentials) -> N
         log(f"The token is that of the first start. For a new one, delete\n{short_path(str(file))}")
     with running_worker(args, settings, database, secrets):
         board = Board(database, secrets, args.max_backlog)
-        app = build_app(
-            board, digest, Hosts(args.host, is_loopback=is_loopback, further=args.allow_host or ())
-        )
+        hosts = Hosts(args.host, is_loopback=is_loopback, further=args.allow_host or ())
+        app = build_app(board, Listing(database, board), digest, hosts)
         config = uvicorn.Config(
             app, log_level="error", lifespan="off", ws="none", server_header=False, proxy_headers=False
         )

@@ -40,6 +40,7 @@ from bash_agent.service.database import (
     workers,
 )
 from bash_agent.service.leg import Leg, Site
+from bash_agent.service.migrations import prepare, unusable
 from bash_agent.tools.toolsets import tools_for
 from bash_agent.ui.text import short_path, tell
 from bash_agent.version import __version__
@@ -320,7 +321,10 @@ def running_worker(
     with contextlib.closing(endpoint):
         site = Site(args.name, workspace, settings, args.environment, endpoint, secrets, {})
         worker = Worker(database, site, args.jobs, log)
-        worker.start()
+        try:
+            worker.start()
+        except sa.exc.DBAPIError as error:  # such as no right to create the schema that DBOS needs
+            raise unusable(error) from None
         load_behind(settings.loop)
         log(f"Worker {args.name} takes tasks in {short_path(workspace)}, with --approve {settings.approve}.")
         yield
@@ -346,7 +350,7 @@ def open_database(credentials: Credentials, workspace: Path) -> Database:
     else:
         url = sa.URL.create("sqlite", database=str(service_folder(workspace) / "tasks.sqlite"))
     database = Database(url)
-    database.prepare()
+    prepare(database)
     return database
 
 

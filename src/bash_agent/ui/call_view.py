@@ -19,7 +19,7 @@ from bash_agent.ui.diffs import Line, at_a_glance, diff_rows, first_changes, num
 from bash_agent.ui.highlight import highlight
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.text import exact, flags_to_reach, one_line
-from bash_agent.wording.changes import HELD_BYTES, change_rows, say_unseen
+from bash_agent.wording.changes import HELD_BYTES, WHAT_CHANGED, change_rows, say_unseen
 from bash_agent.wording.drafts import draft_rows, say_waiting, say_ways_on
 from bash_agent.wording.effects import diff_name, held_rows, limit_rows, remark_rows, say_extent, say_hosts
 from bash_agent.wording.impacts import impact_rows
@@ -228,7 +228,7 @@ class CallView:
     def _account(self, account: events.Account) -> None:
         screen = self.screen
         if account.changes or account.impacts:
-            screen.print("What really changed:", "dim")
+            screen.print(WHAT_CHANGED, "dim")
             screen.rows(impact_rows(account.impacts, account.workspace, past=True))
             screen.rows(change_rows(account.changes, account.workspace, past=True))
         if unseen := say_unseen(account):

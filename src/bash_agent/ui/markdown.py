@@ -1,7 +1,4 @@
-"""An answer as Markdown, whole or while it streams.
-
-In answers about a shell, `_`, `*` and `\\` are more often part of a name than markup, so parsing keeps them.
-"""
+"""An answer as Markdown, whole or while it streams."""
 
 import os
 import re
@@ -9,7 +6,6 @@ from collections import deque
 from itertools import pairwise
 from typing import Self
 
-from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markdown_it.token import Token as MarkdownToken
 from rich.cells import cell_len
@@ -19,51 +15,20 @@ from rich.segment import Segment
 from rich.text import Text
 
 from bash_agent.ui.highlight import highlight
+from bash_agent.ui.markdown_parser import parse
 from bash_agent.ui.text import harmless
 
 _GLUE = "\ufdd0"
 """A space at which a line must not be broken. Unicode sets this character aside for internal use."""
-# With HTML on, a placeholder such as <file> would vanish, and with `reference` a line such as
-# "[ERROR]: full". Without `text_join`, escapes stay apart.
-_PARSER = (
-    MarkdownIt("commonmark", {"html": False})
-    .enable(["strikethrough", "table"])
-    .disable(["reference", "text_join"])
-)
-_NAME_BEFORE = re.compile(r"[\w/.*=\\-]\Z", re.ASCII)
-_NAME_AFTER = re.compile(r"[\w/*]|\.[\w*]|'\B", re.ASCII)
 
 
 def _parse(text: str) -> list[Token]:
-    blocks = _PARSER.parse(text)
+    blocks = parse(text)
     for before, block in pairwise(blocks):
-        if block.children:
-            _keep_names(block.children)
         for token in block.children or ():
             if token.type == "code_inline" and before.type == "paragraph_open":
                 token.content = token.content.replace(" ", _GLUE)
     return blocks
-
-
-def _keep_names(tokens: list[Token]) -> None:
-    opened: list[int] = []
-    for at, token in enumerate(tokens):
-        if token.type == "text_special":
-            is_part_of_command = token.info == "escape" and token.content not in "_`[]"
-            token.type, token.content = "text", token.markup if is_part_of_command else token.content
-        elif token.type in ("em_open", "strong_open"):
-            opened.append(at)
-        elif token.type in ("em_close", "strong_close") and _is_name(tokens, start := opened.pop(), at):
-            for each in (tokens[start], token):
-                each.type, each.tag, each.nesting, each.content = "text", "", 0, each.markup
-
-
-def _is_name(tokens: list[Token], start: int, end: int) -> bool:
-    """Whether two emphasis marks belong to a name, as in `__init__`, `src/*/test/*.py` or `2*3*4`."""
-    if tokens[start].markup[0] == "_":
-        return not any(" " in each.content for each in tokens[start:end])
-    before, after = (tokens[at].content if 0 <= at < len(tokens) else "" for at in (start - 1, end + 1))
-    return bool(_NAME_BEFORE.search(before[-1:]) or _NAME_AFTER.match(after))
 
 
 # Each stands for a line that rich must neither break nor crop, and is swapped for it at the end.

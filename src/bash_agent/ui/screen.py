@@ -19,6 +19,7 @@ from rich.text import Text
 from bash_agent import events
 from bash_agent.ui.live_region import LiveRegion
 from bash_agent.ui.text import harmless, one_line
+from bash_agent.wording.changes import result_rows
 from bash_agent.wording.text import Row, Tone, format_size
 
 _LABEL_WIDTH = 20
@@ -179,17 +180,8 @@ class Screen:
 
     def _result(self, result: events.Result) -> None:
         self.settle()
-        match result.cause:
-            case "guard" | "folder":
-                self.say(str(result.error), "red", indent=2)
-            case "nobody":
-                self.say("declined: nobody to ask", indent=2)
-            case "user" | "interrupt" | "failure":  # a failure is told as the error that follows
-                self.say("not run", indent=2)
-            case None if result.status == "ran" and result.exit_code:
-                self.say(f"exit code {result.exit_code}", "red", indent=2)
-        for note in result.notes if result.status != "interrupted" else ():
-            self.say(note, "yellow", indent=2)
+        for row in result_rows(result):
+            self.say(row.text, _STYLES[row.tone], indent=2)
 
     def wait(self, waiting: events.Waiting, body: Callable[[], RenderableType]) -> None:
         """`body` is redrawn until something is printed."""

@@ -11,11 +11,9 @@ from bash_agent.ui.asker import Asker
 from bash_agent.ui.screen import Screen
 from bash_agent.ui.terminal import Terminal
 from bash_agent.ui.text import clipped, exact, harmless, harmless_output, one_line, tell
-from bash_agent.wording.tasks import undo_rows, with_question_rows
 from bash_agent.wording.text import first_lines
 
 Json = dict[str, Any]
-LIVE_OUTPUT_ENDS = "\n[The rest is shown when the command ends.]\n"
 _MOST_CHANGES, _MOST_DIFF_LINES = 20, 40
 
 
@@ -31,9 +29,7 @@ def _table(rows: list[list[str]]) -> list[str]:
 
 
 def _status(task: Json) -> str:
-    status = "cancelling" if task["cancelling"] else task["status"]
-    status += ", draft waits" if (task.get("draft") or {}).get("status") == "waiting" else ""
-    return f"{status}, worker away" if task["worker_away"] and task["exit_code"] is None else str(status)
+    return str(task["label"]["text"])
 
 
 def listing(tasks: list[Json]) -> list[str]:
@@ -67,6 +63,15 @@ def _rows(rows: list[Json]) -> Iterator[str]:
         yield from (f"    {one_line(item)}" for item in first_lines(row["items"], _MOST_CHANGES))
 
 
+def _headed(rows: list[Json]) -> list[str]:
+    """The first row is the heading of the others."""
+    return [line.removeprefix("  ") for line in _rows(rows[:1])] + [*_rows(rows[1:])]
+
+
+def account(task: Json) -> list[str]:
+    return _headed(task["account"])
+
+
 def _command(cmd: str) -> str:
     return "$ " + exact(cmd).replace("\n", "\n> ")
 
@@ -80,35 +85,32 @@ def _diff(shown: Json) -> list[str]:
 
 
 def draft(task: Json, server: str | None) -> list[str]:
-    if not (shown := task.get("draft")) or shown["status"] != "waiting":
+    if not (shown := task["draft"]) or shown["status"] != "waiting":
         return draft_ended([task]) if shown else []
     apply = shlex.join(
         ["bash-agent", "tasks", *(["--server", server] if server else []), "apply", task["id"]]
     )
-    account = [*_rows(shown["rows"]), *_diff(shown), *_rows(shown["last_rows"])]
     return [
         "Its draft, not applied yet:",
-        *account,
+        *_rows(shown["rows"]),
+        *_diff(shown),
+        *_rows(shown["last_rows"]),
         one_line(f"{apply} makes it real, and discard drops it."),
     ]
 
 
 def draft_ended(tasks: list[Json]) -> list[str]:
-    shown = tasks[0]["draft"]
-    if shown["status"] == "queued":
-        return ["The draft is queued, and will be dealt with when the worker can."]
-    outcome, *rest = _rows(shown["last_rows"])
-    return [outcome.strip(), *rest]
+    return _headed(tasks[0]["draft"]["last_rows"])
 
 
 def question(task: Json, *, with_command: bool = True) -> list[str]:
-    asked = with_question_rows(task["question"])
-    lines = [_command(asked["cmd"])] if with_command else []
+    asked = task["question"]
+    lines = [*filter(None, [harmless(asked["words"]), _command(asked["cmd"])])] if with_command else []
     lines += ["  " + one_line(f"on {task['worker']}, in {asked['cwd']}"), *_rows(asked["rows"])]
     lines += _diff(asked)
     offer = (
         [f"  a always in this task, ap in this project: {one_line(asked['offers'])}"]
-        if asked.get("offers")
+        if asked["offers"]
         else []
     )
     return [*lines, *_rows(asked["last_rows"]), *offer]
@@ -122,15 +124,14 @@ def how_to_answer(task: Json, server: str | None) -> str:
 
 def ask(task: Json) -> tuple[str, str] | None:
     """The choice and its reason. None if there is no terminal."""
-
     if not (terminal := Terminal.find()):
         return None
-    what = "Allow that" if task["question"].get("held") else "Run it"
-    what = "Apply the draft first" if task["question"].get("applies_draft") else what
+    what = "Allow that" if task["question"]["held"] else "Run it"
+    what = "Apply the draft first" if task["question"]["applies_draft"] else what
     typed = Asker(Screen(sys.stderr), terminal, Cancel()).line(f"{what} on {one_line(task['worker'])}? [y/N]")
     if typed.lower() in ("y", "yes"):
         return "yes", ""
-    if task["question"].get("offers") and (lasting := {"a": "always", "ap": "project"}.get(typed.lower())):
+    if task["question"]["offers"] and (lasting := {"a": "always", "ap": "project"}.get(typed.lower())):
         return lasting, ""
     return "no", "" if typed.lower() in ("n", "no") else typed
 
@@ -143,14 +144,17 @@ def details(tasks: list[Json], server: str | None) -> list[str]:
         f"> {harmless(task['request'])}",
         *([*question(task), harmless(how_to_answer(task, server))] if task["question"] else []),
         *(harmless(text) for text in (task["answer"], task["error"]) if text),
+        *account(task),
         *draft(task, server),
-        *(undone(tasks) if task["undo"] else []),
+        *(line for field in ("undo", "redo") if task[field] for line in reversal(tasks, field)),
     ]
 
 
-def undone(tasks: list[Json]) -> list[str]:
-    outcome, *rest = undo_rows(tasks[0]["undo"])
-    return [outcome["text"], *_rows(rest[:_MOST_CHANGES])]
+def reversal(tasks: list[Json], field: str) -> list[str]:
+    """`field` is undo, redo or plan."""
+    if not (shown := tasks[0][field]):  # from another terminal, the opposite was done at once
+        return listing(tasks)
+    return _headed(shown["rows"]) or [f"{tasks[0]['worker']} has yet to say what that would do. Try again."]
 
 
 class Follower:
@@ -158,28 +162,28 @@ class Follower:
 
     def __init__(self) -> None:
         self.has_ended = False
-        self._is_shown = False
-        """Whether all that the latest command printed has been shown as it came."""
+        self._has_output = False
+        """Whether what the latest command printed was shown as it came."""
 
     def show(self, event: Json) -> None:
         match event["type"]:
             case "proposal":
-                self._is_shown = False
+                self._has_output = False
                 tell(_command(event["cmd"]))
             case "output":
-                self._is_shown = not event["text"].endswith(LIVE_OUTPUT_ENDS)
+                self._has_output = True
                 tell(harmless_output(event["text"]).removesuffix("\n"))
             case "result":
-                if (whole := event["stdout"] + event["stderr"]) and not self._is_shown:
+                if (whole := event["stdout"] + event["stderr"]) and not self._has_output:
                     tell(harmless_output(whole).removesuffix("\n"))
-                code = f"exit {event['exit_code']}" if event["exit_code"] else ""
-                for remark in filter(None, [code, event.get("changes"), event.get("note")]):
-                    tell(f"  {remark}")
-            case "notice" | "error":
+                for line in _rows(event["rows"]):
+                    tell(line)
+            case "rows":
+                for line in _rows(event["rows"]):
+                    tell(line)
+            case "words" | "notice" | "error":
                 tell(event.get("text") or event["message"])
             case "answer":
                 print(harmless(event["text"]), flush=True)
             case "end":
                 self.has_ended = True
-                for row in event.get("last_rows", ()):
-                    tell(one_line(row["text"]))

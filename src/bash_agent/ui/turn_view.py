@@ -11,18 +11,18 @@ from bash_agent.config.values import Config
 from bash_agent.model.text_calls import split_reasoning, visible_so_far
 from bash_agent.ui.call_view import CallView
 from bash_agent.ui.markdown import AnswerText, Draft
+from bash_agent.ui.markdown_parser import LONGEST_MARKDOWN
 from bash_agent.ui.screen import Screen, console_for
 from bash_agent.ui.text import harmless
+from bash_agent.wording.changes import NO_COMMAND
 
-# Longer text is written plainly: rich would take seconds over it, and Ctrl-C would have to wait.
-_MARKDOWN_CHARS = 100_000
 _LONG_CALL_CHARS = 300
 
 
 def show_markdown(screen: Screen, text: str, console: Console | None = None) -> None:
     console = console or screen.console
     with screen.live_region.aside():
-        if console.is_terminal and len(text) < _MARKDOWN_CHARS:
+        if console.is_terminal and len(text) < LONGEST_MARKDOWN:
             rendered = [*console.render(AnswerText(text))]
             screen.rows_written += sum(segment.text == "\n" for segment in rendered)
             console.print(Segments(rendered))
@@ -66,7 +66,7 @@ class TurnView(CallView):
             case events.Answered(text, commands_run):
                 show_markdown(self.screen, text, self._answers)
                 if not commands_run:
-                    self.screen.print("(no command was run)", "dim")
+                    self.screen.print(NO_COMMAND, "dim")
             case events.Error(message, interrupted):
                 if interrupted and (so_far := visible_so_far("".join(self._pieces))):
                     self.prose(so_far)

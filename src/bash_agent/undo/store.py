@@ -494,6 +494,15 @@ class UndoStore:
         return self._folder.remove()
 
 
+def explained(store: Undo, outcome: Outcome) -> list[Change]:
+    """Its changes, with the meaning that they had in their steps."""
+    numbers = {step.number for step in outcome.steps}
+    with contextlib.suppress(UndoError):  # what was restored must be told all the same
+        recorded = (step.changes for step in store.steps() if step.number in numbers)
+        return as_recorded(outcome.changes, [*recorded])
+    return outcome.changes
+
+
 def _with_remotes(outcome: Outcome, remotes: list[RemoteOutcome], chosen: Chosen, *, back: bool) -> Outcome:
     """A step may have no file left to take."""
     named = {*(step.number for step in outcome.steps), *(each.step for each in remotes)}

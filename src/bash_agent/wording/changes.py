@@ -6,7 +6,7 @@ from typing import Any
 from bash_agent.changes import places
 from bash_agent.changes.summary import Summary, databases_in, is_real_loss, loses_work
 from bash_agent.core import Caveat, Change, Fact
-from bash_agent.events import Account, Changed
+from bash_agent.events import Account, Changed, Result
 from bash_agent.wording.caveats import say
 from bash_agent.wording.impacts import impact_fields, impact_rows, impacts_for_model
 from bash_agent.wording.text import Row, Tone, counted, first_lines, format_size, near
@@ -60,6 +60,7 @@ _GIT_FACTS = {
 _STEERING = {"hook": "git hook", "config": "git config"}
 _MOST_FACTS, _MOST_GENERATED, _MOST_FOR_MODEL, _MOST_DATABASES = 5, 100, 8, 3
 NO_CHANGES = "changed no files"
+WHAT_CHANGED, NO_COMMAND = "What really changed:", "(no command was run)"
 HELD_BYTES = 1_000_000
 """From this size on, it is worth saying that removed files still take space."""
 _Entries = list[tuple[Change, str]]
@@ -243,6 +244,21 @@ def _count_generated(summary: Summary, *, past: bool) -> str:
 
 
 # What a turn or a command really did.
+
+
+def result_rows(result: Result) -> Iterator[Row]:
+    """Why a command did not run, or how it ended."""
+    match result.cause:
+        case "guard" | "folder":
+            yield Row(str(result.error), "danger")
+        case "nobody":
+            yield Row("declined: nobody to ask", "quiet")
+        case "user" | "interrupt" | "failure":  # a failure is told as the error that follows
+            yield Row("not run", "quiet")
+        case None if result.status == "ran" and result.exit_code:
+            yield Row(f"exit code {result.exit_code}", "danger")
+    if result.status != "interrupted":
+        yield from (Row(note, "caution") for note in result.notes)
 
 
 def say_unwatched(unwatched: Sequence[Caveat], workspace: str) -> str:

@@ -7,9 +7,10 @@ from typing import Literal
 from bash_agent.changes import places
 from bash_agent.changes.summary import is_folded
 from bash_agent.core import Caveat, Change, Impact
-from bash_agent.undo.reversal import Outcome
+from bash_agent.undo.reversal import Outcome, StepName
 from bash_agent.undo.selection import Selection
 from bash_agent.wording.caveats import say
+from bash_agent.wording.changes import restored_rows
 from bash_agent.wording.impacts import say_place
 from bash_agent.wording.text import Row, Tone, counted, first_few, first_lines, near
 
@@ -33,6 +34,15 @@ def say_outcome(outcome: Outcome, direction: Direction, *, dry_run: bool) -> str
     if not outcome.has_changed:
         return f"Could not {direction}"
     return f"Would partly {direction}" if dry_run else f"Partly {_PAST[direction].lower()}"
+
+
+def say_blocker(step: StepName, outcome: Outcome) -> str:
+    is_later = (step.number or 0) > (outcome.steps[-1].number or 0)
+    return "a later step depends on it" if is_later else "it needs an undone step"
+
+
+def say_kept(days: int) -> str:
+    return f"what this replaced is kept for {counted(days, 'day')}"
 
 
 def about_paths(reasons: Mapping[str, Caveat], workspace: str) -> list[str]:
@@ -70,15 +80,24 @@ def path_rows(reasons: Mapping[str, Caveat], workspace: str, tone: Tone, lead: s
     return _rows([lead + each for each in about_paths(reasons, workspace)], tone)
 
 
-def trouble_rows(outcome: Outcome, workspace: str) -> list[Row]:
-    """What did not simply go back."""
+def outcome_rows(
+    outcome: Outcome, changes: Sequence[Change], workspace: str, direction: Direction, *, past: bool
+) -> Iterator[Row]:
+    """What went back, and what did not simply do so. `changes` are the outcome's, with their roles."""
+    yield from remote_rows(outcome, direction, past=past)
+    yield from restored_rows(changes, workspace, past=past, back=direction == "undo")
     merged = [f"{near(path, workspace)} is merged: later edits stay" for path in outcome.merged]
     conflicts = [f"conflict: {each}" for each in about_paths(outcome.conflicts, workspace)]
-    return [*_rows(merged, "plain"), *_rows([*conflicts, *say_problems(outcome, workspace)], "danger")]
+    yield from _rows(merged, "plain")
+    yield from _rows([*conflicts, *say_problems(outcome, workspace)], "danger")
+
+
+def left_alone_rows(outcome: Outcome, workspace: str) -> list[Row]:
+    return path_rows(outcome.left_alone, workspace, "caution", "left alone: ")
 
 
 def afterword_rows(outcome: Outcome, changes: Sequence[Change], workspace: str) -> Iterator[Row]:
-    """What undo cannot be sure of. `changes` are the outcome's, with their roles."""
+    """What undo cannot be sure of."""
     if outcome.may_remain:
         yield Row(MAY_REMAIN, "caution")
     folded = {change.path for change in changes if is_folded(change, workspace)}

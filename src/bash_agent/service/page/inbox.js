@@ -1,42 +1,13 @@
 // Open questions. One card for each command, and within it one part for each effect.
 
-import { counted, element, exact, harmless, link, oneLine, post, rowOf, tell } from "./parts.js";
+import {
+  arrange, button, commandOf, counted, effectOf, element, grouped, harmless, link, markdown, oneLine, problemLine, tell,
+} from "./parts.js";
+import { post } from "./server.js";
+import { Typed } from "./typed.js";
 
-const SHORT_DIFF_LINES = 16;
 const GUARD_MILLISECONDS = 700;
 const LASTING = { always: "Always in this task", project: "Always in this project" };
-
-function grouped(items, keyOf) {
-  const groups = new Map();
-  for (const item of items) groups.set(keyOf(item), [...(groups.get(keyOf(item)) ?? []), item]);
-  return [...groups];
-}
-
-// Leaves alone what is already in place, which so keeps its focus and a half-typed reason.
-function arrange(parent, children) {
-  for (const child of [...parent.children]) if (!children.includes(child)) child.remove();
-  children.forEach((child, at) => parent.children[at] === child || parent.insertBefore(child, parent.children[at]));
-}
-
-function diffOf(question) {
-  const lines = question.diff.replace(/\n$/, "").split("\n");
-  const colour = (line) => (/^(\+\+\+ |--- |@@)/.test(line) ? "dim" : { "+": "good", "-": "bad" }[line[0]] ?? "");
-  const details = element(
-    "details",
-    "",
-    element("summary", "", `Diff, ${counted(lines.length, "line")}${question.diff_is_cut ? " of more" : ""}`),
-    element("pre", "diff", ...lines.map((line) => element("span", colour(line), exact(line) || " "))),
-    question.diff_is_cut && element("p", "warn", "The diff is longer than this."),
-  );
-  details.open = lines.length <= SHORT_DIFF_LINES;
-  return details;
-}
-
-export const effectOf = (question) => [
-  ...question.rows.map(rowOf),
-  question.diff && diffOf(question),
-  ...question.last_rows.map(rowOf),
-];
 
 class Variant {
   #tasks = [];
@@ -44,27 +15,31 @@ class Variant {
   #guard = null;
 
   constructor(question, onAnswered) {
+    const answering = (choice) => () => this.#answer(choice).then(onAnswered);
     this.hosts = element("div", "hosts");
-    this.about = element("p", "dim one-line");
-    this.reason = Object.assign(element("input", ""), { placeholder: "Reason for a no (optional)", maxLength: 10000 });
-    this.reason.ariaLabel = "Reason for a no";
-    this.yes = element("button", "main");
-    this.no = element("button", "");
-    this.yes.onclick = () => this.#answer("yes").then(onAnswered);
-    this.no.onclick = () => this.#answer("no").then(onAnswered);
-    this.lasting = Object.entries(question.offers ? LASTING : {}).map(([choice, label]) =>
-      Object.assign(element("button", "", label), { onclick: () => this.#answer(choice).then(onAnswered) }),
-    );
+    this.about = element("p", "about dim one-line");
+    this.words = element("div", "about");
+    this.problem = problemLine();
+    const field = Object.assign(element("input", ""), { placeholder: "Reason for a no (optional)", ariaLabel: "Reason for a no" });
+    field.onkeydown = (event) => {
+      if (event.key === "Enter" && field.value && !event.isComposing) this.no.click();
+    };
+    this.reason = new Typed(field, `reason:${question.cmd}`);
+    this.yes = button("", "main", answering("yes"));
+    this.no = button("", "", answering("no"));
+    this.lasting = Object.entries(question.offers ? LASTING : {}).map(([choice, label]) => button(label, "", answering(choice)));
     this.element = element(
       "div",
       "variant",
       element("p", "differs", "A different effect here"),
       this.about,
+      this.words,
       this.hosts,
       ...effectOf(question),
-      element("div", "buttons", this.reason, this.no, this.yes),
+      element("div", "buttons", field, this.no, this.yes),
       question.offers && element("p", "dim", `Or allow ${oneLine(question.offers)}:`),
       question.offers && element("div", "buttons", ...this.lasting),
+      this.problem,
     );
   }
 
@@ -83,6 +58,11 @@ class Variant {
     );
     const request = harmless(tasks[0].request.slice(0, 300));
     this.about.textContent = requests.size > 1 ? `For ${requests.size} requests` : `For: ${request}`;
+    const speaker = tasks.find((task) => task.question.words);
+    const says = `The model says${tasks.length > 1 ? `, on ${speaker?.worker}` : ""}:`;
+    this.words.replaceChildren(
+      speaker ? element("div", "words", element("small", "dim", says), markdown("", speaker.question.words_html)) : "",
+    );
     const all = tasks.length > 1 ? ` to all ${tasks.length}` : "";
     [this.yes.textContent, this.no.textContent] = [`${tasks[0].question.applies_draft ? "Apply the draft" : "Yes"}${all}`, `No${all}`];
     this.guard();
@@ -96,19 +76,22 @@ class Variant {
   }
 
   #enable() {
-    for (const button of [this.yes, this.no, ...this.lasting]) button.disabled = this.#isSending || this.#guard !== null;
+    for (const each of [this.yes, this.no, ...this.lasting]) each.disabled = this.#isSending || this.#guard !== null;
   }
 
   async #answer(choice) {
-    const text = choice === "no" ? this.reason.value : "";
-    this.#isSending = true;
+    const text = choice === "no" ? this.reason.field.value : "";
+    [this.#isSending, this.problem.textContent] = [true, ""];
     this.#enable();
     const sent = await Promise.allSettled(
       this.#tasks.map((task) => post(`tasks/${task.id}/answer`, { question: task.question.id, choice, text })),
     );
     const failed = sent.filter((each) => each.status === "rejected");
-    const answered = `Answered ${choice} to ${counted(sent.length - failed.length, "question")}.`;
-    tell(failed.length ? `${answered} ${failed.length} not: ${failed[0].reason.message}` : answered);
+    const answered = failed.length < sent.length ? `Answered ${choice} to ${counted(sent.length - failed.length, "question")}. ` : "";
+    if (failed.length) this.problem.textContent = failed[0].reason.message;
+    else this.reason.taken(text);
+    // The card may be about to go, so what went wrong is told here as well.
+    if (failed.length || sent.length > 1) tell(answered + this.problem.textContent);
     this.#isSending = false;
     this.guard();
   }
@@ -124,11 +107,11 @@ export class Inbox {
 
   // `tasks` are oldest first, so that a new question joins at the end.
   show(tasks) {
-    const place = (variant) => variant.yes.getBoundingClientRect().top;
+    const place = (variant) => variant.yes.getBoundingClientRect().top + scrollY;
     const before = new Map([...this.#variants.values()].map((variant) => [variant, place(variant)]));
     const [cards, variants] = [new Map(), new Map()];
     for (const [cmd, asking] of grouped(tasks, (task) => task.question.cmd)) {
-      const card = this.#cards.get(cmd) ?? element("article", "card", element("pre", "command", exact(cmd)));
+      const card = this.#cards.get(cmd) ?? element("article", "card", commandOf(cmd));
       const effects = grouped(asking, (task) => task.question.digest).sort((a, b) => b[1].length - a[1].length);
       const parts = effects.map(([digest, same]) => {
         const variant = this.#variants.get(digest) ?? new Variant(same[0].question, this.onAnswered);

@@ -1,25 +1,73 @@
-// Signing in, the first page, and which view is shown.
+// Signing in, the first page, and keeping the view that is shown up to date.
 
+import { ConversationView } from "./conversation.js";
 import { Inbox } from "./inbox.js";
-import { byId, counted, element, get, harmless, link, oneLine, post, sleep, statusOf, tell, token } from "./parts.js";
-import { TaskView } from "./task.js";
+import { RequestList } from "./list.js";
+import { byId, counted, draw, element, oneLine, sleep, tell } from "./parts.js";
+import { get, post, token } from "./server.js";
+import { forgetTyped, onSend, Typed } from "./typed.js";
 
 const POLL_SECONDS = 2;
 const MOST_AT_ONCE = 1000;
 const inbox = new Inbox(byId("inbox"), refresh);
-const drawn = new Map();
-let taskView = null;
-let listed = 20;
-let workers = [];
-let latestRefresh = 0;
-let submission = null;
+const list = new RequestList(refresh);
+
+const home = {
+  fetch: () => Promise.all([allWaiting(), list.fetch(), get("workers")]),
+
+  show([waiting, listed, workers]) {
+    document.title = waiting.length ? `(${waiting.length}) bash-agent` : "bash-agent";
+    byId("open-count").textContent = waiting.length || "";
+    byId("no-questions").hidden = waiting.length > 0;
+    inbox.show(waiting);
+    list.show(listed);
+    draw(byId("workers"), workers, () => workers.map(workerRow));
+    for (const choice of [byId("where"), byId("host")]) {
+      const offered = new Set([...choice.options].map((option) => option.value));
+      for (const { name } of workers) if (!offered.has(name)) choice.add(new Option(name, name));
+    }
+  },
+
+  close() {},
+};
+
+let view = null;
+let shownAt = null;
+let isFetching = false;
+let isOutdated = false;
+
+// One fetch at a time, so that an older answer never replaces a newer one.
+async function refresh() {
+  if ((isOutdated = isFetching) || !view) return;
+  const fetching = view;
+  isFetching = true;
+  try {
+    const fresh = await fetching.fetch();
+    if (fetching === view) {
+      report(null);
+      view.show(fresh);
+      shownAt = new Date();
+    }
+  } catch (error) {
+    if (fetching === view) report(error);
+  }
+  isFetching = false;
+  if (isOutdated) refresh();
+}
 
 function report(error) {
   if (error?.status === 401) {
     signOut();
     error = new Error("That token is wrong.");
   }
-  Object.assign(byId("trouble"), { textContent: error?.message ?? "", hidden: !error });
+  const age = shownAt && view ? ` What you see is from ${shownAt.toLocaleTimeString()}.` : "";
+  const text = error ? error.message + age : "";
+  if (byId("trouble").textContent !== text) Object.assign(byId("trouble"), { textContent: text, hidden: !error });
+  document.body.classList.toggle("stale", Boolean(error));
+  if (error && view) {
+    byId("no-questions").hidden = true;
+    document.title = "(!) bash-agent";
+  }
 }
 
 function route() {
@@ -29,8 +77,9 @@ function route() {
   byId("home").hidden = !token() || Boolean(id);
   byId("task").hidden = !token() || !id;
   byId("news").hidden = true;
-  taskView?.close();
-  taskView = token() && id ? new TaskView(id, report) : null;
+  view?.close();
+  [view, shownAt] = [token() ? (id ? new ConversationView(id, refresh) : home) : null, null];
+  byId(view ? (id ? "task" : "home") : "token").focus({ preventScroll: true });
   report(null);
   refresh();
 }
@@ -39,12 +88,6 @@ function signOut() {
   delete sessionStorage.token;
   delete localStorage.token;
   route();
-}
-
-// Only when it differs, as a link that is replaced under a finger loses the tap.
-function draw(id, data, rows) {
-  if (drawn.get(id) !== JSON.stringify(data)) byId(id).replaceChildren(...rows());
-  drawn.set(id, JSON.stringify(data));
 }
 
 async function allWaiting() {
@@ -56,34 +99,6 @@ async function allWaiting() {
   }
 }
 
-async function refresh() {
-  if (byId("home").hidden) return;
-  const own = ++latestRefresh;
-  try {
-    const fresh = await Promise.all([allWaiting(), get(`tasks?limit=${listed}`), get("workers")]);
-    if (own !== latestRefresh || byId("home").hidden) return;
-    report(null);
-    showHome(...fresh);
-  } catch (error) {
-    report(error);
-  }
-}
-
-function showHome(waiting, tasks, known) {
-  workers = known;
-  document.title = waiting.length ? `(${waiting.length}) bash-agent` : "bash-agent";
-  byId("open-count").textContent = waiting.length || "";
-  byId("no-questions").hidden = waiting.length > 0;
-  inbox.show(waiting);
-  byId("more").hidden = tasks.length < listed || listed === MOST_AT_ONCE;
-  const taskRow = (task) =>
-    element("li", "", link(task, "", element("span", "one-line", harmless(task.request.slice(0, 200))), statusOf(task)));
-  draw("tasks", tasks, () => (tasks.length ? tasks.map(taskRow) : [element("li", "dim", element("div", "", "None yet."))]));
-  draw("workers", workers, () => workers.map(workerRow));
-  const offered = new Set([...byId("where").options].map((option) => option.value));
-  for (const { name } of workers) if (!offered.has(name)) byId("where").add(new Option(name, name));
-}
-
 function workerRow(worker) {
   const isUp = worker.status === "up";
   const state = element("b", isUp ? "good" : "bad", isUp ? `${worker.running} of ${worker.jobs} busy` : "away");
@@ -91,29 +106,16 @@ function workerRow(worker) {
   return element("li", "", element("div", "", `${worker.name} `, element("small", "", state), facts));
 }
 
-byId("submit").onsubmit = async (event) => {
-  event.preventDefault();
-  const [request, where, workspace] = ["request", "where", "folder"].map((id) => byId(id).value);
-  const names = where === "*" ? workers.map((worker) => worker.name) : [where || null];
-  // After a failure the same form has the same keys, so trying again makes no task twice.
-  const form = JSON.stringify([request, where, workspace]);
-  if (submission?.form !== form) submission = { form, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
-  const button = event.target.querySelector("button");
-  button.disabled = true;
-  const sent = await Promise.allSettled(
-    names.map((worker) =>
-      post("tasks", { request, worker, workspace: workspace.trim() || null, key: `${submission.key}:${worker}` }),
-    ),
-  );
-  button.disabled = false;
-  const failed = sent.filter((each) => each.status === "rejected");
-  const made = `Submitted ${counted(sent.length - failed.length, "task")}.`;
-  if (failed.length) return tell(`${made} ${failed[0].reason.message}`);
-  [byId("request").value, submission] = ["", null];
-  if (sent.length === 1) return (location.hash = sent[0].value.id);
-  tell(made);
+new Typed(byId("folder"), "folder");
+onSend(byId("submit"), "request", async (request, key) => {
+  const where = byId("where").value;
+  const place = where === "*" ? { all_workers: true } : { worker: where || null };
+  const made = await post("tasks", { request, key, workspace: byId("folder").value.trim() || null, ...place });
+  const count = Object.keys(made.ids ?? {}).length;
+  if (count < 2) return void (location.hash = made.id);
+  tell(`Submitted to ${counted(count, "worker")}.`);
   refresh();
-};
+});
 
 byId("sign-in").onsubmit = (event) => {
   event.preventDefault();
@@ -124,12 +126,11 @@ byId("sign-in").onsubmit = (event) => {
   route();
 };
 
-byId("sign-out").onclick = () => (signOut(), location.reload());
-byId("more").onclick = () => ((listed = Math.min(listed * 5, MOST_AT_ONCE)), refresh());
+byId("sign-out").onclick = () => (forgetTyped(), signOut(), location.reload());
 addEventListener("hashchange", route);
 document.addEventListener("visibilitychange", refresh);
 route();
 for (;;) {
   await sleep(POLL_SECONDS);
-  if (!document.hidden) await refresh();
+  if (!document.hidden && !isFetching) refresh();
 }
