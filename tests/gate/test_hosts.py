@@ -22,6 +22,7 @@ from bash_agent.app.session import Session
 from bash_agent.core import Origin
 from bash_agent.errors import Interrupted, Paused
 from bash_agent.events import Result
+from bash_agent.sandbox import resolver_files
 from bash_agent.sandbox.broker.names import Names
 
 PUBLIC = "192.88.98.1"
@@ -70,6 +71,35 @@ def test_a_command_waits_at_a_new_host_and_runs_once(auto, work, site, lookups):
     ) and refused.refused_by == "user"
     assert "user declined the host a.example" in refused.note and os.listdir(work) == ["kept"]
     assert len(site.requests) == 2 and lookups == []
+
+
+@pytest.fixture
+def linked(tmp_path, monkeypatch):
+    """Puts a symlink in place of one of the system's resolver files."""
+
+    def linked(name, text):
+        (real := tmp_path / f"{name}.real").write_text(text)
+        (tmp_path / name).symlink_to(real)
+        monkeypatch.setattr(resolver_files, name, str(tmp_path / name))
+        return str(real)
+
+    return linked
+
+
+def test_names_are_served_where_resolv_conf_is_a_symlink(auto, work, linked):
+    """As systemd-resolved and WSL2 have it."""
+    linked("RESOLVER", "nameserver 127.0.0.53\n")
+    (work / "ask.py").write_text(
+        "import dns.message, dns.query\n"
+        "print(dns.query.udp(dns.message.make_query('a.example', 'A'), '127.0.0.53', 5).answer[0][0])"
+    )
+    assert auto().execute(f"{sys.executable} ask.py").stdout == "198.18.0.1\n"
+
+
+def test_a_linked_nsswitch_conf_keeps_its_lines(linked):
+    linked("HOSTS", "10.1.2.3 inner.example\n")
+    real = linked("SWITCH", "passwd: files sss\nhosts: files\n")
+    assert resolver_files.copies() == {real: "passwd: files sss\nhosts: dns files\n"}
 
 
 @pytest.mark.parametrize("answer", ["always", "project"])

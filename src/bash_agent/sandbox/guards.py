@@ -56,6 +56,7 @@ def _is_setting(name: str) -> bool:
 
 
 def text_of(path: str) -> str:
+    """Empty for a symlink, which a command could point at a secret. Resolve one that should be followed."""
     return os.fsdecode(read_start(path, _CONFIG_BYTES) or b"") if os.path.isfile(path) else ""
 
 

@@ -16,13 +16,18 @@ _MOST_SERVERS = 3
 _Hosts = dict[str, list[ipaddress.IPv4Address | ipaddress.IPv6Address]]
 
 
+def _read(file: str) -> str:
+    """Each may be a symlink, as systemd-resolved, WSL2 and authselect make them."""
+    return text_of(os.path.realpath(file))
+
+
 def name_servers() -> list[str]:
-    named = map(address_of, re.findall(r"(?m)^nameserver[ \t]+([^\s%]+)", text_of(RESOLVER)))
+    named = map(address_of, re.findall(r"(?m)^nameserver[ \t]+([^\s%]+)", _read(RESOLVER)))
     return [str(address) for address in named if address][:_MOST_SERVERS] or ["127.0.0.1"]
 
 
 def hosts() -> _Hosts:
-    return _parsed(text_of(HOSTS))
+    return _parsed(_read(HOSTS))
 
 
 @functools.lru_cache(maxsize=1)  # a list that blocks advertising is long
@@ -30,8 +35,9 @@ def _parsed(text: str) -> _Hosts:
     found: _Hosts = {}
     for line in text.lower().splitlines():
         first, *names = line.partition("#")[0].split() or [""]
-        for name in names if (address := address_of(first)) else ():
-            found.setdefault(name, []).extend(filter(None, [address]))
+        if address := address_of(first):
+            for name in names:
+                found.setdefault(name, []).append(address)
     return found
 
 
@@ -46,4 +52,4 @@ def copies() -> dict[str, str]:
     )
     if all(each.is_loopback or each.is_unspecified for each in others) or not os.path.isfile(SWITCH):
         return {}
-    return {os.path.realpath(SWITCH): re.sub(r"(?m)^hosts:\s*", "hosts: dns ", text_of(SWITCH))}
+    return {os.path.realpath(SWITCH): re.sub(r"(?m)^hosts:\s*", "hosts: dns ", _read(SWITCH))}

@@ -186,7 +186,7 @@ class Sandbox:
                 self.broker.serve_names(socket.socket(fileno=server))
         copies = {} if spec.network else resolver_files.copies()
         if os.geteuid():  # root's files seem to be nobody's, and ssh refuses to include such a file
-            copies |= {os.path.realpath(path): guards.text_of(path) for path in glob.glob(_SSH_SETTINGS)}
+            copies |= {path: guards.text_of(path) for path in map(os.path.realpath, glob.glob(_SSH_SETTINGS))}
         unchanged = (each for each in copies.items() if not places.within_any(each[0], spec.writable))
         return replace(spec, copies=(*spec.copies, *unchanged), name_servers=tuple(self._name_servers))
 

@@ -29,7 +29,7 @@ class Keys:
     def offer(self, key: str) -> bool:
         """Whether `ssh_agent` can sign with it. Ours takes it, unless it has a passphrase."""
         if held := self._users_keys():
-            public = text_of(f"{key}.pub").split()[1:2]
+            public = text_of(os.path.realpath(f"{key}.pub")).split()[1:2]
             return bool(public) and public[0] in held.split()
         with self._lock:
             self._own_agent = self._own_agent or self._start_agent()
