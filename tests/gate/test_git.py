@@ -75,6 +75,12 @@ def test_a_folder_cannot_claim_another_repository(auto, work, outside):
     assert sh("git log --format=%s", outside) == "a\n"
 
 
+def test_a_linked_gitconfig_gives_new_repositories_its_hooks(auto, scratch_home, outside):
+    sh(f"mkdir hooks; touch hooks/pre-push; git config --global init.templateDir {outside}", outside)
+    sh("mv .gitconfig gitconfig; ln -s gitconfig .gitconfig", scratch_home)
+    unasked(auto(), "git init -q new; test -e new/.git/hooks/pre-push")
+
+
 def test_lfs_installs_its_own_hooks_and_existing_hooks_run(auto, repo, need):
     need("git-lfs")
     sh("printf '#!/bin/sh\ntouch ran' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit", repo)
@@ -111,6 +117,8 @@ def test_lfs_installs_its_own_hooks_and_existing_hooks_run(auto, repo, need):
         "git init -q --bare b; sh -c 'touch b/hooks/post-receive'",
         "git init -q --separate-git-dir=g d; git -C d config core.pager ./x",
         "git commit -qm b --allow-empty; git rebase -x false -x ./x HEAD~",
+        "sh -c 'cd .git; mkdir rebase-merge; ln -s ../../top rebase-merge/git-rebase-todo'",
+        "sh -c 'ln -s ../top pkg/.git'",
     ],
 )
 def test_what_would_make_git_run_a_new_program_needs_a_yes(auto, repo, cmd):

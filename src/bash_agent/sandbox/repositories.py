@@ -71,7 +71,7 @@ def _named_in(file: str, base: str) -> str:
 
 def _settings(file: str) -> dict[str, str]:
     with contextlib.suppress(ValueError):
-        return dict(git_settings.parse(os.fsencode(text_of(file))))
+        return dict(git_settings.parse(os.fsencode(text_of(os.path.realpath(file)))))
     return {}
 
 
@@ -122,13 +122,15 @@ class Steering:
             return
         self._seen.add((marker, tree))
         if os.path.islink(marker) or os.path.isfile(marker):
-            self._pointer(marker, os.path.realpath(marker) if os.path.isdir(marker) else "", tree)
+            self._pointer(marker, tree)
             return
-        self._pointer(f"{marker}/commondir", "", tree)
+        self._pointer(f"{marker}/commondir", tree)
         self._hooks(f"{marker}/hooks")
         for file in (*(f"{marker}/{name}" for name in _CONFIGS), *map(os.path.expanduser, _USERS_CONFIGS)):
             self._config(file, marker, tree)
         todo = f"{marker}/rebase-merge/git-rebase-todo"
+        if (real := os.path.realpath(todo)) != todo:
+            self.programs.add(Program(todo, real))
         self.programs |= {
             Program(todo, line) for line in re.findall(r"(?m)^[ \t]*(?:x|exec)\s.*", text_of(todo))
         }
@@ -137,9 +139,10 @@ class Steering:
                 if _is_git_folder(inner):
                     self._repository(inner, _work_tree(inner) or inner)
 
-    def _pointer(self, file: str, target: str, tree: str) -> None:
+    def _pointer(self, file: str, tree: str) -> None:
         self.places.add(file)
-        if target := target or _named_in(file, os.path.dirname(file)):
+        target = os.path.realpath(file) if os.path.islink(file) else _named_in(file, os.path.dirname(file))
+        if target:
             # It could be made a repository later, by a change that is no hook or setting.
             if not (places.within_any(target, self.writable) and _is_git_folder(target)):
                 self.programs.add(Program(file, target))
