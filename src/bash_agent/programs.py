@@ -7,6 +7,7 @@ its own `git` or `bash` there.
 import contextlib
 import os
 import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 
 _writable: set[str] = set()
@@ -22,8 +23,19 @@ def own_path() -> str:
     folders = _writable.copy()
     with contextlib.suppress(OSError):
         folders.add(os.getcwd())
+    return _path_without(folders, os.get_exec_path())
+
+
+def path_outside(environment: Mapping[str, str], workspace: str) -> str:
+    """The PATH of `environment` without those folders, and without `workspace` even if it holds the home."""
+    entries = filter(os.path.isabs, os.get_exec_path(environment))
+    outside = (each for each in entries if not PurePath(os.path.realpath(each)).is_relative_to(workspace))
+    return _path_without(_writable | {workspace}, outside)
+
+
+def _path_without(folders: set[str], entries: Iterable[str]) -> str:
     home, first, last = PurePath(os.path.realpath(os.path.expanduser("~"))), list[str](), list[str]()
-    for entry in filter(os.path.isabs, os.get_exec_path()):
+    for entry in filter(os.path.isabs, entries):
         # Also as written, since a link in the workspace can be made to lead anywhere.
         ways = (PurePath(entry), PurePath(os.path.realpath(entry)))
         around = folders.intersection(str(each) for way in ways for each in (way, *way.parents))

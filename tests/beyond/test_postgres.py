@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -119,6 +120,21 @@ def test_a_dump_is_never_made_unasked(postgres, shop, ask, run, undo):
     ask("y").execute(psql("DELETE FROM orders WHERE id = 1"))
     run(psql("DELETE FROM orders WHERE id = 2"))
     assert postgres.connections == connections + 2 and "nothing to undo" in undo("--remote")[1]
+
+
+@pytest.mark.parametrize("way", ["an added folder", "a link in the workspace"])
+def test_a_pg_dump_that_a_confined_command_could_replace_is_not_run(
+    shop, ask, work, tmp_path, monkeypatch, way
+):
+    (tools := tmp_path / "tools").mkdir()
+    (tools / "pg_dump").write_text(f'#!/bin/sh\ntouch {tools}/ran\nexec {shutil.which("pg_dump")} "$@"\n')
+    (tools / "pg_dump").chmod(0o755)
+    (work / "bin").symlink_to(tools)
+    is_added = way == "an added folder"
+    monkeypatch.setenv("PATH", f"{tools if is_added else work / 'bin'}:{os.environ['PATH']}")
+    session = ask("save", add_dir=[str(tools)] if is_added else [])
+    assert "DELETED 5,000" in session.execute(psql("DELETE FROM orders")).changes.replace("all ", "")
+    assert not (tools / "ran").exists()
 
 
 def test_a_migration_by_alembic_is_found_and_taken_back(shop, ask, undo, work):

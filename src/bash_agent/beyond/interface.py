@@ -14,7 +14,9 @@ from pathlib import Path
 
 from bash_agent.cancel import Cancel
 from bash_agent.core import Caveat, Impact, Judgement
+from bash_agent.programs import path_outside
 from bash_agent.sandbox.stand_ins import StandIn
+from bash_agent.sandbox.trusted_programs import TrustedPrograms
 
 
 class Unable(Exception):
@@ -63,8 +65,13 @@ class Kind:
     def __init__(self, environment: Mapping[str, str], workspace: str) -> None:
         """`environment` is the one that the user started with."""
         self._environment, self._workspace = environment, workspace
+        self._trusted = TrustedPrograms(environment, workspace)
         self.secrets: list[str] = []
         """What its stand-in has been told, and must be masked."""
+
+    def _client_environment(self) -> dict[str, str]:
+        """For a program that reaches a real server. Commands can be given more folders at any time."""
+        return {**self._environment, "PATH": path_outside(self._environment, self._workspace)}
 
     def is_named(self, judgement: Judgement) -> bool:
         """Whether the command's text shows that it is concerned. A rehearsal finds the other cases."""

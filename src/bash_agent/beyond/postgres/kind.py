@@ -16,7 +16,6 @@ from bash_agent.core import Caveat, Fact, Impact, Judgement
 from bash_agent.errors import Interrupted
 from bash_agent.policy.secret_shapes import MASK
 from bash_agent.sandbox.stand_ins import StandIn
-from bash_agent.sandbox.trusted_programs import TrustedPrograms, path_outside
 
 _GONE = "gone"
 """The state of a database that does not exist."""
@@ -28,8 +27,7 @@ class Postgres(Kind):
     programs = frozenset({"psql", "dropdb", "createdb", "pg_restore"})
 
     def __init__(self, environment: Mapping[str, str], workspace: str) -> None:
-        super().__init__({**environment, "PATH": path_outside(environment, workspace)}, workspace)
-        self._programs = TrustedPrograms(environment, workspace)
+        super().__init__(environment, workspace)
         self._logins: dict[str, Login] = {}
         """By their place. This is the only copy of their passwords."""
 
@@ -37,10 +35,11 @@ class Postgres(Kind):
         return not self.programs.isdisjoint(map(os.path.basename, judgement.programs))
 
     def stand_in(self, cwd: str) -> StandIn:
-        return Server(self._programs, self._foresee)
+        return Server(self._trusted, self._foresee)
 
     def _foresee(self, logins: list[Login]) -> Iterator[Impact]:
-        missing = [each for each in PROGRAMS if not shutil.which(each, path=self._environment["PATH"])]
+        path = self._client_environment()["PATH"]
+        missing = [each for each in PROGRAMS if not shutil.which(each, path=path)]
         for login in logins[:_MOST_DATABASES]:
             self._logins[login.place] = login = (
                 replace(login, password="") if MASK in login.password else login
@@ -54,7 +53,9 @@ class Postgres(Kind):
     def _client(self, address: Mapping[str, str], cancel: Cancel) -> Client:
         login = Login(**address)
         known = self._logins.get(login.place)
-        return Client(known if known and known.user == login.user else login, self._environment, cancel)
+        if known and known.user == login.user:
+            login = known
+        return Client(login, self._client_environment(), cancel)
 
     def save(
         self, impact: Impact, file: Path, room: int, tell: Callable[[int], None], cancel: Cancel

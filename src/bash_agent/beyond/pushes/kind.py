@@ -17,7 +17,6 @@ from bash_agent.changes.delta import Delta, Unchanged
 from bash_agent.core import Caveat, Fact, Impact, Judgement
 from bash_agent.policy.rules.git_repository import remote_urls
 from bash_agent.sandbox.stand_ins import StandIn
-from bash_agent.sandbox.trusted_programs import TrustedPrograms, path_outside
 
 _SECONDS = 300
 _OWN = "bash-agent-undo"
@@ -52,9 +51,7 @@ class Pushes(Kind):
 
     def _remote(self, repository: str, url: str) -> tuple[str, str]:
         """The name of the remote at a plain URL, and its URL with any login."""
-        listed = TrustedPrograms(self._environment, self._workspace).output(
-            "git", f"--git-dir={repository}", "remote", "-v"
-        )
+        listed = self._trusted.output("git", f"--git-dir={repository}", "remote", "-v")
         remotes = re.findall(r"(?m)^(\S+)\t(.*) \(push\)$", listed or "")
         return next(((name, whole) for name, whole in remotes if plain_url(whole) == url), ("", url))
 
@@ -92,11 +89,10 @@ class Pushes(Kind):
             "maintenance.auto=false",
             f"--config-env=remote.{_OWN}.url=URL",
         ]
-        own = {"PATH": path_outside(self._environment, self._workspace), "LC_ALL": "C", "URL": url}
         try:
             return subprocess.run(
                 ["git", f"--git-dir={repository}", *settings, *arguments],
-                env={**self._environment, **own},
+                env=self._client_environment() | {"LC_ALL": "C", "URL": url},
                 cwd=os.path.dirname(repository),
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
