@@ -1,8 +1,8 @@
 """What the rehearsal and the sandbox share: finding bubblewrap, starting it, and explaining its failures."""
 
-import _socket  # `socket` is slow to import
 import contextlib
 import os
+import socket
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -106,11 +106,13 @@ def _namespaces_refused(said: str, *, by_bwrap: bool) -> SandboxUnavailable:
 
 def is_privileged() -> bool:
     """Root that needs no user namespace, and so keeps its rights over other users' files."""
-    if os.geteuid() != 0:
-        return False
+    return os.geteuid() == 0 and has_capability(_CAP_SYS_ADMIN)
+
+
+def has_capability(number: int) -> bool:
     with open("/proc/self/status", "rb") as file:
         effective = next(int(line.split()[1], 16) for line in file if line.startswith(b"CapEff"))
-    return bool(effective >> _CAP_SYS_ADMIN & 1)
+    return bool(effective >> number & 1)
 
 
 def jail_program(module: ModuleType) -> list[str]:
@@ -137,8 +139,8 @@ class Jail:
         users = [] if is_privileged() else ["--unshare-user"]
         options = [*users, "--unshare-net", "--ro-bind", "/", "/"]
         bwrap = [find(), *options, "--", "/bin/sh", "-c", "echo $$; read -r _"]
-        self.channel, stdin = _socket.socketpair()
-        inner, outer = _socket.socketpair()
+        self.channel, stdin = socket.socketpair()
+        inner, outer = socket.socketpair()
         self._errors = libc.memory_file()
         self._started: list[subprocess.Popen[bytes]] = []
         try:

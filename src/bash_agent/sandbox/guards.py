@@ -3,7 +3,8 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from bash_agent import paths
 from bash_agent.changes import places
@@ -21,20 +22,22 @@ def own_places(others: Iterable[str]) -> list[str]:
     return sorted(own)
 
 
+def _steps_to_own_folders() -> Iterator[Path]:
+    for folder in (paths.config_dir(), paths.data_dir(), paths.cache_dir()):
+        yield from (folder, *folder.parents)
+
+
 def symlink_to_own_folders(workspace: str) -> str | None:
     """No mount can stop a command from pointing such a link somewhere else."""
-    for folder in (paths.config_dir(), paths.data_dir(), paths.cache_dir()):
-        for step in (folder, *folder.parents):
-            if step.is_symlink() and places.within(os.path.realpath(step.parent), workspace):
-                return str(step)
+    for step in _steps_to_own_folders():
+        if step.is_symlink() and places.within(os.path.realpath(step.parent), workspace):
+            return str(step)
     return None
 
 
 def ways_to_own_folders() -> set[str]:
     """Each name on the way there, of which any may be a symlink."""
-    folders = (paths.config_dir(), paths.data_dir(), paths.cache_dir())
-    steps = (step for folder in folders for step in (folder, *folder.parents))
-    return {os.path.join(os.path.realpath(step.parent), step.name) for step in steps}
+    return {os.path.join(os.path.realpath(step.parent), step.name) for step in _steps_to_own_folders()}
 
 
 def installation() -> list[str]:

@@ -12,7 +12,7 @@ from bash_agent.changes.delta import Delta
 from bash_agent.changes.versions import Version, list_quietly, open_quietly, read_start, read_version
 from bash_agent.sandbox.jail import placeholders
 from bash_agent.sandbox.jail.overlays import top_mode
-from bash_agent.sandbox.rehearsal import Layer, Rehearsal
+from bash_agent.sandbox.rehearsal import Rehearsal
 
 _CHUNK = 1 << 20
 
@@ -52,8 +52,8 @@ class OverlayDelta(Delta):
             if kind == "rename":
                 self._renames.setdefault(target, []).append((order, source))
         self._last = len(rehearsal.report)
-        for layer in rehearsal.layers:
-            self._read_layer(layer)
+        for folder, upper in rehearsal.uppers.items():
+            self._read_layer(folder, upper)
         # Make the copies readable only now: hard links share a mode, so doing it earlier would falsify one.
         for path, copy in self.copies.items():
             if self.after[path].is_file and not self.after[path].mode & stat.S_IRUSR:
@@ -77,13 +77,13 @@ class OverlayDelta(Delta):
             if old.is_folder and not (path in self.after and self.after[path].is_folder)
         ]
 
-    def _read_layer(self, layer: Layer) -> None:
-        top, mode = read_version(layer.folder), os.stat(layer.upper).st_mode
-        if top and stat.S_IMODE(mode) != top_mode(layer.folder):
-            self.before[layer.folder], self.after[layer.folder] = top, top._replace(mode=mode)
-        os.chmod(layer.upper, 0o700)
+    def _read_layer(self, covered: str, layer: str) -> None:
+        top, mode = read_version(covered), os.stat(layer).st_mode
+        if top and stat.S_IMODE(mode) != top_mode(covered):
+            self.before[covered], self.after[covered] = top, top._replace(mode=mode)
+        os.chmod(layer, 0o700)
         # Each with whether the real folder's entries show through.
-        pending = [(layer.folder, layer.upper, True)]
+        pending = [(covered, layer, True)]
         while pending:
             folder, upper, merged = pending.pop()
             for name in os.listdir(upper):

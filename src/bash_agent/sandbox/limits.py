@@ -6,25 +6,14 @@ from collections.abc import Iterable, Iterator
 
 from bash_agent.changes import places
 from bash_agent.core import Caveat
-from bash_agent.sandbox import bubblewrap
+from bash_agent.sandbox.bubblewrap import has_capability, sysctl
 from bash_agent.sandbox.jail import programs
 from bash_agent.sandbox.jail.sockets import listeners
 
 # In the order in which they are told: causes come before the failures that they lead to.
 LIMITS = (
-    *(
-        "secret",
-        "network",
-        "port",
-        "outside",
-        "socket",
-        "program",
-        "foreign",
-        "rights",
-        "give_away",
-        "device",
-    ),
-    *("listen", "signal", "sockets", "process", "keyboard", "owner", "links", "large", "disk"),
+    *("secret", "network", "port", "outside", "socket", "program", "foreign", "rights", "give_away"),
+    *("device", "listen", "signal", "sockets", "process", "keyboard", "owner", "links", "large", "disk"),
     *("unmovable", "unlinkable", "hidden", "memory", "processes", "time", "jobs", "daemon"),
 )
 _CHOWN, _BIND_LOW_PORTS = 0, 10
@@ -65,7 +54,7 @@ def _would_differ(kind: str, subject: str, detail: str) -> bool:
         case "process":
             return os.path.exists(f"/proc/{subject}")
         case "rights":
-            return not detail or _has_capability(int(detail))
+            return not detail or has_capability(int(detail))
         case "program":
             return not os.path.exists(subject) or programs.gains_rights(subject)
         case "socket" if subject.startswith("@"):
@@ -82,15 +71,9 @@ def _is_served(port: int) -> bool:
 
 
 def _may_bind_low(port: int) -> bool:
-    first_free = int(bubblewrap.sysctl("net.ipv4.ip_unprivileged_port_start") or _LOW_PORTS)
-    return port < _LOW_PORTS and (port >= first_free or _has_capability(_BIND_LOW_PORTS))
+    first_free = int(sysctl("net.ipv4.ip_unprivileged_port_start") or _LOW_PORTS)
+    return port < _LOW_PORTS and (port >= first_free or has_capability(_BIND_LOW_PORTS))
 
 
 def _may_give_away(user: int, group: int) -> bool:
-    return _has_capability(_CHOWN) or (user in (-1, os.geteuid()) and group in os.getgroups())
-
-
-def _has_capability(number: int) -> bool:
-    with open("/proc/self/status", "rb") as file:
-        effective = next(int(line.split()[1], 16) for line in file if line.startswith(b"CapEff"))
-    return bool(effective >> number & 1)
+    return has_capability(_CHOWN) or (user in (-1, os.geteuid()) and group in os.getgroups())

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from subprocess import Popen
+from typing import TypeVar
 
 from bash_agent import paths
 from bash_agent.sandbox.jail import landlock, seccomp
@@ -20,6 +21,7 @@ _MAY_SHOW_VARIABLES = re.compile(
 _LFS_MODE = 0o606
 _SKIP_LFS_CHMOD = seccomp.rules(seccomp.SKIP, "fchmodat", (2, 0o7777, _LFS_MODE))
 _LENDER = str(Path(__file__).with_name("lend_variables.bash"))
+_T = TypeVar("_T")
 
 
 def read_only_wall(scratch: Path) -> Wall | None:
@@ -27,21 +29,22 @@ def read_only_wall(scratch: Path) -> Wall | None:
     return _ReadOnlyWall(scratch) if _can_forbid_writes() else None
 
 
-def _behind_read_only_wall(
-    writable: list[str], start: Callable[[], Popen[bytes] | None]
-) -> Popen[bytes] | None:
-    """Landlock and seccomp bind the calling thread for good, so `start` gets a thread of its own."""
-    outcome: list[Popen[bytes] | BaseException | None] = []
+def _forbid_writes(writable: list[str]) -> None:
+    landlock.restrict(writable)
+    seccomp.install(seccomp.EVERY_WALL + _SKIP_LFS_CHMOD + seccomp.NO_METADATA)
 
-    def confine_and_start() -> None:
+
+def on_own_thread(work: Callable[[], _T]) -> _T:
+    """For work that uses Landlock or seccomp, which bind the calling thread for good."""
+    outcome: list[_T | BaseException] = []
+
+    def run() -> None:
         try:
-            landlock.restrict(writable)
-            seccomp.install(seccomp.EVERY_WALL + _SKIP_LFS_CHMOD + seccomp.NO_METADATA)
-            outcome.append(start())
+            outcome.append(work())
         except BaseException as error:
             outcome.append(error)
 
-    thread = threading.Thread(target=confine_and_start, name="read-only wall")
+    thread = threading.Thread(target=run, name="confined")
     thread.start()
     thread.join()
     if isinstance(result := outcome[0], BaseException):
@@ -54,7 +57,7 @@ def _can_forbid_writes() -> bool:
     if not landlock.abi():
         return False
     try:
-        _behind_read_only_wall([], lambda: None)
+        on_own_thread(lambda: _forbid_writes([]))
     except OSError:
         return False
     return True
@@ -88,8 +91,8 @@ class _ReadOnlyWall(Wall):
         )
 
     def spawn(self, start: Callable[[], Popen[bytes]], tty: str | None) -> Popen[bytes]:
-        process = _behind_read_only_wall(
-            ["/dev/null", "/dev/tty", self._scratch, *([tty] if tty else [])], start
-        )
-        assert process is not None
-        return process
+        def confine_and_start() -> Popen[bytes]:
+            _forbid_writes(["/dev/null", "/dev/tty", self._scratch, *([tty] if tty else [])])
+            return start()
+
+        return on_own_thread(confine_and_start)

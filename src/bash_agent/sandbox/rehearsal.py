@@ -19,7 +19,7 @@ from bash_agent.sandbox.jail.calls import status_of
 from bash_agent.sandbox.jail.monitor import Record, read_log
 from bash_agent.sandbox.jail.overlay_repairs import identity
 from bash_agent.sandbox.layer_store import layer_store
-from bash_agent.sandbox.spec import dump_spec
+from bash_agent.sandbox.spec import dump_spec, upper_layers
 from bash_agent.shell.state import ShellState
 
 DISK_BYTES = 1 << 30
@@ -31,16 +31,9 @@ _MAX_HIDDEN_FILES = 2000
 
 
 @dataclass(frozen=True)
-class Layer:
-    folder: str
-    """The real folder."""
-    upper: str
-    """Where its changes can be read."""
-
-
-@dataclass(frozen=True)
 class Rehearsal:
-    layers: list[Layer]
+    uppers: dict[str, str]
+    """For each real folder, where its changes can be read."""
     report: list[Record]
     """What the supervisor and the monitor logged, in order."""
 
@@ -139,8 +132,7 @@ def rehearsal(
         # The command itself cannot write there.
         if (stderr := jail.stderr()) and (not records or b"Traceback" in stderr):
             raise bubblewrap.explain(stderr)
-        layers = [Layer(folder, f"/proc/self/fd/{store}/upper{n}") for n, folder in enumerate(folders)]
-        yield Rehearsal(layers, records)
+        yield Rehearsal(upper_layers(f"/proc/self/fd/{store}", folders), records)
 
 
 def overlay_folders(wanted: Sequence[str]) -> list[str]:

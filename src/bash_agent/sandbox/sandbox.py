@@ -46,7 +46,6 @@ NO_UPDATE_CHECKS = {"NPM_CONFIG_UPDATE_NOTIFIER": "false", "PIP_DISABLE_PIP_VERS
 _HISTORY_FILES = "HISTFILE PYTHON_HISTORY NODE_REPL_HISTORY SQLITE_HISTORY PSQL_HISTORY LESSHISTFILE"
 _SHARED_MEMORY = "/dev/shm"
 _SSH_SETTINGS = "/etc/ssh/ssh_config.d/*.conf"
-_WRITTEN_BY_GPG = r"trustdb\.gpg|tofu\.db|random_seed|public-keys\.d|S\..*|\.#lk.*|.*\.lock"
 
 
 class Sandbox:
@@ -243,9 +242,8 @@ class Sandbox:
         passing = [Cache(_SHARED_MEMORY)]
         with contextlib.suppress(OSError):  # gpg writes locks beside its keys, even to sign
             names = os.listdir(gpg := secret_files.gpg_folder())
-            passing.append(
-                Cache(gpg, kept=tuple(f"{gpg}/{n}" for n in names if not re.fullmatch(_WRITTEN_BY_GPG, n)))
-            )
+            unwritten = (name for name in names if not re.fullmatch(secret_files.WRITTEN_BY_GPG, name))
+            passing.append(Cache(gpg, kept=tuple(f"{gpg}/{name}" for name in unwritten)))
         passing = [
             each
             for each in passing
@@ -253,9 +251,8 @@ class Sandbox:
         ]
         layers = self.caches.layers(caches) | self.caches.layers(passing, lasting=False)
         kept = [path for each in (*caches, *passing) if each.folder in layers for path in each.kept]
-        return layers | {self._tmpdir: self._tmpdir}, [
-            path for path in kept if not allows_change(command.spec, path)
-        ]
+        read_only = [path for path in kept if not allows_change(command.spec, path)]
+        return layers | {self._tmpdir: self._tmpdir}, read_only
 
     def _own_places(self, writable: list[str]) -> list[str]:
         """bash-agent's files within the command's reach. Missing ones are made, for a mount to guard."""

@@ -17,9 +17,8 @@ _IN_SYSTEM = ("/etc", "/etc/ssh", "/etc/ssl", "/run")
 DEPENDENCIES = {".git", "node_modules", "site-packages"}
 _SAMPLE_BYTES = 1 << 16
 _INDEX_BYTES = 1 << 26
-_PUBLIC_OF_GPG = (
-    r"pubring\..*|public-keys\.d|trustdb\.gpg|tofu\.db|random_seed|.*\.conf|S\..*|\.#lk.*|.*\.lock"
-)
+WRITTEN_BY_GPG = r"trustdb\.gpg|tofu\.db|random_seed|public-keys\.d|S\..*|\.#lk.*|.*\.lock"
+_PUBLIC_OF_GPG = rf"pubring\..*|.*\.conf|{WRITTEN_BY_GPG}"
 
 
 def secret_names(folder: str, names: Sequence[str], folders: Sequence[str]) -> list[str]:
@@ -57,8 +56,8 @@ def gpg_folder() -> str:
 def of_the_user() -> Iterator[str]:
     home = places.home()
     gpg = gpg_folder()
-    own = [str(paths.config_dir())]
-    for folder in [*(os.path.normpath(f"{home}/{each}") for each in _IN_HOME.split()), *_IN_SYSTEM, *own]:
+    in_home = (os.path.normpath(f"{home}/{each}") for each in _IN_HOME.split())
+    for folder in [*in_home, *_IN_SYSTEM, str(paths.config_dir())]:
         with contextlib.suppress(OSError):
             found = _real(secret_names(folder, names := os.listdir(folder), names))
             yield from (path for path in found if os.access(path, os.R_OK) and path != gpg)
@@ -87,14 +86,10 @@ def of_the_workspace(
 
 
 def is_private_key(path: str) -> bool:
-    return b"PRIVATE KEY-----" in _sample(path).partition(b"\n")[0]
+    return "PRIVATE KEY-----" in text_of(path).partition("\n")[0]
 
 
 def is_certificate(path: str) -> bool:
     """Such as a company's authority. Only its name is that of a secret."""
     kinds = set(re.findall(rb"-----BEGIN (.*?)-----", text := os.fsencode(text_of(path))))
     return path.endswith(".pem") and kinds == {b"CERTIFICATE"} and len(text) == os.path.getsize(path)
-
-
-def _sample(path: str) -> bytes:
-    return (read_start(path, _SAMPLE_BYTES) if os.path.isfile(path) else None) or b""

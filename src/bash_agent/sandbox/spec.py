@@ -49,7 +49,7 @@ def allows_change(spec: SandboxSpec, guarded: str) -> bool:
 
 
 def upper_layers(draft: str, folders: Iterable[str]) -> dict[str, str]:
-    """Those of the draft in the folder `draft`, by the folder that each covers."""
+    """Those in the folder of a `draft`, or in a rehearsal's store, by the folder that each covers."""
     return {folder: f"{draft}/upper{number}" for number, folder in enumerate(folders)}
 
 

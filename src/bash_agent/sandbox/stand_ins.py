@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bash_agent.changes.delta import Delta
-from bash_agent.config.hosts import LOCALHOST, Destination, address_of
+from bash_agent.config.hosts import Destination, address_of, normal_host
 from bash_agent.core import Impact
 from bash_agent.sandbox import relay, resolver_files
 from bash_agent.sandbox.broker.names import Names
@@ -132,8 +132,7 @@ class Stage:
 
     def _connect(self, request: socket.socket, host: str, port: str) -> None:
         is_local = (address := address_of(host)) and (address.is_loopback or address.is_unspecified)
-        is_usual = host in ("127.0.0.1", "::1", "0.0.0.0", "::")
-        wanted = Destination(LOCALHOST if is_usual else self._names.name_at(host) or host, int(port))
+        wanted = Destination(self._names.name_at(host) or normal_host(host), int(port))
         if is_local and wanted.port not in listeners("self"):  # the real run is refused too
             request.send(bytes([errno.ECONNREFUSED]))
         elif wanted.is_web or wanted.port == _SSH_PORT:

@@ -5,13 +5,13 @@ import errno
 import functools
 import os
 import tempfile
-import threading
 from pathlib import Path
 from typing import NamedTuple
 
 from bash_agent.sandbox.bubblewrap import FeatureKind, Jail, SandboxUnavailable
 from bash_agent.sandbox.jail import landlock, namespaces, seccomp
 from bash_agent.sandbox.preview import Previewer
+from bash_agent.sandbox.read_only import on_own_thread
 
 
 class MissingFeature(NamedTuple):
@@ -60,14 +60,8 @@ def can_nest() -> bool:
 
 
 def _is_listener_taken() -> bool:
-    errors = []
-
-    def listen() -> None:  # a filter binds its thread for good
-        try:
-            os.close(seccomp.install(seccomp.rules(seccomp.NOTIFY, "keyctl")))
-        except OSError as error:
-            errors.append(error.errno)
-
-    (thread := threading.Thread(target=listen, name="listener probe")).start()
-    thread.join()
-    return errno.EBUSY in errors
+    try:
+        os.close(on_own_thread(lambda: seccomp.install(seccomp.rules(seccomp.NOTIFY, "keyctl"))))
+    except OSError as error:
+        return error.errno == errno.EBUSY
+    return False

@@ -20,7 +20,7 @@ def top_mode(folder: str) -> int:
     return stat.S_IMODE(status.st_mode) & ~0o700 | rights << 6
 
 
-def make(modes: dict[str, int], on_disk: str, size: str, names_only: str = "") -> tuple[int, dict[str, int]]:
+def make(modes: dict[str, int], on_disk: str, size: str, names_only: str) -> tuple[int, dict[str, int]]:
     """The store, and a detached overlay for each folder that takes one, with the mode given for its top.
 
     The changes of the Nth folder land in the store's `upperN`. The overlay of `names_only` gets only

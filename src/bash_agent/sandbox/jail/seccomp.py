@@ -45,7 +45,6 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "syslog": (103, 116),
     "setuid": (105, 146),
     "setgid": (106, 144),
-    "setsid": (112, 157),
     "setreuid": (113, 145),
     "setregid": (114, 143),
     "setgroups": (116, 159),

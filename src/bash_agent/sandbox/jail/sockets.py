@@ -143,8 +143,8 @@ class Sockets:
     def __init__(
         self,
         note: Note,
-        broker: "BrokerClient | None" = None,
-        name_servers: tuple[str, ...] = (),
+        broker: "BrokerClient | None",
+        name_servers: tuple[str, ...],
         *,
         has_network: bool = False,
     ) -> None:

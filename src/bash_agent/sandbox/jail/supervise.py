@@ -186,14 +186,16 @@ def main(
     size: str,
     on_disk: str,
     bash: str,
-    *places: str,
+    workspace: str,
+    names_only: str,
+    *folders: str,
 ) -> None:
-    """`places` are the workspace, a folder that holds a mount point or "", and the folders to overlay.
+    """`folders` get overlays. `names_only` is the one among them that holds a mount point, or empty.
 
     `report`, `script` and `hiding` are descriptors. The last holds the `SandboxSpec` whose secrets are
     hidden, or nothing. `stand_ins` has the words for `_join_stage`. Its stdin is a socket to the agent.
     """
-    agent, workspace, names_only, folders = _socket.socket(fileno=0), places[0], places[1], places[2:]
+    agent = _socket.socket(fileno=0)
     log = Log(int(report))
     with open(int(hiding), "rb") as file:
         spec = view.load_spec(content) if (content := file.read()) else None
