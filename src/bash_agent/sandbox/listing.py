@@ -8,7 +8,6 @@ from collections import deque
 from typing import NamedTuple
 
 from bash_agent.changes import places
-from bash_agent.changes.places import foreign_mounts
 from bash_agent.changes.versions import clock_tick
 from bash_agent.sandbox.recording.backups import SIDE_STORE
 from bash_agent.sandbox.secret_files import DEPENDENCIES, secret_names
@@ -45,10 +44,8 @@ class Listing:
         with self._lock:
             fresh: dict[str, _Folder] = {}
             known, deadline = self._folders, time.monotonic() + _SECONDS
-            pending, avoid = (
-                deque([self._workspace]),
-                {*places.own_folders(), *foreign_mounts(self._workspace)},
-            )
+            pending = deque([self._workspace])
+            avoid = {*places.own_folders(), *places.foreign_mounts(self._workspace)}
             while pending and len(fresh) < (most_folders or MOST_FOLDERS) and time.monotonic() < deadline:
                 if (path := pending.popleft()) in avoid and path != self._workspace:
                     continue

@@ -57,7 +57,8 @@ class Refusals:
         commands = [*self._refused] if command is None else [command]
         for kind, subject, who in (record for each in commands for record in self._refused.pop(each, ())):
             if kind == "host":
-                self.failed_without_host.update([int(who.split()[0])] if who in self._failed else [])
+                if who in self._failed:
+                    self.failed_without_host.add(int(who.split()[0]))
             elif need := _need(kind, subject, forwarded):
                 is_missed = kind in _CHANGES and not re.search(_TOOLS_OWN_NOTES, subject)
                 is_missed &= (subject, who) not in self._only_read

@@ -52,10 +52,8 @@ def _parts(script: Script) -> Iterator[tuple[tuple[str, str], bytes, Iterator[by
     for line in lines:
         if header := _HEADER.match(line):
             name, sort, schema, owner = map(_decoded, header.groups()[1:])
-            thing, is_data = (
-                (sort, name if schema in ("public", "-") else f"{schema}.{name}"),
-                bool(header[1]),
-            )
+            thing = (sort, name if schema in ("public", "-") else f"{schema}.{name}")
+            is_data = bool(header[1])
             yield thing, b"" if is_data else f"{owner}\n".encode(), None
         elif is_data and line.startswith(b"COPY "):
             yield thing, line, iter(lines.__next__, b"\\.\n")
@@ -92,9 +90,8 @@ def read(script: Script) -> Dump:
 
 
 def compare(old: Dump, new: Dump) -> Differences:
-    gone, come = (
-        [name for name in one.tables if name not in other.tables] for one, other in ((old, new), (new, old))
-    )
+    gone = [name for name in old.tables if name not in new.tables]
+    come = [name for name in new.tables if name not in old.tables]
     facts, tables, differing = [], [], {}
     for name in gone:
         rows = old.tables[name]

@@ -40,11 +40,11 @@ class Postgres(Kind):
     def _foresee(self, logins: list[Login]) -> Iterator[Impact]:
         path = self._client_environment()["PATH"]
         missing = [each for each in PROGRAMS if not shutil.which(each, path=path)]
-        for login in logins[:_MOST_DATABASES]:
-            self._logins[login.place] = login = (
-                replace(login, password="") if MASK in login.password else login
-            )
-            self.secrets += {login.password} - {"", *self.secrets}
+        for told in logins[:_MOST_DATABASES]:
+            login = replace(told, password="") if MASK in told.password else told
+            self._logins[login.place] = login
+            if login.password and login.password not in self.secrets:
+                self.secrets.append(login.password)
             why = Caveat("postgres.no_program", (missing[0],)) if missing else None
             why = why if login.database else Caveat("postgres.no_login")
             lack = [Caveat("postgres.cannot_save", causes=(why,))] if why else []

@@ -63,7 +63,8 @@ def noted(notes: str) -> list[Push]:
                 pushes[-1].had[name] = commit
             case ["push", name, commit, sign] if pushes:
                 (push := pushes[-1]).updates[name] = commit
-                push.forced.update([name] if sign else [])
+                if sign:
+                    push.forced.add(name)
                 if name not in push.had and not (push.had and name.startswith("refs/heads/") and commit):
                     push.unknown.add(name)
     return pushes

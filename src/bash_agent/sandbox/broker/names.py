@@ -41,10 +41,8 @@ class Names:
 
         try:
             query = dns.message.from_wire(packet)
-            reply, (question,) = (
-                dns.message.make_response(query, recursion_available=True, pad=0),
-                query.question,
-            )
+            reply = dns.message.make_response(query, recursion_available=True, pad=0)
+            (question,) = query.question
         except (dns.exception.DNSException, ValueError):
             return None
         if (kind := question.rdtype.name) not in ("A", "AAAA"):
@@ -73,5 +71,6 @@ class Names:
                     return []
                 self._addresses[name] = address = str(_STAND_INS[len(self._names) + 1])
                 self._names[address] = name
-            self._unused.update([name] if is_given else [])
+            if is_given:
+                self._unused.add(name)
             return [self._addresses[name]]

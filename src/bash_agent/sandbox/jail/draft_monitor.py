@@ -176,10 +176,8 @@ class DraftMonitor(SandboxMonitor):
         if point := next((each for each in self._mount_points if each.startswith(f"{source}/")), None):
             self._stop(call, "secrets" if point in self._hidden else "files", point)
         # All is checked first, since a folder is rebuilt file by file.
-        inside, size = (
-            [f"{top}/{name}" for top, *lists in os.walk(source) for each in lists for name in each],
-            0,
-        )
+        inside = [f"{top}/{name}" for top, folders, files in os.walk(source) for name in (*folders, *files)]
+        size = 0
         for path in (source, *inside):
             status = os.lstat(path)
             size += status.st_size if self._layers.is_real(path) else 0

@@ -100,8 +100,7 @@ class Secrets:
             raise SecretError(path)
         if not status or not stat.S_ISREG(status.st_mode):
             return
-        has_secret_name = self._secret_name.fullmatch(os.path.basename(path)) and not self._no_secret.search(
-            path
-        )
+        name = os.path.basename(path)
+        has_secret_name = self._secret_name.fullmatch(name) and not self._no_secret.search(path)
         if identity(status) in self._linked or (has_secret_name and self._layers.is_real(path)):
             raise SecretError(path)

@@ -111,10 +111,8 @@ class Backups:
             )
             if not (top := next(usable, None)):
                 return None
-            side, way = (
-                os.path.join(top, f"{SIDE_STORE}{os.geteuid()}"),
-                f"{self._folder}/disk-{mount.number}",
-            )
+            side = os.path.join(top, f"{SIDE_STORE}{os.geteuid()}")
+            way = f"{self._folder}/disk-{mount.number}"
             try:
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(side, 0o700)
