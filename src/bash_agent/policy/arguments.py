@@ -78,7 +78,11 @@ def either(first: str, second: str) -> str:
     return UNKNOWN if may_start_with_dash(first) or may_start_with_dash(second) else PLAIN
 
 
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
 def shown(text: str) -> str:
     """`text` made short and printable, to be quoted in a verdict's reason."""
-    text = "".join(c if c.isprintable() else "?" for c in with_marks_as(text[-200:], "..."))
+    text = printable(with_marks_as(text[-200:], "..."))
     return text if len(text) <= 50 else "..." + text[-47:]

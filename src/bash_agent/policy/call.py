@@ -108,6 +108,20 @@ class Call:
         """Like `shows` for a program that prints little of a file, so only known names are checked."""
         self.shows([path for path in paths if path.known])
 
+    def lists(
+        self,
+        roots: list[Arg],
+        *,
+        only: tuple[str, ...] = (),
+        skip: tuple[str, ...] = (),
+        hidden: bool = True,
+        recursive: bool = True,
+    ) -> None:
+        """Report that the program prints the names of files under these folders, for another to read."""
+        for root in roots:
+            paths = self.scope.paths(root.text)
+            self.findings.listings += [FileListing(path, only, skip, hidden, recursive) for path in paths]
+
     def searches(
         self, roots: list[Arg], *, only: tuple[str, ...] = (), skip: tuple[str, ...] = (), hidden: bool = True
     ) -> None:

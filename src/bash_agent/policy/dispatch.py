@@ -93,7 +93,7 @@ def _identify(call: Call, written: str) -> _Identity:
     if untrusted == UNKNOWN:
         return _Identity(name, [])
     if "/" not in written and not remote:
-        call.findings.altered[f"{shown(name)} is {shown(untrusted)}"] = None
+        call.findings.altered.append(f"{shown(name)} is {shown(untrusted)}")
     real = untrusted if remote else os.path.realpath(untrusted)
     if by_path:
         return _Identity(untrusted, [[real]])
@@ -108,14 +108,14 @@ def _check_leftovers(call: Call, written: str) -> str:
     lookup, scope, name = call.shell.lookup, call.scope, shown(call.name)
     if variable := lookup.injected_code(scope):
         call.ask(reason := f"{variable} is set, and loads other code into {name}")
-        call.findings.altered[reason] = None
+        call.findings.altered.append(reason)
     if "command_not_found_handle" in scope.facts.functions and not (
         lookup.exists(written, scope) and not scope.facts.remote
     ):
         call.ask(reason := f"{name} may be missing, and then command_not_found_handle runs")
-        call.findings.altered[reason] = None
+        call.findings.altered.append(reason)
     if reason := lookup.redirection(call.name, scope):
-        call.findings.altered[reason] = None
+        call.findings.altered.append(reason)
     return reason
 
 
@@ -124,6 +124,6 @@ def _note_effects_beyond_files(call: Call) -> None:
     words = [arg.text for arg in args]
     for effect, programs, triggers in BEYOND_FILES:
         if name in programs and (not triggers or triggers.intersection(words[:4])):
-            call.findings.beyond_files[effect] = None
+            call.findings.beyond_files.append(effect)
     if name == "rsync" and any(re.match(r"[^/-][^/]*:", word) for word in words):
-        call.findings.beyond_files[NETWORK] = None
+        call.findings.beyond_files.append(NETWORK)

@@ -57,7 +57,7 @@ class Expander:
             return
         self._scope.may_abort = True
         if node.get("Type", "Word") == "Word":
-            self.number(self.text(node))
+            self._number(self.text(node))
             return
         operator = node.get("Op", "")
         if operator != "=":
@@ -65,16 +65,13 @@ class Expander:
         self.arithmetic(node.get("Y"))
         if _ARITHMETIC_ASSIGNMENT.fullmatch(operator):
             with self._scope.uncertain():
-                assign(self.text(node["X"]) if "Parts" in node["X"] else UNKNOWN, NUMBER, *self._state)
+                name = self.text(node["X"]) if "Parts" in node["X"] else UNKNOWN
+                assign(name, NUMBER, self._scope, self._findings)
 
-    def number(self, text: str) -> None:
+    def _number(self, text: str) -> None:
         value = (self._scope.get(text) or "") if NAME.fullmatch(text) else text
         if not is_numeric(value) and not re.fullmatch(rf"0x[0-9a-fA-F]+|10#[0-9{NUMBER}]+", value):
             self._findings.ask("does arithmetic on text that bash could run as a command")
-
-    @property
-    def _state(self) -> tuple[Scope, Findings]:
-        return self._scope, self._findings
 
     def _word(self, parts: list[Node]) -> list[Arg]:
         if len(parts) == 1 and parts[0]["Type"] == "Lit" and _SIMPLE_WORD.fullmatch(parts[0]["Value"]):
@@ -202,7 +199,7 @@ class Expander:
         else:
             result = (value or "") if present else UNKNOWN if operator[-1] == "?" else operand
         if operator[-1] == "=":
-            assign(name, result, *self._state)
+            assign(name, result, self._scope, self._findings)
         return result
 
 

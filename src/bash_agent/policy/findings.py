@@ -49,10 +49,10 @@ class Findings:
     uses: list[Use] = field(default_factory=list)
     readers: list[Use] = field(default_factory=list)
     """The uses that only read."""
-    altered: dict[str, None] = field(default_factory=dict)
-    """An ordered set, as is `beyond_files`. Both are explained in `Judgement`."""
     invocations: list[tuple[str, list[Arg]]] = field(default_factory=list)
-    beyond_files: dict[str, None] = field(default_factory=dict)
+    altered: list[str] = field(default_factory=list)
+    """This and the next three are as in `Judgement`, but may hold repeats."""
+    beyond_files: list[str] = field(default_factory=list)
     needs: list[Need] = field(default_factory=list)
     clients: list[str] = field(default_factory=list)
     mentions: set[str] = field(default_factory=set)
@@ -80,7 +80,7 @@ class Findings:
     def ask(self, reason: str, *, kind: Grant | None = None, beyond: str = "", deletes: bool = False) -> None:
         self.concerns.append(Concern(Verdict.CONFIRM, reason, kind, use=self.current, deletes=deletes))
         if beyond:
-            self.beyond_files[beyond] = None
+            self.beyond_files.append(beyond)
 
     def changes_meaning(self, reason: str, *, kind: Grant | None = None) -> None:
         self.concerns.append(Concern(Verdict.CONFIRM, reason, kind, sensitive=True, use=self.current))

@@ -10,7 +10,7 @@ from bash_agent.errors import UsageError
 from bash_agent.paths import config_dir
 from bash_agent.policy import denylist, secret_files, syntax
 from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST
-from bash_agent.policy.arguments import shown
+from bash_agent.policy.arguments import printable, shown
 from bash_agent.policy.coverage import Entries, coverage_of
 from bash_agent.policy.findings import Concern, Findings, TooComplexError, Use
 from bash_agent.policy.grants import Grants
@@ -62,7 +62,8 @@ class Guard:
         try:
             self._examine(cmd, facts, findings)
         except syntax.InvalidBashError as error:
-            return Judgement(Verdict.DENIED, f"is not valid bash: {_one_line(str(error))}", parses=False)
+            complaint = printable(str(error)[:100])
+            return Judgement(Verdict.DENIED, f"is not valid bash: {complaint}", parses=False)
         except syntax.TooLargeError as error:
             return Judgement(Verdict.DENIED, str(error))
         except syntax.UnreadableError as error:
@@ -81,7 +82,7 @@ class Guard:
                 findings.opaque(f"{word} has been redefined in this shell")
         if "builtin" in facts.functions:  # The shell calls it while it restores its state.
             findings.opaque(reason := "builtin is a shell function, which runs before every command")
-            findings.altered[reason] = None
+            findings.altered.append(reason)
         for name in facts.active_variables.intersection(re.findall(r"\w+", cmd)):
             findings.changes_meaning(f"{name} was declared so that bash may run its value as code")
         Walker(scope, findings, self._lookup).script(script)
@@ -129,12 +130,12 @@ class Guard:
             unlisted=tuple(dict.fromkeys(unlisted.values())),
             grants=() if verdict == Verdict.DENIED or grants_cannot_help else coverage.missing,
             granted=runnable and bool(findings.uses or findings.concerns) and coverage.rest is None,
-            beyond_files=tuple(findings.beyond_files),
+            beyond_files=tuple(dict.fromkeys(findings.beyond_files)),
             sensitive=any(concern.sensitive for concern in concerns),
             needs=tuple(dict.fromkeys(findings.needs)),
             clients=tuple(dict.fromkeys(findings.clients)),
             rest=coverage.rest if runnable and coverage.trusted else None,
-            altered=tuple(findings.altered),
+            altered=tuple(dict.fromkeys(findings.altered)),
         )
 
     def _is_listed(self, use: Use) -> bool:
@@ -164,10 +165,6 @@ def _summarise(concerns: list[Concern]) -> str:
     other = [reason for reason in reasons if reason.split()[0] != reasons[0].split()[0]][:1]
     kept = [reasons[0], *other] if len(reasons[0]) + len("".join(other)) <= _LONGEST_SUMMARY else reasons[:1]
     return "; ".join(kept) + (f"; and {len(reasons) - len(kept)} more" if len(reasons) > len(kept) else "")
-
-
-def _one_line(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text[:100])
 
 
 def guard_for(settings: Config, workspace: str, environment: Mapping[str, str]) -> tuple[Guard, Grants]:

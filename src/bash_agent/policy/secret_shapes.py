@@ -45,12 +45,10 @@ _IN_CONTEXT = (
 NAME_ENDINGS = ("pass", "pwd", "secret", "token", "key", "credential", "auth")
 _AFTER_ENDING = r"(?:word|wd|phrase|_base|s)?(?:_?\d{1,2})?(?=\\?[\"']?\]?[ \t]{0,40}+[:=]|-)"
 
-_PASSWORD_WORDS = frozenset({"password", "passwd", "passphrase", "pgpassword", "secret", "sshpass"})
-_TOKEN_WORDS = frozenset({"token", "apikey", "authtoken", "credential", "credentials", "auth", "pass"})
-_KEY_KINDS = frozenset(
-    {"api", "secret", "access", "private", "auth", "encryption", "signing", "license", "master", "account"}
-)
-_HARMLESS_KEYS = frozenset({"public", "pub", "primary", "foreign", "sort", "cache", "partition", "gpg"})
+_PASSWORD_WORDS = names("password passwd passphrase pgpassword secret sshpass")
+_TOKEN_WORDS = names("token apikey authtoken credential credentials auth pass")
+_KEY_KINDS = names("api secret access private auth encryption signing license master account")
+_HARMLESS_KEYS = names("public pub primary foreign sort cache partition gpg")
 CODE_WORDS = re.compile(
     rb"(?i:none|null|nil|true|false|undefined|yes|no|on|off|str|string|bytes|int|bool|boolean|any|text|value"
     rb"|required|optional|await|new|lambda|not|self|input|result|\*+|x+|\.+)"

@@ -291,7 +291,7 @@ class Walker:
             stdin = NOTHING_KNOWN
         body = self.scope.functions.get(name)
         if body is None and name in facts.functions:
-            self.findings.altered[f"{shown(name)} is a shell function"] = None
+            self.findings.altered.append(f"{shown(name)} is a shell function")
             body = _earlier_function(name, facts.functions[name], self.findings)
         if body is None:
             output = self.run(args, stdin, builtins=True)
@@ -303,7 +303,7 @@ class Walker:
 
     def _alias(self, name: str, args: list[Arg]) -> None:
         text = self.scope.facts.aliases[name]
-        self.findings.altered[f"{shown(name)} is an alias for {shown(text)}"] = None
+        self.findings.altered.append(f"{shown(name)} is an alias for {shown(text)}")
         chains = text.endswith((" ", "\t")) and args and args[0].text in self.scope.facts.aliases
         if chains or re.search(r"#|\$\{?[0-9@*]|\\$", text):
             self.findings.opaque(f"{shown(name)} is an alias that the guard cannot follow")
@@ -322,7 +322,8 @@ class Walker:
 
     def _define(self, name: str, body: Node) -> None:
         self.findings.changes_meaning(f"defines the function {shown(name)}, which later commands can run")
-        _check_for_fork_bomb(name, body, self.findings)
+        if _is_fork_bomb(name, body):
+            self.findings.deny(_FORK_BOMB)
         self.scope.functions[name] = body
         later = self.subshell()
         later.scope.assume_any_state()
@@ -379,11 +380,6 @@ def _parse_function(name: str, definition: str) -> tuple[Node, bool]:
         case syntax.Script([{"Cmd": {"Type": "FuncDecl", "Body": dict() as body}}], ""):
             return body, _is_fork_bomb(name, body)
     return {}, False
-
-
-def _check_for_fork_bomb(name: str, body: Node, findings: Findings) -> None:
-    if _is_fork_bomb(name, body):
-        findings.deny(_FORK_BOMB)
 
 
 def _is_fork_bomb(name: str, body: Node) -> bool:

@@ -33,7 +33,7 @@ def _tar(call: Call) -> None:
     if any(re.match(r"[^/]*[:\ud800\ud801]", arg.text) for arg in archives):
         call.ask("tar may take this name for an archive on another machine")
         if any(":" in arg.text for arg in archives):
-            call.findings.beyond_files[NETWORK] = None
+            call.findings.beyond_files.append(NETWORK)
     if parsed.has("-c --create"):
         call.searches(parsed.operands)
         for archive in archives:

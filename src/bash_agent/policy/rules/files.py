@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from bash_agent.policy import denylist
 from bash_agent.policy.arguments import NUMBER, PLAIN, Arg
 from bash_agent.policy.call import Call
-from bash_agent.policy.findings import FileListing
 from bash_agent.policy.rules.options import Options, Reader, Rule
 
 _FLAGS_ONLY = Options()
@@ -30,9 +29,7 @@ def _listed(args: list[Arg]) -> str:
 def _ls(call: Call) -> None:
     parsed = _FLAGS_ONLY.parse(call.args)
     hidden, recursive = parsed.has("-a -A -f --all --almost-all"), parsed.has("-R --recursive")
-    for folder in parsed.operands or [Arg(".")]:
-        paths = call.scope.paths(folder.text)
-        call.findings.listings += [FileListing(path, hidden=hidden, recursive=recursive) for path in paths]
+    call.lists(parsed.operands or [Arg(".")], hidden=hidden, recursive=recursive)
 
 
 def _tree(call: Call) -> None:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from bash_agent.policy.allowlist import NETWORK, names
 from bash_agent.policy.arguments import Arg, shown
 from bash_agent.policy.call import Call
-from bash_agent.policy.findings import FileListing
 from bash_agent.policy.needs import is_far
 from bash_agent.policy.rules import git_repository
 from bash_agent.policy.rules.options import Options, Parsed, Rule
@@ -227,7 +226,7 @@ def _check_reader(call: Call, name: str, args: list[Arg], folder: str) -> None:
             if all("*" in a.text for a in operands)
             else ()
         )
-        call.findings.listings += [FileListing(path, only) for path in call.scope.paths(folder)]
+        call.lists([Arg(folder)], only=only)
 
 
 def _check_shown(call: Call, name: str, parsed: Parsed, folder: str) -> None:
@@ -272,7 +271,7 @@ _CHANGES_REPOSITORY = names("add commit checkout switch restore reset merge reba
 
 def _note_needs(call: Call, name: str, args: list[Arg], folder: str) -> None:
     operands = _TRANSFER.parse(args).operands
-    if name in _CHANGES_REPOSITORY and _is_repository_root(call, folder):
+    if name in _CHANGES_REPOSITORY and call.scope.finds(os.path.join(folder, ".git")):
         call.changes([Arg(folder)])
     if name == "clone" and operands:
         call.changes([Arg(os.path.join(folder, operands[1].text if len(operands) > 1 else "."))])
@@ -288,10 +287,6 @@ def _note_config_file(call: Call, parsed: Parsed) -> None:
     """A change to the repository's own is judged by what it says, once it is made."""
     files = {"--global": f"{call.scope.get('HOME')}/.gitconfig", "--system": "/etc/gitconfig"}
     call.changes([Arg(file) for option, file in files.items() if parsed.has(option)])
-
-
-def _is_repository_root(call: Call, folder: str) -> bool:
-    return call.scope.finds(os.path.join(folder, ".git"))
 
 
 def _is_served(url: str) -> bool:

@@ -152,7 +152,7 @@ class Reader:
         if not parsed.doubts and not parsed.has("--help --version") and not self._accepts(parsed):
             call.ask(f"{call.name} {self.otherwise}")
         if self.beyond and len(call.findings.concerns) > concerns:
-            call.findings.beyond_files[self.beyond] = None
+            call.findings.beyond_files.append(self.beyond)
 
     def _accepts(self, parsed: Parsed) -> bool:
         operands = parsed.operands

@@ -7,7 +7,6 @@ from bash_agent.policy import denylist
 from bash_agent.policy.allowlist import names
 from bash_agent.policy.arguments import ANY_WORDS, NUMBER, PLAIN, UNKNOWN, Arg
 from bash_agent.policy.call import Call, PrintedText
-from bash_agent.policy.findings import FileListing
 from bash_agent.policy.rules.options import Options, Parsed, Rule, doubt
 
 _FIND_FLAGS = names("""
@@ -91,9 +90,9 @@ def _find(call: Call) -> None:
     roots = args[:count] or [Arg(".")]
     expression = _read_expression(call, args[count:])
     only, skip = expression.names()
+    call.lists(roots, only=only, skip=skip)
     found = []
     for root in roots:
-        call.findings.listings += [FileListing(path, only, skip) for path in call.scope.paths(root.text)]
         covers = (root.covers or root.text) if expression.takes_everything else ""
         found.append(Arg((root.text[:1] if root.known else "") + PLAIN, covers=covers))
         if expression.has("-delete") and covers:
@@ -180,11 +179,8 @@ def _fd(call: Call) -> None:
     runners = [i for i, arg in enumerate(call.args) if arg.text in ("-x", "-X", "--exec", "--exec-batch")]
     parsed = _FD.check(call, call.args[: runners[0]] if runners else call.args)
     only = tuple(f"*.{extension.text}" for extension in parsed.values("-e --extension"))
-    for root in parsed.operands[1:] or [Arg(".")]:
-        hidden = parsed.has("-H -u --hidden --unrestricted")
-        call.findings.listings += [
-            FileListing(path, only, (), hidden) for path in call.scope.paths(root.text)
-        ]
+    hidden = parsed.has("-H -u --hidden --unrestricted")
+    call.lists(parsed.operands[1:] or [Arg(".")], only=only, hidden=hidden)
     if runners:
         command = call.args[runners[0] + 1 :]
         if any(arg.text == ";" or not arg.known for arg in command):
@@ -204,18 +200,14 @@ def _grep(call: Call) -> None:
     parsed = _GREP.parse(call.args)
     files = _searched_files(call, parsed)
     recursive = parsed.has("-r -R -d --recursive --dereference-recursive --directories")
+    only = tuple(arg.text for arg in parsed.values("--include"))
     if not recursive:
         call.shows(files)
     elif parsed.has("-l -L -c -q --files-with-matches --files-without-match --count --quiet"):
         call.shows(files)
-        only = tuple(arg.text for arg in parsed.values("--include"))
-        call.findings.listings += [
-            FileListing(p, only) for f in files or [Arg(".")] for p in call.scope.paths(f.text)
-        ]
+        call.lists(files or [Arg(".")], only=only)
     else:
-        only, skip = (
-            tuple(a.text for a in parsed.values(n)) for n in ("--include", "--exclude --exclude-dir")
-        )
+        skip = tuple(arg.text for arg in parsed.values("--exclude --exclude-dir"))
         call.searches(files or [Arg(".")], only=only, skip=skip)
     counts = parsed.has("-c") and not parsed.has("-H -l -L --help --version") and not parsed.doubts
     if counts and not recursive and len(files) <= 1 and not any(arg.many for arg in call.args):
@@ -234,8 +226,7 @@ def _rg(call: Call) -> None:
     hidden = parsed.has("-. --hidden -u --unrestricted")
     roots = (parsed.operands if parsed.has("--files") else _searched_files(call, parsed)) or [Arg(".")]
     if parsed.has("--files -l -c -q --files-with-matches --files-without-match --count --quiet --type-list"):
-        paths = [path for root in roots for path in call.scope.paths(root.text)]
-        call.findings.listings += [FileListing(path, tuple(only), skip, hidden) for path in paths]
+        call.lists(roots, only=tuple(only), skip=skip, hidden=hidden)
         call.shows([] if parsed.has("--files") else roots)
     else:
         call.searches(roots, only=tuple(only), skip=skip, hidden=hidden)

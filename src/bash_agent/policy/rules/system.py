@@ -65,7 +65,7 @@ def _getent(call: Call) -> None:
             "getent may show secrets or ask a server"
         )
     if "hosts" in database:
-        call.findings.beyond_files[NETWORK] = None
+        call.findings.beyond_files.append(NETWORK)
 
 
 def _ip(call: Call) -> None:

@@ -77,20 +77,19 @@ def _seq(call: Call) -> None:
         call.prints(NUMBER)
 
 
+def _sole_operand(call: Call) -> Arg | None:
+    is_sole = len(call.args) == 1 and not (call.args[0].may_be_option or call.args[0].many)
+    return call.args[0] if is_sole else None
+
+
 def _dirname(call: Call) -> None:
-    if len(call.args) == 1 and not call.args[0].may_be_option and not call.args[0].many:
-        text = call.args[0].text
-        call.prints(os.path.dirname(text.rstrip("/") or "/") or "." if call.args[0].known else PLAIN)
+    if path := _sole_operand(call):
+        call.prints(os.path.dirname(path.text.rstrip("/") or "/") or "." if path.known else PLAIN)
 
 
 def _basename(call: Call) -> None:
-    if (
-        len(call.args) == 1
-        and call.args[0].known
-        and not call.args[0].may_be_option
-        and not call.args[0].many
-    ):
-        call.prints(os.path.basename(call.args[0].text.rstrip("/")) or UNKNOWN)
+    if (path := _sole_operand(call)) and path.known:
+        call.prints(os.path.basename(path.text.rstrip("/")) or UNKNOWN)
 
 
 def _dd(call: Call) -> None:

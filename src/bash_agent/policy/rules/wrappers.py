@@ -76,7 +76,7 @@ def _sudo(call: Call) -> None:
 def _su(call: Call) -> None:
     call.findings.opaque("runs a shell as another user")
     for code in Options("c:", "command=").parse(call.args).values("-c --command"):
-        run_code(call, code.text, [])
+        _run_code(call, code.text, [])
 
 
 def _xargs(call: Call) -> None:
@@ -115,10 +115,10 @@ def _watch(call: Call) -> None:
     if parsed.has("-x --exec"):
         call.starts(parsed.operands)
     else:
-        run_code(call, " ".join(arg.text for arg in parsed.operands), [])
+        _run_code(call, " ".join(arg.text for arg in parsed.operands), [])
 
 
-def run_code(call: Call, code: str, parameters: list[Arg]) -> None:
+def _run_code(call: Call, code: str, parameters: list[Arg]) -> None:
     """Follow shell code in a new shell, for its programs and for the denylist."""
     shell = call.shell.subshell()
     shell.scope.parameters = tuple(parameters)
@@ -134,13 +134,13 @@ def _shell(call: Call) -> None:
     operands = parsed.operands
     call.ask(f"{call.name} runs a script, which may change files")
     if parsed.has("-c") and operands:
-        run_code(call, operands[0].text, [ANY_WORDS] if any(a.many for a in operands[:2]) else operands[2:])
+        _run_code(call, operands[0].text, [ANY_WORDS] if any(a.many for a in operands[:2]) else operands[2:])
     elif parsed.has("--version --help"):
         return
     elif parsed.has("-s") or not operands or operands[0].text in ("-", "/dev/stdin", PIPE):
         call.findings.opaque(f"{call.name} runs whatever commands it is fed")
         if call.stdin.item.known:
-            run_code(call, call.stdin.item.text, [ANY_WORDS])
+            _run_code(call, call.stdin.item.text, [ANY_WORDS])
 
 
 RULES: dict[str, Rule] = {
