@@ -188,10 +188,7 @@ class GateContext:
 def close_shell(bash: Bash, gate: Gate | None, emit: Emit) -> None:
     kept = [job for job in bash.jobs if job.running and job.is_kept]
     running = [job for job in bash.jobs if job.running and not job.is_kept]
-    for job in running:  # before the sandbox goes, so that they can end in good order
-        job.stop(wait=False)
-    for job in running:
-        job.stop()
+    bash.stop_jobs()  # before the sandbox goes, so that they can end in good order
     if gate:
         gate.close()
     bash.close()

@@ -4,12 +4,11 @@ import base64
 import collections
 import contextlib
 import os
-import subprocess
 import termios
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from bash_agent.cancel import POLL_SECONDS, Cancel
@@ -17,7 +16,7 @@ from bash_agent.remote import protocol
 from bash_agent.remote.protocol import Broken, Console, Context, Wire, decoded
 from bash_agent.shell.bash import Bash
 from bash_agent.shell.interfaces import Listening, Stream, Watcher
-from bash_agent.shell.process import ready
+from bash_agent.shell.process import ready, start_with_pipes, wait_or_kill
 from bash_agent.shell.scripts import block
 from bash_agent.shell.targets import TargetError, unreachable
 
@@ -60,17 +59,7 @@ class _Client:
     """One run of `ssh`, `docker` or `podman`, with the far end behind it."""
 
     def __init__(self, bash: Bash) -> None:
-        pipe = subprocess.PIPE
-        self.popen = popen = subprocess.Popen(
-            bash.target.argv(),
-            bufsize=0,
-            stdin=pipe,
-            stdout=pipe,
-            stderr=pipe,
-            env=bash.environment,
-            cwd="/",
-            start_new_session=True,
-        )
+        self.popen = popen = start_with_pipes(bash.target.argv(), bash.environment)
         assert popen.stdin and popen.stdout and popen.stderr
         self._pipes = popen.stdin, popen.stdout, popen.stderr
         self.wire = Wire(popen.stdout.fileno(), popen.stdin.fileno())
@@ -121,11 +110,7 @@ class _Client:
         self.closed.set()
         self.wire.shut()
         self._pipes[0].close()
-        try:
-            self.popen.wait(2)
-        except subprocess.TimeoutExpired:
-            self.popen.kill()
-            self.popen.wait()
+        wait_or_kill(self.popen, 2)
         os.set_blocking(self._pipes[2].fileno(), False)
         self.stderr = (self.stderr + (self._pipes[2].read(2**16) or b""))[-_KEPT_STDERR:]
         for pipe in self._pipes:
@@ -201,16 +186,11 @@ class Link:
         try:
             decoded(None, None)  # loads pydantic while the far end starts
             client.greet(self._cancel)
+            name, *arguments = self._opening
+            return self._exchange(name, arguments, self._context(True), self._hearer(), None)
         except Broken as broken:
             client.close()
             raise self._why_not_started(str(broken)) from None
-        except BaseException:
-            client.close()
-            raise
-        try:
-            return self._exchange(
-                self._opening[0], self._opening[1:], self._context(True), self._hearer(), None
-            )
         except BaseException:
             client.close()
             raise
@@ -231,7 +211,7 @@ class Link:
         self._bash.target.close()
 
     def _exchange(
-        self, name: str, arguments: tuple[object, ...], context: Context, hear: Hear, watcher: Watcher | None
+        self, name: str, arguments: Sequence[object], context: Context, hear: Hear, watcher: Watcher | None
     ) -> Any:
         self._in_call = True
         try:

@@ -51,7 +51,6 @@ def far_store(
 
 
 def _lacking(absence: NoGate, consequence: str) -> UsageError:
-
     line = install_line(force=absence.is_other)
     source = ", with the URL of its repository" if line.endswith(UNKNOWN_SOURCE) else ""
     return UsageError(f"{absence}.\nWithout it, {consequence}.\nRun there{source}:\n{line}")

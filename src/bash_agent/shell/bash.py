@@ -170,7 +170,7 @@ class Bash:
         cancel: Cancel | None,
         masks: Masks,
         output_bytes: int,
-        must_pause: Callable[[], bool] = bool,
+        must_pause: Callable[[], bool] = lambda: False,
         lent: Mapping[str, str] | None = None,
     ) -> Pausing[Completed]:
         """As `run`, but it yields whenever `must_pause`. The watcher and the time limit rest meanwhile.
@@ -212,12 +212,16 @@ class Bash:
         if self._folder_is_gone():
             raise self._leave_lost_folder()
 
-    def close(self) -> None:
-        """End background jobs, other than kept ones, and remove their logs."""
+    def stop_jobs(self) -> None:
+        """Other than kept ones. All are told first, so that they end side by side."""
         for wait in (False, True):
             for job in self.jobs:
                 if not job.is_kept:
                     job.stop(wait=wait)
+
+    def close(self) -> None:
+        """End background jobs, other than kept ones, and remove their logs."""
+        self.stop_jobs()
         self.target.close()
         if scratch := self.__dict__.pop("scratch", None):
             shutil.rmtree(scratch, ignore_errors=True)
@@ -278,7 +282,7 @@ class Bash:
         cancel: Cancel,
         masks: Masks = NO_MASKS,
         output_bytes: int = DEFAULT_OUTPUT_BYTES,
-        must_pause: Callable[[], bool] = bool,
+        must_pause: Callable[[], bool] = lambda: False,
     ) -> Pausing[Completed | None]:
         """None if `setup` could not enter the folder."""
         cancel.check()

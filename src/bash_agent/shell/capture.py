@@ -7,8 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
-from bash_agent.core import DEFAULT_OUTPUT_BYTES
-
 FILE_BYTES = 4 * 2**20
 # A secret is recognised by the text around it, so the masker is given far more than will be shown.
 _CONTEXT_BYTES = 64 * 2**10
@@ -83,7 +81,7 @@ def _ends(text: bytes, size: int) -> tuple[bytes, bytes]:
 class Capture:
     """One output stream, in constant memory."""
 
-    def __init__(self, masks: Masks, shown_bytes: int = DEFAULT_OUTPUT_BYTES) -> None:
+    def __init__(self, masks: Masks, shown_bytes: int) -> None:
         self._masks, self._shown_bytes = masks, shown_bytes
         self._start = bytearray()
         self._end = bytearray()

@@ -189,20 +189,8 @@ class Process:
         self._remote = target.remote
         self._splitters: dict[Stream, Splitter] = {"stdout": Splitter(nonce), "stderr": Splitter(nonce)}
         self.reports = self._splitters["stdout"].reports
-        pipe, argv = subprocess.PIPE, target.argv()
-        self._popen = wall.spawn(
-            lambda: subprocess.Popen(
-                argv,
-                bufsize=0,
-                stdin=pipe,
-                stdout=pipe,
-                stderr=pipe,
-                env=env,
-                cwd="/",
-                start_new_session=True,
-            ),
-            pty.name if pty else None,
-        )
+        argv = target.argv()
+        self._popen = wall.spawn(lambda: start_with_pipes(argv, env), pty.name if pty else None)
         assert self._popen.stdin and self._popen.stdout and self._popen.stderr
         self._stdin = self._popen.stdin
         self._pipes = [self._popen.stdout, self._popen.stderr]
@@ -404,13 +392,24 @@ class Process:
         threading.Thread(target=self._reap, daemon=True).start()
 
     def _reap(self) -> None:
-        try:
-            self._popen.wait(_GRACE_SECONDS)
-        except subprocess.TimeoutExpired:
-            self._popen.kill()
-            self._popen.wait()
+        wait_or_kill(self._popen, _GRACE_SECONDS)
         if self.pty:
             self.pty.close()
+
+
+def start_with_pipes(argv: list[str], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd="/", start_new_session=True
+    )
+
+
+def wait_or_kill(popen: subprocess.Popen[bytes], seconds: float) -> None:
+    try:
+        popen.wait(seconds)
+    except subprocess.TimeoutExpired:
+        popen.kill()
+        popen.wait()
 
 
 def ready(readers: Iterable[int], writer: int | None, seconds: float) -> list[int]:
