@@ -105,6 +105,10 @@ class Judgement:
     needs_trust: bool = False
     """No mode lets it run unasked, only `trust` or a grant."""
 
+    @property
+    def only_reads(self) -> bool:
+        return self.verdict is Verdict.READ_ONLY
+
 
 # What a command does.
 

@@ -11,7 +11,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from bash_agent.core import Caveat, Change, Need, Proposal, Tried, Verdict
+from bash_agent.core import Caveat, Change, Need, Proposal, Tried
 from bash_agent.events import Changed, Notice, Result
 from bash_agent.gate.announcer import add_news
 from bash_agent.gate.confinement import Confinement
@@ -97,10 +97,9 @@ class Aftermath:
             has_reached_out = _had_network(wall) if isinstance(wall, Confined) else recording.has_reached_out
             obstacles = (*tried.obstacles, *{each.kind: each for each in reversed(met)}.values())
             return replace(tried, obstacles=obstacles, would_repeat=has_reached_out or not is_clean)
-        only_reads = attempt.proposal.judgement.verdict is Verdict.READ_ONLY
         if (
             isinstance(wall, Confined)
-            and not only_reads
+            and not attempt.proposal.judgement.only_reads
             and (needs := self._refused(wall, result, recording))
         ):
             self.roll_back(attempt, result, f"The sandbox refused {say_needs(needs, self._workspace)}")

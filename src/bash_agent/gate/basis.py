@@ -86,11 +86,8 @@ def what_changed(shown: Proposal, fresh: Proposal) -> Caveat | None:
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return None
-    return None if os.path.isdir(path) else (status.st_size, status.st_mtime_ns)
+    status = status_of(path, follow=False)
+    return (status.st_size, status.st_mtime_ns) if status and not os.path.isdir(path) else None
 
 
 def _digest(*parts: object) -> str:

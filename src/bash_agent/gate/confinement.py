@@ -3,14 +3,15 @@
 import contextlib
 import functools
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from bash_agent.changes import places
-from bash_agent.core import Effect, Grant, Judgement, Need, SandboxSpec, Verdict
+from bash_agent.core import Effect, Grant, Judgement, Need, SandboxSpec
 from bash_agent.gate import widening
+from bash_agent.gate.decide import CONFINING_MODES
 from bash_agent.gate.guarding import Guarding
 from bash_agent.gate.interface import GateContext
 from bash_agent.policy.grants import Grants
@@ -86,7 +87,7 @@ class Confinement:
         """The narrowest spec for an approved command. None if it runs outside the sandbox."""
         if self._settings.sandbox:
             return replace(self.standing(), guarded=False)
-        is_offered = self._settings.approve == "auto" and judgement.verdict is not Verdict.READ_ONLY
+        is_offered = self._settings.approve == "auto" and not judgement.only_reads
         if not is_offered or by_rule or tries > _MOST_TRIES or self.problem:
             return None
         standing = self.standing()
@@ -124,7 +125,7 @@ class Confinement:
     def unmet(self, cmd: str, judgement: Judgement, refused: Collection[Need]) -> Judgement:
         """Less the needs that the guard has found for folders that the sandbox gives."""
         paths = [need.subject for need in judgement.needs if need.kind == "files" and need not in refused]
-        if not paths or self._settings.approve not in ("safe", "auto") or self.problem:
+        if not paths or self._settings.approve not in CONFINING_MODES or self.problem:
             return judgement
         spec = self.standing()
         roots = (self._workspace, *spec.folders)
@@ -161,12 +162,12 @@ class Confinement:
         hosts: list[str] | None = None,
     ) -> Wall | None:
         """`watch` is the undo monitor's folder, if it is recorded. It gets its logins for the `hosts`."""
-        if judgement.verdict is Verdict.READ_ONLY and self._names_private_files(cmd) and self.sandbox:
+        if judgement.only_reads and self._names_private_files(cmd) and self.sandbox:
             # The guard has not seen those files, and one may be a link to a secret.
             spec = self.guards.with_guards(SandboxSpec())
             spec = replace(spec, read_only=(*spec.read_only, self._workspace))
             return self.sandbox.wall(spec, cmd, tools=self.tools())
-        if judgement.verdict is Verdict.READ_ONLY and self.read_only:
+        if judgement.only_reads and self.read_only:
             return self.read_only
         if spec is None:
             return Recorded(watch) if watch else None
@@ -185,7 +186,7 @@ class Confinement:
         if sandbox and sandbox.tmp.named_in(text):
             return True
         named = sandbox.caches.named_in(text) if sandbox else []
-        confines = self._settings.sandbox or self._settings.approve in ("safe", "auto")
+        confines = self._settings.sandbox or self._settings.approve in CONFINING_MODES
         if confines and not self._bash.target.remote and (stored := caches.stored_layers(self._workspace)):
             folders = (each.folder for each in self.tools().caches(cmd))
             named += [
@@ -193,15 +194,11 @@ class Confinement:
             ]
         return not all(places.within(self._workspace, each) for each in named) and not self.problem
 
-    @contextlib.contextmanager
-    def outside(self, cmd: str, *, for_good: bool = False) -> Iterator[None]:
+    def outside(self, cmd: str, *, for_good: bool = False) -> contextlib.AbstractContextManager[None]:
         """For a command that does not see the private /tmp."""
-        with (
-            self.sandbox.tmp.lent(self._text(cmd), for_good=for_good)
-            if self.sandbox
-            else contextlib.nullcontext()
-        ):
-            yield
+        if not self.sandbox:
+            return contextlib.nullcontext()
+        return self.sandbox.tmp.lent(self._text(cmd), for_good=for_good)
 
     def _text(self, cmd: str) -> str:
         """All the text in which the command may name a file."""

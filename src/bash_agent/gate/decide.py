@@ -18,6 +18,8 @@ from bash_agent.core import (
 )
 from bash_agent.policy.secret_shapes import MASK
 
+CONFINING_MODES = ("safe", "auto")
+"""Those that run commands unasked in the sandbox."""
 MOST_REPEATS = 3
 """A command that picks files at random, or beside a busy program, could otherwise never be approved."""
 
@@ -97,9 +99,7 @@ def rule_for(judgement: Judgement, mode: str) -> Rule | None:
 
 def follows_a_refusal(request: Request, judgement: Judgement) -> bool:
     """The call may count on one that did not run. Reading is safe, unless the user has objected."""
-    return request.refusal == "user" or (
-        request.refusal is not None and judgement.verdict is not Verdict.READ_ONLY
-    )
+    return request.refusal == "user" or (request.refusal is not None and not judgement.only_reads)
 
 
 def may_confine(judgement: Judgement, mode: str) -> bool:
@@ -111,16 +111,11 @@ def may_confine(judgement: Judgement, mode: str) -> bool:
     return mode == "auto"
 
 
-def tries_the_sandbox(request: Request, judgement: Judgement, mode: str, *, is_trusted: bool = False) -> bool:
+def tries_the_sandbox(request: Request, judgement: Judgement, mode: str, *, is_trusted: bool) -> bool:
     """Under `auto`, even what the user trusts gets no more than it plainly needs, or turns out to."""
     if is_trusted and judgement.clients:
         return False
-    if (
-        request.cmd is None
-        or request.tried.obstacles
-        or request.tried.unsaved
-        or judgement.verdict is Verdict.READ_ONLY
-    ):
+    if request.cmd is None or request.tried.obstacles or request.tried.unsaved or judgement.only_reads:
         return False
     if follows_a_refusal(request, judgement) or warnings_about(request.cmd, judgement):
         return False
@@ -129,7 +124,7 @@ def tries_the_sandbox(request: Request, judgement: Judgement, mode: str, *, is_t
 
 def warnings_about(text: str, judgement: Judgement) -> tuple[Caveat, ...]:
     """A model that copies a stand-in from output into a command would write it over the real text."""
-    if judgement.verdict is Verdict.READ_ONLY:
+    if judgement.only_reads:
         return ()
     stand_ins = {"\ufffd": Caveat("warning.not_utf8"), MASK: Caveat("warning.mask", (MASK,))}
     return tuple(warning for stand_in, warning in stand_ins.items() if stand_in in text)
@@ -150,7 +145,7 @@ def flags_to_approve(declined: Proposal, mode: str, *, is_remote: bool) -> list[
         return []
     if judgement.needs_trust:
         return [f"--trust {request.action.tool}"]
-    if judgement.verdict is Verdict.READ_ONLY:
+    if judgement.only_reads:
         return ["--approve reads"]
     programs = judgement.unlisted or (("*",) if judgement.verdict is Verdict.UNLISTED else ())
     allow = [f"--allow {shlex.quote(program)}" for program in programs]

@@ -12,7 +12,7 @@ from bash_agent import paths
 from bash_agent.changes import places
 from bash_agent.changes.describe import describe
 from bash_agent.config.values import Config
-from bash_agent.core import Caveat, Draft, Effect, Judgement, Need, Request, SandboxSpec, Verdict
+from bash_agent.core import Caveat, Draft, Effect, Judgement, Need, Request, SandboxSpec
 from bash_agent.drafts.folder import DraftError, DraftFolder
 from bash_agent.drafts.layers import reading
 from bash_agent.drafts.mounted import Mounted, check_overlays, coverable
@@ -162,15 +162,14 @@ class Drafting:
         """For running it in the draft, or for applying that first. None if it would run for real."""
         if (cmd := request.cmd) is None or self.mode != "draft":
             return None
-        only_reads = judgement.verdict is Verdict.READ_ONLY
         if needs := self._undraftable(cmd, judgement):
-            may_ask = self._context.attended and not (only_reads or request.beside_draft)
+            may_ask = self._context.attended and not (judgement.only_reads or request.beside_draft)
             if not (may_ask and self._folder and (draft := self.store.read(self._folder.id)).changes):
                 return None
             return Effect(
                 self._workspace, warnings=(Caveat("warning.undraftable", needs=needs),), applies=draft
             )
-        if only_reads and not _SHOW_THE_NETWORK.isdisjoint(judgement.programs):
+        if judgement.only_reads and not _SHOW_THE_NETWORK.isdisjoint(judgement.programs):
             return None
         needs = (*judgement.needs, *self._refused.get(cmd, ()))
         wider = tuple(
@@ -187,7 +186,7 @@ class Drafting:
 
     def warnings(self, request: Request, judgement: Judgement) -> tuple[Caveat, ...]:
         """For what has no forecast of a draft. So no grant lets it run for real unasked."""
-        if self._settings.approve != "draft" or judgement.verdict is Verdict.READ_ONLY:
+        if self._settings.approve != "draft" or judgement.only_reads:
             return ()
         needs = self._undraftable(request.cmd, judgement) if request.cmd and not self.problem else ()
         real = Caveat("warning.beside_draft" if request.beside_draft else "warning.undrafted")
@@ -279,8 +278,8 @@ class Drafting:
 
     def begin(self, request: Request) -> None:
         assert self._folder
-        label = self._context.masker.mask(request.edited or request.action.label or request.text)
-        self._journal_at = self._folder.add(("begin", label[:_LABEL_CHARS], request.origin.turn))
+        label = self._saving.label(request)[:_LABEL_CHARS]
+        self._journal_at = self._folder.add(("begin", label, request.origin.turn))
 
     def report(self, request: Request, missed: list[Need], result: Result) -> None:
         """Tells the user what the command changed in the draft, and adds the same to `result`."""

@@ -96,7 +96,7 @@ class Forecaster:
         self, cmd: str, judgement: Judgement, spec: SandboxSpec | None, timeout_factor: int, tried: Tried
     ) -> tuple[Effect, Plan | None]:
         """With a `timeout_factor` of 0 it is not rehearsed."""
-        if judgement.verdict is not Verdict.READ_ONLY:
+        if not judgement.only_reads:
             return self._of_a_change(cmd, judgement, spec, timeout_factor, tried)
         where = self._bash.target.name if self._bash.target.remote else "this system"
         remarks = () if self._confinement.read_only or spec else (Caveat("remark.no_wall", (where,)),)

@@ -82,7 +82,7 @@ class Judge:
         if name in settings.deny or (server and _is_among(name, settings.deny)):
             return Judgement(Verdict.DENIED, f"the tool {name} is on your deny list")
         grant = Grant("kind", f"tool {name}", label=f"the tool {name}")
-        granted = any(held.covers(grant) for held, _ in self.grants.list())
+        granted = self.grants.covers(grant)
         if server is None:
             return Judgement(Verdict.CONFIRM, f"calls the tool {name}", grants=(grant,), granted=granted)
         # What a server says of its own tool, such as that it only reads, has no part in this.

@@ -28,6 +28,7 @@ from bash_agent.gate.announcer import Announcer, NotRun, add_news
 from bash_agent.gate.basis import basis_of, folders_stamp, what_changed
 from bash_agent.gate.confinement import Confinement
 from bash_agent.gate.decide import (
+    CONFINING_MODES,
     MOST_REPEATS,
     JointAnswer,
     decide,
@@ -137,11 +138,9 @@ class LocalGate(Gate):
             warnings += (Caveat("warning.restless"),)
 
         def rule_given(effect: Effect, joint: JointAnswer) -> Rule | None:
-            return (
-                None
-                if asked
-                else decide(request, judgement, effect, mode, is_trust_in_doubt=bool(doubts), joint=joint)
-            )
+            if asked:
+                return None
+            return decide(request, judgement, effect, mode, is_trust_in_doubt=bool(doubts), joint=joint)
 
         # Whether it is confined, and what is worth rehearsing, depend on who would approve it.
         unseen = replace(known[0] if known else Effect(self.workspace), warnings=warnings)
@@ -215,7 +214,7 @@ class LocalGate(Gate):
             yield Caveat("remark.network_stays")
         if (mode == "auto" or tried.times) and plan and not effect.sandbox:
             yield Caveat("remark.unconfined")
-        is_unconfined = not (effect.sandbox or effect.applies) and judgement.verdict is not Verdict.READ_ONLY
+        is_unconfined = not (effect.sandbox or effect.applies) and not judgement.only_reads
         if (
             request.cmd
             and is_unconfined
@@ -307,12 +306,8 @@ class LocalGate(Gate):
         )
 
     def _nobody_to_ask(self, shown: Proposal) -> NotRun:
-        request, judgement, effect, mode = (
-            shown.request,
-            shown.judgement,
-            shown.effect,
-            self._settings.approve,
-        )
+        request, judgement, effect = shown.request, shown.judgement, shown.effect
+        mode = self._settings.approve
         self._announcer.tell(request, Decision(request.origin.call, "no", "nobody to ask"))
         causes = (
             *unexpected_causes(request, judgement, mode),
@@ -422,7 +417,7 @@ class LocalGate(Gate):
             if plan:
                 self._aftermath.settle_jobs()
             with self._reaching.starting(proposal, answer) as reach, contextlib.ExitStack() as opening:
-                if request.cmd is not None and not spec and judgement.verdict is not Verdict.READ_ONLY:
+                if request.cmd is not None and not spec and not judgement.only_reads:
                     opening.enter_context(self.confinement.outside(request.cmd, for_good=True))
                 recording = opening.enter_context(
                     self._drafting.running(request)
@@ -454,10 +449,8 @@ class LocalGate(Gate):
         is_trusted = (
             proposal.effect.is_contained and not spec.is_drafted and self._is_trusted(request, judgement)
         )
-        permit, hosts = (
-            self._holding.permit(request, is_trusted=is_trusted),
-            self._holding.allowed_hosts(request),
-        )
+        permit = self._holding.permit(request, is_trusted=is_trusted)
+        hosts = self._holding.allowed_hosts(request)
         if spec.is_drafted:
             return self._drafting.wall(request.cmd, judgement, spec, permit, hosts)
         return self.confinement.wall(request.cmd, judgement, spec, watch, permit, hosts)
@@ -486,7 +479,7 @@ class LocalGate(Gate):
         request, call = attempt.proposal.request, attempt.proposal.request.origin.call
         put_off, wall, is_drafted = None, attempt.wall, attempt.proposal.effect.is_drafted
         with step:
-            read_only = attempt.proposal.judgement.verdict is Verdict.READ_ONLY
+            read_only = attempt.proposal.judgement.only_reads
             self._announcer.tell(request, Running(call, request.text, self._bash.cwd, read_only))
             if request.cmd is not None:
                 if is_drafted:
@@ -536,7 +529,7 @@ class LocalGate(Gate):
     def look(self, cmd: str) -> str | None:
         with self._context.reserve(), contextlib.suppress(FolderGoneError):
             judgement = self.judge.command(cmd)
-            if judgement.verdict is Verdict.READ_ONLY and not self._holding.question:
+            if judgement.only_reads and not self._holding.question:
                 spec = self.confinement.once_approved(cmd, judgement, by_rule=True, tries=0)
                 return run_quietly(self._context, cmd, self.confinement.wall(cmd, judgement, spec))
         return None
@@ -570,8 +563,8 @@ class LocalGate(Gate):
         return self.judge.remember((grant,), for_project=for_project)
 
     def expect_changes(self) -> None:
-        confines = self._settings.approve in ("safe", "auto")
-        self.saving.get_ready(self.confinement.guards.listing(self.workspace).look if confines else tuple)
+        confines = self._settings.approve in CONFINING_MODES
+        self.saving.get_ready(self.confinement.guards.listing(self.workspace).look if confines else None)
 
     def close(self) -> None:
         self._holding.give_up()

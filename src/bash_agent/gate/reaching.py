@@ -18,7 +18,6 @@ from bash_agent.core import (
     Judgement,
     Proposal,
     SandboxSpec,
-    Verdict,
 )
 from bash_agent.events import Changed, Notice, Result, Waiting
 from bash_agent.gate.interface import GateContext
@@ -96,7 +95,7 @@ class Reaching:
 
     def is_worth_a_look(self, judgement: Judgement, effect: Effect) -> bool:
         """`effect` is what is known without stand-ins."""
-        if judgement.verdict is Verdict.READ_ONLY or effect.applies:
+        if judgement.only_reads or effect.applies:
             return False
         if self._kinds.named_in(judgement):
             return True

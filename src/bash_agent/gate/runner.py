@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from bash_agent.core import DEFAULT_OUTPUT_BYTES, Judgement, Request, Verdict
+from bash_agent.core import DEFAULT_OUTPUT_BYTES, Judgement, Request
 from bash_agent.events import Notice, Result
 from bash_agent.gate.interface import GateContext, Invoke, ToolReturn
 from bash_agent.policy.job_references import with_last_job
-from bash_agent.policy.secrets import MASK_ADVICE, withheld_note
+from bash_agent.policy.secrets import withheld_note
 from bash_agent.shell import unvouched
 from bash_agent.shell.bash import Bash, Completed, Pausing
 from bash_agent.shell.capture import Capture
@@ -51,7 +51,7 @@ def run_command(
     withheld = [] if bash.target.remote else [name for name in context.withheld if not bash.state.value(name)]
     notes = filter(None, [*ran.notes, masks.note(), withheld_note(withheld, cmd, stdout, stderr)])
     result = Result(call_id, ran.status, ran.exit_code, stdout, stderr, ran.cwd, [*notes], None, seconds)
-    result.advice += [*ran.advice, *([MASK_ADVICE] if masks.note() else [])]
+    result.advice += [*ran.advice, *masks.advice()]
     return result
 
 
@@ -71,7 +71,7 @@ def run_tool(context: GateContext, request: Request, invoke: Invoke) -> Result:
             watcher.output("stdout", output.encode())
     notes, seconds = [*filter(None, [outcome.note, masks.note()])], time.monotonic() - started
     result = Result(call_id, outcome.status, outcome.exit_code, output, "", bash.cwd, notes, seconds=seconds)
-    result.advice += [MASK_ADVICE] if masks.note() else []
+    result.advice += masks.advice()
     return result
 
 
@@ -94,8 +94,8 @@ def run_as_user(context: GateContext, cmd: str, judgement: Judgement, watcher: W
         masks=context.masker,
         output_bytes=context.settings.max_output or DEFAULT_OUTPUT_BYTES,
     )
-    only_reads = judgement.verdict is Verdict.READ_ONLY and not judgement.altered
-    if only_reads or not (withheld := unvouched.affecting(cmd, whole)):
+    is_harmless = judgement.only_reads and not judgement.altered
+    if is_harmless or not (withheld := unvouched.affecting(cmd, whole)):
         return run()
     context.emit(Notice(f"This runs without what sandboxed commands set: {', '.join(withheld)}.", True))
     bash.state = before = unvouched.without(withheld, whole, bash.environment)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bash_agent.beyond.kinds import Kinds
 from bash_agent.cancel import Cancel
-from bash_agent.core import Caveat, Judgement, Proposal, Request, Verdict
+from bash_agent.core import Caveat, Judgement, Proposal, Request
 from bash_agent.events import Changed, Waiting
 from bash_agent.gate.interface import GateContext
 from bash_agent.sandbox.recording.support import why_no_recording
@@ -35,11 +35,12 @@ class Saving:
             self._store.kinds = self.kinds
         return self._store
 
-    def get_ready(self, more: Callable[[], object]) -> None:
-        """On a thread: `more`, and the first snapshot if commands cannot be recorded."""
+    def get_ready(self, first: Callable[[], object] | None) -> None:
+        """On a thread: `first`, and then a snapshot if commands cannot be recorded."""
 
         def work(store: UndoStore, cwd: str) -> None:
-            more()
+            if first:
+                first()
             if why_no_recording():
                 store.snapshot_early(cwd, self._ready_cancel)
 
@@ -63,7 +64,7 @@ class Saving:
                 self._store.clear()
 
     def note_own(self, cmd: str, judgement: Judgement, conversation: str) -> None:
-        if judgement.verdict is not Verdict.READ_ONLY and not self._bash.target.remote:
+        if not judgement.only_reads and not self._bash.target.remote:
             self.store.record_nothing(
                 f"!{self._context.masker.mask(cmd)}", conversation=conversation, by_user=True
             )
@@ -80,7 +81,7 @@ class Saving:
             try:
                 yield recording
             finally:
-                if recording is None and proposal.judgement.verdict is not Verdict.READ_ONLY:
+                if recording is None and not proposal.judgement.only_reads:
                     self._context.emit(Changed(self._context.workspace, is_blind=True))
                     if not self._bash.target.remote:
                         self.store.record_nothing(label, conversation=origin.conversation, turn=origin.turn)

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 
 from bash_agent.changes import places
-from bash_agent.core import Caveat, Judgement, Verdict
+from bash_agent.core import Caveat, Judgement
 from bash_agent.gate.confinement import Confinement
-from bash_agent.gate.decide import rule_for
+from bash_agent.gate.decide import CONFINING_MODES, rule_for
 from bash_agent.gate.interface import GateContext
 from bash_agent.gate.saving import Saving
 from bash_agent.policy.allowlist import DEFAULT_ALLOWLIST, names
@@ -39,8 +39,8 @@ class Trust:
 
     def _lifts_the_sandbox(self, judgement: Judgement) -> bool:
         mode = self._settings.approve
-        is_trusted = rule_for(judgement, mode) == "grant" and judgement.verdict is not Verdict.READ_ONLY
-        confines = mode in ("safe", "auto") or (mode != "all" and self._confinement.sandbox is not None)
+        is_trusted = rule_for(judgement, mode) == "grant" and not judgement.only_reads
+        confines = mode in CONFINING_MODES or (mode != "all" and self._confinement.sandbox is not None)
         return is_trusted and confines and not self._settings.sandbox
 
     def agree(self, cmd: str) -> None:

@@ -202,6 +202,9 @@ class NotingMasker:
         how = f" (--reveal {variables[0]} allows it)" if variables else ""
         return f"A model sees {MASK} for {' and '.join(what)}{how}."
 
+    def advice(self) -> list[str]:
+        return [MASK_ADVICE] if self._sources else []
+
     def for_model(self) -> str | None:
         return (note := self.note()) and f"{note} {MASK_ADVICE}"
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from bash_agent.config.values import FAR_SETTINGS
-from bash_agent.core import Answer, BlanketYes, Effect, Judgement, Origin, Proposal, Request, Verdict
+from bash_agent.core import Answer, BlanketYes, Effect, Judgement, Origin, Proposal, Request
 from bash_agent.errors import AgentError, Interrupted
 from bash_agent.events import Changed, Result, Running
 from bash_agent.gate.announcer import Announcer
@@ -100,7 +100,7 @@ class RemoteGate(Gate):
         return Ticket(lambda _invoke: self._run(proposal, reserved))
 
     def _run(self, proposal: Proposal, reserved: contextlib.ExitStack) -> Result | Proposal:
-        request, read_only = proposal.answered, proposal.judgement.verdict is Verdict.READ_ONLY
+        request, read_only = proposal.answered, proposal.judgement.only_reads
         with reserved:
             try:
                 if not (self._link.is_up or proposal.is_held):

@@ -10,7 +10,7 @@ from typing import Any
 from bash_agent.core import Proposal, Request
 from bash_agent.errors import AgentError, Interrupted
 from bash_agent.events import Decision, Emit, Event, Notice, Proposed, Result, Waiting
-from bash_agent.policy.secrets import MASK_ADVICE, Masker
+from bash_agent.policy.secrets import Masker
 from bash_agent.remote.protocol import EVENTS, Broken, decoded
 from bash_agent.shell.bash import Completed
 
@@ -102,7 +102,7 @@ class Vetter:
             stderr=cut(result.stderr, self._masker, chars),
             cwd=result.cwd[:_SENTENCE_CHARS],
             notes=[*dict.fromkeys(filter(None, [*notes, masks.note()]))],
-            advice=[*dict.fromkeys([*advice, *([MASK_ADVICE] if masks.note() else [])])],
+            advice=[*dict.fromkeys([*advice, *masks.advice()])],
             error=result.error and self._sentence(result.error),
             changes=result.changes and self._sentence(result.changes),
             hosts=[cut(host, self._masker, 300) for host in result.hosts[:_MOST_EVENTS]],
