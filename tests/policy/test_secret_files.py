@@ -48,6 +48,8 @@ cat ~/.aws/credentials ~/.netrc
 cat /proc/self/environ
 cat /etc/shadow
 cp .env plain.txt
+cp -t src .env
+cp --target-directory=src a.txt .env
 tar czf all.tgz .
 """.strip().splitlines()
 

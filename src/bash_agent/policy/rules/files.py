@@ -73,14 +73,18 @@ def _remove(call: Call) -> None:
     )
 
 
+def _sources(call: Call) -> list[Arg]:
+    parsed = Options("t:S:", "target-directory=").parse(call.args)
+    return parsed.operands if parsed.has("-t --target-directory") else parsed.operands[:-1]
+
+
 def _destination(call: Call) -> list[Arg]:
     parsed = Options("t:S:m:o:g:", "target-directory=").parse(call.args)
     return parsed.values("-t --target-directory") or parsed.operands[1:][-1:]
 
 
 def _move(call: Call) -> None:
-    parsed = Options("t:S:", "target-directory=").parse(call.args)
-    sources = parsed.operands if parsed.has("-t --target-directory") else parsed.operands[:-1]
+    sources = _sources(call)
     for source in sources:
         # `mv ~/* ~/old` is ordinary tidying, so only moving the home folder itself is denied.
         denylist.check_wipe(
@@ -94,7 +98,7 @@ def _move(call: Call) -> None:
 
 def _copy(call: Call) -> None:
     parsed = Options("nvp").parse(call.args)
-    *sources, target = parsed.operands or [Arg("")]
+    sources, target = _sources(call), (parsed.operands or [Arg("")])[-1]
     call.shows(sources)
     call.changes(_destination(call))
     denylist.check_overwrite(target, call.scope, call.findings)
