@@ -14,6 +14,7 @@ from support.program import PROGRAM, bash_agent
 
 from bash_agent.app.session import Session
 from bash_agent.config.settings import Settings
+from bash_agent.shell.interfaces import Watcher
 
 pytestmark = pytest.mark.usefixtures("plain_loop")
 
@@ -75,6 +76,13 @@ def test_the_pid_that_was_given_stops_a_server_behind_a_launcher(session, stoppi
     eventually(lambda: len(job.processes()) == 3)
     assert session.execute(stopping.format(pid=pid)).exit_code == 0
     eventually(lambda: not job.running)
+
+
+def test_the_users_own_command_knows_the_last_job_too(session):
+    session.execute("sleep 600 &")
+    cmd = "echo $!; sleep 600 &"
+    assert session.gate.run_own(cmd, Watcher()).stdout == f"{session.bash.jobs[0].pid}\n"
+    assert session.bash.jobs[1].cmd == cmd
 
 
 def test_another_signal_reaches_only_the_process_that_is_named(session, work):

@@ -1,8 +1,8 @@
 """Carrying out an action that has its approval, and keeping secrets out of what comes back."""
 
 import time
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 from bash_agent.core import DEFAULT_OUTPUT_BYTES, Judgement, Request
 from bash_agent.events import Notice, Result
@@ -21,6 +21,15 @@ def with_earlier_jobs(cmd: str, bash: Bash) -> str:
     return with_last_job(cmd, bash.jobs[-1].pid if bash.jobs else 0)
 
 
+@contextmanager
+def _knowing_earlier_jobs(cmd: str, bash: Bash) -> Iterator[str]:
+    """Gives the text to run. The jobs that it starts are listed under `cmd` as it was written."""
+    earlier_jobs = len(bash.jobs)
+    yield with_earlier_jobs(cmd, bash)
+    for job in bash.jobs[earlier_jobs:]:
+        job.cmd = cmd
+
+
 def run_command(
     context: GateContext,
     request: Request,
@@ -29,21 +38,20 @@ def run_command(
     lent: Mapping[str, str],
 ) -> Pausing[Result]:
     bash, call_id, cmd = context.bash, request.origin.call, request.text
-    masks, started, earlier_jobs = context.masker.noting(), time.monotonic(), len(bash.jobs)
-    ran = yield from bash.start(
-        with_earlier_jobs(cmd, bash),
-        timeout=context.time_limit(request.action.timeout),
-        wall=wall,
-        watcher=context.watcher,
-        output_bytes=request.output_bytes,
-        cancel=context.cancel,
-        masks=masks,
-        must_pause=must_pause,
-        lent=lent,
-    )
+    masks, started = context.masker.noting(), time.monotonic()
+    with _knowing_earlier_jobs(cmd, bash) as text:
+        ran = yield from bash.start(
+            text,
+            timeout=context.time_limit(request.action.timeout),
+            wall=wall,
+            watcher=context.watcher,
+            output_bytes=request.output_bytes,
+            cancel=context.cancel,
+            masks=masks,
+            must_pause=must_pause,
+            lent=lent,
+        )
     seconds = time.monotonic() - started
-    for job in bash.jobs[earlier_jobs:]:
-        job.cmd = cmd  # as it was written, with its `$!`
     # The command may have printed a secret that it only now put into a variable.
     context.learn_secrets()
     stdout, stderr = masks.mask(ran.stdout), masks.mask(ran.stderr)
@@ -86,14 +94,14 @@ def run_quietly(context: GateContext, cmd: str, wall: Wall | None) -> str | None
 def run_as_user(context: GateContext, cmd: str, judgement: Judgement, watcher: Watcher) -> Completed:
     """Nobody is asked, so it runs without what confined commands have left in the shell to steer it."""
     bash, whole = context.bash, context.bash.state
-    run = partial(
-        bash.run,
-        cmd,
-        watcher=watcher,
-        cancel=context.cancel,
-        masks=context.masker,
-        output_bytes=context.settings.max_output or DEFAULT_OUTPUT_BYTES,
-    )
+
+    def run() -> Completed:
+        room = context.settings.max_output or DEFAULT_OUTPUT_BYTES
+        with _knowing_earlier_jobs(cmd, bash) as text:
+            return bash.run(
+                text, watcher=watcher, cancel=context.cancel, masks=context.masker, output_bytes=room
+            )
+
     is_harmless = judgement.only_reads and not judgement.altered
     if is_harmless or not (withheld := unvouched.affecting(cmd, whole)):
         return run()
