@@ -31,6 +31,17 @@ def test_every_wording_of_too_long_shrinks_the_newest_output(endpoint, chat, sta
     assert endpoint.results()[0]["stdout"].endswith("9000\n") and endpoint.results()[0]["exit_code"] == 0
 
 
+def test_a_result_of_nothing_but_open_brackets_is_cut_as_text():
+    call = {"id": "1", "function": {"name": "other", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "go"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "[" * 1_000_000},
+    ]
+    context = Context()
+    assert context.fit(messages, lambda _record, _words: "") and context.tokens(messages) < context.window
+
+
 def test_an_overflow_that_no_cut_cures_is_reported_and_forgotten(endpoint, chat):
     endpoint.play(Http(*OVERFLOWS[2]), Http(*OVERFLOWS[2]), "fine")
     conversation = chat()

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from bash_agent.core import DEFAULT_OUTPUT_BYTES
 from bash_agent.events import ATTACHMENT_START, Message
+from bash_agent.model.history import result_fields
 
 ASSUMED_WINDOW = 128_000
 _BYTES_PER_TOKEN = 3.5
@@ -63,11 +64,7 @@ def _shrunk(message: Message, chars: int) -> Message:
         words, start, attached = message["content"].partition(ATTACHMENT_START)
         room = max(chars - len(words), _OLD_OUTPUT_CHARS)
         return {**message, "content": shorten(words, chars) + start + _whole_lines(attached, room)}
-    try:
-        result = json.loads(message["content"])
-    except ValueError:
-        result = None
-    if not isinstance(result, dict):
+    if (result := result_fields(message["content"])) is None:
         return {**message, "content": _whole_lines(message["content"], chars)}
     for key, value in result.items():
         text = "\n".join(map(str, value)) if isinstance(value, list) else value

@@ -1,6 +1,5 @@
 """A conversation's calls and their results: pairing them up, and finding what the model has tried."""
 
-import contextlib
 import json
 import re
 from collections.abc import Mapping
@@ -13,14 +12,30 @@ def result_message(call_id: str, content: dict[str, Any]) -> Message:
     return {"role": "tool", "tool_call_id": call_id, "content": json.dumps(content)}
 
 
+def result_fields(content: str) -> dict[str, Any] | None:
+    """None unless it is a JSON object. Another program's tool may answer with any text."""
+    try:
+        result = json.loads(content)
+    except (ValueError, RecursionError):
+        return None
+    return result if isinstance(result, dict) else None
+
+
+def result_of(message: Message) -> dict[str, Any]:
+    result = result_fields(message["content"])
+    return {"result": message["content"]} if result is None else result
+
+
 def with_note(content: str, note: str) -> str:
     """A result's content, with something more for the model to know."""
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(result := json.loads(content), dict):
-            return json.dumps(
-                result | {"note": f"{result.get('note', '')} {note}".lstrip()}, ensure_ascii=False
-            )
-    return f"{content}\n{note}"
+    if (result := result_fields(content)) is None:
+        return f"{content}\n{note}"
+    return json.dumps(result | {"note": f"{result.get('note', '')} {note}".lstrip()}, ensure_ascii=False)
+
+
+def command_of(function: dict[str, str]) -> str:
+    """Empty for a tool that takes none."""
+    return str(json.loads(function["arguments"]).get("cmd", ""))
 
 
 def paired(messages: list[Message], why: str) -> list[Message]:
@@ -71,20 +86,11 @@ class Attempt(NamedTuple):
     @property
     def waited(self) -> bool:
         """It let time pass, in which a server or a job may have got further."""
-        return "error" not in self.result and bool(_WAITS.search(_key(self.function)[1]["cmd"]))
+        return "error" not in self.result and bool(_WAITS.search(command_of(self.function)))
 
     @property
     def failed(self) -> bool:
         return "error" in self.result or bool(self.result.get("exit_code"))
-
-
-def result_of(message: Message) -> dict[str, Any]:
-    """Another program's tool may answer with any text."""
-    try:
-        result = json.loads(message["content"])
-    except (ValueError, RecursionError):
-        result = None
-    return result if isinstance(result, dict) else {"result": message["content"]}
 
 
 def recent_attempts(messages: list[Message], unchanged: Unchanged) -> list[Attempt]:

@@ -8,7 +8,7 @@ import re
 
 from bash_agent.events import ATTACHMENT_START, Message
 from bash_agent.model.call_styles import Objection
-from bash_agent.model.history import Attempt, result_of
+from bash_agent.model.history import Attempt, command_of, result_of
 from bash_agent.model.prompt import Prompt
 
 PEEK_BYTES = 500
@@ -93,10 +93,6 @@ def _is_unfinished(attempts: list[Attempt]) -> bool:
     return doubted or (last.failed and not _found_nothing(last)) or saw_only_the_start(last)
 
 
-def command_of(function: dict[str, str]) -> str:
-    return str(json.loads(function["arguments"]).get("cmd", ""))
-
-
 def _found_nothing(attempt: Attempt) -> bool:
     result = attempt.result
     silent = result.get("stdout") == result.get("stderr") == "" and not attempt.changed_files
@@ -123,7 +119,8 @@ def objection(
 ) -> Objection | None:
     said = " ".join(message["content"] for message in messages if message["role"] == "user")
     if "tool_calls" not in reply:
-        return _objection_to_answer(reply["content"], messages, attempts, prompt.briefing)
+        why = _fault_in_answer(reply["content"], messages, attempts, prompt.briefing)
+        return Objection(why, {"grammar": grammar_with_root("call")}) if why else None
     cmd = command_of(reply["tool_calls"][0]["function"])
     if "/path/to" in cmd and "/path/to" not in said:
         return Objection("/path/to is not a real path; use one of the files here", {})
@@ -134,26 +131,21 @@ def objection(
     return None
 
 
-def _objection_to_answer(
+def _fault_in_answer(
     answer: str, messages: list[Message], attempts: list[Attempt], briefing: str
-) -> Objection | None:
+) -> str | None:
     """Short numbers are let through, since they may have been counted."""
     if not messages or messages[-1]["role"] != "tool" or "error" in result_of(messages[-1]):
         return None
     if _CLAIMS_A_CHANGE.search(answer) and all(map(_surely_changed_nothing, attempts)):
-        why = "no file has changed yet; do that with a command"
-        return Objection(why, {"grammar": grammar_with_root("call")})
+        return "no file has changed yet; do that with a command"
     known = " ".join([briefing, *(json.dumps(message, ensure_ascii=False) for message in messages)])
     code = re.search(r"```python\n(.+)", answer)
     if code and any(word not in known for word in re.findall(r"\w+", code[1])):
-        why = "code in an answer is neither saved nor run; write it to a file with a here-document"
-        return Objection(why, {"grammar": grammar_with_root("call")})
+        return "code in an answer is neither saved nor run; write it to a file with a here-document"
     for number in re.findall(r"(?<![\d.,])\d{3,}(?![\d,]|\.\d)", answer):
         if number not in known:
-            return Objection(
-                f"no result shows {number}; find it out with a command",
-                {"grammar": grammar_with_root("call")},
-            )
+            return f"no result shows {number}; find it out with a command"
     return None
 
 

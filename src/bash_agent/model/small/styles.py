@@ -14,7 +14,7 @@ from bash_agent.model import text_calls
 from bash_agent.model.call_styles import Objection, Schemas, TextCalls
 from bash_agent.model.context import shorten
 from bash_agent.model.draft import DraftCall
-from bash_agent.model.history import Attempt, Unchanged
+from bash_agent.model.history import Attempt, Unchanged, command_of
 from bash_agent.model.prompt import Prompt
 from bash_agent.model.small import steering
 from bash_agent.model.small.examples import EXAMPLES, ONE_COMMAND_EXAMPLES, UNCHANGED_IN_EXAMPLES
@@ -201,7 +201,7 @@ def _recalled(request: str) -> str:
 def _block(call: Message) -> str:
     if call["function"]["name"] != BASH_TOOL:
         return str(text_calls.as_text({"role": "assistant", "content": "", "tool_calls": [call]})["content"])
-    cmd = steering.command_of(call["function"])
+    cmd = command_of(call["function"])
     fence = "`" * max([3, *(len(inner) + 1 for inner in re.findall("`{3,}", cmd))])
     return f"{fence}bash\n{cmd}\n{fence}"
 
