@@ -111,7 +111,7 @@ def test_odd_pages_tell_nothing(endpoint, client, page):
     endpoint.pages = dict.fromkeys(["/v1/models", "/props", "/api/ps"], page)
     model = client().endpoint
     model.discover(ignore, Cancel())
-    assert (model.served(), model.window) == ({}, None)
+    assert (model.served(Cancel()), model.window) == ({}, None)
 
 
 def test_model_lists_what_the_server_offers(endpoint, terminal):

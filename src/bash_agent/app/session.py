@@ -16,9 +16,7 @@ from bash_agent.core import Effect, Judgement
 from bash_agent.drafts.store import Drafts
 from bash_agent.events import Emit, Event, Result
 from bash_agent.gate.interface import Gate, GateContext, GrantList, close_shell
-from bash_agent.gate.judge import facts_of
 from bash_agent.gate.question import Ask, Explain
-from bash_agent.policy.scope import ShellFacts
 from bash_agent.policy.secrets import Masker, masker_for, without_keys
 from bash_agent.programs import distrust
 from bash_agent.remote.opening import open_gate
@@ -119,7 +117,6 @@ class Session:
 
     @cached_property
     def own_shell(self) -> OwnShell:
-
         return OwnShell(self.bash, self.settings, self.cancel)
 
     def listen_first(self, listener: Emit) -> None:
@@ -132,7 +129,6 @@ class Session:
 
     def confirm(self, explain: Explain | None = None) -> ExecOnConfirm:
         gate = self.gate
-
         while self.start_notices:
             self.emit(self.start_notices.pop(0))
         return ExecOnConfirm(
@@ -151,14 +147,12 @@ class Session:
     def judge(self, cmd: str) -> Judgement:
         return self.gate.judgement(cmd)
 
-    def shell_facts(self) -> ShellFacts:
-        return facts_of(self.bash, str(self.workspace))
-
     def preview(self, cmd: str, *, unasked: bool = False) -> Effect:
         """What `cmd` would do, whatever its verdict short of a denial. Nothing is proposed."""
         return self.gate.preview(cmd, unasked)
 
     def look(self, cmd: str) -> str | None:
+        """Unlike `gate.look`, naming this does not make the gate."""
         return self.gate.look(cmd)
 
     def expect_changes(self) -> None:
@@ -167,11 +161,9 @@ class Session:
         if self.ask or self.settings.approve not in ("ask", "reads"):
             gate.expect_changes()
 
-    def time_limit(self, asked: float | None = None) -> float | None:
-        return self._context.time_limit(asked)
-
-    def why_no_preview(self) -> str | None:
-        return self.gate.why_no_preview()
+    def time_limit(self) -> float | None:
+        """For a command that asks for none."""
+        return self._context.time_limit(None)
 
     def tell_of_ended_jobs(self) -> None:
         for notice in self.job_news.for_user():

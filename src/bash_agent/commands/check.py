@@ -40,11 +40,12 @@ def _command_in(line: bytes) -> str | None:
 
 def _with_own_definitions(facts: ShellFacts, settings: Config) -> ShellFacts:
     from bash_agent.app.session import Session  # noqa: PLC0415 (loads the gate; only for --aliases)
+    from bash_agent.gate.judge import facts_of  # noqa: PLC0415 (likewise)
 
     with Session(settings, environment=facts.variables) as session:
         for notice in session.start_notices:
             print(notice.text, file=sys.stderr)
-        return session.shell_facts()
+        return facts_of(session.bash, str(session.workspace))
 
 
 def main(args: Namespace) -> int:

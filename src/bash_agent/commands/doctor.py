@@ -96,7 +96,7 @@ def _check_shell(report: _Report, settings: Config) -> None:
         report.line(
             "ok" if verdict is Verdict.READ_ONLY else "warn", "guard", f"a plain pipeline is judged {verdict}"
         )
-        if failure := session.why_no_preview():
+        if failure := session.gate.why_no_preview():
             report.line("warn", "preview", failure)
         else:
             report.line("ok", "preview", "commands can be rehearsed")

@@ -42,8 +42,8 @@ class Steps:
         take_news: Callable[[], list[str]],
         origin_of: Callable[[str], Origin],
         record: Callable[[Message], None],
-        is_steered: Callable[[], bool] | None = None,
-        is_outdated: Callable[[], bool] = bool,
+        is_steered: Callable[[], bool] | None,
+        is_outdated: Callable[[], bool],
     ) -> None:
         """While `is_steered`, no call runs and `think` raises `Steered`, which ends the loop's run.
 
@@ -52,7 +52,7 @@ class Steps:
         `take_news` gives what the model is to hear with its next result.
         A caller that steers also starts the `budget`, since a user's message is then not always a new turn.
         """
-        self._is_steered, self._finds_turns = is_steered or bool, is_steered is None
+        self._is_steered, self._finds_turns = is_steered or (lambda: False), is_steered is None
         self._is_outdated = is_outdated
         self.responder, self.tools, self.cancel = responder, tools, cancel
         self.schemas = [tool.schema() for tool in tools.values()]

@@ -98,9 +98,9 @@ class Endpoint:
     def close(self) -> None:
         self.transport.close()
 
-    def served(self, cancel: Cancel | None = None) -> dict[str, dict[str, Any]]:
+    def served(self, cancel: Cancel) -> dict[str, dict[str, Any]]:
         """Ask the server for its models, by id. Empty if it offers no list."""
-        listing = self._peek("/models", cancel or Cancel())
+        listing = self._peek("/models", cancel)
         entries = listing.get("data") if isinstance(listing, dict) else listing
         self._served = {
             str(entry["id"]): entry

@@ -53,7 +53,7 @@ class Responder:
         on_cut: Callable[[Cut], None] = lambda _cut: None,
         facts: Facts = lambda _chars: "",
         standing: Standing = dict,
-        shows_reasoning: Callable[[], bool] = bool,
+        shows_reasoning: Callable[[], bool] = lambda: False,
     ) -> None:
         self.endpoint, self.prompt = endpoint, prompt
         self.context = Context(cut, facts, standing)
@@ -66,7 +66,7 @@ class Responder:
         self._last_counts = (0.0, 0)
         self._unchanged: dict[str, bool] = {}
 
-    def note_unchanged(self, call_id: str, *, fully_watched: bool = True) -> None:
+    def note_unchanged(self, call_id: str, *, fully_watched: bool) -> None:
         """This call was watched and changed no files. Any other whose result has `changes` did change some.
 
         Unless `fully_watched`, the model is believed when it claims a change.
