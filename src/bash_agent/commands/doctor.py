@@ -18,7 +18,7 @@ from bash_agent.core import Verdict
 from bash_agent.errors import AgentError, ExitCode, UsageError
 from bash_agent.events import Event, Notice
 from bash_agent.frontend.screen_session import Frontend
-from bash_agent.frontend.settings import model_settings, read_settings
+from bash_agent.frontend.settings import load_with_notices, with_endpoint
 from bash_agent.gate.local import LocalGate
 from bash_agent.model.embedded import runtime
 from bash_agent.paths import data_dir, write_private
@@ -60,13 +60,13 @@ def main(args: Namespace) -> int:
     if args.fix:
         return _fix(args, cancel)
     try:
-        settings = read_settings(args)
+        loaded = load_with_notices(args)
         report.line("ok", "config", "valid")
     except AgentError as error:
         report.fail("config", error)
         return report.exit_code
     try:
-        _check_shell(report, settings)
+        _check_shell(report, loaded.settings)
     except AgentError as error:
         report.fail("shell", error)
     try:
@@ -81,7 +81,7 @@ def main(args: Namespace) -> int:
     except AgentError as error:
         report.line("warn", "embedded", str(error))
     try:
-        for finding in check_model(model_settings(args, quiet=True), report.on_event, cancel):
+        for finding in check_model(with_endpoint(loaded), report.on_event, cancel):
             report.line(*finding)
     except AgentError as error:
         report.fail("endpoint", error)

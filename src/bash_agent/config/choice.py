@@ -78,6 +78,11 @@ def address(settings: Config) -> Address | None:
         raise UsageError(f"{name} is not plain ASCII on one line. Set it again.") from None
 
 
+def server_address(settings: Config) -> Address | None:
+    """None for the embedded model too."""
+    return None if is_embedded(settings.model) else address(settings)
+
+
 def has_endpoint(settings: Config) -> bool:
     return is_embedded(settings.model) or address(settings) is not None
 

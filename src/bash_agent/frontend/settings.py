@@ -9,7 +9,7 @@ from bash_agent.config.choice import (
     Remembered,
     address,
     has_endpoint,
-    is_embedded,
+    server_address,
 )
 from bash_agent.config.sources import Loaded, load
 from bash_agent.config.values import Config
@@ -28,9 +28,12 @@ def read_settings(args: Namespace) -> Config:
     return load_with_notices(args).settings
 
 
-def model_settings(args: Namespace, *, quiet: bool = False) -> Config:
+def model_settings(args: Namespace) -> Config:
+    return with_endpoint(load_with_notices(args))
+
+
+def with_endpoint(loaded: Loaded) -> Config:
     """Settings with an endpoint that the user has already chosen or accepted. Raises if there is none."""
-    loaded = load(args.flags, args.config) if quiet else load_with_notices(args)
     remembered = Remembered()
     if url := untrusted_url(loaded, remembered):
         fix = "To accept that, pass it as --base-url, or start bash-agent in a terminal."
@@ -42,7 +45,7 @@ def model_settings(args: Namespace, *, quiet: bool = False) -> Config:
 
 def check_key(settings: Config) -> None:
     """Only of these two endpoints is it known, without asking, that they need one."""
-    where = None if is_embedded(settings.model) else address(settings)
+    where = server_address(settings)
     if where and not where.key and where.url in (NVIDIA_URL, OPENAI_URL):
         raise NotSetUp(f"{where.url} needs a key. Set {where.key_name} or --api-key.")
 

@@ -22,15 +22,6 @@ _FALLBACKS = {
     "local:small": "SmolLM3 (a download of 2 to 6 GB)",
     "local:tiny": "a small demo that is often wrong",
 }
-EMBEDDED_MODELS = ("local", *_FALLBACKS)
-
-
-def settings_if_settled(args: Namespace) -> Config | None:
-    """None if there is something to say or to ask first."""
-    loaded, remembered = load(args.flags, args.config), Remembered()
-    if loaded.notices or untrusted_url(loaded, remembered):
-        return None
-    return settings if has_endpoint(settings := remembered.fill(loaded.settings)) else None
 
 
 def settle(args: Namespace, asker: Asker | None) -> Config:

@@ -15,12 +15,14 @@ from bash_agent.app.record import resumed_settings
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
 from bash_agent.config.choice import is_embedded
+from bash_agent.config.sources import load
 from bash_agent.config.values import OPTIONS, PICK, Config, Mode, workspace_of
 from bash_agent.core import Draft
 from bash_agent.errors import INTERRUPTED, AgentError, ExitCode, Interrupted, UsageError
 from bash_agent.events import Notice, Usage
 from bash_agent.frontend import attachments, setup
 from bash_agent.frontend.screen_session import Frontend
+from bash_agent.frontend.settings import with_endpoint
 from bash_agent.repl.resuming import pick_conversation, recap
 from bash_agent.repl.slash import SlashCommands
 from bash_agent.repl.slash_names import SUMMARIES
@@ -119,9 +121,10 @@ class Repl:
     def quietly(
         cls, args: Namespace, terminal: Terminal, editor: PromptLine, cancel: Cancel
     ) -> "Repl | None":
-        """Start without printing or asking anything. None if that is not possible."""
-        settings = setup.settings_if_settled(args)
-        if not settings or is_embedded(settings.model) or settings.resume or settings.target != "local":
+        """Start without printing or asking anything. Where that is not possible, None or an error."""
+        loaded = load(args.flags, args.config)
+        settings = with_endpoint(loaded)
+        if loaded.notices or is_embedded(settings.model) or settings.resume or settings.target != "local":
             return None
         return cls(Frontend(sys.stdout, terminal, cancel), editor, settings, args)
 

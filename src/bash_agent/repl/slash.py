@@ -18,7 +18,7 @@ from bash_agent.config.values import Mode
 from bash_agent.errors import UsageError
 from bash_agent.events import Usage
 from bash_agent.frontend import attachments
-from bash_agent.frontend.setup import EMBEDDED_MODELS
+from bash_agent.model.embedded import catalog
 from bash_agent.paths import make_private_dir
 from bash_agent.programs import find_program
 from bash_agent.repl.going_back import GoingBack
@@ -232,7 +232,7 @@ class SlashCommands:
         # Connecting would start an embedded model, and perhaps download it.
         if not words and is_embedded(settings.model):
             self._screen.say(f"The model is {conversation.model}, on this machine.{profiles}")
-            offered = [*EMBEDDED_MODELS]
+            offered = [*catalog.MODELS]
         else:
             endpoint = conversation.connect()
             self._screen.say(f"The model is {conversation.model}, at {endpoint.address.url}.{profiles}")

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from acp import schema
 
-from bash_agent.config.choice import Address, address, is_embedded
+from bash_agent.config.choice import Address, is_embedded, server_address
 from bash_agent.config.values import Config
 from bash_agent.errors import AgentError, Interrupted
-from bash_agent.frontend.setup import EMBEDDED_MODELS
+from bash_agent.model.embedded import catalog
 from bash_agent.model.endpoint import Endpoint
 from bash_agent.protocols.worker import ShellWorker
 from bash_agent.ui.text import one_line
@@ -18,22 +18,18 @@ _MOST_MODELS = 500
 _NAME_CHARS = 200
 
 
-def _endpoint_of(settings: Config) -> Address | None:
-    return None if is_embedded(settings.model) else address(settings)
-
-
 class ModelMenu:
     def __init__(self, mask: Callable[[str], str]) -> None:
         self.worker = ShellWorker()
         """Its own, so that a slow endpoint holds up no turn."""
         self._mask = mask
-        self._listed: dict[Address | None, list[str]] = {None: [*EMBEDDED_MODELS]}
+        self._listed: dict[Address | None, list[str]] = {None: [*catalog.MODELS]}
 
     async def fetch(self, settings: Config) -> None:
         """Asks each endpoint once, or again if it was down."""
 
         def ask() -> None:
-            if (where := _endpoint_of(settings)) and where not in self._listed:
+            if (where := server_address(settings)) and where not in self._listed:
                 with contextlib.closing(Endpoint(where, settings)) as endpoint:
                     names = filter(self._can_offer, endpoint.served(self.worker.cancel))
                     self._listed[where] = sorted(names)[:_MOST_MODELS]
@@ -50,7 +46,7 @@ class ModelMenu:
         profiles = {name: f"Profile: {each.model}" for name, each in settings.profiles.items()}
         profile = settings.profile or ""
         is_profile = profile in profiles and settings.profiles[profile].model == settings.model
-        listed = self._listed.get(_endpoint_of(settings), [])
+        listed = self._listed.get(server_address(settings), [])
         names = [profile if is_profile else settings.model, *profiles, *listed]
         return {name: profiles.get(name) for name in names}
 
