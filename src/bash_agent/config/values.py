@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, cast, get_args
 
 from bash_agent.config.checks import (
     DECODED,
@@ -79,6 +79,12 @@ class Trait(Enum):
 TRAVELS, ADDS_UP, SECRET = Trait.TRAVELS, Trait.ADDS_UP, Trait.SECRET
 DOTENV_ANY = FromDotenv(lambda value, configured: True)
 DOTENV_ONLY_ON = FromDotenv(lambda value, configured: value is True)
+
+
+def checked_mode(name: object) -> Mode:
+    if name not in _MODES:
+        raise UsageError(f"The modes are {', '.join(_MODES)}.")
+    return cast(Mode, name)
 
 
 def _is_no_looser(mode: Mode, configured: Mode) -> bool:

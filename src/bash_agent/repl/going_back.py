@@ -23,16 +23,21 @@ _NAMED = 5
 
 class GoingBack:
     def __init__(
-        self, conversation: Conversation, screen: Screen, offer: Callable[[str], None], moved: MovedJobs
+        self,
+        conversation: Conversation,
+        screen: Screen,
+        offer: Callable[[str], None],
+        moved: MovedJobs,
+        asker: Asker | None,
     ) -> None:
         """`offer` puts a text into the next prompt."""
         self._conversation, self._bash = conversation, conversation.session.bash
-        self._screen, self._offer, self._moved = screen, offer, moved
+        self._screen, self._offer, self._moved, self._asker = screen, offer, moved, asker
         self._has_undo = conversation.session.protects_files
 
     def _report(self) -> UndoReport:
         session = self._conversation.session
-        confirm = session.ask.confirm if isinstance(session.ask, Asker) else None
+        confirm = self._asker.confirm if self._asker else None
         return UndoReport(session.undo_store, self._screen, "/", session.settings.target, confirm=confirm)
 
     def changes(self, words: str) -> None:

@@ -112,7 +112,7 @@ class Repl:
                 with self._listening():
                     setup.start_embedded(conversation, frontend.asker)
             self.close = stack.pop_all().close
-        self._slash = SlashCommands(conversation, self._screen, self._turn, editor.offer, folded)
+        self._slash = SlashCommands(conversation, self._screen, self._turn, editor.offer, folded, self._asker)
         editor.complete_skills(self._slash.skills)
         self._screen.rows_written += 1  # the greeting
         self._update_status()
@@ -248,7 +248,7 @@ class Repl:
             with self._listening() if is_slow else self._terminal.mode("quiet"):
                 self._slash.moved_jobs.report_ended()
                 if line.startswith("!"):
-                    self._own_command(line[1:])
+                    self._screen(self._conversation.run_own(line[1:], FullScreen(self._terminal)))
                     self._screen.rows_written = 0  # it may have cleared the screen
                 elif first == "/resume":
                     self._resume(line.removeprefix("/resume").strip())
@@ -297,9 +297,6 @@ class Repl:
         if line := self._slash.reviewing.ask(draft, self._asker, self._view):
             is_planned = _is_request(line) and self._session.settings.approve != "draft"
             self._next_line = f"/plan {line}" if is_planned else line
-
-    def _own_command(self, cmd: str) -> None:
-        self._screen(self._conversation.run_own(cmd, FullScreen(self._terminal)))
 
     def _update_status(self) -> None:
         settings, bash = self._session.settings, self._session.bash

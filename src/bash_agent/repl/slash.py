@@ -9,12 +9,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar, get_args
+from typing import Protocol, TypeVar
 
 from bash_agent.app import instructions
 from bash_agent.app.conversation import Conversation
 from bash_agent.config.choice import is_embedded
-from bash_agent.config.values import Mode
+from bash_agent.config.values import checked_mode
 from bash_agent.errors import UsageError
 from bash_agent.events import Usage
 from bash_agent.frontend import attachments
@@ -79,10 +79,11 @@ class SlashCommands:
         turn: RunTurn,
         offer: Callable[[str], None],
         folded: Folded,
+        asker: Asker | None = None,
     ) -> None:
-        self._folded = folded
+        self._folded, self._asker = folded, asker
         self.moved_jobs = MovedJobs(conversation)
-        self._going_back = GoingBack(conversation, screen, offer, self.moved_jobs)
+        self._going_back = GoingBack(conversation, screen, offer, self.moved_jobs, asker)
         self.reviewing = Reviewing(conversation, screen)
         self._conversation, self._session = conversation, conversation.session
         self._screen, self._turn = screen, turn
@@ -119,8 +120,7 @@ class SlashCommands:
 
     def diff(self, words: str) -> None:
         which, flags = parse_words(words, ["stat"], "Use /diff [STEP, turn or a draft's id] [--stat].")
-        session, is_stat = self._session, bool(flags)
-        asker = session.ask if isinstance(session.ask, Asker) else None
+        session, asker, is_stat = self._session, self._asker, bool(flags)
         with asker.paging(session.environment) if asker else contextlib.nullcontext():
             if not (session.protects_files and self.reviewing.report.diff_if_meant(which, is_stat=is_stat)):
                 self._going_back.diff(which, is_stat=is_stat)
@@ -215,11 +215,8 @@ class SlashCommands:
         self._conversation.record.add_note(f"Sandboxed commands may now also write in {folder}.")
 
     def approve(self, words: str) -> None:
-        modes = get_args(Mode)
-        if words and words not in modes:
-            raise UsageError(f"The modes are {', '.join(modes)}.")
         if words:
-            self._session.settings.approve = words  # type: ignore[assignment]
+            self._session.settings.approve = checked_mode(words)
         self._screen.say(f"The mode is {self._session.settings.approve}.")
 
     def model(self, words: str) -> None:
@@ -290,10 +287,7 @@ class SlashCommands:
 
     def usage(self, _words: str) -> None:
         record = self._conversation.record
-        of = {
-            kind: [each for each in record.records if each["type"] == kind]
-            for kind in ("reply", "result", "error", "start")
-        }
+        of = {kind: record.saved(kind) for kind in ("reply", "result", "error", "start")}
         usages = self._conversation.usages
         usage = Usage.total(usages)
         seconds = {kind: sum(each["seconds"] for each in of[kind]) for kind in ("reply", "result")}

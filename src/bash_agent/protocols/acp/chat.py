@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any, get_args
+from typing import Any
 
 from acp import Client, schema
 
 from bash_agent import events
 from bash_agent.app.conversation import Conversation
 from bash_agent.app.session import Session
-from bash_agent.config.values import Config, Mode
+from bash_agent.config.values import Config, Mode, checked_mode
 from bash_agent.errors import AgentError, ExitCode, Interrupted, UsageError
 from bash_agent.frontend import setup
 from bash_agent.model.draft import OUT_OF_ROOM
@@ -181,9 +181,7 @@ class Chat:
 
     def set_mode(self, mode: object) -> None:
         """Also during a turn, from its next command."""
-        if mode not in get_args(Mode):
-            raise UsageError(f"The modes are {', '.join(_MODES)}.")
-        self._settings.approve = mode  # type: ignore[assignment]
+        self._settings.approve = checked_mode(mode)
 
     async def _set_model(self, name: str) -> None:
         """It waits for the end of a turn."""
