@@ -33,7 +33,6 @@ from bash_agent.ui.screen import Screen
 _MAX_BYTES = 64 * 2**20
 _EXAMPLE = 'Write a line as {"id": "a", "request": "..."}'
 _PLACE_KEYS = ["workspace", "target", "host", "cwd"]
-IN_FLIGHT = "In flight when an earlier run ended, and not repeated. See bash-agent trace {}."
 _SERVER_POLL_SECONDS, _IDS_AT_ONCE = 0.5, 200
 ResultLine = dict[str, Any]
 
@@ -180,6 +179,15 @@ def _line(request: BatchRequest, turn: Turn) -> ResultLine:
     return line | {name: value for name, value in extras.items() if value}
 
 
+def _failure(request: BatchRequest, error: str, code: int, trace_id: str = "") -> ResultLine:
+    return _line(request, Turn(trace_id, error=error, exit_code=code))
+
+
+def _in_flight(request: BatchRequest, trace_id: str) -> ResultLine:
+    error = f"In flight when an earlier run ended, and not repeated. See bash-agent trace {trace_id}."
+    return _failure(request, error, ExitCode.INTERRUPTED, trace_id)
+
+
 class _Workers:
     """Answers requests in this process: each in a thread, with its own conversation and shell."""
 
@@ -263,10 +271,7 @@ def _run_here(args: Namespace) -> int:
             elif earlier.get("type") == "finished":
                 progress.skipped += 1
             elif earlier:
-                trace_id = earlier["trace_id"]
-                progress.report(
-                    _line(request, Turn(trace_id, "", IN_FLIGHT.format(trace_id), ExitCode.INTERRUPTED))
-                )
+                progress.report(_in_flight(request, earlier["trace_id"]))
             else:
                 workers.waiting.put(request)
         _supervise(workers, jobs, journal, progress)
@@ -294,10 +299,6 @@ def _supervise(workers: _Workers, jobs: int, journal: Journal, progress: BatchPr
         journal.write("released" if can_retry else "finished", request, result=line)
 
 
-def _failure(request: BatchRequest, error: str, code: int, trace_id: str = "") -> ResultLine:
-    return {"id": request.id, "trace_id": trace_id, "exit_code": int(code), "answer": "", "error": error}
-
-
 class _ServerBatch:
     """Makes each request a task of a server, and collects the results."""
 
@@ -314,8 +315,7 @@ class _ServerBatch:
         elif earlier.get("type") == "finished":
             self._progress.skipped += 1
         elif earlier and earlier.get("server") != self._client.url:
-            trace = earlier["trace_id"]
-            self._progress.report(_failure(request, IN_FLIGHT.format(trace), ExitCode.INTERRUPTED, trace))
+            self._progress.report(_in_flight(request, earlier["trace_id"]))
         else:
             # The key is on record before it is sent, so a later run finds the same task.
             key = earlier.get("task_key") or os.urandom(16).hex()

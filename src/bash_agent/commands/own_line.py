@@ -31,12 +31,10 @@ _DEFINES = re.compile(r"(^|[;&|(\n])\s*(\w+=\S*\s*($|;)|(export|set|unset|source
 class _OwnTerminal(FullScreen):
     def __init__(self, terminal: Terminal, screen: Screen) -> None:
         super().__init__(terminal)
-        self._user, self._screen = terminal, screen
+        self._screen = screen
 
     def __enter__(self) -> FullScreen:
-        """Also for a second run, after the sandbox has stopped the first."""
         self._screen.settle()
-        super().__init__(self._user)
         return super().__enter__()
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import platform
 import re
 import sys
 from argparse import Namespace
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 from bash_agent.app.session import Session
 from bash_agent.cancel import Cancel
+from bash_agent.commands.system_fixes import os_release
 from bash_agent.config.values import Config
 from bash_agent.core import BASH_TOOL, Judgement, Verdict
 from bash_agent.errors import AgentError, ExitCode, UsageError
@@ -19,7 +19,7 @@ from bash_agent.frontend.settings import model_settings
 from bash_agent.model import prompt
 from bash_agent.model.connect import connect
 from bash_agent.model.context import shorten
-from bash_agent.model.responder import Responder
+from bash_agent.model.responder import CALL_STYLES, Responder
 from bash_agent.policy.secrets import masker_for
 from bash_agent.ui.text import exact, tell
 
@@ -84,7 +84,8 @@ def ask(
     masker = masker_for(settings)
     masker.learn(args.environment)
     request, gist = masker.mask(request), f"The shell is {args.shell}."
-    told = prompt.SUGGEST.format(cwd=os.environ.get("PWD") or os.getcwd(), system=_system(), shell=args.shell)
+    system = os_release().get("PRETTY_NAME", sys.platform)
+    told = prompt.SUGGEST.format(cwd=os.environ.get("PWD") or os.getcwd(), system=system, shell=args.shell)
     if last:
         cmd = shorten(masker.mask(last.cmd), _MOST_LAST_CHARS)
         about = prompt.LAST_COMMAND.format(cmd=cmd, status=last.status)
@@ -93,18 +94,12 @@ def ask(
     with contextlib.closing(connect(settings, emit, cancel)) as endpoint:
         responder = Responder(endpoint, prompt.Prompt(told, gist=gist), emit, cancel)
         # The grammar of these styles would force a command.
-        if asks_why and endpoint.options.tool_calls in ("fenced", "single"):
+        if asks_why and CALL_STYLES[endpoint.options.tool_calls].is_for_small_models:
             return Suggestion("", responder.aside(f"{prompt.WHY.format(shell=args.shell)} {gist}", request))
         reply = responder.respond([{"role": "user", "content": request}], [_TOOL]).message
     return _read(
         reply, expects_words=asks_why or is_empty or bool(last and request.rstrip()[-1] in "?\uff1f")
     )
-
-
-def _system() -> str:
-    with contextlib.suppress(OSError):
-        return platform.freedesktop_os_release()["PRETTY_NAME"]
-    return sys.platform
 
 
 def _read(reply: Message, *, expects_words: bool) -> Suggestion:

@@ -43,7 +43,7 @@ def find_mentions(request: str, cwd: str) -> list[Mention]:
         for name in [typed] if quoted else _possible_names(typed):
             path = os.path.join(cwd, os.path.expanduser(name) if name.isprintable() else name)
             # In `@docs/说明.md` the folder is not what is meant.
-            if os.path.isfile(path) or (os.path.isdir(path) and not _goes_on_as_path(typed[len(name) :])):
+            if os.path.isfile(path) or (os.path.isdir(path) and not _FILE_LIKE.match(typed[len(name) :])):
                 mentions.append(Mention(name, path))
                 position += len(name)
                 break
@@ -78,10 +78,6 @@ def _possible_names(typed: str) -> Iterator[str]:
         full_stop = typed[end] == "." and not re.match(r"\w", typed[end + 1 :], re.ASCII)
         if (full_stop or typed[end] in _CLOSING or _needs_no_space(typed[end])) and typed[:end].strip("."):
             yield typed[:end]
-
-
-def _goes_on_as_path(rest: str) -> bool:
-    return bool(_FILE_LIKE.match(rest))
 
 
 MAX_BYTES = 2**20

@@ -68,8 +68,8 @@ class Tool:
         """The JSON that the model gets."""
         try:
             action = self.action(arguments)
-            if self.compute:
-                result = execute(action, partial(_computed, self.compute, arguments))
+            if compute := self.compute:
+                result = execute(action, lambda: _json(compute(arguments)))
                 return result.stdout if result.error is None else _json(result.for_model())
             return _json(self._answer(execute(action, self.request and partial(self.request, arguments))))
         except ToolError as error:
@@ -82,10 +82,6 @@ class Tool:
             except ValueError:
                 pass  # an unusual system's output is still of use as text
         return result.for_model()
-
-
-def _computed(compute: Callable[[Arguments], dict[str, Any]], arguments: Arguments) -> str:
-    return _json(compute(arguments))
 
 
 def _json(answer: dict[str, Any]) -> str:

@@ -57,9 +57,10 @@ def trace_step(record: Record) -> str | None:
     return None
 
 
-def _fenced(text: str, language: str = "") -> str:
+def fenced(text: str, language: str) -> str:
+    """A Markdown code block that nothing in `text` can close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def as_markdown(records: Iterable[Record]) -> str:
@@ -73,10 +74,10 @@ def as_markdown(records: Iterable[Record]) -> str:
             case "reply" if record["text"]:
                 parts.append(record["text"])
             case "proposal":
-                parts.append(_fenced(record["cmd"], "bash"))
+                parts.append(fenced(record["cmd"].rstrip(), "bash"))
             case "result":
                 if output := record["stdout"] + record["stderr"]:
-                    parts.append(_fenced(output, "text"))
+                    parts.append(fenced(output.rstrip(), "text"))
                 if record["exit_code"] != 0:
                     code = "" if record["exit_code"] is None else f", exit {record['exit_code']}"
                     parts.append(f"*{record['error'] or record['status']}{code}*")

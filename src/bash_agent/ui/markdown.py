@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Self
 
 from markdown_it.token import Token
-from markdown_it.token import Token as MarkdownToken
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.markdown import CodeBlock, ListItem, Markdown, MarkdownContext, MarkdownElement, Paragraph
@@ -45,7 +44,7 @@ class _Copyable(MarkdownElement):
     """The answer's lines that the marks stand for. None if every line must fit."""
 
     @classmethod
-    def create(cls, markdown: Markdown, token: MarkdownToken) -> Self:
+    def create(cls, markdown: Markdown, token: Token) -> Self:
         element = super().create(markdown, token)
         assert isinstance(element, cls) and isinstance(markdown, _Markdown)
         element.unbroken = markdown.unbroken
@@ -89,7 +88,7 @@ class _Item(ListItem):
     number: int
 
     @classmethod
-    def create(cls, markdown: Markdown, token: MarkdownToken) -> Self:
+    def create(cls, markdown: Markdown, token: Token) -> Self:
         item = cls()
         item.number = int(token.info or 0)
         return item

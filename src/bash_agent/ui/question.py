@@ -158,6 +158,6 @@ class CallAsker(Asker):
         with self._terminal.mode("line"):
             edited = edit_command(cmd, self.cancel)
         if edited is None:
-            self.cancel.requested = True
+            self.cancel.request()
             raise Interrupted
         return edited

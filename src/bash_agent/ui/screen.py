@@ -109,7 +109,7 @@ class Screen:
         """From any thread, above what is going on."""
         for notice in notices:
             with self.live_region.above():
-                self.say(notice.text, "yellow" if notice.warning else "dim")
+                self(notice)
 
     def error(self, text: str) -> None:
         self.print(text, "red")

@@ -37,7 +37,7 @@ class Terminal:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._normal = termios.tcgetattr(descriptor)
-        self._listener: Listener | None = None
+        self.listener: Listener | None = None
         self._pushed_back = ""
 
     @classmethod
@@ -64,18 +64,14 @@ class Terminal:
             return os.get_terminal_size(self.descriptor).columns or 80
         return 80
 
-    @property
-    def listener(self) -> Listener | None:
-        return self._listener
-
     @contextlib.contextmanager
     def read_by(self, listener: Listener) -> Iterator[None]:
         """Within the block, `mode` and `as_found` pause `listener`."""
-        self._listener = listener
+        self.listener = listener
         try:
             yield
         finally:
-            self._listener = None
+            self.listener = None
 
     def restore(self) -> None:
         self._apply(self._normal)
@@ -115,7 +111,7 @@ class Terminal:
             yield
 
     def _listener_paused(self) -> contextlib.AbstractContextManager[None]:
-        return self._listener.paused() if self._listener else contextlib.nullcontext()
+        return self.listener.paused() if self.listener else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _applied(self, wanted: list[Any]) -> Iterator[None]:

@@ -142,13 +142,13 @@ class FullScreen(Watcher):
     def __init__(self, terminal: Terminal) -> None:
         self.keyboard = terminal.descriptor
         self._terminal = terminal
-        self._line_open = False
 
     def begin(self, listening: Callable[[], Listening] | None) -> int | None:
         self._raw = self._terminal.mode("raw" if listening else "line")
         return self.keyboard
 
     def __enter__(self) -> "FullScreen":
+        self._line_open = False
         self._raw.__enter__()
         return self
 

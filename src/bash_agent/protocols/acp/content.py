@@ -2,7 +2,6 @@
 
 import base64
 import binascii
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -16,6 +15,7 @@ from bash_agent.errors import UsageError
 from bash_agent.events import attach
 from bash_agent.frontend import attachments
 from bash_agent.frontend.attachments import Attached
+from bash_agent.transcript.views import fenced
 from bash_agent.ui.page import shortened
 from bash_agent.ui.text import harmless
 from bash_agent.wording.effects import effect_diff
@@ -25,14 +25,9 @@ def text_block(text: str) -> schema.TextContentBlock:
     return schema.TextContentBlock(type="text", text=harmless(text.replace("\r\n", "\n")))
 
 
-def verbatim(text: str, language: str = "text") -> str:
-    """Editors show text as Markdown, in which a command or its output could pass for anything."""
-    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`+|$", text)))
-    return f"{fence}{language}\n{text}\n{fence}"
-
-
 def shown(text: str, language: str = "text") -> schema.ContentToolCallContent:
-    return schema.ContentToolCallContent(type="content", content=text_block(verbatim(text, language)))
+    """Editors show text as Markdown, in which a command or its output could pass for anything."""
+    return schema.ContentToolCallContent(type="content", content=text_block(fenced(text, language)))
 
 
 def diffs(proposal: Proposal, mask: Callable[[str], str]) -> list[Any]:

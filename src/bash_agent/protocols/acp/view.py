@@ -12,15 +12,15 @@ from bash_agent import events
 from bash_agent.cancel import POLL_SECONDS, Cancel
 from bash_agent.core import Answer, Effect
 from bash_agent.errors import AgentError, Interrupted
-from bash_agent.events import Account, Foreseen
 from bash_agent.frontend.attachments import without_attachments
 from bash_agent.gate.question import Question
 from bash_agent.model.text_calls import split_reasoning, visible_so_far
 from bash_agent.policy.grants import describe_grants
 from bash_agent.policy.secrets import Masker
-from bash_agent.protocols.acp.content import diffs, shown, text_block, verbatim
+from bash_agent.protocols.acp.content import diffs, shown, text_block
 from bash_agent.protocols.acp.output import OutputTail
 from bash_agent.transcript.record_file import Record
+from bash_agent.transcript.views import fenced
 from bash_agent.ui.page import Page
 from bash_agent.ui.text import clipped, harmless_output, one_line
 
@@ -122,7 +122,7 @@ class View:
         """Our own words, set apart from the model's."""
         if text:
             self._end_reply()
-            self._say(verbatim(text, language) + "\n")
+            self._say(fenced(text, language) + "\n")
             self._end_reply()
 
     def start_turn(self) -> None:
@@ -139,7 +139,7 @@ class View:
                 self._end_reply(event.text, event.reasoning)
             case events.Proposed():
                 self._announce(event)
-            case Foreseen(effect):
+            case events.Foreseen(effect):
                 self._update(content=self._describe(effect))
             case events.Running():
                 self.output.clear()
@@ -148,7 +148,7 @@ class View:
                 self._finish(event)
             case events.Notice(text):
                 self.remark(text)
-            case Account():
+            case events.Account():
                 self._page.view(event)
                 self.remark(self._page.take())
             case events.Answered(commands_run=0):

@@ -70,7 +70,7 @@ class ServerProcess:
                 process._transport.close()  # type: ignore[attr-defined]
 
     async def _read(self, process: asyncio.subprocess.Process, arrived: ObjectSendStream[Any]) -> None:
-        assert process.stdout
+        assert process.stdout and process.stderr
         async with arrived:
             useless = 0
             while useless < _MAX_USELESS_LINES:
@@ -80,7 +80,7 @@ class ServerProcess:
                     return self._report_end(f"it sent a message of over {MESSAGE_BYTES >> 20} MB")
                 if not line:
                     await _wait_for_exit(process)
-                    await _wait_for_stderr(process)
+                    await _wait_until(process.stderr.at_eof)  # the exit can be noticed before that is read
                     code = process.returncode
                     how = "closed its output" if code is None else f"exited with code {code}"
                     return self._report_end(f"it {how}", self._stderr.decode(errors="replace"))
@@ -131,15 +131,12 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
     await _wait_for_exit(process)
 
 
-async def _wait_for_stderr(process: asyncio.subprocess.Process) -> None:
-    """Its exit can be noticed before the end of its stderr has been read."""
+async def _wait_until(is_done: Callable[[], bool]) -> None:
     with anyio.move_on_after(_GRACE_SECONDS):
-        while process.stderr and not process.stderr.at_eof():
+        while not is_done():
             await asyncio.sleep(0.01)
 
 
 async def _wait_for_exit(process: asyncio.subprocess.Process) -> None:
     """Not `wait`, which also waits for pipes that the server's children may hold."""
-    with anyio.move_on_after(_GRACE_SECONDS):
-        while process.returncode is None:
-            await asyncio.sleep(0.01)
+    await _wait_until(lambda: process.returncode is not None)
