@@ -1,6 +1,7 @@
 """Skills: instructions for one kind of task, which the model reads when they fit, or the user starts."""
 
 import contextlib
+import functools
 import os
 import re
 import textwrap
@@ -85,6 +86,7 @@ def _describe(path: Path) -> Skill:
     return Skill(name, description[:_DESCRIPTION_CHARS], path, is_for_model, is_for_user)
 
 
+@functools.lru_cache(4 * _MAX_SKILLS)  # one request can scan the folders several times, and YAML is slow
 def _text_of(value: str) -> str:
     """Each field is read alone. People write `Use when: ...` unquoted, which is no YAML and is plain."""
     import yaml  # noqa: PLC0415 (14 ms, and most folders have no skill)
