@@ -60,6 +60,7 @@ class Session:
             keep_jobs=settings.keep_jobs,
         )
         self.job_news = JobNews(self.bash, self.masker.mask)
+        self.own_shell = OwnShell(self.bash, settings, self.cancel)
         self._context = GateContext(
             self.bash,
             settings,
@@ -115,10 +116,6 @@ class Session:
     def drafts(self) -> Drafts:
         return self.gate.drafts()
 
-    @cached_property
-    def own_shell(self) -> OwnShell:
-        return OwnShell(self.bash, self.settings, self.cancel)
-
     def listen_first(self, listener: Emit) -> None:
         """It hears each event before the earlier listeners do, and can stop it by raising."""
         self._listeners.insert(0, listener)
@@ -163,7 +160,7 @@ class Session:
 
     def time_limit(self) -> float | None:
         """For a command that asks for none."""
-        return self._context.time_limit(None)
+        return self._context.time_limit()
 
     def tell_of_ended_jobs(self) -> None:
         for notice in self.job_news.for_user():
@@ -183,6 +180,5 @@ class Session:
 
     def close(self) -> None:
         self.toolbox.close()
-        if "own_shell" in vars(self):
-            self.own_shell.close()
+        self.own_shell.close()
         close_shell(self.bash, vars(self).get("gate"), self.emit)

@@ -112,7 +112,7 @@ class Keyboard:
         take_news: Callable[[], list[Notice]],
         on_shift_tab: Callable[[], None],
     ) -> None:
-        """News are shown from its thread, since that rests while a question has the terminal."""
+        """Its thread also shows the ends of jobs, so that none is printed over a question."""
         self.entered: list[str] = []
         """Lines that nothing has acted on yet."""
         self.line = TypedLine()
