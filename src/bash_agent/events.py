@@ -27,6 +27,11 @@ def attach(request: str, name: str, text: str) -> str:
     return f"{request}{ATTACHMENT_START}from={name!r}>\n{text.rstrip()}\n</attached>"
 
 
+def own_words(request: str) -> str:
+    """Without its attachments."""
+    return request.partition(ATTACHMENT_START)[0]
+
+
 @dataclass
 class Usage:
     prompt_tokens: int = 0

@@ -79,7 +79,7 @@ class Guidance:
 
     def with_skill(self, request: str) -> str:
         """A request that starts with a skill's name has the skill attached."""
-        name, *words = request.partition(events.ATTACHMENT_START)[0].split(maxsplit=1) or [""]
+        name, *words = events.own_words(request).split(maxsplit=1) or [""]
         if not (name.startswith("/") and (skill := self.commands().get(name))):
             return request
         try:

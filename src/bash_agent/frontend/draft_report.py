@@ -10,7 +10,7 @@ from bash_agent.drafts.applying import Applied
 from bash_agent.drafts.folder import DraftError
 from bash_agent.drafts.store import Drafts
 from bash_agent.errors import UsageError
-from bash_agent.events import ATTACHMENT_START
+from bash_agent.events import own_words
 from bash_agent.transcript import archive
 from bash_agent.ui.diffs import show_diff, show_stat
 from bash_agent.ui.screen import Screen
@@ -101,5 +101,5 @@ def title_of(draft: Draft) -> str:
     """Its first request, which only the transcript has. Or else its commands."""
     with contextlib.suppress(UsageError, OSError):
         if request := archive.request_of(draft.conversation, draft.turns):
-            return " ".join(request.partition(ATTACHMENT_START)[0].split())
+            return " ".join(own_words(request).split())
     return "; ".join(draft.commands)

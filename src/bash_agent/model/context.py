@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from bash_agent.core import DEFAULT_OUTPUT_BYTES
-from bash_agent.events import ATTACHMENT_START, Message
+from bash_agent.events import ATTACHMENT_START, Message, own_words
 from bash_agent.model.history import result_fields
 
 ASSUMED_WINDOW = 128_000
@@ -259,7 +259,7 @@ class Context:
             if index >= latest:
                 chars = earlier.get(index)
             else:
-                words = message["content"].partition(ATTACHMENT_START)[0]
+                words = own_words(message["content"])
                 # A very long one leaves a quarter of the room to those before it.
                 share = room * 0.75 / (estimate([{"content": words}]) * self._scale)
                 chars = min(len(words), max(int(len(words) * share), _LEAST_REQUEST_CHARS))

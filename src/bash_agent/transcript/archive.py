@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bash_agent.errors import UsageError
-from bash_agent.events import ATTACHMENT_START
+from bash_agent.events import own_words
 from bash_agent.paths import data_dir
 from bash_agent.transcript.record_file import Record, RecordFile, read_records
 
@@ -89,7 +89,7 @@ def summaries(words: list[str], place: Mapping[str, str] | None = None) -> Itera
             yield Summary(path.stem, path.stat().st_mtime, "", 0, str(error))
             continue
         starts = (record["request"] for record in records if record["type"] == "start")
-        requests = [request.partition(ATTACHMENT_START)[0] for request in starts]
+        requests = [own_words(request) for request in starts]
         fields = ("request", "cmd", "stdout", "stderr", "text")
         searched = records if words else ()
         text = "\n".join(record.get(field) or "" for record in searched for field in fields).casefold()

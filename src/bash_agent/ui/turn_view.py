@@ -61,7 +61,7 @@ class TurnView(CallView):
             case events.Reply():
                 self._reply(event)
             case events.Interjected(text):
-                words = text.partition(events.ATTACHMENT_START)[0]
+                words = events.own_words(text)
                 self.screen.print(Text.assemble(("you: ", "bold"), harmless(words)))
             case events.Answered(text, commands_run):
                 show_markdown(self.screen, text, self._answers)

@@ -9,7 +9,7 @@ import re
 from typing import Any
 
 from bash_agent.core import BASH_TOOL
-from bash_agent.events import ATTACHMENT_START, Message
+from bash_agent.events import Message, own_words
 from bash_agent.model import text_calls
 from bash_agent.model.call_styles import Objection, Schemas, TextCalls
 from bash_agent.model.context import shorten
@@ -190,7 +190,7 @@ def _other_tools(tools: Schemas) -> str:
 
 def _request(message: Message) -> str:
     """Its last paragraph. Notes come before that and attachments after, and neither is the user's word."""
-    return str(message["content"]).partition(ATTACHMENT_START)[0].rpartition("\n\n")[2]
+    return own_words(message["content"]).rpartition("\n\n")[2]
 
 
 def _recalled(request: str) -> str:

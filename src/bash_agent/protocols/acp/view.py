@@ -23,6 +23,7 @@ from bash_agent.transcript.record_file import Record
 from bash_agent.transcript.views import fenced
 from bash_agent.ui.page import Page
 from bash_agent.ui.text import clipped, harmless_output, one_line
+from bash_agent.wording.changes import NO_COMMAND
 
 _Response = TypeVar("_Response")
 
@@ -152,7 +153,7 @@ class View:
                 self._page.view(event)
                 self.remark(self._page.take())
             case events.Answered(commands_run=0):
-                self.remark("(no command was run)")
+                self.remark(NO_COMMAND)
 
     def _stream(self, text: str, is_reasoning: bool) -> None:
         if is_reasoning:

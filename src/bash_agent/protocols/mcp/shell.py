@@ -13,6 +13,7 @@ from bash_agent.core import Answer, Change, Origin, Proposal
 from bash_agent.errors import AgentError, Paused, UsageError
 from bash_agent.events import Event, Notice, Proposed
 from bash_agent.frontend.undo_report import UndoReport
+from bash_agent.gate.decide import CONFINING_MODES
 from bash_agent.gate.question import Question
 from bash_agent.transcript.archive import leave_note
 from bash_agent.ui.page import Page, shortened
@@ -178,7 +179,7 @@ class ShellTools:
         """Whether a command could make these changes unasked."""
         mode = self.session.settings.approve
         return mode == "all" or (
-            mode in ("safe", "auto")
+            mode in CONFINING_MODES
             and all(
                 places.within(path, self._workspace) and change.role not in STEERING_ROLES
                 for change in outcome.changes
