@@ -17,6 +17,7 @@ LAYOUTS = {
     "split index": "git init -q; git config core.splitIndex true; git config splitIndex.maxPercentChange 0",
     "separate": "git init -q --separate-git-dir ~/store",
     "separate, inside": "git init -q --separate-git-dir store; echo /store >> store/info/exclude",
+    "sha256": "git init -q --object-format=sha256",
     "reftable": "git init -q --ref-format=reftable",
     "reftable, split and separate": (
         "git init -q --ref-format=reftable --separate-git-dir ~/store; git config core.splitIndex true"

@@ -1,22 +1,20 @@
 """What undo or redo wants at one path, given what each chosen step did there and what has changed since."""
 
 import contextlib
-import subprocess
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple
 
 from bash_agent.cancel import Cancel
 from bash_agent.changes import places
+from bash_agent.changes.git.scratch import Deadline, ScratchGit, Unreadable
 from bash_agent.changes.versions import Version
 from bash_agent.core import Caveat
 from bash_agent.undo.contents import Contents
-from bash_agent.undo.groups import run_git
+from bash_agent.undo.groups import GIT_SECONDS
 
 Comparer = Callable[[Version | None, Version | None], bool]
 
@@ -173,12 +171,15 @@ def merge(
     if any(side.size > MAX_MERGED_BYTES or not contents.has(side) for side in (current, base, goal)):
         return None
     # git fails on overlapping changes and on binary files.
-    with contextlib.suppress(OSError, subprocess.SubprocessError), tempfile.TemporaryDirectory() as folder:
+    with (
+        contextlib.suppress(OSError, Unreadable),
+        contextlib.closing(ScratchGit(Deadline(GIT_SECONDS))) as git,
+    ):
         for name, side in (("current", current), ("base", base), ("goal", goal)):
-            with open(Path(folder, name), "wb") as file:
+            with open(git.place(name), "wb") as file:
                 contents.write(side, file)
-        run_git(folder, "merge-file", "--quiet", "current", "base", "goal")
-        result = Path(folder, "current")
+        git.run("merge-file", "--quiet", "current", "base", "goal")
+        result = git.place("current")
         digest = contents.save_for_now(str(result), Cancel())
         return merged._replace(content=digest, size=result.stat().st_size, mtime=time.time_ns(), held="")
     return None

@@ -4,21 +4,21 @@ import contextlib
 import os
 import re
 import sqlite3
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from bash_agent.changes import places
-from bash_agent.changes.git.layout import REF_TABLES, SHARED_INDEX, git_dir_of, shared_parts
+from bash_agent.changes.git.layout import REF_TABLES, SHARED_INDEX, git_dir_of, shared_parts, uses_sha256
+from bash_agent.changes.git.scratch import Deadline, ScratchGit, Unreadable
 from bash_agent.changes.sqlite.files import DATABASE_START, JOURNAL_ENDINGS, SMALLEST_PAGE, database_files
 from bash_agent.changes.versions import Version, list_quietly, read_start
-from bash_agent.programs import own_path
 from bash_agent.undo.contents import Contents
 
 _OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.pack")
 _OBJECT_CACHE = re.compile(r"/objects/(info/(?!alternates)|pack/multi-pack-index)")
 _MAX_FILE_BYTES = 64 << 20
+GIT_SECONDS = 30
 TABLE_LIST = "/reftable/tables.list"
 
 
@@ -101,18 +101,16 @@ class Groups:
         staged = [self._staged(side, path) if side and side.is_file else None for side in (first, second)]
         return staged[0] is not None and staged[0] == staged[1]
 
-    def _staged(self, index: Version, path: str) -> bytes | None:
-        # In an empty repository, because the real one's config can name programs for git to run.
-        with contextlib.suppress(OSError, subprocess.SubprocessError), tempfile.TemporaryDirectory() as empty:
-            for folder in ("objects", "refs"):
-                Path(empty, folder).mkdir()
-            Path(empty, "HEAD").write_text("ref: refs/heads/main\n")
-            with open(f"{empty}/index", "wb") as file:
+    def _staged(self, index: Version, path: str) -> list[str] | None:
+        git_dir = os.path.dirname(path)
+        config = read_start(f"{self._repositories_at(git_dir)[-1]}/config", _MAX_FILE_BYTES)
+        git = ScratchGit(Deadline(GIT_SECONDS), sha256=uses_sha256(os.fsdecode(config or b"")))
+        with contextlib.suppress(OSError, Unreadable), contextlib.closing(git):
+            with open(copy := git.place(".git/index"), "wb") as file:
                 self._contents.write(index, file)
-            git_dir = os.path.dirname(path)
-            for name in shared_parts(Path(empty, "index").read_bytes(), list_quietly(git_dir)):
-                Path(empty, name).write_bytes(read_start(f"{git_dir}/{name}", _MAX_FILE_BYTES) or b"")
-            return run_git(empty, f"--git-dir={empty}", "ls-files", "--stage", "-vz")
+            for name in shared_parts(copy.read_bytes(), list_quietly(git_dir)):
+                git.put(f".git/{name}", read_start(f"{git_dir}/{name}", _MAX_FILE_BYTES) or b"")
+            return git.run("ls-files", "--stage", "-vz", end="\0")
         return None
 
     def companions(self, path: str) -> Iterator[str]:
@@ -155,18 +153,3 @@ def object_files(repository: str) -> list[str]:
     top = Path(repository, "objects")
     names = (f"{file.parent.name}/{file.name}" for file in top.glob("*/*"))
     return [f"objects/{name}" for name in names if _OBJECT_FILE.fullmatch(name)]
-
-
-def run_git(folder: str, *arguments: str) -> bytes:
-    """With no config, and no repository above `folder`. Raises unless git succeeds."""
-    environment = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CEILING_DIRECTORIES": os.path.dirname(folder)}
-    environment["PATH"] = own_path()
-    return subprocess.run(
-        ["git", *arguments],
-        cwd=folder,
-        env=environment,
-        capture_output=True,
-        check=True,
-        timeout=30,
-        start_new_session=True,
-    ).stdout

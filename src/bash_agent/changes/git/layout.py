@@ -58,6 +58,10 @@ def is_usual_config(text: str) -> bool:
     return bool(text) and all(_USUAL_SETTING.fullmatch(line.strip()) for line in text.split("\n"))
 
 
+def uses_sha256(config: str) -> bool:
+    return bool(re.search(r"(?im)^\s*objectformat\s*=\s*sha256", config))
+
+
 def hooks_folder(config: str, top: str) -> str | None:
     named = _HOOKS_PATH.findall(config)
     return os.path.normpath(os.path.join(top, os.path.expanduser(named[-1].strip()))) if named else None

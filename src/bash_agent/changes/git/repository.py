@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from bash_agent.changes import places
 from bash_agent.changes.delta import Tree
-from bash_agent.changes.git.layout import shared_parts
+from bash_agent.changes.git.layout import shared_parts, uses_sha256
 from bash_agent.changes.git.scratch import Deadline, ScratchGit, Unreadable, config_for
 from bash_agent.changes.versions import list_quietly
 
@@ -45,7 +45,7 @@ class Repository:
 
     @cached_property
     def is_sha256(self) -> bool:
-        return bool(re.search(r"(?im)^\s*objectformat\s*=\s*sha256", self.config(self.new)))
+        return uses_sha256(self.config(self.new))
 
     def config(self, tree: Tree) -> str:
         return tree.text(f"{self.folder}/config", _MAX_LIST_BYTES)

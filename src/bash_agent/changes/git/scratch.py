@@ -24,8 +24,8 @@ class Unreadable(Exception):
 
 
 class Deadline:
-    def __init__(self) -> None:
-        self._end = time.monotonic() + _SECONDS
+    def __init__(self, seconds: float | None = None) -> None:
+        self._end = time.monotonic() + (seconds or _SECONDS)
 
     def check(self) -> float:
         """Returns the seconds that are left."""
