@@ -137,10 +137,7 @@ class Application:
                 continue
             if entry := self._entry(path, contents, may_link=is_whole):
                 entries[path] = entry
-        groups = Groups({path: entry[:2] for path, entry in entries.items()}, contents)
-        for path in [path for path in entries if groups.is_index(path)]:
-            if groups.same_index(*entries[path][:2], path):
-                del entries[path]
+        Groups(entries, contents).drop_same_indexes(entries)
         changes = [each for each in self._draft.changes if not entries.keys().isdisjoint(each.paths)]
         entries = self._other_names(entries) | entries
         # Redo lends itself the rights to work in these. With both dates new, none looks set on purpose.

@@ -14,6 +14,7 @@ from bash_agent.changes.git.scratch import Deadline, ScratchGit, Unreadable
 from bash_agent.changes.sqlite.files import DATABASE_START, JOURNAL_ENDINGS, SMALLEST_PAGE, database_files
 from bash_agent.changes.versions import Version, list_quietly, read_start
 from bash_agent.undo.contents import Contents
+from bash_agent.undo.database import Entry
 
 _OBJECT_FILE = re.compile(r"[0-9a-f]{2}/[0-9a-f]+|pack/pack-\w+\.pack")
 _OBJECT_CACHE = re.compile(r"/objects/(info/(?!alternates)|pack/multi-pack-index)")
@@ -25,10 +26,9 @@ TABLE_LIST = "/reftable/tables.list"
 class Groups:
     """Knows a group by what is on the disk, or is on either side of some changes."""
 
-    def __init__(
-        self, sides: Mapping[str, tuple[Version | None, Version | None]], contents: Contents
-    ) -> None:
-        self._sides, self._contents = sides, contents
+    def __init__(self, entries: Mapping[str, Entry], contents: Contents) -> None:
+        self._sides = {path: (entry.old, entry.new) for path, entry in entries.items()}
+        self._contents = contents
         self._repositories: dict[str, tuple[str, ...]] = {}
         self._databases: dict[str, bool] = {}
 
@@ -100,6 +100,11 @@ class Groups:
         """`git status` rewrites the index with new file dates, but what is staged stays the same."""
         staged = [self._staged(side, path) if side and side.is_file else None for side in (first, second)]
         return staged[0] is not None and staged[0] == staged[1]
+
+    def drop_same_indexes(self, entries: dict[str, Entry]) -> None:
+        for path, entry in list(entries.items()):
+            if self.is_index(path) and self.same_index(entry.old, entry.new, path):
+                del entries[path]
 
     def _staged(self, index: Version, path: str) -> list[str] | None:
         git_dir = os.path.dirname(path)

@@ -102,10 +102,8 @@ class Recorder:
     ) -> None:
         database, scan = self.database, self.database.scan(step)
         entries = (self.scanner.differences(step, save=save) if scan else {}) | summary.entries
-        groups = Groups({path: entry[:2] for path, entry in entries.items()}, database.contents)
-        for path in [path for path in entries if groups.is_index(path)]:
-            if groups.same_index(*entries[path][:2], path):
-                del entries[path]
+        groups = Groups(entries, database.contents)
+        groups.drop_same_indexes(entries)
         delta = StoredDelta(entries, database.contents)
         changes, unsaved = compare(delta), doubts.unsaved_paths(entries)
         in_doubt: set[str] = set()
@@ -122,12 +120,11 @@ class Recorder:
         database.drop_entries(step)
         if changes:
             changes = with_roles(changes, delta)
-            repositories = self._add_companions(entries, changes, groups)
+            objects = self._add_companions(entries, changes, groups)
             entries = {path: _settled(entry) for path, entry in entries.items()}
             database.put_entries(step, entries.items(), keep_old=False)
             spare = budget.spare_files(database, step, entries, changes, self._workspace)
             recording.held_bytes = self._hold(step, entries, changes, summary, spare)
-            objects = {repository: object_files(repository) for repository in repositories}
             recording.step = database.finish_step(
                 step, changes, objects, is_open_ended, summary.token, missed
             )
@@ -145,28 +142,28 @@ class Recorder:
         """Make a step of changes that are yet to be made. Its held files are spare once they have been."""
         database, clock = self.database, self.database.tick()
         step = database.begin_step(work.label, None, work.conversation, work.turn)
-        groups = Groups({path: entry[:2] for path, entry in entries.items()}, database.contents)
-        repositories = self._add_companions(entries, changes, groups)
+        objects = self._add_companions(entries, changes, Groups(entries, database.contents))
         undone = ((path, _settled(entry)._replace(undone=clock)) for path, entry in entries.items())
         database.put_entries(step, undone, keep_old=False)
         held = {new.held for _, new, *_ in entries.values() if new and new.held}
         database.contents.hold(step, ((name, False, True) for name in held))
-        objects = {repository: object_files(repository) for repository in repositories}
         number = database.finish_step(step, changes, objects, False, work.token)
         database.set_state(step, "undone")
         database.mark_unasked(step)  # nobody has read all that it wrote
         assert number
         return number
 
-    def _add_companions(self, entries: dict[str, Entry], changes: list[Change], groups: Groups) -> set[str]:
-        """Note how the unchanged files of each changed group are. Returns the repositories among those."""
+    def _add_companions(
+        self, entries: dict[str, Entry], changes: list[Change], groups: Groups
+    ) -> dict[str, list[str]]:
+        """Note how the unchanged files of each changed group are. Returns each repository's object files."""
         repositories, saver = set(), Saver(self.database, self.unlocker)
         for path in {each for change in changes for side in change.paths for each in groups.companions(side)}:
             if path not in entries:
                 entries[path] = Entry(version := scanning.present_version(path, saver), version)
             if path.endswith("/packed-refs"):
                 repositories.add(os.path.dirname(path))
-        return repositories
+        return {repository: object_files(repository) for repository in repositories}
 
     def _hold(
         self,

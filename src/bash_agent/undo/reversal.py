@@ -177,7 +177,7 @@ class Reversal:
     def _hops(self, entries: dict[str, Entry], taken: dict[str, Entry]) -> Iterator[tuple[str, Hop]]:
         """For the entries that were taken, and for the folders and unchanged files that they rely on."""
         above = places.folders_above(taken)
-        groups = Groups({path: entry[:2] for path, entry in entries.items()}, self._database.contents)
+        groups = Groups(entries, self._database.contents)
         for path, entry in entries.items():
             old, new, doubt, maker, undone = entry
             # Force moves a file in doubt out of the way, but must not take a group apart.

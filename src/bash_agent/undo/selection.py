@@ -121,7 +121,7 @@ def narrowed(
     entries: Mapping[str, Entry], changes: Sequence[Change], paths: Sequence[str], contents: Contents
 ) -> set[str]:
     """A step's paths within `paths`, with the other ends of their moves and the rest of their groups."""
-    groups = Groups({each: entry[:2] for each, entry in entries.items()}, contents)
+    groups = Groups(entries, contents)
     moves = [set(change.paths) for change in changes if change.source]
     chosen = {each for each in entries if places.within_any(each, paths)}
     size = 0

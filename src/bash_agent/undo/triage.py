@@ -15,6 +15,7 @@ from bash_agent.changes.versions import Version, read_version
 from bash_agent.core import Caveat
 from bash_agent.undo import placing
 from bash_agent.undo.contents import Contents, digest_of
+from bash_agent.undo.database import Entry
 from bash_agent.undo.goals import MAX_MERGED_BYTES, Goal, alike, is_folder
 from bash_agent.undo.groups import Groups, is_object_cache
 from bash_agent.undo.processes import holders
@@ -42,7 +43,9 @@ class Triage:
         perhaps while it was writing into the `torn` inodes."""
         self._torn = torn
         self.goals, self.force, self.resumed = goals, force, resumed
-        self.groups = Groups({path: (goal.expected, goal.wanted) for path, goal in goals.items()}, contents)
+        self.groups = Groups(
+            {path: Entry(goal.expected, goal.wanted) for path, goal in goals.items()}, contents
+        )
         self.todo: dict[str, Goal] = {}
         """Paths to create, replace or remove, and folders whose rights are to be set."""
         self.sources: dict[str, str] = {}
