@@ -24,9 +24,9 @@ class Delta(ABC):
     def same_content(self, old_path: str, new_path: str) -> bool:
         """Asked only about two paths of the same type and size."""
 
-    @abstractmethod
     def origins(self, new_path: str) -> Iterable[str]:
-        """Where the thing at this path is known to have been."""
+        """Where the thing at this path is known to have been. Otherwise a move is found by its date."""
+        return ()
 
     def samples(self, path: str) -> tuple[bytes | None, bytes | None]:
         """Enough of a file, before and after, to tell an edit from a replacement."""
@@ -48,9 +48,6 @@ class Unchanged(Delta):
 
     def same_content(self, old_path: str, new_path: str) -> bool:
         return old_path == new_path
-
-    def origins(self, new_path: str) -> Iterable[str]:
-        return ()
 
 
 class Tree:

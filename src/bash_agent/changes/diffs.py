@@ -89,9 +89,7 @@ def _sizes(change: Change, delta: Delta) -> Iterator[int | None]:
 def _has_diff(change: Change, delta: Delta, workspace: str) -> bool:
     keeps_content = change.kind in ("modified", "moved") and not (change.is_rewritten or change.overwrites)
     has_rows = change.impact and not change.impact.caveats  # they are its diff, if any differ
-    return not (keeps_content or has_rows or is_folded(change, workspace)) and None not in _sizes(
-        change, delta
-    )
+    return not (keeps_content or has_rows or is_folded(change, workspace) or None in _sizes(change, delta))
 
 
 def _read(change: Change, delta: Delta, limit: int) -> tuple[bytes, bytes] | None:
@@ -118,7 +116,7 @@ def _shortened(diff: Diff, room: int) -> Diff:
     is_long = any(len(line) > _MAX_LINE_LENGTH for hunk in hunks for line in hunk.lines)
     return replace(
         diff,
-        hunks=tuple(replace(hunk, lines=tuple(map(_clipped, hunk.lines))) for hunk in hunks),
+        hunks=tuple(replace(hunk, lines=tuple(map(clipped, hunk.lines))) for hunk in hunks),
         lines_left_out=len(left_out),
         added_left_out=left_out.count("+"),
         removed_left_out=left_out.count("-"),
@@ -126,8 +124,8 @@ def _shortened(diff: Diff, room: int) -> Diff:
     )
 
 
-def _clipped(line: str) -> str:
-    return line if len(line) <= _MAX_LINE_LENGTH else f"{line[:_MAX_LINE_LENGTH]}..."
+def clipped(text: str, most: int = _MAX_LINE_LENGTH) -> str:
+    return text if len(text) <= most else f"{text[:most]}..."
 
 
 def sketch(old: str, new: str) -> str:

@@ -65,12 +65,8 @@ class Version(NamedTuple):
         return (stat.S_IFMT(self.mode), self.content) == (stat.S_IFMT(other.mode), other.content)
 
     def same_rights(self, other: "Version") -> bool:
-        return (self.mode, self.uid, self.gid, self.attributes) == (
-            other.mode,
-            other.uid,
-            other.gid,
-            other.attributes,
-        )
+        same_owner = (self.uid, self.gid) == (other.uid, other.gid)
+        return same_owner and self.mode == other.mode and self.attributes == other.attributes
 
     def with_rights_of(self, other: "Version") -> "Version":
         return self._replace(mode=other.mode, uid=other.uid, gid=other.gid, attributes=other.attributes)

@@ -125,9 +125,6 @@ class DraftDelta(Delta):
         """An old version that is no longer known is no sign that the file was replaced."""
         return super().samples(path) if self.old_file(path) else (b"", b"")
 
-    def origins(self, new_path: str) -> Iterable[str]:
-        return ()  # a moved file keeps its date, by which it is found
-
 
 def _open(path: str, *, is_real: bool) -> BinaryIO:
     """A real file is not unlocked, not even for a moment."""

@@ -157,10 +157,10 @@ class History:
             yield _about_files("conflicts", conflicts)
         elif fresh:
             yield _about_files("staged", fresh)
-        old, new = self._heads.get(git_dir, (None, ()))
+        heads = self._heads.get(git_dir)
         # A file that changed too was stashed or discarded, which is told already.
         gone = [
             name for name in before.keys() - after.keys() if os.path.basename(name) not in self._changed_names
         ]
-        if old == new and gone:
+        if gone and heads and heads[0] == heads[1]:
             yield _about_files("unstaged", gone)

@@ -5,7 +5,7 @@ import os
 import re
 import zlib
 from collections.abc import Collection, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from bash_agent.changes import places
@@ -50,12 +50,6 @@ class Repository:
     def config(self, tree: Tree) -> str:
         return tree.text(f"{self.folder}/config", _MAX_LIST_BYTES)
 
-    def touched(self, tree: Tree, under: str) -> list[str]:
-        """Files, relative to the git directory."""
-        start, paths = f"{self.folder}/{under}/", tree.touched.items()
-        cut = len(self.folder) + 1
-        return [path[cut:] for path, version in paths if path.startswith(start) and not version.is_folder]
-
     def refs(self, tree: Tree) -> dict[str, str]:
         if not tree.has(f"{self.folder}/HEAD"):
             return {}
@@ -97,23 +91,22 @@ class Repository:
         """The commit it was made on, that of its index, and that of its untracked files if there is one."""
         return self._git.run("rev-parse", f"{stash}^@")
 
+    def _rev_list(self, tip: str, without: Iterable[str], *options: str) -> list[str]:
+        lines = [tip, *(f"^{each}" for each in set(without) if each)]
+        return self._git.run("rev-list", *options, "--stdin", lines=lines)
+
     def count(self, tip: str, without: Iterable[str]) -> int:
         """The commits that lead to `tip`, and to none of the others."""
-        lines = [tip, *(f"^{each}" for each in set(without) if each)]
-        return int(self._git.run("rev-list", "--count", "--stdin", lines=lines)[0]) if tip else 0
+        return int(self._rev_list(tip, without, "--count")[0]) if tip else 0
 
     def knows(self, commit: str) -> bool:
         return not self._git.run("cat-file", "--batch-check", lines=[commit])[0].endswith("missing")
 
     def commits(self, tip: str, without: Iterable[str], most: int) -> tuple[int, tuple[str, ...]]:
         """As `count`, with the subjects of the latest. What is not here among the others is passed over."""
-        lines, walk = (
-            [tip, *(f"^{each}" for each in set(without))],
-            ("rev-list", "--ignore-missing", "--stdin"),
-        )
-        shown = self._git.run(*walk, f"--max-count={most}", "--format=>%<(60,trunc)%s", lines=lines)
-        subjects = tuple(line[1:].rstrip() for line in shown if line.startswith(">"))
-        return int(self._git.run(*walk, "--count", lines=lines)[0]), subjects
+        walk = partial(self._rev_list, tip, set(without), "--ignore-missing")
+        shown = walk(f"--max-count={most}", "--format=>%<(60,trunc)%s")
+        return int(walk("--count")[0]), tuple(line[1:].rstrip() for line in shown if line.startswith(">"))
 
     def differing(self, first: str, second: str) -> list[str]:
         return self._git.run("diff-tree", "-r", "-z", "--name-only", first, second, end="\0")
@@ -230,7 +223,10 @@ class Repository:
     def _copy_new_objects(self, scratch: ScratchGit) -> None:
         """Those of a rehearsal are not on the disk. History needs no blobs, which are most of them."""
         room = _MAX_BYTES
-        for name in filter(_LOOSE_OR_PACK.fullmatch, self.touched(self.new, "objects")):
+        names = (
+            places.shown(path, self.folder) for path, new in self.new.touched.items() if not new.is_folder
+        )
+        for name in filter(_LOOSE_OR_PACK.fullmatch, names):
             self._deadline.check()
             if os.path.lexists(path := f"{self.folder}/{name}") or _is_blob(self.new.start(path, 512)):
                 continue

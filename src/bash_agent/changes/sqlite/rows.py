@@ -54,14 +54,14 @@ def _authorize(
 
 def compare_rows(old: Path, new: Path, deadline: float) -> tuple[Impact, tuple[str, ...]]:
     """With a few of the rows. A file that is missing stands for an empty database."""
-    seconds = deadline - time.monotonic()
     with contextlib.closing(sqlite3.connect(old)) as connection:
-        return _Comparison(connection, new, deadline).run(seconds)
+        return _Comparison(connection, new, deadline).run()
 
 
 class _Comparison:
     def __init__(self, connection: sqlite3.Connection, new: Path, deadline: float) -> None:
         self._query, self._deadline = connection.execute, deadline
+        self._seconds = deadline - time.monotonic()
         connection.text_factory = lambda data: data.decode(errors="replace")
         self._query("PRAGMA trusted_schema = OFF")
         self._query("ATTACH ? AS later", (str(new),))
@@ -108,7 +108,7 @@ class _Comparison:
         (rows,) = self._query(f"SELECT count(*) FROM {source}").fetchone()
         return _Stored(source, columns, key, rowid, page, rows)
 
-    def run(self, seconds: float) -> tuple[Impact, tuple[str, ...]]:
+    def run(self) -> tuple[Impact, tuple[str, ...]]:
         names = [[name for sort, name in side if sort == "table"] for side in (self._old, self._new)]
         gone, come = ([name for name in one if name not in other] for one, other in (names, names[::-1]))
         late, failed = [], []
@@ -126,10 +126,9 @@ class _Comparison:
                 else:
                     failed.append(Caveat("rows.table_failed", (name, str(error))))
         self._facts += self._other_things()
-        caveats = [*failed, Caveat("rows.slow", tuple(late), round(seconds))] if late else failed
-        return Impact("sqlite", "", tuple(self._tables), tuple(self._facts), tuple(caveats)), tuple(
-            self._samples.lines
-        )
+        caveats = [*failed, Caveat("rows.slow", tuple(late), round(self._seconds))] if late else failed
+        impact = Impact("sqlite", "", tuple(self._tables), tuple(self._facts), tuple(caveats))
+        return impact, tuple(self._samples.lines)
 
     def _other_things(self) -> Iterator[Fact]:
         """Those that go with their table are not told apart."""
@@ -311,9 +310,7 @@ def _surplus(old: _Stored, new: _Stored, pairs: _Pairs) -> str:
         stays = f"n.{other.rowid} NOT NULL AND {_same('n', named)}" if one.rowid and other.rowid else "0"
         return f"SELECT {cells}, {sign} AS sign FROM {_joined(one, other)} WHERE NOT ({stays})"
 
-    back, columns = (
-        [(after, before) for before, after in pairs],
-        ", ".join(f"c{n}" for n in range(len(pairs))),
-    )
+    back = [(after, before) for before, after in pairs]
+    columns = ", ".join(f"c{n}" for n in range(len(pairs)))
     both = f"{moved(old, new, pairs, 1)} UNION ALL {moved(new, old, back, -1)}"
     return f"SELECT {columns}, sum(sign) AS surplus FROM ({both}) GROUP BY {columns} HAVING surplus > 0"

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from bash_agent.changes.diffs import clipped
 from bash_agent.policy.secret_shapes import MASK, is_secret_name
 from bash_agent.policy.secrets import Masker
 
@@ -21,7 +22,7 @@ class Samples:
     ) -> None:
         """`shown` are the places of the columns to show."""
         cells = [*self._cells(columns, values)]
-        self.lines.append(_clipped(f"{sign} {table}: {', '.join(cells[n] for n in shown)}", _ROW_CHARS))
+        self.lines.append(clipped(f"{sign} {table}: {', '.join(cells[n] for n in shown)}", _ROW_CHARS))
 
     def _cells(self, columns: Sequence[str], values: Sequence[object]) -> Iterator[str]:
         """A row may also be a setting, whose name says that the next value is secret."""
@@ -34,7 +35,7 @@ class Samples:
             elif isinstance(value, bytes):
                 shown = f"({len(value):,} bytes)"
             elif isinstance(value, str):
-                shown = repr(_clipped(self._masker.mask(value[:_SEARCHED_CHARS]), _VALUE_CHARS))
+                shown = repr(clipped(self._masker.mask(value[:_SEARCHED_CHARS]), _VALUE_CHARS))
             else:
                 shown = str(value)
             follows_a_name = isinstance(value, str) and len(value) <= _VALUE_CHARS and _names_a_secret(value)
@@ -47,7 +48,3 @@ def _names_a_secret(name: str) -> bool:
     return any(
         is_secret_name(part) or is_secret_name(part.upper()) for part in (name[: end.start()] for end in ends)
     )
-
-
-def _clipped(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]}..."
