@@ -55,9 +55,8 @@ class Application:
     ) -> None:
         self._folder, self._draft, self._delta, self._store = folder, draft, delta, store
         self._force = force
-        self._generated = {each.path for each in Summary(draft.changes, draft.workspace).generated} - {
-            *draft.runs_later
-        }
+        generated = Summary(draft.changes, draft.workspace).generated
+        self._generated = {each.path for each in generated} - set(draft.runs_later)
         self._roots = {each.root for each in draft.changes if each.path in self._generated}
         self._left: set[str] = set()
         self._chosen: set[str] = set()

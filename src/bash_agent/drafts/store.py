@@ -75,7 +75,8 @@ class DraftStore:
         found = []
         for folder in [self._open(path.parent.name) for path in self.folder.glob("*/journal")]:
             with contextlib.suppress(DraftError):
-                found += [] if (facts := folder.facts).ending else [(folder, facts)]
+                if not (facts := folder.facts).ending:
+                    found.append((folder, facts))
         return sorted(found, key=lambda each: -each[1].time)
 
     def of(self, conversation: str, workspace: str) -> DraftFolder | None:

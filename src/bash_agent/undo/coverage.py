@@ -27,11 +27,11 @@ _SURVEY_SECONDS = 3
 
 
 class Coverage:
-    def __init__(self, workspace: str, max_bytes: int, own: list[str]) -> None:
-        """`own` are the folders of the stores, and of what undo keeps."""
-        self.excluded = [*places.own_folders(), *own]
+    def __init__(self, workspace: str, max_bytes: int, stores: str, kept: str) -> None:
+        """`stores` and `kept` are the folders of all stores, and of what undo keeps."""
+        self.excluded = [*places.own_folders(), stores, kept]
         """Never in a snapshot, even inside the workspace."""
-        self._own = own[:1]
+        self._stores = stores
         self._workspace = workspace
         self._max_bytes = max_bytes
 
@@ -117,9 +117,8 @@ class Coverage:
         ):
             with contextlib.suppress(OSError):
                 if (version := read_version(path)) and not can_make_with_owner(path, version):
-                    foreign.setdefault("gap.group" if version.uid == os.geteuid() else "gap.user", []).append(
-                        path
-                    )
+                    kind = "gap.group" if version.uid == os.geteuid() else "gap.user"
+                    foreign.setdefault(kind, []).append(path)
         for kind, paths in foreign.items():
             yield Caveat(kind, tuple(paths))
 
@@ -147,7 +146,7 @@ class Coverage:
         for change in changes:
             cancel.check()
             for path, is_lost in _paths_of(change):
-                if places.within_any(path, self._own if is_recorded else self.excluded):
+                if places.within_any(path, [self._stores] if is_recorded else self.excluded):
                     obstacles |= {"undo.store": path} if is_lost else {}
                     continue
                 named.setdefault(path, False)

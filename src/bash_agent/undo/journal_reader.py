@@ -248,7 +248,7 @@ class JournalReader:
         entries = self._summary.entries
         lost = {file.version.identity for file in self._files.values() if file.held == ""}
         appended = {file.version.identity for file in self._files.values() if file.is_appended}
-        disks = {file.version.identity: file.disk for file in self._files.values()}
+        disk_by_file = {file.version.identity: file.disk for file in self._files.values()}
         numbers = {entry.old.inode for entry in entries.values() if entry.old}
         by_inode = {
             (places.disk_of(path), new.inode): path
@@ -260,7 +260,9 @@ class JournalReader:
             if not (old and old.is_file) or old.content or old.identity in lost:
                 continue
             has_stayed = here and here.is_file and here.inode == old.inode
-            if not (place := path if has_stayed else by_inode.get((disks.get(old.identity), old.inode))):
+            if not (
+                place := path if has_stayed else by_inode.get((disk_by_file.get(old.identity), old.inode))
+            ):
                 continue
             new = entries[place].new
             assert new
@@ -290,7 +292,8 @@ class JournalReader:
             return entry
         if is_untouched or (old.identity == new.identity and old.held in ("", new.held)):
             return entry
-        if not (after := self._source(path, new)) or not (before := self._source(self._place_of(old), old)):
+        place = self._places.get(old.identity, "")
+        if not (after := self._source(path, new)) or not (before := self._source(place, old)):
             return entry
         if old.size <= CHEAP_COPY_BYTES:
             first, second = (
@@ -313,9 +316,6 @@ class JournalReader:
     @functools.cached_property
     def _places(self) -> dict[tuple[int, ...], str]:
         return {entry.new.identity: path for path, entry in self._summary.entries.items() if entry.new}
-
-    def _place_of(self, version: Version) -> str:
-        return self._places.get(version.identity, "")
 
     def _source(self, path: str, version: Version) -> str | None:
         """A file from which the version can be read."""

@@ -73,13 +73,17 @@ class KeptWriter:
         self.sizes: dict[str, int] = {}
         self.moved: list[str] = []
 
+    def _place_for(self, path: str) -> Path:
+        target = self._recent / path.lstrip("/")
+        paths.make_private_dir(target.parent)
+        return target
+
     def save(self, path: str, *, stays: bool = False) -> None:
         """Call it just before `path` is removed or replaced, or with `stays` before it is written to."""
         status = os.lstat(path)
         if path in self.sizes or not (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
             return
-        target = self._recent / path.lstrip("/")
-        paths.make_private_dir(target.parent)
+        target = self._place_for(path)
         # A link needs no space, but it would share later edits with any other name that the file has.
         if not stays and status.st_nlink == 1:
             with contextlib.suppress(OSError):
@@ -91,15 +95,12 @@ class KeptWriter:
     def write(self, path: str, version: Version, contents: Contents) -> None:
         """Keep a version that only the store has."""
         if contents.has(version):
-            target = self._recent / path.lstrip("/")
-            paths.make_private_dir(target.parent)
-            placing.build(str(target), version, contents)
+            placing.build(str(self._place_for(path)), version, contents)
             self.sizes[path] = version.size
 
     def adopt(self, file: Path, path: str) -> None:
         """Keep a file of the store's as `path`."""
-        target = self._recent / path.lstrip("/")
-        paths.make_private_dir(target.parent)
+        target = self._place_for(path)
         try:
             os.link(file, target)
         except OSError:

@@ -65,18 +65,10 @@ class Remotes:
         self._run("DELETE FROM remotes WHERE step = ?", (step,))
         for each in changes:
             copy = each.copy and os.path.relpath(each.copy, self._store)
-            values = (
-                step,
-                schema.dump(each.impact),
-                json.dumps(each.address),
-                each.old,
-                each.new,
-                copy,
-                json.dumps(cwd),
-            )
+            impact, address = schema.dump(each.impact), json.dumps(each.address)
             self._run(
                 "INSERT INTO remotes VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, 0)",
-                values,
+                (step, impact, address, each.old, each.new, copy, json.dumps(cwd)),
             )
             if copy:
                 self._hold(step, self._store / copy)

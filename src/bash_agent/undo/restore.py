@@ -42,16 +42,11 @@ class Restoration:
 
         `announce` is given an inode before it is changed in place, which a kill can leave half done.
         """
-        self._announce = announce
+        self._remember, self._announce = remember, announce
         self._triage, self._goals = triage, triage.goals
         self._todo = {path: goal for path, goal in triage.todo.items() if not triage.keeps_folder(path)}
         self._sources = dict(triage.sources)
-        self._contents, self._unlocker, self._kept_writer, self._remember = (
-            contents,
-            unlocker,
-            kept_writer,
-            remember,
-        )
+        self._contents, self._unlocker, self._kept_writer = contents, unlocker, kept_writer
         self._case_aliases = set(map(places.folded_case, triage.case_aliases))
         self._drafts: dict[str, str] = {}
         self._links: dict[tuple[int, ...], str] = {}
@@ -157,13 +152,10 @@ class Restoration:
             self._remove(path)
         # What has been put back since may have made room.
         self._is_short_of_room = True
-        self._place_all(
-            [
-                path
-                for path in order
-                if is_disk_full(self.failed.get(path, OSError())) and self.failed.pop(path)
-            ]
-        )
+        retried = [path for path in order if path in self.failed and is_disk_full(self.failed[path])]
+        for path in retried:
+            del self.failed[path]
+        self._place_all(retried)
         for target, source in self._triage.sources.items():  # what could not be placed must not stay hidden
             with contextlib.suppress(OSError):
                 if target in self.failed and target in self._sources and not self._is_taken(source):

@@ -165,11 +165,10 @@ class Reversal:
         if self._undone_at and not step.attempt:
             paths = {path for path in paths if entries[path].undone == self._undone_at}
         others = {path for path in paths if entries[path].maker == "other" and not entries[path].undone}
-        if self._back and not (self._path and self._force):
-            self._left_alone |= others_changes({path: entries[path] for path in others})
+        if not (self._back and self._path and self._force):
             paths -= others
-        elif not self._back:
-            paths -= others
+            if self._back:
+                self._left_alone |= others_changes({path: entries[path] for path in others})
         return {
             path: entries[path] for path in paths if step.attempt or bool(entries[path].undone) != self._back
         }

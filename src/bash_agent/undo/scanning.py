@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 
 from bash_agent.cancel import Cancel
 from bash_agent.changes import places
-from bash_agent.changes.places import mounts_in
 from bash_agent.changes.rights import Unlocker
 from bash_agent.changes.sqlite.files import JOURNAL_ENDINGS, database_files
 from bash_agent.changes.versions import Version, list_quietly
@@ -71,7 +70,7 @@ class Scanner:
         foreseen = {*plan.named, *places.folders_above(plan.named)}
         scan = Scan(
             survey.scope if survey else None,
-            list(mounts_in(survey.scope.root)) if survey else [],
+            list(places.mounts_in(survey.scope.root)) if survey else [],
             list(versions),
             sorted(foreseen) if plan.previewed else None,
             list(plan.named),
@@ -99,7 +98,7 @@ class Scanner:
         if not (scan and scan.scope):
             return Saver(self._database, self._unlocker, deadline=deadline)
         # Files that a mount hid or brought were not deleted or created.
-        remounted = set(scan.mounts) ^ mounts_in(scan.scope.root).keys()
+        remounted = set(scan.mounts) ^ places.mounts_in(scan.scope.root).keys()
         survey = take_survey(scan.scope, self._coverage.excluded, Cancel(), self._unlocker, avoid=remounted)
         saver = Saver(self._database, self._unlocker, skip=self._coverage.oversize(survey), deadline=deadline)
         found = update_snapshot(survey, saver)

@@ -140,7 +140,7 @@ class UndoStore:
         self._max_bytes = max_bytes
         self._max_seconds = max_days * budget.DAY_SECONDS
         own = [os.path.realpath(each) for each in (stores, stores.parent / "kept")]
-        self._coverage = Coverage(self.workspace, max_bytes, own)
+        self._coverage = Coverage(self.workspace, max_bytes, *own)
         locate.follow_rename(stores, self.workspace)
         self._folder = StoreFolder(stores, self.workspace)
         self._has_cleaned_up = False

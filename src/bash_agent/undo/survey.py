@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from bash_agent.cancel import Cancel
 from bash_agent.changes import places
-from bash_agent.changes.places import foreign_mounts
 from bash_agent.changes.rights import Unlocker
 from bash_agent.changes.versions import open_quietly
 from bash_agent.sandbox.recording.backups import SIDE_STORE
@@ -125,7 +124,7 @@ def take_survey(
 ) -> Survey:
     """Raises `TooLarge` past either limit. Without an `unlocker`, nothing at all is changed."""
     deadline = time.monotonic() + seconds
-    barred = {*avoid, *foreign_mounts(scope.root)}
+    barred = {*avoid, *places.foreign_mounts(scope.root)}
     hidden: dict[str, list[str]] = {}
     for own in excluded:
         hidden.setdefault(os.path.dirname(own), []).append(os.path.basename(own))

@@ -62,6 +62,9 @@ SENTENCES = {
     "beyond.reversible": "undo can take it back, after a yes of its own",
     "beyond.not_found": "the last preview did not reach it",
     "beyond.undo_off": "CANNOT BE UNDONE: undo is off",
+    "remote.changed": "it has changed since",
+    "remote.unknown": "it may have changed since, as it was not read after the command",
+    "remote.failed": "{0}",
     "rows.large": "its rows are not compared: it is larger than {size}",
     "rows.many": "its rows are not compared: more than {number:.0f} databases change",
     "rows.slow": "the rows of {names} are not compared: that would take over {number:.0f} s",
@@ -86,8 +89,6 @@ SENTENCES = {
     "postgres.unchanged": "no row differs, nor does the schema",
     "postgres.differs": "it differs, but in no table's rows",
     "postgres.unread": "it was saved, but could not be compared afterwards",
-    "remote.changed": "it has changed since",
-    "remote.unknown": "it may have changed since, as it was not read after the command",
     "postgres.no_copy": "bash-agent never drops a database",
     "postgres.not_restored": "{0}. For pg_restore, its dump is {1}",
     "postgres.left": "these are not as they were: {names}",
@@ -97,7 +98,6 @@ SENTENCES = {
     "apt.nothing": "it would install and remove nothing",
     "apt.old_lists": "that is by the present lists of packages, before their update",
     "apt.apart": "each use of apt is simulated without what the earlier ones do",
-    "remote.failed": "{0}",
     # Why there is a question whatever the mode.
     "warning.not_saved": "NOT SAVED, so a yes goes on without undo for {0}: {causes}",
     "warning.not_utf8": "it holds U+FFFD, the stand-in for text that is not UTF-8: "
@@ -273,7 +273,7 @@ def say(caveat: Caveat, workspace: str, *, is_temporary: bool = False) -> str:
     subjects = [*caveat.subjects, "", ""]
     path = places.shown(subjects[0], workspace)
     causes = [say(cause, workspace) for cause in caveat.causes]
-    nearby, others = _near(subjects[0], workspace), len(caveat.subjects) - 1
+    nearby = _near(subjects[0], workspace)
     # A far gate, or a newer release, may name a kind that is not known here.
     return SENTENCES.get(caveat.kind, "{kind}: {names}").format(
         *subjects[:2],
@@ -281,8 +281,8 @@ def say(caveat: Caveat, workspace: str, *, is_temporary: bool = False) -> str:
         number=caveat.number,
         size=format_size(caveat.number),
         path=path,
-        paths=f"{nearby} and {others:,} more" if others > 0 else nearby,
-        are="are" if others > 0 else "is",
+        paths=first_few([nearby, *caveat.subjects[1:]], 1),
+        are="are" if len(caveat.subjects) > 1 else "is",
         near=nearby,
         names=first_few(caveat.subjects, _MOST_NAMES),
         changes=path or "its changes",
