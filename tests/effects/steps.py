@@ -14,6 +14,11 @@ ONLY_SCANNED = pytest.mark.parametrize("way", [SCANNED], ids=["scanned"])
 SURE = Selection(with_doubts=True)
 
 
+def first_cmd(outcome):
+    """Of the steps that an undo or a redo took. None if there was nothing to do."""
+    return outcome.steps[0].cmd if outcome.steps else None
+
+
 def start(cmd, recording, cwd):
     prefix = Recorded(recording.watch).prefix(str(cwd)) if recording.watch else ()
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)

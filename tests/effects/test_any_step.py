@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from effects.steps import first_cmd
 from effects.trees import picture, sh, summary, texts
 from support.words import said
 
@@ -32,10 +33,10 @@ def test_a_step_in_the_middle_keeps_the_later_ones_and_all_numbers(work, run, st
         run(cmd)
     assert summary(store.undo(Selection(1)).changes, work) == ["created b"]
     assert sorted(os.listdir(work)) == ["a", "b", "e", "x", "y"]
-    assert store.undo(Selection(1)).cmd is None
+    assert first_cmd(store.undo(Selection(1))) is None
     run("touch z")
     assert [(step.number, step.undone) for step in store.steps()] == [(n, n == 1) for n in range(1, 6)]
-    assert store.redo().cmd is None and store.redo(Selection(1)).complete and not (work / "b").exists()
+    assert first_cmd(store.redo()) is None and store.redo(Selection(1)).complete and not (work / "b").exists()
     with pytest.raises(UsageError, match="no step 9"):
         store.undo(Selection(9))
 
@@ -109,7 +110,7 @@ def test_a_turn_goes_back_and_forth_as_one(work, run, store):
     assert [step.number for step in outcome.steps] == [4, 3, 2] and outcome.changes == foreseen.changes
     assert picture(work) == before
     assert store.redo().complete and picture(work) == after
-    assert store.undo(TURN).complete and store.undo(TURN).cmd == "touch earlier"
+    assert store.undo(TURN).complete and first_cmd(store.undo(TURN)) == "touch earlier"
 
 
 def test_the_users_edit_between_two_steps_of_a_turn_stays(work, run, store, need):
@@ -136,8 +137,8 @@ def test_a_step_that_only_dates_a_folder_is_undone_and_redone(work, run, store):
     run("touch -d 2001-02-03 d")
     after = picture(work)
     for _ in range(2):
-        assert store.undo().cmd and picture(work) == before
-        assert store.redo().cmd and picture(work) == after
+        assert first_cmd(store.undo()) and picture(work) == before
+        assert first_cmd(store.redo()) and picture(work) == after
 
 
 def test_one_path_comes_from_the_last_step_that_changed_it(work, run, store):
@@ -150,10 +151,10 @@ def test_one_path_comes_from_the_last_step_that_changed_it(work, run, store):
         assert sorted(os.listdir(work)) == names.split()
     assert sorted(texts(work)) == ["a", "d/c", "n/g"]
     assert [step.partly_undone for step in store.steps()] == [True, True]
-    assert store.undo(Selection(path=f"{work}/a")).cmd is None
+    assert first_cmd(store.undo(Selection(path=f"{work}/a"))) is None
     assert all(store.redo().complete for _ in range(3)) and texts(work) == after
     assert store.undo(Selection(path=f"{work}/d/c")).complete
-    assert store.undo().complete and store.undo().complete and store.undo().cmd is None
+    assert store.undo().complete and store.undo().complete and first_cmd(store.undo()) is None
     assert {name: node[:2] for name, node in picture(work).items()} == {n: v[:2] for n, v in before.items()}
 
 
@@ -169,8 +170,14 @@ def test_a_conversation_takes_back_its_own_steps(work, run, store):
     run("rm a", conversation="first")
     run("rm b", conversation="second")
     own = Selection(conversations={"first"})
-    assert store.undo(own).cmd == "rm a" and (store.undo(own).cmd, store.undo(own).next.number) == (None, 2)
-    assert store.redo(Selection(conversations={"second"})).cmd is None and store.redo(own).cmd == "rm a"
+    assert first_cmd(store.undo(own)) == "rm a" and (
+        first_cmd(store.undo(own)),
+        store.undo(own).next.number,
+    ) == (None, 2)
+    assert (
+        first_cmd(store.redo(Selection(conversations={"second"}))) is None
+        and first_cmd(store.redo(own)) == "rm a"
+    )
 
 
 def test_the_net_diff_applies_with_git(work, run, store, tmp_path, need):

@@ -3,7 +3,7 @@ import time
 from dataclasses import replace
 
 import pytest
-from effects.steps import BOTH_WAYS, ONLY_SCANNED, RECORDED, SCANNED, SURE
+from effects.steps import BOTH_WAYS, ONLY_SCANNED, RECORDED, SCANNED, SURE, first_cmd
 from effects.trees import picture, settle, sh, summary
 from support.words import problems, said
 
@@ -50,7 +50,7 @@ def test_a_file_that_no_snapshot_takes_is_named_before_and_after(work, big, run,
     outcome = store.undo()
     assert problems(outcome) == ["big.iso was not saved, so its content cannot be restored"]
     assert os.listdir(work) == ["small"]
-    assert store.undo().cmd is None
+    assert first_cmd(store.undo()) is None
 
 
 def test_a_deletion_over_the_budget_costs_no_copy_either_way(work, big, run, store):
@@ -186,7 +186,7 @@ def test_says_when_it_holds_space_and_clear_frees_it(work, run):
     (work / "junk").write_bytes(b"x" * 12_000_000)
     assert run("rm junk", store=store).held_bytes == 12_000_000
     assert UndoStore(work).clear() > 12_000_000
-    assert (store.size(), store.undo().cmd) == (0, None)
+    assert (store.size(), first_cmd(store.undo())) == (0, None)
     run("touch n", store=store)
     assert store.undo().complete
 

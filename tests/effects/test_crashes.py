@@ -7,6 +7,7 @@ import sqlite3
 from pathlib import Path
 
 import pytest
+from effects.steps import first_cmd
 from effects.trees import picture, sh
 from support.processes import eventually
 from support.words import problems, said
@@ -53,7 +54,7 @@ def test_after_a_kill_the_journal_becomes_a_step_and_later_work_is_not_in_it(wor
     python(script, status=-signal.SIGKILL)
     (work / "mine").write_text("mine")
     outcome = store.undo()
-    assert (outcome.cmd, outcome.complete) == ("killed", True)
+    assert (first_cmd(outcome), outcome.complete) == ("killed", True)
     assert {**picture(work), ".": 0, "mine": 0} == {**before, ".": 0, "mine": 0} and (work / "mine").exists()
 
 

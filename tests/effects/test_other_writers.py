@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
-from effects.steps import BOTH_WAYS, ONLY_SCANNED, RECORDED, SURE
+from effects.steps import BOTH_WAYS, ONLY_SCANNED, RECORDED, SURE, first_cmd
 from effects.trees import picture, sh, summary, texts
 from support.processes import eventually
 from support.words import problems, said
@@ -237,7 +237,7 @@ def test_a_command_that_changed_only_what_is_not_watched_bars_a_plain_undo(work,
         outcome = store.undo()
         assert (outcome.steps, outcome.unrecorded.cmd, outcome.next) == ([], cmd, (1, "rm a"))
     run("rm b")
-    assert store.undo().cmd == "rm b" and store.undo().unrecorded and not (work / "a").exists()
+    assert first_cmd(store.undo()) == "rm b" and store.undo().unrecorded and not (work / "a").exists()
     assert store.undo(Selection(1)).complete and (work / "a").exists()
 
 
@@ -254,4 +254,4 @@ def test_a_command_that_is_known_to_change_nothing_does_not(work, run, rehearse,
     run("rm b", turn="t")
     run("true", rehearse("true"))
     run("true", way=RECORDED)
-    assert [store.undo().cmd for _ in range(3)] == ["rm b", "rm a", None]
+    assert [first_cmd(store.undo()) for _ in range(3)] == ["rm b", "rm a", None]

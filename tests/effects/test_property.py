@@ -6,7 +6,7 @@ import stat
 from shlex import quote
 
 import pytest
-from effects.steps import SCANNED, SURE
+from effects.steps import SCANNED, SURE, first_cmd
 from effects.trees import picture
 from support.words import why_incomplete
 
@@ -166,10 +166,10 @@ def test_preview_and_undo_agree_with_what_really_happens(seed, work, rehearse, r
         if outcome.unrecorded:  # a command that had no preview, and changed nothing
             outcome = store.undo(Selection(step=outcome.next.number, with_doubts=True))
         assert outcome.complete, outcome
-        assert view(picture(work)) == view(expected), outcome.cmd
-    assert store.undo().cmd is None
+        assert view(picture(work)) == view(expected), first_cmd(outcome)
+    assert first_cmd(store.undo()) is None
     for expected in history[1:]:
         outcome = store.redo()
         assert outcome.complete, outcome
-        assert view(picture(work)) == view(expected), outcome.cmd
-    assert store.redo().cmd is None
+        assert view(picture(work)) == view(expected), first_cmd(outcome)
+    assert first_cmd(store.redo()) is None

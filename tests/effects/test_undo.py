@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from effects.steps import BOTH_WAYS, ONLY_SCANNED, SCANNED, SURE, start
+from effects.steps import BOTH_WAYS, ONLY_SCANNED, SCANNED, SURE, first_cmd, start
 from effects.trees import picture, sh, summary
 from support.processes import eventually
 from support.words import said
@@ -62,7 +62,7 @@ def test_undo_and_redo_are_exact_after_a_restart(cmd, work, run, need):
     after = look()
     for _ in range(2):
         outcome = UndoStore(work).undo(SURE)
-        assert (outcome.cmd, outcome.conflicts, outcome.problems, outcome.missed) == (cmd, {}, {}, [])
+        assert (first_cmd(outcome), outcome.conflicts, outcome.problems, outcome.missed) == (cmd, {}, {}, [])
         assert look() == before
         assert UndoStore(work).redo().complete
         assert look() == after
@@ -78,14 +78,14 @@ def test_root_previews_and_gives_back_another_users_files(work, rehearse, run, s
 
 
 def test_steps_are_listed_and_a_new_one_ends_redo(work, run, store):
-    assert (store.undo().cmd, store.steps(), store.size()) == (None, [], 0)
+    assert (first_cmd(store.undo()), store.steps(), store.size()) == (None, [], 0)
     for cmd in ("rm a", "ls; touch t; rm t", "mv b z"):
         run(cmd)
     assert summary(store.undo().changes, work) == ["moved z -> b"]
     listed = [(step.cmd, summary(step.changes, work), step.undone) for step in store.steps()]
     assert listed == [("rm a", ["deleted a"], False), ("mv b z", ["moved b -> z"], True)]
     run("touch n")
-    assert store.redo().cmd is None
+    assert first_cmd(store.redo()) is None
     assert [step.cmd for step in store.steps()] == ["rm a", "mv b z", "touch n"]
 
 
@@ -124,7 +124,7 @@ def test_the_users_later_work_is_a_conflict_and_force_keeps_it(cmd, since, mine,
     assert outcome.complete, outcome
     assert picture(work) == before
     assert b"mine\n" in [node.content for node in picture(outcome.kept[0]).values()]
-    assert store.undo().cmd is None
+    assert first_cmd(store.undo()) is None
 
 
 def test_redo_does_not_overwrite_the_users_work_either(work, run, store):
@@ -265,11 +265,15 @@ def test_overlapping_commands_of_two_agents_keep_their_own_changes(work, run, st
         assert summary(run("rm link", store=other).changes, work) == ["deleted link"]
         run("touch n", store=other)
         eventually(lambda: not (work / "d/c").exists())
-        assert other.undo().cmd == "touch n"
+        assert first_cmd(other.undo()) == "touch n"
 
     slow = run(cmd := "rm a; until [ -e n ]; do :; done; rm d/c; while [ -e n ]; do :; done", meanwhile=quick)
     assert summary(slow.changes, work) == ["deleted a", "deleted d/c"]
-    assert [other.undo().cmd, store.undo().cmd, store.undo().cmd] == [cmd, "rm link", None]
+    assert [first_cmd(other.undo()), first_cmd(store.undo()), first_cmd(store.undo())] == [
+        cmd,
+        "rm link",
+        None,
+    ]
     assert sorted(os.listdir(work)) == ["a", "b", "d", "link"]
 
 
@@ -281,7 +285,11 @@ def test_where_two_scans_overlap_their_previews_tell_whose_change_is_whose(work,
         quick = run("rm d/c link", rehearse("rm link"), store=other)
     assert summary(quick.changes, work) == ["deleted link"]
     assert summary(slow.changes, work) == ["deleted a", "deleted d/c"]
-    assert [other.undo().cmd, store.undo().cmd, store.undo().cmd] == ["slow", "rm d/c link", None]
+    assert [first_cmd(other.undo()), first_cmd(store.undo()), first_cmd(store.undo())] == [
+        "slow",
+        "rm d/c link",
+        None,
+    ]
     assert sorted(os.listdir(work)) == ["a", "b", "d", "link"]
 
 

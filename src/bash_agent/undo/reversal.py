@@ -70,10 +70,6 @@ class Outcome:
     remotes: list[RemoteOutcome] = field(default_factory=list)
 
     @property
-    def cmd(self) -> str | None:
-        return self.steps[0].cmd if self.steps else None
-
-    @property
     def complete(self) -> bool:
         return self.has_all_files and all(each.is_done for each in self.remotes)
 
