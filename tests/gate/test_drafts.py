@@ -5,15 +5,18 @@ import os
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from effects.trees import picture, settle, sh, summary, texts
 from support.processes import eventually
 from support.words import said
 
-from bash_agent.drafts.folder import DraftError
+from bash_agent.drafts.folder import DraftError, DraftFolder
+from bash_agent.drafts.mounted import Mounted
 from bash_agent.drafts.store import DraftChanged
 from bash_agent.sandbox.bubblewrap import SandboxUnavailable
 from bash_agent.undo.restore import Restoration
@@ -382,6 +385,27 @@ def test_a_job_is_held_to_the_cap_too(draft):
     session.run("sleep 1; while :; do head -c 500000 /dev/urandom >> big; sleep 0.02; done &")
     eventually(lambda: not session.bash.jobs[0].running)
     assert "reached its cap" in session.run("rm big").note
+
+
+def test_a_command_that_begins_as_the_caps_thread_ends_is_held_to_it(tmp_path):
+    has_looked, has_begun, was_stopped = (threading.Event() for _ in range(3))
+    holder = SimpleNamespace(members=has_looked.set, kill_members=was_stopped.set)
+    mounted = Mounted(DraftFolder.create(tmp_path, str(tmp_path), ""), holder, 1 << 20)
+
+    class Lock(threading.Semaphore):
+        def __exit__(self, *_):
+            self.release()
+            if has_looked.is_set() and threading.current_thread() is not threading.main_thread():
+                has_begun.wait(10)
+
+    mounted._lock = Lock()
+    with mounted.capped():
+        pass
+    assert has_looked.wait(10)
+    with mounted.capped():
+        has_begun.set()
+        (mounted.folder.path / "big").write_bytes(os.urandom(2 << 20))
+        assert was_stopped.wait(10)
 
 
 def test_without_overlays_it_says_so_and_asks_about_each_command(draft, work, monkeypatch):

@@ -142,19 +142,19 @@ class Mounted:
         return was_full
 
     def _keep_watch(self) -> None:
-        looked = time.monotonic()
-        while True:
+        looked, is_over = time.monotonic(), False
+        while not is_over:
             time.sleep(_POLL_SECONDS)
             with self._lock:
                 if not self._is_running and time.monotonic() > looked + _COUNT_SECONDS:
-                    looked = time.monotonic()
-                    if not self.holder.members():
-                        break
+                    looked, is_over = time.monotonic(), not self.holder.members()
                 try:
-                    self._check(least_pause=5 * self._count_seconds)
+                    if not is_over:
+                        self._check(least_pause=5 * self._count_seconds)
                 except OSError:  # the draft has been removed
-                    break
-        self._watch = None
+                    is_over = True
+                if is_over:  # with the lock held, or the next command could count on this thread
+                    self._watch = None
 
     def _check(self, least_pause: float) -> None:
         """Free space is cheap to ask for, but other programs change it too. So only a count decides."""
