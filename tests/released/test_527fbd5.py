@@ -172,6 +172,8 @@ def test_a_services_tasks_are_found_shown_and_replied_to(
     names = [old.approve(old.submit(each))["id"] for each in ("WORD=Été; rm gone", "ls missing", "rm back")]
     old.post(f"/tasks/{names[2]}/undo")
     old.answer(refused := old.submit("touch never"), "no"), old.until(refused, "done")
+    too_soon = bash_agent("serve", "--port", 0, "--name", "new", *where)
+    assert too_soon.returncode == 2 and "An older bash-agent still uses the database" in too_soon.stderr
     old.question(old.submit("rm asked"))
     old.stop()
 

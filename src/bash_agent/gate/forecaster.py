@@ -128,10 +128,6 @@ class Forecaster:
             return replace(effect, alerts=_alerts(cmd, judgement, effect), remarks=(remark,)), None
         if timeout_factor and self._settings.preview:
             effect = self._rehearse(cmd, timeout_factor, unasked) or effect
-        if effect.previewed and not judgement.parses:
-            effect = replace(
-                effect, incomplete=(Caveat("preview.invalid"), *effect.incomplete), exit_code=None
-            )
         if spec and spec.guarded and effect.changes:
             spec = self._confinement.once_approved(
                 cmd, judgement, by_rule=False, tries=tried.times, preview=effect

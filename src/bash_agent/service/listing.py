@@ -38,8 +38,8 @@ class Listing:
         conditions = [*_narrowed(wanted)]
         if wanted.outcome:
             conditions.append(is_latest)
-        for holds_word in self._holding(wanted.q):
-            conditions.append(tasks.c.thread.in_(sa.select(tasks.c.thread).where(holds_word).correlate(None)))
+        if holding := self._holding(wanted.q):
+            conditions.append(tasks.c.thread.in_(sa.select(tasks.c.thread).where(*holding).correlate(None)))
         newest_first = sa.select(tasks.c.group).where(*conditions).group_by(tasks.c.group)
         found = database.rows(newest_first.order_by(sa.func.max(tasks.c.number).desc()).limit(wanted.limit))
         groups = [each.group for each in found]

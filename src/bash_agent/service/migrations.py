@@ -1,6 +1,7 @@
 """Making the tables, or bringing those of an earlier version up to date."""
 
 import os
+import time
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -10,17 +11,27 @@ from bash_agent.changes.sqlite.files import database_files
 from bash_agent.core import Caveat, Change, Effect, Fact
 from bash_agent.errors import AgentError, UsageError
 from bash_agent.events import Account
-from bash_agent.service.database import OPEN, Database, events, format_table, searchable, tables, tasks
+from bash_agent.service.database import (
+    OPEN,
+    Database,
+    events,
+    format_table,
+    searchable,
+    tables,
+    tasks,
+    workers,
+)
 from bash_agent.service.outcomes import ending_of, outcome_of
 from bash_agent.wording.changes import restored_rows
 from bash_agent.wording.impacts import from_json
 from bash_agent.wording.tasks import account_json, question_rows, rows_json
-from bash_agent.wording.text import Row, counted
+from bash_agent.wording.text import Row, counted, first_few
 
 VERSION = 3
 """2 added a task's draft, and 3 replies, groups, outcomes, search and redo."""
 Json = dict[str, Any]
 _SCHEMA_LOCK = 0x6261_7368
+_HEARTBEAT_WAIT_SECONDS, _NAMED = 4, 5
 _RELATIVE = "/\0"
 """Paths in JSON are relative to a workspace whose name is not known here. No real path starts so."""
 _UNDONE = {
@@ -33,6 +44,7 @@ _UNDONE = {
 
 def prepare(database: Database) -> None:
     try:
+        older = _older_workers(database)
         with database.engine.begin() as connection:
             if database.file:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -44,10 +56,25 @@ def prepare(database: Database) -> None:
                 connection.execute(format_table.insert().values(version=VERSION))
             elif version > VERSION:
                 raise UsageError("The database was written by a newer bash-agent. Upgrade to use it.")
+            elif version < VERSION and older:
+                names = first_few(older, _NAMED)
+                raise UsageError(f"An older bash-agent still uses the database, as {names}. Stop that first.")
             elif version < VERSION:
                 _upgrade(connection)
     except sa.exc.DBAPIError as error:
         raise unusable(error) from None
+
+
+def _older_workers(database: Database) -> list[str]:
+    """They would go on writing rows of the old form. One that was just killed only seems to be present."""
+    if not sa.inspect(database.engine).has_table(format_table.name):
+        return []
+    present = sa.select(workers.c.name, workers.c.seen).where(database.is_present)
+    is_old = sa.exists().where(format_table.c.version < VERSION)
+    if not (before := {each.name: each.seen for each in database.rows(present.where(is_old))}):
+        return []
+    time.sleep(_HEARTBEAT_WAIT_SECONDS)
+    return [each.name for each in database.rows(present) if each.seen != before.get(each.name)]
 
 
 def unusable(error: sa.exc.DBAPIError) -> AgentError:

@@ -87,7 +87,8 @@ def _rows(
     if outcome.kept_id:
         how = f"bash-agent kept --restore {short_id(outcome.kept_id)}"
         yield Row(f"{words.say_kept(store.max_days)}, on {worker}:", "quiet", [how])
-    again = f"bash-agent {direction} STEP{flags_to_reach(workspace, 'local', None)}"
+    step = outcome.steps[0].number if len(outcome.steps) == 1 else "STEP"
+    again = f"bash-agent {direction} {step}{flags_to_reach(workspace, 'local', None)}"
     if outcome.conflicts:
         yield Row(f"to go ahead, and keep your versions too, on {worker}:", "quiet", [f"{again} --force"])
     if any(not each.is_done and not each.problem for each in outcome.remotes):

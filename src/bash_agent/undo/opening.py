@@ -13,6 +13,8 @@ from bash_agent.undo.store import Step, UndoStore
 
 
 def open_store(settings: Config, workspace: Path, folder: Path | None = None) -> UndoStore:
+    # Undo runs git, perhaps in a process that has had no session to say where commands could write.
+    distrust(str(workspace), *map(os.path.expanduser, settings.add_dir))
     return UndoStore(
         workspace, max_bytes=settings.undo_megabytes * 10**6, max_days=settings.undo_days, folder=folder
     )
@@ -35,7 +37,6 @@ def find_store(settings: Config, here: str, *, search: bool) -> tuple[UndoStore,
     store = open_store(settings, Path(workspace_near(start) if search else start))
     if settings.workspace and not os.path.isdir(start) and not store.size():
         raise UsageError(f"{settings.workspace} is not a folder. Give one as --workspace.")
-    distrust(store.workspace)
     return store, start
 
 

@@ -43,7 +43,6 @@ SENTENCES = {
     "preview.cut_short": "the rehearsal was cut short",
     "preview.failed": "the rehearsal could not be run or read ({0})",
     "preview.nul": "it holds a NUL character",
-    "preview.invalid": "it is not valid bash",
     "preview.denied": "the command is denied: {0}",
     # What lies beyond both preview and undo.
     "alert.fetches": "cannot be previewed or undone: what it does {causes}",
