@@ -73,6 +73,7 @@ def test_the_page_shows_applies_undoes_and_discards(server, work, page):
     told = re.compile(r"not applied yet.*DELETES 1 file.*will run later.*\+port = 8080", re.DOTALL)
     expect(draft).to_contain_text(told)
     expect(page.get_by_role("button", name="Undo")).to_be_hidden()
+    expect(page.locator(".log .card").last).to_contain_text("in the draft")
     look(page, "draft")
     assert (work / "old.log").exists()
     press(page, "Apply the draft")

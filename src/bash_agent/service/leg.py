@@ -234,6 +234,8 @@ class Leg:
         elif isinstance(event, Changed):
             self.feed.add_rows(impact_rows(event.impacts, event.workspace, past=True))
             self.feed.add_rows(change_rows(event.changes, event.workspace, past=not event.is_drafted))
+            if event.is_drafted and event.changes:
+                self.feed.add_rows([Row("in the draft", "quiet")])
         if not (conversation := self._conversation):
             return
         if isinstance(event, Start):
