@@ -114,6 +114,33 @@ def test_a_push_is_foreseen_without_reaching_the_server(remote, preview, cmd, to
     assert not remote.server.requests
 
 
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_a_remote_that_is_a_folder_is_only_files(remote, preview, run, undo, work, site, scheme):
+    git(f"clone -q --bare {remote.bare} {work}/near.git")
+    git(f"remote add near {scheme}{work}/near.git")
+    before, push = git("for-each-ref", work / "near.git"), "git push -q near :feature"
+    shown = preview(push)
+    assert "feature" in shown and "network" not in shown
+    for cmd in ("git fetch near", "git pull near main", f"git clone {scheme}{work}/near.git copy"):
+        assert "network" not in preview(cmd)
+    for other in ("git fetch origin", "git ls-remote origin | cat", f"test -e absent && curl {site.url}; :"):
+        assert "over the network" in preview(f"{push} && {other}")
+    run(push)
+    assert git("for-each-ref", work / "near.git") != before
+    assert undo()[0] == 0 and git("for-each-ref", work / "near.git") == before
+    assert not remote.server.requests
+
+
+def test_settings_that_lead_from_a_folder_to_a_server_are_noticed(remote, preview, work):
+    url = git("remote get-url origin")
+    git(f"remote add near {remote.bare}")
+    git(f"config url.{url}.insteadOf {remote.bare}")
+    assert "over the network" in preview("git fetch near | cat")
+    shown = preview("git push near :feature | cat")
+    assert "git remote near" in shown or "over the network" in shown
+    assert not remote.server.requests
+
+
 def test_with_undo_off_none_is_promised(remote, preview):
     shown = preview("git push origin :feature", "--no-undo")
     assert "CANNOT BE UNDONE: undo is off" in shown and "undo can" not in shown

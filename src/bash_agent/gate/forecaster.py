@@ -18,7 +18,7 @@ from bash_agent.gate.reaching import Reaching, without_saving
 from bash_agent.gate.runner import with_earlier_jobs
 from bash_agent.gate.saving import Saving
 from bash_agent.gate.widening import paths_changed
-from bash_agent.policy.allowlist import NETWORK, PROCESSES, SYSTEM
+from bash_agent.policy.allowlist import MAYBE_NETWORK, NETWORK, PROCESSES, SYSTEM
 from bash_agent.sandbox.jail.programs import gains_rights
 from bash_agent.sandbox.preview import Previewer
 from bash_agent.sandbox.recording.support import why_no_recording
@@ -34,7 +34,12 @@ _STAGED_FACTOR, _MOST_HELD_SECONDS = 2, 10
 """Among stand-ins a command gets further, and so needs more time."""
 _CONTAINERS = {"podman", "buildah"}
 _ENGINES = r"docker|podman|nerdctl|containerd"
-_BEYOND = {NETWORK: "beyond.network", PROCESSES: "beyond.processes", SYSTEM: "beyond.system"}
+_BEYOND = {
+    NETWORK: "beyond.network",
+    MAYBE_NETWORK: "beyond.network",
+    PROCESSES: "beyond.processes",
+    SYSTEM: "beyond.system",
+}
 _BEYOND_BY_LIMIT = {
     "preview.network": "beyond.network",
     "preview.port": "beyond.network",
@@ -331,9 +336,11 @@ def _alerts(cmd: str, judgement: Judgement, effect: Effect, *, has_hosts: bool =
     if effect.sandbox:
         beyond = [network] if effect.sandbox.network or (has_hosts and judgement.clients) else []
     else:
+        has_succeeded = effect.is_complete and effect.exit_code == 0
         beyond = [
             Caveat(_BEYOND[each]) if each in _BEYOND else Caveat("beyond.other", (each,))
             for each in judgement.beyond_files
+            if not (each == MAYBE_NETWORK and has_succeeded)
         ]
         beyond += [
             Caveat(_BEYOND_BY_LIMIT[each.kind]) for each in effect.incomplete if each.kind in _BEYOND_BY_LIMIT

@@ -41,6 +41,8 @@ DEFAULT_ALLOWLIST = (SHELL_BUILTINS - names(". source eval kill enable fc")) | n
 SHELLS = names("sh bash dash zsh ksh mksh ash fish csh tcsh")
 
 NETWORK = "network"
+MAYBE_NETWORK = "maybe the network"
+"""Its address seems to be a folder, but settings may lead elsewhere. A rehearsal can tell."""
 PROCESSES = "processes"
 SYSTEM = "system settings"
 

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, replace
 
-from bash_agent.policy.allowlist import NETWORK, names
+from bash_agent.policy.allowlist import MAYBE_NETWORK, NETWORK, names
 from bash_agent.policy.arguments import Arg, shown
 from bash_agent.policy.call import Call
 from bash_agent.policy.needs import is_far
@@ -148,6 +148,7 @@ _GRANTABLE = {
 }
 _KEEP_SEPARATOR = names("log show diff grep status ls-files")
 _CONTACTS = names("push pull fetch clone ls-remote send-email submodule lfs")
+_MAY_NAME_A_FOLDER = names("push pull fetch clone")
 _EFFECTS = {
     "checkout restore switch": "may overwrite changes in the working files",
     "reset": "moves the branch, and may discard changes",
@@ -188,9 +189,10 @@ def _git(call: Call) -> None:
         call.shows(own.operands)
     else:
         effect = next((text for group, text in _EFFECTS.items() if name in group.split()), "may change files")
+        seems_near = name in _MAY_NAME_A_FOLDER and f"git {name}" not in call.findings.clients
         call.ask(
             f"git {shown(name)} {effect}",
-            beyond=NETWORK if name in _CONTACTS else "",
+            beyond=MAYBE_NETWORK if seems_near else NETWORK if name in _CONTACTS else "",
             deletes=name in ("clean", "rm"),
         )
 
