@@ -1,7 +1,6 @@
 """Commands over ssh have the variables of the user's own login, whatever else the profile does."""
 
 import os
-import shutil
 
 import pytest
 from support.endpoint import run
@@ -55,16 +54,15 @@ def test_steps_from_before_a_profile_moved_the_data_folder_are_still_undone(ther
 
 
 @pytest.mark.parametrize(
-    ("shell", "file", "profile"),
+    ("ssh", "file", "profile"),
     [
         ("zsh", ".zshrc", EXTENDS),
         ("fish", ".config/fish/config.fish", 'set -x PATH "$HOME/my tools" $PATH'),
         ("sh", ".profile", EXTENDS),
     ],
+    indirect=["ssh"],
 )
-def test_other_login_shells(there, shell, file, profile, need):
-    need(shell)
-    (there.home / ".bashrc").write_text(f"export SHELL={shutil.which(shell)}\n")  # as if the account named it
+def test_other_login_shells(there, file, profile):
     (there.home / file).parent.mkdir(parents=True, exist_ok=True)
     (there.home / file).write_text(profile)
     assert there.run("mine").stdout == "mine \n"

@@ -41,9 +41,13 @@ def _children(pid, *only):
 
 
 @pytest.fixture
-def ssh(tmp_path, monkeypatch, need):
-    """A server on loopback, with a home folder of its own and no bash-agent until `install`."""
-    need("ssh", "ssh-keygen", SSHD)
+def ssh(request, tmp_path, monkeypatch, need):
+    """A server on loopback, with a home folder of its own and no bash-agent until `install`.
+
+    Its login shell is bash, or the fixture's parameter, whatever the tester's account names.
+    """
+    shell = getattr(request, "param", "bash")
+    need("ssh", "ssh-keygen", SSHD, shell)
     if os.geteuid() == 0:
         os.makedirs("/run/sshd", exist_ok=True)
     for key in ("host", "user"):
@@ -56,8 +60,9 @@ def ssh(tmp_path, monkeypatch, need):
         f"HostKey={tmp_path}/host",
         f"AuthorizedKeysFile={tmp_path}/user.pub",
         f"ListenAddress=127.0.0.1:{port}",
+        f"SetEnv=HOME={home} PATH=/usr/bin:/bin SHELL={shutil.which(shell)}",
     ]
-    options += ["StrictModes=no", "PidFile=none", "UsePAM=no", f"SetEnv=HOME={home} PATH=/usr/bin:/bin"]
+    options += ["StrictModes=no", "PidFile=none", "UsePAM=no"]
     log = tmp_path / "sshd.log"
     server = subprocess.Popen(
         [SSHD, "-D", "-f", os.devnull, "-E", log, *(f"-o{option}" for option in options)]
